@@ -3,7 +3,7 @@
 import pandas as pd
 
 SMALL_MODELS = {"embedded", "HuggingFaceTB/SmolLM2-135M-Instruct"}
-GENERATED_TASKS = {"sums", "word_problems"}
+GENERATED_TASKS = {"sums", "long_sums", "word_problems"}
 SMALL_SCALE = "Small-scale check, not the paper's result."
 
 

@@ -12,9 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
+from samrpo.advantages.running import RunningEstimator
 from samrpo.analysis import load_metrics
 from samrpo.backends.chat import ChatFormat
 from samrpo.backends.credit import assign_credit
+from samrpo.backends.rounds import Round, sample_rounds
 from samrpo.backends.verl.trainer import as_fields
 from samrpo.config import Config
 from samrpo.experiments.compose import compose_sweep
@@ -56,7 +58,8 @@ def seconds_at_the_papers_size(config: Config, chat: ChatFormat, tokens: int) ->
     started = time.perf_counter()
     rollouts = [Rollout(prompt, ids, [-1.0] * tokens) for prompt in map(chat.encode, problems) for _ in range(8)]
     responses = [response for problem in problems for response in chat.decode(problem, [ids] * 8)]
-    credit = assign_credit(config, responses, rewards, [row // 8 for row in range(2048)], {})
+    sampled = sample_rounds(lambda _: Round(responses, rollouts, rewards), 1, config.objectives, 8)
+    credit = assign_credit(config, 1, RunningEstimator(config.method.chosen), sampled)
     as_fields(rollouts, credit.result.advantages.tolist(), list(map(str, range(2048))))
     return time.perf_counter() - started
 

@@ -18,12 +18,22 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, ValidationError
 from yaml import YAMLError
 
+from samrpo.backends.capabilities import why_backend_refuses
 from samrpo.backends.models import EMBEDDED
-from samrpo.config import Config
-from samrpo.errors import UserError
+from samrpo.config import Config, LossConfig
+from samrpo.errors import UserError, suggest
 from samrpo.experiments.explain import explain_hydra_error, explain_invalid_config
 from samrpo.experiments.length import LENGTH_KEYS, settle_length
-from samrpo.experiments.overrides import GROUPS, Given, combinations, given_by, group_chosen_by, quoted, touches
+from samrpo.experiments.overrides import (
+    GROUPS,
+    Given,
+    combinations,
+    given_by,
+    group_chosen_by,
+    quoted,
+    touches,
+    with_all_methods,
+)
 from samrpo.experiments.paths import with_absolute_paths
 from samrpo.experiments.site_file import Site, load_site
 from samrpo.experiments.smoke import smoke_settings
@@ -44,16 +54,30 @@ def compose_sweep(
     """
     search = [f"hydra.searchpath=[{quoted(f'file://{config_dir.absolute()}')}]"] if config_dir else []
     site, configs = load_site(), []
+    overrides, implied = with_all_methods(overrides)
     with _hydra():
         for line in combinations(overrides, multirun):
             configs += [_compose_over(base, line, site)] if base else _compose_from_files(search, line, site, multirun)
+    _check_options_are_read(configs)
+    configs = [config for config in configs if not (config.method.name in implied and why_backend_refuses(config))]
     return list({config.model_dump_json(): config for config in configs}.values())
+
+
+def _check_options_are_read(configs: Sequence[Config]) -> None:
+    """Each method ignores the others' options, so a mistyped one shows only over the whole sweep."""
+    trained = [config for config in configs if config.trains]
+    read = {name for config in trained for name in config.method.chosen.options}
+    for name in {name for config in trained for name in config.method.options} - read:
+        raise UserError(
+            f"No method here reads method.options.{name}. {suggest(name, read) if read else 'Leave it out.'}"
+        )
 
 
 @contextmanager
 def _hydra() -> Iterator[None]:
     defaults = _defaults(Config)
     defaults["train"]["steps"] = None  # So that a file that sets steps can be told from one that does not.
+    defaults["loss"] = {}  # These depend on the method.
     ConfigStore.instance().store("schema_defaults", defaults)
     OmegaConf.register_new_resolver("scaled", _scaled, replace=True)
     OmegaConf.register_new_resolver("gpu_from_end", _gpu_from_end, replace=True)
@@ -153,6 +177,10 @@ def _finish(composed: DictConfig, given: Given, from_site: Given, shrink: bool) 
         _put_under(given, settings, smoke_settings(settings, given))
     try:
         config = Config.model_validate(OmegaConf.to_container(settings, resolve=True, throw_on_missing=True))
+        if config.trains:
+            config.check_method()
+            loss = LossConfig(**{**config.method.chosen.loss, **config.loss.model_dump(exclude_unset=True)})
+            config = config.model_copy(update={"loss": loss})
     except ValidationError as error:
         raise UserError(explain_invalid_config(error)) from error
     return with_absolute_paths(config)

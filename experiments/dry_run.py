@@ -1,5 +1,6 @@
 """`--dry-run`: what a launch would run. It reads no data, loads no reward and writes nothing."""
 
+import json
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -9,9 +10,10 @@ from pydantic import ValidationError
 
 from samrpo.config import Config
 from samrpo.errors import UserError
-from samrpo.experiments.identity import outline
+from samrpo.experiments.identity import method_identity, outline
 from samrpo.experiments.plan import check_backend
 from samrpo.experiments.slurm.request import launcher_settings
+from samrpo.experiments.twins import with_twins
 from samrpo.runs.folder import RunFolder, find_runs
 from samrpo.text import aligned
 
@@ -25,7 +27,7 @@ def print_dry_run(configs: Sequence[Config]) -> int:
         check_backend(config)
         if config.cluster.name == "slurm":
             launcher_settings(config)
-    runs = list({(config.results_dir, outline(config)): config for config in configs}.values())
+    runs = list({(config.results_dir, outline(config)): config for config in with_twins(configs)}.values())
     found = {results: _runs_by_outline(Path(results)) for results in {config.results_dir for config in runs}}
     folders = [found[config.results_dir].get(outline(config)) for config in runs]
     states = [folder.status() if folder else NEW for folder in folders]
@@ -54,16 +56,23 @@ def _runs_by_outline(results: Path) -> dict[str, RunFolder]:
 
 
 def _describe(config: Config) -> tuple[str, ...]:
-    train, options = config.train, config.method_options
-    gamma = f"{options.pop('gamma'):g}" if "gamma" in options else "-"
-    method = " ".join([config.method.name, *(f"{k}={v}".lower() for k, v in options.items() if v is not True)])
+    train = config.train
+    method, gamma = _method(config) if config.trains else ("base", "-")
     length = _count(train.steps, "step") if train.epochs is None else _count(train.epochs, "epoch")
     batch = f"{train.prompts_per_step}x{train.group_size}"
     if not config.trains:
-        method, gamma, length, batch = "base", "-", "-", "-"
+        length = batch = "-"
     model = config.init_from or config.model.path
     where = _resources(config) if _asks_for_gpus(config) else "this machine"
     return config.experiment, model, config.task.name, method, gamma, str(config.seed), length, batch, where
+
+
+def _method(config: Config) -> tuple[str, str]:
+    changed = {
+        key: value for key, value in method_identity(config).items() if key not in ("name", "convention", "gamma")
+    }
+    shown = (f"{key}={json.dumps(value, separators=(',', ':'))}".replace('"', "") for key, value in changed.items())
+    return " ".join([config.method.name, *shown]), f"{config.gamma:g}" if "gamma" in config.method_options else "-"
 
 
 def _asks_for_gpus(config: Config) -> bool:

@@ -5,11 +5,12 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from samrpo.advantages import METHODS
-from samrpo.config import BackendConfig, Config, RewardConfig
+from samrpo.advantages.choice import fingerprint
+from samrpo.config import BackendConfig, Config, LossConfig, RewardConfig
 from samrpo.pretrained import ModelSource
 from samrpo.rewards.reward import Reward
 from samrpo.tasks.task import Task
+from samrpo.user_code import is_dotted_path
 
 NO_EFFECT: dict[str, Any] = {
     "experiment": True,
@@ -24,20 +25,23 @@ NO_EFFECT: dict[str, Any] = {
 }
 COUNTED_ANOTHER_WAY: dict[str, Any] = {
     "gamma": True,
-    "method": {option for method in METHODS.values() for option in method.options},
+    "method": True,
+    "loss": True,
     "model": True,
     "init_from": True,
     "sandbox": True,
     "data": {"train", "eval", "mirror"},
     "task": {"objectives", "metrics"},
 }
-TRAINING_ONLY = ("method", "train", "loss", "optim", "lora", "data")
+TRAINING_ONLY = ("train", "optim", "lora", "data")
 PLACEMENT = ("device", "batch_size", "url")
 """The options that only say where and how fast a reward model runs."""
 
 
 def identity(config: Config, task: Task, model: ModelSource) -> dict[str, Any]:
     parts = {**_settings(config), "model": model.fingerprint(), **grading_identity(config, task)}
+    if config.trains and is_dotted_path(config.method.name):
+        parts["method"]["fingerprint"] = fingerprint(config.method.name)
     return {key: value for key, value in parts.items() if value != {}}
 
 
@@ -72,11 +76,23 @@ def _settings(config: Config) -> dict[str, Any]:
     """Settings at their default are left out, so that adding a setting changes no existing identity."""
     config = _simplest_equivalent(config)
     settings = config.model_dump(exclude=NO_EFFECT | COUNTED_ANOTHER_WAY, exclude_defaults=True)
-    defaults = METHODS[config.method.name].options
-    settings["method"] |= {name: value for name, value in config.method_options.items() if value != defaults[name]}
     if config.trains:
-        return settings
+        return settings | {"method": method_identity(config), "loss": _loss(config)}
     return {key: value for key, value in settings.items() if key not in TRAINING_ONLY} | {"train": {"steps": 0}}
+
+
+def method_identity(config: Config) -> dict[str, Any]:
+    """Only what the method reads, and of that only what is not its own default."""
+    method, defaults = config.method, config.method.chosen.options
+    options = {name: value for name, value in config.method_options.items() if value != defaults.get(name)}
+    plain = {"name", "convention", *["gamma_schedule"] * ("gamma" in defaults)}
+    return method.model_dump(include=plain, exclude_defaults=True) | method.changed_stages | options
+
+
+def _loss(config: Config) -> dict[str, Any]:
+    """A method's own loss is part of that method, and so no difference in the conditions of a comparison."""
+    defaults = LossConfig(**config.method.chosen.loss)
+    return {key: value for key, value in config.loss if value != getattr(defaults, key)}
 
 
 def _rewards(chosen: Mapping[str, RewardConfig], rewards: Sequence[Reward]) -> dict[str, Any]:

@@ -62,7 +62,7 @@ class LocalLauncher:
         folder = job.plan.folder
         if job.lock is None and not self.stop_requests:
             job.lock = _try_claim(folder)
-            if job.lock and folder.exists() and folder.status() == "complete":
+            if job.lock and folder.is_complete():
                 return _release(job)
             if job.lock:
                 if folder.job():

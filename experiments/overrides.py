@@ -9,8 +9,10 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
+from samrpo.advantages import METHODS
 from samrpo.errors import UserError
 from samrpo.runs.labels import flatten
+from samrpo.user_code import is_dotted_path
 
 GROUPS = {
     "experiment": "experiment",
@@ -35,6 +37,18 @@ def combinations(overrides: Sequence[str], multirun: bool) -> list[list[str]]:
     # One at a time: of `train={a:1} train={b:2}`, the sweeper would keep only the second.
     choices = [BasicSweeper.split_arguments([override], max_batch_size=None)[0] for override in parsed]
     return [[_forgiving(override) for (override,) in combination] for combination in itertools.product(*choices)]
+
+
+def with_all_methods(overrides: Sequence[str]) -> tuple[list[str], set[str]]:
+    """With `all` in `method=all,my.method` written out, and the methods that only `all` brought in."""
+    written, implied = [], set()
+    for override in overrides:
+        named = override.partition("=")[2].split(",")
+        if group_chosen_by(override) == "method" and "all" in named:
+            implied = METHODS.keys() - named
+            override = f"method={','.join(dict.fromkeys(name for name in (*METHODS, *named) if name != 'all'))}"
+        written.append(override)
+    return written, implied
 
 
 def given_by(overrides: Iterable[str]) -> Given:
@@ -103,4 +117,6 @@ def _forgiving(override: str) -> str:
     """With or without `+`, an override sets its key. The schema, which can say more, judges the key."""
     if override.startswith("~"):
         return override
+    if group_chosen_by(override) == "method" and is_dotted_path(path := override.partition("=")[2]):
+        return f"++method.name={path}"  # A user's method has no file in conf/.
     return override.lstrip("+") if group_chosen_by(override) else f"++{override.lstrip('+')}"

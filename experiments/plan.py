@@ -7,18 +7,20 @@ from importlib import util
 from pathlib import Path
 from typing import Any
 
+from samrpo.backends.capabilities import why_backend_refuses
 from samrpo.backends.models import starting_model
 from samrpo.backends.verl.checks import check_verl_installed, check_verl_run
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.experiments.identity import identity, run_id
 from samrpo.experiments.length import with_steps
+from samrpo.experiments.twins import with_twins
 from samrpo.pretrained import ModelSource
 from samrpo.runs.folder import RunFolder
 from samrpo.tasks.task import Task, load_task
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
     config: Config
     task: Task
@@ -38,6 +40,12 @@ class Plan:
         name = "-".join([config.task.name, *work, f"seed{config.seed}", self.id])
         return RunFolder(Path(config.results_dir) / "runs" / name)
 
+    @cached_property
+    def twin(self) -> RunFolder | None:
+        """The run that has to finish before this one can start."""
+        config = self.config.twin
+        return Plan(config, self.task, self.model, identity(config, self.task, self.model)).folder if config else None
+
     def record(self) -> dict[str, Any]:
         """The part of run.json that is known before the run starts."""
         return {
@@ -54,6 +62,8 @@ class Plan:
 
 
 def check_backend(config: Config) -> None:
+    if reason := why_backend_refuses(config):
+        raise UserError(reason)
     if config.backend.name == "verl":
         check_verl_run(config)
 
@@ -79,6 +89,6 @@ def plan_sweep(configs: Sequence[Config]) -> list[Plan]:
 
         check_installed(f"wandb.mode={mode}")
     plans: dict[RunFolder, Plan] = {}
-    for plan in map(plan_run, configs):
+    for plan in map(plan_run, with_twins(configs)):
         plans.setdefault(plan.folder, plan)
     return list(plans.values())

@@ -1,4 +1,4 @@
-"""`samrpo reproduce`: every run behind one of the papers' tables."""
+"""`samrpo reproduce`: every run behind one of the papers' tables, or behind our study."""
 
 import shutil
 from collections.abc import Sequence
@@ -22,12 +22,16 @@ TABLES = {
     "gd2po_safety": ["base_safety", "safety"],
 }
 GD2PO_ABLATIONS = ["gd2po_filter_only", "gd2po_reweight_only", "gd2po_tau", "gd2po_group_size"]
+STUDY_EMBEDDED = ["study_gamma", "study_methods", "study_control"]
 EXPERIMENTS = {
     **TABLES,
     "all": list(dict.fromkeys(experiment for table in TABLES.values() for experiment in table)),
     "gamma_ablation_7b": ["base_math_7b", "gamma_ablation_7b"],
     "gd2po_ablations": GD2PO_ABLATIONS,
     **{name: [name] for name in GD2PO_ABLATIONS},
+    "study": [*STUDY_EMBEDDED, "study_smollm"],
+    "study_embedded": STUDY_EMBEDDED,
+    "study_smollm": ["study_smollm"],
 }
 """For each name that can be reproduced."""
 

@@ -27,7 +27,7 @@ INTERRUPTED = 130
 def run_sweep(configs: Sequence[Config]) -> int:
     """Returns the exit status."""
     plans = plan_sweep(configs)
-    pending = [plan for plan in plans if not (plan.folder.exists() and plan.folder.status() == "complete")]
+    pending = [plan for plan in plans if not plan.folder.is_complete()]
     results = Path(plans[0].config.results_dir)
     print(
         f"{len(plans)} run(s) in {_shown(results / 'runs')}, {len(plans) - len(pending)} already finished",
@@ -38,15 +38,20 @@ def run_sweep(configs: Sequence[Config]) -> int:
         raise UserError("One launch goes to one cluster. Give all of these runs the same `cluster`.")
     check_jobs_are_known([plan.folder for plan in pending])
     errors: dict[RunFolder, str] = {}
-    if pending and pending[0].config.cluster.name == "slurm":
-        if (status := _launch_on_slurm(plans, pending, results)) is not None:
-            return status
-    elif pending:
-        launcher = _launch_here(plans, pending)
+    # A control waits for its twin, so it goes in a second wave.
+    held = [plan for plan in pending if plan.twin and not plan.twin.is_complete()]
+    for wave in filter(None, ([plan for plan in pending if plan not in held], held)):
+        if wave[0].config.cluster.name == "slurm":
+            if (status := _launch_on_slurm(plans, wave, results)) is not None:
+                if held and wave is not held:
+                    print(f"{len(held)} control run(s) wait for these. Once they finish, repeat the command.")
+                return status
+            continue
+        launcher = _launch_here(plans, wave)
         if launcher.stop_requests:
             print("Stopped. Repeat the command to resume.", file=sys.stderr)
             return INTERRUPTED
-        errors = launcher.errors
+        errors |= launcher.errors
 
     unfinished = [plan.folder for plan in plans if plan.folder.status() != "complete"]
     _explain_unfinished(unfinished, errors)

@@ -16,6 +16,7 @@ from pathlib import Path
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.experiments.plan import Plan, plan_run
+from samrpo.experiments.twins import state_from_twin
 from samrpo.experiments.wandb_follower import Follower
 from samrpo.runs.folder import RunFolder, now
 from samrpo.runs.provenance import environment
@@ -82,7 +83,7 @@ def _train(plan: Plan, folder: RunFolder, stop: StopRequest) -> None:
         folder.update(resumes=[*record["resumes"], provenance])
     else:
         folder.update(provenance=provenance, resumes=[])
-    carry_out(plan.config, plan.task, model, folder, stop)
+    carry_out(plan.config, plan.task, model, folder, stop, lambda: state_from_twin(plan.twin) if plan.twin else {})
 
 
 def _record_failure(folder: RunFolder, error: Exception) -> None:

@@ -1,6 +1,6 @@
 """Multi-reward RL post-training of language models. Importing this loads numpy and nothing heavier."""
 
-from samrpo.advantages import AdvantageResult, Objective, compute_advantages
+from samrpo.advantages import AdvantageResult, Method, Objective, compute_advantages
 
-__all__ = ["AdvantageResult", "Objective", "compute_advantages"]
+__all__ = ["AdvantageResult", "Method", "Objective", "compute_advantages"]
 __version__ = "0.1.0"

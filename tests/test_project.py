@@ -12,7 +12,7 @@ from support import ROOT
 
 SOURCE_FOLDERS = ("samrpo", "analysis", "conf", "experiments", "results/published")
 SHIPPED = (".py", ".yaml", ".csv", ".css", ".js", ".jinja")
-BASICS = {"errors", "pretrained", "records", "seeds", "storage", "text"}
+BASICS = {"errors", "pretrained", "records", "seeds", "storage", "text", "user_code"}
 MAY_IMPORT = {
     "advantages": set(),
     "rewards": set(),

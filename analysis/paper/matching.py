@@ -13,7 +13,6 @@ from samrpo.analysis.statistics import Scores
 from samrpo.analysis.sweeps import Setting, grouped, settings_of
 from samrpo.runs.labels import flatten
 
-METHODS_AS_PUBLISHED = {"drop": True, "reweight": True, "tau": 0.8}
 EPOCH_SLACK = 0.1
 """For the problems that are left out, and the last, partial batch."""
 
@@ -99,8 +98,10 @@ def _departures(table: PaperTable, group: Group, run: Run) -> list[str]:
     if "train.epochs" in stated:
         agrees["train.epochs"] = math.isclose(_epochs(run), stated["train.epochs"], rel_tol=EPOCH_SLACK)
     agrees["data.eval"] = set(table.benchmarks) <= set(run.config["data"]["eval"])
-    for name, value in run.record["method_options"].items():
-        agrees[f"method.{name}"] = name == "gamma" or METHODS_AS_PUBLISHED.get(name) == value
+    for name in run.record["identity"].get("method", {}).keys() - {"name", "convention", "gamma"}:
+        agrees[f"method.{name}"] = False
+    for name, entry in run.config["task"]["objectives"].items():
+        agrees[f"task.objectives.{name}.schedule"] = not (run.steps and entry.get("schedule"))
     return [key for key, agreed in agrees.items() if not agreed]
 
 

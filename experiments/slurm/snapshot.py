@@ -10,9 +10,8 @@ from pathlib import Path
 
 from samrpo.config import Config
 from samrpo.rewards.builtin import BUILTIN
-from samrpo.rewards.source_code import LIBRARY_FOLDERS, imported_names, users_files
-from samrpo.rewards.user import import_reward
 from samrpo.runs.provenance import ORIGIN_FILE, code_origin
+from samrpo.user_code import LIBRARY_FOLDERS, import_named, imported_names, is_dotted_path, users_files
 
 # In a checkout these lie side by side, and only the installer's map puts them inside one another.
 PACKAGES = ("samrpo", "samrpo.analysis", "samrpo.conf", "samrpo.experiments")
@@ -26,7 +25,7 @@ def take_snapshot(target: Path, configs: Iterable[Config]) -> None:
         shutil.copytree(source, target.joinpath(*package.split(".")), ignore=clutter, dirs_exist_ok=True)
     (target / ORIGIN_FILE).write_text(json.dumps(code_origin()))
 
-    modules = _users_modules({reward for config in configs for reward in users_rewards(config)})
+    modules = _users_modules({path for config in configs for path in users_code(config)})
     places = {file: target.joinpath(*package.split(".")) for file, package in modules.items()}
     for file, place in places.items():
         place.mkdir(parents=True, exist_ok=True)
@@ -35,13 +34,16 @@ def take_snapshot(target: Path, configs: Iterable[Config]) -> None:
         _link_neighbours(folder, place, target)
 
 
-def users_rewards(config: Config) -> set[str]:
-    return {entry.reward for entry in (*config.task.objectives.values(), *config.task.metrics.values())} - {*BUILTIN}
+def users_code(config: Config) -> set[str]:
+    """The dotted paths of a run's rewards and method."""
+    rewards = {entry.reward for entry in (*config.task.objectives.values(), *config.task.metrics.values())}
+    is_users_method = config.trains and is_dotted_path(config.method.name)
+    return (rewards - {*BUILTIN}) | ({config.method.name} if is_users_method else set())
 
 
-def _users_modules(rewards: Iterable[str]) -> dict[Path, str]:
-    """The files that the rewards' identities cover and the packages that hold them, each with its package's name."""
-    pending = [found for reward in sorted(rewards) for found in _defining_files(reward)]
+def _users_modules(paths: Iterable[str]) -> dict[Path, str]:
+    """The files that the runs' identities cover and the packages that hold them, each with its package's name."""
+    pending = [found for path in sorted(paths) for found in _defining_files(path)]
     modules: dict[Path, str] = {}
     while pending:
         file, package = pending.pop(0)
@@ -52,9 +54,9 @@ def _users_modules(rewards: Iterable[str]) -> dict[Path, str]:
     return modules
 
 
-def _defining_files(reward: str) -> Iterator[tuple[Path, str]]:
-    named, function = import_reward(reward)
-    for name in (named.__name__, (inspect.getmodule(function) or named).__name__):
+def _defining_files(path: str) -> Iterator[tuple[Path, str]]:
+    named, found = import_named(path, "reward or method", lambda value: value is not None)
+    for name in (named.__name__, (inspect.getmodule(found) or named).__name__):
         while name and name.partition(".")[0] != "samrpo":
             module, name = sys.modules[name], name.rpartition(".")[0]
             file = getattr(module, "__file__", None)

@@ -14,7 +14,7 @@ from typing import IO
 
 from samrpo.config import Config
 from samrpo.experiments.slurm.nodes import POLL_SECONDS, STOP_SIGNALS, Nodes
-from samrpo.experiments.slurm.snapshot import users_rewards
+from samrpo.experiments.slurm.snapshot import users_code
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.job import SlurmJob
 from samrpo.runs.spawn import WORKER, cause_of_death, spawn
@@ -123,7 +123,7 @@ class HeadTask:
         config = Config.model_validate(self._folder.record()["config"])
         threads = str(config.cluster.threads or os.environ.get("SLURM_CPUS_PER_TASK") or config.resources.cpus)
         environment = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
-        if users_rewards(config):  # Unless it is already on the path, the working folder is put before the snapshot.
+        if users_code(config):  # Unless it is already on the path, the working folder is put before the snapshot.
             environment["PYTHONPATH"] = os.pathsep.join([*sys.path, os.getcwd()])  # noqa: PTH109
         return environment
 

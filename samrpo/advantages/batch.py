@@ -1,19 +1,21 @@
 """One batch of rewards, checked once so that the stages can trust it."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
 
-from samrpo.advantages.arrays import Floats
+from samrpo.advantages.arrays import Flags, Floats
 from samrpo.advantages.conventions import CONVENTIONS, Convention
 from samrpo.advantages.groups import Groups
 from samrpo.advantages.objective import Objective
 from samrpo.errors import UserError, suggest
 
 Bound = Literal["low", "high"]
+GradientProducts = Callable[[Floats], Floats]
+"""From N x M advantages to the M x M inner products of the policy gradients that their columns give."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,12 @@ class Batch:
     convention: Convention
     votes_N: Floats
     """How many times each rollout counts in the batch step."""
+    low_K: Floats
+    high_K: Floats
+    """NaN where a bound is not known."""
+    used_N: Flags
+    """False for groups that were sampled, and so count in the statistics of rewards, but are not trained on."""
+    gradient_products: GradientProducts
 
     @classmethod
     def checked(
@@ -34,6 +42,8 @@ class Batch:
         objectives: Sequence[Objective],
         convention: str,
         lengths: Any,
+        gradient_products: GradientProducts | None = None,
+        used_N: Flags | None = None,
     ) -> Self:
         if convention not in CONVENTIONS:
             raise UserError(f"Unknown convention {convention!r}. {suggest(convention, CONVENTIONS)}")
@@ -50,29 +60,33 @@ class Batch:
             if lengths_N is None:
                 raise UserError(f"The {convention} convention needs lengths: the tokens in each response.")
             votes_N = lengths_N
-        return cls(rewards_NK, grouped, objectives, CONVENTIONS[convention], votes_N)
+        low_K, high_K = np.array([(objective.low, objective.high) for objective in objectives], dtype=np.float64).T
+        used_N = np.ones(len(rewards_NK), dtype=bool) if used_N is None else used_N
+        products = gradient_products or _no_gradients
+        return cls(rewards_NK, grouped, objectives, CONVENTIONS[convention], votes_N, low_K, high_K, used_N, products)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [objective.name for objective in self.objectives]
 
     @cached_property
     def weights_K(self) -> Floats:
         return np.array([objective.weight for objective in self.objectives], dtype=np.float64)
 
-    @cached_property
-    def low_K(self) -> Floats:
-        return np.array([objective.low for objective in self.objectives], dtype=np.float64)
+    def check_within(self, bounds: Iterable[Bound]) -> None:
+        for bound in bounds:
+            limits_K, direction = (self.low_K, -1) if bound == "low" else (self.high_K, 1)
+            # A reward that sits on its bound may have passed through float32.
+            slack_K = np.finfo(np.float32).eps * np.abs(limits_K)
+            for row, column in np.argwhere(direction * (self.rewards_NK - limits_K) > slack_K)[:1]:
+                raise UserError(
+                    f"Objective {self.names[column]}: reward {self.rewards_NK[row, column]} in row {row} "
+                    f"is beyond its {bound} bound of {limits_K[column]}. Set low and high to the reward's range."
+                )
 
-    @cached_property
-    def high_K(self) -> Floats:
-        return np.array([objective.high for objective in self.objectives], dtype=np.float64)
 
-    def check_within(self, bound: Bound) -> None:
-        limits_K, direction = (self.low_K, -1) if bound == "low" else (self.high_K, 1)
-        # A reward that sits on its bound may have passed through float32.
-        slack_K = np.finfo(np.float32).eps * np.abs(limits_K)
-        for row, column in np.argwhere(direction * (self.rewards_NK - limits_K) > slack_K)[:1]:
-            raise UserError(
-                f"Objective {self.objectives[column].name}: reward {self.rewards_NK[row, column]} in row {row} "
-                f"is beyond its {bound} bound of {limits_K[column]}. Set low and high to the reward's range."
-            )
+def _no_gradients(advantages_NM: Floats) -> Floats:
+    raise UserError("This method reads gradients. Pass gradient_products, or give your Method gradients=True.")
 
 
 def _reward_matrix(rewards: Any, objectives: Sequence[Objective]) -> Floats:

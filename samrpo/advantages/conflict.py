@@ -8,6 +8,7 @@ import numpy as np
 
 from samrpo.advantages.arrays import Flags, Floats
 from samrpo.advantages.batch import Batch
+from samrpo.advantages.options import check_number
 from samrpo.errors import UserError
 
 DEFAULT_TAU = 0.8
@@ -28,7 +29,8 @@ def snr_filter(
     batch: Batch, terms_NK: Floats, *, tau: float = DEFAULT_TAU, drop: bool = True, reweight: bool = True
 ) -> tuple[Flags, Floats]:
     """Reject a conflict only if less than the share `tau` of its signal survives the sum."""
-    if not 0 <= tau <= 1:
+    check_number("tau", tau)
+    if tau > 1:
         raise UserError(f"tau must be between 0 and 1, not {tau}.")
     snr_N = np.abs(terms_NK.sum(axis=1)) / (np.abs(terms_NK).sum(axis=1) + EPSILON)
     return _apply(batch, ~(conflicts(terms_NK) & (snr_N < tau)), drop, reweight)

@@ -1,6 +1,6 @@
 """The one estimator that every method runs through. With `sa_mrpo`'s stages it is the paper's Algorithm 1."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from samrpo.advantages.arrays import Flags, Floats, denoise
-from samrpo.advantages.batch import Batch
+from samrpo.advantages.batch import Batch, GradientProducts
 from samrpo.advantages.batch_step import standardise_batch
-from samrpo.advantages.methods import METHODS, Method, options_for
+from samrpo.advantages.bounds import fill_in_bounds
+from samrpo.advantages.choice import choose
+from samrpo.advantages.guard import guard
+from samrpo.advantages.memory import Memory
+from samrpo.advantages.methods import Method
 from samrpo.advantages.objective import Objective
+from samrpo.advantages.options import options_for
+from samrpo.advantages.pcgrad import projection_factors
 from samrpo.advantages.saturation import saturation
-from samrpo.errors import UserError, suggest
+from samrpo.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -27,31 +33,59 @@ class AdvantageResult:
     saturation: Floats
     """K: 0 at an objective's floor and 1 at its ceiling; NaN if it is unbounded or was never scored."""
     keep: Flags
-    """N: False where the method's filter dropped the rollout."""
+    """N: False where the rollout was dropped."""
     state: dict[str, Any]
     """JSON-serialisable. Pass it to the next call."""
 
 
-def estimate(batch: Batch, method: Method, options: Mapping[str, Any], state: dict[str, Any]) -> AdvantageResult:
-    weights_K = method.weigh(batch, **options_for(method.weigh, options))
-    terms_NK = method.normalise(batch, weights_K)
-    keep_N, factor_N = method.filter(batch, terms_NK, **options_for(method.filter, options))
+def estimate(batch: Batch, method: Method, options: Mapping[str, Any], state: Mapping[str, Any]) -> AdvantageResult:
+    method.check_bounds_declared(batch.objectives, options)
+    batch.check_within(method.needed_bounds)
+    run, memory = _runner(method, options), Memory(state, batch.names)
+
+    batch = run(fill_in_bounds, batch, memory)
+    saturation_K = run(saturation, batch, memory)
+    weights_K = _checked_weights(batch, run(method.weigh, batch, saturation_K, memory))
+    if method.guard:
+        weights_K = run(guard, batch, weights_K, memory)
+
+    terms_NK = run(method.normalise, batch, weights_K)
+    keep_N, factor_N = run(method.filter, batch, terms_NK)
+    keep_N = keep_N & batch.used_N
+    if method.pcgrad:
+        factors_K = projection_factors(batch, terms_NK * (keep_N * factor_N)[:, None], memory)
+        weights_K, terms_NK = weights_K * factors_K, terms_NK * factors_K
 
     size_N = batch.groups.max(np.abs(terms_NK).sum(axis=1))
     raw_N = np.where(keep_N, factor_N * denoise(terms_NK.sum(axis=1), size_N), 0.0)
-
     advantages_N = standardise_batch(batch, raw_N, keep_N, size_N.max()) if method.batch_step else raw_N.copy()
-    return AdvantageResult(advantages_N, raw_N, weights_K, saturation(batch), keep_N, state)
+    return AdvantageResult(advantages_N, raw_N, weights_K, saturation_K, keep_N, memory.state)
+
+
+def _runner(method: Method, options: Mapping[str, Any]) -> Callable[..., Any]:
+    """Calls a stage with its options. Those that the method does not read stay at their defaults."""
+    read = {name: options[name] for name in method.options.keys() & options.keys()}
+    return lambda stage, *arguments: stage(*arguments, **options_for(stage, read))
+
+
+def _checked_weights(batch: Batch, weights: Any) -> Floats:
+    """A user's stage that returned NaN would otherwise train on zeros, in silence."""
+    weights_K = np.asarray(weights, dtype=np.float64)
+    if weights_K.shape != batch.weights_K.shape or not np.isfinite(weights_K).all():
+        raise UserError(f"The method's weigh returned {weights}, not a finite weight for each of {batch.names}.")
+    return weights_K
 
 
 def compute_advantages(
     rewards: ArrayLike | Sequence[Sequence[float | None]],
     groups: Iterable[Hashable],
     objectives: Sequence[Objective],
-    method: str = "sa_mrpo",
+    method: str | Method = "sa_mrpo",
     convention: str = "paper",
     lengths: ArrayLike | None = None,
     state: Mapping[str, Any] | None = None,
+    *,
+    gradient_products: GradientProducts | None = None,
     **options: Any,
 ) -> AdvantageResult:
     """Turn one whole batch's rewards into advantages.
@@ -60,24 +94,18 @@ def compute_advantages(
         rewards: N x K. None or NaN means that the reward does not apply.
         groups: N hashable ids, in any order. Rollouts of one prompt share an id.
         objectives: One for each column.
-        method: A key of `METHODS`.
+        method: A key of `METHODS`, or a `Method` of your own or its dotted path.
         convention: `paper`, `verl` or `trl`: whose divisors to use.
         lengths: Tokens in each response. The `verl` convention needs them.
         state: The last result's state.
-        **options: The method's own, such as `gamma` or `tau`. Other methods' options are ignored,
-            so that one call can serve a comparison.
+        gradient_products: For `drw` and PCGrad. From N x M advantages to the M x M inner products of the policy
+            gradients that their columns give.
+        **options: The method's own, such as `gamma` or `tau`, and changes of stage, such as `filter="hard"`.
+            Other methods' options are ignored, so that one call can serve a comparison.
 
     Raises:
         ValueError: Naming the objective or argument at fault.
     """
-    if method not in METHODS:
-        raise UserError(f"Unknown method {method!r}. {suggest(method, METHODS)}")
-    known_options = {name for other in METHODS.values() for name in other.options}
-    for name in options.keys() - known_options:
-        raise UserError(f"Unknown option {name!r}. {suggest(name, known_options)}")
-
-    batch = Batch.checked(rewards, groups, objectives, convention, lengths)
-    METHODS[method].check_bounds_declared(objectives)
-    for bound in METHODS[method].bounds:
-        batch.check_within(bound)
-    return estimate(batch, METHODS[method], options, dict(state or {}))
+    chosen = choose(method, options)
+    batch = Batch.checked(rewards, groups, objectives, convention, lengths, gradient_products)
+    return estimate(batch, chosen, options, state or {})

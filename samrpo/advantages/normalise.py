@@ -2,15 +2,13 @@
 
 import numpy as np
 
-from samrpo.advantages.arrays import Floats, divide
+from samrpo.advantages.arrays import Flags, Floats, divide
 from samrpo.advantages.batch import Batch
 
 
 def each_objective(batch: Batch, weights_K: Floats) -> Floats:
     """GDPO: standardise every objective within its group, and only then weight it."""
-    centred_NK, deviation_NK = _centre_objectives(batch)
-    z_NK = divide(centred_NK, deviation_NK + batch.convention.group_epsilon)
-    return weights_K * z_NK
+    return weights_K * standardised(batch)
 
 
 def weighted_total(batch: Batch, weights_K: Floats) -> Floats:
@@ -29,6 +27,24 @@ def summed_deviations(batch: Batch, weights_K: Floats) -> Floats:
     centred_NK, deviation_NK = _centre_objectives(batch)
     divisor_N = (weights_K * deviation_NK).sum(axis=1) + batch.convention.group_epsilon
     return divide(weights_K * centred_NK, divisor_N[:, None])
+
+
+def not_at_all(batch: Batch, weights_K: Floats) -> Floats:
+    """PPO: the critic is the baseline. A missing reward counts as its group's mean, or as 0 if the group has none."""
+    scored_NK, known_NK = ~np.isnan(batch.rewards_NK), np.nan_to_num(batch.rewards_NK)
+    means_NK = divide(batch.groups.sum(known_NK), batch.groups.sum(scored_NK.astype(np.float64)))
+    return weights_K * np.where(scored_NK, known_NK, means_NK)
+
+
+def standardised(batch: Batch) -> Floats:
+    """z: each reward, standardised within its group."""
+    centred_NK, deviation_NK = _centre_objectives(batch)
+    return divide(centred_NK, deviation_NK + batch.convention.group_epsilon)
+
+
+def groups_with_signal(batch: Batch) -> Flags:
+    """For each group, whether some trained objective varies in it, even if the totals tie."""
+    return batch.groups.per_group(np.maximum, np.abs(each_objective(batch, batch.weights_K)).sum(axis=1)) > 0
 
 
 def _centre_objectives(batch: Batch) -> tuple[Floats, Floats]:

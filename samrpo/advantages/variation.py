@@ -4,11 +4,12 @@ import numpy as np
 
 from samrpo.advantages.arrays import Floats, divide, scored_mean
 from samrpo.advantages.batch import Batch
+from samrpo.advantages.memory import Memory
 
 EPSILON = 1e-8
 
 
-def variation_weights(batch: Batch) -> Floats:
+def variation_weights(batch: Batch, saturation_K: Floats, memory: Memory) -> Floats:
     """w K cv / sum(cv), where cv is the coefficient of variation of the reward above its floor."""
     above_floor_NK = batch.rewards_NK - batch.low_K
     mean_K = np.nan_to_num(scored_mean(above_floor_NK))

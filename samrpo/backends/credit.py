@@ -1,48 +1,51 @@
 """The middle of a training step, the same on every backend: from scores to advantages."""
 
-from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from samrpo.advantages import AdvantageResult, compute_advantages
+from samrpo.advantages import AdvantageResult
+from samrpo.advantages.agreement import gradient_metrics
 from samrpo.advantages.arrays import Floats
-from samrpo.advantages.batch import Batch
-from samrpo.advantages.diagnostics import diagnose
+from samrpo.advantages.batch import Batch, GradientProducts
+from samrpo.advantages.overlong import OVERLONG, overlong_penalty
+from samrpo.advantages.running import RunningEstimator
+from samrpo.backends.rounds import Sampled
 from samrpo.config import Config
-from samrpo.records import Response
 
 
 @dataclass(frozen=True)
 class Credit:
-    responses: Sequence[Response]
-    groups: Sequence[Hashable]
-    rewards_NK: Floats
     result: AdvantageResult
     metrics: dict[str, float]
 
 
 def assign_credit(
-    config: Config,
-    responses: Sequence[Response],
-    rewards_NK: Floats,
-    groups: Sequence[Hashable],
-    state: dict[str, Any],
+    config: Config, step: int, estimator: RunningEstimator, sampled: Sampled, gradients: GradientProducts | None = None
 ) -> Credit:
-    """Pass the whole real batch: every statistic is taken over exactly these responses."""
-    method, lengths = config.method, [len(response.token_ids) for response in responses]
-    result = compute_advantages(
-        rewards_NK,
-        groups,
-        config.objectives,
-        method.name,
-        method.convention,
-        lengths,
-        state,
-        **config.method_options,
+    """Statistics of rewards cover all that was sampled. `gradients` knows only the rollouts that are trained on."""
+    method, lengths = estimator.method, [len(response.token_ids) for response in sampled.responses]
+    objectives, rewards_NK = config.objectives_at(step), sampled.rewards_NK
+    if method.overlong:
+        penalty_N = overlong_penalty(lengths, config.train.max_response_tokens, method.overlong)
+        objectives, rewards_NK = [*objectives, OVERLONG], np.column_stack([rewards_NK, penalty_N])
+
+    def of_used(advantages_NM: Floats) -> Floats:
+        assert gradients
+        return gradients(advantages_NM[sampled.used_N])
+
+    products = of_used if gradients else None
+    batch = Batch.checked(
+        rewards_NK, sampled.groups, objectives, config.method.convention, lengths, products, sampled.used_N
     )
-    metrics = diagnose(Batch.checked(rewards_NK, groups, config.objectives, method.convention, lengths), result)
-    metrics["share/truncated"] = float(np.mean([response.truncated for response in responses]))
+    result, metrics = estimator.step(batch, config.method_options_at(step))
+
+    metrics["share/truncated"] = float(np.mean([response.truncated for response in sampled.responses]))
     metrics["tokens/mean"] = float(np.mean(lengths))
-    return Credit(responses, groups, rewards_NK, result, metrics)
+    if method.rounds > 1:
+        metrics["rounds"] = sampled.rounds
+    if method.critic:
+        del metrics["share/reversed"]  # Its advantages are not known here.
+    if config.log.wants_gradients(step):
+        metrics |= gradient_metrics(batch, result.raw)
+    return Credit(result, metrics)

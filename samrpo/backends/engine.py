@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from samrpo.advantages.batch import GradientProducts
 from samrpo.backends.chat import ChatFormat
 from samrpo.config import Config
 from samrpo.errors import UserError
@@ -58,6 +59,9 @@ class Engine(Protocol):
 
     def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> dict[str, float]:
         """One step's optimiser steps, on rollouts that come group by group. Returns metrics."""
+
+    def gradient_products(self, rollouts: Sequence[Rollout]) -> GradientProducts:
+        """For the surrogate over all of these rollouts, at the policy that sampled them, without the KL term."""
 
     def save(self, folder: Path, final: bool) -> None:
         """The model in Hugging Face format and, unless it is final, what resuming needs."""

@@ -1,8 +1,10 @@
 """What a training step leaves behind, on every backend: metrics, a few whole groups, and warnings."""
 
 import logging
+from itertools import compress
 
 from samrpo.backends.credit import Credit
+from samrpo.backends.rounds import Sampled
 from samrpo.config import Config
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.tables import response_row, write_table
@@ -18,25 +20,35 @@ class StepLog:
         self._config, self._folder, self._watch = config, folder, SignalWatch(config)
         self._names = [objective.name for objective in config.objectives]
         self._columns = [f"reward/{name}" for name in self._names]
+        self._not_warned_of = set(self._names)
 
-    def write(self, step: int, credit: Credit, backend_metrics: dict[str, float]) -> None:
+    def write(self, step: int, sampled: Sampled, credit: Credit, backend_metrics: dict[str, float]) -> None:
         self._folder.metrics.append({"step": step, **credit.metrics, **backend_metrics})
-        if self._config.log.sample_groups and (step == 1 or step % self._config.log.samples_every == 0):
-            self._write_samples(step, credit)
+        if self._config.log.wants_samples(step):
+            self._write_samples(step, sampled, credit)
         self._watch.check(credit)
+        self._warn_of_margins(step, credit)
         log.info(", ".join(f"{name} {credit.metrics[f'reward/{name}']:.2f}" for name in self._names))
 
-    def _write_samples(self, step: int, credit: Credit) -> None:
-        shown = list(dict.fromkeys(credit.groups))[: self._config.log.sample_groups]
+    def _warn_of_margins(self, step: int, credit: Credit) -> None:
+        if worse := sorted(name for name in self._not_warned_of if credit.metrics.get(f"margin/{name}", 0) < 0):
+            self._not_warned_of -= set(worse)
+            log.warning(
+                f"Step {step} is predicted to make {' and '.join(worse)} worse, as other objectives' gradients "
+                "outweigh it. The metrics under margin/ show whether that lasts; sa_guarded and pcgrad resist it."
+            )
+
+    def _write_samples(self, step: int, sampled: Sampled, credit: Credit) -> None:
+        shown = list(dict.fromkeys(compress(sampled.groups, sampled.used_N)))[: self._config.log.sample_groups]
         rows = [
             {
                 "step": step,
                 "group": shown.index(group),
-                **response_row(credit.responses[row], self._columns, credit.rewards_NK[row].tolist()),
+                **response_row(sampled.responses[row], self._columns, sampled.rewards_NK[row].tolist()),
                 "advantage": credit.result.advantages[row],
                 "kept": credit.result.keep[row],
             }
-            for row, group in enumerate(credit.groups)
+            for row, group in enumerate(sampled.groups)
             if group in shown
         ]
         write_table(self._folder.samples_file(step), rows)

@@ -1,13 +1,16 @@
 """One run, on either backend, from its last checkpoint to its end."""
 
-import json
 import time
+from collections.abc import Callable
 from typing import Any
 
+from samrpo.advantages import Method
+from samrpo.advantages.running import RunningEstimator
 from samrpo.backends.chat import ChatFormat
-from samrpo.backends.credit import assign_credit
+from samrpo.backends.credit import Credit, assign_credit
 from samrpo.backends.engine import Engine, Start, open_engine
 from samrpo.backends.evaluator import Evaluator
+from samrpo.backends.rounds import Round, Sampled, sample_rounds
 from samrpo.backends.step_log import StepLog
 from samrpo.config import Config
 from samrpo.pretrained import ModelSource
@@ -21,27 +24,38 @@ from samrpo.tasks.order import rows_for_step
 from samrpo.tasks.screening import screen
 from samrpo.tasks.task import Task
 
-ESTIMATOR_FILE = "estimator.json"
+EXTRA_ROUNDS = "extra_rounds"
+"""In the estimator's state: how far resampling has taken the data beyond a round for each step."""
 
 
-def carry_out(config: Config, task: Task, model: ModelSource, folder: RunFolder, stop: StopRequest) -> None:
+def carry_out(
+    config: Config,
+    task: Task,
+    model: ModelSource,
+    folder: RunFolder,
+    stop: StopRequest,
+    first_state: Callable[[], dict[str, Any]] = dict,
+) -> None:
+    """`first_state` gives the estimator's, where no checkpoint does."""
     step, checkpoint = folder.rewind()
+    estimator = RunningEstimator(config.method.chosen if config.trains else Method())
+    if checkpoint:
+        estimator.load(checkpoint)
+    else:
+        estimator.state = first_state()
     chat = ChatFormat.load(model, config.task)
     task, counts, longest_prompt = screen(task, chat.count_tokens, *prompt_limits(config, chat.context))
     folder.update(problems=counts)
     stop.raise_if_requested()
     start = Start(config, task, folder, stop, model, step, checkpoint, chat, longest_prompt)
     with open_engine(start) as engine:
-        Trainer(start, engine).run()
+        Trainer(start, engine, estimator).run()
 
 
 class Trainer(Evaluator):
-    def __init__(self, start: Start, engine: Engine) -> None:
+    def __init__(self, start: Start, engine: Engine, estimator: RunningEstimator) -> None:
         super().__init__(start, engine)
-        self.step, self.step_log = start.step, StepLog(start.config, start.folder)
-        self.estimator_state: dict[str, Any] = {}
-        if start.checkpoint:
-            self.estimator_state = json.loads((start.checkpoint / ESTIMATOR_FILE).read_text())
+        self.step, self.step_log, self.estimator = start.step, StepLog(start.config, start.folder), estimator
 
     def run(self) -> None:
         train = self.config.train
@@ -58,22 +72,37 @@ class Trainer(Evaluator):
             raise
 
     def _train_step(self) -> None:
-        config, train, step, started = self.config, self.config.train, self.step + 1, time.perf_counter()
-        rows = rows_for_step(step, train.prompts_per_step, len(self.task.train.problems), config.seed)
-        problems = [self.task.train.problems[row] for row in rows]
-        seeds = [derive(config.seed, "rollout", step, group) for group in range(len(problems))]
+        step, started, state = self.step + 1, time.perf_counter(), TrainerState(self.step, self.config.train.steps)
+        extra_rounds = self.estimator.state.get(EXTRA_ROUNDS, 0)
 
-        responses, rollouts = self.generate(problems, seeds, Sampling.for_training(config))
-        groups = [group for group in range(len(problems)) for _ in range(train.group_size)]
+        sampled = sample_rounds(
+            lambda number: self._sample_and_score(self.step + extra_rounds + number, state),
+            self.estimator.method.rounds,
+            self.config.objectives_at(step),
+            self.config.train.group_size,
+        )
+        credit = self._assign_credit(step, sampled)
+        metrics = self.engine.update(sampled.used_rollouts, credit.result.advantages[sampled.used_N].tolist())
 
-        state = TrainerState(self.step, train.steps)
-        rewards_NK = score_all(self.task.rewards, responses, state)
-        credit = assign_credit(config, responses, rewards_NK, groups, self.estimator_state)
+        self.step = step
+        if sampled.rounds > 1:
+            self.estimator.state[EXTRA_ROUNDS] = extra_rounds + sampled.rounds - 1
+        metrics |= state.metrics() | {"time/step": time.perf_counter() - started}
+        self.step_log.write(step, sampled, credit, metrics)
 
-        metrics = self.engine.update(rollouts, credit.result.advantages.tolist()) | state.metrics()
+    def _sample_and_score(self, number: int, state: TrainerState) -> Round:
+        """The run's batch of prompts with this number, which is the step's own unless the method resamples."""
+        config, problems = self.config, self.task.train.problems
+        rows = rows_for_step(number, config.train.prompts_per_step, len(problems), config.seed)
+        seeds = [derive(config.seed, "rollout", number, group) for group in range(len(rows))]
+        responses, rollouts = self.generate([problems[row] for row in rows], seeds, Sampling.for_training(config))
+        return Round(responses, rollouts, score_all(self.task.rewards, responses, state))
 
-        self.step, self.estimator_state = step, credit.result.state
-        self.step_log.write(step, credit, metrics | {"time/step": time.perf_counter() - started})
+    def _assign_credit(self, step: int, sampled: Sampled) -> Credit:
+        """The objectives' gradients are freed as this returns, before the update needs the memory."""
+        wanted = self.estimator.method.needs_gradients or self.config.log.wants_gradients(step)
+        gradients = self.engine.gradient_products(sampled.used_rollouts) if wanted else None
+        return assign_credit(self.config, step, self.estimator, sampled, gradients)
 
     def _save(self) -> None:
         is_final = self.step == self.config.train.steps
@@ -83,4 +112,4 @@ class Trainer(Evaluator):
             return
         with checkpoints.writing(target) as draft:
             self.engine.save(draft, is_final)
-            (draft / ESTIMATOR_FILE).write_text(json.dumps(self.estimator_state))
+            self.estimator.save(draft)

@@ -5,6 +5,7 @@ A run's identity leaves out settings that are at their default, so a default her
 
 from samrpo.config.backend import BackendConfig
 from samrpo.config.cluster import ClusterConfig, ResourcesConfig
+from samrpo.config.method import MethodConfig
 from samrpo.config.run import Config
 from samrpo.config.section import Section
 from samrpo.config.task import DataConfig, ObjectiveConfig, RewardConfig, SandboxConfig, TaskConfig
@@ -13,7 +14,6 @@ from samrpo.config.training import (
     LogConfig,
     LoraConfig,
     LossConfig,
-    MethodConfig,
     ModelConfig,
     OptimConfig,
     TrainConfig,

@@ -1,5 +1,6 @@
 """A whole run's settings, and the checks between sections."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -10,10 +11,14 @@ from pydantic import (
     model_validator,
 )
 
-from samrpo.advantages import METHODS, Objective
+from samrpo.advantages import Objective
+from samrpo.advantages.choice import STAGES
+from samrpo.advantages.options import check_names
+from samrpo.advantages.overlong import OVERLONG
 from samrpo.advantages.saturation import DEFAULT_GAMMA
 from samrpo.config.backend import BackendConfig
 from samrpo.config.cluster import ClusterConfig, ResourcesConfig
+from samrpo.config.method import MethodConfig, factor_at
 from samrpo.config.section import Section
 from samrpo.config.task import DataConfig, SandboxConfig, TaskConfig
 from samrpo.config.training import (
@@ -21,7 +26,6 @@ from samrpo.config.training import (
     LogConfig,
     LoraConfig,
     LossConfig,
-    MethodConfig,
     ModelConfig,
     OptimConfig,
     TrainConfig,
@@ -68,11 +72,52 @@ class Config(Section):
         """Sorted by name, so that the order in which they were written cannot change a result."""
         return [Objective(name, o.weight, o.low, o.high) for name, o in sorted(self.task.objectives.items())]
 
+    def objectives_at(self, step: int) -> list[Objective]:
+        factors = {name: factor_at(o.schedule, step, self.train.steps) for name, o in self.task.objectives.items()}
+        return [replace(objective, weight=objective.weight * factors[objective.name]) for objective in self.objectives]
+
     @property
     def method_options(self) -> dict[str, Any]:
-        """Only the options that the chosen method reads."""
-        offered = {"gamma": self.gamma, **self.method.model_dump()}
-        return {name: offered.get(name, default) for name, default in METHODS[self.method.name].options.items()}
+        """For `compute_advantages`: the options that the chosen method reads, and its changes of stage."""
+        if not self.trains:  # So that a user's method need not be at hand to evaluate its model.
+            return {}
+        given = {key: None if value == {} else value for key, value in self.method.model_dump().items()}
+        offered = {"gamma": self.gamma, **given, **self.method.options}
+        stages = {stage: choice for stage, choice in self.method.changed_stages.items() if stage in STAGES}
+        return {name: offered.get(name, default) for name, default in self.method.chosen.options.items()} | stages
+
+    def method_options_at(self, step: int) -> dict[str, Any]:
+        options, factor = self.method_options, factor_at(self.method.gamma_schedule, step, self.train.steps)
+        if "gamma" in options:
+            options["gamma"] *= factor
+        if options.get("gammas"):
+            options["gammas"] = {name: gamma * factor for name, gamma in options["gammas"].items()}
+        return options
+
+    @property
+    def twin(self) -> Self | None:
+        """The run that this one takes its weights from."""
+        name = self.trains and self.method.chosen.twin
+        return self.model_copy(update={"method": self.method.model_copy(update={"name": name})}) if name else None
+
+    def check_method(self) -> None:
+        """No validator, as it imports a user's method, which reading a stored config must not."""
+        method, names = self.method.chosen, list(self.task.objectives)
+        for option in ("gammas", "floors"):
+            check_names(f"method.{option}", getattr(self.method, option), names)
+        method.check_bounds_declared(self.objectives, self.method_options)
+        for bound in method.needed_bounds:
+            self._check_bound_admits_builtins(bound)
+        if method.overlong and OVERLONG.name in names:
+            raise UserError(
+                f"The method adds an objective named {OVERLONG.name}. Rename yours, or set method.overlong=0."
+            )
+        if self.twin:
+            for stage in self.method.changed_stages.keys() & {"weighting", "guard", "pcgrad"}:
+                raise UserError(
+                    f"method.{stage} would change the weights that {self.method.name} is there to hold fixed."
+                )
+            self.twin.check_method()
 
     @model_validator(mode="after")
     def _check_there_is_work(self) -> Self:
@@ -93,14 +138,10 @@ class Config(Section):
     def _check_objectives(self) -> Self:
         if not any(objective.weight for objective in self.objectives):
             raise UserError("task.objectives needs at least one objective with a weight above 0.")
-        if self.trains:
-            METHODS[self.method.name].check_bounds_declared(self.objectives)
-            for bound in METHODS[self.method.name].bounds:
-                self._check_bound_admits_builtins(bound)
         return self
 
     def _check_bound_admits_builtins(self, bound: str) -> None:
         for name, objective in self.task.objectives.items():
             own, chosen = getattr(BUILTIN.get(objective.reward), bound, None), getattr(objective, bound)
-            if own is not None and (chosen > own if bound == "low" else chosen < own):
+            if own is not None and chosen is not None and (chosen > own if bound == "low" else chosen < own):
                 raise UserError(f"task.objectives.{name}.{bound}={chosen}, but {objective.reward} can reach {own}.")

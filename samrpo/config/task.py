@@ -12,6 +12,7 @@ from pydantic import (
 )
 
 from samrpo.advantages import Objective
+from samrpo.config.method import Schedule
 from samrpo.config.section import Section
 from samrpo.rewards import code
 from samrpo.rewards.builtin import BUILTIN
@@ -26,6 +27,7 @@ class ObjectiveConfig(RewardConfig):
     weight: float = Objective.weight
     low: float | None = Objective.low
     high: float | None = Objective.high
+    schedule: Schedule | None = None
 
     @model_validator(mode="before")
     @classmethod

@@ -12,25 +12,8 @@ from pydantic import (
     model_validator,
 )
 
-from samrpo.advantages import CONVENTIONS, METHODS
-from samrpo.advantages.conflict import DEFAULT_TAU
 from samrpo.config.section import Section
-from samrpo.errors import UserError, suggest
-
-
-class MethodConfig(Section):
-    name: str
-    convention: str = "paper"
-    tau: float = Field(default=DEFAULT_TAU, ge=0, le=1)
-    drop: bool = True
-    reweight: bool = True
-
-    @model_validator(mode="after")
-    def _check_names(self) -> Self:
-        for key, choices in (("name", METHODS), ("convention", CONVENTIONS)):
-            if (chosen := getattr(self, key)) not in choices:
-                raise UserError(f"method.{key}={chosen} is unknown. {suggest(chosen, choices)}")
-        return self
+from samrpo.errors import UserError
 
 
 class ModelConfig(Section):
@@ -107,3 +90,14 @@ class EvalConfig(Section):
 class LogConfig(Section):
     samples_every: PositiveInt = 10
     sample_groups: NonNegativeInt = 2
+    gradients_every: PositiveInt | None = None
+
+    def wants_samples(self, step: int) -> bool:
+        return self.sample_groups > 0 and _is_due(step, self.samples_every)
+
+    def wants_gradients(self, step: int) -> bool:
+        return self.gradients_every is not None and _is_due(step, self.gradients_every)
+
+
+def _is_due(step: int, every: int) -> bool:
+    return step == 1 or step % every == 0

@@ -1,6 +1,5 @@
 """TRL's GRPOTrainer, with samrpo's advantages in the place of its own."""
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,13 +9,13 @@ import numpy as np
 from torch import Tensor
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
-from samrpo.advantages import METHODS, Objective, compute_advantages
+from samrpo.advantages import Method, Objective
 from samrpo.advantages.arrays import Floats
 from samrpo.advantages.batch import Batch
-from samrpo.advantages.diagnostics import diagnose
+from samrpo.advantages.choice import find_method, keywords_for
 from samrpo.advantages.normalise import each_objective
+from samrpo.advantages.running import RunningEstimator
 from samrpo.errors import UserError, suggest
-from samrpo.storage import write_text
 
 try:
     import trl
@@ -29,14 +28,12 @@ except ModuleNotFoundError as error:
 
 Bounds = Mapping[str, tuple[float | None, float | None]]
 
-STATE_FILE = "estimator.json"
-
 
 class GRPOTrainer(trl.GRPOTrainer):
     """Takes all of TRL's arguments, and these.
 
     Args:
-        method: A key of `METHODS`.
+        method: A key of `METHODS`, or a `Method` of your own.
         bounds: `(low, high)` by the name that TRL logs for each reward function. One left out is unbounded.
         convention: `trl`, `paper` or `verl`: whose divisors to use.
         **keywords: The method's options, such as `gamma` or `tau`. The rest go to TRL.
@@ -48,19 +45,18 @@ class GRPOTrainer(trl.GRPOTrainer):
         reward_funcs: Any = None,
         args: trl.GRPOConfig | None = None,
         *positional: Any,
-        method: str = "sa_mrpo",
+        method: str | Method = "sa_mrpo",
         bounds: Bounds | None = None,
         convention: str = "trl",
         **keywords: Any,
     ) -> None:
-        option_names = {name for known in METHODS.values() for name in known.options}
         self.method, self.convention, self.bounds = method, convention, _checked_bounds(bounds)
-        self.method_options = {name: keywords.pop(name) for name in option_names & keywords.keys()}
-        self.estimator_state: dict[str, Any] = {}
+        self.method_options = {name: keywords.pop(name) for name in keywords_for(find_method(method)) & keywords.keys()}
+        self.estimator = RunningEstimator.for_other_trainer(method, self.method_options)
         # All that can be is checked before the model loads. Only TRL can name the rewards.
-        self._rehearse([Objective("reward")])
+        self._rehearse([Objective("reward")], without=("gammas", "floors"))
         if args is not None:
-            _check_nothing_ignored(args, method)
+            _check_nothing_ignored(args, self.estimator.method)
         super().__init__(model, reward_funcs, args, *positional, **keywords)
         _check_names(self.reward_func_names, self.bounds)
         self._rehearse(self.objectives)
@@ -71,10 +67,9 @@ class GRPOTrainer(trl.GRPOTrainer):
         weights = zip(self.reward_func_names, self.reward_weights.tolist(), strict=True)
         return [Objective(name, weight, *self.bounds.get(name, (None, None))) for name, weight in weights]
 
-    def _rehearse(self, objectives: Sequence[Objective]) -> None:
-        """The estimator checks names, bounds and options, even on a rollout without rewards."""
-        rewards = [[None] * len(objectives)]
-        compute_advantages(rewards, [0], objectives, self.method, self.convention, [1], **self.method_options)
+    def _rehearse(self, objectives: Sequence[Objective], without: Sequence[str] = ()) -> None:
+        options = {name: value for name, value in self.method_options.items() if name not in without}
+        self.estimator.rehearse(objectives, self.convention, options)
 
     def _calculate_rewards(self, *arguments: Any, **keywords: Any) -> Tensor:
         """TRL returns every process's rewards here, and does not keep them."""
@@ -105,14 +100,11 @@ class GRPOTrainer(trl.GRPOTrainer):
         advantages_N, metrics = np.zeros(len(rewards_NK)), {"share/unscored": float(np.mean(~scored_N))}
         if scored_N.any():
             rewards, groups, lengths = rewards_NK[scored_N], groups_N[scored_N], lengths_N[scored_N]
-            method, convention, state = self.method, self.convention, self.estimator_state
-            result = compute_advantages(
-                rewards, groups, objectives, method, convention, lengths, state, **self.method_options
-            )
+            estimate = self.estimator.step if training else self.estimator.preview
+            batch = Batch.checked(rewards, groups, objectives, self.convention, lengths)
+            result, diagnostics = estimate(batch, self.method_options)
             advantages_N[scored_N] = result.advantages
-            metrics |= diagnose(Batch.checked(rewards, groups, objectives, convention, lengths), result)
-            if training:
-                self.estimator_state = result.state
+            metrics |= diagnostics
         for name, value in metrics.items():
             if not math.isnan(value):
                 self._metrics["train" if training else "eval"][f"samrpo/{name}"].append(value)
@@ -122,13 +114,13 @@ class GRPOTrainer(trl.GRPOTrainer):
         # First, as the base class ends by uploading the folder and deleting older ones.
         if self.args.should_save:
             folder = Path(self._get_output_dir(trial=trial), f"{PREFIX_CHECKPOINT_DIR}-{self.state.global_step}")
-            write_text(folder / STATE_FILE, json.dumps(self.estimator_state))
+            self.estimator.save(folder)
         super()._save_checkpoint(model, trial)
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         super()._load_optimizer_and_scheduler(checkpoint)
-        if checkpoint and Path(checkpoint, STATE_FILE).exists():  # A checkpoint of plain TRL has none.
-            self.estimator_state = json.loads(Path(checkpoint, STATE_FILE).read_text())
+        if checkpoint:
+            self.estimator.load(Path(checkpoint), required=False)
 
 
 def _checked_bounds(bounds: Bounds | None) -> Bounds:
@@ -154,12 +146,14 @@ def _check_names(names: Sequence[str], bounds: Bounds) -> None:
             raise UserError(f"bounds has {name!r}, but no reward function has that name. {suggest(name, names)}")
 
 
-def _check_nothing_ignored(args: trl.GRPOConfig, method: str) -> None:
+def _check_nothing_ignored(args: trl.GRPOConfig, method: Method) -> None:
     """A default cannot be told from a choice, so defaults pass."""
     if args.scale_rewards != "group":
-        raise UserError(f"scale_rewards={args.scale_rewards!r} would be ignored: {method} does the scaling. Remove it.")
-    if args.multi_objective_aggregation == "normalize_then_sum" and METHODS[method].normalise is not each_objective:
         raise UserError(
-            f"multi_objective_aggregation='normalize_then_sum' would be ignored, as {method} sums first. "
+            f"scale_rewards={args.scale_rewards!r} would be ignored: the method does the scaling. Remove it."
+        )
+    if args.multi_objective_aggregation == "normalize_then_sum" and method.normalise is not each_objective:
+        raise UserError(
+            "multi_objective_aggregation='normalize_then_sum' would be ignored, as the method sums first. "
             "Remove it, or choose method='gdpo'."
         )

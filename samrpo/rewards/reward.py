@@ -14,8 +14,8 @@ from pydantic import TypeAdapter, ValidationError
 from samrpo.errors import UserError, suggest
 from samrpo.records import Problem, Response
 from samrpo.rewards.builtin import BUILTIN, Builtin
-from samrpo.rewards.source_code import source_digest
-from samrpo.rewards.user import TrainerState, call_like_trl, import_reward
+from samrpo.rewards.user import TrainerState, call_like_trl
+from samrpo.user_code import import_named, source_digest
 
 
 class RewardError(UserError):
@@ -86,7 +86,7 @@ def load_reward(key: str, reward: str, options: Mapping[str, Any]) -> Reward:
             f"{key}.reward={reward} is neither built in nor a dotted path such as my_module.my_reward. "
             + suggest(reward, BUILTIN)
         )
-    module, function = import_reward(reward)
+    module, function = import_named(reward, "reward function")
     return Reward(name, function, options, source_digest(module, function))
 
 

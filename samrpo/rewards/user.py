@@ -1,18 +1,13 @@
-"""Users' reward functions, imported by dotted path and called as TRL calls them."""
+"""Users' reward functions, called as TRL calls them."""
 
 import asyncio
 import copy
-import importlib
 import inspect
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from statistics import fmean
-from types import ModuleType
 from typing import Any
 
-from samrpo.errors import UserError, suggest
 from samrpo.records import Response
 
 
@@ -30,30 +25,6 @@ class TrainerState:
 
     def metrics(self) -> dict[str, float]:
         return {f"custom/{name}": fmean(values) for name, values in self._logged.items()}
-
-
-def import_reward(path: str) -> tuple[ModuleType, Callable[..., Any]]:
-    """Import `module.function` from the working folder or from anywhere on the import path."""
-    module_name, _, function_name = path.rpartition(".")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.insert(0, str(Path.cwd()))
-    # Python trusts cached bytecode whose source has the same size and second, so a quick edit could be missed.
-    previous, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-    try:
-        module = importlib.import_module(module_name)
-    except Exception as error:
-        raise UserError(
-            f"Cannot import the reward {path}: {type(error).__name__}: {error}. "
-            "Its module must import cleanly from the working folder or PYTHONPATH."
-        ) from error
-    finally:
-        sys.dont_write_bytecode = previous
-    function = getattr(module, function_name, None)
-    if not callable(function):
-        names = [name for name, value in vars(module).items() if callable(value)]
-        hint = suggest(function_name, names) if names else "Define it there."
-        raise UserError(f"The module {module_name} has no function {function_name}. {hint}")
-    return module, function
 
 
 def call_like_trl(

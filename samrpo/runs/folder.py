@@ -102,6 +102,9 @@ class RunFolder:
             return recorded if recorded in ("complete", "failed") else "interrupted"
         return _status_of_job(sighting, self.record()["status"])  # Read again: it may have ended while Slurm answered.
 
+    def is_complete(self) -> bool:
+        return self.exists() and self.record()["status"] == "complete"
+
     def explain(self) -> str:
         """What there is to say of a run that is neither running nor complete."""
         error: str | None = self.record().get("error")

@@ -49,13 +49,15 @@ def _show(key: str, record: Record) -> str:
     """One key of an identity, in the words of the config."""
     config = record["config"]
     match key.split("."):
-        case ["method", _] if config["train"]["steps"] == 0:  # An evaluation has a model, but no method.
+        case ["method", *_] if config["train"]["steps"] == 0:  # An evaluation has a model, but no method.
             return _show("model.path", record)
         case ["method" | "task" as section, "name"]:
             return str(config[section]["name"])
-        case ["method", option] if option != "convention":
-            options = record["method_options"]
-            return _setting(option, options[option]) if option in options else ""
+        case ["method", "fingerprint"]:
+            return ""
+        case ["method", *path] if path != ["convention"]:
+            value = _look_up(record["identity"]["method"] | record["method_options"], path)
+            return "" if value is None else _setting(".".join(path), value)
         case ["model", _]:
             return _setting("model", PurePath(config["init_from"] or config["model"]["path"]).name)
         case ["content", "train"]:

@@ -17,6 +17,8 @@ from samrpo.tasks.sources import SOURCES, load_source
 GENERATED = {
     "sums": lambda: sums.problems(2048, held_out=False),
     "sums_test": lambda: sums.problems(256, held_out=True),
+    "long_sums": lambda: sums.problems(2048, held_out=False, lengths=sums.MORE_TERMS),
+    "long_sums_test": lambda: sums.problems(256, held_out=True, lengths=sums.MORE_TERMS),
     "word_problems": lambda: word_problems.problems(2048, held_out=False),
     "word_problems_test": lambda: word_problems.problems(128, held_out=True),
 }

@@ -1,4 +1,4 @@
-"""The embedded task: add up three to five digits.
+"""The embedded task: add up three to five digits, or five to seven, most of which the warm start never shows.
 
 Writing out the running totals helps accuracy and costs tokens:
 `7+5+9` may be answered by `<think>7+5=12+9=21</think>`, a newline and `<answer>21</answer>`.
@@ -7,26 +7,28 @@ Writing out the running totals helps accuracy and costs tokens:
 import itertools
 import random
 import zlib
+from collections.abc import Sequence
 
 from samrpo.records import Problem
 
 TERMS = (3, 4, 5)
+MORE_TERMS = (5, 6, 7)
 SHARE_MISFORMATTED = 0.15
 
 
-def problems(count: int, held_out: bool) -> list[Problem]:
+def problems(count: int, held_out: bool, lengths: Sequence[int] = TERMS) -> list[Problem]:
     """Distinct problems. A problem's text decides its side of the split, so the sides never overlap."""
     rng = random.Random(int(held_out))
     found: dict[str, Problem] = {}
     while len(found) < count:
-        terms = _draw_terms(rng, held_out)
+        terms = _draw_terms(rng, held_out, lengths)
         found[_prompt(terms)] = Problem(_prompt(terms), str(sum(terms)), origin=f"sum {_prompt(terms)}")
     return list(found.values())
 
 
 def worked_example(rng: random.Random, share_with_steps: float) -> tuple[str, str]:
     """A training prompt and a right response, for the warm start. A few lack the newline."""
-    terms = _draw_terms(rng, held_out=False)
+    terms = _draw_terms(rng, held_out=False, lengths=TERMS)
     totals = list(itertools.accumulate(terms))
     additions = (f"+{term}={total}" for term, total in zip(terms[1:], totals[1:], strict=True))
     steps = f"{terms[0]}{''.join(additions)}" if rng.random() < share_with_steps else ""
@@ -34,8 +36,8 @@ def worked_example(rng: random.Random, share_with_steps: float) -> tuple[str, st
     return _prompt(terms), f"<think>{steps}</think>{gap}<answer>{totals[-1]}</answer>"
 
 
-def _draw_terms(rng: random.Random, held_out: bool) -> list[int]:
-    count = rng.choice(TERMS)
+def _draw_terms(rng: random.Random, held_out: bool, lengths: Sequence[int]) -> list[int]:
+    count = rng.choice(lengths)
     while True:
         terms = [rng.randint(1, 9) for _ in range(count)]
         if (zlib.crc32(_prompt(terms).encode()) % 5 == 0) == held_out:

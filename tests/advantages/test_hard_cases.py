@@ -1,14 +1,15 @@
 import numpy as np
 import pytest
 import torch
+from methods_support import OF_REWARDS_ALONE
 from numpy.testing import assert_allclose
 
 from samrpo import Objective, compute_advantages
-from samrpo.advantages import CONVENTIONS, METHODS
+from samrpo.advantages import CONVENTIONS
 from samrpo.advantages.batch import Batch
 from samrpo.advantages.diagnostics import diagnose
 
-every_method = pytest.mark.parametrize("method", METHODS)
+every_method = pytest.mark.parametrize("method", OF_REWARDS_ALONE)
 every_convention = pytest.mark.parametrize("convention", CONVENTIONS)
 
 

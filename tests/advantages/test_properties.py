@@ -4,12 +4,13 @@ from dataclasses import replace
 import numpy as np
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from methods_support import OF_REWARDS_ALONE
 from numpy.testing import assert_allclose, assert_array_equal
 
 from samrpo import Objective, compute_advantages
-from samrpo.advantages import CONVENTIONS, METHODS
+from samrpo.advantages import CONVENTIONS
 
-methods = st.sampled_from(list(METHODS))
+methods = st.sampled_from(OF_REWARDS_ALONE)
 conventions = st.sampled_from(list(CONVENTIONS))
 gammas = st.floats(0, 3)
 

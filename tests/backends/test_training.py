@@ -5,17 +5,17 @@ import re
 
 import numpy as np
 import pytest
+from methods_support import OF_REWARDS_ALONE
 from support import save_small_model
 from transformers import AutoModelForCausalLM
 
 from samrpo import compute_advantages
-from samrpo.advantages import METHODS
 from samrpo.analysis import load_evaluations, load_samples
 
 SHARES = ("conflicts", "kept", "groups_without_signal", "truncated", "reversed")
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in OF_REWARDS_ALONE if name != "dapo"])
 def test_every_method_trains_on_its_own_advantages(workspace, method):
     overrides = f"method={method}", "method.convention=verl", "gamma=0.7", "train.steps=1"
     folder, config = workspace.train(*overrides), workspace.plan(*overrides).config

@@ -7,6 +7,7 @@ import re
 import pytest
 from support import ROOT, configure
 
+from samrpo.advantages import METHODS
 from samrpo.experiments.compose import compose_sweep
 from samrpo.experiments.identity import outline
 from samrpo.experiments.plan import check_backend
@@ -14,7 +15,7 @@ from samrpo.experiments.reproduce import EXPERIMENTS, compose_reproduction
 from samrpo.experiments.smoke import MODEL
 
 SHIPPED = sorted(path.stem for path in ROOT.glob("conf/experiment/*.yaml"))
-FROM_PAPERS = [name for name in SHIPPED if name not in ("quickstart", "smollm", "gpu_smoke")]
+FROM_PAPERS = [name for name in SHIPPED if not name.startswith(("quickstart", "smollm", "gpu_smoke", "study_"))]
 TASKS = {"math_2obj": "math_2obj", "math_3obj": "math", "adaptive": "adaptive", "code": "code"}
 METRICS = {"accuracy": "correctness", "exceed": "length", "length": "length", "bug": "executability"}
 
@@ -57,7 +58,8 @@ def test_each_published_row_has_exactly_one_run_for_a_seed():
         if row["method"] == "base" or not config.trains:
             return row["method"] == "base" and not config.trains
         gamma = {"gamma": float(row["gamma"] or 0.25)} if row["method"] == "sa_mrpo" else {}
-        wanted = TASKS[row["setting"]], row["method"], gamma, 1 if row["table"] == "4" else 3
+        options = METHODS[row["method"]].options | gamma
+        wanted = TASKS[row["setting"]], row["method"], options, 1 if row["table"] == "4" else 3
         return (config.task.name, config.method.name, config.method_options, config.train.epochs) == wanted
 
     assert len(rows) == 184

@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 import sys
-from dataclasses import replace
 from importlib import import_module, util
 
 import pandas as pd
@@ -88,23 +87,20 @@ def test_bounds_are_matched_by_name(script, small_model, tmp_path):
     assert trainer.objectives == [Objective("correct", high=2), Objective("brief", low=0.5)]
 
 
-def test_state_is_saved_and_restored_and_evaluation_leaves_it_alone(script, small_model, tmp_path, monkeypatch):
-    def counting(*arguments, **options):
-        result = compute_advantages(*arguments, **options)
-        return replace(result, state={"batches": result.state.get("batches", 0) + 1})
-
-    monkeypatch.setattr("samrpo.integrations.trl.compute_advantages", counting)
+def test_state_is_saved_and_restored_and_evaluation_leaves_it_alone(script, small_model, tmp_path):
     settings = {"max_steps": 2, "save_strategy": "steps", "save_steps": 1, "eval_strategy": "steps"}
     settings |= {"num_generations_eval": 2, "per_device_eval_batch_size": 8}
     for checkpoint in (None, str(tmp_path / "checkpoint-1")):
         trainer = script.make_trainer(
-            small_model, tmp_path, settings=settings, eval_dataset=script.DATASET, bounds=script.BOUNDS
+            small_model, tmp_path, settings=settings, eval_dataset=script.DATASET, bounds=script.BOUNDS, smoothing=0.5
         )
         seen = script.watch_the_loss(trainer)
         trainer.train(resume_from_checkpoint=checkpoint)
-        assert trainer.estimator_state == {"batches": 2}
+        assert trainer.estimator.state["mean_mass"] == {"correct": 1.5, "brief": 1.5}
     assert len(seen) == 12 + 8
-    check_against_the_estimator(script, seen[12:], OBJECTIVES, "sa_mrpo", "trl")
+    check_against_the_estimator(
+        script, seen[12:], OBJECTIVES, "sa_mrpo", "trl", state=trainer.estimator.state, smoothing=0.5
+    )
     assert "eval_samrpo/weight/brief" in trainer.state.log_history[-2]
 
 
@@ -146,3 +142,9 @@ def test_without_trl_the_import_says_what_to_install(monkeypatch):
     monkeypatch.delitem(sys.modules, "samrpo.integrations.trl", raising=False)
     with pytest.raises(ModuleNotFoundError, match="Install the extra `trl`"):
         import_module("samrpo.integrations.trl")
+
+
+@pytest.mark.parametrize("choice", ["drw", "pcgrad", "dapo", "ppo", "gdpo_matched"])
+def test_a_method_that_is_more_than_its_advantages_is_refused(script, tmp_path, choice):
+    with pytest.raises(UserError, match="only `samrpo run` provides"):
+        script.make_trainer("no model is loaded", tmp_path, method=choice)

@@ -132,6 +132,9 @@ def make_trainer(recipe, *overrides):
         ("samrpo.method=samrpo", "Did you mean sa_mrpo"),
         ("samrpo.gama=1", "Did you mean gamma"),
         ("samrpo.gamma=-1", "gamma must be"),
+        ("samrpo.gamma=high", "gamma must be"),
+        ("samrpo.gammas.breif=1", "Did you mean brief"),
+        ("samrpo.method=dapo", "only `samrpo run` provides"),
         ("samrpo.objectives.brief.wieght=1", "samrpo.objectives.brief.wieght"),
         ("samrpo.objectives.brief.high=null", "brief lacks bounds"),
         ("algorithm.adv_estimator=gae", "Set it to grpo"),
@@ -148,7 +151,7 @@ def test_a_bad_recipe_is_refused_before_anything_loads(recipe, override, message
 
 def test_a_missing_score_is_named(recipe):
     with pytest.raises(UserError, match=r"samrpo\.objectives\.brief: .* Did you mean briefs"):
-        make_trainer(recipe).settings.estimate([{"correct": 1, "briefs": 1}], ["a"], [1], {})
+        make_trainer(recipe).settings.batch([{"correct": 1, "briefs": 1}], ["a"], [1])
 
 
 def test_a_rollout_of_several_rows_counts_once(recipe, monkeypatch):
@@ -177,9 +180,9 @@ def test_the_state_comes_back_with_a_checkpoint(recipe, monkeypatch, tmp_path, m
     monkeypatch.setattr(recipe.PPOTrainerSync, "_save_checkpoint", lambda self: None)
     monkeypatch.setattr(recipe.PPOTrainerSync, "_load_checkpoint", lambda self: setattr(self, "global_steps", 3))
     first = make_trainer(recipe, f"trainer.default_local_dir={tmp_path}")
-    first.global_steps, first.estimator_state = 3, {"batches": 3}
+    first.global_steps, first.estimator.state = 3, {"batches": 3}
     first._save_checkpoint()
     where = {"auto": f"default_local_dir={tmp_path}", "resume_path": f"resume_from_path={tmp_path}/global_step_3"}
     second = make_trainer(recipe, f"trainer.resume_mode={mode}", f"trainer.{where[mode]}")
     second._load_checkpoint()
-    assert second.estimator_state == {"batches": 3}
+    assert second.estimator.state == {"batches": 3}

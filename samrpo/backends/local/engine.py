@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
 
+from samrpo.advantages.batch import GradientProducts
 from samrpo.backends.engine import Engine, Start
+from samrpo.backends.local.gradients import KnownGradients
 from samrpo.backends.local.policy import Policy
 from samrpo.backends.local.recompute import recompute_layers
 from samrpo.backends.local.sampler import sample
@@ -48,6 +51,9 @@ class LocalEngine:
     def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> dict[str, float]:
         self._probe = Rollout(rollouts[0].prompt_ids, rollouts[0].response_ids[:1])
         return self.learner.update(rollouts, advantages)
+
+    def gradient_products(self, rollouts: Sequence[Rollout]) -> GradientProducts:
+        return KnownGradients(partial(self.learner.gradient, rollouts), len(rollouts)).products
 
     def save(self, folder: Path, final: bool) -> None:
         self.learner.check_healthy(self._probe)

@@ -45,12 +45,23 @@ class Learner:
         """Rollouts come group by group. Returns metrics, averaged over the mini-batches."""
         train = self.config.train
         size = (train.mini_batch or train.prompts_per_step) * train.group_size
+        parts = [slice(start, start + size) for start in range(0, len(rollouts), size)]
         mini_batches = [
-            self._split(rollouts[start : start + size], advantages[start : start + size], is_first=start == 0)
-            for start in range(0, len(rollouts), size)
+            self._split(self._worth_reading(rollouts[part], advantages[part], self.reference), is_first=not part.start)
+            for part in parts
         ]
         steps = [self._step(micro_batches) for micro_batches in mini_batches]
         return {name: sum(step[name] for step in steps) / len(steps) for name in steps[0]}
+
+    def gradient(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> list[Tensor]:
+        """Of the surrogate's loss, by trained parameter, with the rollouts as one mini-batch. Nothing is updated."""
+        for micro_batch in self._split(self._worth_reading(rollouts, advantages, reference=None), is_first=True):
+            self._accumulate_gradient(micro_batch, reference=None)
+        gradient = [torch.zeros_like(p) if p.grad is None else p.grad for p in self._trained]
+        self.optimizer.zero_grad()
+        if not torch.nn.utils.get_total_norm(gradient).isfinite():
+            raise DivergedError("loss or gradient")
+        return gradient
 
     @torch.no_grad()
     def check_healthy(self, rollout: Rollout) -> None:
@@ -60,8 +71,7 @@ class Learner:
             raise DivergedError("weight or log-probability")
 
     @torch.no_grad()
-    def _split(self, rollouts: Sequence[Rollout], advantages: Sequence[float], is_first: bool) -> list[MicroBatch]:
-        work = self._worth_reading(rollouts, advantages)
+    def _split(self, work: Sequence[Work], is_first: bool) -> list[MicroBatch]:
         budget, unpacked = self.config.backend.micro_batch_tokens, [item.rollout for item in work]
         packs = pack_groups(unpacked, budget) if shares_prompts(self.model) else pack([*map(len, unpacked)], budget)
         micro_batches = []
@@ -76,12 +86,14 @@ class Learner:
             micro_batches.append(MicroBatch(chosen, advantages_T, shares_T, old_logprobs_T))
         return micro_batches
 
-    def _worth_reading(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> list[Work]:
+    def _worth_reading(
+        self, rollouts: Sequence[Rollout], advantages: Sequence[float], reference: PreTrainedModel | None
+    ) -> list[Work]:
         """Identical rollouts add up to one. Without KL, a zero advantage counts only in the shares' denominator."""
         shares = token_shares([len(rollout.response_ids) for rollout in rollouts], self.config.loss)
         distinct: dict[object, Work] = {}
         for rollout, advantage, share in zip(rollouts, advantages, shares, strict=True):
-            if advantage or self.reference is not None:
+            if advantage or reference is not None:
                 same = tuple(rollout.prompt_ids), tuple(rollout.response_ids), advantage
                 distinct.setdefault(same, Work(rollout, advantage)).share += share
         return list(distinct.values())
@@ -89,7 +101,7 @@ class Learner:
     def _step(self, micro_batches: Sequence[MicroBatch]) -> dict[str, float]:
         totals = {"loss": 0.0, "share/clipped": 0.0} | ({} if self.reference is None else {"kl": 0.0})
         for micro_batch in micro_batches:
-            for name, value in self._accumulate_gradient(micro_batch).items():
+            for name, value in self._accumulate_gradient(micro_batch, self.reference).items():
                 totals[name] += value
         totals["grad_norm"] = self._clip_gradient()
         if not all(map(math.isfinite, totals.values())):
@@ -109,14 +121,14 @@ class Learner:
             torch.nn.utils.clip_grads_with_norm_(self._trained, limit, norm)
         return norm.item()
 
-    def _accumulate_gradient(self, batch: MicroBatch) -> dict[str, float]:
+    def _accumulate_gradient(self, batch: MicroBatch, reference: PreTrainedModel | None) -> dict[str, float]:
         logprobs_T = self._logprobs(self.model, batch.rollouts)
         old_logprobs_T = logprobs_T.detach() if batch.old_logprobs_T is None else batch.old_logprobs_T
         loss_T, clipped_T = clipped_surrogate(logprobs_T, old_logprobs_T, batch.advantages_T, self.config.loss)
         per_token = {"loss": loss_T, "share/clipped": clipped_T}
-        if self.reference is not None:
+        if reference is not None:
             with torch.no_grad():
-                reference_logprobs_T = self._logprobs(self.reference, batch.rollouts)
+                reference_logprobs_T = self._logprobs(reference, batch.rollouts)
             per_token["kl"] = kl_to_reference(logprobs_T, reference_logprobs_T)
             per_token["loss"] = loss_T + self.config.loss.kl * per_token["kl"]
         totals = {name: (values_T * batch.shares_T).sum() for name, values_T in per_token.items()}

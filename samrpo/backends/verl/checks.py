@@ -8,6 +8,7 @@ from samrpo.errors import UserError
 
 VERL_VERSION = "0.9.1"
 """Exact, as the trainer's subclass overrides private methods."""
+NO_GRADIENTS = "needs each objective's own gradient, which verl does not give. Use backend=local."
 
 
 def training_gpus(config: Config) -> int:
@@ -30,6 +31,8 @@ def check_verl_run(config: Config) -> None:
         raise UserError(
             f"resources.gpus={resources.gpus} with backend.reserved_gpus={backend.reserved_gpus} leaves verl no GPU."
         )
+    if config.log.gradients_every and config.trains:
+        raise UserError(f"log.gradients_every {NO_GRADIENTS}")
     if config.lora.rank and config.trains:
         raise UserError("lora.rank needs backend=local.")
     if resources.nodes > 1 and config.cluster.name == "local":

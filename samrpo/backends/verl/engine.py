@@ -16,8 +16,9 @@ from verl.utils.device import get_device_name
 from verl.utils.profiler import simple_timer
 from verl.utils.tracking import Tracking
 
+from samrpo.advantages.batch import GradientProducts
 from samrpo.backends.engine import DivergedError, Engine, Start
-from samrpo.backends.verl.checks import check_verl_installed, training_gpus
+from samrpo.backends.verl.checks import NO_GRADIENTS, check_verl_installed, training_gpus
 from samrpo.backends.verl.head import ray_head
 from samrpo.backends.verl.sampler import Sampler
 from samrpo.backends.verl.settings import verl_settings
@@ -94,6 +95,9 @@ class VerlEngine:
         if (gap := metrics.get("training/rollout_probs_diff_mean", 0.0)) > MAX_SAMPLER_GAP:
             log.warning("vLLM and the trainer differ by %.2f in a token's mean probability: see docs/verl.md.", gap)
         return shared | {f"verl/{name}": value for name, value in metrics.items()}
+
+    def gradient_products(self, rollouts: Sequence[Rollout]) -> GradientProducts:
+        raise UserError(f"This run {NO_GRADIENTS}")
 
     def save(self, folder: Path, final: bool) -> None:
         if self._vllm_awake:  # Gathering the weights needs its memory.

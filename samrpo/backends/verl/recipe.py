@@ -3,7 +3,6 @@
 Every verl process imports this, through VERL_USE_EXTERNAL_MODULES, so importing it only registers the trainer.
 """
 
-import json
 import logging
 import math
 from collections.abc import Mapping, Sequence
@@ -15,19 +14,16 @@ import numpy as np
 import torch
 import transfer_queue as tq
 from omegaconf import DictConfig, OmegaConf
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError
 from verl.trainer.ppo.v1 import PPOTrainerSync, register_trainer
 from verl.utils.tensordict_utils import get_tensordict
 
-from samrpo.advantages import AdvantageResult, Objective, compute_advantages
+from samrpo.advantages import Objective
 from samrpo.advantages.batch import Batch
-from samrpo.advantages.diagnostics import diagnose
+from samrpo.advantages.running import RunningEstimator
 from samrpo.errors import UserError, suggest
-from samrpo.storage import write_text
 
 logger = logging.getLogger(__name__)
-
-STATE_FILE = "estimator.json"
 
 
 class Score(BaseModel):
@@ -44,7 +40,7 @@ class Settings(BaseModel):
     """The `samrpo` section. Its other keys are the method's options."""
 
     model_config = ConfigDict(extra="allow", strict=True)
-    __pydantic_extra__: dict[str, bool | float]
+    __pydantic_extra__: dict[str, JsonValue]
 
     method: str
     convention: str = "verl"
@@ -59,20 +55,23 @@ class Settings(BaseModel):
         except ValidationError as error:
             fault = error.errors()[0]
             raise UserError(f"samrpo.{'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from None
-        # The estimator checks names, bounds and options, even on a rollout without scores.
-        settings.estimate([dict.fromkeys(settings.objectives)], groups=[""], lengths=[1], state={})
+        settings.new_estimator().rehearse(settings.columns, settings.convention, settings.options)
         return settings
 
-    def estimate(
-        self, scores: Sequence[Mapping[str, Any]], groups: Sequence[str], lengths: Sequence[int], state: dict[str, Any]
-    ) -> tuple[AdvantageResult, dict[str, float]]:
-        objectives = [Objective(name, **score.model_dump()) for name, score in self.objectives.items()]
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.model_extra or {}
+
+    @property
+    def columns(self) -> list[Objective]:
+        return [Objective(name, **score.model_dump()) for name, score in self.objectives.items()]
+
+    def new_estimator(self) -> RunningEstimator:
+        return RunningEstimator.for_other_trainer(self.method, self.options)
+
+    def batch(self, scores: Sequence[Mapping[str, Any]], groups: Sequence[str], lengths: Sequence[int]) -> Batch:
         rewards = [[_look_up(name, returned) for name in self.objectives] for returned in scores]
-        options = self.model_extra or {}
-        result = compute_advantages(
-            rewards, groups, objectives, self.method, self.convention, lengths, state, **options
-        )
-        return result, diagnose(Batch.checked(rewards, groups, objectives, self.convention, lengths), result)
+        return Batch.checked(rewards, groups, self.columns, self.convention, lengths)
 
 
 def _look_up(name: str, returned: Mapping[str, Any]) -> Any:
@@ -136,7 +135,7 @@ class RecipeTrainer(PPOTrainerSync):
     def __init__(self, config: DictConfig) -> None:
         self.settings = Settings.checked(config)
         check_recipe(config)
-        self.estimator_state: dict[str, Any] = {}
+        self.estimator = self.settings.new_estimator()
         config.trainer.v1.trainer_mode = "sync"  # The base class compares this name.
         model = config.actor_rollout_ref.model
         model.external_lib = model.external_lib or "samrpo.backends.verl.beside_trl"
@@ -157,13 +156,12 @@ class RecipeTrainer(PPOTrainerSync):
         for row, (key, tag) in enumerate(zip(batch.keys, batch.tags, strict=True)):
             if not tag.get("is_padding"):
                 rollouts.setdefault(rollout_of(key), []).append(row)
-        result, diagnostics = self.settings.estimate(
+        scored = self.settings.batch(
             scores=[extras[own[0]].get("reward_extra_info", {}) for own in rollouts.values()],
             groups=[uids[own[0]] for own in rollouts.values()],
             lengths=[sum(int(masks[row].sum()) for row in own) for own in rollouts.values()],
-            state=self.estimator_state,
         )
-        self.estimator_state = result.state
+        result, diagnostics = self.estimator.step(scored, self.settings.options)
         metrics.update({f"samrpo/{name}": value for name, value in diagnostics.items() if not math.isnan(value)})
 
         advantages_N = np.zeros(len(masks))
@@ -175,15 +173,15 @@ class RecipeTrainer(PPOTrainerSync):
 
     def _save_checkpoint(self) -> None:
         # First, as verl ends by marking the checkpoint as the one to resume from.
-        write_text(self._step_folder() / STATE_FILE, json.dumps(self.estimator_state))
+        self.estimator.save(self._step_folder())
         super()._save_checkpoint()
 
     def _load_checkpoint(self) -> None:
         super()._load_checkpoint()
         trainer = self.config.trainer
         folder = Path(trainer.resume_from_path) if trainer.resume_mode == "resume_path" else self._step_folder()
-        if self.global_steps and (folder / STATE_FILE).exists():  # A checkpoint of plain verl has none.
-            self.estimator_state = json.loads((folder / STATE_FILE).read_text())
+        if self.global_steps:
+            self.estimator.load(folder, required=False)
 
     def _step_folder(self) -> Path:
         return Path(self.config.trainer.default_local_dir, f"global_step_{self.global_steps}")

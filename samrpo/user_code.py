@@ -1,7 +1,8 @@
-"""A hash of a user's reward that changes when the function, or a helper it relies on, is corrected."""
+"""Users' rewards and methods: importing one by its dotted path, and hashing the source that it relies on."""
 
 import ast
 import hashlib
+import importlib
 import inspect
 import site
 import sys
@@ -12,12 +13,41 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from samrpo.errors import UserError, suggest
+
 LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
 
-def source_digest(module: ModuleType, function: Callable[..., Any]) -> str:
-    """Covers the module that names the function, the one that defines it, and the user's modules they import."""
-    roots = (module, inspect.getmodule(function) or module)
+def is_dotted_path(name: str) -> bool:
+    return "." in name and all(part.isidentifier() for part in name.split("."))
+
+
+def import_named(path: str, kind: str, fits: Callable[[Any], bool] = callable) -> tuple[ModuleType, Any]:
+    """Import `module.name` from the working folder or from anywhere on the import path. `kind` is for messages."""
+    module_name, _, name = path.rpartition(".")
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
+    # Python trusts cached bytecode whose source has the same size and second, so a quick edit could be missed.
+    previous, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        module = importlib.import_module(module_name)
+    except Exception as error:
+        raise UserError(
+            f"Cannot import the {kind} {path}: {type(error).__name__}: {error}. "
+            "Its module must import cleanly from the working folder or PYTHONPATH."
+        ) from error
+    finally:
+        sys.dont_write_bytecode = previous
+    if not fits(found := getattr(module, name, None)):
+        names = [other for other, value in vars(module).items() if fits(value)]
+        hint = suggest(name, names) if names else "Define it there."
+        raise UserError(f"The module {module_name} has no {kind} {name}. {hint}")
+    return module, found
+
+
+def source_digest(module: ModuleType, *functions: Callable[..., Any]) -> str:
+    """Covers a module, those that define the functions, and the user's modules that any of them imports."""
+    roots = (module, *(inspect.getmodule(function) or module for function in functions))
     pending = [(Path(m.__file__), m.__package__ or "") for m in roots if m.__file__]
     sources: dict[Path, bytes] = {}
     while pending:

@@ -1,0 +1,52 @@
+"""Our addition: an objective whose smoothed reward is under its floor gains weight until it recovers.
+
+The gain is added, not multiplied, because saturation may have left the weight at 0.
+"""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from samrpo.advantages.arrays import Floats, scored_mean
+from samrpo.advantages.batch import Batch
+from samrpo.advantages.memory import Memory
+from samrpo.advantages.options import check_names, check_number
+
+DEFAULT_MARGIN = 0.05
+DEFAULT_RATE = 0.25
+DEFAULT_SMOOTHING = 0.8
+MAX_BOOST = 10.0
+"""A floor that is out of reach would otherwise raise a weight without end."""
+
+
+def guard(
+    batch: Batch,
+    weights_K: Floats,
+    memory: Memory,
+    *,
+    floors: Mapping[str, float | None] | None = None,
+    floor_margin: float = DEFAULT_MARGIN,
+    guard_rate: float = DEFAULT_RATE,
+    guard_smoothing: float = DEFAULT_SMOOTHING,
+) -> Floats:
+    """A floor is a trained objective's best smoothed reward less `floor_margin` of its range, unless `floors` has it.
+
+    Each step under the floor adds `guard_rate` times the largest configured weight, and each other step takes it back.
+    """
+    check_names("floors", floors, batch.names)
+    check_number("floor_margin", floor_margin)
+    check_number("guard_rate", guard_rate)
+    check_number("guard_smoothing", guard_smoothing, below=1)
+
+    smoothed_K = memory.average("smoothed", scored_mean(batch.rewards_NK), guard_smoothing)
+    best_K = memory.keep("best", np.fmax(memory.recall("best"), smoothed_K))
+    floor_K = np.where(batch.weights_K > 0, best_K - floor_margin * (batch.high_K - batch.low_K), np.nan)
+    for name, floor in (floors or {}).items():
+        if floor is not None:
+            check_number(f"floors.{name}", floor, least=-math.inf)
+        floor_K[batch.names.index(name)] = np.nan if floor is None else floor
+
+    change_K = np.where(smoothed_K < memory.keep("floor", floor_K), guard_rate, -guard_rate)
+    boost_K = memory.keep("boost", (memory.recall("boost", 0.0) + change_K).clip(0, MAX_BOOST))
+    return weights_K + boost_K * float(batch.weights_K.max())

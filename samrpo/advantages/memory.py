@@ -1,0 +1,35 @@
+"""What stages carry from one batch to the next: under each key, a number for each objective."""
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from samrpo.advantages.arrays import Floats, divide
+
+
+class Memory:
+    """Works on a copy, so the state that was passed in is left as it was."""
+
+    def __init__(self, state: Mapping[str, Any], names: Sequence[str]) -> None:
+        self.state: dict[str, Any] = copy.deepcopy(dict(state))
+        self._names = names
+
+    def recall(self, key: str, otherwise: float = math.nan) -> Floats:
+        stored = self.state.get(key, {})
+        return np.array([stored.get(name, otherwise) for name in self._names], dtype=np.float64)
+
+    def keep(self, key: str, values_K: Floats) -> Floats:
+        """Returns the values. NaN is stored as no value, since JSON has none."""
+        named = zip(self._names, values_K.tolist(), strict=True)
+        self.state[key] = {name: value for name, value in named if not math.isnan(value)}
+        return values_K
+
+    def average(self, key: str, values_K: Floats, decay: float) -> Floats:
+        """The mean of every value so far, each counting `decay` times as much as the next. NaN is passed over."""
+        mass_K, average_K, given_K = self.recall(f"{key}_mass", 0.0), self.recall(key), ~np.isnan(values_K)
+        mass_K = self.keep(f"{key}_mass", np.where(given_K, decay * mass_K + 1, mass_K))
+        moved_K = np.where(np.isnan(average_K), values_K, average_K + divide(values_K - average_K, mass_K))
+        return self.keep(key, np.where(given_K, moved_K, average_K))

@@ -1,0 +1,81 @@
+"""The method, any changes to its stages, and the options of those stages."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field, JsonValue, NonNegativeFloat, PositiveInt, model_validator
+
+from samrpo.advantages import CONVENTIONS, METHODS, Method, bounds, conflict, influence
+from samrpo.advantages import guard as guarding
+from samrpo.advantages.choice import STAGES, find_method, with_stages
+from samrpo.config.section import Section
+from samrpo.errors import UserError, suggest
+from samrpo.user_code import is_dotted_path
+
+Schedule = Annotated[list[NonNegativeFloat], Field(min_length=1)]
+"""Factors, spread evenly from a run's first step to its last, with straight lines between them."""
+
+TRAINER_STAGES = ("rounds", "overlong")
+
+
+def factor_at(schedule: Sequence[float] | None, step: int, steps: int) -> float:
+    return float(np.interp(step, np.linspace(1, max(steps, 2), len(schedule)), schedule)) if schedule else 1.0
+
+
+class MethodConfig(Section):
+    name: str
+    convention: str = "paper"
+
+    # None is the method's own.
+    weighting: str | None = None
+    normalise: str | None = None
+    filter: str | None = None
+    guard: bool | None = None
+    pcgrad: bool | None = None
+    batch_step: bool | None = None
+    rounds: PositiveInt | None = None
+    overlong: float | None = Field(default=None, ge=0, le=1)
+
+    gammas: dict[str, NonNegativeFloat] | None = None
+    gamma_schedule: Schedule | None = None
+    smoothing: float = Field(default=0.0, ge=0, lt=1)
+    online_bounds: bool = False
+    quantile: float = Field(default=bounds.DEFAULT_QUANTILE, ge=0, lt=0.5)
+    tau: float = Field(default=conflict.DEFAULT_TAU, ge=0, le=1)
+    drop: bool = True
+    reweight: bool = True
+    floors: dict[str, float | None] | None = None
+    floor_margin: NonNegativeFloat = guarding.DEFAULT_MARGIN
+    guard_rate: NonNegativeFloat = guarding.DEFAULT_RATE
+    guard_smoothing: float = Field(default=guarding.DEFAULT_SMOOTHING, ge=0, lt=1)
+    drw_rate: NonNegativeFloat = influence.DEFAULT_RATE
+    options: dict[str, JsonValue] = {}
+    """For a user's method."""
+
+    @property
+    def chosen(self) -> Method:
+        """With its changes of stage. For a user's method, this imports it."""
+        for_trainer: dict[str, Any] = self.model_dump(include={*TRAINER_STAGES}, exclude_none=True)
+        return replace(with_stages(find_method(self.name), dict(self)), **for_trainer)
+
+    @property
+    def changed_stages(self) -> dict[str, Any]:
+        """Those that are not the method's own anyway."""
+        plain = type(self)(name=self.name)
+        given = self.model_dump(include={*STAGES, *TRAINER_STAGES}, exclude_none=True)
+        return {
+            key: value for key, value in given.items() if plain.model_copy(update={key: value}).chosen != plain.chosen
+        }
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        named: dict[str, Collection[Any]] = {"name": METHODS, "convention": CONVENTIONS, **STAGES}
+        for key, choices in named.items():
+            chosen = getattr(self, key)
+            if isinstance(chosen, str) and chosen not in choices and not (key == "name" and is_dotted_path(chosen)):
+                raise UserError(f"method.{key}={chosen} is unknown. {suggest(chosen, choices)}")
+        for name in self.options.keys() & {"gamma", *type(self).model_fields}:
+            raise UserError(f"method.options.{name} has a key of its own. Set {'method.' * (name != 'gamma')}{name}.")
+        return self
