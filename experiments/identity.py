@@ -1,6 +1,5 @@
 """A run's identity: everything that affects its result, and nothing else."""
 
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,6 +8,7 @@ from samrpo.advantages.choice import fingerprint
 from samrpo.config import BackendConfig, Config, LossConfig, RewardConfig
 from samrpo.pretrained import ModelSource
 from samrpo.rewards.reward import Reward
+from samrpo.runs.digest import digest
 from samrpo.tasks.task import Task
 from samrpo.user_code import is_dotted_path
 
@@ -69,7 +69,7 @@ def grading_identity(config: Config, task: Task) -> dict[str, Any]:
 
 
 def run_id(identity: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
+    return digest(identity)
 
 
 def _settings(config: Config) -> dict[str, Any]:
