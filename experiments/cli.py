@@ -73,8 +73,8 @@ def _parser() -> argparse.ArgumentParser:
     run = add("run", commands.run, "train and evaluate one run or a sweep; repeat it to resume")
     run.add_argument("words", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
 
-    reproduce = add("reproduce", commands.reproduce, "launch every run behind one of the papers' tables")
-    names = "table1 to table4, gd2po_tools, gd2po_safety, all, or an ablation; and overrides"
+    reproduce = add("reproduce", commands.reproduce, "launch every run behind one of the papers' tables, or our study")
+    names = "table1 to table4, gd2po_tools, gd2po_safety, all, an ablation, or study; and overrides"
     reproduce.add_argument("words", nargs="*", metavar="NAME KEY=VALUE", help=names)
 
     evaluate = add("eval", commands.evaluate, "evaluate a run, a checkpoint or a hub model")

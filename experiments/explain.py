@@ -49,6 +49,8 @@ def _explain_unknown_key(path: Sequence[str], value: Any) -> str:
         path = [*path, str(name)]
     *section, leaf = path
     key, prefix = ".".join(path), ".".join(section)
+    if section[:2] == ["task", "objectives"] and leaf in ("gamma", "floor"):
+        return f"Unknown key {key}. Did you mean method.{leaf}s.{section[-1]}?"
     known = list(
         schema_keys(ObjectiveConfig, f"{prefix}.") if {"objectives", "metrics"} & set(section) else schema_keys(Config)
     )

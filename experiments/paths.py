@@ -5,6 +5,7 @@ from pathlib import Path
 
 from samrpo.backends.models import EMBEDDED
 from samrpo.config import Config
+from samrpo.runs.folder import RunFolder
 from samrpo.tasks import datasets
 
 
@@ -40,7 +41,7 @@ def _dataset(source: str) -> str:
 
 def _run_folder(run: str, results_dir: Path) -> str:
     """A run may be given by its folder, by that folder's name, or by its id."""
-    named = [path for path in results_dir.glob("runs/*") if run in (path.name, path.name.rpartition("-")[2])]
+    named = [path for path in results_dir.glob("runs/*") if RunFolder(path).is_called(run)]
     return str(named[0]) if named else _absolute(run)
 
 

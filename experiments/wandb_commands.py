@@ -80,7 +80,7 @@ def _named(target: str | None, results: Path) -> list[RunFolder]:
         found = list(find_runs(Path(target).resolve()))
     else:
         runs = find_runs(results.resolve()) if results.is_dir() else ()
-        found = [run for run in runs if target in (None, run.path.name, run.path.name.rpartition("-")[2])]
+        found = [run for run in runs if target is None or run.is_called(target)]
     if not found:
         fault = f"{target} is not a run" if target else f"There are no runs in {results}"
         raise UserError(f"{fault}. `samrpo status` lists them; --results says where.")

@@ -34,7 +34,6 @@ class Follower:
     def start(self, settings: WandbConfig) -> None:
         if settings.mode == "off":
             return
-        self._folder.rewind()  # Steps that will be done again are not to be sent.
         self._seconds = settings.wait_seconds
         try:
             self._log_file.parent.mkdir(exist_ok=True)

@@ -3,6 +3,8 @@
 Its launcher passes down the run's lock, and closes its standard input, or dies, to make it stop.
 """
 
+import gc
+import importlib
 import logging
 import os
 import signal
@@ -18,6 +20,7 @@ from samrpo.errors import UserError
 from samrpo.experiments.plan import Plan, plan_run
 from samrpo.experiments.twins import state_from_twin
 from samrpo.experiments.wandb_follower import Follower
+from samrpo.pretrained import ModelSource
 from samrpo.runs.folder import RunFolder, now
 from samrpo.runs.provenance import environment
 from samrpo.runs.stopping import Interrupted, StopRequest
@@ -28,6 +31,7 @@ from samrpo.tasks.task import named_sources
 log = logging.getLogger("samrpo")
 
 MAX_WARNINGS_OF_A_KIND = 3
+TRAINER = "samrpo.backends.trainer"
 
 
 def execute(folder: RunFolder, stop: StopRequest) -> bool:
@@ -37,8 +41,14 @@ def execute(folder: RunFolder, stop: StopRequest) -> bool:
     try:
         folder.update(status="running")
         plan = _replan(folder)
+        step, checkpoint = folder.rewind()  # First, so that W&B is not sent steps that will be done again.
+        first_state = state_from_twin(plan.twin) if plan.twin and not checkpoint else {}
         follower.start(plan.config.wandb)
-        _train(plan, folder, stop)
+        _import_trainer()
+        from samrpo.backends.trainer import carry_out, prepare
+
+        model = _pin_model(plan, folder)
+        carry_out(prepare(plan.config, plan.task, model, folder, stop, step, checkpoint), first_state)
         folder.update(status="complete")
     except Interrupted:
         folder.update(status="interrupted")
@@ -58,10 +68,20 @@ def _replan(folder: RunFolder) -> Plan:
     return plan
 
 
-def _train(plan: Plan, folder: RunFolder, stop: StopRequest) -> None:
-    import torch
+def _import_trainer() -> None:
+    """torch and transformers make many objects that stay. Collecting among them is a quarter of the start."""
+    if TRAINER not in sys.modules:
+        gc.disable()
+        try:
+            importlib.import_module(TRAINER)
+        finally:
+            gc.freeze()
+            gc.enable()
 
-    from samrpo.backends.trainer import carry_out
+
+def _pin_model(plan: Plan, folder: RunFolder) -> ModelSource:
+    """Also records this start's provenance, of which the model's revision is a part."""
+    import torch
 
     record = folder.record()
     first = record.get("provenance")
@@ -83,7 +103,7 @@ def _train(plan: Plan, folder: RunFolder, stop: StopRequest) -> None:
         folder.update(resumes=[*record["resumes"], provenance])
     else:
         folder.update(provenance=provenance, resumes=[])
-    carry_out(plan.config, plan.task, model, folder, stop, lambda: state_from_twin(plan.twin) if plan.twin else {})
+    return model
 
 
 def _record_failure(folder: RunFolder, error: Exception) -> None:

@@ -16,7 +16,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
-import pytest
+from support import require
 
 PROGRAMS = ("slurmctld", "slurmd", "sbatch", "srun", "munged", "mungekey", "ip", "unshare", "nsenter")
 NODES = ("n1", "n2")
@@ -66,8 +66,8 @@ class SlurmCluster:
         """Put before a command to run it where the cluster can be reached."""
 
     def __enter__(self):
-        if reason := _why_unavailable():
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"Slurm cannot be started: {reason}")
+        reason = _why_unavailable()
+        require(not reason, f"Slurm cannot be started: {reason}")
         with ExitStack() as self._stack:
             # munged refuses a socket below a folder that others cannot enter, as pytest's are.
             self.folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm-", dir="/tmp")))

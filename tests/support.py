@@ -43,6 +43,13 @@ def lower_case(completion_ids, **_):
     """Easy to learn: the embedded tokenizer has a to z at these ids."""
     return [sum(66 <= token < 92 for token in ids) / len(ids) for ids in completion_ids]
 
+def other_case(completion_ids, **_):
+    return [1 - share for share in lower_case(completion_ids)]
+
+def on_odd_prompts(prompts, completions, **_):
+    """Half of the groups have no signal."""
+    return [random.random() * (int(prompt[0]) % 2) for prompt in prompts]
+
 def broken(completions, **_):
     return [1 / 0 for _ in completions]
 
@@ -80,6 +87,14 @@ def configure(*overrides):
 @functools.cache
 def default_config():
     return configure()
+
+
+class StopAt(StopRequest):
+    """Asks to stop once a run has logged this many steps."""
+
+    def __init__(self, folder, step):
+        super().__init__()
+        self.is_set = lambda: folder.metrics.steps() >= step
 
 
 def logged(folder):

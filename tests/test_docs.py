@@ -1,13 +1,20 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import itertools
 import re
 import shlex
+from collections import Counter
 
+import numpy as np
 import pytest
 from support import ROOT
 
+from samrpo.advantages import METHODS
 from samrpo.analysis import load_metrics
 from samrpo.experiments.cli import main
+from samrpo.experiments.compose import compose_sweep
+from samrpo.experiments.evaluate import compose_evaluations
+from samrpo.experiments.plan import plan_run
 
 
 def blocks(page):
@@ -21,6 +28,52 @@ def test_the_example_of_a_users_own_data_and_reward(workspace, hub):
     (workspace.path / "my_rewards.py").write_text(example["python"])
     assert main(shlex.split(example["bash"].replace("\\\n", ""))[1:]) == 0
     assert load_metrics("outputs").filter(like="reward/").count().to_dict() == {"reward/keyword": 2, "reward/length": 2}
+
+
+def test_the_guide_to_a_method_of_your_own(workspace, capsys):
+    """Its own command, but on the workspace's small task and with one seed of the other methods."""
+    example = blocks("own-method.md")
+    (workspace.path / "my_methods.py").write_text(example["python"])
+    compare, report = (shlex.split(line)[1:] for line in example["bash"].splitlines())
+    overrides = [word for word in compare if "=" in word]
+    planned = compose_sweep(overrides, multirun=True)
+    local = [name for name, method in METHODS.items() if not method.critic]
+    assert Counter(config.method.name for config in planned) == dict.fromkeys([*local, "my_methods.laggard"], 3)
+
+    # A process for each run would take minutes, so they train in this one, and the command finds them finished.
+    small = [*workspace.overrides, "train.steps=2", "+task.objectives.lower.reward=my_rewards.lower_case"]
+    for name, seed in [*itertools.product(local, [0]), ("gdpo", 1), ("my_methods.laggard", 1)]:
+        assert workspace.train(*small, f"method={name}", f"seed={seed}").status() == "complete"
+    assert main([*(word for word in compare if not word.startswith("seed=")), *small]) == 0
+    assert f"{len(local) + 1} run(s) in outputs/runs, {len(local)} already finished" in capsys.readouterr().out
+    assert main(report) == 0
+    (differences,) = workspace.path.glob("outputs/report/tables/*-differences.md")
+    assert "my_methods.laggard" in differences.read_text()
+
+    metrics = load_metrics(workspace.plan(*small, "method=my_methods.laggard").folder.path)
+    first, weights = metrics.filter(like="saturation/").iloc[0].to_numpy(), metrics.filter(like="weight/").iloc[0]
+    assert weights.tolist() == np.where(first == first.min(), 3, 1).tolist()
+
+
+def test_a_method_of_your_own_is_named_by_its_source_and_options(workspace):
+    source = blocks("own-method.md")["python"]
+
+    def run_id(text, *overrides):
+        (workspace.path / "my_methods.py").write_text(text)
+        workspace.forget_modules()
+        return workspace.plan("method=my_methods.laggard", *overrides).id
+
+    assert run_id(source) == run_id(source, "method.options.boost=3", "gamma=1")
+    assert len({run_id(source), run_id(source, "method.options.boost=2"), run_id(source.replace("min", "max"))}) == 3
+
+
+def test_a_run_of_your_own_method_can_be_evaluated_without_its_source(workspace):
+    (workspace.path / "my_methods.py").write_text(blocks("own-method.md")["python"])
+    folder = workspace.train("method=my_methods.laggard", "train.steps=1")
+    (workspace.path / "my_methods.py").unlink()
+    workspace.forget_modules()
+    (config,) = compose_evaluations(str(folder.path), [], multirun=False, config_dir=None)
+    assert "method" not in plan_run(config).identity
 
 
 def test_the_library_example():

@@ -1,7 +1,7 @@
 """One run, on either backend, from its last checkpoint to its end."""
 
 import time
-from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from samrpo.advantages import Method
@@ -28,26 +28,27 @@ EXTRA_ROUNDS = "extra_rounds"
 """In the estimator's state: how far resampling has taken the data beyond a round for each step."""
 
 
-def carry_out(
+def prepare(
     config: Config,
     task: Task,
     model: ModelSource,
     folder: RunFolder,
     stop: StopRequest,
-    first_state: Callable[[], dict[str, Any]] = dict,
-) -> None:
-    """`first_state` gives the estimator's, where no checkpoint does."""
-    step, checkpoint = folder.rewind()
-    estimator = RunningEstimator(config.method.chosen if config.trains else Method())
-    if checkpoint:
-        estimator.load(checkpoint)
-    else:
-        estimator.state = first_state()
+    step: int,
+    checkpoint: Path | None,
+) -> Start:
     chat = ChatFormat.load(model, config.task)
     task, counts, longest_prompt = screen(task, chat.count_tokens, *prompt_limits(config, chat.context))
     folder.update(problems=counts)
     stop.raise_if_requested()
-    start = Start(config, task, folder, stop, model, step, checkpoint, chat, longest_prompt)
+    return Start(config, task, folder, stop, model, step, checkpoint, chat, longest_prompt)
+
+
+def carry_out(start: Start, first_state: dict[str, Any]) -> None:
+    """`first_state` is the estimator's, where no checkpoint has one."""
+    estimator = RunningEstimator(start.config.method.chosen if start.trains else Method(), first_state)
+    if start.checkpoint:
+        estimator.load(start.checkpoint)
     with open_engine(start) as engine:
         Trainer(start, engine, estimator).run()
 

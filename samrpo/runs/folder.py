@@ -60,6 +60,10 @@ class RunFolder:
     def tables(self, kind: Literal["eval", "samples"]) -> list[Path]:
         return sorted(path for path in (self.path / kind).glob("step-*") if re.fullmatch(TABLE_NAME, path.name))
 
+    def is_called(self, name: str) -> bool:
+        """A run goes by its folder's name, and by the id that ends it."""
+        return name in (self.path.name, self.path.name.rpartition("-")[2])
+
     def exists(self) -> bool:
         return (self.path / RECORD_FILE).exists()
 

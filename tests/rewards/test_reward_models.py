@@ -137,3 +137,14 @@ def test_the_safety_task_trains_and_only_the_models_content_names_the_run(worksp
     assert [line["saturation/safety"] for line in folder.metrics.read()] == [None, None]
     assert workspace.plan(*task, "task.objectives.safety.options={batch_size:1,device:cpu}").folder == folder
     assert workspace.plan(*task, "task.objectives.safety.options.scale=-1").folder != folder
+
+
+def test_sa_mrpo_trains_on_reward_models_with_online_bounds(workspace):
+    save_classifier(workspace.path / "judge")
+    models = [f"task.objectives.{name}.options.model=judge" for name in ("helpfulness", "safety")]
+    lines = workspace.train("task=safety", "method.online_bounds=true", "train.steps=2", *models).metrics.read()
+    assert len(lines) == 2
+    for line in lines:
+        place = (line["reward/safety"] - line["low/safety"]) / (line["high/safety"] - line["low/safety"])
+        assert 0 < line["saturation/safety"] == pytest.approx(place)
+        assert line["weight/safety"] == pytest.approx((1 - place) ** 0.5)

@@ -18,6 +18,13 @@ DEFAULTS = {
     "method.tau": 0.8,
     "method.drop": True,
     "method.reweight": True,
+    "method.smoothing": 0.0,
+    "method.online_bounds": False,
+    "method.quantile": 0.05,
+    "method.floor_margin": 0.05,
+    "method.guard_rate": 0.25,
+    "method.guard_smoothing": 0.8,
+    "method.drw_rate": 0.1,
     "model.revision": None,
     "task.system_prompt": None,
     "task.instruction": None,
@@ -56,6 +63,9 @@ train.steps=1 train.prompts_per_step=2 train.group_size=2 train.mini_batch=1 tra
 train.temperature=0.5 loss.aggregation=token_mean loss.clip_low=0.1 loss.clip_high=0.3 loss.dual_clip=3
 loss.kl=0.1 optim.lr=0.1 optim.weight_decay=0.1 optim.max_grad_norm=null eval.every=2 eval.samples=1
 eval.temperature=0 eval.top_p=1 eval.max_response_tokens=9 eval.limit=1
+method.smoothing=0.5 method.online_bounds=true method.gammas.length=1 method.gamma_schedule=[0,1]
+task.objectives.length.schedule=[0,1] method.weighting=fixed method.normalise=weighted_total method.filter=hard
+method.guard=true method.pcgrad=true method.batch_step=false method.rounds=2 method.overlong=0.1
 """
 
 
@@ -93,6 +103,13 @@ def test_defaults_never_change():
     [
         ("gamma=0", "gamma=0.0"),
         ("gamma=0", "gamma=-0.0"),
+        ("", "method.weighting=saturation method.filter=none method.guard=false method.rounds=1 method.overlong=0"),
+        ("", "method.gammas={}"),
+        ("", "method.floors.length=0.5 method.guard_rate=1 method.drw_rate=1 log.gradients_every=1"),
+        ("method=gdpo", "method=gdpo method.smoothing=0.5 method.online_bounds=true"),
+        ("method=gdpo", "method=gdpo method.gammas.length=1 method.gamma_schedule=[2]"),
+        ("method=dapo", "method=dapo loss.clip_high=0.28 method.rounds=10"),
+        ("method=dapo", "method.name=dapo"),
         ("task.objectives.length.weight=2", "task.objectives.length.weight=2.0"),
         ("", "task.objectives.length.weight=1 task.objectives.length.high=1"),
         ("", "results_dir=elsewhere cluster.workers=3 train.save_every=1 log.samples_every=2"),

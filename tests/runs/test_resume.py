@@ -2,23 +2,21 @@
 
 import errno
 import itertools
+import json
 import os
 import shutil
 
 import pytest
-from support import logged
-
-from samrpo.runs.stopping import StopRequest
+from support import StopAt, logged
 
 DEMANDING = "loss.kl=0.1", "train.mini_batch=1", "eval.every=3"
-
-
-class StopAt(StopRequest):
-    """Asks to stop once a run has logged this many steps."""
-
-    def __init__(self, folder, step):
-        super().__init__()
-        self.is_set = lambda: folder.metrics.steps() >= step
+STATEFUL = {
+    "guard": "method=sa_guarded method.smoothing=0.7 method.floor_margin=0 method.online_bounds=true "
+    "method.gamma_schedule=[0,2] task.objectives.letters.high=null task.objectives.letters.schedule=[1,0.5]",
+    "gradients": "method=drw method.pcgrad=true +task.objectives.lower.reward=my_rewards.lower_case "
+    "task.objectives.length.options.max_tokens=5 log.gradients_every=2",
+    "resampling": "method=dapo task.objectives.letters.reward=my_rewards.on_odd_prompts",
+}
 
 
 class PowerCut(BaseException):
@@ -35,6 +33,17 @@ def test_resuming_at_an_epoch_boundary_and_again_and_again(workspace):
     assert logged(workspace.train(*DEMANDING, "train.save_every=5")) == expected
     assert len(folder.record()["resumes"]) == 5
     assert [path.name for path in folder.checkpoints.path.iterdir()] == ["final"]
+
+
+@pytest.mark.parametrize("method", STATEFUL.values(), ids=STATEFUL)
+def test_a_method_with_state_resumes_exactly(workspace, method):
+    overrides = method.split()
+    expected = logged(workspace.train(*overrides, "results_dir=straight"))
+    folder = workspace.plan(*overrides).folder
+    for step in (1, 3):
+        workspace.train(*overrides, stop=StopAt(folder, step))
+        assert json.loads((folder.checkpoints.at(step) / "estimator.json").read_text())
+    assert logged(workspace.train(*overrides)) == expected
 
 
 @pytest.mark.parametrize("fault", [PowerCut(), OSError(errno.ENOSPC, "No space left on device")], ids=repr)

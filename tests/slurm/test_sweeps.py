@@ -11,6 +11,7 @@ from pathlib import Path
 from slurm_support import DETACHED, HELD, SlurmCluster, await_job, samrpo, shown_statuses
 from support import ROOT, snapshot
 
+from samrpo.experiments.slurm.snapshot import take_snapshot
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.provenance import ORIGIN_FILE, code_origin
 
@@ -90,6 +91,23 @@ def test_each_distinct_request_has_an_array_and_a_refusal_is_explained(workspace
     assert ("TresPerNode" in none, "TresPerNode" in one) == (False, True)
     assert samrpo(slurm, "cancel", one["ArrayJobId"])[0] == 0
     assert shown_statuses(slurm) == ["queued", "interrupted", "failed"] * 2
+
+
+def test_a_control_is_submitted_only_once_its_twin_has_finished(workspace, slurm):
+    control = "method=gdpo_matched", "train.steps=2"
+    status, output = workspace.launch(*control, *DETACHED, HELD, prefix=slurm.prefix)
+    assert (status, "1 control run(s) wait" in output) == (0, True), output
+    (twin,) = workspace.runs()
+    slurm.run("scontrol", "release", twin.job().id)
+    status, output = workspace.launch(*control, "cluster=slurm", prefix=slurm.prefix)
+    assert (status, shown_statuses(slurm)) == (0, ["complete"] * 2), output
+
+
+def test_the_snapshot_holds_a_users_method(workspace):
+    (workspace.path / "mine.py").write_text("from samrpo import Method\nplain = Method()\n")
+    take_snapshot(workspace.path / "code", [workspace.plan("method=mine.plain").config])
+    assert not (workspace.path / "code/mine.py").is_symlink()
+    assert (workspace.path / "code/mine.py").read_text() == (workspace.path / "mine.py").read_text()
 
 
 PACKAGED_REWARD = """
