@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from samrpo.analysis.measures import POOLS, Measure, scores_of
+from samrpo.analysis.run import Run
 from samrpo.analysis.statistics import ALPHA, Estimate, difference, holm
 from samrpo.analysis.sweeps import Setting, Sweep
 
@@ -20,6 +21,10 @@ class Difference:
     estimate: Estimate
     adjusted_p: float
     """By Holm's method, over all of the sweep's differences."""
+
+    @property
+    def is_with_control(self) -> bool:
+        return self.baseline.first.twin == self.setting.first.setting
 
     @property
     def finding(self) -> str:
@@ -48,19 +53,25 @@ def benchmark_sets(sweep: Sweep) -> dict[str, list[str]]:
     return {name: [name] for name in names} | ({MEAN: names} if len(names) > 1 and not POOLS.keys() & names else {})
 
 
-def _pairs(settings: Sequence[Setting]) -> Iterator[tuple[Setting, Setting]]:
+def rank_as_baseline(run: Run) -> list[bool]:
+    """Plain GDPO, which plain SA-MRPO at gamma 0 also is, then plain GRPO, then any trained run that is no control."""
+    plain = [run.is_plain("gdpo"), run.is_plain("sa_mrpo") and run.gamma == 0, run.is_plain("grpo")]
+    return [not wanted for wanted in (*plain, run.steps > 0, not run.twin, run.is_plain(run.method))]
+
+
+def _pairs(settings: Sequence[Setting]) -> list[tuple[Setting, Setting]]:
+    """Each setting against its baseline, and then each twin against its control. No two are compared twice."""
+    twins = [(twin, control) for control in settings for twin in settings if control.first.twin == twin.first.setting]
+    return [pair for pair in _with_baselines(settings) if pair not in twins and pair[::-1] not in twins] + twins
+
+
+def _with_baselines(settings: Sequence[Setting]) -> Iterator[tuple[Setting, Setting]]:
     """Each setting against the baseline under the same conditions, and each such baseline against the first."""
-    ranked = sorted(settings, key=_rank_as_baseline)
+    ranked = sorted(settings, key=lambda setting: rank_as_baseline(setting.first))
     for setting in settings:
         peer = next(other for other in ranked if other.first.conditions == setting.first.conditions)
         if setting is not ranked[0] and (setting.first.steps or not ranked[0].first.steps):
             yield setting, ranked[0] if peer is setting else peer
-
-
-def _rank_as_baseline(setting: Setting) -> list[bool]:
-    """GDPO, which gamma 0 also is, then GRPO, then any that was trained."""
-    run = setting.first
-    return [run.method != "gdpo", run.gamma != 0, run.method != "grpo", not run.steps]
 
 
 def _scoring(setting: Setting, measure: Measure) -> Any:

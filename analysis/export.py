@@ -15,7 +15,7 @@ from samrpo.storage import atomic, discard
 EXPORT_FORMAT = 1
 INDEX_FILE = "export.json"
 TABLES = ("metrics", "scores")
-MAIN_CURVES = r"^(reward|saturation|weight|share|tokens)/"
+MAIN_CURVES = r"^(reward|saturation|weight|share|tokens|floor|boost|margin|cosine|low|high)/|^rounds$"
 RECORD_KEYS = ("format", "id", "created", "config", "method_options", "identity", "problems", "error", "warnings")
 FOLDERS = r"""^/(?:[^/\n]+/)+|(?<=[\s'"(])/(?:[^/\s]+/)+"""
 """Of an absolute path: a whole value, or one within a message."""
@@ -64,7 +64,7 @@ def read_export(folder: Path) -> list[Run]:
         others = [column for column in problems.columns.difference(KEYS) if problems[column].isna().all()]
         problems = problems.drop(columns=others).reset_index(drop=True)
         curves = curves.set_index("step").astype(float).dropna(axis="columns", how="all")
-        runs.append(Run(record, record["status"], curves, problems))
+        runs.append(Run(record, record["status"], curves, problems, export=folder.resolve().name))
     return runs
 
 

@@ -51,6 +51,10 @@ def read_table(path: Path, text: bool) -> pa.Table:
         raise UserError(f"{path} is damaged: {error}") from error
 
 
+def roots_of(where: Where) -> list[Path]:
+    return [Path(root) for root in ([where] if isinstance(where, str | Path) else where)]
+
+
 def _load_tables(where: Where, kind: Literal["eval", "samples"], text: bool) -> pd.DataFrame:
     tables = ((folder, [read_table(path, text) for path in folder.tables(kind)]) for folder in _folders(where))
     return _stack((folder, [table.to_pandas() for table in own]) for folder, own in tables)
@@ -66,7 +70,7 @@ def _stack(runs: Iterable[tuple[RunFolder, Sequence[pd.DataFrame]]]) -> pd.DataF
 
 def _folders(where: Where) -> list[RunFolder]:
     """Copies of one run count once, and a complete copy is preferred."""
-    roots = [Path(root) for root in ([where] if isinstance(where, str | Path) else where)]
+    roots = roots_of(where)
     by_id: dict[str, RunFolder] = {}
     for folder in (folder for root in roots for folder in find_runs(root)):
         record = folder.record()

@@ -51,8 +51,10 @@ class Measure:
             earlier, base = self._stored(run, benchmark, 0)
             problems, after, before = np.intersect1d(problems, earlier, return_indices=True)
             values = (np.sign(values[after] - base[before]) + 1) / 2
-        values = (1 - values if self.counts_failures else values) * (100 if self.percent else 1)
-        return problems[~np.isnan(values)], values[~np.isnan(values)]
+        return problems[~np.isnan(values)], self.in_units(values[~np.isnan(values)])
+
+    def in_units(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
+        return (1 - scores if self.counts_failures else scores) * (100 if self.percent else 1)
 
     def _stored(self, run: Run, benchmark: str, step: int) -> ByProblem:
         if benchmark == TRAINING:
@@ -91,10 +93,10 @@ def rewards_of(config: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, An
             yield f"{prefix}/{name}", entry
 
 
-def papers_measures(run: Run) -> dict[str, Measure]:
-    """Those of accuracy, EXCEED, PASS and BUG that the run's rewards give, and LEN."""
+def papers_measures(config: Mapping[str, Any]) -> dict[str, Measure]:
+    """Those of accuracy, EXCEED, PASS and BUG that a run's rewards give, and LEN."""
     found: dict[str, Measure] = {}
-    for column, entry in rewards_of(run.config):
+    for column, entry in rewards_of(config):
         if entry["reward"] in FIGURES:
             name, counts_failures = FIGURES[entry["reward"]]
             found.setdefault(name, Measure(name, column, 1, True, counts_failures, (0, 100)))

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from samrpo.analysis.export import is_export, read_export
-from samrpo.analysis.load import Where, read_table
+from samrpo.analysis.load import Where, read_table, roots_of
 from samrpo.analysis.measures import SOLVING, own_measures, rewards_of
 from samrpo.analysis.run import KEYS, Run
 from samrpo.errors import UserError
@@ -29,7 +29,7 @@ class Results:
 
 def load_results(where: Where) -> Results:
     """Of two copies of a run, a complete one is preferred, and then a folder to an export."""
-    roots = [Path(root) for root in ([where] if isinstance(where, str | Path) else where)]
+    roots = roots_of(where)
     for root in roots:
         if not root.is_dir():
             raise UserError(f"There is no folder {root}.")
@@ -101,6 +101,7 @@ def _checked(run: Run) -> Run:
         run.is_small,
         run.starts_trained,
         run.conditions,
+        run.twin,
         own_measures(run),
         label_runs([run.record]),
     )

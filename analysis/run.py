@@ -1,7 +1,5 @@
 """A run as a report sees it: its settings, its curves, and a score for each problem."""
 
-import hashlib
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,8 +10,11 @@ from typing import Any
 import pandas as pd
 from numpy.typing import NDArray
 
+from samrpo.advantages import METHODS
 from samrpo.analysis.scale import is_small
+from samrpo.runs.digest import digest
 from samrpo.runs.folder import RunFolder, Status
+from samrpo.runs.labels import method_changes
 
 KEYS = ["step", "benchmark", "problem"]
 
@@ -32,6 +33,8 @@ class Run:
     """
     folder: RunFolder | None = None
     """None for a run from a compact export."""
+    export: str = ""
+    """The name of that export's folder."""
 
     @property
     def id(self) -> str:
@@ -59,6 +62,10 @@ class Run:
         gamma: float | None = self.record["method_options"].get("gamma") if self.steps else None
         return gamma
 
+    def is_plain(self, method: str) -> bool:
+        """Whether it ran that method with no stage or option changed, other than gamma."""
+        return self.method == method and not method_changes(self.record)
+
     @property
     def starts_trained(self) -> bool:
         """Whether its starting model is another run's, and so is one seed's luck itself."""
@@ -80,16 +87,23 @@ class Run:
     @cached_property
     def setting(self) -> str:
         """Shared by exactly the runs that differ in nothing but the seed, which alone may be averaged."""
-        return _digest(self.record["identity"], without=("seed",))
+        return _digest_without(self.record["identity"], "seed")
+
+    @cached_property
+    def twin(self) -> str | None:
+        """For a control, the `setting` of the runs that it took its weights from."""
+        if not (name := self.method in METHODS and METHODS[self.method].twin):
+            return None
+        identity = self.record["identity"]
+        return _digest_without({**identity, "method": {**identity["method"], "name": name}}, "seed")
 
     @cached_property
     def conditions(self) -> str:
         """Shared by runs that differ in nothing but the seed and the method, which makes a comparison fair."""
         identity = self.record["identity"]
         convention = identity.get("method", {}).get("convention")
-        return _digest({**identity, "convention": convention}, without=("seed", "method"))
+        return _digest_without({**identity, "convention": convention}, "seed", "method")
 
 
-def _digest(identity: Mapping[str, Any], without: tuple[str, ...]) -> str:
-    kept = {key: value for key, value in identity.items() if key not in without}
-    return hashlib.sha256(json.dumps(kept, sort_keys=True).encode()).hexdigest()[:12]
+def _digest_without(identity: Mapping[str, Any], *keys: str) -> str:
+    return digest({key: value for key, value in identity.items() if key not in keys})

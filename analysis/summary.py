@@ -44,7 +44,8 @@ def _held_out(runs: pd.DataFrame, complete: pd.DataFrame) -> Iterator[str]:
 
 
 def _section(title: str, runs: pd.DataFrame, before: pd.DataFrame, after: pd.DataFrame) -> str:
-    columns = [*after.filter(regex="^(reward|metric)/").columns, "tokens"]
+    # A method may log a reward of its own, as DAPO does its penalty, and that is no score of the task.
+    columns = [*(c for c in after.filter(regex="^(reward|metric)/").columns if _config_key(c) in runs), "tokens"]
     start, end = (rows.groupby("run")[columns].mean() for rows in (before, after))
     table = [["", "seeds", *(column.split("/", 1)[-1] for column in columns)]]
     for label, members in runs.groupby("label", sort=False):
@@ -64,11 +65,15 @@ def _unscored(runs: pd.DataFrame, rows: pd.DataFrame, columns: list[str]) -> Ite
     """A mean over the samples that happened to be scored can mislead, so say how many were not."""
     rows = rows[~rows.index.duplicated()]
     for column in columns:
-        prefix, _, name = column.partition("/")
-        key = f"task.{'objectives' if prefix == 'reward' else 'metrics'}.{name}.reward"
+        key, name = _config_key(column), column.split("/", 1)[-1]
         scores = rows.loc[rows["run"].isin(runs.dropna(subset=key)["run"]), column] if key in runs else rows[column]
         if scores.isna().any():
             yield f"No {name} score for {scores.isna().sum()} of {len(scores)}; the means leave those out."
+
+
+def _config_key(column: str) -> str:
+    prefix, _, name = column.partition("/")
+    return f"task.{'objectives' if prefix == 'reward' else 'metrics'}.{name}.reward"
 
 
 def _papers_figures(complete: pd.DataFrame) -> Iterator[str]:

@@ -1,11 +1,10 @@
 """Runs, sorted into settings that may be averaged and sweeps that may be compared."""
 
-import hashlib
-import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import PurePath
 
 import pandas as pd
@@ -13,6 +12,7 @@ import pandas as pd
 from samrpo.analysis.measures import Measure, benchmarks_of, own_measures
 from samrpo.analysis.run import Run
 from samrpo.analysis.scale import SMALL_SCALE
+from samrpo.runs.digest import digest
 from samrpo.runs.labels import label_runs
 
 
@@ -86,15 +86,30 @@ def settings_of(runs: Sequence[Run]) -> list[Setting]:
 
 
 def sweeps_of(runs: Sequence[Run]) -> list[Sweep]:
-    groups = sorted(grouped(runs, _common_ground), key=lambda group: (_title(group[0]), _common_ground(group[0])))
-    titles = Counter(_slug(_title(group[0])) for group in groups)
+    titled = []
+    for peers in grouped(runs, _common_ground):
+        studies = _studies(peers)
+        for group in studies:
+            exports = sorted({run.export for run in group} - {""}) if len(studies) > 1 else []
+            ground = _common_ground(group[0])
+            mark = digest([ground, exports]) if exports else ground
+            titled.append((", ".join([_title(group[0]), *exports]), mark, group))
+    counts = Counter(_slug(title) for title, _, _ in titled)
     sweeps = []
-    for group in groups:
-        title = _title(group[0])
-        if titles[_slug(title)] > 1:
-            title += f" #{hashlib.sha256(_common_ground(group[0]).encode()).hexdigest()[:6]}"
+    for title, mark, group in sorted(titled, key=lambda found: found[:2]):
+        title += f" #{mark[:6]}" if counts[_slug(title)] > 1 else ""
         sweeps.append(Sweep(_slug(title), title, settings_of(_named_alike(group))))
     return sweeps
+
+
+def _studies(runs: Sequence[Run]) -> list[list[Run]]:
+    """An export joins other runs only if they share some conditions. Otherwise it would change their p-values."""
+    studies: list[list[Run]] = []
+    for source in grouped(runs, lambda run: run.export):
+        conditions = {run.conditions for run in source}
+        joined = [study for study in studies if any(run.conditions in conditions for run in study)]
+        studies = [study for study in studies if study not in joined] + [[*chain(*joined), *source]]
+    return studies
 
 
 def _named_alike(runs: Sequence[Run]) -> list[Run]:
@@ -116,7 +131,7 @@ def _renamed(scores: pd.DataFrame, names: dict[str, str]) -> pd.DataFrame:
 def _common_ground(run: Run) -> str:
     identity = run.record["identity"]
     problems = identity["content"]["eval"], identity.get("eval", {}).get("limit")
-    return json.dumps([run.config["task"]["name"], identity["model"], problems], sort_keys=True)
+    return digest([run.config["task"]["name"], identity["model"], problems])
 
 
 def _title(run: Run) -> str:

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from samrpo.advantages.methods import fixed_weights
 from samrpo.analysis.results import load_results
 from samrpo.experiments.compose import compose_sweep
 from samrpo.experiments.identity import identity, run_id
@@ -53,6 +54,7 @@ def invent_folder(root, config, chance=chance, status="complete", problems=20, s
     curves = pd.DataFrame({"step": np.arange(1, config.train.steps + 1)})
     for name in (f"{kind}/{name}" for kind in ("reward", "saturation", "weight") for name in names):
         curves[name] = 0.3 + 0.5 * curves["step"] / config.train.steps + 0.1 * rng.random(len(curves))
+    curves = curves.assign(**_of_method(config, curves, rng))
     curves = curves.assign(**{"share/conflicts": 0.2, "share/kept": 0.9, "tokens/mean": 30.0})
     folder.metrics.path.write_text(curves.to_json(orient="records", lines=True) if len(curves) else "")
 
@@ -73,6 +75,22 @@ def invent_results(root, configs, **how):
     for config in configs:
         invent_folder(root, config, **how)
     return load_results(root)
+
+
+def _of_method(config, curves, rng):
+    """Weights that are fixed unless the method moves them, and what only some methods log."""
+    if not config.trains:
+        return {}
+    method, logged = config.method.chosen, {}
+    for objective in config.objectives:
+        if method.twin or (method.weigh is fixed_weights and not (method.guard or method.pcgrad)):
+            logged[f"weight/{objective.name}"] = objective.weight * (0.5**config.gamma if method.twin else 1)
+        kinds = ["floor", "boost"] * method.guard + ["low", "high"] * config.method.online_bounds
+        kinds += ["margin", "cosine/other", "grad_norm"] * bool(config.log.gradients_every)
+        logged |= {f"{kind}/{objective.name}": rng.random(len(curves)) for kind in kinds}
+    if method.overlong:
+        logged |= {"reward/overlong": -0.1, "saturation/overlong": 0.9, "weight/overlong": 1.0}
+    return logged | ({"rounds": 2} if method.rounds > 1 else {})
 
 
 def _task(config):

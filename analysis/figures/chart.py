@@ -4,20 +4,18 @@ import io
 import textwrap
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 from matplotlib import style
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+from PIL import Image
 
 DPI = 150
 NOTE_CHARACTERS_PER_INCH = 18
 NOTE_LINE_INCHES = 0.125
-UNDATED: dict[str, dict[str, Any]] = {
-    "pdf": {"CreationDate": None, "Creator": None, "Producer": None},
-    "png": {"Software": None},
-}
-"""For each format, the metadata that would differ from day to day, or from version to version."""
+UNDATED = {"CreationDate": None, "Creator": None, "Producer": None}
+"""The metadata of a PDF that would differ from day to day, or from version to version."""
 STYLE = {
     "figure.dpi": DPI,
     "font.size": 8,
@@ -60,7 +58,7 @@ class Chart:
         if not self._files:
             with style.context(["default", STYLE]):
                 figure = self._laid_out()
-                self._files.update({kind: _saved(figure, kind) for kind in UNDATED})
+                self._files.update(pdf=_as_pdf(figure), png=_as_png(figure))
         return self._files[format]
 
     def _laid_out(self) -> Figure:
@@ -84,7 +82,15 @@ def sentences(parts: Iterable[str]) -> str:
     return " ".join(filter(None, parts))
 
 
-def _saved(figure: Figure, format: str) -> bytes:
+def _as_pdf(figure: Figure) -> bytes:
     file = io.BytesIO()
-    figure.savefig(file, format=format, metadata=UNDATED[format])
+    figure.savefig(file, format="pdf", metadata=UNDATED)
+    return file.getvalue()
+
+
+def _as_png(figure: Figure) -> bytes:
+    """In 256 colours, which takes a third of the space."""
+    pixels, size = FigureCanvasAgg(figure).print_to_buffer()  # type: ignore[no-untyped-call]
+    image, file = Image.frombytes("RGBA", size, pixels).convert("RGB"), io.BytesIO()
+    image.quantize(256, Image.Quantize.MAXCOVERAGE).save(file, "png", dpi=(DPI, DPI))
     return file.getvalue()

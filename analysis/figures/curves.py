@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from samrpo.analysis.figures.chart import sentences
 from samrpo.analysis.figures.panels import folded, panel_grids
-from samrpo.analysis.figures.series import Series
+from samrpo.analysis.figures.series import Panel, Series
 
 STEPS_PER_SMOOTHED_STEP = 12
 MARKERS_ON_A_LINE = 5
@@ -19,17 +19,23 @@ MARKERS_ON_A_LINE = 5
 
 @dataclass(frozen=True)
 class Curves:
-    series: Sequence[Series]
+    parts: Sequence[Panel]
+    """Each gets the rows of panels to itself."""
     rows: Mapping[str, Mapping[str, str]]
     """For each row of panels, under its axis label: the metric and the title of each."""
 
     @classmethod
-    def of_objectives(cls, series: Sequence[Series], kinds: Mapping[str, str]) -> Self:
+    def of_objectives(cls, parts: Sequence[Panel], kinds: Mapping[str, str]) -> Self:
         """A column for each objective. A row for each kind of metric, with its axis label, that any run logged."""
+        series = [one for part in parts for one in part]
         names = dict.fromkeys(name for one in series for name in one.runs[0].config["task"]["objectives"])
         rows = {label: {f"{kind}/{name}": name for name in names} for kind, label in kinds.items()}
         logged = {metric for one in series for metric in one.runs[0].metrics.dropna(axis="columns", how="all")}
-        return cls(series, {label: row for label, row in rows.items() if logged & row.keys()})
+        return cls(parts, {label: row for label, row in rows.items() if logged & row.keys()})
+
+    @property
+    def series(self) -> list[Series]:
+        return [one for part in self.parts for one in part]
 
     @property
     def window(self) -> int:
@@ -45,8 +51,9 @@ class Curves:
 
     def draw(self) -> Figure:
         columns = max(map(len, self.rows.values()))
-        figure, grids = panel_grids(self.series, len(self.rows), columns, 1.9 if len(self.rows) == 1 else 1.55)
-        for grid, series in grids:
+        row_inches = 1.9 if len(self.rows) == len(self.parts) == 1 else 1.55
+        figure, grids = panel_grids(self.parts, len(self.rows), columns, row_inches)
+        for grid, series in zip(grids, self.parts, strict=True):
             for panels, (axis_label, row) in zip(grid, self.rows.items(), strict=True):
                 panels[0].set_ylabel(axis_label)
                 for axes, (metric, title), top in zip(panels, row.items(), grid[0], strict=True):
@@ -56,7 +63,7 @@ class Curves:
                 axes.set_xlabel("step")
         return figure
 
-    def _draw_panel(self, axes: Axes, series: Sequence[Series], metric: str) -> None:
+    def _draw_panel(self, axes: Axes, series: Panel, metric: str) -> None:
         for n, one in enumerate(series):
             by_seed = pd.DataFrame({run.seed: run.metrics[metric] for run in one.runs if metric in run.metrics})
             if by_seed.isna().all(axis=None):

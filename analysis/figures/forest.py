@@ -42,7 +42,11 @@ class Forest:
     def note(self) -> str:
         return sentences(
             [
-                "Each setting less its baseline, paired by problem, with a 95% interval that stands alone.",
+                "Each setting less its baseline, paired by problem, and by seed where both have the same seeds.",
+                "Each 95% interval stands alone.",
+                "A control has fixed weights: the means of those that the setting used."
+                if any(found.is_with_control for found in self.differences)
+                else "",
                 f"A difference is clear if it survives Holm's correction for all {self.compared} comparisons.",
                 "The table has the other benchmarks." if len(self.differences) < self.compared else "",
             ]
@@ -94,7 +98,7 @@ def _draw_panel(axes: Axes, differences: Sequence[Difference], places: Mapping[R
             means, margins = [e.mean for e in estimates], [e.margin() for e in estimates]
             axes.errorbar(means, rows, xerr=margins, linestyle="", linewidth=1, **mark)
     axes.spines["left"].set_visible(False)
-    axes.locator_params(axis="x", nbins=3)
+    axes.locator_params(axis="x", nbins=4, steps=[1, 2, 5, 10])
     # No finer than the table's last digit, or rounding noise would fill the panel.
     finest = 10.0 ** -differences[0].measure.digits
     axes.update_datalim([(-finest, 0), (finest, 0)])
@@ -102,7 +106,7 @@ def _draw_panel(axes: Axes, differences: Sequence[Difference], places: Mapping[R
 
 
 def _row(found: Difference) -> Row:
-    return found.benchmark, found.baseline.label, found.setting.label
+    return found.benchmark, "its control" if found.is_with_control else found.baseline.label, found.setting.label
 
 
 def _kind(found: Difference) -> str:

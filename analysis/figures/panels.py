@@ -9,7 +9,7 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 
 from samrpo.analysis.figures.chart import blank_figure
-from samrpo.analysis.figures.series import Series, in_panels
+from samrpo.analysis.figures.series import Panel
 
 PAGE_INCHES = 7.0
 NARROWEST_PANEL_INCHES = 1.7
@@ -22,11 +22,10 @@ Grid = Any
 
 
 def panel_grids(
-    series: Sequence[Series], rows: int, columns: int, row_inches: float, dashes: bool = True
-) -> tuple[Figure, list[tuple[Grid, Sequence[Series]]]]:
-    """Each grid, with the series that belong in it. Panels in the same place of each grid share their scales."""
+    parts: Sequence[Panel], rows: int, columns: int, row_inches: float, dashes: bool = True
+) -> tuple[Figure, list[Grid]]:
+    """A grid for each part. Panels in the same place of each grid share their scales."""
     width = max(PAGE_INCHES if columns > 1 else 4.6, NARROWEST_PANEL_INCHES * columns)
-    parts = in_panels(series)
     legends = [_legend_layout(part, width) for part in parts]
     heights = [rows * row_inches + 0.5 + LEGEND_LINE_INCHES * lines for _, _, lines in legends]
     figure = blank_figure(width, sum(heights))
@@ -39,14 +38,14 @@ def panel_grids(
         for axes, first in zip(grid.flat, grids[0].flat, strict=True):
             axes.sharex(first)
             axes.sharey(first)
-    return figure, list(zip(grids, parts, strict=True))
+    return figure, grids
 
 
 def folded(text: str, width: int = 26) -> str:
     return textwrap.fill(text, width, break_on_hyphens=False)
 
 
-def _legend_layout(series: Sequence[Series], inches: float) -> tuple[list[str], int, int]:
+def _legend_layout(series: Panel, inches: float) -> tuple[list[str], int, int]:
     """The labels, how many stand side by side, and the lines of text that they take."""
     room = int(inches * LEGEND_CHARACTERS_PER_INCH)
     labels = [folded(one.label, room - LEGEND_KEY_CHARACTERS) for one in series]

@@ -1,20 +1,38 @@
 """How each setting looks: the same in all of a sweep's figures, and distinct in grey and to colour-blind readers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum, auto
+from itertools import chain, cycle
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.colors import to_hex
 
+from samrpo.analysis.comparisons import rank_as_baseline
 from samrpo.analysis.run import Run
 from samrpo.analysis.sweeps import Setting
 
-MOST_IN_A_PANEL = 8
-OKABE_ITO = ("#000000", "#D55E00", "#CC79A7", "#E69F00", "#0072B2", "#56B4E9", "#009E73", "#777777")
+MOST_IN_A_PANEL = 6
+MOST_BESIDE_A_BASELINE = 4
+"""Where settings have no order for the eye to follow."""
+COLOURS = (
+    *("#D55E00", "#56B4E9", "#CC79A7", "#8C510A", "#E69F00", "#0050C8"),
+    *("#808000", "#B2182B", "#9D7BE0", "#C2A878", "#E7298A", "#8FA9C0"),
+)
+"""None is in gamma's ramp, and neighbours, which share a panel, are far apart."""
 DASHES = ("-", (0, (5, 1.5)), (0, (5, 1.2, 1, 1.2)), (0, (1, 1)), (0, (2.5, 1.2)))
-MARKERS = "os^DvPX<>dp"
+MARKERS = "s^DvPX<>dp*"
+"""The circle is the baseline's alone, as that is in every panel."""
+
+
+class Role(IntEnum):
+    BASELINE = auto()
+    GAMMA_GRID = auto()
+    CONTROL = auto()
+    OTHER = auto()
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,33 +40,67 @@ class Series:
     label: str
     runs: Sequence[Run]
     """Complete, and differing only by seed."""
+    role: Role
     style: dict[str, Any]
+
+
+Panel = Sequence[Series]
+"""The series that are drawn together."""
 
 
 def series_of(settings: Sequence[Setting]) -> list[Series]:
     """Of the settings that have a complete run. Where numbers of seeds differ, the labels give them."""
-    settings = [setting for setting in settings if setting.complete]
-    counts = {len(setting.complete) for setting in settings if setting.first.steps}
-    colours = [colour for panel in in_panels(settings) for colour in _colours(panel)]
+    roles = _roles([setting for setting in settings if setting.complete])
+    styles = _styles(roles)
+    uneven = len({len(setting.complete) for setting in roles if setting.first.steps}) > 1
     return [
-        Series(
-            f"{setting.label} (n={len(setting.complete)})" if len(counts) > 1 else setting.label,
-            setting.complete,
-            {"color": colour, "linestyle": DASHES[n % len(DASHES)], "marker": MARKERS[n % len(MARKERS)]},
-        )
-        for n, (setting, colour) in enumerate(zip(settings, colours, strict=True))
+        Series(s.label + f" (n={len(s.complete)})" * uneven, s.complete, role, styles[s]) for s, role in roles.items()
     ]
 
 
-def in_panels(items: Sequence[Any]) -> list[Sequence[Any]]:
-    """Split evenly, so that no panel has more lines than the eye can follow."""
-    count = math.ceil(len(items) / MOST_IN_A_PANEL)
-    return [items[n * len(items) // count : (n + 1) * len(items) // count] for n in range(count)]
+def in_panels(series: Sequence[Series]) -> list[Panel]:
+    """No more in each than the eye can follow: the gamma grid, controls with their twins, and then the rest.
+
+    The baseline is in all of them.
+    """
+    if len(series) <= MOST_IN_A_PANEL:
+        return [series] if series else []
+    baseline, grid, controls, others = ([one for one in series if one.role is role] for role in Role)
+    if len(grid) < 2:
+        grid, others = [], grid + others
+    twinned = [
+        [*(one for one in series if one.runs[0].setting in {c.runs[0].twin for c in part}), *part]
+        for part in _split(controls, MOST_BESIDE_A_BASELINE // 2)
+    ]
+    others = [one for one in others if not any(one in part for part in twinned)]
+    parts = [*_split(grid, MOST_IN_A_PANEL - 1), *twinned, *_split(others, MOST_BESIDE_A_BASELINE)]
+    return [list(dict.fromkeys([*baseline, *part])) for part in parts]
 
 
-def _colours(settings: Sequence[Setting]) -> list[Any]:
+def _split(series: Sequence[Series], most: int) -> list[Panel]:
+    count = math.ceil(len(series) / most)
+    return [series[n * len(series) // count : (n + 1) * len(series) // count] for n in range(count)]
+
+
+def _roles(settings: Sequence[Setting]) -> dict[Setting, Role]:
+    """The grid is plain SA-MRPO under one set of conditions, so that a colour of its ramp means one setting."""
+    ranked = sorted(settings, key=lambda setting: rank_as_baseline(setting.first))
+    plain = [setting for setting in ranked if setting.first.is_plain("sa_mrpo")]
+    roles = {setting: Role.CONTROL if setting.first.twin else Role.OTHER for setting in settings}
+    roles |= {setting: Role.GAMMA_GRID for setting in plain if setting.first.conditions == plain[0].first.conditions}
+    return roles | dict.fromkeys(ranked[:1], Role.BASELINE)
+
+
+def _styles(roles: Mapping[Setting, Role]) -> dict[Setting, dict[str, Any]]:
     """Gamma has an order, so it runs from dark to light. Methods have none."""
-    gammas = sum(setting.first.gamma is not None for setting in settings)
-    ramp = iter(colormaps["viridis"](np.linspace(0.08 if gammas > 1 else 0.4, 0.85, gammas)).tolist())
-    plain = iter(OKABE_ITO)
-    return [next(plain) if setting.first.gamma is None else next(ramp) for setting in settings]
+    ordered = sorted(roles, key=lambda setting: roles[setting])
+    grid = [s for s in ordered if roles[s] <= Role.GAMMA_GRID and s.first.is_plain("sa_mrpo")]
+    # Beside a black baseline, the ramp's darkest end would be lost.
+    darkest = 0.5 if len(grid) == 1 else 0.08 if grid[:1] == ordered[:1] else 0.22
+    ramp = colormaps["viridis"](np.linspace(darkest, 0.84, len(grid))).tolist()
+    colours = dict.fromkeys(ordered[:1], "#000000") | dict(zip(grid, map(to_hex, ramp), strict=True))
+    colours |= dict(zip([setting for setting in ordered if setting not in colours], cycle(COLOURS), strict=False))
+    return {
+        setting: {"color": colours[setting], "linestyle": dashes, "marker": marker}
+        for setting, dashes, marker in zip(ordered, cycle(DASHES), chain("o", cycle(MARKERS)), strict=False)
+    }

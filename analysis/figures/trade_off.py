@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from samrpo.analysis.figures.chart import sentences
 from samrpo.analysis.figures.panels import folded, panel_grids
-from samrpo.analysis.figures.series import MOST_IN_A_PANEL, Series
+from samrpo.analysis.figures.series import MOST_IN_A_PANEL, Series, in_panels
 from samrpo.analysis.measures import own_measures, rewards_of, scores_of
 from samrpo.analysis.statistics import mean_of
 from samrpo.analysis.tables.table import interval
@@ -60,8 +60,9 @@ class TradeOff:
         )
 
     def draw(self) -> Figure:
-        figure, grids = panel_grids(list(self.means), 1, len(self.pairs), 2.3, dashes=False)
-        for grid, series in grids:
+        parts = in_panels(list(self.means))
+        figure, grids = panel_grids(parts, 1, len(self.pairs), 2.3 if len(parts) == 1 else 1.55, dashes=False)
+        for grid, series in zip(grids, parts, strict=True):
             for axes, (up, across) in zip(grid[0], self.pairs, strict=True):
                 self._draw_panel(axes, series, up, across)
         return figure

@@ -1,16 +1,19 @@
 """The credit that each method would have given a stored group, before the batch step.
 
 A run stores a few whole groups of a step. That is enough for everything that is worked out within a group, but not
-for the batch step, nor for SA-MRPO's saturation, which is therefore read from the step's metrics.
+for the batch step, nor for SA-MRPO's saturation, which is therefore read from the step's metrics. That is the
+saturation that the run's own method used, with any smoothing and estimated bounds.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from samrpo.advantages import Objective, compute_advantages
+from samrpo.advantages import METHODS, Objective, compute_advantages
 from samrpo.advantages.arrays import Flags, Floats
+from samrpo.advantages.overlong import OVERLONG
 from samrpo.analysis.run import Run
 
 METHODS_SHOWN = ("grpo", "gdpo", "sa_mrpo", "gd2po_hard", "gd2po_snr")
@@ -25,14 +28,32 @@ class Credit:
     weights_K: Floats
 
 
-def objectives_of(run: Run) -> list[Objective]:
-    entries = run.config["task"]["objectives"]
-    return [Objective(name, entry["weight"], entry["low"], entry["high"]) for name, entry in entries.items()]
+def objectives_at(run: Run, step: int) -> list[Objective]:
+    return [
+        Objective(name, entry["weight"] * _factor(run, entry.get("schedule"), step), entry["low"], entry["high"])
+        for name, entry in run.config["task"]["objectives"].items()
+    ]
+
+
+def gammas_at(run: Run, step: int) -> dict[str, float]:
+    """By objective."""
+    method, factor = run.config["method"], _factor(run, run.config["method"].get("gamma_schedule"), step)
+    own = method.get("gammas") or {}
+    return {name: own.get(name, run.config["gamma"]) * factor for name in run.config["task"]["objectives"]}
+
+
+def caveat_of(run: Run) -> str:
+    """Why the advantage that the run stored does not follow from the rewards beside it."""
+    if run.method in METHODS and METHODS[run.method].critic:
+        return "Used is the reward from which the critic made the advantages."
+    if f"reward/{OVERLONG.name}" in run.metrics and OVERLONG.name not in run.config["task"]["objectives"]:
+        return "Used also counts the run's penalty for overlong responses, and the other columns do not."
+    return ""
 
 
 def credits_of(run: Run, step: int, group: pd.DataFrame) -> dict[str, Credit]:
     """By method, under the run's own convention, weights and options. SA-MRPO is absent where it could not run."""
-    objectives, method = objectives_of(run), run.config["method"]
+    objectives, method = objectives_at(run, step), run.config["method"]
     rewards_NK = group[[f"reward/{objective.name}" for objective in objectives]].to_numpy(dtype=float)
     recipes = {name: (name, objectives) for name in METHODS_SHOWN if name != "sa_mrpo"}
     if reweighted := _reweighted(run, step, objectives):
@@ -49,9 +70,18 @@ def credits_of(run: Run, step: int, group: pd.DataFrame) -> dict[str, Credit]:
 def _reweighted(run: Run, step: int, objectives: list[Objective]) -> list[Objective] | None:
     """The objectives with SA-MRPO's weights at that step, under which GDPO is SA-MRPO."""
     saturation_K = run.metrics.loc[[step]].reindex(columns=[f"saturation/{o.name}" for o in objectives]).to_numpy()[0]
-    if any(o.low is None or o.high is None for o in objectives) or (np.abs(saturation_K - 0.5) > 0.5 + 1e-6).any():
+    declared_K = np.array([o.low is not None and o.high is not None for o in objectives])
+    if not (declared_K.all() or run.record["method_options"].get("online_bounds")):
+        return None
+    # A batch may pass a bound that was estimated, but no declared one.
+    if (np.abs(saturation_K[declared_K] - 0.5) > 0.5 + 1e-6).any():
         return None
     # A batch of one rollout, scored from 0 to 1, has its own rewards as its saturation.
     unit = [replace(objective, low=0.0, high=1.0) for objective in objectives]
-    weights_K = compute_advantages([saturation_K.clip(0, 1)], [0], unit, "sa_mrpo", gamma=run.config["gamma"]).weights
+    weights_K = compute_advantages([saturation_K.clip(0, 1)], [0], unit, "sa_mrpo", gammas=gammas_at(run, step)).weights
     return [replace(o, weight=weight) for o, weight in zip(objectives, weights_K.tolist(), strict=True)]
+
+
+def _factor(run: Run, schedule: Sequence[float] | None, step: int) -> float:
+    """As the config's `factor_at`, which the analysis may not import."""
+    return float(np.interp(step, np.linspace(1, max(run.steps, 2), len(schedule)), schedule)) if schedule else 1.0

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from samrpo.analysis.figures import Chart
 from samrpo.analysis.page import samples
-from samrpo.analysis.page.credit import METHODS_SHOWN
+from samrpo.analysis.page.credit import METHODS_SHOWN, caveat_of, gammas_at
 from samrpo.analysis.page.provenance import facts_of
 from samrpo.analysis.paper.protocols import Column
 from samrpo.analysis.report import Report
@@ -29,7 +29,9 @@ def render_page(report: Report, charts: Sequence[Chart]) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(base64=_base64, spans=_spans, number=_number, facts=facts_of)
+    environment.filters.update(
+        base64=_base64, spans=_spans, number=_number, facts=facts_of, caveat=caveat_of, gammas=gammas_at
+    )
     environment.tests["run_by_us"] = _is_run_by_us
     css = resources.files(PACKAGE).joinpath("report.css").read_text(encoding="utf-8")
     return environment.get_template("report.html.jinja").render(

@@ -11,7 +11,7 @@ from samrpo.analysis.paper.protocols import ASSUMED_GAMMA, ASSUMED_SEEDS, OBJECT
 from samrpo.analysis.run import Run
 from samrpo.analysis.statistics import Scores
 from samrpo.analysis.sweeps import Setting, grouped, settings_of
-from samrpo.runs.labels import flatten
+from samrpo.runs.labels import flatten, method_changes
 
 EPOCH_SLACK = 0.1
 """For the problems that are left out, and the last, partial batch."""
@@ -98,7 +98,7 @@ def _departures(table: PaperTable, group: Group, run: Run) -> list[str]:
     if "train.epochs" in stated:
         agrees["train.epochs"] = math.isclose(_epochs(run), stated["train.epochs"], rel_tol=EPOCH_SLACK)
     agrees["data.eval"] = set(table.benchmarks) <= set(run.config["data"]["eval"])
-    for name in run.record["identity"].get("method", {}).keys() - {"name", "convention", "gamma"}:
+    for name in method_changes(run.record):
         agrees[f"method.{name}"] = False
     for name, entry in run.config["task"]["objectives"].items():
         agrees[f"task.objectives.{name}.schedule"] = not (run.steps and entry.get("schedule"))
@@ -122,4 +122,4 @@ def _has_objectives(run: Run, stated: Sequence[Mapping[str, Any]]) -> bool:
 def _measures(run: Run) -> dict[str, Measure]:
     own = own_measures(run)
     wins = [Measure(f"{m.name} win rate", m.column, 1, True, bounds=(0, 100), against_base=True) for m in own]
-    return {measure.name: measure for measure in (*own, *(wins if run.steps else ()))} | papers_measures(run)
+    return {measure.name: measure for measure in (*own, *(wins if run.steps else ()))} | papers_measures(run.config)

@@ -1,10 +1,11 @@
 """Short names for a set of runs, from what differs between them."""
 
-import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
+
+from samrpo.runs.digest import digest
 
 Record = Mapping[str, Any]
 
@@ -19,14 +20,24 @@ def label_runs(records: Sequence[Record]) -> list[str]:
     }
     labels = []
     for record, kind in zip(records, trains, strict=True):
-        parts = (_show(key, record) for key in ("method.name", "method.gamma", *varied[kind]))
+        parts = (_show(key, record) for key in ("method.name", "method.gamma", *_changes(record), *varied[kind]))
         labels.append(" ".join(filter(None, dict.fromkeys(parts))))
 
     # Two versions of one file, say, would otherwise look alike.
-    digests = [hashlib.sha256(json.dumps(i, sort_keys=True).encode()).hexdigest()[:6] for i in identities]
-    pairs = list(zip(labels, digests, strict=True))
+    pairs = [(label, digest(identity, 6)) for label, identity in zip(labels, identities, strict=True)]
     distinct = [label for label, _ in set(pairs)]
-    return [label if distinct.count(label) == 1 else f"{label} #{digest}" for label, digest in pairs]
+    return [label if distinct.count(label) == 1 else f"{label} #{mark}" for label, mark in pairs]
+
+
+def method_changes(record: Record) -> dict[str, Any]:
+    """The stages and options, gamma aside, in which a run departs from the method that it names."""
+    method = record["identity"].get("method", {})
+    return {key: value for key, value in method.items() if key not in ("name", "gamma", "convention", "fingerprint")}
+
+
+def _changes(record: Record) -> list[str]:
+    """Shown even if all runs share them, or a changed method would pass for the plain one."""
+    return sorted(key for key, _ in flatten(method_changes(record), "method."))
 
 
 def _varied(identities: Sequence[Record]) -> list[str]:
@@ -53,11 +64,11 @@ def _show(key: str, record: Record) -> str:
             return _show("model.path", record)
         case ["method" | "task" as section, "name"]:
             return str(config[section]["name"])
-        case ["method", "fingerprint"]:
-            return ""
+        case ["method", "gamma" | "tau" as name]:  # The papers' options are shown at their defaults too.
+            return _setting(name, record["method_options"][name]) if name in record["method_options"] else ""
         case ["method", *path] if path != ["convention"]:
-            value = _look_up(record["identity"]["method"] | record["method_options"], path)
-            return "" if value is None else _setting(".".join(path), value)
+            name, changes = ".".join(path), dict(flatten(method_changes(record)))
+            return _setting(name, changes[name]) if name in changes else ""
         case ["model", _]:
             return _setting("model", PurePath(config["init_from"] or config["model"]["path"]).name)
         case ["content", "train"]:
@@ -67,6 +78,8 @@ def _show(key: str, record: Record) -> str:
         case ["objectives", name, *_] if name not in config["task"]["objectives"]:
             return f"~{name}"
         case ["objectives", _, "fingerprint"] | ["metrics", *_]:
+            return ""
+        case ["objectives", name, "schedule"] if not config["task"]["objectives"][name].get("schedule"):
             return ""
         case ["objectives", *path]:
             return _setting(".".join(path), _look_up(config["task"]["objectives"], path))
@@ -81,4 +94,10 @@ def _look_up(settings: Any, path: Sequence[str]) -> Any:
 
 
 def _setting(key: str, value: Any) -> str:
-    return f"{key}={value:g}" if isinstance(value, float) else f"{key}={value!s:.40}"
+    return f"{key}={_text(value):.40}"
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_text, value))}]"
+    return f"{value:g}" if isinstance(value, float) else str(value)

@@ -56,7 +56,7 @@ def test_figure_1_is_the_papers():
 
 def test_a_sweeps_figures_say_its_scale_and_what_they_lack(report):
     found = charts(report)
-    assert list(found) == ["figure1", "rewards", "weights", "conflicts", "trade-off", "differences"]
+    assert list(found) == ["figure1", "differences", "rewards", "weights", "conflicts", "trade-off"]
     for chart in list(found.values())[1:]:
         assert chart.note.startswith(SMALL_SCALE)
         assert "Left out: 2 unfinished or missing" in chart.note
@@ -129,7 +129,7 @@ def test_one_unbounded_objective_has_no_saturation_and_trades_against_length(con
 def test_twenty_settings_differ_without_colour(report):
     series = series_of([Setting(str(n), report.sections[0].sweep.settings[0].runs) for n in range(20)])
     assert len({(one.style["marker"], one.style["linestyle"]) for one in series}) == 20
-    assert [len(panel) for panel in in_panels(series)] == [6, 7, 7]
+    assert [len(panel) for panel in in_panels(series)] == [4, 5, 5, 5, 5]
 
 
 def test_text_is_never_a_formula():
@@ -146,7 +146,7 @@ def test_the_same_runs_give_the_same_bytes_whatever_the_users_settings(report, t
     (tmp_path / "matplotlibrc").write_text("font.family: serif\nsavefig.bbox: tight\naxes.facecolor: red\n")
     code = (
         "import sys, pathlib; from samrpo.analysis import figures, report, results\n"
-        "chart = figures.figures_of(report.build_report(results.load_results(sys.argv[1])))[1]\n"
+        "chart = figures.figures_of(report.build_report(results.load_results(sys.argv[1])))[2]\n"
         "for kind in ('png', 'pdf'): pathlib.Path(kind).write_bytes(chart.render(kind))"
     )
     environment = os.environ | {"PYTHONHASHSEED": "7", "SOURCE_DATE_EPOCH": "0"}

@@ -8,12 +8,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from invented import invent_folder, sweep_configs, with_seeds
+from support import require
 
 from samrpo.advantages import compute_advantages
+from samrpo.advantages.batch import Batch
+from samrpo.advantages.estimator import estimate
 from samrpo.analysis.export import write_export
 from samrpo.analysis.figures import figures_of
 from samrpo.analysis.page import render_page, samples
-from samrpo.analysis.page.credit import METHODS_SHOWN, credits_of, objectives_of
+from samrpo.analysis.page.credit import METHODS_SHOWN, credits_of, objectives_at
 from samrpo.analysis.report import build_report
 from samrpo.analysis.results import load_results
 
@@ -69,7 +72,7 @@ def test_a_stored_group_gets_the_credit_that_it_had_in_its_whole_batch(folder, c
     run.config["method"].update(convention=convention, tau=0.4)
     run.config["gamma"] = 0.7
     run.config["task"]["objectives"]["length"].update(weight=2.0, low=-3.0, high=3.0)
-    objectives, rng = objectives_of(run), np.random.default_rng(0)
+    objectives, rng = objectives_at(run, 2), np.random.default_rng(0)
     rewards, groups = rng.random((48, 3)) ** [0.2, 1, 5], np.arange(48) // 6
     rewards[rng.random(rewards.shape) < 0.1] = np.nan
     whole = {
@@ -83,6 +86,53 @@ def test_a_stored_group_gets_the_credit_that_it_had_in_its_whole_batch(folder, c
         for method, result in whole.items():
             assert credits[method].raw_N == pytest.approx(result.raw[group.index], abs=1e-12)
             assert credits[method].keep_N.tolist() == result.keep[group.index].tolist()
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "+method.gammas.length=2 method.gamma_schedule=[0,3,1]",
+        "method.smoothing=0.7 +task.objectives.length.schedule=[2,0.5]",
+        "method.online_bounds=true +task.objectives.length.low=null +task.objectives.length.high=null",
+    ],
+)
+def test_sa_mrpos_column_is_what_a_run_with_those_options_used(tmp_path, overrides):
+    (config,) = sweep_configs("gamma=0.7", "train.steps=5", *overrides.split())
+    (run,) = load_results(invent_folder(tmp_path, config, problems=2).path).runs
+    rng, groups, state = np.random.default_rng(0), np.arange(24) // 6, {}
+    names = [objective.name for objective in config.objectives]
+    for step in range(1, 6):
+        # An unbounded length outgrows its estimated bounds.
+        rewards = rng.random((24, 3)) + np.array([0, 0, step * config.method.online_bounds])
+        batch = Batch.checked(rewards, groups, config.objectives_at(step), "paper", None)
+        used = estimate(batch, config.method.chosen, config.method_options_at(step), state)
+        state = used.state
+        run.metrics.loc[step, [f"saturation/{name}" for name in names]] = used.saturation
+        group = pd.DataFrame(rewards[:6], columns=[f"reward/{name}" for name in names]).assign(tokens=3)
+        assert credits_of(run, step, group)["sa_mrpo"].raw_N == pytest.approx(used.raw[:6], abs=1e-12)
+    assert (used.saturation.max() > 1) == config.method.online_bounds
+
+
+def test_the_page_gives_each_objectives_gamma_at_that_step(tmp_path):
+    (config,) = sweep_configs("+method.gammas.length=2", "method.gamma_schedule=[0.5,1]", "train.steps=5")
+    store_group(invent_folder(tmp_path, config, problems=2), 1)
+    assert "weights at gammas 0.25, 1, 0.25: correctness" in words(page_of(tmp_path))
+
+
+def test_only_a_run_with_dapos_penalty_is_said_to_have_used_it(folder, tmp_path):
+    dapo = invent_folder(tmp_path, *sweep_configs("method=dapo", "train.steps=5"), problems=2)
+    store_group(dapo, 1)
+    assert ["penalty for overlong" in page_of(run.path) for run in (dapo, folder)] == [True, False]
+    assert "GD²PO SNR dapo" in words(page_of(dapo.path))
+
+
+def test_a_run_from_before_the_newer_options_gets_the_same_credit(folder):
+    page, config = page_of(folder.path), folder.record()["config"]
+    config["method"] = {key: config["method"][key] for key in ("name", "convention", "tau", "drop", "reweight")}
+    for entry in config["task"]["objectives"].values():
+        del entry["schedule"]
+    folder.update(config=config)
+    assert page_of(folder.path) == page
 
 
 def test_a_group_shows_each_methods_advantage_and_marks_reversals(folder):
@@ -151,8 +201,7 @@ def test_text_stays_text_nothing_is_fetched_and_the_bytes_repeat(folder):
 
 
 def test_chromium_shows_the_page_within_its_policy(folder, tmp_path):
-    if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
+    require(chromium := shutil.which("chromium"), "chromium is not on PATH")
     report = build_report(load_results(folder.path))
     # A script of our own, which the policy must stop, shows that Chromium would log any other breach.
     page = render_page(report, figures_of(report)[:1]).replace("</main>", "<script>document.title = 'ran'</script>")

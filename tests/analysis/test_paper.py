@@ -133,6 +133,27 @@ def test_a_smaller_or_different_run_never_counts(tmp_path, override):
     assert set(verdicts(report)) == {"not run"}
 
 
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "method=gdpo_matched",
+        "method=sa_guarded",
+        "method=sa_gd2po",
+        "method=gdpo method.weighting=saturation",
+        "method=gdpo method.overlong=0.1",
+        "method=gdpo +task.objectives.length.schedule=[1,0]",
+        "method=sa_mrpo method.filter=hard",
+        "method=sa_mrpo method.smoothing=0.5",
+        "method=sa_mrpo +method.gammas.length=1",
+        "method=sa_mrpo method.gamma_schedule=[0,1]",
+    ],
+)
+def test_a_changed_method_never_counts_as_the_papers(tmp_path, overrides):
+    configs = sweep_configs(*(given for given in ONE_RUN if given != "method=gdpo"), *overrides.split())
+    report = build_report(invent_results(tmp_path, configs, problems=2))
+    assert set(records(report, "table2").query("source == 'ours'")["note"]) == {"no run"}
+
+
 def test_a_near_miss_is_explained(tmp_path):
     report = build_report(invent_results(tmp_path, sweep_configs(*ONE_RUN, "eval.samples=2"), problems=2))
     assert any(note.endswith("differ from the paper in eval.samples.") for note in table_of(report, "table2").notes)

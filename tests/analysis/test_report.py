@@ -63,6 +63,49 @@ def test_methods_are_compared_under_the_same_conditions(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("others", "baseline"),
+    [
+        (["method=gdpo method.filter=hard", "gamma=0", "method=gdpo"], "gdpo"),
+        (["method=gdpo method.filter=hard", "gamma=0", "method=grpo"], "sa_mrpo gamma=0"),
+        (["gamma=0 +method.gammas.length=1", "method=sa_guarded gamma=0", "method=grpo"], "grpo"),
+        (["method=gdpo method.filter=hard", "method=gdpo_matched gamma=0"], "saw"),
+    ],
+)
+def test_the_baseline_is_a_plain_method(tmp_path, others, baseline):
+    configs = [sweep_configs("train.steps=4", *given.split())[0] for given in ("method=saw", *others)]
+    section = only_section(invent_results(tmp_path, configs, problems=2))
+    assert [against for _, against in findings(section)] == [baseline] * len(others)
+
+
+def test_a_control_is_compared_once_and_only_with_its_own_twin(tmp_path):
+    (control,) = sweep_configs("method=gdpo_matched", "method.smoothing=0.5", "train.steps=4")
+    pair = ("sa_mrpo gamma=0.5 smoothing=0.5", "gdpo_matched gamma=0.5 smoothing=0.5")
+    assert list(findings(only_section(invent_results(tmp_path, [control, control.twin], problems=2)))) == [pair]
+    section = only_section(invent_results(tmp_path, sweep_configs("train.steps=4"), problems=2))
+    assert list(findings(section)) == [(label, "sa_mrpo gamma=0.5") for label in pair[::-1]] + [pair]
+
+
+def test_an_export_joins_other_runs_only_under_shared_conditions(tmp_path):
+    def export(name, *overrides):
+        write_export(invent_results(tmp_path / name, sweep_configs(*overrides), problems=2).runs, root / name)
+        return {s.sweep.name: len(s.sweep.settings) for s in build_report(load_results(root)).sections}
+
+    root = tmp_path / "exports"
+    assert export("a", "gamma=0,1", "train.steps=4") == {"sweep-sums-embedded": 2}
+    assert export("b", "method=saw", "train.steps=4") == {"sweep-sums-embedded": 3}
+    assert export("c", "gamma=0,1", "train.steps=5") == {"sweep-sums-embedded-a-b": 3, "sweep-sums-embedded-c": 2}
+
+
+def test_an_export_keeps_the_curves_that_only_some_methods_have(tmp_path):
+    overrides = "method=sa_guarded,dapo", "method.online_bounds=true", "log.gradients_every=1", "train.steps=4"
+    write_export(invent_results(tmp_path / "runs", sweep_configs(*overrides), problems=2).runs, tmp_path / "export")
+    kinds = {run.method: {name.split("/")[0] for name in run.metrics} for run in load_results(tmp_path / "export").runs}
+    assert kinds["sa_guarded"] - kinds["dapo"] == {"floor", "boost"}
+    assert kinds["dapo"] - kinds["sa_guarded"] == {"rounds"}
+    assert kinds["sa_guarded"] & {"low", "high", "margin", "cosine", "grad_norm"} == {"low", "high", "margin", "cosine"}
+
+
 def test_scores_of_different_rewards_or_problems_are_not_compared(tmp_path):
     budgets = sweep_configs("task.objectives.length.options.max_tokens=5,9", "train.steps=4")
     section = only_section(invent_results(tmp_path, budgets))

@@ -1,4 +1,5 @@
 import pytest
+from invented import invent_folder, sweep_configs
 
 from samrpo.analysis import load_evaluations, load_metrics, load_runs
 from samrpo.analysis.figures import draw_curves
@@ -48,6 +49,13 @@ def test_means_and_spread_are_over_seeds_and_missing_seeds_are_named(workspace):
 
 def test_without_evaluation_the_table_shows_training_rewards(workspace):
     assert lines(invent_run(workspace, "data.eval=[]"))[2] == "sa_mrpo gamma=0.5 1 0.250 -> 0.500 3.0 -> 3.0"
+
+
+def test_dapos_penalty_is_no_score_of_the_task(tmp_path):
+    for config in sweep_configs("method=gdpo,dapo", "data.eval=[]", "train.steps=4"):
+        invent_folder(tmp_path, config)
+    assert lines(tmp_path)[1] == "seeds correctness format length tokens"
+    assert "overlong" not in summary_table(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,36 @@
+import pytest
+from invented import invent_folder, sweep_configs
+
+from samrpo.runs.labels import label_runs
+
+
+def record(root, overrides):
+    return invent_folder(root, *sweep_configs("train.steps=1", "data.eval=[]", *overrides.split())).record()
+
+
+def test_a_label_has_what_its_own_run_changed_and_no_other_runs_options(tmp_path):
+    expected = {
+        "method=dapo": "dapo",
+        "method=gdpo_matched gamma=1": "gdpo_matched gamma=1",
+        "method=saw method.filter=hard": "saw filter=hard",
+        "method=sa_guarded +method.floors.length=null": "sa_guarded gamma=0.5 floors.length=None",
+        "method=gd2po_snr": "gd2po_snr tau=0.8",
+        "method=gd2po_snr method.tau=0.5": "gd2po_snr tau=0.5",
+        "method=gdpo +task.objectives.length.schedule=[1,0.5]": "gdpo length.schedule=[1,0.5]",
+        "+method.gammas.length=1": "sa_mrpo gamma=0.5 gammas.length=1",
+        "method.gamma_schedule=[0,1] method.smoothing=0.9": "sa_mrpo gamma=0.5 gamma_schedule=[0,1] smoothing=0.9",
+        "": "sa_mrpo gamma=0.5",
+    }
+    assert label_runs([record(tmp_path, overrides) for overrides in expected]) == list(expected.values())
+
+
+def test_a_changed_method_says_so_even_alone(tmp_path):
+    assert label_runs([record(tmp_path, "method=saw method.filter=hard")]) == ["saw filter=hard"]
+
+
+@pytest.mark.parametrize("change", ["smoothing=0.9", "quantile=0.1"])
+def test_a_run_from_before_an_option_existed_is_labelled_as_one_at_its_default(tmp_path, change):
+    old = record(tmp_path, "seed=1") | {"method_options": {"gamma": 0.5}}
+    old["config"]["method"] = {"name": "sa_mrpo", "convention": "paper", "tau": 0.8, "drop": True, "reweight": True}
+    labels = label_runs([old, record(tmp_path, ""), record(tmp_path, f"method.{change}")])
+    assert labels == ["sa_mrpo gamma=0.5", "sa_mrpo gamma=0.5", f"sa_mrpo gamma=0.5 {change}"]
