@@ -89,8 +89,8 @@ def _as_pdf(figure: Figure) -> bytes:
 
 
 def _as_png(figure: Figure) -> bytes:
-    """In 256 colours, which takes a third of the space."""
+    """In 256 colours, which takes a third of the space. Median cut keeps the hues of pale bands."""
     pixels, size = FigureCanvasAgg(figure).print_to_buffer()  # type: ignore[no-untyped-call]
     image, file = Image.frombytes("RGBA", size, pixels).convert("RGB"), io.BytesIO()
-    image.quantize(256, Image.Quantize.MAXCOVERAGE).save(file, "png", dpi=(DPI, DPI))
+    image.quantize(256, Image.Quantize.MEDIANCUT).save(file, "png", dpi=(DPI, DPI))
     return file.getvalue()

@@ -52,7 +52,9 @@ class Curves:
     def draw(self) -> Figure:
         columns = max(map(len, self.rows.values()))
         row_inches = 1.9 if len(self.rows) == len(self.parts) == 1 else 1.55
-        figure, grids = panel_grids(self.parts, len(self.rows), columns, row_inches)
+        # One method's weights can be ten times another's.
+        shared = not any(metric.startswith("weight/") for row in self.rows.values() for metric in row)
+        figure, grids = panel_grids(self.parts, len(self.rows), columns, row_inches, shared=shared)
         for grid, series in zip(grids, self.parts, strict=True):
             for panels, (axis_label, row) in zip(grid, self.rows.items(), strict=True):
                 panels[0].set_ylabel(axis_label)

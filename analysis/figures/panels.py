@@ -22,9 +22,9 @@ Grid = Any
 
 
 def panel_grids(
-    parts: Sequence[Panel], rows: int, columns: int, row_inches: float, dashes: bool = True
+    parts: Sequence[Panel], rows: int, columns: int, row_inches: float, dashes: bool = True, shared: bool = True
 ) -> tuple[Figure, list[Grid]]:
-    """A grid for each part. Panels in the same place of each grid share their scales."""
+    """A grid for each part. Panels in the same place of each grid have `shared` scales."""
     width = max(PAGE_INCHES if columns > 1 else 4.6, NARROWEST_PANEL_INCHES * columns)
     legends = [_legend_layout(part, width) for part in parts]
     heights = [rows * row_inches + 0.5 + LEGEND_LINE_INCHES * lines for _, _, lines in legends]
@@ -34,7 +34,7 @@ def panel_grids(
     for frame, part, (labels, across, _) in zip(frames, parts, legends, strict=True):
         keys = [Line2D([], [], **(one.style if dashes else one.style | {"linestyle": ""})) for one in part]
         frame.legend(keys, labels, loc="outside lower center", ncols=across, handlelength=None if dashes else 1)
-    for grid in grids[1:]:
+    for grid in grids[1:] if shared else ():
         for axes, first in zip(grid.flat, grids[0].flat, strict=True):
             axes.sharex(first)
             axes.sharey(first)

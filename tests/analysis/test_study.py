@@ -68,6 +68,12 @@ def test_other_figures_leave_out_the_settings_that_they_do_not_concern(report):
     assert methods("weights-others") == {"gdpo", *reweighting}
 
 
+@pytest.mark.parametrize(("name", "shared"), [("rewards-others", True), ("weights-others", False)])
+def test_rows_share_their_scale_for_rewards_but_not_for_weights(report, name, shared):
+    first, second = (frame.axes[0] for frame in chart(report, name).draw().subfigs[:2])
+    assert first.get_shared_y_axes().joined(first, second) == shared
+
+
 def test_only_the_grid_has_the_ramp_and_no_two_settings_share_a_colour(report, tmp_path):
     ramp = {to_hex(colour) for colour in colormaps["viridis"].colors}
     series = series_of(report.sections[0].sweep.settings)
