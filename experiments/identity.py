@@ -84,7 +84,10 @@ def _settings(config: Config) -> dict[str, Any]:
 def method_identity(config: Config) -> dict[str, Any]:
     """Only what the method reads, and of that only what is not its own default."""
     method, defaults = config.method, config.method.chosen.options
-    options = {name: value for name, value in config.method_options.items() if value != defaults.get(name)}
+    # Through JSON, so that 2 is 2.0, and a tuple a list.
+    given, own = json.loads(json.dumps([config.method_options, defaults]), parse_int=float)
+    unread = ["quantile"] if given.get("online_bounds") is False else []
+    options = {name: value for name, value in given.items() if value != own.get(name) and name not in unread}
     plain = {"name", "convention", *["gamma_schedule"] * ("gamma" in defaults)}
     return method.model_dump(include=plain, exclude_defaults=True) | method.changed_stages | options
 

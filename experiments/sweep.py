@@ -1,6 +1,5 @@
 """`samrpo run`: plan every run, carry out those that are unfinished, then show what came of them."""
 
-import hashlib
 import os
 import shlex
 import signal
@@ -16,6 +15,7 @@ from samrpo.experiments.progress import SweepProgress
 from samrpo.experiments.slurm.claims import check_jobs_are_known
 from samrpo.experiments.slurm.waiting import wait_for_runs
 from samrpo.runs import DEFAULT_RESULTS_DIR
+from samrpo.runs.digest import digest
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.labels import label_runs
 from samrpo.storage import write_text
@@ -122,7 +122,7 @@ def _summarise(plans: Sequence[Plan], results: Path) -> None:
     folders = [plan.folder.path for plan in plans]
     table = summary_table(folders)
     print(f"\n{table}\n", flush=True)
-    sweep_id = hashlib.sha256("".join(sorted(plan.id for plan in plans)).encode()).hexdigest()[:8]
+    sweep_id = digest(sorted(plan.id for plan in plans), length=8)
     out = results / "sweeps" / f"{plans[0].config.task.name}-{sweep_id}"
     write_text(out / "summary.txt", f"{table}\n")
     for figure in draw_curves(folders, out):

@@ -64,7 +64,23 @@ def test_a_method_of_your_own_is_named_by_its_source_and_options(workspace):
         return workspace.plan("method=my_methods.laggard", *overrides).id
 
     assert run_id(source) == run_id(source, "method.options.boost=3", "gamma=1")
+    assert run_id(source, "method.options.boost=2") == run_id(source, "method.options.boost=2.0")
     assert len({run_id(source), run_id(source, "method.options.boost=2"), run_id(source.replace("min", "max"))}) == 3
+
+
+@pytest.mark.parametrize(
+    ("slip", "message"),
+    [
+        (("boost", "rounds"), "Rename it"),
+        (("3.0", "np.ones(3)"), "needs a number"),
+        (('("low", "high")', '"low"'), "bounds are a tuple"),
+        (("bounds=", "loss={'clip_hi': 1}, bounds="), "Did you mean clip_high"),
+    ],
+)
+def test_a_slip_in_a_method_of_your_own_is_named_before_anything_starts(workspace, slip, message):
+    (workspace.path / "my_methods.py").write_text(blocks("own-method.md")["python"].replace(*slip))
+    with pytest.raises(ValueError, match=message):
+        workspace.plan("method=my_methods.laggard")
 
 
 def test_a_run_of_your_own_method_can_be_evaluated_without_its_source(workspace):

@@ -6,19 +6,20 @@ import numpy as np
 
 from samrpo.advantages.arrays import Floats, divide
 from samrpo.advantages.batch import Batch
+from samrpo.advantages.estimator import AdvantageResult
 from samrpo.advantages.normalise import standardised
 
 ROUNDING_OF_GRADIENTS = 1e-5
 """Of a cosine between float32 gradients."""
 
 
-def gradient_metrics(batch: Batch, raw_N: Floats) -> dict[str, float]:
-    """An objective's margin is <g_a, g>, where g is the gradient of `raw_N`. Below 0, it gets worse to first order.
+def gradient_metrics(batch: Batch, result: AdvantageResult) -> dict[str, float]:
+    """An objective's margin is <g_a, g>, where g is the step's gradient. Below 0, it gets worse to first order.
 
     Under GDPO and SA-MRPO, g is the sum of v_k g_k, so this is the margin of the SA-MRPO paper's Equation 2.
     Under a method that filters, projects or normalises otherwise, it still follows the step that is taken.
     """
-    products_MM = batch.gradient_products(np.column_stack([standardised(batch), raw_N]))
+    products_MM = batch.gradient_products(np.column_stack([standardised(batch), _undivided(result)]))
     norms_M = np.sqrt(products_MM.diagonal().clip(0))
     cosines_MM = divide(products_MM, np.outer(norms_M, norms_M), otherwise=np.nan).clip(-1, 1)
     margins_M = np.where(np.abs(cosines_MM[-1]) > ROUNDING_OF_GRADIENTS, products_MM[-1], 0.0)
@@ -28,3 +29,11 @@ def gradient_metrics(batch: Batch, raw_N: Floats) -> dict[str, float]:
         **{f"cosine/{a}/{b}": float(cosines_MM[j, k]) for (j, a), (k, b) in itertools.combinations(names, 2)},
         **{f"margin/{name}": float(margins_M[k]) for k, name in names},
     }
+
+
+def _undivided(result: AdvantageResult) -> Floats:
+    """The advantages on the scale of `raw`: the batch step's shift turns the gradient, and its divisor does not."""
+    if not result.advantages.any():
+        return result.advantages
+    raw_spread, spread = (np.ptp(values_N[result.keep]) for values_N in (result.raw, result.advantages))
+    return result.advantages * divide(raw_spread, spread, otherwise=1.0)

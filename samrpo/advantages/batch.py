@@ -47,7 +47,7 @@ class Batch:
     ) -> Self:
         if convention not in CONVENTIONS:
             raise UserError(f"Unknown convention {convention!r}. {suggest(convention, CONVENTIONS)}")
-        rewards_NK = _reward_matrix(rewards, objectives)
+        rewards_NK = _read_only(_reward_matrix(rewards, objectives))
         try:
             grouped = Groups(_plain(groups))
         except TypeError as error:
@@ -60,7 +60,7 @@ class Batch:
             if lengths_N is None:
                 raise UserError(f"The {convention} convention needs lengths: the tokens in each response.")
             votes_N = lengths_N
-        low_K, high_K = np.array([(objective.low, objective.high) for objective in objectives], dtype=np.float64).T
+        low_K, high_K = _read_only(np.array([(o.low, o.high) for o in objectives], dtype=np.float64).T)
         used_N = np.ones(len(rewards_NK), dtype=bool) if used_N is None else used_N
         products = gradient_products or _no_gradients
         return cls(rewards_NK, grouped, objectives, CONVENTIONS[convention], votes_N, low_K, high_K, used_N, products)
@@ -71,7 +71,7 @@ class Batch:
 
     @cached_property
     def weights_K(self) -> Floats:
-        return np.array([objective.weight for objective in self.objectives], dtype=np.float64)
+        return _read_only(np.array([objective.weight for objective in self.objectives], dtype=np.float64))
 
     def check_within(self, bounds: Iterable[Bound]) -> None:
         for bound in bounds:
@@ -83,6 +83,13 @@ class Batch:
                     f"Objective {self.names[column]}: reward {self.rewards_NK[row, column]} in row {row} "
                     f"is beyond its {bound} bound of {limits_K[column]}. Set low and high to the reward's range."
                 )
+
+
+def _read_only(values: Floats) -> Floats:
+    """Every stage reads the same arrays, and the rewards may be the caller's own."""
+    view = values.view()
+    view.flags.writeable = False
+    return view
 
 
 def _no_gradients(advantages_NM: Floats) -> Floats:

@@ -30,8 +30,9 @@ def fill_in_bounds(
     bounds = []
     sides = ("low", batch.low_K, np.fmin), ("high", batch.high_K, np.fmax)
     for (side, declared_K, furthest), quantile_K in zip(sides, quantiles_K2.T, strict=True):
-        running_K = memory.average(f"{side}_quantile", quantile_K, QUANTILE_SMOOTHING)
-        estimate_K = memory.keep(side, np.where(np.isnan(declared_K), furthest(memory.recall(side), running_K), np.nan))
+        running_K = memory.average(f"bounds.{side}_quantile", quantile_K, QUANTILE_SMOOTHING)
+        furthest_K = furthest(memory.recall(f"bounds.{side}"), running_K)
+        estimate_K = memory.keep(f"bounds.{side}", np.where(np.isnan(declared_K), furthest_K, np.nan))
         bounds.append(np.where(np.isnan(declared_K), estimate_K, declared_K))
     low_K, high_K = bounds
     # Until a reward has varied, nothing is known of its range.

@@ -9,8 +9,7 @@ from samrpo.advantages.estimator import AdvantageResult, estimate
 from samrpo.advantages.methods import METHODS
 from samrpo.advantages.normalise import each_objective, groups_with_signal
 
-REMEMBERED = ("low", "high", "smoothed", "floor", "boost")
-"""What is logged of the state: the bounds that were estimated, and the guard's figures."""
+LOGGED_STATE = ("bounds.low", "bounds.high", "guard.smoothed", "guard.floor", "guard.boost")
 
 
 def diagnose(batch: Batch, result: AdvantageResult) -> dict[str, float]:
@@ -25,14 +24,17 @@ def diagnose(batch: Batch, result: AdvantageResult) -> dict[str, float]:
         for kind, values_K in per_objective.items()
         for name, value in zip(batch.names, values_K.tolist(), strict=True)
     }
-    metrics |= {f"{kind}/{name}": value for kind in REMEMBERED for name, value in result.state.get(kind, {}).items()}
-    # Conflicts and signal describe the rewards, so they use the configured weights whatever the method.
-    terms_NK = each_objective(batch, batch.weights_K)
+    for key in LOGGED_STATE:
+        metrics |= {f"{key.partition('.')[2]}/{name}": value for name, value in result.state.get(key, {}).items()}
     gdpo = estimate(batch, METHODS["gdpo"], options={}, state={})
-    shares = {
-        "conflicts": conflicts(terms_NK),
-        "kept": result.keep,
-        "groups_without_signal": ~groups_with_signal(batch),
-        "reversed": np.sign(result.advantages) * np.sign(gdpo.advantages) < 0,
+    reversed_N = np.sign(result.advantages) * np.sign(gdpo.advantages) < 0
+    shares = {"share/kept": float(result.keep.mean()), "share/reversed": float(reversed_N.mean())}
+    return metrics | reward_shares(batch) | shares
+
+
+def reward_shares(batch: Batch) -> dict[str, float]:
+    """These describe the rewards, so they use the configured weights whatever the method."""
+    return {
+        "share/conflicts": float(conflicts(each_objective(batch, batch.weights_K)).mean()),
+        "share/groups_without_signal": float((~groups_with_signal(batch)).mean()),
     }
-    return metrics | {f"share/{name}": float(flags.mean()) for name, flags in shares.items()}

@@ -19,7 +19,7 @@ from samrpo.advantages.objective import Objective
 from samrpo.advantages.options import options_for
 from samrpo.advantages.pcgrad import projection_factors
 from samrpo.advantages.saturation import saturation
-from samrpo.errors import UserError
+from samrpo.advantages.stage_checks import as_terms, as_verdict, as_weights
 
 
 @dataclass(frozen=True)
@@ -45,12 +45,12 @@ def estimate(batch: Batch, method: Method, options: Mapping[str, Any], state: Ma
 
     batch = run(fill_in_bounds, batch, memory)
     saturation_K = run(saturation, batch, memory)
-    weights_K = _checked_weights(batch, run(method.weigh, batch, saturation_K, memory))
+    weights_K = as_weights(batch, run(method.weigh, batch, saturation_K, memory))
     if method.guard:
         weights_K = run(guard, batch, weights_K, memory)
 
-    terms_NK = run(method.normalise, batch, weights_K)
-    keep_N, factor_N = run(method.filter, batch, terms_NK)
+    terms_NK = as_terms(batch, run(method.normalise, batch, weights_K))
+    keep_N, factor_N = as_verdict(batch, run(method.filter, batch, terms_NK))
     keep_N = keep_N & batch.used_N
     if method.pcgrad:
         factors_K = projection_factors(batch, terms_NK * (keep_N * factor_N)[:, None], memory)
@@ -66,14 +66,6 @@ def _runner(method: Method, options: Mapping[str, Any]) -> Callable[..., Any]:
     """Calls a stage with its options. Those that the method does not read stay at their defaults."""
     read = {name: options[name] for name in method.options.keys() & options.keys()}
     return lambda stage, *arguments: stage(*arguments, **options_for(stage, read))
-
-
-def _checked_weights(batch: Batch, weights: Any) -> Floats:
-    """A user's stage that returned NaN would otherwise train on zeros, in silence."""
-    weights_K = np.asarray(weights, dtype=np.float64)
-    if weights_K.shape != batch.weights_K.shape or not np.isfinite(weights_K).all():
-        raise UserError(f"The method's weigh returned {weights}, not a finite weight for each of {batch.names}.")
-    return weights_K
 
 
 def compute_advantages(

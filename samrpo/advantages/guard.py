@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from samrpo.advantages.arrays import Floats, scored_mean
+from samrpo.advantages.arrays import Floats, divide, scored_mean
 from samrpo.advantages.batch import Batch
 from samrpo.advantages.memory import Memory
 from samrpo.advantages.options import check_names, check_number
@@ -16,6 +16,7 @@ from samrpo.advantages.options import check_names, check_number
 DEFAULT_MARGIN = 0.05
 DEFAULT_RATE = 0.25
 DEFAULT_SMOOTHING = 0.8
+STANDARD_ERRORS = 2
 MAX_BOOST = 10.0
 """A floor that is out of reach would otherwise raise a weight without end."""
 
@@ -39,14 +40,28 @@ def guard(
     check_number("guard_rate", guard_rate)
     check_number("guard_smoothing", guard_smoothing, below=1)
 
-    smoothed_K = memory.average("smoothed", scored_mean(batch.rewards_NK), guard_smoothing)
-    best_K = memory.keep("best", np.fmax(memory.recall("best"), smoothed_K))
+    smoothed_K = memory.average("guard.smoothed", scored_mean(batch.rewards_NK), guard_smoothing)
+    # A lucky batch would otherwise leave a floor above anything that the policy has really reached.
+    sure_K = smoothed_K - STANDARD_ERRORS * _standard_error(batch, memory, guard_smoothing)
+    best_K = memory.keep("guard.best", np.fmax(memory.recall("guard.best"), sure_K))
     floor_K = np.where(batch.weights_K > 0, best_K - floor_margin * (batch.high_K - batch.low_K), np.nan)
     for name, floor in (floors or {}).items():
         if floor is not None:
             check_number(f"floors.{name}", floor, least=-math.inf)
         floor_K[batch.names.index(name)] = np.nan if floor is None else floor
 
-    change_K = np.where(smoothed_K < memory.keep("floor", floor_K), guard_rate, -guard_rate)
-    boost_K = memory.keep("boost", (memory.recall("boost", 0.0) + change_K).clip(0, MAX_BOOST))
+    change_K = np.where(smoothed_K < memory.keep("guard.floor", floor_K), guard_rate, -guard_rate)
+    boost_K = memory.keep("guard.boost", (memory.recall("guard.boost", 0.0) + change_K).clip(0, MAX_BOOST))
     return weights_K + boost_K * float(batch.weights_K.max())
+
+
+def _standard_error(batch: Batch, memory: Memory, decay: float) -> Floats:
+    """Of the smoothed reward. A prompt's rollouts are alike, so it is groups that count as independent."""
+    scored_NK = (~np.isnan(batch.rewards_NK)).astype(np.float64)
+    residuals_GK = batch.groups.per_group(np.add, np.nan_to_num(batch.rewards_NK - scored_mean(batch.rewards_NK)))
+    groups_K = np.count_nonzero(batch.groups.per_group(np.add, scored_NK), axis=0)
+    squares_K = divide(groups_K * (residuals_GK**2).sum(axis=0), groups_K - 1.0)
+    variance_K = divide(squares_K, scored_NK.sum(axis=0) ** 2, otherwise=np.nan)
+    # The variance of a weighted mean has the squares of its weights.
+    total_K = memory.average("guard.variance", variance_K, decay**2) * memory.mass("guard.variance")
+    return divide(np.sqrt(total_K), memory.mass("guard.smoothed"))

@@ -29,7 +29,11 @@ class Memory:
 
     def average(self, key: str, values_K: Floats, decay: float) -> Floats:
         """The mean of every value so far, each counting `decay` times as much as the next. NaN is passed over."""
-        mass_K, average_K, given_K = self.recall(f"{key}_mass", 0.0), self.recall(key), ~np.isnan(values_K)
+        mass_K, average_K, given_K = self.mass(key), self.recall(key), ~np.isnan(values_K)
         mass_K = self.keep(f"{key}_mass", np.where(given_K, decay * mass_K + 1, mass_K))
         moved_K = np.where(np.isnan(average_K), values_K, average_K + divide(values_K - average_K, mass_K))
         return self.keep(key, np.where(given_K, moved_K, average_K))
+
+    def mass(self, key: str) -> Floats:
+        """The sum of the weights behind an average, in which the newest value has weight 1."""
+        return self.recall(f"{key}_mass", 0.0)

@@ -57,6 +57,12 @@ class Method:
     twin: str | None = None
     """The method whose run, under the same settings, gives this one its weights."""
 
+    def __post_init__(self) -> None:
+        if not set(self.bounds) <= set(BOTH):
+            raise UserError(f"A Method's bounds are a tuple of 'low', 'high' or both, not {self.bounds!r}.")
+        if self.twin not in (None, "sa_mrpo"):
+            raise UserError(f"A Method's twin is None or 'sa_mrpo', not {self.twin!r}.")
+
     @property
     def needed_bounds(self) -> tuple[Bound, ...]:
         return BOTH if self.guard else self.bounds
@@ -67,7 +73,7 @@ class Method:
 
     @property
     def users_stages(self) -> list[Callable[..., Any]]:
-        stages: list[Callable[..., Any]] = [self.weigh, self.normalise, self.filter]
+        stages = [getattr(stage, "func", stage) for stage in (self.weigh, self.normalise, self.filter)]  # Of a partial.
         return [stage for stage in stages if not stage.__module__.startswith("samrpo.")]
 
     @property

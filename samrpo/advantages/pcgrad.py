@@ -14,8 +14,8 @@ from samrpo.advantages.memory import Memory
 def projection_factors(batch: Batch, terms_NK: Floats, memory: Memory) -> Floats:
     products_KK = batch.gradient_products(terms_NK)
     # The others come in a random order, which a resumed run has to repeat.
-    memory.state["projections"] = memory.state.get("projections", 0) + 1
-    rng = np.random.default_rng(memory.state["projections"])
+    memory.state["pcgrad.calls"] = memory.state.get("pcgrad.calls", 0) + 1
+    rng = np.random.default_rng(memory.state["pcgrad.calls"])
     mixes_KK = np.eye(len(products_KK))
     for own, mix_K in enumerate(mixes_KK):
         for other in rng.permutation(len(products_KK)):

@@ -20,7 +20,7 @@ def saturation(batch: Batch, memory: Memory, *, smoothing: float = 0.0) -> Float
     check_number("smoothing", smoothing, below=1)
     span_K = batch.high_K - batch.low_K
     if smoothing:
-        return (memory.average("mean", scored_mean(batch.rewards_NK), smoothing) - batch.low_K) / span_K
+        return (memory.average("saturation.mean", scored_mean(batch.rewards_NK), smoothing) - batch.low_K) / span_K
     return scored_mean((batch.rewards_NK - batch.low_K) / span_K)
 
 

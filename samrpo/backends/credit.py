@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from samrpo.advantages import AdvantageResult
+from samrpo.advantages import AdvantageResult, Objective
 from samrpo.advantages.agreement import gradient_metrics
 from samrpo.advantages.arrays import Floats
 from samrpo.advantages.batch import Batch, GradientProducts
+from samrpo.advantages.diagnostics import reward_shares
 from samrpo.advantages.overlong import OVERLONG, overlong_penalty
 from samrpo.advantages.running import RunningEstimator
 from samrpo.backends.rounds import Sampled
@@ -25,21 +26,20 @@ def assign_credit(
 ) -> Credit:
     """Statistics of rewards cover all that was sampled. `gradients` knows only the rollouts that are trained on."""
     method, lengths = estimator.method, [len(response.token_ids) for response in sampled.responses]
-    objectives, rewards_NK = config.objectives_at(step), sampled.rewards_NK
+    products = (lambda advantages_NM: gradients(advantages_NM[sampled.used_N])) if gradients else None
+
+    def batch_of(rewards_NK: Floats, objectives: list[Objective]) -> Batch:
+        convention = config.method.convention
+        return Batch.checked(rewards_NK, sampled.groups, objectives, convention, lengths, products, sampled.used_N)
+
+    batch = of_task = batch_of(sampled.rewards_NK, config.objectives_at(step))
     if method.overlong:
         penalty_N = overlong_penalty(lengths, config.train.max_response_tokens, method.overlong)
-        objectives, rewards_NK = [*objectives, OVERLONG], np.column_stack([rewards_NK, penalty_N])
-
-    def of_used(advantages_NM: Floats) -> Floats:
-        assert gradients
-        return gradients(advantages_NM[sampled.used_N])
-
-    products = of_used if gradients else None
-    batch = Batch.checked(
-        rewards_NK, sampled.groups, objectives, config.method.convention, lengths, products, sampled.used_N
-    )
+        batch = batch_of(np.column_stack([of_task.rewards_NK, penalty_N]), [*of_task.objectives, OVERLONG])
     result, metrics = estimator.step(batch, config.method_options_at(step))
 
+    if method.overlong:
+        metrics |= reward_shares(of_task)  # So that they compare with other methods'.
     metrics["share/truncated"] = float(np.mean([response.truncated for response in sampled.responses]))
     metrics["tokens/mean"] = float(np.mean(lengths))
     if method.rounds > 1:
@@ -47,5 +47,5 @@ def assign_credit(
     if method.critic:
         del metrics["share/reversed"]  # Its advantages are not known here.
     if config.log.wants_gradients(step):
-        metrics |= gradient_metrics(batch, result.raw)
+        metrics |= gradient_metrics(of_task, result)
     return Credit(result, metrics)

@@ -1,5 +1,6 @@
 """The method, any changes to its stages, and the options of those stages."""
 
+import json
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Self
@@ -11,6 +12,7 @@ from samrpo.advantages import CONVENTIONS, METHODS, Method, bounds, conflict, in
 from samrpo.advantages import guard as guarding
 from samrpo.advantages.choice import STAGES, find_method, with_stages
 from samrpo.config.section import Section
+from samrpo.config.training import LossConfig
 from samrpo.errors import UserError, suggest
 from samrpo.user_code import is_dotted_path
 
@@ -68,6 +70,23 @@ class MethodConfig(Section):
         return {
             key: value for key, value in given.items() if plain.model_copy(update={key: value}).chosen != plain.chosen
         }
+
+    def check_own_defaults(self) -> None:
+        """A user's method has to fit the config, and a run's record."""
+        method = self.chosen
+        for name, default in method.options.items():
+            if name in (*STAGES, *TRAINER_STAGES, "name", "convention", "options", "gamma_schedule"):
+                raise UserError(f"{self.name} has an option named {name}, which method.{name} hides. Rename it.")
+            try:
+                json.dumps(default)
+            except TypeError:
+                raise UserError(
+                    f"The option {name} of {self.name} needs a number, text or list as its default."
+                ) from None
+        for key in method.loss.keys() - LossConfig.model_fields.keys():
+            raise UserError(
+                f"The loss of {self.name} has an unknown key, {key}. {suggest(key, LossConfig.model_fields)}"
+            )
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:

@@ -103,6 +103,7 @@ class Config(Section):
     def check_method(self) -> None:
         """No validator, as it imports a user's method, which reading a stored config must not."""
         method, names = self.method.chosen, list(self.task.objectives)
+        self.method.check_own_defaults()
         for option in ("gammas", "floors"):
             check_names(f"method.{option}", getattr(self.method, option), names)
         method.check_bounds_declared(self.objectives, self.method_options)

@@ -59,7 +59,7 @@ def test_online_bounds_start_at_the_quantiles_and_leave_declared_ones_alone():
     (rewards,) = scores([-7], [3])
     (result,) = over_steps([rewards], UNBOUNDED, online_bounds=True, quantile=0.1)
     low, high = np.quantile(rewards[:, 0], [0.1, 0.9])
-    assert (result.state["low"], result.state["high"]) == ({"a": low}, {"a": high})
+    assert (result.state["bounds.low"], result.state["bounds.high"]) == ({"a": low}, {"a": high})
     assert_allclose(result.saturation, [(rewards[:, 0].mean() - low) / (high - low), rewards[:, 1].mean()])
 
 
@@ -90,11 +90,29 @@ def test_the_guard_raises_a_weight_until_the_objective_recovers():
     plain = over_steps(with_means(*means), method="sa_mrpo")
     gained = [ours.weights - theirs.weights for ours, theirs in zip(guarded, plain, strict=True)]
     assert_allclose(gained, [[boost, 0] for boost in (0, 0, 0.25, 0.5, 0.25, 0, 0)], atol=1e-12)
-    assert [result.state["floor"]["a"] for result in guarded] == [0.95] * 7
+    assert [result.state["guard.floor"]["a"] for result in guarded] == [0.95] * 7
 
 
 def test_one_bad_batch_does_not_trip_the_guard():
-    assert over_steps(with_means(*[0.9] * 20, 0.7), method="sa_guarded")[-1].state["boost"]["a"] == 0
+    assert over_steps(with_means(*[0.9] * 20, 0.7), method="sa_guarded")[-1].state["guard.boost"]["a"] == 0
+
+
+def boosts_on_noisy_rewards(true_means, seed):
+    """16 prompts of unequal difficulty, with 8 rollouts each."""
+    rng, state, boosts = np.random.default_rng(seed), {}, []
+    for mean in true_means:
+        rewards = rng.random((16, 8)) < rng.beta(2 * mean, 2 * (1 - mean), size=(16, 1))
+        state = compute_advantages(
+            rewards.reshape(-1, 1), np.arange(128) // 8, TWO[:1], "sa_guarded", state=state
+        ).state
+        boosts.append(state["guard.boost"]["a"])
+    return boosts
+
+
+def test_the_guard_tells_a_fall_from_sampling_noise():
+    steady = np.array([boosts_on_noisy_rewards([0.5] * 80, seed) for seed in range(10)])
+    assert steady.mean() < 0.1
+    assert all(boosts_on_noisy_rewards([0.9] * 20 + [0.7] * 20, seed)[-1] > 2 for seed in range(10))
 
 
 @pytest.mark.parametrize(
@@ -227,6 +245,11 @@ def test_the_overlong_penalty_is_linear_over_the_last_tokens():
         ({"method": "gdpo_matched"}, "finished run"),
         ({"method": Method(weigh=lambda *_: [1, np.nan])}, "a finite weight for each"),
         ({"method": Method(weigh=lambda *_: 1)}, "a finite weight for each"),
+        ({"method": Method(weigh=lambda batch, *_: batch.weights_K.fill(2))}, "read-only"),
+        ({"method": Method(weigh=lambda *_, boost: [1, boost])}, "boost needs a default"),
+        ({"method": Method(normalise=lambda batch, _: batch.rewards_NK * np.nan)}, "normalise must return"),
+        ({"method": Method(normalise=lambda batch, _: batch.rewards_NK.sum(axis=1))}, "normalise must return"),
+        ({"method": Method(filter=lambda _, terms: terms[:, 0] > 0)}, "filter must return"),
     ],
 )
 def test_bad_options_are_named(settings, named):

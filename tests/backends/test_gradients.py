@@ -53,7 +53,7 @@ def measured(learner, rollouts, method, **options):
     known = KnownGradients(lambda column: passes.append(column) or learner.gradient(rollouts, column), len(rollouts))
     batch = Batch.checked(REWARDS, GROUPS, OBJECTIVES, "paper", None, known.products)
     result = compute_advantages(REWARDS, GROUPS, OBJECTIVES, method, gradient_products=known.products, **options)
-    return standardised(batch), result, gradient_metrics(batch, result.raw), len(passes)
+    return standardised(batch), result, gradient_metrics(batch, result), len(passes)
 
 
 def test_cosines_and_margins_are_those_of_equation_2(learner, rollouts):
@@ -87,7 +87,8 @@ def test_a_real_small_step_changes_each_objective_as_predicted(learner, rollouts
     before, lr = surrogates(learner.model, rollouts, z_NK).detach(), 1e-4
     learner.config = learner.config.model_copy(update={"optim": configure("optim.max_grad_norm=null").optim})
     learner.optimizer = torch.optim.SGD(learner.model.parameters(), lr=lr)
-    learner.update(rollouts, result.raw.tolist())
+    divisor = 1 if method in ("grpo", "drw") else result.raw[result.keep].std()
+    learner.update(rollouts, (result.advantages * divisor).tolist())
 
     changes = (surrogates(learner.model, rollouts, z_NK).detach() - before).tolist()
     assert changes == pytest.approx([lr * metrics["margin/hard"], lr * metrics["margin/mastered"]], rel=0.02)
@@ -96,9 +97,8 @@ def test_a_real_small_step_changes_each_objective_as_predicted(learner, rollouts
 
 def test_an_objective_without_signal_has_no_cosine_and_costs_no_pass(learner, rollouts):
     known = KnownGradients(partial(pytest.fail, "no pass is needed"), len(rollouts))
-    metrics = gradient_metrics(
-        Batch.checked(np.ones((8, 2)), GROUPS, OBJECTIVES, "paper", None, known.products), np.zeros(8)
-    )
+    batch = Batch.checked(np.ones((8, 2)), GROUPS, OBJECTIVES, "paper", None, known.products)
+    metrics = gradient_metrics(batch, compute_advantages(batch.rewards_NK, GROUPS, OBJECTIVES))
     assert np.isnan(metrics.pop("cosine/hard/mastered"))
     assert set(metrics.values()) == {0}
 

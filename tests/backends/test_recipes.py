@@ -51,6 +51,7 @@ def test_dapo_trains_on_groups_with_signal_and_goes_on_through_the_data(workspac
         batch = samples[samples["step"] == line["step"]]
         assert [int(prompt[0]) for prompt in batch["prompt"][::4]] == [row for row in rows if row % 2][:2]
         assert line["share/kept"] == pytest.approx(1 / line["rounds"])
+        assert line["share/groups_without_signal"] == np.mean([row % 2 == 0 for row in rows])
         # With a cap of 6, the penalty starts at 4.8 tokens.
         total = batch["reward/letters"] - (batch["tokens"] - 4.8).clip(lower=0) / 1.2
         expected = total.groupby(batch["group"]).transform(lambda group: (group - group.mean()) / group.std(ddof=0))

@@ -96,7 +96,7 @@ def test_state_is_saved_and_restored_and_evaluation_leaves_it_alone(script, smal
         )
         seen = script.watch_the_loss(trainer)
         trainer.train(resume_from_checkpoint=checkpoint)
-        assert trainer.estimator.state["mean_mass"] == {"correct": 1.5, "brief": 1.5}
+        assert trainer.estimator.state["saturation.mean_mass"] == {"correct": 1.5, "brief": 1.5}
     assert len(seen) == 12 + 8
     check_against_the_estimator(
         script, seen[12:], OBJECTIVES, "sa_mrpo", "trl", state=trainer.estimator.state, smoothing=0.5

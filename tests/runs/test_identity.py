@@ -104,7 +104,7 @@ def test_defaults_never_change():
         ("gamma=0", "gamma=0.0"),
         ("gamma=0", "gamma=-0.0"),
         ("", "method.weighting=saturation method.filter=none method.guard=false method.rounds=1 method.overlong=0"),
-        ("", "method.gammas={}"),
+        ("", "method.gammas={} method.quantile=0.1"),
         ("", "method.floors.length=0.5 method.guard_rate=1 method.drw_rate=1 log.gradients_every=1"),
         ("method=gdpo", "method=gdpo method.smoothing=0.5 method.online_bounds=true"),
         ("method=gdpo", "method=gdpo method.gammas.length=1 method.gamma_schedule=[2]"),
