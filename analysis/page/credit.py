@@ -5,7 +5,6 @@ for the batch step, nor for SA-MRPO's saturation, which is therefore read from t
 saturation that the run's own method used, with any smoothing and estimated bounds.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +13,7 @@ import pandas as pd
 from samrpo.advantages import METHODS, Objective, compute_advantages
 from samrpo.advantages.arrays import Flags, Floats
 from samrpo.advantages.overlong import OVERLONG
+from samrpo.advantages.schedule import factor_at
 from samrpo.analysis.run import Run
 
 METHODS_SHOWN = ("grpo", "gdpo", "sa_mrpo", "gd2po_hard", "gd2po_snr")
@@ -30,15 +30,17 @@ class Credit:
 
 def objectives_at(run: Run, step: int) -> list[Objective]:
     return [
-        Objective(name, entry["weight"] * _factor(run, entry.get("schedule"), step), entry["low"], entry["high"])
+        Objective(
+            name, entry["weight"] * factor_at(entry.get("schedule"), step, run.steps), entry["low"], entry["high"]
+        )
         for name, entry in run.config["task"]["objectives"].items()
     ]
 
 
 def gammas_at(run: Run, step: int) -> dict[str, float]:
     """By objective."""
-    method, factor = run.config["method"], _factor(run, run.config["method"].get("gamma_schedule"), step)
-    own = method.get("gammas") or {}
+    method = run.config["method"]
+    own, factor = method.get("gammas") or {}, factor_at(method.get("gamma_schedule"), step, run.steps)
     return {name: own.get(name, run.config["gamma"]) * factor for name in run.config["task"]["objectives"]}
 
 
@@ -80,8 +82,3 @@ def _reweighted(run: Run, step: int, objectives: list[Objective]) -> list[Object
     unit = [replace(objective, low=0.0, high=1.0) for objective in objectives]
     weights_K = compute_advantages([saturation_K.clip(0, 1)], [0], unit, "sa_mrpo", gammas=gammas_at(run, step)).weights
     return [replace(o, weight=weight) for o, weight in zip(objectives, weights_K.tolist(), strict=True)]
-
-
-def _factor(run: Run, schedule: Sequence[float] | None, step: int) -> float:
-    """As the config's `factor_at`, which the analysis may not import."""
-    return float(np.interp(step, np.linspace(1, max(run.steps, 2), len(schedule)), schedule)) if schedule else 1.0

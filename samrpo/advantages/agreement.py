@@ -35,5 +35,5 @@ def _undivided(result: AdvantageResult) -> Floats:
     """The advantages on the scale of `raw`: the batch step's shift turns the gradient, and its divisor does not."""
     if not result.advantages.any():
         return result.advantages
-    raw_spread, spread = (np.ptp(values_N[result.keep]) for values_N in (result.raw, result.advantages))
-    return result.advantages * divide(raw_spread, spread, otherwise=1.0)
+    raw_spread, spread = (float(np.ptp(values_N[result.keep])) for values_N in (result.raw, result.advantages))
+    return result.advantages * (raw_spread / spread if spread else 1.0)

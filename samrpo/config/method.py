@@ -1,11 +1,10 @@
 """The method, any changes to its stages, and the options of those stages."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Annotated, Any, Self
 
-import numpy as np
 from pydantic import Field, JsonValue, NonNegativeFloat, PositiveInt, model_validator
 
 from samrpo.advantages import CONVENTIONS, METHODS, Method, bounds, conflict, influence
@@ -17,13 +16,8 @@ from samrpo.errors import UserError, suggest
 from samrpo.user_code import is_dotted_path
 
 Schedule = Annotated[list[NonNegativeFloat], Field(min_length=1)]
-"""Factors, spread evenly from a run's first step to its last, with straight lines between them."""
 
 TRAINER_STAGES = ("rounds", "overlong")
-
-
-def factor_at(schedule: Sequence[float] | None, step: int, steps: int) -> float:
-    return float(np.interp(step, np.linspace(1, max(steps, 2), len(schedule)), schedule)) if schedule else 1.0
 
 
 class MethodConfig(Section):

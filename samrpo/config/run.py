@@ -16,9 +16,10 @@ from samrpo.advantages.choice import STAGES
 from samrpo.advantages.options import check_names
 from samrpo.advantages.overlong import OVERLONG
 from samrpo.advantages.saturation import DEFAULT_GAMMA
+from samrpo.advantages.schedule import factor_at
 from samrpo.config.backend import BackendConfig
 from samrpo.config.cluster import ClusterConfig, ResourcesConfig
-from samrpo.config.method import MethodConfig, factor_at
+from samrpo.config.method import MethodConfig
 from samrpo.config.section import Section
 from samrpo.config.task import DataConfig, SandboxConfig, TaskConfig
 from samrpo.config.training import (
