@@ -52,18 +52,23 @@ def left_running(folder):
     return [p.info["cmdline"] for p in processes if (p.info["environ"] or {}).get("VERL_ON_CPU_FOLDER") == str(folder)]
 
 
+def noted(folder, pattern):
+    """What the ranks noted down, one rank after another."""
+    return [json.loads(line) for file in sorted(folder.glob(pattern)) for line in file.read_text().splitlines()]
+
+
 def assert_the_loss_saw_our_advantages(folder, run, config):
-    """Token by token, on some rank, against the estimator called afresh on each step's whole batch."""
-    lines = [line for file in folder.glob("loss-*.jsonl") for line in file.read_text().splitlines()]
-    seen = {}
-    for uid, ids, advantages in map(json.loads, lines):
+    """Token by token, on some rank, against the estimator run without a break over each step's whole batch."""
+    seen, state = {}, None
+    for uid, ids, advantages in noted(folder, "loss-*"):
         seen.setdefault(uid.removesuffix("_0_0"), []).append((ids, advantages))
     samples = load_samples(run.path)
     assert len(seen) == len(samples) == config.train.steps * config.train.prompts_per_step * config.train.group_size
     for step, batch in samples.groupby("step"):
         rewards = batch[[f"reward/{objective.name}" for objective in config.objectives]].to_numpy()
-        method = config.method.name, config.method.convention, batch["tokens"]
+        method = config.method.chosen, config.method.convention, batch["tokens"], state
         expected = compute_advantages(rewards, batch["group"], config.objectives, *method, **config.method_options)
+        state = expected.state
         assert expected.advantages.any()
         for row, (ids, advantage) in enumerate(zip(batch["response_ids"], expected.advantages, strict=True)):
             assert (list(ids), [float(np.float32(advantage))] * len(ids)) in seen[f"{step}-{row}"]

@@ -8,13 +8,15 @@ from types import SimpleNamespace
 import pytest
 from omegaconf import OmegaConf
 from support import ROOT, configure
+from transformers import AutoConfig
 from verl_support import require_verl
 
 from samrpo.backends.verl.checks import check_verl_installed, check_verl_run
-from samrpo.backends.verl.overrides import SET_ELSEWHERE, UNSUPPORTED, verl_defaults
+from samrpo.backends.verl.overrides import NEED_CRITIC, SET_ELSEWHERE, UNSUPPORTED, verl_defaults
 from samrpo.backends.verl.sampler import Sampler
 from samrpo.errors import UserError
 from samrpo.experiments.compose import compose_sweep
+from samrpo.experiments.plan import plan_sweep
 from samrpo.runs.labels import flatten
 from samrpo.sampling import Sampling
 
@@ -26,10 +28,10 @@ def verl():
     require_verl()
 
 
-def settings_for(config, step=0):
+def settings_for(config, step=0, model="model"):
     from samrpo.backends.verl.settings import verl_settings
 
-    return verl_settings(config, Path("model"), longest_prompt=500, context=32768, step=step)
+    return verl_settings(config, Path(model), longest_prompt=500, context=32768, step=step)
 
 
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
@@ -37,7 +39,7 @@ def test_every_experiment_passes_verls_validation_and_ours(experiment):
     from verl.utils.config import omega_conf_to_dataclass
 
     configs = compose_sweep([f"experiment={experiment}", "backend=verl", "cluster=slurm", "seed=0"], multirun=True)
-    # verl is told nothing of the method.
+    # These methods differ in nothing that verl is told but `loss`.
     for config in {(c.train, c.loss, c.backend, c.resources, c.model): c for c in configs}.values():
         check_verl_run(config)
         rollout = omega_conf_to_dataclass(settings_for(config).actor_rollout_ref.rollout)
@@ -50,7 +52,8 @@ def test_every_key_that_we_set_or_refuse_is_one_of_verls():
     ours = dict(flatten(OmegaConf.to_container(settings_for(configure("backend=verl")))))
     added = {key for key in ours.keys() - known.keys() if not any(key.startswith(f"{k}.") for k in known)}
     assert added == {"actor_rollout_ref.model.override_config.attn_implementation"}
-    assert [k for k in (*SET_ELSEWHERE, *UNSUPPORTED) if not any(f"{n}.".startswith(f"{k}.") for n in known)] == []
+    refused = *SET_ELSEWHERE, *UNSUPPORTED, *NEED_CRITIC
+    assert [k for k in refused if not any(f"{n}.".startswith(f"{k}.") for n in known)] == []
 
 
 def test_one_seed_sets_all_of_verls():
@@ -73,6 +76,50 @@ def test_the_papers_loss_replaces_verls_defaults():
     actor = settings_for(configure("backend=verl", *overrides)).actor_rollout_ref.actor
     assert (actor.loss_agg_mode, actor.clip_ratio_c, actor.clip_ratio_high) == ("token-mean", 3, 0.28)
     assert (actor.clip_ratio_low, actor.ppo_mini_batch_size) == (0.2, 4)
+
+
+def test_dapo_brings_its_own_loss():
+    actor = settings_for(configure("backend=verl", "method=dapo")).actor_rollout_ref.actor
+    assert (actor.clip_ratio_low, actor.clip_ratio_high, actor.loss_agg_mode) == (0.2, 0.28, "token-mean")
+    assert not actor.use_kl_loss
+
+
+def test_the_critic_is_set_up_as_the_actor_is(small_model):
+    from verl.utils.config import omega_conf_to_dataclass
+
+    overrides = "backend.offload=true", "backend.micro_batch_tokens=9000", "train={steps:7,mini_batch:4}"
+    settings = settings_for(configure("backend=verl", "method=ppo", *overrides), model=small_model)
+    actor, critic = settings.actor_rollout_ref.actor, omega_conf_to_dataclass(settings.critic)
+    assert (critic.enable, critic.model.path, critic.engine.strategy) == (True, str(small_model), "fsdp2")
+    assert settings.critic.model.override_config == settings.actor_rollout_ref.model.override_config
+    assert (critic.engine.param_offload, critic.engine.optimizer_offload) == (True, True)
+    assert (critic.ppo_mini_batch_size, critic.ppo_infer_max_token_len_per_gpu) == (4, 9000)
+    assert critic.engine.seed == critic.data_loader_seed == actor.data_loader_seed
+    assert (critic.loss_agg_mode, critic.optim.total_training_steps) == (actor.loss_agg_mode, 7)
+    algorithm = settings.algorithm
+    assert (algorithm.adv_estimator, algorithm.gamma, algorithm.lam, critic.optim.lr) == ("gae", 1, 1, 1e-5)
+
+
+@pytest.mark.parametrize(("steps", "step"), [(0, 0), (5, 5)])
+def test_evaluation_needs_no_critic(steps, step):
+    config = configure("backend=verl", "method=ppo", f"train.steps={steps}", "verl.critic.optim.lr=0.1")
+    check_verl_run(config)
+    assert settings_for(config, step).critic.enable is False
+
+
+def test_an_architecture_without_a_value_head_is_refused(small_model, tmp_path):
+    from samrpo.backends.verl.critic import check_has_value_head
+
+    check_has_value_head(small_model)
+    AutoConfig.for_model("gptj").save_pretrained(tmp_path)
+    with pytest.raises(UserError, match="transformers has none for gptj"):
+        check_has_value_head(tmp_path)
+
+
+@pytest.mark.parametrize("override", ["method=drw", "method=pcgrad", "method.pcgrad=true", "log.gradients_every=2"])
+def test_what_needs_each_objectives_gradient_is_refused_in_planning(override):
+    with pytest.raises(UserError, match=f"{override.split('=')[0]}.* needs each objective's own gradient"):
+        plan_sweep([configure("backend=verl", override)])
 
 
 @pytest.mark.parametrize(
@@ -101,6 +148,16 @@ def test_a_users_override_has_the_last_word(key, value):
         ("verl.data.train_files=x", "would have no effect"),
         ("verl.actor_rollout_ref.model.lora_rank=8", "cannot honour"),
         ("verl.actor_rollout_ref.actor.loss_agg_mode=mean", "verl refused the settings"),
+        ("verl.critic.optim.lr=0.1", "method=sa_mrpo has no critic"),
+        ("method=grpo verl.algorithm.gamma=0.9", "method=grpo has no critic"),
+        ("verl.algorithm.lam=0.9", "has no critic"),
+        ("verl.trainer.critic_warmup=5", "has no critic"),
+        ("method=ppo verl.critic.enable=false", "Set method instead"),
+        ("method=ppo verl.critic.grad_clip=2", "Set verl.critic.optim.clip_grad instead"),
+        ("method=ppo verl.critic.ppo_max_token_len_per_gpu=99", "Set backend.micro_batch_tokens instead"),
+        ("method=ppo verl.critic.checkpoint.async_save=true", "cannot honour"),
+        ("method=ppo verl.critic.model.path=other", "cannot honour"),
+        ("method=ppo verl.critic.optim.rl=0.1", "verl has no key critic.optim.rl"),
         ("resources.gpus=3", "128 rollouts cannot be shared equally among 3 GPUs"),
         ("resources.gpus=2 backend.reserved_gpus=2", "leaves verl no GPU"),
         ("lora.rank=4", "needs backend=local"),

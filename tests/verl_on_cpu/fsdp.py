@@ -1,11 +1,32 @@
-"""verl's FSDP2 engine, registered for the CPU. It notes down what reaches the loss."""
+"""verl's FSDP2 engines, registered for the CPU. They note down what reaches the loss."""
 
+import hashlib
 import json
 import os
 from dataclasses import replace
 from pathlib import Path
 
+from torch.distributed.tensor import DTensor
 from verl.workers.engine import EngineRegistry, FSDPEngineWithLMHead
+from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithValueHead
+
+
+def note(name, rows):
+    with Path(os.environ["VERL_ON_CPU_FOLDER"], f"{name}.jsonl").open("a") as file:
+        file.writelines(f"{json.dumps(row)}\n" for row in rows)
+
+
+def noting(loss_function, name, *fields):
+    def loss(*, data, **arguments):
+        note(name, zip(data["uid"], *([row.tolist() for row in data[key].unbind()] for key in fields), strict=True))
+        return loss_function(data=data, **arguments)
+
+    return loss
+
+
+def digest(tensors):
+    shards = (tensor.to_local() if isinstance(tensor, DTensor) else tensor for tensor in tensors)
+    return hashlib.sha256(b"".join(shard.detach().numpy().tobytes() for shard in shards)).hexdigest()
 
 
 @EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cpu")
@@ -18,11 +39,17 @@ class OnCpu(FSDPEngineWithLMHead):
         return sharded
 
     def forward_step(self, micro_batch, loss_function, forward_only):
-        def noting(*, data, **arguments):
-            rows = zip(data["uid"], data["responses"].unbind(), data["advantages"].unbind(), strict=True)
-            with Path(os.environ["VERL_ON_CPU_FOLDER"], f"loss-{self.rank}.jsonl").open("a") as file:
-                for uid, ids, advantages in rows:
-                    print(json.dumps([uid, ids.tolist(), advantages.tolist()]), file=file)
-            return loss_function(data=data, **arguments)
+        noted = noting(loss_function, f"loss-{self.rank}", "responses", "advantages")
+        return super().forward_step(micro_batch, loss_function if forward_only else noted, forward_only)
 
-        return super().forward_step(micro_batch, loss_function if forward_only else noting, forward_only)
+
+@EngineRegistry.register(model_type="value_model", backend="fsdp2", device="cpu")
+class CriticOnCpu(FSDPEngineWithValueHead):
+    def forward_step(self, micro_batch, loss_function, forward_only):
+        noted = noting(loss_function, f"critic-{self.rank}", "input_ids", "values", "returns")
+        return super().forward_step(micro_batch, loss_function if forward_only else noted, forward_only)
+
+    def optimizer_step(self):
+        moments = [state[key] for state in self.optimizer.state.values() for key in sorted(state)]
+        note(f"before-update-{self.rank}", [[digest(self.module.parameters()), digest(moments)]])
+        return super().optimizer_step()

@@ -2,7 +2,7 @@
 
 from importlib import metadata, util
 
-from samrpo.backends.verl.overrides import check_overrides
+from samrpo.backends.verl.overrides import check_none_need_critic, check_overrides
 from samrpo.config import Config
 from samrpo.errors import UserError
 
@@ -52,3 +52,5 @@ def check_verl_run(config: Config) -> None:
             "Change resources.gpus, train.mini_batch or train.group_size."
         )
     check_overrides(config.verl)
+    if config.trains and not config.method.chosen.critic:
+        check_none_need_critic(config.verl, config.method.name)

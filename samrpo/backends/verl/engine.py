@@ -4,7 +4,7 @@ import json
 import logging
 import math
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import util
 from pathlib import Path
@@ -19,6 +19,7 @@ from verl.utils.tracking import Tracking
 from samrpo.advantages.batch import GradientProducts
 from samrpo.backends.engine import DivergedError, Engine, Start
 from samrpo.backends.verl.checks import NO_GRADIENTS, check_verl_installed, training_gpus
+from samrpo.backends.verl.critic import check_has_value_head
 from samrpo.backends.verl.head import ray_head
 from samrpo.backends.verl.sampler import Sampler
 from samrpo.backends.verl.settings import verl_settings
@@ -47,6 +48,8 @@ def open_verl(start: Start) -> Iterator[Engine]:
     # While training, the weights come from the shards, and the KL term's reference from this folder.
     model = (start.model if start.trains else start.policy).as_folder()
     settings = verl_settings(start.config, model, start.longest_prompt, start.chat.context, start.step)
+    if settings.critic.enable:
+        check_has_value_head(model)
     write_text(start.folder.path / SETTINGS_FILE, OmegaConf.to_yaml(settings))
     log.info("starting Ray and verl")
     with ray_head(start, settings):
@@ -61,7 +64,7 @@ def open_verl(start: Start) -> Iterator[Engine]:
 class VerlEngine:
     def __init__(self, start: Start, settings: DictConfig, shards: Path | None) -> None:
         trainer = settings.trainer
-        self.trainer = RolloutTrainer(settings, start.step, str(shards) if shards else None)
+        self.trainer = RolloutTrainer(settings, start.step, shards)
         self.trainer.init()
         self._vllm_awake = True
         replicas = len(self.trainer.llm_server_manager.get_replicas())
@@ -85,13 +88,9 @@ class VerlEngine:
         metrics = self.trainer.train_on(rollouts, advantages)
         self._vllm_awake = False
         self.tracking.log(data=metrics, step=self.trainer.global_steps)
-        shared = {
-            "loss": metrics["actor/loss"],
-            "grad_norm": metrics["actor/grad_norm"],
-            "share/clipped": metrics["actor/pg_clipfrac"] + metrics["actor/pg_clipfrac_lower"],
-        } | ({"kl": metrics["actor/kl_loss"]} if "actor/kl_loss" in metrics else {})
-        if not all(map(math.isfinite, shared.values())):  # verl would skip the update and carry on.
-            raise DivergedError("loss or gradient")
+        # The critic is checked first, as its values would take the actor down with it.
+        shared = _finite(_critic_metrics(metrics), "loss or gradient of the critic (see verl.critic.optim.lr)")
+        shared |= _finite(_actor_metrics(metrics), "loss or gradient")
         if (gap := metrics.get("training/rollout_probs_diff_mean", 0.0)) > MAX_SAMPLER_GAP:
             log.warning("vLLM and the trainer differ by %.2f in a token's mean probability: see docs/verl.md.", gap)
         return shared | {f"verl/{name}": value for name, value in metrics.items()}
@@ -103,7 +102,7 @@ class VerlEngine:
         if self._vllm_awake:  # Gathering the weights needs its memory.
             self.trainer.checkpoint_manager.sleep_replicas()
             self._vllm_awake = False
-        self.trainer.actor_rollout_wg.save_checkpoint(str(folder / SHARDS), None, self.trainer.global_steps)
+        self.trainer.save_shards(folder / SHARDS, final)
         exported = folder / SHARDS / "huggingface"
         for file in list(exported.iterdir()):
             file.rename(folder / file.name)
@@ -111,6 +110,26 @@ class VerlEngine:
         architecture = json.loads((folder / "config.json").read_text()) | {"dtype": "float32"}
         (folder / "config.json").write_text(json.dumps(architecture, indent=2))
         shutil.rmtree(folder / SHARDS if final else exported)
+
+
+def _actor_metrics(metrics: Mapping[str, float]) -> dict[str, float]:
+    if "actor/loss" not in metrics:  # Under `trainer.critic_warmup`.
+        return {}
+    return {
+        "loss": metrics["actor/loss"],
+        "grad_norm": metrics["actor/grad_norm"],
+        "share/clipped": metrics["actor/pg_clipfrac"] + metrics["actor/pg_clipfrac_lower"],
+    } | ({"kl": metrics["actor/kl_loss"]} if "actor/kl_loss" in metrics else {})
+
+
+def _critic_metrics(metrics: Mapping[str, float]) -> dict[str, float]:
+    return {name: metrics[name] for name in ("critic/loss", "critic/grad_norm") if name in metrics}
+
+
+def _finite(metrics: dict[str, float], what: str) -> dict[str, float]:
+    if not all(map(math.isfinite, metrics.values())):  # verl would skip the update and carry on.
+        raise DivergedError(what)
+    return metrics
 
 
 def _check_gpus(config: Config) -> None:

@@ -14,6 +14,7 @@ from samrpo.errors import UserError, suggest
 from samrpo.runs.labels import flatten
 
 ROLLOUT = "actor_rollout_ref.rollout"
+MICRO_BATCH_KEYS = ("micro_batch_size", "micro_batch_size_per_gpu", "max_token_len_per_gpu")
 SET_ELSEWHERE = {
     "actor_rollout_ref.model.path": "model.path",
     "actor_rollout_ref.model.tokenizer_path": "model.path",
@@ -27,6 +28,18 @@ SET_ELSEWHERE = {
     "algorithm.norm_adv_by_std_in_grpo": "method",
     "algorithm.filter_groups": "method",
     "algorithm.use_kl_in_reward": "loss.kl",
+    "critic.enable": "method",
+    "critic.rollout_n": "train.group_size",
+    "critic.grad_clip": "verl.critic.optim.clip_grad",
+    "critic.ulysses_sequence_parallel_size": "verl.critic.fsdp.ulysses_sequence_parallel_size",
+    # verl's critic always packs its micro-batches by tokens, and reads none of these.
+    **dict.fromkeys(
+        (
+            "critic.use_dynamic_bsz",
+            *(f"critic.{stage}_{key}" for stage in ("ppo", "forward") for key in MICRO_BATCH_KEYS),
+        ),
+        "backend.micro_batch_tokens",
+    ),
     "data": "the keys under data and train",
     **dict.fromkeys(("reward", "reward_model", "custom_reward_function", "sandbox_fusion"), "task.objectives"),
     "trainer.nnodes": "resources.nodes",
@@ -42,15 +55,29 @@ UNSUPPORTED = {
     **dict.fromkeys((f"{ROLLOUT}.agent", f"{ROLLOUT}.multi_turn"), "a rollout is one turn"),
     **dict.fromkeys(("model_engine", "trainer.v1", "trainer.use_v1", "skip"), "it runs verl's synchronous FSDP step"),
     **dict.fromkeys(
-        ("actor_rollout_ref.actor.checkpoint", "trainer.max_actor_ckpt_to_keep", "trainer.default_hdfs_dir"),
+        (
+            "actor_rollout_ref.actor.checkpoint",
+            "critic.checkpoint",
+            "trainer.max_actor_ckpt_to_keep",
+            "trainer.max_critic_ckpt_to_keep",
+            "trainer.default_hdfs_dir",
+        ),
         "it keeps the newest checkpoint, whole, in the run's folder",
     ),
     **dict.fromkeys(
         (f"actor_rollout_ref.model.{key}" for key in ("lora", "lora_rank", "lora_adapter_path")),
         "verl would export the adapter's weights under names that transformers cannot load",
     ),
+    **dict.fromkeys(
+        (
+            f"critic.model.{key}"
+            for key in ("path", "hf_config_path", "tokenizer_path", "lora", "lora_rank", "lora_adapter_path")
+        ),
+        "the critic is a whole copy of the policy's starting model",
+    ),
     "distillation": "no teacher is asked",
 }
+NEED_CRITIC = ("critic", "algorithm.gamma", "algorithm.lam", "trainer.critic_warmup")
 FREE_FORM = ("ray_kwargs.ray_init", f"{ROLLOUT}.engine_kwargs")
 
 
@@ -72,6 +99,14 @@ def check_overrides(overrides: Mapping[str, Any]) -> None:
         defaults = OmegaConf.to_container(verl_defaults())
         for key in keys:
             _check_exists(key, defaults)
+
+
+def check_none_need_critic(overrides: Mapping[str, Any], method: str) -> None:
+    for key, _ in flatten(overrides):
+        if _section_of(key, NEED_CRITIC):
+            raise UserError(
+                f"verl.{key} would have no effect, as method={method} has no critic. Leave it out, or set method=ppo."
+            )
 
 
 def _section_of(key: str, sections: Collection[str]) -> str | None:

@@ -30,15 +30,17 @@ def verl_settings(config: Config, model: Path, longest_prompt: int, context: int
     seed = derive(config.seed, "verl", step) % 2**30
     responses = [Sampling.for_evaluation(config).max_tokens] if config.data.eval else []
     longest_response = max(responses + [config.train.max_response_tokens] * config.trains)
+    tokens_at_once = max(config.backend.micro_batch_tokens, longest_prompt + config.train.max_response_tokens)
+    has_critic = step < config.train.steps and config.method.chosen.critic  # Evaluation needs none.
     ours = {
         "actor_rollout_ref": {
             "model": _model(model),
-            "actor": _actor(config, seed, longest_prompt + config.train.max_response_tokens),
+            "actor": _actor(config, seed, tokens_at_once),
             "ref": {"fsdp_config": {"seed": seed}},
             "rollout": _rollout(config, seed, min(longest_prompt + longest_response, context or math.inf)),
         },
-        "algorithm": {"adv_estimator": NAME},
-        "critic": {"enable": False},
+        "algorithm": {"adv_estimator": "gae" if has_critic else NAME},
+        "critic": _critic(config, model, seed, tokens_at_once) if has_critic else {"enable": False},
         "data": {
             "train_batch_size": config.train.prompts_per_step,
             "max_prompt_length": longest_prompt,
@@ -81,16 +83,16 @@ def _model(folder: Path) -> dict[str, Any]:
     }
 
 
-def _actor(config: Config, seed: int, longest_rollout: int) -> dict[str, Any]:
-    loss, optim, offload = config.loss, config.optim, config.backend.offload
+def _actor(config: Config, seed: int, tokens_at_once: int) -> dict[str, Any]:
+    loss, optim = config.loss, config.optim
     max_grad_norm = optim.max_grad_norm or math.inf
     return {
         "strategy": "fsdp2",
-        "fsdp_config": {"seed": seed, "param_offload": offload, "optimizer_offload": offload},
+        "fsdp_config": _fsdp(config, seed),
         "data_loader_seed": seed,
         "ppo_mini_batch_size": config.train.mini_batch or config.train.prompts_per_step,
         "use_dynamic_bsz": True,
-        "ppo_max_token_len_per_gpu": max(config.backend.micro_batch_tokens, longest_rollout),
+        "ppo_max_token_len_per_gpu": tokens_at_once,
         "loss_agg_mode": AGGREGATIONS[loss.aggregation],
         "clip_ratio_low": loss.clip_low,
         "clip_ratio_high": loss.clip_high,
@@ -106,6 +108,23 @@ def _actor(config: Config, seed: int, longest_rollout: int) -> dict[str, Any]:
         },
         "checkpoint": {"save_contents": ["model", "optimizer", "extra", "hf_model"]},
     }
+
+
+def _critic(config: Config, model: Path, seed: int, tokens_at_once: int) -> dict[str, Any]:
+    """verl gives it the actor's mini-batch, epochs and loss aggregation."""
+    return {
+        "enable": True,
+        "strategy": "fsdp2",
+        "model": _model(model),
+        "fsdp": _fsdp(config, seed),
+        "data_loader_seed": seed,
+        "ppo_infer_max_token_len_per_gpu": tokens_at_once,  # verl reads this one for the backward pass too.
+        "optim": {"total_training_steps": config.train.steps},
+    }
+
+
+def _fsdp(config: Config, seed: int) -> dict[str, Any]:
+    return {"seed": seed, "param_offload": config.backend.offload, "optimizer_offload": config.backend.offload}
 
 
 def _rollout(config: Config, seed: int, longest_rollout: float) -> dict[str, Any]:

@@ -1,25 +1,31 @@
 """verl's synchronous trainer, fed with rollouts that are already sampled, scored and credited.
 
 verl keeps its own step: balancing, old and reference log-probabilities, rollout correction and the update.
+With a critic, the scores are rewards, and its step also has the values, GAE and the critic's update.
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import ray
 import torch
 import transfer_queue as tq
 from omegaconf import DictConfig
 from torch import Tensor
 from verl.trainer.ppo.core_algos import register_adv_est
+from verl.trainer.ppo.utils import Role
 from verl.trainer.ppo.v1 import PPOTrainerSync, register_trainer
 from verl.utils.profiler import simple_timer
 from verl.utils.tensordict_utils import get_tensordict
 
+from samrpo.backends.verl.critic import CriticWorker
 from samrpo.records import Rollout
 
 NAME = "samrpo_rollouts"
 PARTITION = "train"
+CRITIC_SHARDS = "critic"
 
 
 @register_adv_est(NAME)
@@ -71,9 +77,20 @@ def _nested(rows: Sequence[np.ndarray]) -> Any:
     return torch.nested.nested_tensor_from_jagged(torch.from_numpy(np.concatenate(rows)), offsets)
 
 
+def value_metrics(batch: tq.KVBatchMeta) -> dict[str, float]:
+    """Over tokens, before the update. Named as in verl's own loop, which needs fields that we do not store."""
+    fields = tq.kv_batch_get(keys=batch.keys, partition_id=batch.partition_id, select_fields=["values", "returns"])
+    values_T, returns_T = (torch.cat(fields[name].unbind()).double() for name in ("values", "returns"))
+    return {
+        "critic/values/mean": values_T.mean().item(),
+        "critic/returns/mean": returns_T.mean().item(),
+        "critic/vf_explained_var": 1 - ((returns_T - values_T).var() / (returns_T.var() + 1e-5)).item(),
+    }
+
+
 @register_trainer(NAME)
 class RolloutTrainer(PPOTrainerSync):
-    def __init__(self, config: DictConfig, step: int, shards: str | None) -> None:
+    def __init__(self, config: DictConfig, step: int, shards: Path | None) -> None:
         config.trainer.v1.trainer_mode = "sync"  # The base class compares this name.
         super().__init__(config)
         self.global_steps, self._shards = step, shards
@@ -81,20 +98,28 @@ class RolloutTrainer(PPOTrainerSync):
         self.timing_raw: dict[str, float] = {}
         self.prev_step_profile = False
 
-    def train_on(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> dict[str, float]:
+    def train_on(self, rollouts: Sequence[Rollout], scores: Sequence[float]) -> dict[str, float]:
         """One of verl's steps. It leaves vLLM asleep, and returns verl's metrics."""
         self.global_steps += 1
         self.curr_step_profile = self.global_steps in (self.config.global_profiler.steps or ())
-        self.replay_buffer.put(rollouts, advantages, self.global_steps)
+        self.replay_buffer.put(rollouts, scores, self.global_steps)
         metrics: dict[str, float] = {}
         self._start_profiling()
         with simple_timer("learn", self.timing_raw):
             batch = self.step(metrics, self.timing_raw)
         self._stop_profiling()
+        if self.use_critic:
+            metrics |= value_metrics(batch)
         tq.kv_clear(keys=batch.keys, partition_id=batch.partition_id)
         timings, self.timing_raw = self.timing_raw, {}
         timings["sleep"] = timings.pop("gen")  # All that is left of that stage.
         return metrics | {f"timing_s/{stage}": seconds for stage, seconds in timings.items()}
+
+    def save_shards(self, shards: Path, final: bool) -> None:
+        """The actor's come with its export, under huggingface/. The critic's serve only to resume."""
+        self.actor_rollout_wg.save_checkpoint(str(shards), None, self.global_steps)
+        if self.use_critic and not final:
+            self.critic_wg.save_checkpoint(str(shards / CRITIC_SHARDS), None, self.global_steps)
 
     def prepare_step(self) -> dict[str, float]:
         return {}
@@ -105,6 +130,13 @@ class RolloutTrainer(PPOTrainerSync):
     def _init_dataloader(self) -> None:
         """The order of the data is a function of seed and step, so there is no loader to keep."""
 
+    def _init_resource_pool_mgr(self) -> None:
+        super()._init_resource_pool_mgr()
+        if self.use_critic:
+            self.role_worker_mapping[Role.Critic] = ray.remote(CriticWorker)
+
     def _load_checkpoint(self) -> None:
         if self._shards:
-            self.actor_rollout_wg.load_checkpoint(local_path=self._shards, del_local_after_load=False)
+            self.actor_rollout_wg.load_checkpoint(local_path=str(self._shards), del_local_after_load=False)
+            if self.use_critic:
+                self.critic_wg.load_checkpoint(local_path=str(self._shards / CRITIC_SHARDS), del_local_after_load=False)
