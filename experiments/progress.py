@@ -1,5 +1,6 @@
 """Progress, read from the run folders: live bars on a terminal, and occasional lines anywhere else."""
 
+import math
 import os
 import time
 from collections.abc import Mapping
@@ -13,6 +14,8 @@ from rich.table import Column
 from samrpo.runs.folder import RunFolder
 
 REFRESH_SECONDS = 0.25
+RUNS_READ_A_SECOND = 100
+"""Beyond this, watching a large sweep would take a noticeable share of a core from it."""
 LINE_SECONDS = 15
 LOG_MARK = " samrpo: "
 LOG_TAIL_BYTES = 4096
@@ -35,7 +38,7 @@ class SweepProgress:
         self._tasks = {
             folder: self._bars.add_task(label, visible=False, activity="") for folder, label in labels.items()
         }
-        self._refreshed = 0.0
+        self._refreshed = -math.inf
         self._printed: dict[RunFolder, tuple[str, float]] = {}
         self._said: set[str] = set()
 
@@ -44,7 +47,7 @@ class SweepProgress:
         return self
 
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
-        self._refreshed = 0.0
+        self._refreshed = -math.inf
         self.refresh()
         if self._console.is_terminal:
             self._bars.stop()
@@ -55,7 +58,7 @@ class SweepProgress:
             self._console.print(message, style="bold yellow")
 
     def refresh(self) -> None:
-        if time.monotonic() - self._refreshed < REFRESH_SECONDS:
+        if time.monotonic() - self._refreshed < max(REFRESH_SECONDS, len(self._labels) / RUNS_READ_A_SECOND):
             return
         self._refreshed = time.monotonic()
         for folder in [folder for folder in self._labels if folder.exists()]:

@@ -102,8 +102,13 @@ def _launch_on_slurm(plans: Sequence[Plan], pending: Sequence[Plan], results: Pa
 
 
 def _progress(plans: Sequence[Plan], pending: Sequence[Plan]) -> SweepProgress:
-    labels = dict(zip((plan.folder for plan in plans), label_runs([plan.record() for plan in plans]), strict=True))
-    return SweepProgress({plan.folder: f"{labels[plan.folder]} seed={plan.config.seed}" for plan in pending})
+    """Runs are labelled within their task, as tasks differ in more settings than a line can hold."""
+    tasks, labels = dict.fromkeys(plan.config.task.name for plan in plans), {}
+    for task in tasks:
+        own = [plan for plan in plans if plan.config.task.name == task]
+        for plan, label in zip(own, label_runs([plan.record() for plan in own]), strict=True):
+            labels[plan.folder] = f"{task}: " * (len(tasks) > 1) + f"{label} seed={plan.config.seed}"
+    return SweepProgress({plan.folder: labels[plan.folder] for plan in pending})
 
 
 def _explain_unfinished(folders: Sequence[RunFolder], errors: Mapping[RunFolder, str]) -> None:

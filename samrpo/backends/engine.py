@@ -19,10 +19,10 @@ from samrpo.tasks.task import Task
 
 
 class DivergedError(UserError):
-    def __init__(self, what: str) -> None:
+    def __init__(self, what: str, rate: str = "optim.lr") -> None:
         super().__init__(
             f"Training stopped at a non-finite {what}. The last good checkpoint, if there is one, is kept. "
-            "Try a lower optim.lr."
+            f"Try a lower {rate}."
         )
 
 

@@ -60,6 +60,7 @@ class SignalWatch:
     def __init__(self, config: Config) -> None:
         self._train = config.train
         self._warned_of_truncation = self._warned_of_silence = False
+        self._has_critic = config.trains and config.method.chosen.critic
         self._quiet_steps = 0
 
     def check(self, credit: Credit) -> None:
@@ -70,7 +71,7 @@ class SignalWatch:
                 f"{truncated:.0%} of a step's responses were truncated, and {silent:.0%} of its groups had no "
                 f"signal. Raise train.max_response_tokens (now {self._train.max_response_tokens})."
             )
-        self._quiet_steps = 0 if credit.result.advantages.any() else self._quiet_steps + 1
+        self._quiet_steps = 0 if self._has_critic or credit.result.advantages.any() else self._quiet_steps + 1
         if self._quiet_steps >= min(QUIET_STEPS, self._train.steps) and not self._warned_of_silence:
             self._warned_of_silence = True
             log.warning(

@@ -89,8 +89,8 @@ class VerlEngine:
         self._vllm_awake = False
         self.tracking.log(data=metrics, step=self.trainer.global_steps)
         # The critic is checked first, as its values would take the actor down with it.
-        shared = _finite(_critic_metrics(metrics), "loss or gradient of the critic (see verl.critic.optim.lr)")
-        shared |= _finite(_actor_metrics(metrics), "loss or gradient")
+        shared = _finite(_critic_metrics(metrics), "loss or gradient of the critic", "verl.critic.optim.lr")
+        shared |= _finite(_actor_metrics(metrics), "loss or gradient", "optim.lr")
         if (gap := metrics.get("training/rollout_probs_diff_mean", 0.0)) > MAX_SAMPLER_GAP:
             log.warning("vLLM and the trainer differ by %.2f in a token's mean probability: see docs/verl.md.", gap)
         return shared | {f"verl/{name}": value for name, value in metrics.items()}
@@ -126,9 +126,9 @@ def _critic_metrics(metrics: Mapping[str, float]) -> dict[str, float]:
     return {name: metrics[name] for name in ("critic/loss", "critic/grad_norm") if name in metrics}
 
 
-def _finite(metrics: dict[str, float], what: str) -> dict[str, float]:
+def _finite(metrics: dict[str, float], what: str, rate: str) -> dict[str, float]:
     if not all(map(math.isfinite, metrics.values())):  # verl would skip the update and carry on.
-        raise DivergedError(what)
+        raise DivergedError(what, rate)
     return metrics
 
 
