@@ -88,7 +88,7 @@ def method_identity(config: Config) -> dict[str, Any]:
     given, own = json.loads(json.dumps([config.method_options, defaults]), parse_int=float)
     unread = ["quantile"] if given.get("online_bounds") is False else []
     options = {name: value for name, value in given.items() if value != own.get(name) and name not in unread}
-    plain = {"name", "convention", *["gamma_schedule"] * ("gamma" in defaults)}
+    plain = {"name", "convention"} | ({"gamma_schedule"} if "gamma" in defaults else set())
     return method.model_dump(include=plain, exclude_defaults=True) | method.changed_stages | options
 
 

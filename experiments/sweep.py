@@ -107,7 +107,7 @@ def _progress(plans: Sequence[Plan], pending: Sequence[Plan]) -> SweepProgress:
     for task in tasks:
         own = [plan for plan in plans if plan.config.task.name == task]
         for plan, label in zip(own, label_runs([plan.record() for plan in own]), strict=True):
-            labels[plan.folder] = f"{task}: " * (len(tasks) > 1) + f"{label} seed={plan.config.seed}"
+            labels[plan.folder] = f"{task + ': ' if len(tasks) > 1 else ''}{label} seed={plan.config.seed}"
     return SweepProgress({plan.folder: labels[plan.folder] for plan in pending})
 
 

@@ -25,8 +25,9 @@ def _defaults(stage: Callable[..., Any]) -> dict[str, Any]:
 
 def check_number(name: str, value: Any, least: float = 0.0, below: float = math.inf) -> None:
     if not (isinstance(value, numbers.Real) and math.isfinite(value) and least <= float(value) < below):
-        limits = [f"{least:g} or more"] * math.isfinite(least) + [f"under {below:g}"] * math.isfinite(below)
-        raise UserError(f"{name} must be {' and '.join(['a finite number', *limits])}, not {value!r}.")
+        limits = {f"{least:g} or more": least, f"under {below:g}": below}
+        wanted = " and ".join(["a finite number", *(text for text, limit in limits.items() if math.isfinite(limit))])
+        raise UserError(f"{name} must be {wanted}, not {value!r}.")
 
 
 def check_names(option: str, by_name: Any, names: Sequence[str]) -> None:

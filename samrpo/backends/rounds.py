@@ -41,18 +41,20 @@ class Sampled(Round):
 
 def sample_rounds(draw: Callable[[int], Round], most: int, objectives: Sequence[Objective], group_size: int) -> Sampled:
     """`draw` makes a round from its number, which counts from 1. Groups without signal fill up a short batch."""
-    rounds: list[Round] = []
-    signal_G: list[bool] = []
-    while len(rounds) < most and (not rounds or sum(signal_G) < len(signal_G) // len(rounds)):
-        rounds.append(draw(len(rounds) + 1))
-        groups_N = np.arange(len(rounds[-1].responses)) // group_size
-        signal_G += groups_with_signal(
-            Batch.checked(rounds[-1].rewards_NK, groups_N, objectives, "paper", None)
-        ).tolist()
 
-    wanted = len(signal_G) // len(rounds)
+    def signal_in(one: Round) -> list[bool]:
+        groups_N = np.arange(len(one.responses)) // group_size
+        return list(groups_with_signal(Batch.checked(one.rewards_NK, groups_N, objectives, "paper", lengths=None)))
+
+    rounds = [draw(1)]
+    signal_G = signal_in(rounds[0])
+    wanted = len(signal_G)
+    while sum(signal_G) < wanted and len(rounds) < most:
+        rounds.append(draw(len(rounds) + 1))
+        signal_G += signal_in(rounds[-1])
     if most > 1 and sum(signal_G) < wanted:
         log.warning("A step ran out of method.rounds (%d) before it had a whole batch of groups with signal.", most)
+
     used_G = sorted(range(len(signal_G)), key=lambda group: not signal_G[group])[:wanted]
     groups_N = np.repeat(np.arange(len(signal_G)), group_size)
     return Sampled(

@@ -102,7 +102,7 @@ class Config(Section):
         return self.model_copy(update={"method": self.method.model_copy(update={"name": name})}) if name else None
 
     def check_method(self) -> None:
-        """No validator, as it imports a user's method, which reading a stored config must not."""
+        """Not a validator: it imports a user's method, and a stored config has to load without that."""
         method, names = self.method.chosen, list(self.task.objectives)
         self.method.check_own_defaults()
         for option in ("gammas", "floors"):
