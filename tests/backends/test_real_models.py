@@ -48,6 +48,17 @@ def test_each_run_gains_ten_points_held_out_and_in_training(quickstart):
     assert (training.tail(6).mean() - training.head(6).mean() >= 0.1).tolist() == [True, True]
 
 
+def test_sa_mrpo_loses_a_mastered_objective_and_the_guard_holds_it(quickstart, tmp_path):
+    (mastered,) = load_runs(quickstart[0]).query("gamma == 0")["path"]
+    floors = "method.floors.correctness=0.92", "method.floors.length=null"
+    launch(tmp_path, "-m", f"init_from={mastered}", "method=sa_mrpo,sa_guarded", "gamma=2", *floors)
+    scores = load_evaluations(tmp_path).merge(load_runs(tmp_path)[["run", "method.name"]])
+    before, after = scores.pivot_table("reward/correctness", "step", "method.name").to_dict("records")
+    assert min(before.values()) > 0.95
+    assert before["sa_mrpo"] - after["sa_mrpo"] > 0.06
+    assert before["sa_guarded"] - after["sa_guarded"] < 0.03
+
+
 def test_the_sweep_ends_with_a_labelled_table_and_figures(quickstart):
     output = quickstart[1]
     assert "sa_mrpo gamma=0 " in output
