@@ -16,14 +16,26 @@ LEGEND = "Mean before -> after training; ± is the standard deviation over seeds
 def summary_table(where: Where) -> str:
     """Only complete runs count, and the others are named."""
     runs = load_runs(where)
-    complete = runs[runs["status"] == "complete"]
-    sections = [*_held_out(runs, complete), *_papers_figures(complete)] if len(complete) else []
+    sections = [section for part in _labelled_apart(runs) for section in _sections(part)]
     missing = [
         f"Missing: {run['label']} seed={run['seed']} ({run['status']})"
         for _, run in runs[runs["status"] != "complete"].iterrows()
     ]
     notes = [*missing, LEGEND if runs["train.steps"].any() else "", scale_note(runs)]
     return "\n\n".join(filter(None, [*sections, "\n".join(filter(None, notes))]))
+
+
+def _labelled_apart(runs: pd.DataFrame) -> list[pd.DataFrame]:
+    """Tasks that share no benchmark share no table, so their labels need not tell them apart."""
+    tasks = [own for _, own in runs.groupby("task.name", sort=False)]
+    benchmarks = [{name for names in own["data.eval"] for name in names} for own in tasks]
+    apart = len(tasks) > 1 and all(benchmarks) and sum(map(len, benchmarks)) == len(set().union(*benchmarks))
+    return [load_runs(own["path"]) for own in tasks] if apart else [runs]
+
+
+def _sections(runs: pd.DataFrame) -> list[str]:
+    complete = runs[runs["status"] == "complete"]
+    return [*_held_out(runs, complete), *_papers_figures(complete)] if len(complete) else []
 
 
 def _held_out(runs: pd.DataFrame, complete: pd.DataFrame) -> Iterator[str]:

@@ -26,6 +26,12 @@ def lines(folders):
     return [" ".join(line.split()) for line in summary_table(folders).splitlines()]
 
 
+def test_tasks_that_share_no_benchmark_are_labelled_apart(tmp_path):
+    configs = [*sweep_configs("method=grpo,gdpo"), *sweep_configs("experiment=smollm", "method=gdpo")]
+    table = lines([invent_folder(tmp_path, config).path for config in configs])
+    assert [line.split(" 1 ")[0] for line in table if " 1 " in line] == ["grpo", "gdpo", "gdpo"]
+
+
 def test_means_and_spread_are_over_seeds_and_missing_seeds_are_named(workspace):
     folders = [
         invent_run(workspace, "gamma=0 seed=0", after=(1, 0)),
