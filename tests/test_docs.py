@@ -92,6 +92,18 @@ def test_a_run_of_your_own_method_can_be_evaluated_without_its_source(workspace)
     assert "method" not in plan_run(config).identity
 
 
+def test_the_studys_table_quotes_the_report():
+    sweeps = "long_sums-embedded", "sums-embedded", "word_problems-smollm2-135m-instruct"
+    reports = [(ROOT / f"paper_figures/tables/sweep-{sweep}-differences.md").read_text() for sweep in sweeps]
+    rows = re.findall(r"^\| `(\w+)`(?:, gamma ([\d.]+))? \|(.*)\|$", (ROOT / "docs/study.md").read_text(), re.MULTILINE)
+    assert len(rows) == 10
+    for method, gamma, cells in rows:
+        setting = f"{method} gamma={gamma}" if gamma else f"{method}(?: gamma=0.5)?"
+        for cell, report in zip(map(str.strip, cells.split("|")), reports, strict=True):
+            found = re.search(rf"correctness \| {setting} \| gdpo \| (.*) n=.* \| (.*) \|", report)
+            assert cell == ("" if not found else found[1] if found[2] == "no clear difference" else f"**{found[1]}**")
+
+
 def test_the_library_example():
     names = {}
     exec(blocks("methods.md")["python"], names)
