@@ -56,7 +56,7 @@ class GRPOTrainer(trl.GRPOTrainer):
         # All that can be is checked before the model loads. Only TRL can name the rewards.
         self._rehearse([Objective("reward")], without=("gammas", "floors"))
         if args is not None:
-            _check_nothing_ignored(args, self.estimator.method)
+            _check_nothing_ignored(args, self.estimator.method, method if isinstance(method, str) else "the method")
         super().__init__(model, reward_funcs, args, *positional, **keywords)
         _check_names(self.reward_func_names, self.bounds)
         self._rehearse(self.objectives)
@@ -146,14 +146,12 @@ def _check_names(names: Sequence[str], bounds: Bounds) -> None:
             raise UserError(f"bounds has {name!r}, but no reward function has that name. {suggest(name, names)}")
 
 
-def _check_nothing_ignored(args: trl.GRPOConfig, method: Method) -> None:
+def _check_nothing_ignored(args: trl.GRPOConfig, method: Method, name: str) -> None:
     """A default cannot be told from a choice, so defaults pass."""
     if args.scale_rewards != "group":
-        raise UserError(
-            f"scale_rewards={args.scale_rewards!r} would be ignored: the method does the scaling. Remove it."
-        )
+        raise UserError(f"scale_rewards={args.scale_rewards!r} would be ignored: {name} does the scaling. Remove it.")
     if args.multi_objective_aggregation == "normalize_then_sum" and method.normalise is not each_objective:
         raise UserError(
-            "multi_objective_aggregation='normalize_then_sum' would be ignored, as the method sums first. "
+            f"multi_objective_aggregation='normalize_then_sum' would be ignored, as {name} sums first. "
             "Remove it, or choose method='gdpo'."
         )

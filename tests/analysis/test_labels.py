@@ -28,7 +28,7 @@ def test_a_changed_method_says_so_even_alone(tmp_path):
     assert label_runs([record(tmp_path, "method=saw method.filter=hard")]) == ["saw filter=hard"]
 
 
-@pytest.mark.parametrize("change", ["smoothing=0.9", "quantile=0.1"])
+@pytest.mark.parametrize("change", ["smoothing=0.9", "online_bounds=True"])
 def test_a_run_from_before_an_option_existed_is_labelled_as_one_at_its_default(tmp_path, change):
     old = record(tmp_path, "seed=1") | {"method_options": {"gamma": 0.5}}
     old["config"]["method"] = {"name": "sa_mrpo", "convention": "paper", "tau": 0.8, "drop": True, "reweight": True}
