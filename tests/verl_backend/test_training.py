@@ -50,6 +50,7 @@ def story(tmp_path_factory, small_model):
     with workspace_in(tmp_path_factory.mktemp("verl"), small_model) as workspace:
         notes = workspace.path / "notes"
         prefix = [*LOOPBACK_ONLY, *on_cpu(notes)]
+        (notes / "weights").mkdir()
         (workspace.path / "raise-at-9").touch()  # One evaluation and seven steps pass.
         failed = workspace.launch(*SETTINGS, prefix=prefix)
         assert failed[0] == 1, failed[1]
@@ -101,19 +102,26 @@ def test_the_sampler_has_the_newest_weights(story):
 
 
 def test_the_local_backend_makes_the_same_model_of_the_same_rollouts(story, small_model, monkeypatch):
-    """So the loss, the KL term, the optimiser, its state across the resume, and the export all agree."""
+    """So the loss, the KL term, the optimiser, its state across the resume, and the export all agree.
+
+    Each step starts from verl's weights: at this learning rate, rounding alone can grow fourfold a step.
+    """
     # The one documented difference: verl caps each token's KL.
     monkeypatch.setattr(update, "kl_to_reference", lambda *logprobs: kl_to_reference(*logprobs).clamp(max=10))
     config, start, cpu = story.plan.config, ModelSource(str(small_model)), torch.device("cpu")
     chat, policy = ChatFormat.load(start, config.task), Policy.load(start, cpu)
     learner = Learner(policy.model, Policy.load(start, cpu).model, config)
-    for (_, batch), logged in zip(load_samples(story.run.path).groupby("step"), story.run.metrics.read(), strict=True):
+    theirs, steps = Policy.load(start, cpu).model, load_samples(story.run.path).groupby("step")
+    for (step, batch), logged in zip(steps, story.run.metrics.read(), strict=True):
+        policy.model.load_state_dict(theirs.state_dict())
         pairs = zip(batch["prompt"], batch["response_ids"], strict=True)
         rollouts = [Rollout(chat.encode(Problem(prompt)), ids.tolist()) for prompt, ids in pairs]
         metrics = learner.update(rollouts, batch["advantage"].tolist())
         assert metrics == pytest.approx({name: logged[name] for name in metrics}, rel=1e-3, abs=1e-5)
+        theirs.load_state_dict(torch.load(story.notes / f"weights/{step}.pt"))
+        ids = torch.tensor([rollouts[0].prompt_ids])
+        torch.testing.assert_close(theirs(ids).logits, policy.model(ids).logits, rtol=0, atol=2e-3)
     exported = AutoModelForCausalLM.from_pretrained(story.run.checkpoints.final)
-    ids = torch.tensor([rollouts[0].prompt_ids])
     torch.testing.assert_close(exported(ids).logits, policy.model(ids).logits, rtol=0, atol=2e-3)
 
 

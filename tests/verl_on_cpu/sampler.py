@@ -48,6 +48,8 @@ class Server:
     async def take_weights(self, weights, step, socket):
         assert socket == self.socket
         self.policy.model.load_state_dict(weights)
+        if (kept := Path(os.environ["VERL_ON_CPU_FOLDER"], "weights")).is_dir():
+            torch.save(weights, kept / f"{step}.pt")
         self.awake, self.step = True, step
 
     async def sleep(self):
