@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from samrpo.advantages import METHODS
+from samrpo.advantages import METHODS, Method
+from samrpo.advantages.choice import with_stages
 from samrpo.advantages.methods import keep_all
 from samrpo.analysis.comparisons import benchmark_sets
 from samrpo.analysis.figures.chart import Chart, sentences
@@ -107,9 +108,8 @@ def _reweighting(parts: Sequence[Panel]) -> list[Panel]:
 
 
 def _filters(run: Run) -> bool:
-    if changed := run.record["method_options"].get("filter"):
-        return bool(changed != "none")
-    return run.method in METHODS and METHODS[run.method].filter is not keep_all
+    """A user's method is not at hand, so only its changes of stage are known."""
+    return with_stages(METHODS.get(run.method, Method()), run.record["method_options"]).filter is not keep_all
 
 
 def _chart(sweep: Sweep, name: str, subject: str, plot: Curves | TradeOff | Forest, source: str = "") -> Chart:

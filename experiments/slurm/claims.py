@@ -40,10 +40,10 @@ def claim(folder: RunFolder) -> IO[str] | None:
         # Slurm shows a job that was cancelled and one that was requeued alike, until its processes have gone.
         undecided = sighting is not None and sighting.state == "COMPLETING"
         if not undecided:
-            if slurm_has(folder) or (folder.exists() and folder.status() == "complete"):
+            if slurm_has(folder) or folder.is_complete():
                 return None
             if lock := folder.lock.try_acquire():
-                if folder.exists() and folder.status() == "complete":
+                if folder.is_complete():
                     lock.close()
                     return None
                 return lock

@@ -73,6 +73,12 @@ class Batch:
     def weights_K(self) -> Floats:
         return _read_only(np.array([objective.weight for objective in self.objectives], dtype=np.float64))
 
+    @cached_property
+    def centred(self) -> tuple[Floats, Floats]:
+        """Each reward's distance from its group's mean, and its group's deviation: N x K each."""
+        centred_NK, deviation_NK = self.groups.centre(self.rewards_NK, np.abs(self.rewards_NK), self.convention.ddof)
+        return _read_only(centred_NK), _read_only(deviation_NK)
+
     def check_within(self, bounds: Iterable[Bound]) -> None:
         for bound in bounds:
             limits_K, direction = (self.low_K, -1) if bound == "low" else (self.high_K, 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from types import ModuleType
 from typing import Any
 
 from samrpo.advantages.methods import METHODS, Method
@@ -32,8 +33,7 @@ def find_method(name: str | Method) -> Method:
         return METHODS[name]
     if not is_dotted_path(str(name)):
         raise UserError(f"Unknown method {name!r}. {suggest(str(name), METHODS)}")
-    method: Method = import_named(name, "method", lambda value: isinstance(value, Method))[1]
-    return method
+    return _import_method(name)[1]
 
 
 def with_stages(method: Method, given: Mapping[str, Any]) -> Method:
@@ -61,5 +61,9 @@ def choose(name: str | Method, keywords: Mapping[str, Any]) -> Method:
 
 def fingerprint(path: str) -> str:
     """Changes when the source of a user's method does."""
-    module, method = import_named(path, "method", lambda value: isinstance(value, Method))
+    module, method = _import_method(path)
     return source_digest(module, *method.users_stages)
+
+
+def _import_method(path: str) -> tuple[ModuleType, Method]:
+    return import_named(path, "method", lambda value: isinstance(value, Method))

@@ -13,7 +13,7 @@ def each_objective(batch: Batch, weights_K: Floats) -> Floats:
 
 def weighted_total(batch: Batch, weights_K: Floats) -> Floats:
     """GRPO: standardise the weighted total. A missing reward counts as its group's mean, not as 0."""
-    centred_NK, _ = _centre_objectives(batch)
+    centred_NK, _ = batch.centred
     terms_NK = weights_K * centred_NK
     sizes_NK = weights_K * np.abs(batch.rewards_NK)
     total_N = np.where(np.isnan(sizes_NK[:, weights_K > 0]).all(axis=1), np.nan, terms_NK.sum(axis=1))
@@ -24,7 +24,7 @@ def weighted_total(batch: Batch, weights_K: Floats) -> Floats:
 
 def summed_deviations(batch: Batch, weights_K: Floats) -> Floats:
     """DVAO, as secondary sources describe it: divide by the weighted sum of the group's deviations."""
-    centred_NK, deviation_NK = _centre_objectives(batch)
+    centred_NK, deviation_NK = batch.centred
     divisor_N = (weights_K * deviation_NK).sum(axis=1) + batch.convention.group_epsilon
     return divide(weights_K * centred_NK, divisor_N[:, None])
 
@@ -38,14 +38,10 @@ def not_at_all(batch: Batch, weights_K: Floats) -> Floats:
 
 def standardised(batch: Batch) -> Floats:
     """z: each reward, standardised within its group."""
-    centred_NK, deviation_NK = _centre_objectives(batch)
+    centred_NK, deviation_NK = batch.centred
     return divide(centred_NK, deviation_NK + batch.convention.group_epsilon)
 
 
 def groups_with_signal(batch: Batch) -> Flags:
     """For each group, whether some trained objective varies in it, even if the totals tie."""
     return batch.groups.per_group(np.maximum, np.abs(each_objective(batch, batch.weights_K)).sum(axis=1)) > 0
-
-
-def _centre_objectives(batch: Batch) -> tuple[Floats, Floats]:
-    return batch.groups.centre(batch.rewards_NK, np.abs(batch.rewards_NK), batch.convention.ddof)

@@ -47,12 +47,12 @@ def sample_rounds(draw: Callable[[int], Round], most: int, objectives: Sequence[
         return list(groups_with_signal(Batch.checked(one.rewards_NK, groups_N, objectives, "paper", lengths=None)))
 
     rounds = [draw(1)]
-    signal_G = signal_in(rounds[0])
-    wanted = len(signal_G)
+    wanted = len(rounds[0].responses) // group_size
+    signal_G = signal_in(rounds[0]) if most > 1 else [True] * wanted  # With one round, every group is used.
     while sum(signal_G) < wanted and len(rounds) < most:
         rounds.append(draw(len(rounds) + 1))
         signal_G += signal_in(rounds[-1])
-    if most > 1 and sum(signal_G) < wanted:
+    if sum(signal_G) < wanted:
         log.warning("A step ran out of method.rounds (%d) before it had a whole batch of groups with signal.", most)
 
     used_G = sorted(range(len(signal_G)), key=lambda group: not signal_G[group])[:wanted]
