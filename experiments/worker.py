@@ -17,16 +17,13 @@ from pathlib import Path
 
 from samrpo.config import Config
 from samrpo.errors import UserError
+from samrpo.experiments.pinning import pin_models
 from samrpo.experiments.plan import Plan, plan_run
 from samrpo.experiments.twins import state_from_twin
 from samrpo.experiments.wandb_follower import Follower
-from samrpo.pretrained import ModelSource
-from samrpo.runs.folder import RunFolder, now
-from samrpo.runs.provenance import environment
+from samrpo.runs.folder import RunFolder
 from samrpo.runs.stopping import Interrupted, StopRequest
 from samrpo.storage import write_text
-from samrpo.tasks.sources import describe
-from samrpo.tasks.task import named_sources
 
 log = logging.getLogger("samrpo")
 
@@ -47,8 +44,8 @@ def execute(folder: RunFolder, stop: StopRequest) -> bool:
         _import_trainer()
         from samrpo.backends.trainer import carry_out, prepare
 
-        model = _pin_model(plan, folder)
-        carry_out(prepare(plan.config, plan.task, model, folder, stop, step, checkpoint), first_state)
+        task, model = pin_models(plan, folder)
+        carry_out(prepare(plan.config, task, model, folder, stop, step, checkpoint), first_state)
         folder.update(status="complete")
     except Interrupted:
         folder.update(status="interrupted")
@@ -77,33 +74,6 @@ def _import_trainer() -> None:
         finally:
             gc.freeze()
             gc.enable()
-
-
-def _pin_model(plan: Plan, folder: RunFolder) -> ModelSource:
-    """Also records this start's provenance, of which the model's revision is a part."""
-    import torch
-
-    record = folder.record()
-    first = record.get("provenance")
-    log.info("preparing the model %s", plan.model.path)
-    # A resumed run keeps its hub commit, even if the branch has moved.
-    model, revision = plan.model.pin(first["model"]["revision"] if first else None)
-    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
-    provenance = {
-        "started": now(),
-        **environment(gpus, torch.get_num_threads()),
-        "model": {"path": plan.model.path, "revision": revision},
-        "data": {
-            "train": {plan.task.train.name: plan.task.train.sha256} if plan.config.trains else {},
-            "eval": {benchmark.name: benchmark.sha256 for benchmark in plan.task.benchmarks},
-            "sources": [describe(name) for name in named_sources(plan.config)],
-        },
-    }
-    if first:
-        folder.update(resumes=[*record["resumes"], provenance])
-    else:
-        folder.update(provenance=provenance, resumes=[])
-    return model
 
 
 def _record_failure(folder: RunFolder, error: Exception) -> None:

@@ -30,6 +30,7 @@ def _of_start(start: Mapping[str, Any]) -> dict[str, Any]:
         "Python": start.get("python"),
         "Packages": ", ".join(f"{name} {version}" for name, version in start.get("packages", {}).items()),
         "Model": start.get("model"),
+        "Reward models": start.get("reward_models"),
         "Hardware": start.get("hardware"),
         "Jobs": start.get("job_ids"),
     }

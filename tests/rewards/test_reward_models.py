@@ -2,15 +2,16 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import huggingface_hub
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from support import small_policy
+from support import StopAt, logged, save_small_model, small_policy
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from samrpo.errors import UserError
 from samrpo.records import Problem, Response
-from samrpo.rewards.classifier import endpoint, reward_model
+from samrpo.rewards.classifier import endpoint, reward_model, scoring
 
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TEXTS = ["It was a wonderful, moving film that I will gladly see again.", "", "Dreadful.", "It was fine"]
@@ -148,3 +149,31 @@ def test_sa_mrpo_trains_on_reward_models_with_online_bounds(workspace):
         place = (line["reward/safety"] - line["low/safety"]) / (line["high/safety"] - line["low/safety"])
         assert 0 < line["saturation/safety"] == pytest.approx(place)
         assert line["weight/safety"] == pytest.approx((1 - place) ** 0.5)
+
+
+def test_a_resumed_run_keeps_the_commits_of_its_models_when_their_branches_move(workspace, monkeypatch):
+    cache, old, new = workspace.path / "hub", "a" * 40, "b" * 40
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(cache))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+
+    def publish(commit, **settings):
+        for name, save in (("judge", save_classifier), ("policy", save_small_model)):
+            repository = cache / f"models--org--{name}"
+            save(repository / "snapshots" / commit, **settings)
+            (repository / "refs").mkdir(exist_ok=True)
+            (repository / "refs" / "main").write_text(commit)
+        scoring._open.cache_clear()  # As in a new process.
+
+    judge = "{reward:reward_model,options:{model:org/judge}}"
+    run = "model.path=org/policy", "method=gdpo", "loss.kl=0.1", f"task.objectives.a={judge}", f"task.metrics.b={judge}"
+    publish(old)
+    straight = workspace.train(*run, "results_dir=straight")
+    assert workspace.train(*run, stop=StopAt(workspace.plan(*run).folder, 3)).status() == "interrupted"
+    publish(new, initializer_range=0.1)
+    resumed, later = workspace.train(*run), workspace.train(*run, "results_dir=later")
+
+    assert logged(resumed) == logged(straight) != logged(later)
+    for start, commit in ((resumed.record()["resumes"][0], old), (later.record()["provenance"], new)):
+        assert start["model"] == {"path": "org/policy", "revision": commit}
+        pin = {"path": "org/judge", "revision": commit}
+        assert start["reward_models"] == {"reward/a": pin, "metric/b": pin}
