@@ -38,7 +38,7 @@ def fetch_data(names: Sequence[str], overrides: Sequence[str], mirror: str | Non
 
 def _fetch_one(name: str, mirror: str | None) -> bool:
     try:
-        print(f"{name}: verified", *fetch(name, Path(mirror) if mirror else None), flush=True)
+        print(f"{name}: verified", fetch(name, Path(mirror) if mirror else None), flush=True)
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return False

@@ -7,6 +7,7 @@ from typing import Any
 from samrpo.advantages.choice import fingerprint
 from samrpo.config import BackendConfig, Config, LossConfig, RewardConfig
 from samrpo.pretrained import ModelSource
+from samrpo.rewards.classifier import PLACEMENT
 from samrpo.rewards.reward import Reward
 from samrpo.runs.digest import digest
 from samrpo.tasks.task import Task
@@ -34,8 +35,6 @@ COUNTED_ANOTHER_WAY: dict[str, Any] = {
     "task": {"objectives", "metrics"},
 }
 TRAINING_ONLY = ("train", "optim", "lora", "data")
-PLACEMENT = ("device", "batch_size", "url")
-"""The options that only say where and how fast a reward model runs."""
 
 
 def identity(config: Config, task: Task, model: ModelSource) -> dict[str, Any]:

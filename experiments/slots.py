@@ -6,6 +6,7 @@ import sys
 from importlib import metadata
 
 from samrpo.config import Config
+from samrpo.rewards.workers import available_cores
 
 Slot = dict[str, str]
 """The environment variables that confine one run to its share."""
@@ -13,7 +14,7 @@ Slot = dict[str, str]
 
 def local_slots(config: Config) -> list[Slot]:
     """A run's threads never depend on the rest of its sweep, as they decide how its sums are rounded."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = available_cores()
     gpus = _gpus() if config.backend.device in ("auto", "cuda") else []
     if config.backend.name == "verl":
         return _verl_slots(config, cores, gpus)

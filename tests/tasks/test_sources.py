@@ -107,7 +107,7 @@ def cached_files():
 def test_a_file_is_downloaded_once_with_progress_on_stderr(server, pinned, capsys):
     [problem], digest = load_source(pinned, None)
     assert (problem.reference, problem.origin, digest) == ("2", "aime24/test.jsonl, line 1", DIGEST)
-    assert fetch(pinned, None) == [data_cache() / "aime24/test.jsonl"]
+    assert fetch(pinned, None) == data_cache() / "aime24/test.jsonl"
     assert (len(server.requests), server.authorization) == (1, None)
     out, err = capsys.readouterr()
     assert not out
@@ -116,7 +116,7 @@ def test_a_file_is_downloaded_once_with_progress_on_stderr(server, pinned, capsy
 
 def test_passing_faults_are_retried(server, pinned):
     server.faults = [503, "cut"]
-    assert fetch(pinned, None)[0].read_bytes() == DATA
+    assert fetch(pinned, None).read_bytes() == DATA
 
 
 @pytest.mark.parametrize(("fault", "attempts"), [(503, 3), (429, 3), ("cut", 3), (404, 1), ("web page", 1)])
@@ -143,16 +143,16 @@ def test_a_download_with_the_wrong_hash_is_not_kept(server, pinned):
 
 
 def test_a_damaged_cache_is_mended(pinned):
-    [path] = fetch(pinned, None)
+    path = fetch(pinned, None)
     path.write_bytes(b"damaged")
     path.with_name(".partial-left-by-a-killed-process").touch()
-    assert fetch(pinned, None)[0].read_bytes() == DATA
+    assert fetch(pinned, None).read_bytes() == DATA
     assert cached_files() == ["test.jsonl"]
 
 
 def test_an_unknown_hash_is_recorded_on_first_use(server, unpinned):
     assert describe(unpinned)["sha256"] is None
-    fetch(unpinned, None)[0].unlink()
+    fetch(unpinned, None).unlink()
     assert describe(unpinned)["sha256"] == DIGEST
     serve(server, unpinned, DATA * 2)
     with pytest.raises(UserError, match=r"delete .*test\.jsonl\.pin\.json"):
@@ -214,15 +214,15 @@ def test_a_hub_revision_is_recorded_and_asked_for_again(server):
         COMMIT,
     )
     server.files[DEEPSCALER.format("main")] = b"a later revision"
-    fetch("deepscaler", None)[0].unlink()
-    assert fetch("deepscaler", None)[0].read_bytes() == content
+    fetch("deepscaler", None).unlink()
+    assert fetch("deepscaler", None).read_bytes() == content
 
 
 def test_a_copy_of_the_cache_is_a_mirror_that_keeps_the_revision(server, tmp_path):
     server.files[DEEPSCALER.format("main")] = DATA
     fetch("deepscaler", None)
     mirror = Path(shutil.move(data_cache(), tmp_path / "mirror"))
-    assert fetch("deepscaler", mirror) == [mirror / "deepscaler/deepscaler.json"]
+    assert fetch("deepscaler", mirror) == mirror / "deepscaler/deepscaler.json"
     assert describe("deepscaler")["revision"] == COMMIT
 
 

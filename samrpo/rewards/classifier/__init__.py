@@ -8,6 +8,9 @@ from pydantic import Field, PositiveInt
 from samrpo.pretrained import DEVICE_PATTERN, ModelSource
 from samrpo.records import Response
 
+PLACEMENT = ("device", "batch_size", "url")
+"""The options that only say where and how fast the model runs, and so are no part of a run's identity."""
+
 
 def reward_model(
     responses: Sequence[Response],
@@ -29,6 +32,5 @@ def reward_model(
 
 
 def identify(*, model: str, revision: str | None = None, **options: Any) -> dict[str, Any]:
-    """Where and how fast the model runs is no part of a run's identity."""
-    counted = {name: value for name, value in options.items() if name not in ("device", "batch_size", "url")}
+    counted = {name: value for name, value in options.items() if name not in PLACEMENT}
     return {"model": ModelSource(model, revision).fingerprint(), **counted}

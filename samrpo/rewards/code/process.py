@@ -7,7 +7,6 @@ starts a test, and one line tells how it ended. Any other line there, such as bu
 import importlib.util
 import marshal
 import os
-import signal
 import socket
 import subprocess
 import tempfile
@@ -22,6 +21,7 @@ from typing import IO, NamedTuple
 
 from samrpo.rewards.code import interpreter
 from samrpo.rewards.code.sandbox import Sandbox
+from samrpo.rewards.workers import deaf_to_warnings
 
 MIN_OUTPUT_BYTES = 8 << 20
 STALL_SECONDS = 120.0
@@ -102,7 +102,7 @@ def supervised(job: Job, limits: Limits, sandbox: Sandbox | None) -> Iterator[Su
         folder = "/" if sandbox else stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         channel, their_channel = map(stack.enter_context, socket.socketpair())
         channel.settimeout(STALL_SECONDS + STALL_FACTOR * limits.seconds)
-        with their_channel, _deaf_to_warnings():
+        with their_channel, deaf_to_warnings():
             process = subprocess.Popen(
                 [*(sandbox.command() if sandbox else ()), *interpreter.COMMAND, "-c", _BOOTSTRAP],
                 stdin=stdin,
@@ -143,16 +143,6 @@ def _compiled_modules() -> dict[str, CodeType | None]:
         assert spec and isinstance(spec.loader, InspectLoader)
         compiled[name] = spec.loader.get_code(name)
     return compiled
-
-
-@contextmanager
-def _deaf_to_warnings() -> Iterator[None]:
-    """A child inherits this mask, so Ctrl-C and Slurm's warning never reach it, even while it starts."""
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGUSR2})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _stop(process: subprocess.Popen[bytes], channel: socket.socket) -> None:

@@ -8,6 +8,8 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
+from samrpo.rewards.workers import deaf_to_warnings
+
 Request = tuple[str, ...]
 
 # Not multiprocessing, which would import the caller's main module again, and torch with it.
@@ -28,10 +30,8 @@ class Worker:
         self._channel, their_channel = socket.socketpair()
         self._lifeline, their_lifeline = socket.socketpair()
         self._channel.settimeout(wall_seconds)
-        # A child inherits this mask, so Ctrl-C and Slurm's warning never reach it, even while it starts.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGUSR2})
         try:
-            with their_channel, their_lifeline:
+            with their_channel, their_lifeline, deaf_to_warnings():
                 descriptors = [their_channel.fileno(), their_lifeline.fileno()]
                 self._process = subprocess.Popen(
                     [*_COMMAND, *map(str, descriptors), str(cpu_seconds)],
@@ -43,8 +43,6 @@ class Worker:
         except OSError:
             self.disconnect()
             raise
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def ask(self, request: Request) -> Reply:
         """Raises OSError if the worker stalls, or ends for any reason but its limits."""

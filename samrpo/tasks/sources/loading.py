@@ -14,10 +14,10 @@ from samrpo.tasks.sources.cache import data_cache, obtain
 from samrpo.tasks.sources.catalogue import GitHubFile, Source, source_named
 
 
-def fetch(name: str, mirror: Path | None = None) -> list[Path]:
-    """The data set's files, verified, and downloaded if need be."""
+def fetch(name: str, mirror: Path | None = None) -> Path:
+    """The data set's file, verified, and downloaded if need be."""
     path, _ = _obtain(source_named(name), mirror)
-    return [path]
+    return path
 
 
 def load_source(name: str, mirror: Path | None = None) -> tuple[list[Problem], str]:
