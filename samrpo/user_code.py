@@ -8,7 +8,7 @@ import site
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator
-from importlib.machinery import PathFinder
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -76,10 +76,15 @@ def users_files(name: str) -> Iterator[tuple[Path, str]]:
     if parts[0] == "samrpo":
         return
     for depth, part in enumerate(parts):
-        spec = PathFinder.find_spec(part, folders)
+        spec = PathFinder.find_spec(part, folders) or (None if depth else _installed_in_place(part))
         if spec is None or (spec.origin and any(Path(spec.origin).is_relative_to(f) for f in LIBRARY_FOLDERS)):
             return
         is_package = spec.submodule_search_locations is not None
-        if spec.origin:
+        if spec.origin and spec.has_location:
             yield Path(spec.origin), ".".join(parts[: depth + is_package])
         folders = list(spec.submodule_search_locations or ())
+
+
+def _installed_in_place(name: str) -> ModuleSpec | None:
+    """`pip install -e` can leave a package off the import path, and add a finder for it instead."""
+    return next(filter(None, (finder.find_spec(name, None) for finder in sys.meta_path)), None)

@@ -1,10 +1,12 @@
 """Users' reward functions, called as TRL calls them."""
 
 import asyncio
+import atexit
 import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from statistics import fmean
 from typing import Any
 
@@ -46,7 +48,15 @@ def call_like_trl(
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         arguments = {name: value for name, value in arguments.items() if name in parameters or name in options}
     scores = function(**arguments)
-    return asyncio.run(scores) if inspect.iscoroutine(scores) else scores
+    return _runner().run(scores) if inspect.iscoroutine(scores) else scores
+
+
+@cache
+def _runner() -> asyncio.Runner:
+    """One event loop for every call, as a reward's semaphores and clients belong to the loop that first used them."""
+    runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+    atexit.register(runner.close)
+    return runner
 
 
 def _completion(response: Response) -> Any:

@@ -46,6 +46,15 @@ def test_the_forms_that_rewards_take(reward, source):
     assert RESPONSES[1].problem.prompt
 
 
+def test_an_async_reward_can_keep_a_semaphore_between_calls(reward):
+    judge = reward(
+        "import asyncio\nlimit = asyncio.Semaphore(1)\n"
+        "async def ask(value):\n    async with limit:\n        return await asyncio.sleep(0, value)\n"
+        "async def score(level): return await asyncio.gather(*map(ask, level))"
+    )
+    assert [judge.score(RESPONSES), judge.score(RESPONSES)] == [[3, 4], [3, 4]]
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [

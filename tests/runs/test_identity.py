@@ -1,5 +1,7 @@
 import json
 import shutil
+import sys
+from importlib.util import spec_from_file_location
 
 import pytest
 from support import configure
@@ -174,6 +176,23 @@ def test_correcting_a_reward_or_its_helpers_makes_a_new_run(workspace, corrected
     before = workspace.plan("+task.objectives.mine.reward=graders.main.score").id
     assert after_editing("unrelated.py") == before
     assert after_editing(corrected) != before
+
+
+def test_correcting_a_helper_that_was_installed_in_place_makes_a_new_run(workspace, monkeypatch):
+    class EditableFinder:  # As setuptools adds for `pip install -e`.
+        @staticmethod
+        def find_spec(name, path, target=None):
+            return spec_from_file_location(name, helper) if name == "far" else None
+
+    helper = workspace.path / "elsewhere/far.py"
+    helper.parent.mkdir()
+    helper.write_text("BASE = 1\n")
+    (workspace.path / "mine.py").write_text("import sys, far\ndef score(completions): return [far.BASE]\n")
+    monkeypatch.setattr(sys, "meta_path", [*sys.meta_path, EditableFinder])
+
+    before = workspace.plan("+task.objectives.mine.reward=mine.score").id
+    helper.write_text("BASE = 2\n")
+    assert workspace.plan("+task.objectives.mine.reward=mine.score").id != before
 
 
 def test_data_edited_while_a_run_waits_is_not_trained_on_under_the_old_name(workspace):
