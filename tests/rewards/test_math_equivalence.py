@@ -220,7 +220,14 @@ $(-\infty, 0) \cup\{1\}$.
 166
     yes 166 \text{ cm}^2 ;; 166\,\mathrm{cm^{2}} ;; 166 cm^2 ;; \text{166 apples} ;; \$166
     no  166x ;; 166 \text{ million} ;; 166 \text{ or more} ;; 166 \text{ cm} + 1 ;; 166 \text{ then 5}
-    no  166\mathrm{i}
+    no  166\mathrm{i} ;; 166 \text{ halves} ;; 166 \text{ eighths} ;; 166 \text{ squared} ;; 166 \text{ root two}
+    yes 166 \text{ cm squared} ;; 166 \text{ months} ;; 166 \text{ squares}
+-2
+    yes \sqrt[3]{-8} ;; \sqrt[5]{-32} ;; 4\sqrt[3]{-\frac{1}{8}}
+    no  \sqrt[4]{-16} ;; \sqrt[3]{8} ;; \sqrt[3]{-8}^2
+25\pi
+    yes \pi(5)^2 ;; \pi (20+5)
+    no  \pi(5)
 $\frac{600}{7}$
     yes \frac{600}{7} km/h ;; 85\frac57 \mathrm{~km} / \mathrm{h}
     no  85.71 \text{ km/h}

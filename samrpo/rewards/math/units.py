@@ -46,9 +46,11 @@ _NEXT = rf"(?: |/|\\cdot)*+(?:{_FIRST}|\\Omega|(?<=[/°])[a-zA-Z]{_POWER}|(?<=°
 _UNIT = re.compile(rf"(?P<value>.*?[\w}})!|]) ?(?P<unit>/? ?{_FIRST}(?:{_NEXT})*+)")
 _BASE = re.compile(r"(?P<value>[\d.]+)_\{?(?P<base>\d+)\}?")
 _CHANGES_THE_VALUE = re.compile(
-    r"(?i)\b(?:(?:hundred|thousand|[mb]illion|trillion|dozen|third|fourth|fifth|tenth)(?:th)?s?"
-    r"|not|or|more|less|least|most|plus|minus|factorial|pi)\b|(?<![\^{\-\d])\d"
+    r"(?i)\b(?:(?:hundred|thousand|[mb]illion|trillion|dozen|third)(?:th)?s?|half|halves"
+    r"|(?:four|fif|six|seven|eigh|nin|ten|eleven|twelf|[a-z]+teen|[a-z]+tie)ths?"
+    r"|not|or|more|less|least|most|plus|minus|factorial|pi|root|sqrt|power)\b|(?<![\^{\-\d])\d"
 )
+_BARE_POWER = re.compile(r"(?i)(?:\\text\{)?(?:squared|cubed) ?\}?")
 
 
 def split_unit(text: str) -> tuple[str, str]:
@@ -56,7 +58,7 @@ def split_unit(text: str) -> tuple[str, str]:
     if based := _BASE.fullmatch(text):
         return based["value"], f"_{based['base']}"
     parts = _UNIT.fullmatch(text)
-    if not parts or _CHANGES_THE_VALUE.search(parts["unit"]):
+    if not parts or _CHANGES_THE_VALUE.search(parts["unit"]) or _BARE_POWER.fullmatch(parts["unit"]):
         return text, ""
     if "°" in parts["unit"] and re.search(r"sin|cos|tan|cot|sec|csc", parts["value"]):
         return text, ""
