@@ -45,5 +45,5 @@ BUILTIN = {
     ),
     "reward_model": Builtin(classifier.reward_model, low=None, high=None, identify=classifier.identify),
     "exact_answer": Builtin(exact.exact_answer, needs_reference=True),
-    "last_number": Builtin(exact.last_number, needs_reference=True),
+    "last_number": Builtin(exact.last_number, needs_reference=True, unusable_references=exact.unusable_numbers),
 }

@@ -3,6 +3,7 @@ import pytest
 from samrpo.records import Problem, Response
 from samrpo.rewards.exact import exact_answer, last_number
 from samrpo.rewards.length import graded_length, length_budget
+from samrpo.rewards.reward import load_reward, unusable_references
 
 
 def responses_of(*lengths):
@@ -29,7 +30,10 @@ def test_graded_length_falls_linearly():
         (last_number, "12", "-12", 0),
         (last_number, "12", "0.12", 0),
         (last_number, "1200", "1,200", 1),
+        (last_number, " 1,200 ", "1200", 1),
         (last_number, "12", "many", 0),
+        (last_number, "1/2", "1/2", None),
+        (exact_answer, " 12\n", "<answer>12</answer>", 1),
     ],
 )
 def test_whole_number_answers(reward, reference, text, score):
@@ -38,3 +42,9 @@ def test_whole_number_answers(reward, reference, text, score):
 
 def test_a_number_that_a_cut_off_response_happens_to_end_on_is_no_answer():
     assert last_number([Response(Problem("", "12"), "First, 12", truncated=True)]) == [0]
+
+
+def test_a_reference_that_no_last_number_could_equal_is_reported():
+    problems = [Problem("", reference) for reference in ("-1,200.5", "12 apples", None)]
+    reasons = unusable_references([load_reward("task.objectives.right", "last_number", {})], problems)
+    assert reasons == {1: "'12 apples' is not a number", 2: "it has no reference"}

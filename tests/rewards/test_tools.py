@@ -199,6 +199,7 @@ def test_every_reward_on_every_kind_of_reference(reference, expected, caplog):
     ("reference", "reason"),
     [
         (" ", "empty"),
+        ("weather(city='Oslo')", "neither JSON nor"),
         (calling(WEATHER[:-2]), "invalid JSON"),
         (f"[{WEATHER}", "invalid JSON"),
         (calling(), "empty or never closed"),

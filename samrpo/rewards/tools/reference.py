@@ -55,6 +55,8 @@ def _from_json(text: str) -> Reference:
 
 
 def _from_blocks(text: str) -> Reference:
+    if not any(tag in text for tag in ("<think>", "<tool_call>", "<response>")):
+        raise ValueError("the reference is neither JSON nor a response with <tool_call> or <response> blocks")
     # A tag that the reference's reasoning only mentions does not open a block.
     if text.startswith("<think>"):
         text = text.split("</think>", 1)[-1]
