@@ -116,6 +116,7 @@ def test_parquet_types(tmp_path, column, array, reference):
         ({"answer": [3]}, "[3]"),
         ({"solution": "\\boxed{1}, no, \\boxed{\\frac{1}{2}}"}, "\\frac{1}{2}"),
         ({"solution": "No box."}, None),
+        ({"instruction": "Be brief.", "solution": "\\boxed{1}"}, "1"),
         ({"answer": "", "solution": "\\boxed{1}"}, None),
     ],
 )
@@ -221,3 +222,10 @@ def test_public_files_that_are_not_named_sets(shared):
     assert all(each.reference.startswith("<think>") for each in sft)
     graded = read_problems(shared / "data/qwen_math_graded_outputs/math_cot_100.jsonl")
     assert (len(graded), graded[0].reference) == (100, "420")
+
+
+@pytest.mark.parametrize("extension", FORMATS)
+def test_a_reference_has_no_keys_of_other_rows(tmp_path, extension):
+    calls = [[{"name": "f", "parameters": {"city": "Oslo"}}], [{"name": "g", "parameters": {"days": 2}}]]
+    path = save(tmp_path, extension, [{"prompt": "Q", "answer": call} for call in calls])
+    assert [json.loads(problem.reference) for problem in read_problems(path)] == calls

@@ -71,6 +71,14 @@ def test_a_row_of_column_names_is_not_taken_for_the_header(tmp_path):
     assert read(tmp_path, "train.csv", content) == [("Hi", None, ["task_type", "author"])]
 
 
+@pytest.mark.parametrize(
+    ("above", "warns"), [("prompt,kind\nHi,chat\n", True), ("Question,\n", False), ("Sums, 2024\n", False)]
+)
+def test_a_title_that_could_be_the_header_is_reported(tmp_path, caplog, above, warns):
+    assert read(tmp_path, "train.csv", above + CSV) == EXPECTED
+    assert ("If line 1 is the header" in caplog.text) == warns
+
+
 def test_a_single_column(tmp_path):
     assert read(tmp_path, "train.csv", "prompt\nOne; two\n") == [("One; two", None, [])]
 

@@ -1,6 +1,7 @@
 """CSV and TSV. The header is found by its names, and shows the delimiter. Every cell is text."""
 
 import csv
+import logging
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from samrpo.tasks.files import damage, limits, names
 from samrpo.tasks.files.cells import Row, is_blank
 from samrpo.tasks.files.text import lines_of, read_text
 
+log = logging.getLogger(__name__)
+
 HEADER_WITHIN_LINES = 50
 _LONGEST_HEADER = 100_000
 
@@ -21,6 +24,10 @@ class _Header:
     line: int
     delimiter: str
     cells: list[str]
+
+    @property
+    def columns(self) -> list[str]:
+        return [names.normalise(cell.strip().strip('"')) for cell in self.cells if cell.strip()]
 
     @property
     def padded(self) -> bool:
@@ -84,14 +91,21 @@ def _find_header(text: str, path: Path, required: names.Required) -> _Header:
         raise UserError(f"{path.name}: no header in the first {HEADER_WITHIN_LINES} lines.")
 
     def rank(header: _Header) -> tuple[bool, bool, bool, bool, int, int]:
-        cells = [names.normalise(cell.strip().strip('"')) for cell in header.cells if cell.strip()]
+        cells = header.columns
         named = not names.known(required).isdisjoint(cells)
         complete = named and not names.missing(cells, required)
         # A title can be a column's name too, but it stands alone, and seldom beside `answer`.
-        has_reference = any(name in cells for name in names.VERL_REFERENCES + names.REFERENCES)
+        has_reference = any(name in cells for name in names.REFERENCES)
         return complete, named, has_reference, named and len(cells) > 1, -header.line, len(cells)
 
-    return max(candidates, key=rank)
+    header = max(candidates, key=rank)
+    above = (other for other in candidates if other.line < header.line and len(other.columns) > 1)
+    if required and (rival := next((other for other in above if not names.missing(other.columns, required)), None)):
+        log.warning(
+            f"{path.name}: line {header.line} is taken for the header, and all above it for a title. "
+            f"If line {rival.line} is the header, save the file as JSONL."
+        )
+    return header
 
 
 def _records(text: str, file: str, header: _Header) -> Iterator[tuple[str, list[str]]]:

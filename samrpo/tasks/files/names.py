@@ -10,8 +10,8 @@ PROMPTS = ("prompt", "problem", "question")
 # Failing those, the columns of a chat, by its last message's column.
 CHATS = {"messages": ("messages",), "user": ("system", "user"), "instruction": ("instruction", "input")}
 VERL_REFERENCES = ("reward_model", "reward_model.ground_truth")
-REFERENCES = ("answer", "reference", "ground_truth", "final_answer")
-KNOWN = frozenset({*PROMPTS, *VERL_REFERENCES, *REFERENCES, "solution", "output"}.union(*CHATS.values()))
+REFERENCES = (*VERL_REFERENCES, "answer", "reference", "ground_truth", "final_answer")
+KNOWN = frozenset({*PROMPTS, *REFERENCES, "solution", "output"}.union(*CHATS.values()))
 
 Required = Sequence[tuple[str, ...]]
 """Columns that a file must have. Any name in a tuple will do."""

@@ -20,12 +20,20 @@ def read_parquet(path: Path, required: names.Required) -> Iterator[Row]:
             if len(set(columns)) < len(columns):
                 raise UserError(f"{path.name}: two columns have the same name. Rename one.")
             columns = [name for name in columns if not name.startswith("__index_level_")]
+            references = [name for name in columns if names.normalise(name) in (*names.REFERENCES, "output")]
             batches = file.iter_batches(batch_size=1024, columns=columns)
             records = (record for batch in batches for record in _widen_floats(batch).to_pylist())
             for number, cells in enumerate(records, start=1):
-                yield Row(f"{path.name}, row {number}", cells)
+                yield Row(f"{path.name}, row {number}", cells | {name: _unpadded(cells[name]) for name in references})
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise UserError(f"{path.name}: cannot be read as Parquet: {error}") from None
+
+
+def _unpadded(cell: Any) -> Any:
+    """Parquet gives an object the keys of every row, with nulls: a tool call would get other calls' parameters."""
+    if isinstance(cell, dict):
+        return {key: _unpadded(item) for key, item in cell.items() if item is not None}
+    return list(map(_unpadded, cell)) if isinstance(cell, list) else cell
 
 
 def _widen_floats(batch: Any) -> Any:

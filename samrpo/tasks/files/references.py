@@ -12,8 +12,8 @@ from samrpo.tasks.files.embedded import parse_embedded
 
 def reference_columns(columns: Collection[str]) -> tuple[str, ...]:
     """The first kind of reference that the file has."""
-    last_resorts = ("output",) if "instruction" in columns else ("solution",)
-    for kind in (names.VERL_REFERENCES + names.REFERENCES, last_resorts):
+    chat_output = ("output",) if "instruction" in columns else ()
+    for kind in (names.REFERENCES, chat_output, ("solution",)):
         if present := tuple(name for name in kind if name in columns):
             return present
     return ()
