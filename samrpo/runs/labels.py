@@ -2,6 +2,9 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import reduce
+from operator import getitem
 from pathlib import PurePath
 from typing import Any
 
@@ -82,15 +85,17 @@ def _show(key: str, record: Record) -> str:
         case ["objectives", name, "schedule"] if not config["task"]["objectives"][name].get("schedule"):
             return ""
         case ["objectives", *path]:
-            return _setting(".".join(path), _look_up(config["task"]["objectives"], path))
+            return _setting(".".join(path), _look_up(["objectives", *path], config["task"], record["identity"]))
         case path:
-            return _setting(key, _look_up(config, path))
+            return _setting(key, _look_up(path, config, record["identity"]))
 
 
-def _look_up(settings: Any, path: Sequence[str]) -> Any:
-    for key in path:
-        settings = settings.get(key) if isinstance(settings, Mapping) else None
-    return settings
+def _look_up(path: Sequence[str], *places: Any) -> Any:
+    """From the first place that has it. An identity has keys that no config does, such as a reward model's hash."""
+    for place in places:
+        with suppress(KeyError, TypeError):
+            return reduce(getitem, path, place)
+    return "default"
 
 
 def _setting(key: str, value: Any) -> str:

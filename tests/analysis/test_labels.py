@@ -34,3 +34,12 @@ def test_a_run_from_before_an_option_existed_is_labelled_as_one_at_its_default(t
     old["config"]["method"] = {"name": "sa_mrpo", "convention": "paper", "tau": 0.8, "drop": True, "reweight": True}
     labels = label_runs([old, record(tmp_path, ""), record(tmp_path, f"method.{change}")])
     assert labels == ["sa_mrpo gamma=0.5", "sa_mrpo gamma=0.5", f"sa_mrpo gamma=0.5 {change}"]
+
+
+def test_a_label_shows_what_only_the_identity_holds(tmp_path):
+    records = [record(tmp_path, f"seed={seed}") for seed in range(3)]
+    for each, hub in zip(records, ("a/small", "a/large"), strict=False):
+        each["config"]["task"]["objectives"]["length"]["options"]["model"] = hub
+        each["identity"]["objectives"]["length"]["options"]["model"] = {"hub": hub}
+    shown = [label.removeprefix("sa_mrpo gamma=0.5 length.options.model.hub=") for label in label_runs(records)]
+    assert shown == ["a/small", "a/large", "default"]
