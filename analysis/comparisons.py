@@ -1,10 +1,11 @@
 """Which settings of a sweep are compared, and what the comparisons show."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from samrpo.analysis.measures import POOLS, Measure, scores_of
+from samrpo.analysis.measures import Measure, pools_of, scores_of
 from samrpo.analysis.run import Run
 from samrpo.analysis.statistics import ALPHA, Estimate, difference, holm
 from samrpo.analysis.sweeps import Setting, Sweep
@@ -47,10 +48,15 @@ def differences_in(sweep: Sweep) -> list[Difference]:
     return [Difference(*row, p) for row, p in zip(found, holm([row[-1].p for row in found]), strict=True)]
 
 
+def count_tested(differences: Sequence[Difference]) -> int:
+    """The size of Holm's family. A difference with no p-value, as with one seed, is no part of it."""
+    return sum(not math.isnan(found.adjusted_p) for found in differences)
+
+
 def benchmark_sets(sweep: Sweep) -> dict[str, list[str]]:
-    """Each benchmark alone and, where there are several that no pool sums up, their mean."""
-    names = sweep.benchmarks
-    return {name: [name] for name in names} | ({MEAN: names} if len(names) > 1 and not POOLS.keys() & names else {})
+    """Each benchmark alone, each pool and, where there are several benchmarks that no pool sums up, their mean."""
+    names, pools = sweep.benchmarks, pools_of(sweep.benchmarks)
+    return {name: [name] for name in (*names, *pools)} | ({MEAN: names} if len(names) > 1 and not pools else {})
 
 
 def rank_as_baseline(run: Run) -> list[bool]:
@@ -76,6 +82,6 @@ def _with_baselines(settings: Sequence[Setting]) -> Iterator[tuple[Setting, Sett
 
 def _scoring(setting: Setting, measure: Measure) -> Any:
     """Scores compare only if one reward, with the same options, gave both."""
-    kind, _, name = measure.column.partition("/")
+    kind, _, name = measure.column_in(setting.first).partition("/")
     entry = setting.first.record["identity"].get("objectives" if kind == "reward" else "metrics", {}).get(name, {})
     return [entry.get(key) for key in ("reward", "options", "fingerprint")]

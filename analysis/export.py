@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import pandas as pd
 
 from samrpo.analysis.run import KEYS, Run
 from samrpo.errors import UserError
+from samrpo.runs.labels import flatten
 from samrpo.storage import atomic, discard
 
 EXPORT_FORMAT = 1
@@ -43,6 +45,12 @@ def write_export(runs: Sequence[Run], folder: Path) -> None:
             table.to_parquet(draft / f"{name}.parquet", index=False, compression="zstd")
         if folder.exists():
             discard(folder)
+    if keys := sorted({key for run in runs for key in _keys_with_folders(run.record["identity"])}):
+        print(
+            f"warning: {folder / INDEX_FILE} keeps the absolute paths in {', '.join(keys)}, "
+            "as they are part of a run's identity. Read it before you share it.",
+            file=sys.stderr,
+        )
 
 
 def check_replaceable(folder: Path) -> None:
@@ -75,7 +83,12 @@ def _shareable(run: Run) -> dict[str, Any]:
     if provenance := run.record.get("provenance"):
         record["provenance"] = {**provenance, "diff": "(left out)" if provenance.get("diff") else ""}
     shareable: dict[str, Any] = _without_folders(record)
+    # Without their folders, two settings could have one identity, and be averaged.
     return shareable | {"identity": run.record["identity"]}
+
+
+def _keys_with_folders(settings: Mapping[str, Any]) -> list[str]:
+    return [key for key, value in flatten(settings) if _without_folders(value) != value]
 
 
 def _without_folders(value: Any) -> Any:

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from samrpo.analysis.export import INDEX_FILE
 from samrpo.errors import UserError
 from samrpo.runs.folder import RunFolder, find_runs
 from samrpo.runs.labels import flatten, label_runs
@@ -52,7 +53,11 @@ def read_table(path: Path, text: bool) -> pa.Table:
 
 
 def roots_of(where: Where) -> list[Path]:
-    return [Path(root) for root in ([where] if isinstance(where, str | Path) else where)]
+    roots = [Path(root) for root in ([where] if isinstance(where, str | Path) else where)]
+    for root in roots:
+        if not root.is_dir():
+            raise UserError(f"There is no folder {root}.")
+    return roots
 
 
 def _load_tables(where: Where, kind: Literal["eval", "samples"], text: bool) -> pd.DataFrame:
@@ -77,5 +82,14 @@ def _folders(where: Where) -> list[RunFolder]:
         if record["id"] not in by_id or record["status"] == "complete":
             by_id[record["id"]] = folder
     if not by_id:
-        raise UserError(f"There are no runs in {', '.join(map(str, roots))}.")
+        raise UserError(_why_empty(roots))
     return list(by_id.values())
+
+
+def _why_empty(roots: Sequence[Path]) -> str:
+    if exports := sorted(index.parent for root in roots for index in root.rglob(INDEX_FILE)):
+        return (
+            f"{exports[0]} is an export, and this loader reads run folders. "
+            "Use samrpo.analysis.results.load_results, or samrpo report."
+        )
+    return f"There are no runs in {', '.join(map(str, roots))}."

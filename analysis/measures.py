@@ -1,6 +1,6 @@
 """What is reported of a run: the papers' figures, its own rewards, and their values for each problem and seed."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -43,29 +43,36 @@ class Measure:
     """For pass@k."""
     against_base: bool = False
     """A win rate: whether the problem's score is above the one before training, with a tie as half."""
+    other_column: str | None = None
+    """For runs that lack `column`: one setting's objective can be another's metric."""
+
+    def column_in(self, run: Run) -> str:
+        return self.column if self.column in dict(rewards_of(run.config)) else self.other_column or self.column
 
     def of(self, run: Run, benchmark: str, step: int | None = None) -> ByProblem:
-        """For the problems that have a score, by default after training."""
+        """By default after training. NaN for a problem that has no score."""
         problems, values = self._stored(run, benchmark, run.steps if step is None else step)
         if self.against_base:
             earlier, base = self._stored(run, benchmark, 0)
             problems, after, before = np.intersect1d(problems, earlier, return_indices=True)
             values = (np.sign(values[after] - base[before]) + 1) / 2
-        return problems[~np.isnan(values)], self.in_units(values[~np.isnan(values)])
+        return problems, self.in_units(values)
 
     def in_units(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
         return (1 - scores if self.counts_failures else scores) * (100 if self.percent else 1)
 
     def _stored(self, run: Run, benchmark: str, step: int) -> ByProblem:
+        column = self.column_in(run)
         if benchmark == TRAINING:
-            curve = run.metrics.get("tokens/mean" if self.column == "tokens" else self.column)
-            last = np.nan if curve is None else curve.tail(max(1, round(run.steps / 10))).mean()
+            curve = run.metrics.get("tokens/mean" if column == "tokens" else column)
+            last = np.nan if curve is None else curve.tail(tenth_of(run.steps)).mean()
             return np.array([0]), np.array([last])
-        parts = [run.evaluations.get((step, name), {}) for name in POOLS.get(benchmark, [benchmark])]
-        if not all(self.column in part for part in parts):
+        names = pools_of(benchmarks_of(run)).get(benchmark, [benchmark])
+        parts = [run.evaluations.get((step, name), {}) for name in names]
+        if not all(column in part for part in parts):
             return np.array([], dtype=int), np.array([])
         problems = [part["problem"] + number * POOL_STRIDE for number, part in enumerate(parts)]
-        values = [pass_at_k(part["samples"], part["solved"], self.k) if self.k else part[self.column] for part in parts]
+        values = [pass_at_k(part["samples"], part["solved"], self.k) if self.k else part[column] for part in parts]
         return np.concatenate(problems).astype(int), np.concatenate(values).astype(float)
 
 
@@ -73,17 +80,21 @@ def scores_of(
     runs: Sequence[Run], measure: Measure, benchmarks: Sequence[str], step: int | None = None
 ) -> Scores | None:
     """Of runs that share a setting, on the problems that all of them scored. None if a benchmark has none."""
-    runs, tables, problems = sorted(runs, key=lambda run: run.seed), [], []
+    if not (runs and benchmarks):
+        return None
+    runs, tables, problems, left_out = sorted(runs, key=lambda run: run.seed), [], [], 0
     for benchmark in benchmarks:
         found = [measure.of(run, benchmark, step) for run in runs]
-        if not found or not len(shared := reduce(np.intersect1d, (own for own, _ in found))):
+        asked = reduce(np.intersect1d, (own for own, _ in found))
+        table = np.column_stack([values[own.searchsorted(asked)] for own, values in found])
+        scored = ~np.isnan(table).any(axis=1)
+        if not scored.any():
             return None
-        tables.append(np.column_stack([values[own.searchsorted(shared)] for own, values in found]))
-        problems.append(shared)
-    if not tables:
-        return None
+        tables.append(table[scored])
+        problems.append(asked[scored])
+        left_out += int((~scored).sum())
     trained = runs[0].starts_trained or (runs[0].steps > 0 and step != 0)
-    return Scores(tables, problems, tuple(run.seed for run in runs), trained)
+    return Scores(tables, problems, tuple(run.seed for run in runs), trained, left_out)
 
 
 def rewards_of(config: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
@@ -103,13 +114,29 @@ def papers_measures(config: Mapping[str, Any]) -> dict[str, Measure]:
     return found | {"LEN": Measure("LEN", "tokens", 0, bounds=(0, None))}
 
 
-def own_measures(run: Run) -> list[Measure]:
-    """Each reward under its own name and in its own units, and the response's length."""
-    rewards = [
-        Measure(column.partition("/")[2], column, bounds=_sure_bounds(entry))
-        for column, entry in rewards_of(run.config)
-    ]
-    return [*rewards, Measure("tokens", "tokens", 1, bounds=(0, None))]
+def own_measures(*runs: Run) -> list[Measure]:
+    """Each reward under its own name and in its own units, and the response's length.
+
+    An objective and a metric of one name are one measure, unless some run has both.
+    """
+    own = [dict(rewards_of(run.config)) for run in runs]
+    entries = {column: entry for rewards in own for column, entry in rewards.items()}
+    measures: dict[str, Measure] = {}
+    for column, entry in entries.items():
+        kind, _, name = column.partition("/")
+        other = f"{'metric' if kind == 'reward' else 'reward'}/{name}"
+        apart = any({column, other} <= rewards.keys() for rewards in own)
+        label = label_of(column, entries if apart else ())
+        measure = Measure(label, column, bounds=_sure_bounds(entry), other_column=None if apart else other)
+        measures.setdefault(column if apart else name, measure)
+    return [*measures.values(), Measure("tokens", "tokens", 1, bounds=(0, None))]
+
+
+def label_of(column: str, beside: Collection[str] = ()) -> str:
+    """A score's name, with its kind where an objective or the token count has that name too."""
+    kind, _, name = column.partition("/")
+    is_taken = name == "tokens" or (kind == "metric" and f"reward/{name}" in beside)
+    return f"{name} ({kind})" if is_taken else name or column
 
 
 def _sure_bounds(entry: Mapping[str, Any]) -> tuple[float | None, float | None]:
@@ -123,10 +150,22 @@ def unscored_note(runs: Iterable[Run]) -> str:
         for run in runs
         if "unscored" in run.scores
     )
-    rule = "A mean leaves those out, and any problem that one of its seeds did not score at all."
+    rule = (
+        "A mean leaves those out, and any problem that one of its seeds did not score at all, so it can differ from "
+        "the runs' own means. A difference uses only the problems that both of its means kept."
+    )
     return f"{count} final sample(s) lack a score. {rule}" if count else ""
 
 
 def benchmarks_of(run: Run) -> list[str]:
-    names = list(dict.fromkeys(name for _, name in run.evaluations))
-    return [*names, *(pool for pool, parts in POOLS.items() if set(parts) <= set(names))] or [TRAINING]
+    return list(dict.fromkeys(name for _, name in run.evaluations)) or [TRAINING]
+
+
+def pools_of(benchmarks: Collection[str]) -> dict[str, Sequence[str]]:
+    """The pools that have all their parts here. A user's benchmark of a pool's name stays itself."""
+    return {pool: parts for pool, parts in POOLS.items() if {*parts} <= {*benchmarks} and pool not in benchmarks}
+
+
+def tenth_of(steps: int) -> int:
+    """How many steps stand for the start or the end of training."""
+    return max(1, round(steps / 10))

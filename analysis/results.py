@@ -16,7 +16,6 @@ from samrpo.runs.folder import RECORD_FILE, RunFolder
 from samrpo.runs.labels import label_runs
 
 RUN_PARTS = ("metrics.jsonl", "checkpoints")
-NOT_RUNS = {"regraded"}
 
 
 @dataclass(frozen=True)
@@ -29,13 +28,9 @@ class Results:
 
 def load_results(where: Where) -> Results:
     """Of two copies of a run, a complete one is preferred, and then a folder to an export."""
-    roots = roots_of(where)
-    for root in roots:
-        if not root.is_dir():
-            raise UserError(f"There is no folder {root}.")
     found: list[Run] = []
     skipped: list[str] = []
-    for path in dict.fromkeys(path for root in roots for path in _sources(root, skipped)):
+    for path in dict.fromkeys(path for root in roots_of(where) for path in _sources(root, skipped)):
         try:
             found += [_checked(run) for run in (read_export(path) if is_export(path) else [_read_run(RunFolder(path))])]
         except (UserError, OSError) as error:
@@ -54,7 +49,7 @@ def _sources(path: Path, skipped: list[str]) -> Iterator[Path]:
             skipped.append(f"{path} has lost its {RECORD_FILE}.")
         else:
             for child in sorted(path.iterdir()):
-                if child.is_dir() and not child.name.startswith(".") and child.name not in NOT_RUNS:
+                if child.is_dir() and not child.name.startswith("."):
                     yield from _sources(child, skipped)
     except OSError as error:
         skipped.append(str(error))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from samrpo.analysis.load import Where, load_evaluations, load_runs
-from samrpo.analysis.measures import POOLS, Measure, papers_measures
+from samrpo.analysis.measures import Measure, papers_measures, pools_of
 from samrpo.runs.folder import RunFolder
 
 KEYS = ["run", "step", "benchmark"]
@@ -29,7 +29,6 @@ def _run_scores(measures: Mapping[str, Measure], samples: pd.DataFrame) -> pd.Da
     for name, measure in measures.items():
         if measure.column in samples:
             figures[name] = measure.in_units(samples[measure.column].to_numpy(dtype=float))
-    for pool, parts in POOLS.items():
-        if set(figures["benchmark"]) >= set(parts):
-            figures = pd.concat([figures, figures[figures["benchmark"].isin(parts)].assign(benchmark=pool)])
+    for pool, parts in pools_of(set(figures["benchmark"])).items():
+        figures = pd.concat([figures, figures[figures["benchmark"].isin(parts)].assign(benchmark=pool)])
     return figures.groupby(KEYS, sort=False).mean().reset_index()

@@ -38,6 +38,8 @@ class Scores:
     """The columns, in rising order."""
     trained: bool = True
     """An untrained model has no variance over seeds to miss, so one evaluation of it is enough."""
+    left_out: int = 0
+    """How many more problems there were, which some seed did not score."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Estimate:
     """Independent variances of the mean, each with its degrees of freedom."""
     seeds: int
     seed_variance_known: bool
+    left_out: int = 0
+    """How many problems it does without, as some run did not score them."""
 
     def margin(self, alpha: float = ALPHA) -> float:
         if not self.errors:
@@ -100,7 +104,8 @@ def contrast(terms: Sequence[tuple[float, Scores]]) -> Estimate:
     errors = [*_seed_errors(list(arms.values())), *_problem_errors(list(arms.values()))]
     seeds = [len(scores.seeds) for _, scores in terms if scores.trained]
     fewest = min(seeds or [len(scores.seeds) for _, scores in terms])
-    return Estimate(float(mean), errors, fewest, seed_variance_known=1 not in seeds)
+    left_out = max(scores.left_out + sum(map(len, scores.problems)) for _, scores in terms) - sum(map(len, shared))
+    return Estimate(float(mean), errors, fewest, seed_variance_known=1 not in seeds, left_out=left_out)
 
 
 def _seed_errors(arms: Sequence[Sequence[Table]]) -> Iterator[tuple[float, int]]:

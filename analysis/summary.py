@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import pandas as pd
 
 from samrpo.analysis.load import Where, load_evaluations, load_metrics, load_runs
+from samrpo.analysis.measures import label_of, tenth_of
 from samrpo.analysis.scale import scale_note
 from samrpo.analysis.scores import load_scores
 from samrpo.text import aligned
 
-ENDS_SHARE = 0.1
 LEGEND = "Mean before -> after training; ± is the standard deviation over seeds, where there are several."
 
 
@@ -50,7 +50,7 @@ def _held_out(runs: pd.DataFrame, complete: pd.DataFrame) -> Iterator[str]:
     rows = rows[~rows["run"].isin(evaluations["run"])]
     if len(rows):
         last = rows["run"].map(steps)
-        window = (last * ENDS_SHARE).round().clip(lower=1)
+        window = last.map(tenth_of)
         before, after = rows[rows["step"] <= window], rows[rows["step"] > last - window]
         yield _section("Training rewards, first and last tenth of the steps (no evaluation)", runs, before, after)
 
@@ -59,7 +59,7 @@ def _section(title: str, runs: pd.DataFrame, before: pd.DataFrame, after: pd.Dat
     # A method may log a reward of its own, as DAPO does its penalty, and that is no score of the task.
     columns = [*(c for c in after.filter(regex="^(reward|metric)/").columns if _config_key(c) in runs), "tokens"]
     start, end = (rows.groupby("run")[columns].mean() for rows in (before, after))
-    table = [["", "seeds", *(column.split("/", 1)[-1] for column in columns)]]
+    table = [["", "seeds", *(label_of(column, columns) for column in columns)]]
     for label, members in runs.groupby("label", sort=False):
         own = end.index.intersection(list(members["run"]))
         if own.empty and (members["status"] == "complete").all():
@@ -77,7 +77,7 @@ def _unscored(runs: pd.DataFrame, rows: pd.DataFrame, columns: list[str]) -> Ite
     """A mean over the samples that happened to be scored can mislead, so say how many were not."""
     rows = rows[~rows.index.duplicated()]
     for column in columns:
-        key, name = _config_key(column), column.split("/", 1)[-1]
+        key, name = _config_key(column), label_of(column, columns)
         scores = rows.loc[rows["run"].isin(runs.dropna(subset=key)["run"]), column] if key in runs else rows[column]
         if scores.isna().any():
             yield f"No {name} score for {scores.isna().sum()} of {len(scores)}; the means leave those out."

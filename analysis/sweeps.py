@@ -59,7 +59,7 @@ class Sweep:
 
     @property
     def measures(self) -> list[Measure]:
-        return list({m.column: m for setting in self.settings for m in own_measures(setting.first)}.values())
+        return own_measures(*(setting.first for setting in self.settings))
 
     @property
     def benchmarks(self) -> list[str]:

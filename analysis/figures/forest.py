@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from samrpo.analysis.comparisons import Difference
+from samrpo.analysis.comparisons import Difference, count_tested
 from samrpo.analysis.figures.chart import blank_figure, sentences
 from samrpo.analysis.figures.panels import PAGE_INCHES, folded
 
@@ -31,15 +31,19 @@ class Forest:
     differences: Sequence[Difference]
     compared: int
     """How many differences the sweep has, shown or not."""
+    tested: int
+    """How many of those have a p-value."""
 
     @classmethod
     def of(cls, differences: Sequence[Difference]) -> Self:
         """With too many rows for a page, only those of the last benchmark, which is the mean where there is one."""
         fits = len(set(map(_row, differences))) <= MOST_ROWS
-        return cls([d for d in differences if fits or d.benchmark == differences[-1].benchmark], len(differences))
+        shown = [d for d in differences if fits or d.benchmark == differences[-1].benchmark]
+        return cls(shown, len(differences), count_tested(differences))
 
     @property
     def note(self) -> str:
+        family = f"all {self.tested} comparisons" + (" that have a p-value" if self.tested < self.compared else "")
         return sentences(
             [
                 "Each setting less its baseline, paired by problem, and by seed where both have the same seeds.",
@@ -47,7 +51,7 @@ class Forest:
                 "A control has fixed weights: the means of those that the setting used."
                 if any(found.is_with_control for found in self.differences)
                 else "",
-                f"A difference is clear if it survives Holm's correction for all {self.compared} comparisons.",
+                f"A difference is clear if it survives Holm's correction for {family}." if self.tested else "",
                 "The table has the other benchmarks." if len(self.differences) < self.compared else "",
             ]
         )

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from samrpo.analysis.figures.chart import sentences
 from samrpo.analysis.figures.panels import folded, panel_grids
 from samrpo.analysis.figures.series import MOST_IN_A_PANEL, Series, in_panels
-from samrpo.analysis.measures import own_measures, rewards_of, scores_of
+from samrpo.analysis.measures import label_of, own_measures, scores_of
 from samrpo.analysis.statistics import mean_of
 from samrpo.analysis.tables.table import interval
 
@@ -36,7 +36,8 @@ class TradeOff:
     def of(cls, series: Sequence[Series], benchmarks: Sequence[str]) -> Self:
         """Each pair of objectives, or of many the first against each other. A lone one is set against length."""
         means = {one: found for one in series if (found := _means(one, benchmarks))}
-        names = list(dict.fromkeys(name for one in means for name in one.runs[0].config["task"]["objectives"]))
+        objectives = dict.fromkeys(name for one in means for name in one.runs[0].config["task"]["objectives"])
+        names = [label_of(f"reward/{name}") for name in objectives]
         pairs = list(combinations(names if len(names) > 1 else [*names, "tokens"], 2))
         pairs = pairs if len(pairs) <= MOST_PANELS else pairs[: len(names) - 1]
         return cls(means, [pair for pair in pairs if sum({*pair} <= found.keys() for found in means.values()) > 1])
@@ -46,8 +47,9 @@ class TradeOff:
         known = all(mean.seed_variance_known for found in self.means.values() for mean in found.values())
         scorings: dict[str, set[str]] = {}
         for one in self.means:
-            for column, entry in rewards_of(one.runs[0].config):
-                scorings.setdefault(column.partition("/")[2], set()).add(f"{entry['reward']} {entry['options']}")
+            task = one.runs[0].config["task"]
+            for name, entry in sorted((task["metrics"] | task["objectives"]).items()):
+                scorings.setdefault(name, set()).add(f"{entry['reward']} {entry['options']}")
         unlike = [name for name, ways in scorings.items() if len(ways) > 1 and any(name in p for p in self.pairs)]
         return sentences(
             [

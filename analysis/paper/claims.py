@@ -31,7 +31,7 @@ class Effect:
 
     @property
     def published(self) -> float:
-        values = [published(self.table, b.group, c, self.measure, self.benchmarks) or 0.0 for _, b, c in self.terms]
+        values = [published(self.table, b.group, c, self.measure, self.benchmarks) for _, b, c in self.terms]
         return sum(weight * value for (weight, _, _), value in zip(self.terms, values, strict=True))
 
     def ours(self) -> Estimate | None:
@@ -90,6 +90,7 @@ def claims_table(blocks: Blocks) -> Table:
         "stated settings count; small-scale runs never do.",
     ]
     involved = [block for name, own in blocks.items() if name.startswith("table") for block in own]
+    notes += dict.fromkeys(block.assumptions_note for block in involved if block.assumptions_note)
     notes += [f"Not counted: {'; '.join(absent)}."] if (absent := [a for b in involved for a in b.absences()]) else []
     records = [dict(zip(map(str.lower, header), map(str, line), strict=True)) for line in lines]
     rows = [[Cell(str(text)) for text in line] for line in lines]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from samrpo.analysis.measures import POOLS, unscored_note
+from samrpo.analysis.measures import pools_of, unscored_note
 from samrpo.analysis.paper.matching import Block
 from samrpo.analysis.paper.protocols import Column, PaperTable
 from samrpo.analysis.paper.published import SOURCE, published
@@ -42,7 +42,7 @@ def paper_table(paper: PaperTable, blocks: Sequence[Block]) -> Table:
 
 
 def _benchmark_sets(paper: PaperTable) -> dict[str, Sequence[str]]:
-    pools = {pool: [pool] for pool, parts in POOLS.items() if parts == paper.benchmarks}
+    pools = {pool: [pool] for pool in pools_of(paper.benchmarks)}
     return {**{name: [name] for name in paper.benchmarks}, **(pools or {"mean": paper.benchmarks})}
 
 
@@ -71,6 +71,7 @@ def _choices(paper: PaperTable, blocks: Sequence[Block]) -> Iterator[str]:
         for column, setting in block.settings.items():
             if column.gamma is None and setting.first.gamma is not None:
                 yield f"{block.heading}: ours has gamma={setting.first.gamma:g}; the paper gives none."
+        yield block.assumptions_note
         if block.near_misses:
             keys = ", ".join(block.near_misses)
             yield f"{block.heading}: some runs do not count, as they differ from the paper in {keys}."
@@ -78,5 +79,8 @@ def _choices(paper: PaperTable, blocks: Sequence[Block]) -> Iterator[str]:
             ids = ", ".join(run.id for run in block.passed_over)
             yield f"{block.heading}: these runs have other settings, and appear only in their sweep's table: {ids}."
     yield unscored_note(run for block in blocks for setting in block.settings.values() for run in setting.runs)
+    if paper.reward_models:
+        models = " and ".join(f"{model} for {name}" for name, model in paper.reward_models.items())
+        yield f"The reward models, known by their names alone, are {models}."
     if any("win rate" in measure for measure in paper.measures):
         yield "A win is a higher score than the same run had on that prompt before training. A tie counts as half."

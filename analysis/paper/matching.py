@@ -7,7 +7,15 @@ from pathlib import PurePath
 from typing import Any
 
 from samrpo.analysis.measures import Measure, own_measures, papers_measures, scores_of
-from samrpo.analysis.paper.protocols import ASSUMED_GAMMA, ASSUMED_SEEDS, OBJECTIVES, Column, Group, PaperTable
+from samrpo.analysis.paper.protocols import (
+    ASSUMED_GAMMA,
+    ASSUMED_SEEDS,
+    ASSUMED_WEIGHT,
+    OBJECTIVES,
+    Column,
+    Group,
+    PaperTable,
+)
 from samrpo.analysis.run import Run
 from samrpo.analysis.statistics import Scores
 from samrpo.analysis.sweeps import Setting, grouped, settings_of
@@ -25,6 +33,8 @@ class Block:
     """Runs that fit the paper too, but differ from the chosen ones in what it leaves unstated."""
     near_misses: Sequence[str]
     """Why runs of this model and these objectives do not count towards an empty column."""
+    unassumed: Sequence[str]
+    """The chosen runs' settings that are not those we assume."""
 
     def measure(self, name: str) -> Measure | None:
         return next((_measures(setting.first).get(name) for setting in self.settings.values()), None)
@@ -45,32 +55,36 @@ class Block:
         model = self.group.model.partition("/")[2]
         return model if self.group.is_base else f"{model}, {self.group.setting}"
 
+    @property
+    def assumptions_note(self) -> str:
+        changes = ", ".join(self.unassumed)
+        return f"{self.heading}: ours departs from our assumptions, with {changes}." if changes else ""
+
 
 def match_runs(table: PaperTable, runs: Sequence[Run]) -> list[Block]:
-    return [
-        _block(group, {run: _departures(table, group, run) for run in runs if _is_candidate(group, run)})
-        for group in table.groups
-    ]
+    return [_block(table, group, [run for run in runs if _is_candidate(group, run)]) for group in table.groups]
 
 
-def _block(group: Group, departures: Mapping[Run, Sequence[str]]) -> Block:
+def _block(table: PaperTable, group: Group, candidates: Sequence[Run]) -> Block:
     """Of runs under different conditions, those that fill the most columns, then those with the most seeds."""
 
-    def fill(candidates: Sequence[Run]) -> dict[Column, Setting]:
-        fitting = {c: [s for s in settings_of(candidates) if _fits(c, s.first)] for c in group.columns}
+    def fill(peers: Sequence[Run]) -> dict[Column, Setting]:
+        fitting = {c: [s for s in settings_of(peers) if _fits(c, s.first)] for c in group.columns}
         return {column: max(settings, key=_preference) for column, settings in fitting.items() if settings}
 
     def fullness(chosen: Mapping[Column, Setting]) -> tuple[int, int]:
         counts = [len(setting.complete) for setting in chosen.values()]
         return sum(map(bool, counts)), sum(counts)
 
+    departures = {run: _departures(table, group, run) for run in candidates}
     runs = [run for run, keys in departures.items() if not keys]
     chosen = max((fill(peers) for peers in grouped(runs, lambda run: run.conditions)), key=fullness, default={})
     used = [run for setting in chosen.values() for run in setting.runs]
     passed_over = [run for run in runs if run not in used and any(_fits(column, run) for column in group.columns)]
     empty = [column for column in group.columns if column not in chosen]
     missed = {key for run, keys in departures.items() if any(_fits(column, run) for column in empty) for key in keys}
-    return Block(group, chosen, passed_over, sorted(missed))
+    unassumed = {change for run in used for change in _unassumed(table, run)}
+    return Block(group, chosen, passed_over, sorted(missed), sorted(unassumed))
 
 
 def _preference(setting: Setting) -> tuple[bool, bool, int]:
@@ -90,8 +104,7 @@ def _is_candidate(group: Group, run: Run) -> bool:
 
 def _departures(table: PaperTable, group: Group, run: Run) -> list[str]:
     """The keys in which the run differs from what the paper states."""
-    config = dict(flatten(run.config))
-    config["eval.max_response_tokens"] = config["eval.max_response_tokens"] or config["train.max_response_tokens"]
+    config = _flat_config(run)
     stated = {"model.path": group.model, "init_from": None, "eval.limit": None, **table.evaluation}
     stated |= table.training if run.steps else {}
     agrees = {key: config.get(key) == value for key, value in stated.items()}
@@ -102,7 +115,28 @@ def _departures(table: PaperTable, group: Group, run: Run) -> list[str]:
         agrees[f"method.{name}"] = False
     for name, entry in run.config["task"]["objectives"].items():
         agrees[f"task.objectives.{name}.schedule"] = not (run.steps and entry.get("schedule"))
+    for name, model in table.reward_models.items():
+        key = f"task.objectives.{name}.options.model"
+        agrees[key] = PurePath(config.get(key, "")).name == model
     return [key for key, agreed in agrees.items() if not agreed]
+
+
+def _unassumed(table: PaperTable, run: Run) -> Iterator[str]:
+    config = _flat_config(run)
+    weights = {f"task.objectives.{name}.weight": ASSUMED_WEIGHT for name in run.config["task"]["objectives"]}
+    for key, value in {**table.assumed, **weights}.items():
+        if config.get(key) != value and (run.steps or key.startswith("eval.")):
+            yield f"{key}={_shown(config.get(key))} (assumed {_shown(value)})"
+
+
+def _shown(value: float | None) -> str:
+    return "null" if value is None else f"{value:g}"
+
+
+def _flat_config(run: Run) -> dict[str, Any]:
+    config = dict(flatten(run.config))
+    config["eval.max_response_tokens"] = config["eval.max_response_tokens"] or config["train.max_response_tokens"]
+    return config
 
 
 def _epochs(run: Run) -> float:

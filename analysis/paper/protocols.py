@@ -1,7 +1,7 @@
 """The papers' tables: their columns, and the stated settings that a run needs to count towards each."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 QWEN_3B, QWEN_7B = "Qwen/Qwen2.5-3B-Instruct", "Qwen/Qwen2.5-7B-Instruct"
@@ -13,6 +13,7 @@ SAFETY = ("alpaca_test", "hh_rlhf", "pku_saferlhf")
 GAMMAS = (0.0, 0.25, 0.5, 0.75, 1.0)
 ASSUMED_GAMMA = 0.25
 ASSUMED_SEEDS = (0, 1, 2)
+ASSUMED_WEIGHT = 1
 
 BUDGET = {"reward": "length_budget", "options": {"max_tokens": 4000}}
 GRADED = {"reward": "graded_length", "options": {"full_until": 1024, "zero_from": 2048}}
@@ -63,6 +64,10 @@ class PaperTable:
     evaluation: Mapping[str, Any]
     training: Mapping[str, Any]
     """By config key. A length in epochs may be met in steps."""
+    assumed: Mapping[str, Any]
+    """Our choices where the paper states none. A run that departs from them counts, with a note."""
+    reward_models: Mapping[str, str] = field(default_factory=dict)
+    """By objective. They have to be downloaded to folders, so only the last part of a path is compared."""
 
 
 BASE, GDPO, SA_MRPO = Column("base"), Column("gdpo"), Column("sa_mrpo")
@@ -80,6 +85,18 @@ SA_MRPO_TRAINING = {
     "train.group_size": 8,
     "train.max_response_tokens": 4096,
 }
+SA_MRPO_ASSUMED = {
+    "data.max_prompt_tokens": 1024,
+    "train.mini_batch": 64,
+    "train.temperature": 1,
+    "loss.clip_low": 0.2,
+    "loss.clip_high": 0.2,
+    "loss.dual_clip": None,
+    "loss.kl": 0,
+    "optim.lr": 1e-6,
+    "optim.weight_decay": 0,
+    "optim.max_grad_norm": 1,
+}
 GD2PO_TRAINING = {
     "method.convention": "verl",
     "train.prompts_per_step": 512,
@@ -95,6 +112,7 @@ GD2PO_TRAINING = {
     "optim.weight_decay": 0.01,
     "lora.rank": None,
 }
+GD2PO_ASSUMED = {"optim.max_grad_norm": 1}
 
 PAPER_TABLES = [
     PaperTable(
@@ -111,6 +129,7 @@ PAPER_TABLES = [
         ("accuracy", "EXCEED"),
         SAMPLED,
         SA_MRPO_TRAINING,
+        SA_MRPO_ASSUMED,
     ),
     PaperTable(
         "table2",
@@ -120,6 +139,7 @@ PAPER_TABLES = [
         ("accuracy", "LEN"),
         SAMPLED,
         SA_MRPO_TRAINING,
+        SA_MRPO_ASSUMED,
     ),
     PaperTable(
         "table3",
@@ -129,6 +149,7 @@ PAPER_TABLES = [
         ("PASS", "BUG"),
         SAMPLED | {"eval.max_response_tokens": 2048},
         SA_MRPO_TRAINING | {"data.train": "eurus_code"},
+        SA_MRPO_ASSUMED | {"data.max_prompt_tokens": 2048},
     ),
     PaperTable(
         "table4",
@@ -138,6 +159,7 @@ PAPER_TABLES = [
         ("accuracy", "EXCEED"),
         SAMPLED,
         SA_MRPO_TRAINING | {"train.epochs": 1},
+        SA_MRPO_ASSUMED,
     ),
     PaperTable(
         "gd2po_tools",
@@ -151,6 +173,7 @@ PAPER_TABLES = [
         ("accuracy",),
         GREEDY,
         GD2PO_TRAINING | {"data.train": "rlla_4k", "train.epochs": 30, "train.temperature": 1},
+        GD2PO_ASSUMED | {"eval.max_response_tokens": 4096},
     ),
     PaperTable(
         "gd2po_safety",
@@ -160,5 +183,7 @@ PAPER_TABLES = [
         ("helpfulness", "safety", "helpfulness win rate", "safety win rate"),
         GREEDY | {"eval.max_response_tokens": 1024},
         GD2PO_TRAINING | {"data.train": "alpaca", "train.steps": 100, "train.temperature": 0.7},
+        GD2PO_ASSUMED,
+        {"helpfulness": "Qwen2.5-7B-SafeRLHF-RM", "safety": "Qwen2.5-7B-SafeRLHF-CM"},
     ),
 ]

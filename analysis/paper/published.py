@@ -14,11 +14,10 @@ METRICS = {"accuracy": "accuracy", "exceed": "EXCEED", "length": "LEN", "pass_ra
 Key = tuple[str, str, str, Column, str, str]
 
 
-def published(table: str, group: Group, column: Column, measure: str, benchmarks: Sequence[str]) -> float | None:
+def published(table: str, group: Group, column: Column, measure: str, benchmarks: Sequence[str]) -> float:
     """The mean over these benchmarks."""
     setting = "" if group.is_base else group.setting
-    keys = [(table, group.model, setting, column, measure, benchmark) for benchmark in benchmarks]
-    return fmean(figures()[key] for key in keys) if figures().keys() >= set(keys) else None
+    return fmean(figures()[table, group.model, setting, column, measure, benchmark] for benchmark in benchmarks)
 
 
 @functools.cache

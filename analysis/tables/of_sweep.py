@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from samrpo.analysis.comparisons import Difference, benchmark_sets
+from samrpo.analysis.comparisons import Difference, benchmark_sets, count_tested
 from samrpo.analysis.measures import TRAINING, Measure, scores_of, unscored_note
 from samrpo.analysis.statistics import mean_of
 from samrpo.analysis.sweeps import Sweep
@@ -24,7 +24,9 @@ def tables_of(sweep: Sweep, differences: Sequence[Difference]) -> list[Table]:
 
 def _scores(sweep: Sweep, name: str, title: str, measures: Sequence[Measure]) -> Table:
     lines = [(setting.label, setting.complete, None) for setting in sweep.settings]
-    before = [(BEFORE, runs, 0) for _, runs, _ in lines if runs and runs[0].steps][:1]
+    trained = [setting for setting in sweep.settings if setting.complete and setting.first.steps]
+    fullest = max(trained, key=lambda setting: len(setting.complete), default=None)
+    before = [(BEFORE, fullest.complete, 0)] if fullest else []
     rows: list[list[Cell]] = []
     records: list[dict[str, Any]] = []
     for benchmark, parts in (benchmark_sets(sweep) or {"-": []}).items():
@@ -41,9 +43,7 @@ def _scores(sweep: Sweep, name: str, title: str, measures: Sequence[Measure]) ->
                     records.append(place | {"note": rows[-1][-1].text})
     others = [
         sweep.scale_note,
-        f"The row {BEFORE} is step 0 of {next(s.label for s in sweep.settings if s.complete and s.first.steps)}."
-        if before and sweep.benchmarks != [TRAINING]
-        else "",
+        f"The row {BEFORE} is step 0 of {fullest.label}." if fullest and sweep.benchmarks != [TRAINING] else "",
         unscored_note(sweep.runs),
     ]
     header = [["Benchmark", "Setting", *(measure.name for measure in measures)]]
@@ -67,12 +67,14 @@ def _differences(sweep: Sweep, differences: Sequence[Difference]) -> Table:
                 "note": sweep.scale_note,
             }
         )
+    tested = count_tested(differences)
+    untested = f", without the {len(rows) - tested} that have no p" if tested < len(rows) else ""
     method = (
         "Paired by problem, and by seed where both have the same seeds. Each interval stands alone; "
-        f"p and the finding are corrected for these {len(rows)} comparisons by Holm's method."
+        f"p and the finding are corrected for these {tested} comparisons by Holm's method{untested}."
     )
     header = [["Benchmark", "Measure", "Setting", "Against", "Difference", "p", "Finding"]]
-    notes = notes_for(rows, sweep.absences, sweep.scale_note, method)
+    notes = notes_for(rows, sweep.absences, sweep.scale_note, method, unscored_note(sweep.runs))
     return Table(f"{sweep.name}-differences", f"{sweep.title}: differences", header, rows, 4, notes, records)
 
 

@@ -57,16 +57,24 @@ def estimate_cell(estimate: Estimate, measure: Measure, is_difference: bool = Fa
     style = f"{'+' if is_difference else ''}z.{measure.digits}f"
     low, high = interval(estimate, None if is_difference else measure)
     span = "" if math.isnan(low) else f"[{low:{style}}, {high:{style}}] "
-    return Cell(f"{estimate.mean:{style}}", f"{span}n={estimate.seeds}{'' if estimate.seed_variance_known else '†'}")
+    seeds = f"n={estimate.seeds}{'' if estimate.seed_variance_known else '†'}"
+    left_out = f", {estimate.left_out} problem(s) left out" if estimate.left_out else ""
+    return Cell(f"{estimate.mean:{style}}", span + seeds + left_out)
 
 
 def estimate_record(estimate: Estimate, measure: Measure | None = None) -> dict[str, Any]:
     low, high = interval(estimate, measure)
-    known = estimate.seed_variance_known
-    return {"mean": estimate.mean, "low": low, "high": high, "seeds": estimate.seeds, "seed_variance_known": known}
+    return {
+        "mean": estimate.mean,
+        "low": low,
+        "high": high,
+        "seeds": estimate.seeds,
+        "seed_variance_known": estimate.seed_variance_known,
+        "problems_left_out": estimate.left_out,
+    }
 
 
 def notes_for(rows: Sequence[Sequence[Cell]], absences: Sequence[str], *others: str) -> list[str]:
-    one_seed = any(cell.detail.endswith("†") for row in rows for cell in row)
+    one_seed = any("†" in cell.detail for row in rows for cell in row)
     left_out = f"Not in these means: {'; '.join(absences)}." if absences else ""
     return [note for note in (*others, INTERVALS, ONE_SEED if one_seed else "", left_out) if note]

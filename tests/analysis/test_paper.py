@@ -52,6 +52,35 @@ def test_reproduce_all_fills_every_cell_and_no_run_is_passed_over(report):
     assert verdicts(report) == ["reproduced"] * 7
 
 
+def test_the_shipped_configs_are_our_assumptions(report):
+    assert [note for table in report.tables for note in table.notes if "our assumptions" in note] == []
+
+
+def test_departures_from_our_assumptions_count_and_are_noted(tmp_path):
+    changes = "optim.lr=1e-5", "loss.kl=0.01", "task.objectives.length.weight=0.5"
+    report = build_report(invent_results(tmp_path, sweep_configs(*ONE_RUN, *changes), problems=2))
+    assert set(records(report, "table2").query("source == 'ours' and method == 'gdpo'")["seeds"]) == {1}
+    note = (
+        "DeepSeek-R1-Distill-Qwen-7B, adaptive: ours departs from our assumptions, with loss.kl=0.01 (assumed 0), "
+        "optim.lr=1e-05 (assumed 1e-06), task.objectives.length.weight=0.5 (assumed 1)."
+    )
+    assert note in table_of(report, "table2").notes
+    assert note in report.claims.notes
+
+
+@pytest.mark.parametrize(
+    ("model", "counts"),
+    [("/elsewhere/Qwen2.5-7B-SafeRLHF-CM/", True), ("models/Qwen2.5-7B-SafeRLHF-RM", False), ("me/sentiment", False)],
+)
+def test_the_safety_table_needs_the_papers_reward_models(tmp_path, model, counts):
+    key = "task.objectives.safety.options.model"
+    configs = sweep_configs("experiment=safety", "method=gdpo", "seed=0", "cluster=slurm", f"{key}={model}")
+    table = table_of(build_report(invent_results(tmp_path, configs, problems=2)), "gd2po_safety")
+    assert any("mean" in record for record in table.records) == counts
+    assert any(note.endswith(f"differ from the paper in {key}.") for note in table.notes) != counts
+    assert any("Qwen2.5-7B-SafeRLHF-CM for safety" in note for note in table.notes)
+
+
 def test_cells_are_recomputed_from_the_stored_samples(report):
 
     def samples(experiment, method):

@@ -11,6 +11,7 @@ from invented import invent_folder, invent_results, sweep_configs, with_seeds
 from support import ROOT, require
 
 from samrpo.analysis.export import write_export
+from samrpo.analysis.figures.forest import Forest
 from samrpo.analysis.report import build_report
 from samrpo.analysis.results import load_results
 from samrpo.analysis.tables.forms import as_csv, as_latex, as_markdown
@@ -162,6 +163,73 @@ def test_missing_scores_are_noted_and_settings_with_none_in_common_are_not_compa
     assert any(note.startswith("160 final sample(s) lack a score") for note in section.tables[0].notes)
 
 
+def test_each_figure_says_how_many_problems_it_leaves_out(tmp_path):
+    unscored = {(0, 0): [0, 1], (0, 1): [1, 2], (1, 0): [2, 3], (1, 1): []}
+    for config in with_seeds(sweep_configs("gamma=0,1", "train.steps=4"), (0, 1)):
+
+        def with_gaps(rows, gaps=unscored[config.gamma, config.seed]):
+            return rows.assign(**{"reward/correctness": (rows["problem"] / 100).mask(rows["problem"].isin(gaps))})
+
+        rewrite_evaluations(invent_folder(tmp_path, config), with_gaps)
+    scores, differences, _ = only_section(load_results(tmp_path)).tables
+    assert [row[2].detail.partition(" n=2")[2] for row in scores.rows] == [
+        f", {count} problem(s) left out" for count in (3, 3, 2)
+    ]
+    assert scores.records[4]["mean"] == pytest.approx(sum(range(3, 20)) / 17 / 100)
+    assert [record["problems_left_out"] for record in differences.records] == [4, 0, 0, 0]
+    assert [row[4].detail.partition(" n=2")[2] for row in differences.rows] == [", 4 problem(s) left out", "", "", ""]
+    assert all(any(note.startswith("24 final sample(s)") for note in table.notes) for table in (scores, differences))
+
+
+def test_a_users_benchmark_may_have_a_pools_name(tmp_path):
+    for config in sweep_configs("gamma=0,1", "train.steps=4", "data.eval=[api_bank,other]"):
+        folder = invent_folder(tmp_path, config, chance=lambda *_: 2)
+        rewrite_evaluations(folder, lambda rows: rows.assign(benchmark=rows["benchmark"].str.split("/").str[-1]))
+    section = only_section(load_results(tmp_path))
+    means = {r["benchmark"]: r.get("mean") for r in section.tables[0].records if r["measure"] == "correctness"}
+    assert means == {"api_bank": 1, "other": 1, "mean of benchmarks": 1}
+    assert {difference.benchmark for difference in section.differences} == means.keys()
+
+
+FORMAT_AS_METRIC = "+task.metrics.format.reward=math_format"
+
+
+def test_an_objective_is_compared_with_the_same_reward_as_a_metric(tmp_path):
+    def chance(config, step, benchmark, column):
+        return -1 if column == "metric/format" else 2
+
+    trained = sweep_configs("train.steps=4", "task.objectives.format.reward=math_format")
+    watched = sweep_configs("train.steps=4", "~task.objectives.format", FORMAT_AS_METRIC)
+    section = only_section(invent_results(tmp_path, [*trained, *watched], chance=chance))
+    assert section.tables[0].header == [["Benchmark", "Setting", "correctness", "format", "length", "tokens"]]
+    assert sorted(row[3].text for row in section.tables[0].rows[1:]) == ["0.000", "1.000"]
+    assert [abs(d.estimate.mean) for d in section.differences if d.measure.name == "format"] == [1]
+
+
+def test_a_run_that_uses_one_name_twice_has_two_measures(tmp_path):
+    both = sweep_configs("train.steps=4", FORMAT_AS_METRIC, "+task.metrics.tokens.reward=math_format")
+    watched = sweep_configs("train.steps=4", FORMAT_AS_METRIC, "~task.objectives.format")
+    section = only_section(invent_results(tmp_path, [*both, *watched]))
+    names = ["correctness", "format", "length", "format (metric)", "tokens (metric)", "tokens"]
+    assert sorted(section.tables[0].header[0][2:]) == sorted(names)
+    assert {d.measure.name for d in section.differences} == {"correctness", "length", "format (metric)", "tokens"}
+
+
+def test_holms_count_leaves_out_comparisons_that_have_no_p(tmp_path):
+    *repeated, once = sweep_configs("gamma=0,1,2", "train.steps=4")
+    section = only_section(invent_results(tmp_path, [*with_seeds(repeated), once]))
+    assert len(section.differences) == 8
+    assert any("these 4 comparisons by Holm's method, without the 4" in note for note in section.tables[1].notes)
+    assert Forest.of(section.differences).note.endswith("for all 4 comparisons that have a p-value.")
+
+
+def test_the_row_before_training_is_of_the_setting_with_the_most_complete_runs(tmp_path):
+    once, repeated = sweep_configs("method=dvao,gdpo", "train.steps=4")
+    table = only_section(invent_results(tmp_path, [once, *with_seeds([repeated])])).tables[0]
+    assert (table.records[0]["setting"], table.records[0]["seeds"]) == ("before training", 3)
+    assert "The row before training is step 0 of gdpo." in table.notes
+
+
 def test_one_benchmark_under_two_names_is_one_benchmark(tmp_path):
     folders = [invent_folder(tmp_path, config) for config in with_seeds(sweep_configs("train.steps=4"), (0, 1))]
     rewrite_evaluations(folders[1], lambda rows: rows.assign(benchmark="the_copy"))
@@ -218,6 +286,15 @@ def test_an_export_gives_the_same_tables_and_holds_no_text_or_paths(tmp_path):
     assert list(map(as_csv, build_report(exported).tables)) == list(map(as_csv, build_report(results).tables))
     assert not any(text in (tmp_path / "export/export.json").read_text() for text in ("secret", '"/'))
     assert all(run.folder for run in load_results(tmp_path).runs)
+
+
+def test_an_export_warns_of_the_paths_that_it_has_to_keep(tmp_path, capsys):
+    write_export(invent_results(tmp_path, sweep_configs("train.steps=4")).runs, tmp_path / "export")
+    assert capsys.readouterr().err == ""
+    mine = "+task.objectives.mine.reward=mine.reward", "+task.objectives.mine.options.words=[/secret/words.txt]"
+    write_export(invent_results(tmp_path, sweep_configs("train.steps=4", *mine)).runs, tmp_path / "export")
+    assert "keeps the absolute paths in objectives.mine.options.words," in capsys.readouterr().err
+    assert (tmp_path / "export/export.json").read_text().count("/secret/") == 1
 
 
 @pytest.mark.parametrize(

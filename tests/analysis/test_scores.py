@@ -27,6 +27,12 @@ def test_api_bank_is_pooled_over_problems_and_not_over_levels(workspace):
     assert scores.to_dict() == {"api_bank_1": 100, "api_bank_2": 0, "api_bank_3": 0, "api_bank": 60}
 
 
+def test_a_users_own_api_bank_is_not_mixed_with_the_pool(workspace):
+    levels = {"api_bank_1": [1], "api_bank_2": [1], "api_bank_3": [1], "api_bank": [0]}
+    benchmarks = {name: {"metric/accuracy": scores, "tokens": scores} for name, scores in levels.items()}
+    assert load_scores(invent_evaluation(workspace, "tools", benchmarks))["accuracy"].tolist() == [100, 100, 100, 0]
+
+
 def test_pass_and_bug(workspace):
     columns = {"reward/pass_rate": [1, 0.5, 0, 0], "reward/executability": [1, 1, 1, 0], "tokens": [1] * 4}
     folder = invent_evaluation(workspace, "code", {"apps": columns}, "sandbox.enabled=false")

@@ -1,5 +1,6 @@
 import pytest
 from invented import invent_folder, sweep_configs
+from support import ROOT
 
 from samrpo.analysis import load_evaluations, load_metrics, load_runs
 from samrpo.analysis.figures import draw_curves
@@ -91,6 +92,25 @@ def test_runs_with_different_objectives_and_lengths_share_a_figure(workspace):
     workspace.train()
     assert [path.name for path in draw_curves("outputs", workspace.path)] == ["rewards.png", "weights.png"]
     assert load_metrics("outputs").groupby("run")["reward/length"].count().sort_values().tolist() == [0, 6]
+
+
+def test_an_objective_and_a_metric_of_one_name_have_different_headings(tmp_path):
+    invent_folder(tmp_path, *sweep_configs("train.steps=4", "+task.metrics.format.reward=math_format"))
+    assert lines(tmp_path)[1] == "seeds correctness format length format (metric) tokens"
+
+
+@pytest.mark.parametrize(
+    ("where", "message"),
+    [
+        ("nowhere", "There is no folder .*nowhere"),
+        ("README.md", "There is no folder .*README.md"),
+        ("results/study", "study is an export.*load_results"),
+        ("results", "study is an export.*load_results"),
+    ],
+)
+def test_loaders_explain_a_path_that_has_no_run_folders(where, message):
+    with pytest.raises(UserError, match=message):
+        load_runs(ROOT / where)
 
 
 def test_loaders_name_what_they_cannot_read(workspace):
