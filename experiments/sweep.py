@@ -39,11 +39,14 @@ def run_sweep(configs: Sequence[Config]) -> int:
     check_jobs_are_known([plan.folder for plan in pending])
     errors: dict[RunFolder, str] = {}
     # A control waits for its twin, so it goes in a second wave.
-    held = [plan for plan in pending if plan.twin and not plan.twin.is_complete()]
-    for wave in filter(None, ([plan for plan in pending if plan not in held], held)):
+    held = [plan for plan in pending if _lacks_twin(plan)]
+    for candidates in ([plan for plan in pending if plan not in held], held):
+        never_started = [plan for plan in candidates if _lacks_twin(plan)]
+        if not (wave := [plan for plan in candidates if plan not in never_started]):
+            continue
         if wave[0].config.cluster.name == "slurm":
             if (status := _launch_on_slurm(plans, wave, results)) is not None:
-                if held and wave is not held:
+                if held and candidates is not held:
                     print(f"{len(held)} control run(s) wait for these. Once they finish, repeat the command.")
                 return status
             continue
@@ -53,11 +56,18 @@ def run_sweep(configs: Sequence[Config]) -> int:
             return INTERRUPTED
         errors |= launcher.errors
 
-    unfinished = [plan.folder for plan in plans if plan.folder.status() != "complete"]
+    launched = [plan for plan in plans if plan not in never_started]
+    unfinished = [plan.folder for plan in launched if plan.folder.status() != "complete"]
     _explain_unfinished(unfinished, errors)
-    if len(unfinished) < len(plans):
-        _summarise(plans, results)
-    return FAILED if unfinished else 0
+    if never_started:
+        print(f"{len(never_started)} control run(s) did not start, as their twins are unfinished.", file=sys.stderr)
+    if len(unfinished) < len(launched):
+        _summarise(launched, results)
+    return FAILED if unfinished or never_started else 0
+
+
+def _lacks_twin(plan: Plan) -> bool:
+    return plan.twin is not None and not plan.twin.is_complete()
 
 
 def _launch_here(plans: Sequence[Plan], pending: Sequence[Plan]) -> LocalLauncher:

@@ -88,3 +88,14 @@ def test_the_control_needs_its_twin_finished_to_start_but_not_to_resume(workspac
     twin.path.rename(workspace.path / "moved")
     assert workspace.train("method=gdpo_matched").status() == "complete"
     assert load_metrics(control.path)["weight/letters"].nunique() == 1
+
+
+def test_a_control_whose_twin_fails_does_not_start(workspace, capsys):
+    (workspace.path / "broken.py").write_text("def score(prompts): raise KeyError")
+    assert (
+        main(["run", *workspace.overrides, "method=gdpo_matched", "task.objectives.letters.reward=broken.score"]) == 1
+    )
+    assert [(run.record()["config"]["method"]["name"], run.status()) for run in workspace.runs()] == [
+        ("sa_mrpo", "failed")
+    ]
+    assert "1 control run(s) did not start" in capsys.readouterr().err
