@@ -5,6 +5,7 @@ A key takes its value from the last of these: the files of conf/, the experiment
 """
 
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,7 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, ValidationError
 from yaml import YAMLError
 
-from samrpo.backends.capabilities import why_backend_refuses
+from samrpo.backends.capabilities import why_refused
 from samrpo.backends.models import EMBEDDED
 from samrpo.config import Config, LossConfig
 from samrpo.errors import UserError, suggest
@@ -53,17 +54,18 @@ def compose_sweep(
     A `config_dir` is laid out like conf/. A `base`, such as a run's stored config, takes the place of conf/.
     """
     search = [f"hydra.searchpath=[{quoted(f'file://{config_dir.absolute()}')}]"] if config_dir else []
-    site, configs = load_site(), []
+    site, configs, given = load_site(), [], set[str]()
     overrides, implied = with_all_methods(overrides)
     with _hydra():
         for line in combinations(overrides, multirun):
             configs += [_compose_over(base, line, site)] if base else _compose_from_files(search, line, site, multirun)
-    _check_options_are_read(configs)
-    configs = [config for config in configs if not (config.method.name in implied and why_backend_refuses(config))]
+            given |= given_by(line).keys()
+    _check_options_are_read(configs, given)
+    configs = [config for config in configs if not (config.method.name in implied and why_refused(config))]
     return list({config.model_dump_json(): config for config in configs}.values())
 
 
-def _check_options_are_read(configs: Sequence[Config]) -> None:
+def _check_options_are_read(configs: Sequence[Config], given: set[str]) -> None:
     """Each method ignores the others' options, so a mistyped one shows only over the whole sweep."""
     trained = [config for config in configs if config.trains]
     read = {name for config in trained for name in config.method.chosen.options}
@@ -71,6 +73,9 @@ def _check_options_are_read(configs: Sequence[Config]) -> None:
         raise UserError(
             f"No method here reads method.options.{name}. {suggest(name, read) if read else 'Leave it out.'}"
         )
+    unread = {key.split(".")[1] for key in given if key.startswith("method.")}
+    for name in sorted(unread.difference(*(config.method.keys_read for config in trained))) if trained else ():
+        print(f"warning: method.{name} has no effect, as no method here reads it.", file=sys.stderr)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from samrpo.advantages.choice import fingerprint
+from samrpo.advantages.options import options_for
 from samrpo.config import BackendConfig, Config, LossConfig, RewardConfig
 from samrpo.pretrained import ModelSource
 from samrpo.rewards.classifier import PLACEMENT
@@ -85,9 +86,10 @@ def method_identity(config: Config) -> dict[str, Any]:
     method, defaults = config.method, config.method.chosen.options
     # Through JSON, so that 2 is 2.0, and a tuple a list.
     given, own = json.loads(json.dumps([config.method_options, defaults]), parse_int=float)
-    unread = ["quantile"] if given.get("online_bounds") is False else []
+    by_user = {name for stage in method.chosen.users_stages for name in options_for(stage)}
+    unread = {"quantile"} - by_user if given.get("online_bounds") is False else set()
     options = {name: value for name, value in given.items() if value != own.get(name) and name not in unread}
-    plain = {"name", "convention"} | ({"gamma_schedule"} if "gamma" in defaults else set())
+    plain = {"name", "convention", "gamma_schedule"} & method.keys_read
     return method.model_dump(include=plain, exclude_defaults=True) | method.changed_stages | options
 
 

@@ -7,7 +7,7 @@ from importlib import util
 from pathlib import Path
 from typing import Any
 
-from samrpo.backends.capabilities import why_backend_refuses
+from samrpo.backends.capabilities import why_refused
 from samrpo.backends.models import starting_model
 from samrpo.backends.verl.checks import check_verl_installed, check_verl_run
 from samrpo.config import Config
@@ -62,7 +62,7 @@ class Plan:
 
 
 def check_backend(config: Config) -> None:
-    if reason := why_backend_refuses(config):
+    if reason := why_refused(config):
         raise UserError(reason)
     if config.backend.name == "verl":
         check_verl_run(config)

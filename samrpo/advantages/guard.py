@@ -4,14 +4,16 @@ The gain is added, not multiplied, because saturation may have left the weight a
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from samrpo.advantages.arrays import Floats, divide, scored_mean
 from samrpo.advantages.batch import Batch
 from samrpo.advantages.memory import Memory
+from samrpo.advantages.objective import Objective
 from samrpo.advantages.options import check_names, check_number
+from samrpo.errors import UserError
 
 DEFAULT_MARGIN = 0.05
 DEFAULT_RATE = 0.25
@@ -35,7 +37,7 @@ def guard(
 
     Each step under the floor adds `guard_rate` times the largest configured weight, and each other step takes it back.
     """
-    check_names("floors", floors, batch.names)
+    check_floors("floors", floors, batch.objectives)
     check_number("floor_margin", floor_margin)
     check_number("guard_rate", guard_rate)
     check_number("guard_smoothing", guard_smoothing, below=1)
@@ -46,13 +48,21 @@ def guard(
     best_K = memory.keep("guard.best", np.fmax(memory.recall("guard.best"), sure_K))
     floor_K = np.where(batch.weights_K > 0, best_K - floor_margin * (batch.high_K - batch.low_K), np.nan)
     for name, floor in (floors or {}).items():
-        if floor is not None:
-            check_number(f"floors.{name}", floor, least=-math.inf)
         floor_K[batch.names.index(name)] = np.nan if floor is None else floor
 
     change_K = np.where(smoothed_K < memory.keep("guard.floor", floor_K), guard_rate, -guard_rate)
     boost_K = memory.keep("guard.boost", (memory.recall("guard.boost", 0.0) + change_K).clip(0, MAX_BOOST))
     return weights_K + boost_K * float(batch.weights_K.max())
+
+
+def check_floors(option: str, floors: Mapping[str, float | None] | None, objectives: Sequence[Objective]) -> None:
+    check_names(option, floors, [objective.name for objective in objectives])
+    for objective in objectives:
+        if (floor := (floors or {}).get(objective.name)) is None:
+            continue
+        check_number(f"{option}.{objective.name}", floor, least=-math.inf)
+        if objective.high is not None and floor > objective.high:
+            raise UserError(f"{option}.{objective.name}={floor:g} is out of reach: high is {objective.high:g}.")
 
 
 def _standard_error(batch: Batch, memory: Memory, decay: float) -> Floats:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from samrpo.advantages.arrays import Floats, divide
+from samrpo.errors import UserError
 
 
 class Memory:
@@ -23,6 +24,8 @@ class Memory:
 
     def keep(self, key: str, values_K: Floats) -> Floats:
         """Returns the values. NaN is stored as no value, since JSON has none."""
+        if not isinstance(key, str):  # JSON would turn it into text, and a resumed run would not find it.
+            raise UserError(f"A key of a stage's memory must be text, not {key!r}.")
         named = zip(self._names, values_K.tolist(), strict=True)
         self.state[key] = {name: value for name, value in named if not math.isnan(value)}
         return values_K

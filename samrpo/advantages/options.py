@@ -12,15 +12,18 @@ from samrpo.errors import UserError, suggest
 
 def options_for(stage: Callable[..., Any], given: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """The options that one stage takes, each as given or else at its default."""
-    return {name: (given or {}).get(name, default) for name, default in _defaults(stage).items()}
+    defaults = _cached_defaults(stage) if inspect.isfunction(stage) else _defaults(stage)  # An object may not hash.
+    return {name: (given or {}).get(name, default) for name, default in defaults.items()}
 
 
-@functools.cache
 def _defaults(stage: Callable[..., Any]) -> dict[str, Any]:
     taken = [p for p in inspect.signature(stage).parameters.values() if p.kind is p.KEYWORD_ONLY]
     if bare := [parameter.name for parameter in taken if parameter.default is parameter.empty]:
         raise UserError(f"A stage's option {bare[0]} needs a default.")
     return {parameter.name: parameter.default for parameter in taken}
+
+
+_cached_defaults = functools.cache(_defaults)
 
 
 def check_number(name: str, value: Any, least: float = 0.0, below: float = math.inf) -> None:

@@ -1,18 +1,22 @@
-"""Which methods each backend can run. Imports neither verl nor torch."""
+"""Which methods can run with which backend and changes of stage. Imports neither verl nor torch."""
 
 from samrpo.backends.verl.checks import NO_GRADIENTS
 from samrpo.config import Config
 
 
-def why_backend_refuses(config: Config) -> str | None:
+def why_refused(config: Config) -> str | None:
     if not config.trains:
         return None
-    method, on_verl = config.method.chosen, config.backend.name == "verl"
+    name, method, changed = config.method.name, config.method.chosen, config.method.changed_stages
+    on_verl = config.backend.name == "verl"
+    reweighing = [stage for stage in ("weighting", "pcgrad", "guard") if stage in changed]
     if on_verl and method.needs_gradients:
-        changed = [
-            f" with method.{stage}" for stage in ("weighting", "pcgrad") if stage in config.method.changed_stages
-        ]
-        return f"method={config.method.name}{''.join(changed[:1])} {NO_GRADIENTS}"
+        cause = [f" with method.{stage}" for stage in reweighing if stage != "guard"]
+        return f"method={name}{''.join(cause[:1])} {NO_GRADIENTS}"
     if method.critic and not on_verl:
-        return f"method={config.method.name} needs a critic, which only verl has. Use backend=verl."
+        return f"method={name} needs a critic, which only verl has. Use backend=verl."
+    if method.critic and "filter" in changed:
+        return f"method={name} takes no method.filter: its critic would see a dropped rollout as a reward of 0."
+    if method.twin and reweighing:
+        return f"method.{reweighing[0]} would change the weights that {name} is there to hold fixed."
     return None

@@ -10,6 +10,8 @@ from pydantic import Field, JsonValue, NonNegativeFloat, PositiveInt, model_vali
 from samrpo.advantages import CONVENTIONS, METHODS, Method, bounds, conflict, influence
 from samrpo.advantages import guard as guarding
 from samrpo.advantages.choice import STAGES, find_method, with_stages
+from samrpo.advantages.options import options_for
+from samrpo.advantages.saturation import DEFAULT_GAMMA
 from samrpo.config.section import Section
 from samrpo.config.training import LossConfig
 from samrpo.errors import UserError, suggest
@@ -65,6 +67,13 @@ class MethodConfig(Section):
             key: value for key, value in given.items() if plain.model_copy(update={key: value}).chosen != plain.chosen
         }
 
+    @property
+    def keys_read(self) -> set[str]:
+        """The keys under `method` that can change this method's result."""
+        options = self.chosen.options.keys()
+        schedule = ["gamma_schedule"] if options & {"gamma", "gammas"} else []
+        return {"name", "convention", "options", *STAGES, *TRAINER_STAGES, *options, *schedule}
+
     def check_own_defaults(self) -> None:
         """A user's method has to fit the config, and a run's record."""
         method = self.chosen
@@ -77,6 +86,14 @@ class MethodConfig(Section):
                 raise UserError(
                     f"The option {name} of {self.name} needs a number, text or list as its default."
                 ) from None
+        shared = {"gamma": DEFAULT_GAMMA, **type(self)(name=self.name).model_dump()}
+        for stage in (method.weigh, method.normalise, method.filter):
+            for name, default in options_for(stage).items():
+                if default != shared.get(name, default):
+                    raise UserError(
+                        f"{self.name} gives {name} the default {default!r}, but a run takes it from "
+                        f"{_key_of(name)}, whose default is {shared[name]!r}. Rename it, or use that default."
+                    )
         for key in method.loss.keys() - LossConfig.model_fields.keys():
             raise UserError(
                 f"The loss of {self.name} has an unknown key, {key}. {suggest(key, LossConfig.model_fields)}"
@@ -90,5 +107,9 @@ class MethodConfig(Section):
             if isinstance(chosen, str) and chosen not in choices and not (key == "name" and is_dotted_path(chosen)):
                 raise UserError(f"method.{key}={chosen} is unknown. {suggest(chosen, choices)}")
         for name in self.options.keys() & {"gamma", *type(self).model_fields}:
-            raise UserError(f"method.options.{name} has a key of its own. Set {'method.' * (name != 'gamma')}{name}.")
+            raise UserError(f"method.options.{name} has a key of its own. Set {_key_of(name)}.")
         return self
+
+
+def _key_of(option: str) -> str:
+    return option if option == "gamma" else f"method.{option}"

@@ -13,6 +13,7 @@ from pydantic import (
 
 from samrpo.advantages import Objective
 from samrpo.advantages.choice import STAGES
+from samrpo.advantages.guard import check_floors
 from samrpo.advantages.options import check_names
 from samrpo.advantages.overlong import OVERLONG
 from samrpo.advantages.saturation import DEFAULT_GAMMA
@@ -105,8 +106,8 @@ class Config(Section):
         """Not a validator: it imports a user's method, and a stored config has to load without that."""
         method, names = self.method.chosen, list(self.task.objectives)
         self.method.check_own_defaults()
-        for option in ("gammas", "floors"):
-            check_names(f"method.{option}", getattr(self.method, option), names)
+        check_names("method.gammas", self.method.gammas, names)
+        check_floors("method.floors", self.method.floors, self.objectives)
         method.check_bounds_declared(self.objectives, self.method_options)
         for bound in method.needed_bounds:
             self._check_bound_admits_builtins(bound)
@@ -115,10 +116,6 @@ class Config(Section):
                 f"The method adds an objective named {OVERLONG.name}. Rename yours, or set method.overlong=0."
             )
         if self.twin:
-            for stage in self.method.changed_stages.keys() & {"weighting", "guard", "pcgrad"}:
-                raise UserError(
-                    f"method.{stage} would change the weights that {self.method.name} is there to hold fixed."
-                )
             self.twin.check_method()
 
     @model_validator(mode="after")

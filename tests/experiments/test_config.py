@@ -55,6 +55,8 @@ def test_every_key_and_reward_is_documented():
         ("method.gamma_schedule=[]", "method.gamma_schedule=[]"),
         ("task.objectives.length.schedule=[1,-1]", "schedule.1=-1"),
         ("method=ppo", "only verl has"),
+        ("method=ppo backend=verl method.filter=hard", "takes no method.filter"),
+        ("method=sa_guarded method.floors.correctness=92", "floors.correctness=92 is out of reach"),
         ("method=gdpo method.guard=true task.objectives.length.high=null", "Objective length lacks bounds"),
         ("method=gdpo_matched task.objectives.length.high=null", "Objective length lacks bounds"),
         ("method=gdpo_matched method.guard=true", "hold fixed"),

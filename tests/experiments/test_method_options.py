@@ -1,0 +1,76 @@
+"""How a launch's options reach methods, users' own included."""
+
+import pytest
+from support import configure
+
+from samrpo import Method, Objective, compute_advantages
+from samrpo.errors import UserError
+from samrpo.experiments.compose import compose_sweep
+
+METHODS = """
+from dataclasses import dataclass
+from functools import partial
+from samrpo import Method
+from samrpo.advantages.conflict import snr_filter
+
+def by_quantile(batch, saturation_K, memory, *, quantile=0.05): return batch.weights_K
+def by_gammas(batch, saturation_K, memory, *, gammas=None): return batch.weights_K
+def by_gamma(batch, saturation_K, memory, *, gamma=2.0): return batch.weights_K
+
+@dataclass
+class Scale:
+    factor: float
+    def __call__(self, batch, saturation_K, memory, *, more=1): return self.factor * more * batch.weights_K
+
+tail, own_gammas, steep = (Method(weigh, bounds=("low", "high")) for weigh in (by_quantile, by_gammas, by_gamma))
+loose = Method(filter=partial(snr_filter, tau=0.3))
+scaled = Method(Scale(2))
+"""
+
+
+@pytest.fixture
+def mine(workspace):
+    (workspace.path / "mine.py").write_text(METHODS)
+    return workspace
+
+
+@pytest.mark.parametrize(
+    ("method", "setting", "counts"),
+    [
+        ("mine.tail", "method.quantile=0.3", True),
+        ("sa_mrpo", "method.quantile=0.3", False),
+        ("mine.own_gammas", "method.gamma_schedule=[0,1]", True),
+        ("mine.tail", "method.gamma_schedule=[0,1]", False),
+    ],
+)
+def test_a_setting_makes_a_new_run_exactly_if_the_method_reads_it(mine, method, setting, counts):
+    assert (mine.plan(f"method={method}").id != mine.plan(f"method={method}", setting).id) == counts
+
+
+@pytest.mark.parametrize(("method", "message"), [("steep", "gamma the default 2.0"), ("loose", "from method.tau")])
+def test_a_default_that_a_run_would_override_is_refused(mine, method, message):
+    with pytest.raises(UserError, match=message):
+        configure(f"method=mine.{method}")
+
+
+def test_a_stage_can_be_an_object(mine):
+    result = compute_advantages([[0], [1]], [0, 0], [Objective("a")], method="mine.scaled", more=3)
+    assert result.weights.tolist() == [6]
+
+
+def test_a_memory_key_that_would_not_survive_a_checkpoint_is_refused():
+    method = Method(lambda batch, saturation_K, memory: memory.average(0.9, batch.weights_K, 0.9))
+    with pytest.raises(UserError, match=r"must be text, not 0\.9"):
+        compute_advantages([[0], [1]], [0, 0], [Objective("a")], method=method)
+
+
+@pytest.mark.parametrize(("methods", "warns"), [("sa_mrpo,gdpo", True), ("sa_mrpo,sa_guarded", False)])
+def test_a_setting_that_no_method_reads_is_reported(capsys, methods, warns):
+    compose_sweep([f"method={methods}", "method.floors.correctness=0.8,0.9", "method.smoothing=0.5"], multirun=True)
+    assert capsys.readouterr().err == "warning: method.floors has no effect, as no method here reads it.\n" * warns
+
+
+def test_all_leaves_out_the_methods_that_refuse_a_change_of_stage():
+    names = {config.method.name for config in compose_sweep(["method=all", "method.guard=true"], multirun=True)}
+    assert {"grpo", "gdpo", "dapo"} <= names
+    assert names.isdisjoint({"gdpo_matched", "ppo"})
