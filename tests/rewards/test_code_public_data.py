@@ -9,6 +9,7 @@ from code_support import BUG, PASSES, grade_all, working_sandbox  # noqa: F401
 
 PROBLEMS = ["0001", "0111", "2287", "2404", "4184"]
 SECONDS_FOR_ENDLESS_LOOPS = 0.25
+SECONDS_FOR_SLOW_SOLUTIONS = 30  # One sieves ten million numbers, which takes a slow processor past the default.
 RIGHT, WRONG, ERROR = "right", "wrong", "error"
 LABELS = {"true": RIGHT, "false": WRONG, "-1": ERROR, "-2": ERROR}
 
@@ -52,7 +53,7 @@ def test_reference_solutions_pass_unless_they_are_not_python(read):
     for problem in PROBLEMS:
         tests, solutions = read(problem, "input_output"), json.loads(read(problem, "solutions"))
         expected = [BUG if returns_outside_a_function(program) else PASSES for program in solutions]
-        assert grade_all(solutions, tests) == expected
+        assert grade_all(solutions, tests, seconds=SECONDS_FOR_SLOW_SOLUTIONS) == expected
         mended = [
             re.sub(r"(?m)(print\(.*\)\s+)return$", r"\1exit()", p) for p in solutions if returns_outside_a_function(p)
         ]
