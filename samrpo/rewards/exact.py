@@ -11,19 +11,14 @@ NUMBER = re.compile(r"(?:(?<!\d)-)?\d+(?:,\d{3})*(?:\.\d+)?")
 
 def exact_answer(responses: Sequence[Response]) -> list[float | None]:
     """1 if the answer block, or else the last box, holds exactly the reference."""
-    references = [(response.problem.reference or "").strip() for response in responses]
-    return [
-        float(final_answer(response.text) == reference) if reference else None
-        for response, reference in zip(responses, references, strict=True)
-    ]
+    return [_score(final_answer(each.text), (each.problem.reference or "").strip()) for each in responses]
 
 
 def last_number(responses: Sequence[Response]) -> list[float | None]:
     """1 if the response is finished and the last number in it is written as the reference is, commas aside."""
-    references = [_only_number(response.problem.reference or "") for response in responses]
     return [
-        float(not response.truncated and _last_number(response.text) == reference) if reference else None
-        for response, reference in zip(responses, references, strict=True)
+        _score(None if each.truncated else _last_number(each.text), _only_number(each.problem.reference or ""))
+        for each in responses
     ]
 
 
@@ -38,3 +33,7 @@ def _only_number(text: str) -> str | None:
 def _last_number(text: str) -> str | None:
     numbers: list[str] = NUMBER.findall(text)
     return numbers[-1].replace(",", "") if numbers else None
+
+
+def _score(answer: str | None, reference: str | None) -> float | None:
+    return float(answer == reference) if reference else None
