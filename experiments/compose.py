@@ -54,13 +54,17 @@ def compose_sweep(
     A `config_dir` is laid out like conf/. A `base`, such as a run's stored config, takes the place of conf/.
     """
     search = [f"hydra.searchpath=[{quoted(f'file://{config_dir.absolute()}')}]"] if config_dir else []
-    site, configs, given = load_site(), [], set[str]()
+    site, configs, given_keys = load_site(), [], set[str]()
     overrides, implied = with_all_methods(overrides)
     with _hydra():
         for line in combinations(overrides, multirun):
-            configs += [_compose_over(base, line, site)] if base else _compose_from_files(search, line, site, multirun)
-            given |= given_by(line).keys()
-    _check_options_are_read(configs, given)
+            given = given_by(line)
+            given_keys.update(given)
+            if base:
+                configs.append(_compose_over(base, line, given, site))
+            else:
+                configs += _compose_from_files(search, line, given, site, multirun)
+    _check_options_are_read(configs, given_keys)
     configs = [config for config in configs if not (config.method.name in implied and why_refused(config))]
     return list({config.model_dump_json(): config for config in configs}.values())
 
@@ -114,8 +118,7 @@ def _defaults(schema: type[BaseModel]) -> dict[str, Any]:
     return defaults
 
 
-def _compose_from_files(search: list[str], line: list[str], site: Site, multirun: bool) -> list[Config]:
-    given = given_by(line)
+def _compose_from_files(search: list[str], line: list[str], given: Given, site: Site, multirun: bool) -> list[Config]:
     first = [*search, *site.choices(given)]
     try:
         composed = _from_files([*first, *line])
@@ -158,7 +161,7 @@ def _finish_from_files(composed: DictConfig, overrides: list[str], given: Given,
     return config
 
 
-def _compose_over(base: dict[str, Any], line: list[str], site: Site) -> Config:
+def _compose_over(base: dict[str, Any], line: list[str], given: Given, site: Site) -> Config:
     overrides = []
     for override in line:
         if (group := group_chosen_by(override)) in ("backend", "cluster"):
@@ -166,7 +169,7 @@ def _compose_over(base: dict[str, Any], line: list[str], site: Site) -> Config:
         elif group:
             raise UserError(f"{override} cannot replace a run's own settings. Override single keys instead.")
         overrides.append(override)
-    given, stored = given_by(line), _literal(base)
+    stored = _literal(base)
     if stored["train"].get("epochs"):
         stored["train"]["steps"] = None
     ConfigStore.instance().store("stored", {"defaults": ["schema_defaults", "_self_"], **stored})
