@@ -40,8 +40,9 @@ def run_sweep(configs: Sequence[Config]) -> int:
     errors: dict[RunFolder, str] = {}
     # A control waits for its twin, so it goes in a second wave.
     held = [plan for plan in pending if _lacks_twin(plan)]
+    never_started: list[Plan] = []
     for candidates in ([plan for plan in pending if plan not in held], held):
-        never_started = [plan for plan in candidates if _lacks_twin(plan)]
+        never_started += filter(_lacks_twin, candidates)
         if not (wave := [plan for plan in candidates if plan not in never_started]):
             continue
         if wave[0].config.cluster.name == "slurm":
