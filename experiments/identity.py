@@ -21,7 +21,7 @@ NO_EFFECT: dict[str, Any] = {
     "resources": True,
     "log": True,
     "wandb": True,
-    "train": {"save_every", "epochs"},
+    "train": {"save_every", "save_minutes", "epochs"},
     # These change only rounding, and a run that met a memory limit has to resume with other values.
     "backend": BackendConfig.model_fields.keys() - {"name"},
 }

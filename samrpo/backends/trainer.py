@@ -57,6 +57,7 @@ class Trainer(Evaluator):
     def __init__(self, start: Start, engine: Engine, estimator: RunningEstimator) -> None:
         super().__init__(start, engine)
         self.step, self.step_log, self.estimator = start.step, StepLog(start.config, start.folder), estimator
+        self._saved_at = time.monotonic()
 
     def run(self) -> None:
         train = self.config.train
@@ -65,7 +66,7 @@ class Trainer(Evaluator):
             while self.step < train.steps:
                 self._train_step()
                 # Saving comes first, as an evaluation may be long and may fail.
-                if self.step % train.save_every == 0 or self.step == train.steps:
+                if self._is_save_due():
                     self._save()
                 self.evaluate_if_due(self.step)
         except Interrupted:
@@ -105,6 +106,12 @@ class Trainer(Evaluator):
         gradients = self.engine.gradient_products(sampled.used_rollouts) if wanted else None
         return assign_credit(self.config, step, self.estimator, sampled, gradients)
 
+    def _is_save_due(self) -> bool:
+        train, minutes = self.config.train, (time.monotonic() - self._saved_at) / 60
+        by_steps = train.save_every is not None and self.step % train.save_every == 0
+        by_time = train.save_minutes is not None and minutes >= train.save_minutes
+        return by_steps or by_time or self.step == train.steps
+
     def _save(self) -> None:
         is_final = self.step == self.config.train.steps
         checkpoints = self.folder.checkpoints
@@ -114,3 +121,4 @@ class Trainer(Evaluator):
         with checkpoints.writing(target) as draft:
             self.engine.save(draft, is_final)
             self.estimator.save(draft)
+        self._saved_at = time.monotonic()

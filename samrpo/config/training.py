@@ -30,7 +30,8 @@ class TrainConfig(Section):
     mini_batch: PositiveInt | None = None
     max_response_tokens: PositiveInt = 512
     temperature: PositiveFloat = 1.0
-    save_every: PositiveInt = 10
+    save_every: PositiveInt | None = 10
+    save_minutes: PositiveFloat | None = None
 
     @model_validator(mode="after")
     def _check_sizes(self) -> Self:
