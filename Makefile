@@ -2,7 +2,7 @@ PYTHON ?= python3
 EXTRAS ?= dev
 BIN := .venv/bin
 
-.PHONY: install run test lint types
+.PHONY: install vllm run test lint types
 
 install: .venv/installed-$(EXTRAS)
 
@@ -11,6 +11,13 @@ install: .venv/installed-$(EXTRAS)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --constraint constraints.txt --editable '.[$(EXTRAS)]'
 	touch $@
+
+# In a folder of its own, which only the tests of vLLM put on their path: TRL and verl would import it in every process.
+vllm: .venv/vllm
+
+.venv/vllm: tests/vllm_on_cpu/requirements.txt | install
+	rm -rf $@
+	$(BIN)/pip install --no-deps --requirement $< --target $@
 
 run: install
 	$(BIN)/python experiments/run.py -m gamma=0,0.25,0.5,0.75,1

@@ -26,7 +26,7 @@ class Unmerged(Learner):
 
     skips_zeros = False
 
-    def _worth_reading(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> list[Work]:
+    def _worth_reading(self, rollouts: Sequence[Rollout], advantages: Sequence[float], reference: object) -> list[Work]:
         shares = token_shares([len(rollout.response_ids) for rollout in rollouts], self.config.loss)
         return [work for work in map(Work, rollouts, advantages, shares) if work.advantage or not self.skips_zeros]
 

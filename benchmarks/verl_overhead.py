@@ -17,7 +17,7 @@ from samrpo.analysis import load_metrics
 from samrpo.backends.chat import ChatFormat
 from samrpo.backends.credit import assign_credit
 from samrpo.backends.rounds import Round, sample_rounds
-from samrpo.backends.verl.trainer import as_fields
+from samrpo.backends.verl.batch import as_fields
 from samrpo.config import Config
 from samrpo.experiments.compose import compose_sweep
 from samrpo.pretrained import ModelSource

@@ -18,7 +18,7 @@ RUNS_READ_A_SECOND = 100
 """Beyond this, watching a large sweep would take a noticeable share of a core from it."""
 LINE_SECONDS = 15
 LOG_MARK = " samrpo: "
-LOG_TAIL_BYTES = 4096
+BLOCK_BYTES = 2**16
 
 
 class SweepProgress:
@@ -89,7 +89,13 @@ class SweepProgress:
 
 
 def _latest_activity(folder: RunFolder) -> str:
+    """The run's own last line, however much its libraries have printed since."""
     with folder.log_file.open("rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - LOG_TAIL_BYTES))
-        _, found, rest = file.read().decode(errors="replace").rpartition(LOG_MARK)
-    return rest.partition("\n")[0] if found else "starting"
+        end = file.seek(0, os.SEEK_END)
+        for start in range(end - BLOCK_BYTES, -BLOCK_BYTES, -BLOCK_BYTES):
+            file.seek(max(0, start))
+            # Two blocks, so that one of the reads holds the whole line.
+            _, found, rest = file.read(2 * BLOCK_BYTES).decode(errors="replace").rpartition(LOG_MARK)
+            if found:
+                return rest.partition("\n")[0]
+    return "starting"

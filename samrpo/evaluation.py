@@ -4,9 +4,12 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from samrpo.config import Config
 from samrpo.records import Problem, Response
-from samrpo.rewards.reward import score_all
+from samrpo.rewards.reward import Reward, score_all
 from samrpo.rewards.user import TrainerState
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.tables import response_row, write_table
@@ -16,8 +19,11 @@ from samrpo.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
-Generate = Callable[[Sequence[Problem], Sequence[int], Sampling], list[Response]]
-"""A backend's sampler: from problems, a seed for each, and settings, to responses in the problems' order."""
+Generate = Callable[
+    [Sequence[Problem], Sequence[int], Sampling, Sequence[Reward], TrainerState],
+    tuple[Sequence[Response], NDArray[np.float64]],
+]
+"""A backend's sampler: from problems and a seed for each, to responses in the problems' order and their scores."""
 
 
 def is_evaluation_step(config: Config, step: int) -> bool:
@@ -34,15 +40,22 @@ def evaluate(config: Config, task: Task, generate: Generate, folder: RunFolder, 
         log.info("evaluating on %s", benchmark.name)
         # The same seeds at every step, so that before and after differ by the policy alone.
         seeds = [derive(config.seed, "eval", benchmark.sha256, row) for row in range(len(benchmark.problems))]
-        responses = generate(benchmark.problems, seeds, sampling)
-        write_table(file, score_benchmark(config, task, benchmark.name, step, responses))
+        state = TrainerState(step, config.train.steps)
+        responses, scores_NK = generate(benchmark.problems, seeds, sampling, task.eval_rewards, state)
+        write_table(file, _rows(config, task, benchmark.name, step, responses, scores_NK.tolist()))
 
 
 def score_benchmark(
     config: Config, task: Task, benchmark: str, step: int, responses: Sequence[Response]
 ) -> list[dict[str, Any]]:
-    """The rows of one evaluation file."""
-    scores = score_all(task.eval_rewards, responses, TrainerState(step, config.train.steps)).tolist()
+    """The rows of one evaluation file, for responses that are already sampled."""
+    scores_NK = score_all(task.eval_rewards, responses, TrainerState(step, config.train.steps))
+    return _rows(config, task, benchmark, step, responses, scores_NK.tolist())
+
+
+def _rows(
+    config: Config, task: Task, benchmark: str, step: int, responses: Sequence[Response], scores: list[list[float]]
+) -> list[dict[str, Any]]:
     return [
         {
             "step": step,

@@ -1,11 +1,23 @@
 """How responses are drawn in training and in evaluation, whichever engine draws them."""
 
 import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from samrpo.config import Config
 from samrpo.errors import UserError
+from samrpo.records import Rollout
+
+Prompts = Sequence[Sequence[int]]
+Watch = Callable[[int], None]
+"""Hears how many tokens are drawn, as sampling goes on. It may raise to give up."""
+Finished = Callable[[int, Rollout], None]
+"""Is handed each rollout as it ends, with its row. Rows go prompt after prompt."""
+
+
+def ignore(*_: object) -> None:
+    """The default `Watch` and `Finished`."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +38,17 @@ class Sampling:
     def for_evaluation(cls, config: Config) -> Self:
         max_tokens = config.eval.max_response_tokens or config.train.max_response_tokens
         return cls(config.eval.samples, max_tokens, config.eval.temperature, config.eval.top_p)
+
+
+def in_groups(rollouts: Mapping[int, Rollout], size: int) -> list[list[Rollout]]:
+    """From rollouts by row to each prompt's."""
+    return [[rollouts[first + member] for member in range(size)] for first in range(0, len(rollouts), size)]
+
+
+def longest_response(config: Config) -> int:
+    """The most tokens that any of a run's responses may have, in training or evaluation."""
+    in_evaluation = [Sampling.for_evaluation(config).max_tokens] if config.data.eval else []
+    return max(in_evaluation + [config.train.max_response_tokens] * config.trains)
 
 
 def prompt_limits(config: Config, context: int | None) -> tuple[float, float]:

@@ -1,19 +1,30 @@
 """Running verl's real trainer without a GPU, in a network namespace that has only loopback."""
 
 import json
+import os
 import subprocess
+import sys
 from importlib import util
+from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
+import torch
 from support import ROOT, require
 
 from samrpo import compute_advantages
 from samrpo.analysis import load_samples
+from samrpo.backends.chat import ChatFormat
+from samrpo.backends.local.policy import Policy
+from samrpo.backends.local.update import Learner
+from samrpo.pretrained import ModelSource
+from samrpo.records import Problem, Rollout
 
 # Ray takes 127.0.0.1 to mean the address of the default route, so loopback gets a second one.
 LOOPBACK_UP = "ip link set lo up && ip address add 127.0.0.2/8 dev lo"
 LOOPBACK_ONLY = ["unshare", "--net", "--map-root-user", "sh", "-c", f'{LOOPBACK_UP} && exec "$@"', "-"]
+FLOAT32 = "fsdp_config.mixed_precision={param_dtype:fp32}"
 OVERRIDES = (
     "backend=verl",
     "+task.objectives.lower_case.reward=my_rewards.lower_case",
@@ -46,6 +57,14 @@ def on_cpu(folder):
     return ["env", *(f"{name}={value}" for name, value in variables.items())]
 
 
+def with_vllm():
+    """A prefix for commands, after any of `on_cpu`, under which the real vLLM runs on the CPU."""
+    apart = Path(sys.prefix, "vllm")
+    require(apart.is_dir() or util.find_spec("vllm"), "vLLM is not installed: make vllm EXTRAS=dev,verl")
+    path = os.pathsep.join(map(str, [ROOT / "tests", apart]))
+    return ["env", f"PYTHONPATH={path}", "VLLM_PLUGINS=vllm_on_cpu", "TORCHDYNAMO_DISABLE=1"]
+
+
 def left_running(folder):
     """Processes that were started with `on_cpu(folder)`."""
     processes = psutil.process_iter(["environ", "cmdline"])
@@ -71,4 +90,22 @@ def assert_the_loss_saw_our_advantages(folder, run, config):
         state = expected.state
         assert expected.advantages.any()
         for row, (ids, advantage) in enumerate(zip(batch["response_ids"], expected.advantages, strict=True)):
-            assert (list(ids), [float(np.float32(advantage))] * len(ids)) in seen[f"{step}-{row}"]
+            read = list(ids if advantage or config.loss.kl else ids[:1])  # A skipped rollout is cut short.
+            assert (read, [float(np.float32(advantage))] * len(read)) in seen[f"{step}-{row}"]
+
+
+def logged_batches(run, config, model):
+    """Each step's rollouts, their advantages, and its metrics."""
+    chat = ChatFormat.load(ModelSource(str(model)), config.task)
+    for (_, batch), metrics in zip(load_samples(run.path).groupby("step"), run.metrics.read(), strict=True):
+        pairs = zip(batch["prompt"], batch["response_ids"], strict=True)
+        rollouts = [Rollout(chat.encode(Problem(prompt)), ids.tolist()) for prompt, ids in pairs]
+        yield rollouts, batch["advantage"].tolist(), metrics
+
+
+def assert_the_local_backend_takes_the_same_steps(run, config, model, steps):
+    learner = Learner(Policy.load(ModelSource(str(model)), torch.device("cpu")).model, None, config)
+    for rollouts, advantages, logged in list(logged_batches(run, config, model))[:steps]:
+        metrics = learner.update(rollouts, advantages)
+        for name in ("loss", "grad_norm"):
+            assert logged[name] == pytest.approx(metrics[name], rel=1e-3, abs=1e-5)

@@ -1,6 +1,6 @@
 """What a backend has to provide. Data, rewards, advantages, logging and evaluation are shared."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,7 @@ from samrpo.pretrained import ModelSource
 from samrpo.records import Rollout
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.stopping import StopRequest
-from samrpo.sampling import Sampling
+from samrpo.sampling import Finished, Prompts, Sampling, Watch, ignore
 from samrpo.tasks.task import Task
 
 
@@ -53,9 +53,9 @@ class Start:
 
 class Engine(Protocol):
     def sample(
-        self, prompts: Sequence[Sequence[int]], seeds: Sequence[int], sampling: Sampling, watch: Callable[[int], None]
+        self, prompts: Prompts, seeds: Sequence[int], sampling: Sampling, watch: Watch, finished: Finished = ignore
     ) -> list[list[Rollout]]:
-        """`sampling.n` rollouts of each prompt. `watch` hears of tokens as they come, and may raise to give up."""
+        """`sampling.n` rollouts of each prompt."""
 
     def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> dict[str, float]:
         """One step's optimiser steps, on rollouts that come group by group. Returns metrics."""

@@ -14,7 +14,6 @@ from samrpo.backends.rounds import Round, Sampled, sample_rounds
 from samrpo.backends.step_log import StepLog
 from samrpo.config import Config
 from samrpo.pretrained import ModelSource
-from samrpo.rewards.reward import score_all
 from samrpo.rewards.user import TrainerState
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.stopping import Interrupted, StopRequest
@@ -97,8 +96,9 @@ class Trainer(Evaluator):
         config, problems = self.config, self.task.train.problems
         rows = rows_for_step(number, config.train.prompts_per_step, len(problems), config.seed)
         seeds = [derive(config.seed, "rollout", number, group) for group in range(len(rows))]
-        responses, rollouts = self.generate([problems[row] for row in rows], seeds, Sampling.for_training(config))
-        return Round(responses, rollouts, score_all(self.task.rewards, responses, state))
+        chosen, sampling = [problems[row] for row in rows], Sampling.for_training(config)
+        responses, rewards_NK, rollouts = self.generate(chosen, seeds, sampling, self.task.rewards, state)
+        return Round(responses, rollouts, rewards_NK)
 
     def _assign_credit(self, step: int, sampled: Sampled) -> Credit:
         """The objectives' gradients are freed as this returns, before the update needs the memory."""

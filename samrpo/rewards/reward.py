@@ -3,6 +3,7 @@
 import inspect
 import math
 import numbers
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 from samrpo.errors import UserError, suggest
 from samrpo.records import Problem, Response
 from samrpo.rewards.builtin import BUILTIN, Builtin
+from samrpo.rewards.classifier import reward_model
 from samrpo.rewards.user import TrainerState, call_like_trl
 from samrpo.user_code import import_named, source_digest
 
@@ -31,6 +33,17 @@ class Reward:
     fingerprint: str
     """Changes when its scores may: a built-in's version, or a hash of a user's source."""
     builtin: Builtin | None = None
+
+    @property
+    def per_response(self) -> bool:
+        """Whether it may score responses as they finish. A user's function may compare them, unless it says so."""
+        if self.function is reward_model:  # Beside the sampler it would want the same memory or cores.
+            return bool(self.options.get("url") or re.fullmatch(r"cuda:[1-9]\d*", self.options.get("device", "")))
+        return self.builtin is not None or getattr(self.function, "per_response", False) is True
+
+    @property
+    def thread_safe(self) -> bool:
+        return self.builtin is not None and self.function is not reward_model
 
     def identity(self) -> dict[str, Any]:
         options = self.builtin.identify(**self.options) if self.builtin else dict(self.options)

@@ -5,11 +5,10 @@ import random
 
 import pytest
 import torch
-from safetensors.torch import load_file
 from support import logged, small_policy
 
 from samrpo.analysis import load_evaluations
-from samrpo.backends.local import decoding, logprobs, lora, precision
+from samrpo.backends.local import decoding, logprobs
 from samrpo.backends.local.fast_paths import speed_up
 from samrpo.backends.local.logprobs import LINEAR_HEAD, response_logprobs, shares_prompts
 from samrpo.backends.local.onednn import OneDnnLinear
@@ -170,17 +169,3 @@ def test_lora_trains_only_its_modules_exports_an_ordinary_model_and_resumes_exac
 
 def test_lora_modules_that_do_not_exist(workspace):
     assert "lora.modules=['nothing']" in workspace.train("lora={rank:2,modules:[nothing]}").record()["error"]
-
-
-@pytest.mark.parametrize("settings", [[], ["lora.rank=2", "backend.gradient_checkpointing=true"]])
-def test_the_gpus_mixed_precision_on_a_cpu(workspace, monkeypatch, settings):
-    full = workspace.train(*settings, "loss.kl=0.1", "train.steps=1").metrics.read()[0]
-    for module in (precision, lora):
-        monkeypatch.setattr(module, "has_bfloat16", lambda device: True)
-    monkeypatch.setattr(decoding, "SharedDecoder", decoding.CachedDecoder)
-    mixed = workspace.train(*settings, "loss.kl=0.1", "train.steps=1", "results_dir=mixed")
-    assert mixed.status() == "complete", mixed.record()["error"]
-    assert mixed.metrics.read()[0]["grad_norm"] != full["grad_norm"]
-    assert {tensor.dtype for tensor in load_file(mixed.checkpoints.final / "model.safetensors").values()} == {
-        torch.float32
-    }

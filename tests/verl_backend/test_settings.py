@@ -51,7 +51,10 @@ def test_every_key_that_we_set_or_refuse_is_one_of_verls():
     known = dict(flatten(OmegaConf.to_container(verl_defaults())))
     ours = dict(flatten(OmegaConf.to_container(settings_for(configure("backend=verl")))))
     added = {key for key in ours.keys() - known.keys() if not any(key.startswith(f"{k}.") for k in known)}
-    assert added == {"actor_rollout_ref.model.override_config.attn_implementation"}
+    assert added == {
+        "actor_rollout_ref.model.override_config.attn_implementation",
+        "actor_rollout_ref.rollout.engine_kwargs.vllm.distributed_executor_backend",
+    }
     refused = *SET_ELSEWHERE, *UNSUPPORTED, *NEED_CRITIC
     assert [k for k in refused if not any(f"{n}.".startswith(f"{k}.") for n in known)] == []
 

@@ -10,25 +10,24 @@ import torch
 from support import workspace_in
 from transformers import AutoModelForCausalLM
 from verl_support import (
+    FLOAT32,
     LOOPBACK_ONLY,
     OVERRIDES,
     assert_the_loss_saw_our_advantages,
     left_running,
+    logged_batches,
     on_cpu,
     require_namespace,
     require_verl,
 )
 
-from samrpo.analysis import load_evaluations, load_metrics, load_samples
-from samrpo.backends.chat import ChatFormat
+from samrpo.analysis import load_evaluations, load_metrics
 from samrpo.backends.local import update
 from samrpo.backends.local.loss import kl_to_reference
 from samrpo.backends.local.policy import Policy
 from samrpo.backends.local.update import Learner
 from samrpo.pretrained import ModelSource
-from samrpo.records import Problem, Rollout
 
-FLOAT32 = "fsdp_config.mixed_precision={param_dtype:fp32}"
 SETTINGS = (
     *OVERRIDES,
     "resources.gpus=2",
@@ -109,14 +108,11 @@ def test_the_local_backend_makes_the_same_model_of_the_same_rollouts(story, smal
     # The one documented difference: verl caps each token's KL.
     monkeypatch.setattr(update, "kl_to_reference", lambda *logprobs: kl_to_reference(*logprobs).clamp(max=10))
     config, start, cpu = story.plan.config, ModelSource(str(small_model)), torch.device("cpu")
-    chat, policy = ChatFormat.load(start, config.task), Policy.load(start, cpu)
+    policy, theirs = Policy.load(start, cpu), Policy.load(start, cpu).model
     learner = Learner(policy.model, Policy.load(start, cpu).model, config)
-    theirs, steps = Policy.load(start, cpu).model, load_samples(story.run.path).groupby("step")
-    for (step, batch), logged in zip(steps, story.run.metrics.read(), strict=True):
+    for step, (rollouts, advantages, logged) in enumerate(logged_batches(story.run, config, small_model), start=1):
         policy.model.load_state_dict(theirs.state_dict())
-        pairs = zip(batch["prompt"], batch["response_ids"], strict=True)
-        rollouts = [Rollout(chat.encode(Problem(prompt)), ids.tolist()) for prompt, ids in pairs]
-        metrics = learner.update(rollouts, batch["advantage"].tolist())
+        metrics = learner.update(rollouts, advantages)
         assert metrics == pytest.approx({name: logged[name] for name in metrics}, rel=1e-3, abs=1e-5)
         theirs.load_state_dict(torch.load(story.notes / f"weights/{step}.pt"))
         ids = torch.tensor([rollouts[0].prompt_ids])

@@ -1,7 +1,11 @@
-"""The two things that differ from a GPU run: the device layer, and a sampler in vLLM's place.
+"""What differs from a GPU run: the device layer and, unless vLLM has a CPU platform too, a sampler in its place.
 
 `import verl` loads this in every process, through VERL_USE_EXTERNAL_MODULES.
 """
 
-from verl_on_cpu import device  # noqa: F401, I001 (first: verl's modules read the platform as they load)
-from verl_on_cpu import fsdp, sampler  # noqa: F401
+import os
+
+from verl_on_cpu import device, fsdp  # noqa: F401 (device first: verl's modules read the platform as they load)
+
+if not os.environ.get("VLLM_PLUGINS"):
+    from verl_on_cpu import sampler  # noqa: F401

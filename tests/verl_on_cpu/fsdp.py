@@ -38,6 +38,10 @@ class OnCpu(FSDPEngineWithLMHead):
         self.engine_config = declared
         return sharded
 
+    def save_checkpoint(self, local_path, *arguments):
+        super().save_checkpoint(local_path, *arguments)
+        note(f"saved-{self.rank}", [sorted(path.name for path in Path(local_path).iterdir())])
+
     def forward_step(self, micro_batch, loss_function, forward_only):
         noted = noting(loss_function, f"loss-{self.rank}", "responses", "advantages")
         return super().forward_step(micro_batch, loss_function if forward_only else noted, forward_only)

@@ -1,32 +1,55 @@
-"""`backend=local`: one model in this process both samples and learns."""
+"""`backend=local`: one model in this process learns, and either it or vLLM beside it samples."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+import gc
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
+from importlib import util
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
+from torch import Tensor
+from transformers.core_model_loading import revert_weight_conversion
 
 from samrpo.advantages.batch import GradientProducts
 from samrpo.backends.engine import Engine, Start
+from samrpo.backends.local import memory
+from samrpo.backends.local.gpu_paths import speed_up_on_gpu
 from samrpo.backends.local.gradients import KnownGradients
 from samrpo.backends.local.policy import Policy
+from samrpo.backends.local.precision import WORKING_COPY, cast_frozen_weights
 from samrpo.backends.local.recompute import recompute_layers
-from samrpo.backends.local.sampler import sample
+from samrpo.backends.local.sampler import BuiltinSampler
 from samrpo.backends.local.update import Learner
+from samrpo.backends.vllm_environment import ON_LOOPBACK, VLLM_DEFAULTS
+from samrpo.errors import UserError
 from samrpo.pretrained import choose_device
-from samrpo.records import Rollout
-from samrpo.sampling import Sampling
+from samrpo.records import Problem, Response, Rollout
+from samrpo.rewards.classifier import reward_model
+from samrpo.sampling import Finished, Prompts, Sampling, Watch, ignore, longest_response
 
 if TYPE_CHECKING:
     from samrpo.backends.local.lora import Adapters
+    from samrpo.backends.local.vllm_sampler import VllmSampler
+
+log = logging.getLogger(__name__)
 
 OPTIMIZER_FILE = "optimizer.pt"
 
 
-def open_local(start: Start) -> AbstractContextManager[Engine]:
-    return nullcontext(LocalEngine(start))
+@contextmanager
+def open_local(start: Start) -> Iterator[Engine]:
+    torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for each shape, and no two batches share one.
+    try:
+        yield LocalEngine(start)
+    except torch.OutOfMemoryError as error:
+        raise UserError(
+            "The GPU ran out of memory, and smaller batches cannot help. Train adapters with lora.rank, lower "
+            "train.max_response_tokens, or share the model among several GPUs with backend=verl."
+        ) from error
 
 
 class LocalEngine:
@@ -35,18 +58,26 @@ class LocalEngine:
         self._adapters: Adapters | None = None
         is_adapted = start.trains and self.config.lora.rank
         self.policy = Policy.load(start.model if is_adapted else start.policy, self._device)
-        if is_adapted:
-            from samrpo.backends.local import lora
-
-            self._adapters = lora.Adapters(self.policy.model, start.model, self.config)
         if start.trains:
+            speed_up_on_gpu(self.policy)
+            if is_adapted:
+                from samrpo.backends.local import lora
+
+                self._adapters = lora.Adapters(self.policy.model, start.model, self.config)
             self.learner = self._learner(start)
+        self._builtin = BuiltinSampler(self.policy, self.config.backend.sample_batch_tokens)
+        self._vllm = self._start_vllm(start) if self._wants_vllm() else None
 
     def sample(
-        self, prompts: Sequence[Sequence[int]], seeds: Sequence[int], sampling: Sampling, watch: Callable[[int], None]
+        self, prompts: Prompts, seeds: Sequence[int], sampling: Sampling, watch: Watch, finished: Finished = ignore
     ) -> list[list[Rollout]]:
-        groups = sample(self.policy, prompts, seeds, sampling, self.config.backend.sample_batch_tokens, watch)
-        return [[Rollout(prompt, ids) for ids in group] for prompt, group in zip(prompts, groups, strict=True)]
+        if self._vllm and self._vllm.can_wake():
+            return self._vllm.sample(prompts, seeds, sampling, watch, finished)
+        if self._vllm:
+            log.warning(
+                "vLLM's memory is taken, so the slower built-in sampler stands in. Lower backend.rollout_memory."
+            )
+        return self._builtin.sample(prompts, seeds, sampling, watch, finished)
 
     def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> dict[str, float]:
         self._probe = Rollout(rollouts[0].prompt_ids, rollouts[0].response_ids[:1])
@@ -57,24 +88,70 @@ class LocalEngine:
 
     def save(self, folder: Path, final: bool) -> None:
         self.learner.check_healthy(self._probe)
-        if self._adapters:
-            self._adapters.save(folder)
-            self.policy.tokenizer.save_pretrained(folder)
-        else:
-            self.policy.save(folder)
+        with self.learner.masters.in_model():
+            if self._adapters:
+                self._adapters.save(folder)
+                self.policy.tokenizer.save_pretrained(folder)
+            else:
+                self.policy.save(folder)
         if not final:
             torch.save(self.learner.optimizer.state_dict(), folder / OPTIMIZER_FILE)
 
     def _learner(self, start: Start) -> Learner:
-        reference = None
-        if self.config.loss.kl:
-            reference = self._adapters.without if self._adapters else Policy.load(start.model, self._device).model
+        model, reference = self.policy.model, None
+        if self._adapters and start.checkpoint:
+            self._adapters.restore(start.checkpoint)
+        if self.config.loss.kl and self._adapters:
+            reference = self._adapters.without
+        elif self.config.loss.kl:
+            # It has to round as the policy does, or the KL would not start at 0.
+            speed_up_on_gpu(initial := Policy.load(start.model, self._device))
+            reference = initial.model
+            if getattr(reference, WORKING_COPY, False):
+                cast_frozen_weights(reference.requires_grad_(False))
         if self.config.backend.gradient_checkpointing:
-            recompute_layers(self.policy.model)
-        learner = Learner(self.policy.model, reference, self.config)
+            recompute_layers(model)
+        learner = Learner(model, reference, self.config)
         if start.checkpoint:
-            if self._adapters:
-                self._adapters.restore(start.checkpoint)
             state = torch.load(start.checkpoint / OPTIMIZER_FILE, map_location="cpu", weights_only=True)
             learner.optimizer.load_state_dict(state)
+        elif memory.gpu_memory(self._device):
+            learner.allocate_optimizer()
         return learner
+
+    def _wants_vllm(self) -> bool:
+        chosen = self.config.backend.sampler
+        if chosen != "auto" or not memory.gpu_memory(self._device):
+            return chosen == "vllm"
+        if not (installed := util.find_spec("vllm") is not None):
+            log.warning("vLLM is not installed, so the slower built-in sampler is used. environment.yml has it.")
+        return installed
+
+    def _start_vllm(self, start: Start) -> "VllmSampler | None":
+        for reward in start.task.eval_rewards:
+            if reward.function is reward_model:  # It loads on first use, and vLLM takes what memory is left.
+                reward.score([Response(Problem("Hello."), "Hello.")])
+        log.info("starting vLLM")
+        os.environ.update({**VLLM_DEFAULTS, **ON_LOOPBACK, **os.environ, "VLLM_ENABLE_V1_MULTIPROCESSING": "0"})
+        most = min(start.longest_prompt + longest_response(self.config), start.chat.context or 2**31)
+        try:
+            from samrpo.backends.local.vllm_sampler import VllmSampler
+
+            sampler = VllmSampler(self.policy, self._weights, start.policy, most, self.config.backend.rollout_memory)
+            problem = next(problem for data in (start.task.train, *start.task.benchmarks) for problem in data.problems)
+            sampler.check_against_policy(start.chat.encode(problem))
+            return sampler
+        except Exception as error:
+            log.info("vLLM failed", exc_info=True)
+            cause = f"vLLM cannot sample this model here ({type(error).__name__}: {' '.join(str(error).split())})."
+            if self.config.backend.sampler == "vllm":
+                raise UserError(f"{cause} Try another backend.rollout_memory, or backend.sampler=builtin.") from error
+            log.warning(f"{cause} The slower built-in sampler is used.")
+        gc.collect()
+        return None
+
+    def _weights(self) -> Iterator[tuple[str, Tensor]]:
+        """The policy's weights, one at a time, named and shaped as in a saved model."""
+        model = self.policy.model
+        for name, weight in self._adapters.merged() if self._adapters else model.state_dict().items():
+            yield from revert_weight_conversion(model, {name: weight}).items()

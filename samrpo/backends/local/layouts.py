@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from samrpo.backends.local.attention import fused
+from samrpo.backends.varlen import Segments, flash_attention
 from samrpo.records import Rollout
 
 
@@ -54,13 +55,13 @@ class Groups:
         # A response's keys are its prompt's, then its own.
         places_K = torch.arange(max(map(len, rollouts)) - 1, device=device)
         keys_NK = places_K + torch.where(places_K < context_N1, prompts.starts_P[own_N1], starts_N1 - context_N1)
-        self._keys_NK = keys_NK * (places_K < context_N1 + read_N1)
-        self._hidden_N1RK = (places_K > (context_N1 + places_R)[..., None])[:, None]
+        self._real_NK = (places_K < context_N1 + read_N1) & (read_N1 > 0)
+        self._keys_NK, self._positions_NR = keys_NK * (places_K < context_N1 + read_N1), context_N1 + places_R
         self._bias: Tensor | None = None
 
         read = np.concatenate([rollout.response_ids[:-1] for rollout in rollouts]).astype(np.int64)
         self.ids_T = torch.cat([prompts.ids_T, torch.from_numpy(read).to(device)])
-        self.positions_T = torch.cat([prompts.positions_T, (context_N1 + places_R)[real_NR]])
+        self.positions_T = torch.cat([prompts.positions_T, self._positions_NR[real_NR]])
         self.predictors_T = torch.where(places_R == 0, prompts.last_P[own_N1], starts_N1 + places_R - 1)[
             places_R <= read_N1
         ]
@@ -68,10 +69,27 @@ class Groups:
 
     def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
         if self._bias is None:  # Made once, or every layer would keep a copy for its backward pass.
-            self._bias = value.new_zeros(self._hidden_N1RK.shape).masked_fill_(self._hidden_N1RK, -torch.inf)
+            places_K = torch.arange(self._keys_NK.shape[1], device=value.device)
+            hidden_N1RK = places_K > self._positions_NR[:, None, :, None]
+            self._bias = value.new_zeros(hidden_N1RK.shape).masked_fill_(hidden_N1RK, -torch.inf)
         rows = take(query, self._queries_NR), take(key, self._keys_NK), take(value, self._keys_NK)
         responses = take(fused(layer, rows, self._bias, scaling).flatten(0, 1), self._unpad_T)
         return torch.cat([self._prompts.attend(layer, query, key, value, scaling), responses])
+
+
+class VarlenGroups(Groups):
+    """The same through one call of flash attention, with no padding and no mask."""
+
+    def __init__(self, rollouts: Sequence[Rollout], device: torch.device) -> None:
+        super().__init__(rollouts, device)
+        prompts, read = self._prompts.lengths_P.tolist(), [r for r in rollouts if len(r.response_ids) > 1]
+        self._queries = Segments.of([*prompts, *(len(rollout.response_ids) - 1 for rollout in read)], device)
+        self._keys = Segments.of([*prompts, *(len(rollout) - 1 for rollout in read)], device)
+        self._keys_T = torch.cat([torch.arange(sum(prompts), device=device), self._keys_NK[self._real_NK]])
+
+    def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
+        parts = query, take(key, self._keys_T), take(value, self._keys_T)
+        return flash_attention(parts, self._queries, self._keys, scaling)
 
 
 class Decoding:

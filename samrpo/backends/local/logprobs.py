@@ -1,5 +1,6 @@
 """A model's log-probabilities of responses: one for each token, rollout after rollout, in a flat tensor."""
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,12 +12,15 @@ from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
 from samrpo.backends.local.attention import NAME, read_flat
-from samrpo.backends.local.layouts import Groups, take
+from samrpo.backends.local.layouts import Groups, VarlenGroups, take
 from samrpo.records import Rollout
 
 LOGITS_AT_ONCE = 2**25
+COMPILED_LOGITS_AT_ONCE = 2**31 - 1
 LINEAR_HEAD = "_samrpo_linear_head"
 """Marks a model whose logits are its output layer's, with no scaling or cap after it."""
+VARLEN, COMPILED = "_samrpo_varlen", "_samrpo_compiled"
+"""Mark a model that learns through flash attention, and through a compiled log-softmax."""
 
 
 def shares_prompts(model: PreTrainedModel) -> bool:
@@ -27,7 +31,7 @@ def response_logprobs(model: PreTrainedModel, rollouts: Sequence[Rollout], tempe
     """By the fastest path that `speed_up` found this model fit for."""
     tokens_T = torch.from_numpy(np.concatenate([rollout.response_ids for rollout in rollouts])).to(model.device)
     if shares_prompts(model):
-        layout = Groups(rollouts, model.device)
+        layout = (VarlenGroups if getattr(model, VARLEN, False) else Groups)(rollouts, model.device)
         hidden_TD = take(read_flat(model, layout.ids_T, layout.positions_T, layout), layout.predictors_T)
         return _in_chunks(model, hidden_TD, tokens_T, temperature)
     ids_NT, predicts_NT = _padded(rollouts, model.device)
@@ -60,11 +64,15 @@ def _padded(rollouts: Sequence[Rollout], device: torch.device) -> tuple[Tensor, 
 def _in_chunks(model: PreTrainedModel, hidden_TD: Tensor, tokens_T: Tensor, temperature: float) -> Tensor:
     """The logits of 4,096 tokens can take 2.5 GB. All but the last chunk's are made again in the backward pass."""
     head = model.get_output_embeddings()
+    # Without a gradient, or for one token, it would compile again and gain nothing.
+    compiled = getattr(model, COMPILED, False) and torch.is_grad_enabled() and len(tokens_T) > 1
 
     def of_chunk(hidden: Tensor, tokens: Tensor) -> Tensor:
+        if compiled:
+            return _compiled_of_tokens()(head(hidden), tokens, torch.tensor(temperature, device=tokens.device))
         return _of_tokens(head(hidden), tokens, temperature)
 
-    size = max(1, LOGITS_AT_ONCE // len(head.weight))
+    size = max(1, (COMPILED_LOGITS_AT_ONCE if compiled else LOGITS_AT_ONCE) // len(head.weight))
     *chunks, last = zip(hidden_TD.split(size), tokens_T.split(size), strict=True)
     return torch.cat([*(checkpoint(of_chunk, *chunk, use_reentrant=False) for chunk in chunks), of_chunk(*last)])
 
@@ -73,6 +81,16 @@ def _of_tokens(logits_TV: Tensor, tokens_T: Tensor, temperature: float) -> Tenso
     logits_TV = logits_TV.to(torch.promote_types(logits_TV.dtype, torch.float32))
     log_softmax_at: Callable[..., Tensor] = _LogSoftmaxAt.apply
     return log_softmax_at(logits_TV if temperature == 1 else logits_TV / temperature, tokens_T)
+
+
+@functools.cache
+def _compiled_of_tokens() -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+    """Compiled, it keeps only the bfloat16 logits for the backward pass, so a whole micro-batch's can stay."""
+
+    def of_tokens(logits_TV: Tensor, tokens_T: Tensor, temperature: Tensor) -> Tensor:
+        return -torch.nn.functional.cross_entropy(logits_TV.float() / temperature, tokens_T, reduction="none")
+
+    return torch.compile(of_tokens, dynamic=True)
 
 
 class _LogSoftmaxAt(torch.autograd.Function):

@@ -1,13 +1,16 @@
 """LoRA, through peft: the model's own weights are frozen, and small adapters learn."""
 
 import copy
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 from peft import LoraConfig, LoraModel
+from peft.tuners.lora import LoraLayer
+from torch import Tensor
 from transformers import AutoModelForCausalLM, PreTrainedModel
 
-from samrpo.backends.local.precision import has_bfloat16
+from samrpo.backends.local.precision import cast_frozen_weights, has_bfloat16
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource
@@ -23,9 +26,16 @@ class Adapters:
         self.without: PreTrainedModel = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
         """The starting model, on the very same tensors."""
         self._add_to(model)
-        for weight in model.parameters() if has_bfloat16(model.device) else ():
-            if not weight.requires_grad:  # They are only ever read in this precision.
-                weight.data = weight.data.bfloat16()
+        if has_bfloat16(model.device):
+            cast_frozen_weights(model)
+
+    def merged(self) -> Iterator[tuple[str, Tensor]]:
+        """The starting model's weights with the adapters added in, made one at a time."""
+        layers = {
+            layer.get_base_layer().weight: layer for layer in self._model.modules() if isinstance(layer, LoraLayer)
+        }
+        for name, weight in self.without.state_dict(keep_vars=True).items():
+            yield name, weight + layers[weight].get_delta_weight("default") if weight in layers else weight
 
     def restore(self, checkpoint: Path) -> None:
         weights = torch.load(checkpoint / ADAPTER_FILE, map_location="cpu", weights_only=True)

@@ -1,6 +1,14 @@
-"""Weights and the optimiser are float32 everywhere. On a GPU that has bfloat16, the forward pass uses it."""
+"""The optimiser and its weights are float32 everywhere. On a GPU that has bfloat16, the model computes in that."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 
 import torch
+from torch import Tensor, nn
+
+WORKING_COPY = "_samrpo_working_copy"
+"""Marks a model that holds its weights in bfloat16 while it trains, which spares casting them for every batch."""
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:
@@ -9,3 +17,50 @@ def mixed_precision(device: torch.device) -> torch.autocast:
 
 def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def cast_frozen_weights(model: nn.Module) -> None:
+    """Hold weights that never change in bfloat16, the only precision in which they are read."""
+    for weight in model.parameters():
+        if not weight.requires_grad:
+            weight.data = weight.data.bfloat16()
+
+
+class MasterWeights:
+    """The float32 weights that the optimiser updates, and in which gradients add up.
+
+    They are the model's own, unless it is marked to keep a bfloat16 working copy of them.
+    """
+
+    def __init__(self, model: nn.Module) -> None:
+        self.tensors: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
+        self._copies: list[tuple[Tensor, Tensor]] = []
+        if getattr(model, WORKING_COPY, False):
+            self._copies = [(weight, weight.data) for weight in self.tensors]
+            self.tensors = [master for _, master in self._copies]
+        for working, master in self._copies:
+            working.data = master.bfloat16()
+            working.register_post_accumulate_grad_hook(partial(_move_gradient, master))
+
+    def refresh(self) -> None:
+        """Round the updated weights into the working copy."""
+        for working, master in self._copies:
+            working.data.copy_(master)
+
+    @contextmanager
+    def in_model(self) -> Iterator[None]:
+        """Put them in the working copy's place for a while, as for saving."""
+        rounded = [working.data for working, _ in self._copies]
+        for working, master in self._copies:
+            working.data = master
+        try:
+            yield
+        finally:
+            for (working, _), data in zip(self._copies, rounded, strict=True):
+                working.data = data
+
+
+def _move_gradient(master: Tensor, working: Tensor) -> None:
+    gradient, working.grad = working.grad, None
+    assert gradient is not None
+    master.grad = gradient.float() if master.grad is None else master.grad.add_(gradient)

@@ -20,6 +20,10 @@ def recompute_layers(model: PreTrainedModel) -> None:
         layer.forward = partial(_recomputed, layer.forward)
 
 
+def recomputes_layers(model: PreTrainedModel) -> bool:
+    return any(getattr(layer.forward, "func", None) is _recomputed for layer in model.modules())
+
+
 def _recomputed(forward: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     bound = partial(forward, **keywords)
     return checkpoint(bound, *arguments, use_reentrant=False) if torch.is_grad_enabled() else bound(*arguments)

@@ -3,32 +3,62 @@
 Each response draws on its own stream of random numbers, so how responses are batched does not matter.
 """
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from samrpo.backends.engine import DivergedError
+from samrpo.backends.local import memory
 from samrpo.backends.local.decoding import start_decoding
 from samrpo.backends.local.packing import pack
 from samrpo.backends.local.policy import Policy
 from samrpo.backends.local.precision import mixed_precision
-from samrpo.sampling import Sampling
+from samrpo.records import Rollout
+from samrpo.sampling import Finished, Prompts, Sampling, Watch, ignore, in_groups
+
+log = logging.getLogger(__name__)
+
+
+class BuiltinSampler:
+    """Samples in batches as large as the memory allows."""
+
+    def __init__(self, policy: Policy, batch_tokens: int | None) -> None:
+        self._policy, self._batch_tokens = policy, batch_tokens or 0
+
+    def sample(
+        self, prompts: Prompts, seeds: Sequence[int], sampling: Sampling, watch: Watch, finished: Finished = ignore
+    ) -> list[list[Rollout]]:
+        shortest, rollouts = min(map(len, prompts)) + sampling.max_tokens, dict[int, Rollout]()
+        self._batch_tokens = self._batch_tokens or memory.sample_batch_tokens(self._policy.model, shortest)
+
+        def keep_first(row: int, rollout: Rollout) -> None:
+            if rollouts.setdefault(row, rollout) is rollout:  # A second try draws the finished rows again.
+                finished(row, rollout)
+
+        def halve() -> bool:
+            self._batch_tokens //= 2
+            log.info("out of memory: sampling again in batches of %d tokens", self._batch_tokens)
+            return self._batch_tokens >= shortest
+
+        memory.retrying(
+            lambda: sample(self._policy, prompts, seeds, sampling, self._batch_tokens, watch, keep_first), halve
+        )
+        return in_groups(rollouts, sampling.n)
 
 
 def sample(
     policy: Policy,
-    prompts: Sequence[Sequence[int]],
+    prompts: Prompts,
     seeds: Sequence[int],
     sampling: Sampling,
     batch_tokens: int,
-    on_tokens: Callable[[int], None] = lambda count: None,
+    on_tokens: Watch = ignore,
+    finished: Finished = ignore,
 ) -> list[list[list[int]]]:
-    """For each prompt and its seed, `sampling.n` responses as token ids.
-
-    `on_tokens` hears how many tokens each round is about to draw, and may raise to give up.
-    """
+    """For each prompt and its seed, `sampling.n` responses as token ids."""
     requests = [(prompt, member) for prompt in range(len(prompts)) for member in range(sampling.n)]
     groups: list[list[list[int]]] = [[[] for _ in range(sampling.n)] for _ in prompts]
     for batch in pack([len(prompts[prompt]) + sampling.max_tokens for prompt, _ in requests], batch_tokens):
@@ -37,9 +67,10 @@ def sample(
         own_prompts = [tuple(prompts[prompt]) for prompt, _ in chosen]
         # Around all the tokens, so that weights are cast once. Inference mode is faster, but would undo that.
         with mixed_precision(policy.model.device), torch.inference_mode(policy.model.device.type == "cpu"):
-            responses = _sample_batch(policy, own_prompts, np.stack(draws), sampling, on_tokens)
-        for (prompt, member), response in zip(chosen, responses, strict=True):
-            groups[prompt][member] = response
+            for place, response in _sample_batch(policy, own_prompts, np.stack(draws), sampling, on_tokens):
+                prompt, member = chosen[place]
+                groups[prompt][member] = response
+                finished(batch[place], Rollout(prompts[prompt], response))
     return groups
 
 
@@ -49,11 +80,12 @@ def _sample_batch(
     prompts: Sequence[tuple[int, ...]],
     draws: np.ndarray,
     sampling: Sampling,
-    on_tokens: Callable[[int], None],
-) -> list[list[int]]:
-    device = policy.model.device
+    on_tokens: Watch,
+) -> Iterator[tuple[int, list[int]]]:
+    """Yield each response as it ends, with its place in the batch."""
+    device, ends = policy.model.device, policy.end_ids
     draws_NT = torch.from_numpy(draws).to(device)
-    end_ids = torch.tensor(sorted(policy.end_ids), dtype=torch.long, device=device)
+    end_ids = torch.tensor(sorted(ends), dtype=torch.long, device=device)
     responses: list[list[int]] = [[] for _ in prompts]
 
     # Each distinct prompt is read once. `rows` holds the decoder's row for each unfinished response.
@@ -66,13 +98,14 @@ def _sample_batch(
         tokens = choose_tokens(decoder.logits()[rows].float(), draws_NT[unfinished, place], sampling)
         for response, token in zip(unfinished.tolist(), tokens.tolist(), strict=True):
             responses[response].append(token)
+            if token in ends or place + 1 == sampling.max_tokens:
+                yield response, responses[response]
         going_on = ~torch.isin(tokens, end_ids)
         if not going_on.any():
             break
         decoder.advance(rows[going_on], tokens[going_on])
         unfinished = unfinished[going_on]
         rows = torch.arange(len(unfinished), device=device)
-    return responses
 
 
 def choose_tokens(logits_NV: Tensor, draws_N: Tensor, sampling: Sampling) -> Tensor:

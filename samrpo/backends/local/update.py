@@ -1,20 +1,27 @@
 """The policy update: one optimiser step for each mini-batch, always against the policy that sampled."""
 
+import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
 from samrpo.backends.engine import DivergedError
+from samrpo.backends.local import memory
 from samrpo.backends.local.logprobs import response_logprobs, shares_prompts
 from samrpo.backends.local.loss import clipped_surrogate, kl_to_reference, token_shares
+from samrpo.backends.local.memory import Result
 from samrpo.backends.local.packing import pack, pack_groups
-from samrpo.backends.local.precision import mixed_precision
+from samrpo.backends.local.precision import MasterWeights, mixed_precision
+from samrpo.backends.local.recompute import recompute_layers, recomputes_layers
 from samrpo.config import Config
 from samrpo.records import Rollout
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -22,41 +29,42 @@ class Work:
     rollout: Rollout
     advantage: float
     share: float = 0.0
-
-
-@dataclass(frozen=True)
-class MicroBatch:
-    rollouts: Sequence[Rollout]
-    advantages_T: Tensor
-    shares_T: Tensor
-    old_logprobs_T: Tensor | None
+    old_logprobs_T: Tensor | None = None
     """None while the policy is still the one that sampled."""
 
 
 class Learner:
     def __init__(self, model: PreTrainedModel, reference: PreTrainedModel | None, config: Config) -> None:
         self.model, self.reference, self.config = model, reference, config
-        self._trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        self.masters = MasterWeights(model)
+        self._trained = self.masters.tensors
         self.optimizer = torch.optim.AdamW(
             self._trained, lr=config.optim.lr, weight_decay=config.optim.weight_decay, fused=True
         )
+        self.micro_batch_tokens = config.backend.micro_batch_tokens or 0
+        """0 until the first update, by when all else that needs memory has it."""
+
+    def allocate_optimizer(self) -> None:
+        """Make AdamW's state now and not in its first step, so that free memory is what it will stay."""
+        for weight in self._trained:
+            moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
+            self.optimizer.state[weight] = {"step": weight.new_zeros((), dtype=torch.float32), **moments}
 
     def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> dict[str, float]:
         """Rollouts come group by group. Returns metrics, averaged over the mini-batches."""
         train = self.config.train
         size = (train.mini_batch or train.prompts_per_step) * train.group_size
         parts = [slice(start, start + size) for start in range(0, len(rollouts), size)]
-        mini_batches = [
-            self._split(self._worth_reading(rollouts[part], advantages[part], self.reference), is_first=not part.start)
-            for part in parts
-        ]
-        steps = [self._step(micro_batches) for micro_batches in mini_batches]
+        mini_batches = [self._worth_reading(rollouts[part], advantages[part], self.reference) for part in parts]
+        for work in mini_batches[1:]:
+            self._in_micro_batches(work, self._note_old_logprobs)
+        steps = [self._step(work) for work in mini_batches]
         return {name: sum(step[name] for step in steps) / len(steps) for name in steps[0]}
 
     def gradient(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> list[Tensor]:
         """Of the surrogate's loss, by trained parameter, with the rollouts as one mini-batch. Nothing is updated."""
-        for micro_batch in self._split(self._worth_reading(rollouts, advantages, reference=None), is_first=True):
-            self._accumulate_gradient(micro_batch, reference=None)
+        work = self._worth_reading(rollouts, advantages, reference=None)
+        self._in_micro_batches(work, partial(self._accumulate_gradient, reference=None))
         gradient = [torch.zeros_like(p) if p.grad is None else p.grad for p in self._trained]
         self.optimizer.zero_grad()
         if not torch.nn.utils.get_total_norm(gradient).isfinite():
@@ -70,21 +78,33 @@ class Learner:
         if not finite or not self._logprobs(self.model, [rollout]).isfinite().all():
             raise DivergedError("weight or log-probability")
 
-    @torch.no_grad()
-    def _split(self, work: Sequence[Work], is_first: bool) -> list[MicroBatch]:
-        budget, unpacked = self.config.backend.micro_batch_tokens, [item.rollout for item in work]
-        packs = pack_groups(unpacked, budget) if shares_prompts(self.model) else pack([*map(len, unpacked)], budget)
-        micro_batches = []
-        for members in ([work[index] for index in packed] for packed in packs):
-            chosen, device = [item.rollout for item in members], self.model.device
-            lengths_N = torch.tensor([len(rollout.response_ids) for rollout in chosen], device=device)
-            factors_N2 = torch.tensor(
-                [(i.advantage, i.share) for i in members], dtype=self._trained[0].dtype, device=device
-            )
-            advantages_T, shares_T = factors_N2.repeat_interleave(lengths_N, dim=0).T
-            old_logprobs_T = None if is_first else self._logprobs(self.model, chosen)
-            micro_batches.append(MicroBatch(chosen, advantages_T, shares_T, old_logprobs_T))
-        return micro_batches
+    def _in_micro_batches(self, work: Sequence[Work], apply: Callable[[list[Work]], Result]) -> list[Result]:
+        """Apply a function to each micro-batch. Out of memory, drop the gradient so far and start again smaller."""
+        rollouts = [item.rollout for item in work]
+
+        def attempt() -> list[Result]:
+            self.optimizer.zero_grad()
+            if not self.micro_batch_tokens:
+                self.micro_batch_tokens = memory.micro_batch_tokens(self.model)
+                log.info("updating in micro-batches of %d tokens", self.micro_batch_tokens)
+            most = self.micro_batch_tokens
+            packs = pack_groups(rollouts, most) if shares_prompts(self.model) else pack([*map(len, rollouts)], most)
+            return [apply([work[index] for index in packed]) for packed in packs]
+
+        return memory.retrying(attempt, lambda: self._use_less_memory(max(map(len, rollouts), default=0)))
+
+    def _use_less_memory(self, longest: int) -> bool:
+        """Halve the micro-batch or, once the longest rollout goes alone, turn on gradient checkpointing."""
+        if self.micro_batch_tokens > longest:
+            self.micro_batch_tokens //= 2
+            log.info("out of memory: updating again in micro-batches of %d tokens", self.micro_batch_tokens)
+            return True
+        if recomputes_layers(self.model):
+            return False
+        log.warning("A rollout of %d tokens does not fit the GPU, so gradient checkpointing is now on.", longest)
+        recompute_layers(self.model)
+        self.micro_batch_tokens = self.config.backend.micro_batch_tokens or 0
+        return True
 
     def _worth_reading(
         self, rollouts: Sequence[Rollout], advantages: Sequence[float], reference: PreTrainedModel | None
@@ -98,15 +118,16 @@ class Learner:
                 distinct.setdefault(same, Work(rollout, advantage)).share += share
         return list(distinct.values())
 
-    def _step(self, micro_batches: Sequence[MicroBatch]) -> dict[str, float]:
+    def _step(self, work: Sequence[Work]) -> dict[str, float]:
         totals = {"loss": 0.0, "share/clipped": 0.0} | ({} if self.reference is None else {"kl": 0.0})
-        for micro_batch in micro_batches:
-            for name, value in self._accumulate_gradient(micro_batch, self.reference).items():
-                totals[name] += value
+        for sums in self._in_micro_batches(work, partial(self._accumulate_gradient, reference=self.reference)):
+            for name, value in sums.items():
+                totals[name] += value.item()
         totals["grad_norm"] = self._clip_gradient()
         if not all(map(math.isfinite, totals.values())):
             raise DivergedError("loss or gradient")
         self.optimizer.step()
+        self.masters.refresh()
         self.optimizer.zero_grad()
         return totals
 
@@ -121,19 +142,30 @@ class Learner:
             torch.nn.utils.clip_grads_with_norm_(self._trained, limit, norm)
         return norm.item()
 
-    def _accumulate_gradient(self, batch: MicroBatch, reference: PreTrainedModel | None) -> dict[str, float]:
-        logprobs_T = self._logprobs(self.model, batch.rollouts)
-        old_logprobs_T = logprobs_T.detach() if batch.old_logprobs_T is None else batch.old_logprobs_T
-        loss_T, clipped_T = clipped_surrogate(logprobs_T, old_logprobs_T, batch.advantages_T, self.config.loss)
+    @torch.no_grad()
+    def _note_old_logprobs(self, batch: Sequence[Work]) -> None:
+        logprobs_T = self._logprobs(self.model, [item.rollout for item in batch])
+        for item, own_T in zip(batch, logprobs_T.split([len(i.rollout.response_ids) for i in batch]), strict=True):
+            item.old_logprobs_T = own_T
+
+    def _accumulate_gradient(self, batch: Sequence[Work], reference: PreTrainedModel | None) -> dict[str, Tensor]:
+        rollouts = [item.rollout for item in batch]
+        factors_N2 = torch.tensor([(item.advantage, item.share) for item in batch], dtype=self._trained[0].dtype)
+        lengths_N = torch.tensor([len(rollout.response_ids) for rollout in rollouts])
+        advantages_T, shares_T = factors_N2.repeat_interleave(lengths_N, dim=0).to(self.model.device).T
+        logprobs_T = self._logprobs(self.model, rollouts)
+        old = [item.old_logprobs_T for item in batch if item.old_logprobs_T is not None]
+        old_logprobs_T = torch.cat(old) if old else logprobs_T.detach()
+        loss_T, clipped_T = clipped_surrogate(logprobs_T, old_logprobs_T, advantages_T, self.config.loss)
         per_token = {"loss": loss_T, "share/clipped": clipped_T}
         if reference is not None:
             with torch.no_grad():
-                reference_logprobs_T = self._logprobs(reference, batch.rollouts)
+                reference_logprobs_T = self._logprobs(reference, rollouts)
             per_token["kl"] = kl_to_reference(logprobs_T, reference_logprobs_T)
             per_token["loss"] = loss_T + self.config.loss.kl * per_token["kl"]
-        totals = {name: (values_T * batch.shares_T).sum() for name, values_T in per_token.items()}
+        totals = {name: (values_T * shares_T).sum() for name, values_T in per_token.items()}
         totals["loss"].backward()
-        return {name: total.item() for name, total in totals.items()}
+        return {name: total.detach() for name, total in totals.items()}
 
     def _logprobs(self, model: PreTrainedModel, rollouts: Sequence[Rollout]) -> Tensor:
         with mixed_precision(model.device):

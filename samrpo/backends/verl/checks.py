@@ -35,6 +35,8 @@ def check_verl_run(config: Config) -> None:
         raise UserError(f"log.gradients_every {NO_GRADIENTS}")
     if config.lora.rank and config.trains:
         raise UserError("lora.rank needs backend=local.")
+    if backend.sampler == "builtin":
+        raise UserError("backend.sampler=builtin needs backend=local. verl samples with vLLM.")
     if resources.nodes > 1 and config.cluster.name == "local":
         raise UserError(f"resources.nodes={resources.nodes} needs cluster=slurm. On this machine alone, set it to 1.")
     if training_gpus(config) % backend.tensor_parallel:

@@ -10,6 +10,7 @@ from verl.utils import model as verl_models
 from verl.utils.import_utils import import_external_libs
 from verl.workers.engine_workers import TrainingWorker
 
+import samrpo.backends.verl.attention  # noqa: F401 (registers it with transformers)
 from samrpo.errors import UserError
 
 

@@ -3,13 +3,14 @@
 import json
 import logging
 import math
+import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import util
 from pathlib import Path
 
-import transfer_queue as tq
 from omegaconf import DictConfig, OmegaConf
 from verl.plugin.platform import get_platform
 from verl.utils.device import get_device_name
@@ -27,13 +28,14 @@ from samrpo.backends.verl.trainer import RolloutTrainer
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.records import Rollout
-from samrpo.sampling import Sampling
+from samrpo.sampling import Finished, Prompts, Sampling, Watch, ignore
 from samrpo.storage import write_text
 
 log = logging.getLogger(__name__)
 
 SHARDS = "shards"
 SETTINGS_FILE = "verl.yaml"
+LOG_DELAY_SECONDS = 2
 MAX_SAMPLER_GAP = 0.1
 """In a token's mean probability. Rounding to bfloat16 explains about a tenth of this."""
 
@@ -53,12 +55,32 @@ def open_verl(start: Start) -> Iterator[Engine]:
     write_text(start.folder.path / SETTINGS_FILE, OmegaConf.to_yaml(settings))
     log.info("starting Ray and verl")
     with ray_head(start, settings):
-        tq.init(settings.transfer_queue)
-        engine = VerlEngine(start, settings, shards)
+        with _naming_vllms_error(start):
+            engine = VerlEngine(start, settings, shards)
         try:
             yield engine
         finally:
             engine.tracking.finish()
+
+
+@contextmanager
+def _naming_vllms_error(start: Start) -> Iterator[None]:
+    """If vLLM's engine fails to start, raise its own error, which it only prints, and Ray copies to the run's log."""
+    log_file = start.folder.log_file
+    earlier = log_file.stat().st_size if log_file.exists() else 0
+    try:
+        yield
+    except RuntimeError as error:
+        if "Engine core initialization failed" not in str(error):
+            raise
+        time.sleep(LOG_DELAY_SECONDS)
+        printed = log_file.read_bytes()[earlier:].decode(errors="replace") if log_file.exists() else ""
+        cause = re.search(r" ERROR [^\]\n]*\] ([\w.]*(?:Error|Exception): .*)", printed)
+        raise UserError(
+            f"vLLM failed to start: {cause[1].rstrip('.') if cause else 'see log.txt'}. Its share of each GPU is "
+            f"backend.rollout_memory={start.config.backend.rollout_memory}. Raise that if its cache has too little "
+            "room, and lower it, or set backend.offload=true, if the GPU has too little free."
+        ) from error
 
 
 class VerlEngine:
@@ -76,13 +98,13 @@ class VerlEngine:
         )
 
     def sample(
-        self, prompts: Sequence[Sequence[int]], seeds: Sequence[int], sampling: Sampling, watch: Callable[[int], None]
+        self, prompts: Prompts, seeds: Sequence[int], sampling: Sampling, watch: Watch, finished: Finished = ignore
     ) -> list[list[Rollout]]:
         with simple_timer("sample", self.trainer.timing_raw if sampling.trains else {}):
             if not self._vllm_awake:
                 self.trainer.on_step_end()  # Wakes it, with the newest weights.
                 self._vllm_awake = True
-            return self._sampler.sample(prompts, seeds, sampling, watch)
+            return self._sampler.sample(prompts, seeds, sampling, watch, finished)
 
     def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> dict[str, float]:
         metrics = self.trainer.train_on(rollouts, advantages)
@@ -115,10 +137,11 @@ class VerlEngine:
 def _actor_metrics(metrics: Mapping[str, float]) -> dict[str, float]:
     if "actor/loss" not in metrics:  # Under `trainer.critic_warmup`.
         return {}
+    clipped = metrics["actor/pg_clipfrac"] + metrics["actor/pg_clipfrac_lower"]  # Of the tokens that verl read.
     return {
         "loss": metrics["actor/loss"],
         "grad_norm": metrics["actor/grad_norm"],
-        "share/clipped": metrics["actor/pg_clipfrac"] + metrics["actor/pg_clipfrac_lower"],
+        "share/clipped": clipped * (1 - metrics["share/skipped_tokens"]),
     } | ({"kl": metrics["actor/kl_loss"]} if "actor/kl_loss" in metrics else {})
 
 

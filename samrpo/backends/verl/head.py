@@ -13,9 +13,11 @@ from typing import Any
 import psutil
 import ray
 from omegaconf import DictConfig, OmegaConf
+from ray._private import ray_constants
 from verl.trainer.constants_ppo import get_ppo_ray_runtime_env
 
 from samrpo.backends.engine import Start
+from samrpo.backends.verl import ports
 from samrpo.backends.verl.checks import training_gpus
 from samrpo.backends.verl.invitation import inviting
 from samrpo.backends.verl.ray_processes import (
@@ -27,6 +29,7 @@ from samrpo.backends.verl.ray_processes import (
     starting_ray,
     with_descendants,
 )
+from samrpo.backends.vllm_environment import ON_LOOPBACK, VLLM_DEFAULTS
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.runs.stopping import Interrupted, StopRequest
@@ -34,10 +37,6 @@ from samrpo.runs.stopping import Interrupted, StopRequest
 log = logging.getLogger(__name__)
 
 JOIN_SECONDS = 600
-VLLM_DEFAULTS = {
-    "VLLM_USE_FLASHINFER_SAMPLER": "0",  # It is compiled on first use, which needs nvcc.
-    "VLLM_USE_V2_MODEL_RUNNER": "0",  # One runner for every model, so that a smoke run tries the real one.
-}
 
 
 @contextmanager
@@ -46,6 +45,8 @@ def ray_head(start: Start, settings: DictConfig) -> Iterator[None]:
     # Without a token, anyone who can reach Ray's ports can run code as this user.
     os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": (token := secrets.token_hex())}
     with scratch_folder() as scratch:
+        if config.resources.nodes == 1:
+            _close_to_the_network(scratch)
         arguments, others = _init_arguments(config, settings, scratch), set(psutil.Process().children())
         with starting_ray(scratch):
             address = ray.init(**arguments).address_info["gcs_address"]
@@ -66,6 +67,13 @@ def ray_head(start: Start, settings: DictConfig) -> Iterator[None]:
             kill_trees(started)
 
 
+def _close_to_the_network(scratch: Path) -> None:
+    """Keep Ray, vLLM and the ranks on loopback, and TransferQueue in the private scratch folder."""
+    os.environ |= ON_LOOPBACK | dict(os.environ) | {ports.SOCKETS: str(scratch)}
+    os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR], ray_constants.ENABLE_RAY_CLUSTER = "0", False
+    ports.keep_queue_private()
+
+
 def _init_arguments(config: Config, settings: DictConfig, scratch: Path) -> dict[str, Any]:
     """As verl's `run_ppo` builds them, with the user's `ray_kwargs.ray_init` last."""
     rollout = settings.actor_rollout_ref.rollout
@@ -75,7 +83,6 @@ def _init_arguments(config: Config, settings: DictConfig, scratch: Path) -> dict
     modules = os.environ.get("VERL_USE_EXTERNAL_MODULES"), "samrpo.backends.verl.in_workers"
     runtime_env["env_vars"] |= {
         **{name: os.environ.get(name, value) for name, value in VLLM_DEFAULTS.items()},
-        "VLLM_API_KEY": secrets.token_hex(),  # verl also serves each engine over HTTP, which nothing here uses.
         "VERL_USE_EXTERNAL_MODULES": ",".join(filter(None, modules)),
         "SAMRPO_RAY_CLUSTER": secrets.token_hex(4),
         "TRANSFER_QUEUE_ENABLE": "1",
@@ -88,7 +95,7 @@ def _init_arguments(config: Config, settings: DictConfig, scratch: Path) -> dict
         "object_store_memory": OBJECT_STORE_BYTES,
         "runtime_env": runtime_env,
         "_temp_dir": str(scratch),
-    } | ({"_node_ip_address": address} if (address := chosen_address()) else {})
+    } | ({"_node_ip_address": address} if config.resources.nodes > 1 and (address := chosen_address()) else {})
     arguments: Any = OmegaConf.to_container(OmegaConf.merge(ours, settings.ray_kwargs.ray_init))
     return {**arguments, "num_cpus": max(arguments["num_cpus"] or 0, logical_cpus(config))}
 

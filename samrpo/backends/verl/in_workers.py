@@ -1,14 +1,14 @@
 """Mends that `import verl` applies in each of a run's Ray workers, through VERL_USE_EXTERNAL_MODULES."""
 
 import os
-import signal
-from multiprocessing import resource_tracker
 
 import torch
 from ray.runtime_context import RuntimeContext
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from verl.utils import torch_functional
+
+from samrpo.backends.verl import children, ports  # noqa: F401 (importing children applies it)
 
 ROWS_AT_ONCE = 1024
 
@@ -31,5 +31,6 @@ def _logprobs(logits_TV: Tensor, labels_T1: Tensor) -> Tensor:
 
 _rays_job_id, RuntimeContext.get_job_id = RuntimeContext.get_job_id, job_id
 torch_functional.logprobs_from_logits_v2 = logprobs_in_chunks
-# Starting this tracker, as vLLM does, would unblock SIGTERM, and the engines would die of it before the run had saved.
-resource_tracker._IGNORED_SIGNALS = (signal.SIGINT,)  # type: ignore[attr-defined]
+ports.serve_only_metrics()
+if ports.SOCKETS in os.environ:
+    ports.keep_queue_private()

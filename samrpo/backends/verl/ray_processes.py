@@ -22,8 +22,6 @@ LONGEST_TEMP_PATH = 24
 ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # `ray start` reports even an opt-out.
-    "VLLM_NO_USAGE_STATS": "1",
-    "DO_NOT_TRACK": "1",
     "RAY_enable_worker_prestart": "0",  # It would start an idle Python for each CPU.
     "RAY_prestart_worker_first_driver": "0",
 }
@@ -89,7 +87,11 @@ def with_descendants(roots: Iterable[psutil.Process]) -> list[psutil.Process]:
 
 
 def kill_trees(roots: Iterable[psutil.Process]) -> None:
-    """vLLM's engines are grandchildren of Ray's workers, and would keep their GPUs."""
+    """vLLM's engines are grandchildren of Ray's workers, and would keep their GPUs.
+
+    multiprocessing's resource trackers are spared: they delete the engines' shared memory, and then end.
+    """
     for process in with_descendants(roots):
         with suppress(psutil.NoSuchProcess):
-            process.kill()
+            if "multiprocessing.resource_tracker" not in " ".join(process.cmdline()):
+                process.kill()

@@ -2,14 +2,14 @@
 
 import asyncio
 import uuid
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from omegaconf import DictConfig
 
 from samrpo.records import Rollout
-from samrpo.sampling import Sampling
+from samrpo.sampling import Finished, Prompts, Sampling, Watch, ignore, in_groups
 from samrpo.seeds import derive
 
 QUEUE_DEPTH = 2
@@ -26,7 +26,7 @@ class Sampler:
     end_ids: Collection[int]
 
     def sample(
-        self, prompts: Sequence[Sequence[int]], seeds: Sequence[int], sampling: Sampling, watch: Callable[[int], None]
+        self, prompts: Prompts, seeds: Sequence[int], sampling: Sampling, watch: Watch, finished: Finished = ignore
     ) -> list[list[Rollout]]:
         """Every rollout, or an error: verl's own agent loop would drop one that failed, and carry on."""
         requests = [
@@ -34,8 +34,7 @@ class Sampler:
             for prompt, seed in zip(prompts, seeds, strict=True)
             for member in range(sampling.n)
         ]
-        rollouts = asyncio.run(self._draw_all(requests, watch))
-        return [rollouts[first : first + sampling.n] for first in range(0, len(rollouts), sampling.n)]
+        return in_groups(asyncio.run(self._draw_all(requests, watch, finished)), sampling.n)
 
     def parameters(self, sampling: Sampling, seed: int) -> dict[str, Any]:
         """For vLLM's `SamplingParams`. verl's own filters, which are off by default, apply to training only."""
@@ -51,8 +50,8 @@ class Sampler:
         }
 
     async def _draw_all(
-        self, requests: Sequence[tuple[Sequence[int], dict[str, Any]]], watch: Callable[[int], None]
-    ) -> list[Rollout]:
+        self, requests: Sequence[tuple[Sequence[int], dict[str, Any]]], watch: Watch, finished: Finished
+    ) -> dict[int, Rollout]:
         waiting, done, errors = iter(enumerate(requests)), dict[int, Rollout](), list[Exception]()
 
         async def take_turns() -> None:
@@ -60,6 +59,7 @@ class Sampler:
                 while not errors and (turn := next(waiting, None)):
                     row, request = turn
                     done[row] = await self._draw(*request)
+                    finished(row, done[row])
                     watch(len(done[row].response_ids))
             except Exception as error:
                 errors.append(error)  # Requests in flight finish first, as vLLM cannot sleep until they have.
@@ -67,7 +67,7 @@ class Sampler:
         await asyncio.gather(*(take_turns() for _ in range(QUEUE_DEPTH * self.replicas * self.settings.max_num_seqs)))
         if errors:
             raise errors[0]
-        return [done[row] for row in range(len(requests))]
+        return done
 
     async def _draw(self, prompt: Sequence[int], parameters: dict[str, Any]) -> Rollout:
         output = await self.client.generate(uuid.uuid4().hex, prompt_ids=list(prompt), sampling_params=parameters)

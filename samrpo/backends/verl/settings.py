@@ -1,5 +1,6 @@
 """A run's settings, in verl's words."""
 
+import json
 import math
 from importlib import util
 from pathlib import Path
@@ -10,16 +11,24 @@ from verl.trainer.ppo.utils import need_critic, need_reference_policy
 from verl.utils.config import validate_config
 from verl.utils.device import get_device_name
 
+from samrpo.backends.verl.attention import NAME as PACKED
 from samrpo.backends.verl.checks import training_gpus
 from samrpo.backends.verl.overrides import verl_defaults
 from samrpo.backends.verl.trainer import NAME
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.runs.labels import flatten
-from samrpo.sampling import Sampling
+from samrpo.sampling import longest_response
 from samrpo.seeds import derive
 
 AGGREGATIONS = {"sequence_mean": "seq-mean-token-mean", "token_mean": "token-mean"}
+FAST_ARCHITECTURES = {
+    *("gemma3_text", "llama", "mistral", "mixtral", "olmo2", "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3"),
+}
+"""Those for which the tests show that packed attention and fused log-probabilities change nothing."""
+MICRO_BATCH_TOKENS = 8192
+LEAST_SEQUENCES, MOST_SEQUENCES = 256, 1024
+"""For each vLLM replica at once: verl's default, and vLLM's own for a large GPU."""
 NO_DUAL_CLIP = 1e9
 """verl's cannot be turned off, but this is beyond its largest ratio, e^20. Infinity times an advantage of 0 is NaN."""
 
@@ -28,23 +37,22 @@ def verl_settings(config: Config, model: Path, longest_prompt: int, context: int
     """verl's defaults, then ours, then the user's `verl.*`, passed through verl's own validation."""
     # vLLM's random stream cannot be checkpointed, so a resumed run takes a new one. Replicas add their rank.
     seed = derive(config.seed, "verl", step) % 2**30
-    responses = [Sampling.for_evaluation(config).max_tokens] if config.data.eval else []
-    longest_response = max(responses + [config.train.max_response_tokens] * config.trains)
-    tokens_at_once = max(config.backend.micro_batch_tokens, longest_prompt + config.train.max_response_tokens)
+    response_tokens, micro_batch = longest_response(config), config.backend.micro_batch_tokens or MICRO_BATCH_TOKENS
+    tokens_at_once = max(micro_batch, longest_prompt + config.train.max_response_tokens)
     has_critic = step < config.train.steps and config.method.chosen.critic  # Evaluation needs none.
     ours = {
         "actor_rollout_ref": {
-            "model": _model(model),
+            "model": _model(model) | {"use_fused_kernels": _has_plain_head(model, config)},
             "actor": _actor(config, seed, tokens_at_once),
             "ref": {"fsdp_config": {"seed": seed}},
-            "rollout": _rollout(config, seed, min(longest_prompt + longest_response, context or math.inf)),
+            "rollout": _rollout(config, seed, min(longest_prompt + response_tokens, context or math.inf)),
         },
         "algorithm": {"adv_estimator": "gae" if has_critic else NAME},
         "critic": _critic(config, model, seed, tokens_at_once) if has_critic else {"enable": False},
         "data": {
             "train_batch_size": config.train.prompts_per_step,
             "max_prompt_length": longest_prompt,
-            "max_response_length": longest_response,
+            "max_response_length": response_tokens,
             "seed": seed,
         },
         "reward": {"num_workers": 0},
@@ -66,6 +74,10 @@ def verl_settings(config: Config, model: Path, longest_prompt: int, context: int
     settings = verl_defaults()
     for key, value in (*flatten(ours), *flatten(config.verl)):
         OmegaConf.update(settings, key, value, force_add=True)
+    rollout = settings.actor_rollout_ref.rollout
+    if rollout.tensor_model_parallel_size * rollout.data_parallel_size * rollout.pipeline_model_parallel_size == 1:
+        # vLLM's own choice for one GPU. verl's starts another process, which imports everything again.
+        rollout.engine_kwargs.vllm = {"distributed_executor_backend": "uni", **rollout.engine_kwargs.vllm}
     OmegaConf.resolve(settings)
     try:
         validate_config(settings, need_reference_policy(settings), need_critic(settings))
@@ -74,11 +86,24 @@ def verl_settings(config: Config, model: Path, longest_prompt: int, context: int
     return settings
 
 
+def _architecture(folder: Path) -> dict[str, Any]:
+    file = folder / "config.json"
+    return dict(json.loads(file.read_bytes())) if file.exists() else {}
+
+
+def _has_plain_head(folder: Path, config: Config) -> bool:
+    """Whether verl's fused log-probabilities, which never hold a micro-batch's logits, give the model's own."""
+    architecture, overrides = _architecture(folder), dict(flatten(config.verl))
+    needs_logits = overrides.get("actor_rollout_ref.actor.calculate_sum_pi_squared")
+    is_capped = architecture.get("final_logit_softcapping")
+    return architecture.get("model_type") in FAST_ARCHITECTURES and not is_capped and not needs_logits
+
+
 def _model(folder: Path) -> dict[str, Any]:
-    attention = "flash_attention_2" if util.find_spec("flash_attn") else "sdpa"
+    attention = PACKED if _architecture(folder).get("model_type") in FAST_ARCHITECTURES else "sdpa"
     return {
         "path": str(folder),
-        "override_config": {"attn_implementation": attention},
+        "override_config": {"attn_implementation": "flash_attention_2" if util.find_spec("flash_attn") else attention},
         "external_lib": "samrpo.backends.verl.beside_trl",
     }
 
@@ -128,6 +153,8 @@ def _fsdp(config: Config, seed: int) -> dict[str, Any]:
 
 
 def _rollout(config: Config, seed: int, longest_rollout: float) -> dict[str, Any]:
+    replicas = max(1, training_gpus(config) * config.resources.nodes // config.backend.tensor_parallel)
+    sequences = config.train.prompts_per_step * config.train.group_size // replicas
     return {
         "name": "vllm",
         "seed": seed,
@@ -136,4 +163,5 @@ def _rollout(config: Config, seed: int, longest_rollout: float) -> dict[str, Any
         "temperature": config.train.temperature,
         "tensor_model_parallel_size": config.backend.tensor_parallel,
         "gpu_memory_utilization": config.backend.rollout_memory,
+        "max_num_seqs": min(max(sequences, LEAST_SEQUENCES), MOST_SEQUENCES),
     }

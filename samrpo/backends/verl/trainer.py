@@ -5,10 +5,11 @@ With a critic, the scores are rewards, and its step also has the values, GAE and
 """
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import ray
 import torch
 import transfer_queue as tq
@@ -18,13 +19,15 @@ from verl.trainer.ppo.core_algos import register_adv_est
 from verl.trainer.ppo.utils import Role
 from verl.trainer.ppo.v1 import PPOTrainerSync, register_trainer
 from verl.utils.profiler import simple_timer
-from verl.utils.tensordict_utils import get_tensordict
+from verl.utils.seqlen_balancing import calculate_workload, get_seqlen_balanced_partitions, log_seqlen_unbalance
+from verl.workers.rollout.router import get_router_handle
 
+from samrpo.backends.verl.actor import ActorWorker
+from samrpo.backends.verl.batch import OneBatch
 from samrpo.backends.verl.critic import CriticWorker
 from samrpo.records import Rollout
 
 NAME = "samrpo_rollouts"
-PARTITION = "train"
 CRITIC_SHARDS = "critic"
 
 
@@ -35,46 +38,12 @@ def spread_over_tokens(token_level_rewards: Tensor, response_mask: Tensor, **_: 
     return advantages_NT, advantages_NT
 
 
-class OneBatch:
-    """In the place of verl's replay buffer, which would wait for rollouts, and pad over any that failed."""
-
-    batch: tq.KVBatchMeta
-
-    def put(self, rollouts: Sequence[Rollout], scores: Sequence[float], step: int) -> None:
-        keys = [f"{step}-{row}_0_0" for row in range(len(rollouts))]
-        tags = [{"seq_len": len(rollout)} for rollout in rollouts]
-        tq.kv_batch_put(keys=keys, partition_id=PARTITION, fields=as_fields(rollouts, scores, keys), tags=tags)
-        self.batch = tq.KVBatchMeta(partition_id=PARTITION, keys=keys, tags=tags)
-
-    def sample(self, **_: Any) -> tuple[tq.KVBatchMeta, dict[str, float]]:
-        return self.batch, {}
-
-
-def as_fields(rollouts: Sequence[Rollout], scores: Sequence[float], keys: Sequence[str]) -> Any:
-    """What verl's agent loop would have stored."""
-    prompts = [np.array(rollout.prompt_ids) for rollout in rollouts]
-    responses = [np.array(rollout.response_ids) for rollout in rollouts]
-    masks = _nested([np.ones_like(response) for response in responses])
-    scores_T = torch.zeros(len(masks.values())).index_put((masks.offsets()[1:] - 1,), torch.tensor(scores))
-    fields = {
-        "uid": list(keys),
-        "prompts": _nested(prompts),
-        "responses": _nested(responses),
-        "input_ids": _nested([np.concatenate(pair) for pair in zip(prompts, responses, strict=True)]),
-        "position_ids": _nested([np.arange(len(rollout)) for rollout in rollouts]),
-        "response_mask": masks,
-        "loss_mask": masks,
-        "rm_scores": torch.nested.nested_tensor_from_jagged(scores_T, masks.offsets()),
-    }
-    if rollouts[0].sampler_logprobs is not None:
-        fields["rollout_log_probs"] = _nested([np.array(r.sampler_logprobs, dtype=np.float32) for r in rollouts])
-    return get_tensordict(fields)
-
-
-def _nested(rows: Sequence[np.ndarray]) -> Any:
-    """Through numpy, which reads lists several times faster than torch does."""
-    offsets = torch.from_numpy(np.cumsum([0, *map(len, rows)]))
-    return torch.nested.nested_tensor_from_jagged(torch.from_numpy(np.concatenate(rows)), offsets)
+def only_advantages_count(config: DictConfig) -> bool:
+    """Whether a rollout whose advantage is 0 adds nothing to the loss but its share of the denominator."""
+    actor, correction = config.actor_rollout_ref.actor, config.algorithm.rollout_correction
+    other_terms = config.critic.enable or actor.use_kl_loss or actor.entropy_coeff
+    is_plain = actor.policy_loss.loss_mode == "vanilla" and actor.loss_agg_mode in ("token-mean", "seq-mean-token-mean")
+    return bool(is_plain and not other_terms and not correction.rollout_is_batch_normalize)
 
 
 def value_metrics(batch: tq.KVBatchMeta) -> dict[str, float]:
@@ -98,11 +67,26 @@ class RolloutTrainer(PPOTrainerSync):
         self.timing_raw: dict[str, float] = {}
         self.prev_step_profile = False
 
+    def init(self) -> None:
+        """Start the queue and the load balancer beside the model. In turn, each would spend seconds on imports."""
+        rollout = self.config.actor_rollout_ref.rollout
+        balancer = get_router_handle({}, rollout.get("router_config_path"), rollout.full_determinism)
+        with ThreadPoolExecutor() as threads:
+            queue = threads.submit(tq.init, self.config.transfer_queue)
+            super().init()
+            queue.result()
+        manager = self.llm_server_manager
+        ray.kill(manager.global_load_balancer)
+        manager.global_load_balancer = balancer
+        ray.get(balancer.add_servers.remote(dict(zip(manager.server_addresses, manager.server_handles, strict=True))))
+
     def train_on(self, rollouts: Sequence[Rollout], scores: Sequence[float]) -> dict[str, float]:
         """One of verl's steps. It leaves vLLM asleep, and returns verl's metrics."""
         self.global_steps += 1
         self.curr_step_profile = self.global_steps in (self.config.global_profiler.steps or ())
-        self.replay_buffer.put(rollouts, scores, self.global_steps)
+        skipped = [not score for score in scores] if only_advantages_count(self.config) else [False] * len(scores)
+        skipped[0] &= not all(skipped)  # verl needs one token.
+        self.replay_buffer.put(rollouts, scores, self.global_steps, skipped)
         metrics: dict[str, float] = {}
         self._start_profiling()
         with simple_timer("learn", self.timing_raw):
@@ -110,6 +94,8 @@ class RolloutTrainer(PPOTrainerSync):
         self._stop_profiling()
         if self.use_critic:
             metrics |= value_metrics(batch)
+        lengths = [len(rollout.response_ids) for rollout in rollouts]
+        metrics["share/skipped_tokens"] = sum(compress(lengths, skipped)) / sum(lengths)
         tq.kv_clear(keys=batch.keys, partition_id=batch.partition_id)
         timings, self.timing_raw = self.timing_raw, {}
         timings["sleep"] = timings.pop("gen")  # All that is left of that stage.
@@ -117,12 +103,30 @@ class RolloutTrainer(PPOTrainerSync):
 
     def save_shards(self, shards: Path, final: bool) -> None:
         """The actor's come with its export, under huggingface/. The critic's serve only to resume."""
+        if final:
+            self.actor_rollout_wg.save_only_the_model()
         self.actor_rollout_wg.save_checkpoint(str(shards), None, self.global_steps)
         if self.use_critic and not final:
             self.critic_wg.save_checkpoint(str(shards / CRITIC_SHARDS), None, self.global_steps)
 
     def prepare_step(self) -> dict[str, float]:
         return {}
+
+    def _balance_batch(self, batch: tq.KVBatchMeta, metrics: dict[str, float], **_: Any) -> tq.KVBatchMeta:
+        """Share each mini-batch evenly among the ranks. verl would balance only the whole batch, and mix them."""
+        actor = self.config.actor_rollout_ref.actor
+        size = actor.ppo_mini_batch_size * self.config.actor_rollout_ref.rollout.n
+        ranks = self.actor_rollout_wg.world_size // actor.fsdp_config.ulysses_sequence_parallel_size
+        if len(batch) % self._get_required_batch_multiple(ranks):  # A user's own sizes, which verl pads to.
+            return super()._balance_batch(batch, metrics)
+        lengths, shares = [tag["seq_len"] for tag in batch.tags], [list[int]() for _ in range(ranks)]
+        for first in range(0, len(batch), size):
+            work = calculate_workload(torch.tensor(lengths[first : first + size]))
+            for share, rows in zip(shares, get_seqlen_balanced_partitions(work, ranks, equal_size=True), strict=True):
+                share.extend(first + row for row in rows)
+        metrics |= log_seqlen_unbalance(lengths, shares, "global_seqlen")
+        batch.reorder([row for share in shares for row in share])
+        return batch
 
     def _build_replay_buffer(self) -> OneBatch:
         return OneBatch()
@@ -132,6 +136,8 @@ class RolloutTrainer(PPOTrainerSync):
 
     def _init_resource_pool_mgr(self) -> None:
         super()._init_resource_pool_mgr()
+        for role in self.role_worker_mapping.keys() & {Role.ActorRollout, Role.ActorRolloutRef}:
+            self.role_worker_mapping[role] = ray.remote(ActorWorker)
         if self.use_critic:
             self.role_worker_mapping[Role.Critic] = ray.remote(CriticWorker)
 

@@ -1,0 +1,79 @@
+"""Grading that overlaps with sampling: finished responses are scored in threads while the rest are still drawn."""
+
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import groupby
+
+import numpy as np
+
+from samrpo.advantages.arrays import Floats
+from samrpo.backends.chat import ChatFormat
+from samrpo.records import Problem, Response, Rollout
+from samrpo.rewards.reward import Reward
+from samrpo.rewards.user import TrainerState
+
+THREADS = 32
+"""So that one slow program holds up no others. The graders limit their own worker processes."""
+PAUSE_SECONDS = 0.1
+"""Responses gather for this long, so that quick graders are not called for each."""
+
+
+class Grading:
+    """One batch's responses and scores. Its rows go problem after problem, `group_size` to each."""
+
+    def __init__(
+        self,
+        chat: ChatFormat,
+        problems: Sequence[Problem],
+        group_size: int,
+        rewards: Sequence[Reward],
+        state: TrainerState,
+    ) -> None:
+        self._chat, self._problems, self._group_size, self._state = chat, problems, group_size, state
+        self._early = {column: reward for column, reward in enumerate(rewards) if reward.per_response}
+        self._late = {column: reward for column, reward in enumerate(rewards) if not reward.per_response}
+        self._most_jobs = THREADS if all(reward.thread_safe for reward in self._early.values()) else 1
+        self._threads, self._jobs = ThreadPoolExecutor(self._most_jobs), list[Future[None]]()
+        self._waiting: dict[int, Rollout] = {}
+        self._last_job = time.monotonic()
+        self._responses: dict[int, Response] = {}
+        self._scores_NK = np.zeros((len(problems) * group_size, len(rewards)))
+
+    def add(self, row: int, rollout: Rollout) -> None:
+        self._waiting[row] = rollout
+
+    def advance(self) -> None:
+        """Start on the waiting responses, if it is time. Raises the error of a reward that has failed."""
+        if self._waiting and time.monotonic() - self._last_job > PAUSE_SECONDS:
+            for job in [job for job in self._jobs if job.done()]:
+                self._jobs.remove(job)
+                job.result()
+            if len(self._jobs) < self._most_jobs:
+                self._start_job()
+
+    def finish(self) -> tuple[list[Response], Floats]:
+        """Score what is left, then give the whole batch to the rewards that need it."""
+        if self._waiting:
+            self._start_job()
+        for job in self._jobs:
+            job.result()
+        responses = [self._responses[row] for row in range(len(self._scores_NK))]
+        for column, reward in self._late.items():
+            self._scores_NK[:, column] = reward.score(responses, self._state)
+        return responses, self._scores_NK
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
+
+    def _start_job(self) -> None:
+        self._jobs.append(self._threads.submit(self._score, self._waiting))
+        self._waiting, self._last_job = {}, time.monotonic()
+
+    def _score(self, rollouts: Mapping[int, Rollout]) -> None:
+        rows, responses = sorted(rollouts), list[Response]()
+        for group, members in groupby(rows, lambda row: row // self._group_size):
+            responses += self._chat.decode(self._problems[group], [rollouts[row].response_ids for row in members])
+        self._responses.update(zip(rows, responses, strict=True))
+        for column, reward in self._early.items():
+            self._scores_NK[rows, column] = reward.score(responses, self._state)

@@ -1,0 +1,139 @@
+"""Sampling with vLLM in the trainer's process. Between batches it sleeps, and leaves the GPU to the update."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from vllm import LLM, SamplingParams
+from vllm.inputs import tokens_input
+from vllm.sampling_params import RequestOutputKind
+from vllm.v1.executor.uniproc_executor import UniProcExecutor
+
+from samrpo.backends.local import memory, precision
+from samrpo.backends.local.logprobs import response_logprobs
+from samrpo.backends.local.policy import Policy
+from samrpo.pretrained import ModelSource
+from samrpo.records import Rollout
+from samrpo.sampling import Finished, Prompts, Sampling, Watch, ignore, in_groups
+
+SPARE = 0.08
+"""The share of the GPU that stays free while vLLM is awake, for weights on their way to it."""
+PROBE = Sampling(n=8, max_tokens=12, temperature=1.0)
+TOLERANCE, LEAST_SPREAD = 0.1, 0.5
+"""Log-probabilities may differ by this share of their spread, or of the least spread where a model is very sure."""
+
+
+class VllmSampler:
+    def __init__(
+        self,
+        policy: Policy,
+        weights: Callable[[], Iterator[tuple[str, Tensor]]],
+        source: ModelSource,
+        most: int,
+        share: float,
+    ) -> None:
+        """Start vLLM for rollouts of at most `most` tokens, in at most this `share` of the GPU.
+
+        `source` gives the architecture, and `weights` the newest weights.
+        """
+        self._policy, self._weights, self._device = policy, weights, policy.model.device
+        if before := memory.gpu_memory(self._device):
+            share = min(share, before.free / before.total - SPARE)
+            if share <= 0:
+                raise MemoryError("training leaves it no memory")
+        self._engine = LLM(
+            str(source.as_folder()),
+            distributed_executor_backend=_executor_on(self._device),
+            dtype="bfloat16" if precision.has_bfloat16(self._device) else "float32",
+            load_format="dummy",
+            skip_tokenizer_init=True,
+            generation_config="vllm",
+            enable_sleep_mode=True,
+            gpu_memory_utilization=share,
+            max_model_len=most,
+        ).llm_engine
+        awake = memory.gpu_memory(self._device)
+        self._engine.sleep(level=2)
+        asleep = memory.gpu_memory(self._device)
+        self._bytes_to_wake = asleep.free - awake.free if asleep and awake else 0
+
+    @torch.no_grad()
+    def check_against_policy(self, prompt: Sequence[int]) -> None:
+        """Raise unless vLLM, woken with the policy's weights, gives its samples the policy's log-probabilities."""
+        (rollouts,) = self.sample([prompt], [0], PROBE, ignore, with_logprobs=True)
+        found_T = torch.tensor([value for rollout in rollouts for value in rollout.sampler_logprobs or ()])
+        with precision.mixed_precision(self._device):
+            expected_T = response_logprobs(self._policy.model, rollouts, PROBE.temperature).cpu()
+        gap = float((found_T - expected_T).square().mean().sqrt())
+        if not gap <= TOLERANCE * max(float(expected_T.std()), LEAST_SPREAD):
+            raise ValueError(f"its log-probabilities differ from the model's by {gap:.2f}")
+
+    def can_wake(self) -> bool:
+        """Whether its memory is still free. It cannot shrink, nor recover from waking without enough."""
+        now = memory.gpu_memory(self._device)
+        return not now or now.free > self._bytes_to_wake + now.total * SPARE / 4
+
+    def sample(
+        self,
+        prompts: Prompts,
+        seeds: Sequence[int],
+        sampling: Sampling,
+        watch: Watch,
+        finished: Finished = ignore,
+        with_logprobs: bool = False,
+    ) -> list[list[Rollout]]:
+        settings = SamplingParams(
+            max_tokens=sampling.max_tokens,
+            temperature=sampling.temperature,
+            top_p=sampling.top_p,
+            stop_token_ids=sorted(self._policy.end_ids),
+            logprobs=0 if with_logprobs else None,
+            detokenize=False,
+            output_kind=RequestOutputKind.FINAL_ONLY,
+        )
+        self._wake()
+        try:
+            torch.manual_seed(seeds[0])  # One stream for the batch, as a seed for each request slows vLLM.
+            for row in range(len(prompts) * sampling.n):
+                self._engine.add_request(str(row), tokens_input(list(prompts[row // sampling.n])), settings)
+            rollouts: dict[int, Rollout] = {}
+            while self._engine.has_unfinished_requests():
+                ended = {int(output.request_id): _rollout(output) for output in self._engine.step()}
+                for row, rollout in ended.items():
+                    finished(row, rollout)
+                rollouts |= ended
+                watch(sum(len(rollout.response_ids) for rollout in ended.values()))
+            return in_groups(rollouts, sampling.n)
+        finally:
+            self._engine.sleep(level=2)  # Also drops unfinished requests, and the old weights' cached prefixes.
+
+    @torch.no_grad()
+    def _wake(self) -> None:
+        memory.gpu_memory(self._device)  # vLLM's allocator cannot use what torch holds in reserve.
+        self._engine.wake_up(["weights"])
+        self._engine.apply_model(lambda model: model.load_weights(self._weights()))
+        memory.gpu_memory(self._device)
+        self._engine.wake_up(["kv_cache"])
+
+
+def _rollout(output: Any) -> Rollout:
+    (response,) = output.outputs
+    if response.finish_reason not in ("stop", "length"):
+        raise RuntimeError(f"vLLM gave up on a request ({response.finish_reason}).")
+    pairs = zip(response.logprobs or (), response.token_ids, strict=False)
+    logprobs = [known[token].logprob for known, token in pairs]
+    return Rollout(output.prompt_token_ids, list(response.token_ids), logprobs or None)
+
+
+def _executor_on(device: torch.device) -> type:
+    class Executor(UniProcExecutor):  # type: ignore[misc]
+        """Meets itself in a file, where vLLM's own executor would open a port to the network."""
+
+        def _distributed_args(self) -> tuple[str, int, int]:
+            self._meeting = tempfile.TemporaryDirectory()
+            return Path(self._meeting.name, "store").as_uri(), 0, device.index or 0
+
+    return Executor

@@ -1,0 +1,40 @@
+"""The flash attention that ships with PyTorch, for sequences that lie end to end. It needs CUDA and half precision."""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn.attention.varlen import varlen_attn
+
+# torch 2.11 takes fewer key heads than query heads as they come. Later versions have to be told.
+GROUPED_HEADS: dict[str, Any] = (
+    {"enable_gqa": True} if "enable_gqa" in inspect.signature(varlen_attn).parameters else {}
+)
+
+
+@dataclass(frozen=True)
+class Segments:
+    lengths: Sequence[int]
+    bounds: Tensor
+
+    @classmethod
+    def of(cls, lengths: Sequence[int], device: torch.device) -> Self:
+        return cls(lengths, torch.tensor([0, *accumulate(lengths)], dtype=torch.int32, device=device))
+
+
+def flash_attention(
+    parts: Sequence[Tensor], queries: Segments, keys: Segments, scaling: float | None, window: int | None = None
+) -> Tensor:
+    """Causal attention in bfloat16, on a query, key and value of tokens x heads x width.
+
+    A segment's queries are the last of its keys. With a `window`, each sees that many keys, its own included.
+    """
+    query, key, value = (part.bfloat16() for part in parts)
+    sizes = queries.bounds, keys.bounds, max(queries.lengths), max(keys.lengths)
+    output = varlen_attn(query, key, value, *sizes, scale=scaling, window_size=((window or 0) - 1, 0), **GROUPED_HEADS)
+    assert isinstance(output, Tensor)
+    return output

@@ -1,0 +1,42 @@
+"""Closes the ports through which verl would let anyone on the network use the policy, or run code."""
+
+import os
+import secrets
+from typing import Any
+
+from transfer_queue import controller
+from transfer_queue.storage import simple_storage
+from transfer_queue.utils import zmq_utils
+
+SOCKETS = "SAMRPO_QUEUE_SOCKETS"
+"""The variable that names a folder which only the run's owner can enter."""
+
+
+def keep_queue_private() -> None:
+    """Move TransferQueue, which unpickles whatever it is sent, from ports to sockets in that folder.
+
+    Ray copies the queue's actor classes to their processes, together with the functions that they name.
+    """
+    for module in (controller, simple_storage, zmq_utils):
+        module.format_zmq_address, module.get_free_port = _socket_address, _socket_number
+
+
+def serve_only_metrics() -> None:
+    """Strip the HTTP server that verl starts for each vLLM replica. Rollouts go through Ray, behind its token."""
+    from verl.workers.rollout import utils
+
+    serve = utils.run_uvicorn
+
+    async def serve_metrics(app: Any, *arguments: Any) -> Any:
+        app.router.routes[:] = [route for route in app.router.routes if getattr(route, "path", "") == "/metrics"]
+        return await serve(app, *arguments)
+
+    utils.run_uvicorn = serve_metrics
+
+
+def _socket_address(ip: str, port: int) -> str:
+    return f"ipc://{os.environ[SOCKETS]}/queue-{port}"
+
+
+def _socket_number(ip: str) -> int:
+    return secrets.randbits(48)

@@ -1,0 +1,280 @@
+"""The logic of the local backend's CUDA paths, on a CPU."""
+
+import copy
+import random
+import shutil
+
+import pytest
+import torch
+from gpu_support import plain_varlen_attn, pretend_gpu
+from safetensors.torch import load_file
+from support import ROOT, StopAt, configure, logged, small_policy
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from samrpo.backends import varlen
+from samrpo.backends.local import logprobs, memory, update
+from samrpo.backends.local.fast_paths import speed_up
+from samrpo.backends.local.gpu_paths import speed_up_on_gpu
+from samrpo.backends.local.logprobs import COMPILED, VARLEN
+from samrpo.backends.local.policy import Policy
+from samrpo.backends.local.precision import WORKING_COPY
+from samrpo.backends.local.recompute import recompute_layers, recomputes_layers
+from samrpo.backends.local.sampler import BuiltinSampler
+from samrpo.backends.local.update import Learner
+from samrpo.pretrained import ModelSource
+from samrpo.records import Rollout
+from samrpo.sampling import Sampling, ignore
+
+MARKS = VARLEN, WORKING_COPY, COMPILED
+BUILTIN = "backend.sampler=builtin"
+_rng = random.Random(0)
+ROLLOUTS = [
+    Rollout([2 + group] * (1 + 3 * group), _rng.choices(range(2, 99), k=length))
+    for group, lengths in enumerate([(1, 12), (7, 1), (9, 20), (4, 15)])
+    for length in lengths
+]
+ADVANTAGES = [1.0, -1.0, 0.5, -0.5, 0.7, -0.7, -1.2, 1.2]
+
+
+@pytest.fixture
+def gpu():
+    with pretend_gpu() as room:
+        yield room
+
+
+def policy_for(architecture="qwen2", **settings):
+    sizes = {"hidden_size": 32, "num_attention_heads": 4, "vocab_size": 2**14, "initializer_range": 0.1}
+    speed_up((policy := small_policy(architecture, **sizes | settings)).model)
+    return policy
+
+
+def marks_of(model):
+    return {mark for mark in MARKS if getattr(model, mark, False)}
+
+
+def learner_for(policy, *overrides):
+    settings = "train={prompts_per_step:4,group_size:2,temperature:0.7}", "optim.lr=0.01"
+    return Learner(policy.model, None, configure(*settings, *overrides))
+
+
+def gradient_of(policy, rollouts=ROLLOUTS):
+    return torch.cat([part.flatten() for part in learner_for(policy).gradient(rollouts, ADVANTAGES[: len(rollouts)])])
+
+
+@pytest.mark.parametrize(
+    ("architecture", "settings", "marks"),
+    [
+        ("qwen2", {}, MARKS),
+        ("llama", {"tie_word_embeddings": False}, MARKS),
+        ("qwen3", {"head_dim": 8, "vocab_size": 300}, [VARLEN, WORKING_COPY]),
+        ("mistral", {"sliding_window": 9}, [WORKING_COPY, COMPILED]),
+        ("gemma2", {"head_dim": 8}, [WORKING_COPY]),
+    ],
+)
+def test_the_short_cuts_that_a_model_takes_give_float32s_gradient(architecture, settings, marks):
+    exact, fast = (policy_for(architecture, **settings) for _ in range(2))
+    expected = gradient_of(exact)
+    with pretend_gpu():
+        speed_up_on_gpu(fast)
+        torch.testing.assert_close(fast.model.state_dict(), exact.model.state_dict(), rtol=0, atol=0)
+        found = gradient_of(fast)
+    assert marks_of(fast.model) == set(marks)
+    assert {weight.dtype for weight in fast.model.parameters()} == {torch.bfloat16}
+    assert found.dtype == torch.float32
+    assert 0 < (found - expected).norm() / expected.norm() < 0.03
+
+
+def test_a_real_model_takes_them_all(hub):
+    policy = Policy.load(ModelSource("HuggingFaceTB/SmolLM2-135M-Instruct"), torch.device("cpu"))
+    with pretend_gpu():
+        speed_up_on_gpu(policy)
+    assert marks_of(policy.model) == set(MARKS)
+
+
+def sees_the_future(*parts, window_size, **options):
+    return plain_varlen_attn(*parts, window_size=(-1, 99), **options)
+
+
+def wrong_in_the_backward_pass(query, *parts, **options):
+    return plain_varlen_attn(3 * query - 2 * query.detach(), *parts, **options)
+
+
+def no_kernel(*_, **__):
+    raise RuntimeError("no kernel for this")
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "fault", "mark", "reason"),
+    [
+        (varlen, "varlen_attn", sees_the_future, VARLEN, "differs from float32"),
+        (varlen, "varlen_attn", wrong_in_the_backward_pass, VARLEN, "differs from float32"),
+        (varlen, "varlen_attn", no_kernel, VARLEN, "no kernel for this"),
+        (logprobs, "_compiled_of_tokens", no_kernel, COMPILED, "no kernel for this"),
+        (logprobs, "_compiled_of_tokens", lambda: lambda logits, *_: logits[:, 0] * torch.nan, COMPILED, "nan"),
+    ],
+)
+def test_a_short_cut_that_disagrees_or_fails_gives_way(gpu, monkeypatch, caplog, module, name, fault, mark, reason):
+    monkeypatch.setattr(module, name, fault)
+    speed_up_on_gpu(policy := policy_for())
+    assert marks_of(policy.model) == set(MARKS) - {mark}
+    assert reason in caplog.text
+
+
+def test_weights_that_bfloat16_would_spoil_stay_in_float32(gpu):
+    policy = policy_for()
+    norm = policy.model.model.norm
+    norm.weight.data += 1000.3  # The model reads only what rounding would drop.
+    norm.register_forward_hook(lambda layer, _, output: output * (layer.weight - 1000.3) / layer.weight)
+    speed_up_on_gpu(policy)
+    assert marks_of(policy.model) == {VARLEN, COMPILED}
+
+
+def test_the_log_softmax_compiles_once_for_every_size(gpu):
+    speed_up_on_gpu(policy := policy_for())
+    frames = torch._dynamo.utils.counters["frames"]["total"]
+    learner = learner_for(policy, "train.mini_batch=2", "backend.micro_batch_tokens=1")
+    learner.update(ROLLOUTS, ADVANTAGES)
+    learner.check_healthy(ROLLOUTS[0])
+    assert torch._dynamo.utils.counters["frames"]["total"] == frames > 0
+
+
+def test_steps_too_small_for_bfloat16_add_up_and_reach_the_working_copy(gpu):
+    speed_up_on_gpu(policy := policy_for(vocab_size=300))
+    learner, norm = learner_for(policy, "optim.lr=0.0005"), policy.model.model.norm.weight
+    learner.update(ROLLOUTS, ADVANTAGES)
+    assert (norm == 1).all()
+    for _ in range(9):
+        learner.update(ROLLOUTS, ADVANTAGES)
+    assert (norm != 1).any()
+    for working, master in zip(policy.model.parameters(), learner.masters.tensors, strict=True):
+        assert working.equal(master.bfloat16())
+
+
+def test_an_optimiser_allocated_ahead_takes_the_same_steps():
+    lazy, ahead = (learner_for(policy_for(vocab_size=300)) for _ in range(2))
+    ahead.allocate_optimizer()
+    for learner in (lazy, ahead, lazy, ahead):
+        learner.update(ROLLOUTS, ADVANTAGES)
+    torch.testing.assert_close(
+        ahead.optimizer.state_dict()["state"], lazy.optimizer.state_dict()["state"], rtol=0, atol=0
+    )
+    torch.testing.assert_close(ahead.model.state_dict(), lazy.model.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("settings", [[], ["lora.rank=2", "backend.gradient_checkpointing=true"]])
+def test_a_run_saves_float32_and_resumes_exactly(workspace, gpu, settings):
+    settings = BUILTIN, "loss.kl=0.1", "train.mini_batch=1", *settings
+    whole = workspace.train(*settings)
+    assert whole.status() == "complete", whole.record()["error"]
+    assert not [warning for warning in whole.record().get("warnings", []) if "does without" in warning]
+    weights = load_file(whole.checkpoints.final / "model.safetensors")
+    assert {weight.dtype for weight in weights.values()} == {torch.float32}
+    trained = weights["model.layers.0.mlp.up_proj.weight"]
+    assert not trained.equal(trained.bfloat16().float())
+
+    again = *settings, "results_dir=again"
+    assert workspace.train(*again, stop=StopAt(workspace.plan(*again).folder, 3)).checkpoints.steps() == [3]
+    assert logged(workspace.train(*again)) == logged(whole)
+
+
+@pytest.mark.parametrize("settings", [[], ["lora.rank=2"]])
+def test_the_reference_rounds_as_the_policy_does(workspace, gpu, settings):
+    first, second = workspace.train(BUILTIN, "loss.kl=0.1", "train.steps=2", *settings).metrics.read()
+    assert first["kl"] == 0 < second["kl"]
+
+
+def test_a_stored_checkpoint_resumes_with_a_working_copy(workspace, gpu):
+    shutil.copytree(ROOT / "tests/formats/1", workspace.path, dirs_exist_ok=True)
+    stored = "model.path=model", "~task.objectives.letters", "task.objectives.length.options.max_tokens=3"
+    _, interrupted = workspace.runs()
+    assert workspace.train(BUILTIN, "seed=1", "train.steps=3", *stored) == interrupted
+    assert interrupted.status() == "complete"
+
+
+def test_the_micro_batch_is_as_large_as_free_memory_allows(gpu):
+    speed_up_on_gpu(policy := policy_for())
+    model, sizes = learner_for(policy).model, []
+    for gpu[0] in (2**20, 2**27, 2**28, 2**40):
+        sizes.append(memory.micro_batch_tokens(model))
+    assert (sizes[0], sizes[-1]) == (memory.ROUND_TO, memory.MOST_MICRO_BATCH_TOKENS)
+    for free, tokens in zip((2**27, 2**28), sizes[1:], strict=False):
+        needed = memory._bytes_kept_for_backward(model, tokens) + 4 * 2**14 * tokens
+        assert 0.6 * free < needed < free
+
+
+def test_gradient_checkpointing_makes_room_for_more(gpu):
+    model, gpu[0] = policy_for(vocab_size=300, intermediate_size=512).model, 2**24
+    before = memory.micro_batch_tokens(model)
+    recompute_layers(model)
+    assert memory.micro_batch_tokens(model) > 2 * before
+
+
+def test_a_sampling_batch_of_a_3b_model_holds_a_whole_step(gpu):
+    sizes = {"hidden_size": 2048, "num_hidden_layers": 36, "num_attention_heads": 16, "num_key_value_heads": 2}
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(AutoConfig.for_model("qwen2", **sizes))
+    gpu[0] = 35 * 10**9
+    tokens = memory.sample_batch_tokens(model, shortest_row=1200)
+    assert 256 * 1200 < tokens < gpu[0] / (2 * 36 * 2 * 128 * 2)
+
+
+def test_on_a_cpu_the_sizes_are_fixed():
+    model = small_policy().model
+    assert (memory.micro_batch_tokens(model), memory.sample_batch_tokens(model, 1)) == (1024, 32768)
+
+
+def runs_out_of_memory(model, when):
+    """`when` takes the tokens that the model is about to read. Returns the list of those that failed."""
+    failed = []
+
+    def check(_, ids):
+        if when(ids[0].numel()):
+            failed.append(ids[0].numel())
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    model.get_input_embeddings().register_forward_pre_hook(check)
+    return failed
+
+
+def test_an_update_that_runs_out_of_memory_starts_its_mini_batch_again_smaller():
+    """In the second mini-batch, when the first has changed the weights and part of a gradient has added up."""
+    roomy, tight = (
+        learner_for(policy_for(vocab_size=300), "train.mini_batch=2", "backend.micro_batch_tokens=40") for _ in range(2)
+    )
+    weight = tight.model.model.norm.weight
+    failed = runs_out_of_memory(tight.model, lambda _: tight.optimizer.state and weight.grad is not None and not failed)
+    found, expected = tight.update(ROLLOUTS, ADVANTAGES), roomy.update(ROLLOUTS, ADVANTAGES)
+    assert (len(failed), tight.micro_batch_tokens, recomputes_layers(tight.model)) == (1, 20, False)
+    assert found == pytest.approx(expected, rel=1e-4)
+    assert found["share/clipped"] > 0
+
+
+def test_a_rollout_that_does_not_fit_alone_turns_on_gradient_checkpointing():
+    tight = policy_for(vocab_size=300)
+    expected = gradient_of(copy.deepcopy(tight))
+    runs_out_of_memory(tight.model, lambda tokens: tokens > 20 and not recomputes_layers(tight.model))
+    torch.testing.assert_close(gradient_of(tight), expected)
+    assert recomputes_layers(tight.model)
+
+
+def test_a_run_that_cannot_fit_says_what_to_change(workspace, monkeypatch):
+    def too_large(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    monkeypatch.setattr(update, "response_logprobs", too_large)
+    assert "smaller batches cannot help. Train adapters with lora.rank" in workspace.train().record()["error"]
+
+
+def test_sampling_that_runs_out_of_memory_gives_the_same_rollouts_once_each():
+    policy, rows, calls = small_policy(), [], []
+    policy.model.generation_config.eos_token_id = list(range(1, 260, 5))
+    request = [[5, 6, 7], [8], [9, 10]], range(3), Sampling(4, 9, 1.0), ignore
+    expected = BuiltinSampler(policy, 1000).sample(*request)
+    failed = runs_out_of_memory(policy.model, lambda _: calls.append(0) or len(calls) == 5)
+    assert BuiltinSampler(policy, 1000).sample(*request, lambda row, _: rows.append((row, len(failed)))) == expected
+    assert sorted(row for row, _ in rows) == list(range(12))
+    assert {tries for _, tries in rows} == {0, 1}
+
+    runs_out_of_memory(policy.model, lambda _: True)
+    with pytest.raises(torch.OutOfMemoryError):
+        BuiltinSampler(policy, 1000).sample(*request)

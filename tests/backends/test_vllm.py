@@ -1,0 +1,74 @@
+"""The local backend, sampling with the real vLLM on a CPU."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import configure, logged
+from verl_support import LOOPBACK_ONLY, require_namespace, with_vllm
+
+from samrpo.analysis import load_evaluations, load_metrics
+from samrpo.errors import UserError
+from samrpo.experiments.plan import plan_sweep
+from samrpo.runs.folder import find_runs
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    require_namespace()
+    folder, script = tmp_path_factory.mktemp("vllm"), Path(__file__).with_name("vllm_runs.py")
+    done = subprocess.run(
+        [*LOOPBACK_ONLY, *with_vllm(), sys.executable, script, folder], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return lambda name: next(find_runs(folder / name))
+
+
+def about_vllm(folder):
+    return " ".join(warning for warning in folder.record().get("warnings", []) if "vLLM" in warning)
+
+
+@pytest.mark.parametrize("name", ["full", "lora", "auto"])
+def test_the_model_learns(run, name):
+    assert (run(name).status(), about_vllm(run(name))) == ("complete", "")
+    rewards = load_metrics(run(name).path)["reward/lower_case"]
+    assert rewards[-3:].mean() > rewards[:3].mean() + 0.2
+
+
+@pytest.mark.parametrize("name", ["full", "lora"])
+def test_vllm_decodes_greedily_as_the_saved_model_does(run, name):
+    by_vllm, by_us = load_evaluations(run(name).path), load_evaluations(run(f"{name}-builtin").path)
+    before, after = (list(map(list, rows)) for _, rows in by_vllm.groupby("step")["response_ids"])
+    assert before != after == list(map(list, by_us["response_ids"]))
+
+
+def test_a_stopped_run_resumes_exactly(run):
+    assert logged(run("resumed")) == logged(run("full"))
+
+
+def test_where_vllm_is_asked_for_its_failure_stops_the_run(run):
+    error = run("no-cache").record()["error"]
+    assert "vLLM cannot sample this model here (ValueError:" in error
+    assert "KV cache" in error and "backend.rollout_memory" in error
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("disagrees", "log-probabilities differ from the model's"),
+        ("full-gpu", "training leaves it no memory"),
+        ("crowded", "vLLM's memory is taken"),
+    ],
+)
+def test_otherwise_it_gives_way_to_the_built_in_sampler(run, name, reason):
+    assert run(name).status() == "complete"
+    assert reason in about_vllm(run(name))
+
+
+def test_planning_refuses_a_sampler_that_cannot_be_had(monkeypatch):
+    with pytest.raises(UserError, match="builtin needs backend=local"):
+        plan_sweep([configure("backend=verl", "backend.sampler=builtin")])
+    monkeypatch.setitem(sys.modules, "vllm", None)
+    with pytest.raises(UserError, match="needs vLLM, which is not installed"):
+        plan_sweep([configure("backend.sampler=vllm")])

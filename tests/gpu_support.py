@@ -1,0 +1,46 @@
+"""Passing the CPU off as a GPU, so that the local backend's CUDA paths run in all but their kernels."""
+
+from contextlib import contextmanager
+from itertools import pairwise
+
+import pytest
+import torch
+from torch.nn.attention.varlen import varlen_attn
+
+from samrpo.backends import varlen
+from samrpo.backends.local import decoding, lora, memory, precision
+
+
+def plain_varlen_attn(query, key, value, query_bounds, key_bounds, most_queries, most_keys, **options):
+    """What `varlen_attn` computes. The real one checks the call first, on tensors that hold no data."""
+    tensors = (tensor.detach().to("meta") for tensor in (query, key, value, query_bounds, key_bounds))
+    varlen_attn(*tensors, most_queries, most_keys, **options)
+    assert {query.dtype, key.dtype, value.dtype} == {torch.bfloat16}
+    assert query_bounds.dtype == key_bounds.dtype == torch.int32
+    assert (query_bounds[-1], key_bounds[-1]) == (len(query), len(key))
+    assert (most_queries, most_keys) == (query_bounds.diff().max(), key_bounds.diff().max())
+    (left, right), outputs = options["window_size"], []
+    for queries, keys in zip(pairwise(query_bounds), pairwise(key_bounds), strict=True):
+        own = query[slice(*queries)], key[slice(*keys)], value[slice(*keys)]
+        # Flash attention lines up the last query with the last key.
+        behind = torch.arange(-len(own[0]), 0)[:, None] - torch.arange(-len(own[1]), 0)
+        visible = (behind >= -right) & ((behind <= left) | (left < 0))
+        with torch.autocast("cpu", enabled=False):
+            output = torch.nn.functional.scaled_dot_product_attention(
+                *(part.float().transpose(0, 1) for part in own), visible, scale=options["scale"], enable_gqa=True
+            )
+        outputs.append(output.transpose(0, 1))
+    return torch.cat(outputs).bfloat16()
+
+
+@contextmanager
+def pretend_gpu(free=2**30):
+    """Yields a list that holds the free bytes, for a test to change."""
+    room = [free]
+    with pytest.MonkeyPatch.context() as patch, torch.compiler.set_stance(force_backend="aot_eager"):
+        for module in (precision, lora):
+            patch.setattr(module, "has_bfloat16", lambda device: True)
+        patch.setattr(memory, "gpu_memory", lambda device: memory.GpuMemory(room[0], free))
+        patch.setattr(varlen, "varlen_attn", plain_varlen_attn)
+        patch.setattr(decoding, "SharedDecoder", decoding.CachedDecoder)  # As on a GPU.
+        yield room

@@ -1,0 +1,160 @@
+"""verl with the real vLLM on a CPU: a run that learns, is stopped and resumes, and an engine that fails to start."""
+
+import json
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from support import save_small_model, wait_until, workspace_in
+from verl_support import (
+    FLOAT32,
+    LOOPBACK_ONLY,
+    OVERRIDES,
+    assert_the_local_backend_takes_the_same_steps,
+    assert_the_loss_saw_our_advantages,
+    left_running,
+    noted,
+    on_cpu,
+    require_namespace,
+    require_verl,
+    with_vllm,
+)
+
+from samrpo.analysis import load_evaluations, load_metrics
+
+SETTINGS = (
+    *OVERRIDES,
+    "method=gd2po_hard",  # It sets many advantages to 0.
+    "resources.gpus=2",
+    "train={steps:14,prompts_per_step:4,mini_batch:2,group_size:8,max_response_tokens:12,save_every:99}",
+    "loss.aggregation=token_mean",
+    "eval.samples=16",
+    "backend.micro_batch_tokens=64",
+    f"verl.actor_rollout_ref.actor.{FLOAT32}",
+    "verl.actor_rollout_ref.rollout.dtype=float32",
+)
+PORTS = """
+import json, httpx, psutil
+
+def status(method, port, path):
+    try:
+        return httpx.request(method, f"http://127.0.0.1:{port}{path}", json={"prompt": "1"}, timeout=2).status_code
+    except httpx.HTTPError:
+        return None
+
+found = []
+for socket in psutil.net_connections("tcp"):
+    if socket.status == "LISTEN":
+        name, port = psutil.Process(socket.pid).name(), socket.laddr.port
+        asked = {"/metrics": "GET"} | dict.fromkeys(["/invocations", "/tokenize", "/v1/completions"], "POST")
+        answers = {path: status(how, port, path) for path, how in asked.items()} if "vLLMHttp" in name else {}
+        found.append({"name": name, "ip": socket.laddr.ip, "answers": answers})
+print(json.dumps(found))
+"""
+
+
+def shared_memory_of(processes):
+    return {Path(area.path) for process in processes for area in process.memory_maps() if "/psm_" in area.path}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """Its output layer is its own, as in the papers' 7B models, so FSDP shards that apart."""
+    require_verl()
+    require_namespace()
+    return save_small_model(tmp_path_factory.mktemp("model"), tie_word_embeddings=False, eos_token_id=[1, 9, 99, 199])
+
+
+@pytest.fixture(scope="module")
+def story(tmp_path_factory, model):
+    """First with one replica on both GPUs, then with one on each."""
+    with workspace_in(tmp_path_factory.mktemp("vllm"), model) as workspace:
+        notes, pause = workspace.path / "notes", workspace.path / "wait-at-4"  # In the third step.
+        prefix = [*LOOPBACK_ONLY, *on_cpu(notes), *with_vllm()]
+        pause.touch()
+        launch = workspace.start(*SETTINGS, "backend.tensor_parallel=2", prefix=prefix)
+        wait_until(lambda: workspace.reward_calls() == 4 or launch.poll() is not None, seconds=900)
+        (run,) = workspace.runs()
+        assert launch.poll() is None, launch.stdout.read() + run.log_file.read_text()
+
+        inside = ["nsenter", f"--target={launch.pid}", "--net", "--user", "--preserve-credentials"]
+        ports = json.loads(subprocess.run([*inside, sys.executable, "-c", PORTS], stdout=subprocess.PIPE).stdout)
+        processes = [psutil.Process(launch.pid), *psutil.Process(launch.pid).children(recursive=True)]
+        names, shared_memory = [process.name() for process in processes], shared_memory_of(processes)
+        for process in processes:  # As Slurm signals a job.
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(signal.SIGTERM)
+        wait_until(lambda: "stopping at the next point" in run.log_file.read_text())
+        pause.unlink()
+        launch.communicate(timeout=300)
+        stopped = launch.returncode, run.status(), run.checkpoints.steps()
+
+        status, output = workspace.launch(*SETTINGS, prefix=prefix)
+        assert status == 0, output + run.log_file.read_text()
+        yield SimpleNamespace(**locals(), config=workspace.plan(*SETTINGS).config)
+
+
+def test_sigterm_to_every_process_saves_the_step_and_the_run_resumes(story):
+    assert story.stopped == (130, "interrupted", [3])
+    assert load_metrics(story.run.path)["step"].tolist() == list(range(1, 15))
+    assert story.workspace.reward_calls() == 14 + 2
+
+
+def test_the_model_learns(story):
+    held_out = load_evaluations(story.run.path).groupby("step")["reward/lower_case"].mean()
+    assert held_out[14] > held_out[0] + 0.3
+
+
+def test_vllm_has_the_newest_weights(story):
+    assert load_metrics(story.run.path)["verl/training/rollout_probs_diff_max"].max() < 1e-3
+
+
+def test_rollouts_without_advantage_are_skipped_and_the_gradient_is_the_same(story, model):
+    assert load_metrics(story.run.path)["verl/share/skipped_tokens"][:3].min() > 0.1
+    assert_the_loss_saw_our_advantages(story.notes, story.run, story.config)
+    assert_the_local_backend_takes_the_same_steps(story.run, story.config, model, steps=3)
+
+
+def test_the_final_save_writes_only_the_model(story):
+    stopped, final = noted(story.notes, "saved-0.jsonl")
+    assert any(name.startswith("optim") for name in stopped)
+    assert final == ["fsdp_config.json", "huggingface"]
+
+
+def test_no_port_serves_the_policy(story):
+    (server,) = [port["answers"] for port in story.ports if port["answers"].get("/metrics") == 200]
+    assert server == {"/metrics": 200, "/invocations": 404, "/tokenize": 404, "/v1/completions": 404}
+
+
+def test_only_torchs_rendezvous_listens_beyond_loopback_and_the_queue_has_no_port(story):
+    (open_port,) = [port for port in story.ports if not port["ip"].endswith("127.0.0.1")]
+    assert open_port["name"].startswith("VLLM::Worker")
+    queue = [name for name in story.names if name.startswith(("ray::Transfer", "ray::SimpleSto"))]
+    assert len(queue) == 2
+    assert [port["name"] for port in story.ports if port["name"] in queue] == queue  # Only Ray's own, one each.
+
+
+def test_nothing_is_left_behind(story):
+    assert story.shared_memory
+    wait_until(lambda: not left_running(story.notes) and not any(file.exists() for file in story.shared_memory))
+
+
+def test_an_engine_that_fails_to_start_ends_the_run_with_its_own_error(workspace, model):
+    """With workers of its own, which it has to end."""
+    notes, workers = (
+        workspace.path / "notes",
+        "verl.actor_rollout_ref.rollout.engine_kwargs.vllm.distributed_executor_backend=mp",
+    )
+    prefix = [*LOOPBACK_ONLY, *on_cpu(notes), *with_vllm()]
+    status, output = workspace.launch("backend=verl", "backend.rollout_memory=0.00001", workers, prefix=prefix)
+    (run,) = workspace.runs()
+    assert (status, run.status()) == (1, "failed")
+    for text in (output, run.error_file.read_text()):
+        assert "vLLM failed to start: ValueError:" in text
+        assert "KV cache" in text and "backend.rollout_memory=1e-05" in text
+    wait_until(lambda: not left_running(notes))
