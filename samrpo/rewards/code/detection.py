@@ -1,5 +1,6 @@
 """Finding a sandbox that works on this machine, by running a program in it."""
 
+import itertools
 import logging
 import os
 import shutil
@@ -10,12 +11,15 @@ from pathlib import Path
 from samrpo.errors import UserError
 from samrpo.rewards.code.process import Ending, Job, Limits, supervised
 from samrpo.rewards.code.sandbox import Sandbox
+from samrpo.rewards.code.seccomp import MACHINES
 
 logger = logging.getLogger(__name__)
 
 _OPT_OUT = "or let programs run with your files and network: sandbox.enabled=false (--no-sandbox for samrpo score)"
 _TRIAL = Job("import numpy, threading; threading.Thread(target=print, args=[numpy.sqrt(4)]).start()")
 _TRIAL_LIMITS = Limits(seconds=30, memory_mb=2048)
+_NAMESPACES = ("user", "mnt", "pid", "ipc", "uts", "cgroup", "net")
+_AMPLE_NAMESPACES = 1024  # Each program takes one of every kind, and the kernel frees them some time after it ends.
 
 
 def find_sandbox() -> Sandbox:
@@ -31,19 +35,42 @@ def find_sandbox() -> Sandbox:
 
 @cache
 def _working_sandbox(bwrap: str) -> Sandbox:
-    is_root = os.geteuid() == 0
-    for switches_user in (True, False) if is_root else (False,):
-        for has_scratch in (True, False):
-            sandbox = Sandbox(bwrap, switches_user, has_scratch)
-            if failure := _failure(sandbox):
-                continue
-            if not switches_user and (is_root or not sandbox.max_processes()):
-                logger.warning("The code sandbox works here, but may not limit the number of a program's processes.")
-            return sandbox
-    raise UserError(
-        f"The bubblewrap sandbox for grading code does not work here ({failure}).\n"
-        f"Allow user namespaces (in Docker, --privileged; see docs/code-grading.md), {_OPT_OUT}."
-    )
+    is_root, limits = os.geteuid() == 0, _low_namespace_limits()
+    filters = [False]
+    if os.uname().machine in MACHINES:
+        # A limit that was set outside a container does not show inside it, so the filter is always tried.
+        filters = [True] if limits.pop("net", None) else [False, True]
+    users = (True, False) if is_root else (False,)
+    for filters_sockets, switches_user, has_scratch in itertools.product(filters, users, (True, False)):
+        sandbox = Sandbox(bwrap, switches_user, has_scratch, filters_sockets)
+        if failure := _failure(sandbox):
+            continue
+        if filters_sockets:
+            logger.warning(
+                "This machine allows too few network namespaces (see user.max_net_namespaces), "
+                "so a seccomp filter keeps graded programs off the network."
+            )
+        if switches_user:
+            limits.pop("user", None)
+        elif is_root or not sandbox.max_processes():
+            logger.warning("The code sandbox works here, but may not limit the number of a program's processes.")
+        if limits:
+            logger.warning("With %s, programs may find no sandbox and go unscored.", ", ".join(limits.values()))
+        return sandbox
+    if limits:
+        failure = f"{os.uname().nodename} has {', '.join(limits.values())}; {failure}"
+    if "_namespaces" in str(failure):
+        remedy = f"Ask for that limit to be raised to {_AMPLE_NAMESPACES} or more, with sysctl"
+    else:
+        remedy = "Allow user namespaces (in Docker, --privileged; see docs/code-grading.md)"
+    raise UserError(f"The bubblewrap sandbox for grading code does not work here ({failure}).\n{remedy}, {_OPT_OUT}.")
+
+
+def _low_namespace_limits() -> dict[str, str]:
+    """Return each limit that is too low for the sandbox, as sysctl writes it, by the kind of namespace."""
+    files = {kind: Path(f"/proc/sys/user/max_{kind}_namespaces") for kind in _NAMESPACES}
+    limits = {kind: int(file.read_text()) for kind, file in files.items() if os.access(file, os.R_OK)}
+    return {kind: f"user.{files[kind].name}={limit}" for kind, limit in limits.items() if limit < _AMPLE_NAMESPACES}
 
 
 def _failure(sandbox: Sandbox) -> str | None:

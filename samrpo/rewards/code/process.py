@@ -21,6 +21,7 @@ from typing import IO, NamedTuple
 
 from samrpo.rewards.code import interpreter
 from samrpo.rewards.code.sandbox import Sandbox
+from samrpo.rewards.code.seccomp import socket_filter
 from samrpo.rewards.workers import deaf_to_warnings
 
 MIN_OUTPUT_BYTES = 8 << 20
@@ -100,14 +101,19 @@ def supervised(job: Job, limits: Limits, sandbox: Sandbox | None) -> Iterator[Su
         stdin, stdout = stack.enter_context(_nameless_file()), stack.enter_context(_nameless_file())
         _refill(stdin, marshal.dumps((_compiled_modules(), _settings(job, limits, sandbox))))
         folder = "/" if sandbox else stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        seccomp = None
+        if sandbox and sandbox.filters_sockets:
+            _refill(file := stack.enter_context(_nameless_file()), socket_filter())
+            seccomp = file.fileno()
         channel, their_channel = map(stack.enter_context, socket.socketpair())
         channel.settimeout(STALL_SECONDS + STALL_FACTOR * limits.seconds)
         with their_channel, deaf_to_warnings():
             process = subprocess.Popen(
-                [*(sandbox.command() if sandbox else ()), *interpreter.COMMAND, "-c", _BOOTSTRAP],
+                [*(sandbox.command(seccomp) if sandbox else ()), *interpreter.COMMAND, "-c", _BOOTSTRAP],
                 stdin=stdin,
                 stdout=stdout,
                 stderr=their_channel.fileno(),
+                pass_fds=[] if seccomp is None else [seccomp],
                 cwd=folder,
                 env=interpreter.environment(),
                 start_new_session=True,

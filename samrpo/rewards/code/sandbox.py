@@ -26,10 +26,13 @@ class Sandbox:
     """For root, whom the process limit does not bind. Others get a user namespace."""
     has_scratch: bool
     """Before 0.7, bubblewrap cannot bound a folder's size, so nothing is writable."""
+    filters_sockets: bool = False
+    """Whether a seccomp filter takes the place of a network namespace."""
 
-    def command(self) -> list[str]:
+    def command(self, filter_descriptor: int | None) -> list[str]:
         # As process 1, the supervisor is deaf to the program's signals, and takes everything with it when it ends.
-        isolation = "--unshare-pid --as-pid-1 --die-with-parent --unshare-net --unshare-ipc --unshare-cgroup-try"
+        isolation = "--unshare-pid --as-pid-1 --die-with-parent --unshare-ipc --unshare-cgroup-try"
+        network = f"--seccomp {filter_descriptor}" if self.filters_sockets else "--unshare-net"
         identity = "--unshare-uts --hostname sandbox --cap-drop ALL"
         user = (
             "--cap-add CAP_SETUID --cap-add CAP_SETGID --cap-add CAP_KILL" if self.switches_user else "--unshare-user"
@@ -37,7 +40,8 @@ class Sandbox:
         scratch = f"--perms 1777 --size {SCRATCH_BYTES} --tmpfs" if self.has_scratch else "--dir"
         folders = f"--proc /proc --dev /dev {scratch} /dev/shm {scratch} /tmp --chdir /tmp"
         seal = "--remount-ro /proc --remount-ro /dev --remount-ro /"
-        return [self.bwrap, *f"{isolation} {identity} {user} {folders}".split(), *_read_only_files(), *seal.split()]
+        options = f"{isolation} {network} {identity} {user} {folders}"
+        return [self.bwrap, *options.split(), *_read_only_files(), *seal.split()]
 
     def user(self) -> int | None:
         """Processes are counted by user, so sandboxes that run at once must not share one."""
