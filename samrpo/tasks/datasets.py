@@ -11,8 +11,9 @@ from samrpo.errors import UserError, suggest
 from samrpo.records import Problem
 from samrpo.storage import sha256_of
 from samrpo.tasks import sums, word_problems
-from samrpo.tasks.files import read_problems
-from samrpo.tasks.sources import SOURCES, load_source
+from samrpo.tasks.deferred import DeferredProblems, open_problems
+from samrpo.tasks.sources import SOURCES
+from samrpo.tasks.sources.loading import open_source
 
 GENERATED = {
     "sums": lambda: sums.problems(2048, held_out=False),
@@ -32,6 +33,16 @@ class Dataset:
     problems: Sequence[Problem]
     sha256: str
 
+    @property
+    def preview(self) -> Sequence[Problem]:
+        """The problems for planning: a large file's have their prompts, but may lack references and other columns."""
+        return self.problems.preview if isinstance(self.problems, DeferredProblems) else self.problems
+
+    @property
+    def has_references(self) -> bool:
+        deferred = isinstance(self.problems, DeferredProblems) and self.problems.defers_references
+        return deferred or any(problem.reference for problem in self.preview)
+
 
 @functools.cache
 def load_dataset(name_or_path: str, mirror: str | None) -> Dataset:
@@ -41,11 +52,11 @@ def load_dataset(name_or_path: str, mirror: str | None) -> Dataset:
         content = json.dumps([(problem.prompt, problem.reference) for problem in problems])
         return Dataset(name_or_path, problems, hashlib.sha256(content.encode()).hexdigest())
     if name_or_path in SOURCES:
-        return Dataset(name_or_path, *load_source(name_or_path, Path(mirror) if mirror else None))
+        return Dataset(name_or_path, *open_source(name_or_path, Path(mirror) if mirror else None))
     path = Path(name_or_path)
     if not path.exists():
         hint = "Check the path." if path.suffix else suggest(path.name, NAMES)
         raise UserError(f"There is no data file {path}, and no data set of that name. {hint}")
     # math500/test.jsonl is better known as math500.
     name = path.parent.name if path.stem in HELD_OUT_SPLITS and path.parent.name else path.stem
-    return Dataset(name, read_problems(path), sha256_of(path))
+    return Dataset(name, open_problems(path), sha256_of(path))

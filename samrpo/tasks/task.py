@@ -8,9 +8,11 @@ from pathlib import Path
 
 from samrpo.config import Config, RewardConfig
 from samrpo.errors import UserError
+from samrpo.records import Problem
 from samrpo.rewards.builtin import BUILTIN
 from samrpo.rewards.reward import Reward, load_reward
 from samrpo.tasks.datasets import Dataset, load_dataset
+from samrpo.tasks.deferred import changed
 from samrpo.tasks.sources import SOURCES
 
 log = logging.getLogger(__name__)
@@ -52,8 +54,7 @@ def named_sources(config: Config) -> list[str]:
 
 
 def _load_rewards(config: Config, key: str, chosen: Mapping[str, RewardConfig]) -> list[Reward]:
-    sandbox = config.sandbox
-    for_code = {"sandbox": sandbox.enabled, "seconds": sandbox.seconds, "memory_mb": sandbox.memory_mb}
+    for_code = {"sandbox": config.sandbox.enabled, **config.sandbox.model_dump(exclude={"enabled"})}
     rewards = []
     for name, entry in sorted(chosen.items()):
         runs_code = entry.reward in BUILTIN and BUILTIN[entry.reward].runs_code
@@ -65,13 +66,16 @@ def _load_rewards(config: Config, key: str, chosen: Mapping[str, RewardConfig]) 
 
 
 def _load_benchmarks(config: Config) -> list[Dataset]:
+    def limited_and_numbered(problems: Sequence[Problem]) -> list[Problem]:
+        return [replace(problem, row=row) for row, problem in enumerate(problems[: config.eval.limit])]
+
     loaded = {source: load_dataset(source, config.data.mirror) for source in config.data.eval}
     uses = Counter(dataset.name for dataset in loaded.values())
     benchmarks = [
         replace(
             dataset,
             name=dataset.name if uses[dataset.name] == 1 else "/".join(Path(source).parts[-2:]),
-            problems=[replace(p, row=row) for row, p in enumerate(dataset.problems[: config.eval.limit])],
+            problems=changed(dataset.problems, limited_and_numbered),
         )
         for source, dataset in loaded.items()
     ]
@@ -82,7 +86,7 @@ def _load_benchmarks(config: Config) -> list[Dataset]:
 
 def _check_has_references(dataset: Dataset, rewards: Sequence[Reward]) -> None:
     graders = [reward.name for reward in rewards if reward.builtin and reward.builtin.needs_reference]
-    if graders and dataset.problems and not any(problem.reference for problem in dataset.problems):
+    if graders and dataset.problems and not dataset.has_references:
         raise UserError(
             f"{dataset.name} has no reference answers, which the objective {graders[0]} needs. "
             "Add a column named answer or reference."

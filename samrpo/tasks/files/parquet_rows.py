@@ -1,6 +1,6 @@
 """Parquet, a batch at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +9,19 @@ from samrpo.tasks.files import names
 from samrpo.tasks.files.cells import Row
 
 
-def read_parquet(path: Path, required: names.Required) -> Iterator[Row]:
+def read_parquet(path: Path, required: names.Required, unread: Collection[str] = ()) -> Iterator[Row]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     try:
         with path.open("rb") as stream:
-            file = pq.ParquetFile(stream)
+            file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)  # A row group can be gigabytes.
             columns = file.schema_arrow.names
             if len(set(columns)) < len(columns):
                 raise UserError(f"{path.name}: two columns have the same name. Rename one.")
-            columns = [name for name in columns if not name.startswith("__index_level_")]
+            columns = [name for name in columns if not name.startswith("__index_level_") and name not in unread]
             references = [name for name in columns if names.normalise(name) in (*names.REFERENCES, "output")]
-            batches = file.iter_batches(batch_size=1024, columns=columns)
+            batches = file.iter_batches(batch_size=128, columns=columns, use_threads=False)
             records = (record for batch in batches for record in _widen_floats(batch).to_pylist())
             for number, cells in enumerate(records, start=1):
                 yield Row(f"{path.name}, row {number}", cells | {name: _unpadded(cells[name]) for name in references})

@@ -10,19 +10,18 @@ from samrpo.tasks.files.csv_rows import read_csv
 from samrpo.tasks.files.json_rows import read_json, read_jsonl
 from samrpo.tasks.files.parquet_rows import read_parquet
 
-READERS: dict[str, Callable[[Path, names.Required], Iterable[Row]]] = {
-    ".jsonl": read_jsonl,
-    ".ndjson": read_jsonl,
+Reader = Callable[[Path, names.Required], Iterable[Row]]
+Where = Mapping[str, str] | None
+READERS: dict[str, Reader] = {
+    **dict.fromkeys((".jsonl", ".ndjson"), read_jsonl),
     ".json": read_json,
-    ".csv": read_csv,
-    ".tsv": read_csv,
-    ".txt": read_csv,  # Excel's name for tab-delimited text.
+    **dict.fromkeys((".csv", ".tsv", ".txt"), read_csv),  # The last is Excel's name for tab-delimited text.
     ".parquet": read_parquet,
 }
 
 
 def read_rows(
-    path: Path, required: Sequence[str | tuple[str, ...]] = (), where: Mapping[str, str] | None = None
+    path: Path, required: Sequence[str | tuple[str, ...]] = (), where: Where = None, reader: Reader | None = None
 ) -> list[Row]:
     """Every row, in order. Only blank lines are left out, and rows that do not match `where`.
 
@@ -38,7 +37,7 @@ def read_rows(
     known = names.known(choices)
     rows = []
     try:
-        for row in READERS[path.suffix.lower()](path, choices):
+        for row in (reader or READERS[path.suffix.lower()])(path, choices):
             if not where or all(row.cells.get(name) == value for name, value in where.items()):
                 limits.check(row.cells, row.origin)
                 rows.append(_with_known_names(row, known))

@@ -2,13 +2,14 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from samrpo.errors import UserError
 from samrpo.records import Problem
-from samrpo.tasks.files import read_problems
+from samrpo.tasks.deferred import changed, open_problems
 from samrpo.tasks.sources import pins
 from samrpo.tasks.sources.cache import data_cache, obtain
 from samrpo.tasks.sources.catalogue import GitHubFile, Source, source_named
@@ -22,11 +23,17 @@ def fetch(name: str, mirror: Path | None = None) -> Path:
 
 def load_source(name: str, mirror: Path | None = None) -> tuple[list[Problem], str]:
     """The problems, and a SHA-256 that identifies them: the file's, combined with any row selection."""
+    problems, sha256 = open_source(name, mirror)
+    return list(problems), sha256
+
+
+def open_source(name: str, mirror: Path | None) -> tuple[Sequence[Problem], str]:
+    """Return what `load_source` does, but leave a file's large columns for later."""
     source = source_named(name)
     path, pin = _obtain(source, mirror)
     # Most benchmarks' files are called test.jsonl, so messages need the folder too.
-    folder = Path(source.file).parent
-    problems = [replace(each, origin=f"{folder}/{each.origin}") for each in read_problems(path, source.where)]
+    folder, problems = Path(source.file).parent, open_problems(path, source.where)
+    problems = changed(problems, lambda read: [replace(each, origin=f"{folder}/{each.origin}") for each in read])
     if not source.where:
         return problems, pin.sha256
     selection = json.dumps([pin.sha256, dict(source.where)], sort_keys=True)
