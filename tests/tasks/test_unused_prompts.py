@@ -1,0 +1,29 @@
+"""A launch says where `task.instruction` or `task.system_prompt` is not used."""
+
+import json
+
+import pytest
+
+from samrpo.tasks.unused_prompts import warn_of_unused_prompts
+
+USER, SYSTEM = {"role": "user", "content": "Why?"}, {"role": "system", "content": "Mine."}
+INSTRUCTION = "warning: task.instruction does not reach 2 of the 3 prompts of mixed"
+SYSTEM_PROMPT = "warning: task.system_prompt does not reach 1 of the 3 prompts of mixed"
+
+
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        ("data.train=mixed.jsonl task.instruction=Go", [INSTRUCTION]),
+        ("data.eval=[mixed.jsonl] task.system_prompt=Hello", [SYSTEM_PROMPT]),
+        ("data.train=mixed.jsonl task.instruction=Go task.system_prompt=Hello", [INSTRUCTION, SYSTEM_PROMPT]),
+        ("data.train=mixed.jsonl", []),
+        ("task.instruction=Go task.system_prompt=Hello", []),
+    ],
+)
+def test_each_key_and_data_set_is_named_once(workspace, capsys, overrides, expected):
+    rows = [{"prompt": prompt, "answer": "1"} for prompt in ("Why?", [USER], [SYSTEM, USER])]
+    (workspace.path / "mixed.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    plans = [workspace.plan(*overrides.split(), f"seed={seed}") for seed in (0, 1)]
+    warn_of_unused_prompts((plan.config.task, plan.task) for plan in plans)
+    assert [line.rpartition(":")[0] for line in capsys.readouterr().err.splitlines()] == expected
