@@ -1,6 +1,6 @@
 """The middle of a training step, the same on every backend: from scores to advantages."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,12 +13,15 @@ from samrpo.advantages.overlong import OVERLONG, overlong_penalty
 from samrpo.advantages.running import RunningEstimator
 from samrpo.backends.rounds import Sampled
 from samrpo.config import Config
+from samrpo.seeds import derive
 
 
 @dataclass(frozen=True)
 class Credit:
     result: AdvantageResult
     metrics: dict[str, float]
+    has_signal: bool = True
+    """Whether the method gave any rollout an advantage other than 0."""
 
 
 def assign_credit(
@@ -48,4 +51,10 @@ def assign_credit(
         del metrics["share/reversed"]  # Its advantages are not known here.
     if config.log.wants_gradients(step):
         metrics |= gradient_metrics(of_task, result)
-    return Credit(result, metrics)
+    has_signal = bool(result.advantages.any())
+    if config.scale == "smoke":
+        metrics["smoke/random_advantages"] = float(not has_signal)
+        if not has_signal:  # The update would skip every rollout, and the run would show nothing of it.
+            noise_N = np.random.default_rng(derive(config.seed, "smoke", step)).normal(size=len(lengths))
+            result = replace(result, advantages=noise_N * sampled.used_N)
+    return Credit(result, metrics, has_signal)

@@ -28,6 +28,8 @@ class StepLog:
             self._write_samples(step, sampled, credit)
         self._watch.check(credit)
         self._warn_of_margins(step, credit)
+        if credit.metrics.get("smoke/random_advantages"):
+            log.warning("Where every advantage was 0, this smoke run used random ones, so as to try the update.")
         log.info(", ".join(f"{name} {credit.metrics[f'reward/{name}']:.2f}" for name in self._names))
 
     def _warn_of_margins(self, step: int, credit: Credit) -> None:
@@ -71,7 +73,7 @@ class SignalWatch:
                 f"{truncated:.0%} of a step's responses were truncated, and {silent:.0%} of its groups had no "
                 f"signal. Raise train.max_response_tokens (now {self._train.max_response_tokens})."
             )
-        self._quiet_steps = 0 if self._has_critic or credit.result.advantages.any() else self._quiet_steps + 1
+        self._quiet_steps = 0 if self._has_critic or credit.has_signal else self._quiet_steps + 1
         if self._quiet_steps >= min(QUIET_STEPS, self._train.steps) and not self._warned_of_silence:
             self._warned_of_silence = True
             log.warning(
