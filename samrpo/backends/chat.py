@@ -55,7 +55,8 @@ class ChatFormat:
 
     def encode(self, problem: Problem) -> list[int]:
         # A template writes its own start token, which the tokenizer would double.
-        return list(self.tokenizer.encode(self.render(problem), add_special_tokens=not self.tokenizer.chat_template))
+        ids = list(self.tokenizer.encode(self.render(problem), add_special_tokens=not self.tokenizer.chat_template))
+        return ids[-kept:] if (kept := self.task.truncate_prompt_tokens) else ids
 
     def count_tokens(self, problem: Problem) -> int:
         return len(self.encode(problem))

@@ -40,6 +40,8 @@ class TaskConfig(Section):
     name: str = Field(pattern=r"^[\w.-]+$")
     system_prompt: str | None = None
     instruction: str | None = None
+    truncate_prompt_tokens: PositiveInt | None = None
+    """The policy reads only the last so many tokens of a prompt, its chat template included."""
     objectives: dict[str, ObjectiveConfig]
     metrics: dict[str, RewardConfig] = {}
 
@@ -60,3 +62,5 @@ class SandboxConfig(Section):
     enabled: bool = True
     seconds: PositiveFloat = code.DEFAULT_SECONDS
     memory_mb: PositiveInt = code.DEFAULT_MEMORY_MB
+    prelude: bool = False
+    """Whether programs start with the imports and the recursion limit of PRIME's harness."""

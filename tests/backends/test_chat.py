@@ -50,3 +50,10 @@ def test_a_template_that_refuses_names_the_problem():
     chat = chat_format("{{ raise_exception('System role not supported') }}")
     with pytest.raises(UserError, match=r"line 7.*System role.*task.system_prompt=null"):
         chat.render(Problem("Why?", origin="line 7"))
+
+
+def test_a_long_prompt_loses_its_start_and_keeps_the_templates_ending():
+    chat = chat_format(ROLES + "assistant:", truncate_prompt_tokens=24)
+    long = Problem("Once upon a time. Why?")
+    assert (chat.tokenizer.decode(chat.encode(long)), chat.count_tokens(long)) == (" a time. Why?;assistant:", 24)
+    assert chat.tokenizer.decode(chat.encode(QUESTION)) == "user: Why?;assistant:"

@@ -207,3 +207,24 @@ def test_without_a_sandbox_it_refuses_unless_told_otherwise(is_broken, tmp_path,
         assert ("no namespaces for you" if is_broken else "apt-get install bubblewrap") in str(refusal.value)
     assert pass_rate([], sandbox=False) == []
     assert pass_rate(responses, sandbox=False) == [0.5]
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "n = int(input()); print(math.gcd(2 * n, 4 * n))",
+        "def down(n): return n and down(n - 1)\nprint(2 * int(input()) + down(5000))",
+        "print(reduce(mul, [2, int(stdin.readline())]))",
+        "print(Counter(findall('a', 'aa'))['a'] * int(sys.stdin.read()))",
+        "print(pow(2, 1, 5) * int(open(0).read()), end=' ' * random.randint(0, 1))",
+    ],
+)
+def test_the_prelude_grants_what_the_harness_of_eurus_does(program):
+    assert (grade(program, DOUBLE), grade(program, DOUBLE, prelude=True)) == (BUG, PASSES)
+
+
+def test_the_prelude_reaches_functions_and_leaves_bugs_as_bugs():
+    function = "def pair(n): return [int(fractions.Fraction(n)), add(n, 1)]"
+    assert (grade(function, PAIR), grade(function, PAIR, prelude=True)) == (BUG, PASSES)
+    bugs = ["def f(): f()\nf()", "print(" + "+".join("1" * 90_000) + ")", "print(undefined)"]
+    assert grade_all(bugs, DOUBLE, prelude=True) == [BUG] * 3

@@ -32,11 +32,13 @@ class Scores(NamedTuple):
     executability: float
 
 
-def execute(program: str, suite: Suite, limits: Limits, sandbox: Sandbox | None, cancelled: Event) -> Scores:
+def execute(
+    program: str, prelude: str, suite: Suite, limits: Limits, sandbox: Sandbox | None, cancelled: Event
+) -> Scores:
     """Raises OSError if a test cannot be run to a verdict."""
     if not program.strip() or len(program) > MAX_PROGRAM_CHARACTERS:
         return Scores(0.0, 0.0)
-    job = _job(program, suite)
+    job = _job(program, prelude, suite)
     verdicts: list[Verdict] = []
     faults_at: Counter[int] = Counter()
     while not _is_settled(verdicts, suite):
@@ -58,11 +60,11 @@ def execute(program: str, suite: Suite, limits: Limits, sandbox: Sandbox | None,
     return Scores(verdicts.count(Verdict.PASSED) / len(suite.tests), float(ran_cleanly))
 
 
-def _job(program: str, suite: Suite) -> Job:
+def _job(program: str, prelude: str, suite: Suite) -> Job:
     return Job(
         program,
         suite.function_name,
-        prelude=imports.prelude(program) if suite.function_name else "",
+        prelude=f"{imports.prelude(program)}\n{prelude}" if suite.function_name else prelude,
         preload=imports.modules_to_preload(program),
         output_bytes=MIN_OUTPUT_BYTES + 4 * suite.characters,
     )

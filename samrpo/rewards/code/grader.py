@@ -17,12 +17,14 @@ from samrpo.rewards.workers import worker_count
 MAX_WORKERS = 32
 REMEMBERED = 20_000
 
-Key = tuple[bytes, bytes, Limits, Sandbox | None]
+Key = tuple[bytes, bytes, str, Limits, Sandbox | None]
 
 
 class Submission(NamedTuple):
     program: str
     reference: str
+    prelude: str = ""
+    """Statements that run before the program."""
 
 
 class Fault(NamedTuple):
@@ -40,7 +42,7 @@ class Grader:
     def grade(self, submissions: Sequence[Submission], limits: Limits, sandbox: Sandbox | None) -> list[Scores | Fault]:
         """One result for each submission, in order."""
         digest = cache(_digest)  # A group shares its reference, which can run to megabytes.
-        keys = [(digest(program), digest(reference), limits, sandbox) for program, reference in submissions]
+        keys = [(digest(each.program), digest(each.reference), each.prelude, limits, sandbox) for each in submissions]
         with self._lock:
             known = {key: self._memory[key] for key in keys if key in self._memory}
         new = {key: submission for key, submission in zip(keys, submissions, strict=True) if key not in known}
@@ -52,9 +54,10 @@ class Grader:
         cancelled = threading.Event()
 
         def run(submission: Submission) -> Scores | Fault:
+            program, reference, prelude = submission
             with self._slots:
                 try:
-                    return execute(submission.program, read_suite(submission.reference), limits, sandbox, cancelled)
+                    return execute(program, prelude, read_suite(reference), limits, sandbox, cancelled)
                 except (UnusableReference, OSError) as error:
                     return Fault(str(error))
                 except Exception as error:

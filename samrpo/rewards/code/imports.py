@@ -14,6 +14,19 @@ _COMMON_MODULES = {
 _SLOW_TO_IMPORT = {*_COMMON_MODULES, "dataclasses", "numpy", "queue", "threading"}
 _WORD = re.compile(r"\w+")
 
+_PRIME_MODULES = (
+    *("string", "re", "datetime", "collections", "heapq", "bisect", "copy", "math", "random", "statistics"),
+    *("itertools", "functools", "operator", "io", "sys", "json"),
+)
+PRIME_PRELUDE = "\n".join(
+    [
+        *(f"from {name} import *" for name in ("typing", *_PRIME_MODULES, "builtins")),
+        f"import {', '.join(_PRIME_MODULES)}",
+        "sys.setrecursionlimit(600_000)",
+    ]
+)
+"""What any program may take for granted in PRIME's harness, which ships with Eurus-2-RL."""
+
 
 def modules_to_preload(program: str) -> list[str]:
     """Importing these once, and not in every test, changes nothing but the time taken."""

@@ -11,6 +11,7 @@ from samrpo.rewards.code.blocks import find_program
 from samrpo.rewards.code.detection import find_sandbox
 from samrpo.rewards.code.execution import Scores
 from samrpo.rewards.code.grader import Fault, Grader, Submission
+from samrpo.rewards.code.imports import PRIME_PRELUDE
 from samrpo.rewards.code.process import Limits
 
 DEFAULT_SECONDS = 4.0
@@ -26,9 +27,11 @@ def pass_rate(
     sandbox: bool = True,
     seconds: PositiveFloat = DEFAULT_SECONDS,
     memory_mb: PositiveInt = DEFAULT_MEMORY_MB,
+    prelude: bool = False,
 ) -> list[float | None]:
     """The share of its tests that each program passes; None where the grader could not tell."""
-    return [scores.pass_rate if scores else None for scores in _score(responses, sandbox, Limits(seconds, memory_mb))]
+    limits = Limits(seconds, memory_mb)
+    return [scores.pass_rate if scores else None for scores in _score(responses, sandbox, limits, prelude)]
 
 
 def executability(
@@ -37,14 +40,16 @@ def executability(
     sandbox: bool = True,
     seconds: PositiveFloat = DEFAULT_SECONDS,
     memory_mb: PositiveInt = DEFAULT_MEMORY_MB,
+    prelude: bool = False,
 ) -> list[float | None]:
     """1 where the program compiles and ends every test, rightly or wrongly, without an error or a time-out."""
     limits = Limits(seconds, memory_mb)
-    return [scores.executability if scores else None for scores in _score(responses, sandbox, limits)]
+    return [scores.executability if scores else None for scores in _score(responses, sandbox, limits, prelude)]
 
 
-def _score(responses: Sequence[Response], sandbox: bool, limits: Limits) -> list[Scores | None]:
-    submissions = [Submission(find_program(each.text), each.problem.reference or "") for each in responses]
+def _score(responses: Sequence[Response], sandbox: bool, limits: Limits, prelude: bool) -> list[Scores | None]:
+    first = PRIME_PRELUDE if prelude else ""
+    submissions = [Submission(find_program(each.text), each.problem.reference or "", first) for each in responses]
     results = _grader.grade(submissions, limits, find_sandbox() if sandbox else None)
     for row, (response, result) in enumerate(zip(responses, results, strict=True)):
         if isinstance(result, Fault):

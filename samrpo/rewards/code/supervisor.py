@@ -34,8 +34,8 @@ def serve(
     source: str, function_name: str | None, prelude: str, preload: list[str], packages: str, limits: "dict[str, Any]"
 ) -> None:
     sys.path.append(packages)
+    code = _compile(source)  # First: under a prelude's recursion limit, deep nesting would overflow the stack.
     names = prepare(function_name, prelude, preload)
-    code = _compile(source)
     wake_up = _wake_when_a_child_ends()
     gc.freeze()  # Or each child would copy the pages that its collector visits.
     _reply("ready")
