@@ -8,7 +8,7 @@ SMALL_SCALE = "Small-scale check, not the paper's result."
 
 
 def is_small(model: str, task: str, scale: str | None) -> bool:
-    return model in SMALL_MODELS or task in GENERATED_TASKS or scale == "smoke"
+    return model in SMALL_MODELS or task in GENERATED_TASKS or scale in ("smoke", "one_gpu")
 
 
 def scale_note(runs: pd.DataFrame) -> str:

@@ -21,6 +21,7 @@ EXAMPLES = {
   samrpo run experiment=smollm --cfg""",
     "reproduce": """  samrpo reproduce table4 --dry-run
   samrpo reproduce table4 scale=smoke
+  samrpo reproduce table4 scale=one_gpu
   samrpo reproduce table1 seed=0 cluster.partition=gpu""",
     "eval": """  samrpo eval outputs/runs/RUN data.eval=[aime24,amc23]
   samrpo eval HuggingFaceTB/SmolLM2-135M-Instruct task=math eval.limit=20

@@ -14,6 +14,11 @@ from samrpo.runs import DEFAULT_RESULTS_DIR
 if TYPE_CHECKING:
     from samrpo.config import Config
 
+SCALE_NOTICES = {
+    "smoke": "a check of the data, rewards and method, with small models. Its scores mean nothing.",
+    "one_gpu": "a smaller model and a shorter run, not the paper's result.",
+}
+
 
 def run(arguments: Namespace) -> int:
     from samrpo.experiments.compose import compose_sweep
@@ -134,14 +139,14 @@ def _reproduction(name: str, overrides: Sequence[str], config_dir: Path | None) 
 def _launch(configs: Sequence["Config"], arguments: Namespace) -> int:
     if arguments.cfg:
         return _print_settings(configs)
+    for scale in sorted({config.scale for config in configs} & SCALE_NOTICES.keys()):
+        _say(f"scale={scale}: {SCALE_NOTICES[scale]}")
     if arguments.dry_run:
         from samrpo.experiments.dry_run import print_dry_run
 
         return print_dry_run(configs)
     from samrpo.experiments.sweep import run_sweep
 
-    if any(config.scale == "smoke" for config in configs):
-        _say("scale=smoke: a check of the data, rewards and method, with small models. Its scores mean nothing.")
     logging.getLogger("samrpo").addHandler(logging.NullHandler())  # Each run repeats planning's warnings.
     return run_sweep(configs)
 

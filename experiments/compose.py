@@ -1,7 +1,7 @@
 """From command-line overrides to checked configs, through Hydra.
 
 A key takes its value from the last of these: the files of conf/, the experiment's sweep, the site file,
-`scale=smoke`, the command line.
+`scale`, the command line.
 """
 
 import re
@@ -25,6 +25,7 @@ from samrpo.config import Config, LossConfig
 from samrpo.errors import UserError, suggest
 from samrpo.experiments.explain import explain_hydra_error, explain_invalid_config
 from samrpo.experiments.length import LENGTH_KEYS, settle_length
+from samrpo.experiments.one_gpu import one_gpu_settings, with_estimated_hours
 from samrpo.experiments.overrides import (
     GROUPS,
     Given,
@@ -39,8 +40,10 @@ from samrpo.experiments.paths import with_absolute_paths
 from samrpo.experiments.site_file import Site, load_site
 from samrpo.experiments.smoke import smoke_settings
 from samrpo.runs.folder import RunFolder
+from samrpo.tasks.sources import SOURCES
 
 PAPER_CAP = 4096
+EURUS = [name for name, source in SOURCES.items() if source.file.startswith("eurus/")]
 
 
 def compose_sweep(
@@ -90,6 +93,7 @@ def _hydra() -> Iterator[None]:
     ConfigStore.instance().store("schema_defaults", defaults)
     OmegaConf.register_new_resolver("scaled", _scaled, replace=True)
     OmegaConf.register_new_resolver("gpu_from_end", _gpu_from_end, replace=True)
+    OmegaConf.register_new_resolver("unless_eurus", _unless_eurus, replace=True)
     try:
         with initialize_config_module("samrpo.conf", version_base="1.3"):
             yield
@@ -106,6 +110,12 @@ def _gpu_from_end(place: int, gpus: Any, reserved: Any) -> str:
     """The device that is last (1), last but one (2) and so on among a node's reserved GPUs, or else the first."""
     valid = isinstance(gpus, int) and isinstance(reserved, int) and 0 < reserved <= gpus
     return f"cuda:{gpus - min(place, reserved)}" if valid else "auto"
+
+
+def _unless_eurus(instruction: str, train: Any, benchmarks: Any) -> str | None:
+    """Return None if all of the data is Eurus-2-RL's, whose chats no instruction would reach."""
+    used = [train, *(benchmarks if OmegaConf.is_list(benchmarks) else filter(None, [benchmarks]))]
+    return None if all(name in EURUS for name in used) else instruction
 
 
 def _defaults(schema: type[BaseModel]) -> dict[str, Any]:
@@ -142,7 +152,7 @@ def _from_files(overrides: list[str]) -> DictConfig:
 def _own_sweep(composed: DictConfig, given: Given) -> list[str]:
     """The experiment's `hydra.sweeper.params`, less those whose values are settled elsewhere."""
     settled = {*given, *(LENGTH_KEYS if given.keys() & LENGTH_KEYS else ())}
-    if composed.scale == "smoke":
+    if composed.scale != "full":
         settled.add("seed")
     params = composed.hydra.sweeper.params or {}
     sweep = [f"{key}={values}" for key, values in params.items()]
@@ -183,6 +193,8 @@ def _finish(composed: DictConfig, given: Given, from_site: Given, shrink: bool) 
     settle_length(settings, given)
     if shrink and settings.get("scale") == "smoke":
         _put_under(given, settings, smoke_settings(settings, given))
+    if shrink and settings.get("scale") == "one_gpu":
+        _put_under(given, settings, one_gpu_settings(settings, given))
     try:
         config = Config.model_validate(OmegaConf.to_container(settings, resolve=True, throw_on_missing=True))
         if config.trains:
@@ -191,7 +203,7 @@ def _finish(composed: DictConfig, given: Given, from_site: Given, shrink: bool) 
             config = config.model_copy(update={"loss": loss})
     except ValidationError as error:
         raise UserError(explain_invalid_config(error)) from error
-    return with_absolute_paths(config)
+    return with_absolute_paths(with_estimated_hours(config, given) if shrink else config)
 
 
 def _put_under(given: Given, settings: DictConfig, values: Given) -> None:

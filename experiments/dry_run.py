@@ -76,7 +76,7 @@ def _method(config: Config) -> tuple[str, str]:
 
 
 def _asks_for_gpus(config: Config) -> bool:
-    return (config.backend.name, config.cluster.name) != ("local", "local")
+    return config.needs_gpu or config.cluster.name != "local"
 
 
 def _resources(config: Config) -> str:

@@ -10,6 +10,7 @@ from samrpo.errors import UserError, suggest
 from samrpo.experiments.compose import compose_sweep
 from samrpo.experiments.identity import outline
 from samrpo.experiments.machine import NoAnswer, visible_gpus
+from samrpo.experiments.one_gpu import with_estimated_hours
 from samrpo.experiments.overrides import given_by
 from samrpo.experiments.site_file import load_site
 
@@ -47,7 +48,7 @@ def compose_reproduction(name: str, overrides: Sequence[str], config_dir: Path |
         for config in compose_sweep([f"experiment={experiment}", *overrides], multirun=True, config_dir=config_dir):
             if experiment.startswith("base_"):
                 untrained = config.train.model_copy(update={"steps": 0, "epochs": None})
-                config = config.model_copy(update={"train": untrained})
+                config = with_estimated_hours(config.model_copy(update={"train": untrained}), given_by(overrides))
             if config.trains or config.data.eval:
                 runs.setdefault((config.results_dir, outline(config)), config)
     return list(runs.values())
@@ -61,7 +62,7 @@ def defaults_to_slurm(overrides: Sequence[str]) -> bool:
 
 
 def check_machine_can_run(configs: Sequence[Config]) -> None:
-    if not any(config.backend.name == "verl" and config.cluster.name == "local" for config in configs):
+    if not any(config.needs_gpu and config.cluster.name == "local" for config in configs):
         return
     with suppress(NoAnswer):
         if visible_gpus():

@@ -40,8 +40,8 @@ from samrpo.runs import DEFAULT_RESULTS_DIR
 
 class Config(Section):
     experiment: str
-    scale: Literal["full", "smoke"] = "full"
-    """Part of the identity, so that a smoke run can never pass for the real one."""
+    scale: Literal["one_gpu", "full", "smoke"] = "full"
+    """Part of the identity, so that a shrunken run can never pass for the real one."""
     gamma: Annotated[NonNegativeFloat, AfterValidator(abs)] = DEFAULT_GAMMA  # -0.0 is 0.0
     seed: int = Field(default=0, ge=0, lt=2**32)
     init_from: str | None = None
@@ -68,6 +68,11 @@ class Config(Section):
     def trains(self) -> bool:
         """False for a run that only evaluates its starting model."""
         return self.train.steps > 0 or self.train.epochs is not None
+
+    @property
+    def needs_gpu(self) -> bool:
+        """Whether it is sized for a GPU. Other runs take one if there is one, and otherwise use the CPU."""
+        return self.backend.name == "verl" or (self.scale == "one_gpu" and self.backend.device != "cpu")
 
     @property
     def objectives(self) -> list[Objective]:
