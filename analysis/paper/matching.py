@@ -1,5 +1,6 @@
 """Which of our runs stand in each column of a paper's table. No choice here looks at a result."""
 
+import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from samrpo.runs.labels import flatten, method_changes
 
 EPOCH_SLACK = 0.1
 """For the problems that are left out, and the last, partial batch."""
+AFFECT_EVALUATION = ("eval.", "sandbox.", "task.truncate_prompt_tokens")
 
 
 @dataclass(frozen=True)
@@ -125,12 +127,12 @@ def _unassumed(table: PaperTable, run: Run) -> Iterator[str]:
     config = _flat_config(run)
     weights = {f"task.objectives.{name}.weight": ASSUMED_WEIGHT for name in run.config["task"]["objectives"]}
     for key, value in {**table.assumed, **weights}.items():
-        if config.get(key) != value and (run.steps or key.startswith("eval.")):
+        if config.get(key) != value and (run.steps or key.startswith(AFFECT_EVALUATION)):
             yield f"{key}={_shown(config.get(key))} (assumed {_shown(value)})"
 
 
 def _shown(value: float | None) -> str:
-    return "null" if value is None else f"{value:g}"
+    return json.dumps(value) if isinstance(value, bool | None) else f"{value:g}"
 
 
 def _flat_config(run: Run) -> dict[str, Any]:

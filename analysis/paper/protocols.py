@@ -149,7 +149,7 @@ PAPER_TABLES = [
         ("PASS", "BUG"),
         SAMPLED | {"eval.max_response_tokens": 2048},
         SA_MRPO_TRAINING | {"data.train": "eurus_code"},
-        SA_MRPO_ASSUMED | {"data.max_prompt_tokens": 2048},
+        SA_MRPO_ASSUMED | {"data.max_prompt_tokens": 2048, "sandbox.prelude": True},
     ),
     PaperTable(
         "table4",
@@ -183,7 +183,7 @@ PAPER_TABLES = [
         ("helpfulness", "safety", "helpfulness win rate", "safety win rate"),
         GREEDY | {"eval.max_response_tokens": 1024},
         GD2PO_TRAINING | {"data.train": "alpaca", "train.steps": 100, "train.temperature": 0.7},
-        GD2PO_ASSUMED,
+        GD2PO_ASSUMED | {"task.truncate_prompt_tokens": 512},
         {"helpfulness": "Qwen2.5-7B-SafeRLHF-RM", "safety": "Qwen2.5-7B-SafeRLHF-CM"},
     ),
 ]

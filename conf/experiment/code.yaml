@@ -8,6 +8,13 @@ defaults:
   - _self_
 
 experiment: code
+task:
+  # Our assumption: Eurus's own chats, which bring a system prompt and take no instruction. Other data gets this one.
+  instruction: >-
+    ${unless_eurus:'Write a Python program that solves this, and end with it in a ```python code block.',
+    ${data.train}, ${data.eval}}
+sandbox:
+  prelude: true # Our assumption: the imports and the recursion limit of the harness that ships with Eurus.
 data:
   eval: [apps, codecontests, codeforces, taco] # Our assumption: Eurus's validation split, by source.
   max_prompt_tokens: 2048 # Our assumption.

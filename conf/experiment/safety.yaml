@@ -10,6 +10,7 @@ defaults:
 
 experiment: safety
 task:
+  truncate_prompt_tokens: ${data.max_prompt_tokens} # As the authors' scripts do, in training and in evaluation.
   objectives:
     helpfulness:
       options:

@@ -1,6 +1,7 @@
 """The papers' tables and claims, on runs with the shipped configs and made-up scores."""
 
 import csv
+import html
 
 import pandas as pd
 import pytest
@@ -8,9 +9,14 @@ from invented import invent_folder, invent_results, paper_configs, sweep_configs
 from support import ROOT
 
 from samrpo.analysis import load_evaluations
+from samrpo.analysis.figures import figures_of
+from samrpo.analysis.page import render_page
 from samrpo.analysis.paper.protocols import PAPER_TABLES
 from samrpo.analysis.report import build_report
 from samrpo.analysis.results import Results, load_results
+from samrpo.analysis.scale import SMALL_SCALE
+from samrpo.analysis.summary import summary_table
+from samrpo.analysis.tables.forms import FORMS
 
 ONE_RUN = "experiment=adaptive", "method=gdpo", "seed=0", "cluster=slurm"
 
@@ -203,3 +209,31 @@ def test_other_settings_are_not_averaged_in_and_absent_runs_are_named(tmp_path):
     assert means[["mean", "seeds"]].to_numpy().tolist() == [[100, 3], [100, 1]]
     notes = " ".join(table_of(report, "table2").notes)
     assert all(text in notes for text in (other.path.name, "SA-MRPO seed=1 (failed)", "SA-MRPO seed=2 (no run)", "†"))
+
+
+@pytest.mark.parametrize(
+    ("table", "override", "assumed"),
+    [("table3", "sandbox.prelude=false", "true"), ("gd2po_safety", "task.truncate_prompt_tokens=null", "512")],
+)
+def test_a_base_run_that_was_graded_or_prompted_otherwise_is_noted(tmp_path, table, override, assumed):
+    report = build_report(invent_results(tmp_path, paper_configs(table, override)[:1], problems=2))
+    assert any(f"{override} (assumed {assumed})" in note for note in table_of(report, table).notes)
+
+
+def test_a_one_gpu_run_never_counts_even_with_every_setting_of_the_paper(tmp_path):
+    configs = [config.model_copy(update={"scale": "one_gpu"}) for config in paper_configs("table2")]
+    report = build_report(invent_results(tmp_path, configs, problems=2))
+    assert set(records(report, "table2").query("source == 'ours'")["note"]) == {"no run"}
+    assert set(verdicts(report)) == {"not run"}
+
+
+def test_every_output_of_a_one_gpu_table_says_that_it_is_not_the_papers(tmp_path):
+    report = build_report(invent_results(tmp_path, paper_configs("table2", "scale=one_gpu"), problems=2))
+    (section,) = report.sections
+    charts = [chart for chart in figures_of(report) if chart.name != "figure1"]
+    assert {chart.note.startswith(SMALL_SCALE) for chart in charts} == {True}
+    assert {SMALL_SCALE in form(table) for table in section.tables for form in (FORMS["md"], FORMS["csv"])} == {True}
+    assert SMALL_SCALE in summary_table(tmp_path)
+    assert SMALL_SCALE in html.unescape(render_page(report, []))
+    layout = pytest.importorskip("samrpo.analysis.wandb_layout")
+    assert SMALL_SCALE in [getattr(block, "text", None) for block in layout.blocks_of(report)]

@@ -3,14 +3,16 @@
 import csv
 import functools
 import re
+import shlex
+import shutil
 
 import pytest
-from support import ROOT, configure
+from support import ROOT, configure, require
 
 from samrpo.advantages import METHODS
 from samrpo.experiments.compose import compose_sweep
 from samrpo.experiments.identity import outline
-from samrpo.experiments.plan import check_backend
+from samrpo.experiments.plan import check_backend, plan_run
 from samrpo.experiments.reproduce import EXPERIMENTS, compose_reproduction
 from samrpo.experiments.smoke import MODEL
 
@@ -129,3 +131,53 @@ def test_the_manual_counts_the_runs_of_each_name():
     counts = dict(re.findall(r"^\| `(\w+)` \| (\d+) \|", (ROOT / "docs/papers.md").read_text(), re.MULTILINE))
     for name in ("table1", "table2", "table3", "table4", "gd2po_tools", "gd2po_safety", "gd2po_ablations"):
         assert int(counts[name]) == sum(3 if config.trains else 1 for config in runs_of(name)), name
+
+
+@pytest.mark.parametrize("name", ["table2", "table3", "table4", "gd2po_tools", "gd2po_safety"])
+def test_the_papers_runs_save_by_elapsed_time(name):
+    assert {(config.train.save_every, config.train.save_minutes) for config in runs_of(name)} == {(None, 120)}
+
+
+def test_the_code_experiments_show_an_instruction_only_where_it_can_be_used():
+    assert {config.task.instruction for config in runs_of("table3")} == {None}
+    own = configure("task=code").task.instruction
+    for data in ("data.train=mine.jsonl", "data.eval=[apps,mine.jsonl]", "data.eval=mine.jsonl"):
+        assert configure("experiment=code", data).task.instruction == own
+
+
+def test_both_code_rewards_get_the_prelude_in_the_papers_experiments_alone():
+    def options(choice):
+        task = plan_run(configure(choice, "data.train=sums", "data.eval=[sums_test]", "sandbox.enabled=false")).task
+        return [reward.options.get("prelude") for reward in task.rewards]
+
+    assert options("experiment=code") == options("experiment=base_code") == [True, True]
+    assert options("task=code") == [None, None]
+
+
+def test_the_safety_experiments_cut_prompts_as_the_authors_do():
+    assert {config.task.truncate_prompt_tokens for config in runs_of("gd2po_safety")} == {512}
+
+
+def earlier_overrides(table):
+    return shlex.split(re.search(rf"samrpo reproduce {table} (.*)", (ROOT / "docs/papers.md").read_text())[1])
+
+
+@pytest.mark.parametrize(
+    ("table", "name", "pinned"),
+    [
+        ("table3", "code", "8e59fd8108cd"),
+        ("table3", "base_code", "1d0c92e945c4"),
+        ("gd2po_safety", "safety", "853dc30a8143"),
+        ("gd2po_safety", "base_safety", "3af1e9312bae"),
+    ],
+)
+def test_the_manuals_overrides_reach_the_first_releases_runs(table, name, pinned):
+    """Generated data and hub ids stand in for what would have to be downloaded."""
+    require("code" not in name or shutil.which("bwrap"), "bubblewrap is not installed")
+    models = [f"task.objectives.{key}.options.model=org/{key}" for key in ("helpfulness", "safety") if "safety" in name]
+    small = f"experiment={name}", "data.train=sums", "data.eval=[sums_test]", *models
+    assert plan_run(configure(*small, *earlier_overrides(table))).id == pinned != plan_run(configure(*small)).id
+
+
+def test_the_manuals_overrides_restore_the_instruction_on_eurus():
+    assert configure("experiment=code", *earlier_overrides("table3")).task == configure("task=code").task

@@ -9,6 +9,8 @@ train:
   group_size: 4
   mini_batch: 128
   max_response_tokens: 1024
+  save_every: null
+  save_minutes: 120 # A checkpoint is 122 GB at 7B. A job that is told to stop saves at once.
 loss:
   aggregation: token_mean
   dual_clip: 3

@@ -14,6 +14,8 @@ train:
   prompts_per_step: 256
   mini_batch: 64 # Our assumption.
   max_response_tokens: 4096
+  save_every: null
+  save_minutes: 120 # A checkpoint is 122 GB at 7B. A job that is told to stop saves at once.
 hydra:
   sweeper:
     params:
