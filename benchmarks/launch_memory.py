@@ -1,6 +1,6 @@
 """Peak memory to plan `table3`, and for one of its jobs to read its data, on invented files of Eurus-2-RL's shape.
 
-It writes 2 GB to the temporary folder, and takes 10 GB of memory to do so.
+It writes 2 GB to the temporary folder, and takes several GB of memory.
 """
 
 import json
