@@ -91,6 +91,7 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument("file", type=Path, metavar="FILE", help="with the columns response and reference")
     score.add_argument("--task", required=True, choices=["math", "code", "tools"])
     score.add_argument("--no-sandbox", action="store_true", help="run programs with your own user's rights")
+    score.add_argument("--prelude", action="store_true", help="give programs common imports and deep recursion")
 
     data = add("data", commands.data, "fetch and verify named data sets; lists them if given none")
     data.add_argument("words", nargs="*", metavar="NAME|KEY=VALUE", help="data sets, `all`, a table, or overrides")

@@ -63,7 +63,7 @@ def score(arguments: Namespace) -> None:
     from samrpo.experiments.score import score_file
 
     _show_warnings()
-    score_file(arguments.task, arguments.file, sandbox=not arguments.no_sandbox)
+    score_file(arguments.task, arguments.file, sandbox=not arguments.no_sandbox, prelude=arguments.prelude)
 
 
 def data(arguments: Namespace) -> int:

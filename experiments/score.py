@@ -20,9 +20,9 @@ GRADERS = {
 ROWS_AT_ONCE = 256
 
 
-def score_file(task: str, path: Path, sandbox: bool) -> None:
+def score_file(task: str, path: Path, sandbox: bool, prelude: bool = False) -> None:
     rewards = [
-        load_reward(name, reward, {"sandbox": sandbox} if BUILTIN[reward].runs_code else {})
+        load_reward(name, reward, {"sandbox": sandbox, "prelude": prelude} if BUILTIN[reward].runs_code else {})
         for name, reward in GRADERS[task].items()
     ]
     rows = read_rows(path, required=["response", "reference"])

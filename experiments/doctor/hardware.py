@@ -29,8 +29,8 @@ def check_gpus(configs: Sequence[Config]) -> Iterator[Finding]:
     if not gpus and all(config.cluster.name == "slurm" for config in configs):
         yield Finding("None here, as is usual on a login node.", "To try a node: samrpo run experiment=gpu_smoke")
     elif not gpus:
-        remedy = "backend=verl needs one: use cluster=slurm or a machine with NVIDIA's driver. scale=smoke needs none."
-        yield Finding(f"No GPU ({reason}).", remedy, wanted > 0)
+        remedy = "backend=verl and scale=one_gpu need one: use cluster=slurm or a machine with NVIDIA's driver."
+        yield Finding(f"No GPU ({reason}).", f"{remedy} scale=smoke needs none.", wanted > 0)
     else:
         fact = f"{len(gpus)} x {gpus[0].name}, {gpus[0].memory}, driver {gpus[0].driver}."
         remedy = f"These runs ask for {wanted}. Lower resources.gpus, or use cluster=slurm."
@@ -55,7 +55,9 @@ def check_disk(configs: Sequence[Config]) -> Iterator[Finding]:
 def _gpus_needed_here(config: Config) -> int:
     if config.cluster.name != "local":
         return 0
-    return config.resources.gpus if config.backend.name == "verl" else int(config.backend.device.startswith("cuda"))
+    if config.backend.name == "verl":
+        return config.resources.gpus
+    return int(config.needs_gpu or config.backend.device.startswith("cuda"))
 
 
 def _parameters(config: Config) -> float:

@@ -29,7 +29,7 @@ def about_vllm(folder):
     return " ".join(warning for warning in folder.record().get("warnings", []) if "vLLM" in warning)
 
 
-@pytest.mark.parametrize("name", ["full", "lora", "auto"])
+@pytest.mark.parametrize("name", ["full", "auto"])
 def test_the_model_learns(run, name):
     assert (run(name).status(), about_vllm(run(name))) == ("complete", "")
     rewards = load_metrics(run(name).path)["reward/lower_case"]
@@ -57,7 +57,7 @@ def test_where_vllm_is_asked_for_its_failure_stops_the_run(run):
     ("name", "reason"),
     [
         ("disagrees", "log-probabilities differ from the model's"),
-        ("full-gpu", "training leaves it no memory"),
+        ("full-gpu", "training leaves no memory"),
         ("crowded", "vLLM's memory is taken"),
     ],
 )

@@ -1,5 +1,6 @@
 """Scores, for programs that read stdin and for functions."""
 
+import json
 import logging
 import os
 import shutil
@@ -11,6 +12,7 @@ import pytest
 from code_support import BUG, PASSES, UNSCORED, WRONG, grade, grade_all, reference, working_sandbox  # noqa: F401
 
 from samrpo.errors import UserError
+from samrpo.experiments.cli import main
 from samrpo.records import Problem, Response
 from samrpo.rewards.code import executability, execution, grader, pass_rate, rewards
 from samrpo.rewards.code.grader import Grader
@@ -228,3 +230,10 @@ def test_the_prelude_reaches_functions_and_leaves_bugs_as_bugs():
     assert (grade(function, PAIR), grade(function, PAIR, prelude=True)) == (BUG, PASSES)
     bugs = ["def f(): f()\nf()", "print(" + "+".join("1" * 90_000) + ")", "print(undefined)"]
     assert grade_all(bugs, DOUBLE, prelude=True) == [BUG] * 3
+
+
+def test_samrpo_score_takes_the_prelude(tmp_path, capsys):
+    file = tmp_path / "programs.jsonl"
+    file.write_text(json.dumps({"response": "print(math.gcd(2 * int(input()), 0))", "reference": DOUBLE}))
+    assert [main(["score", "--task", "code", str(file), *flags]) for flags in ([], ["--prelude"])] == [0, 0]
+    assert [json.loads(line)["pass_rate"] for line in capsys.readouterr().out.splitlines()] == [0, 1]

@@ -3,8 +3,9 @@
 import json
 
 import pytest
+from support import configure
 
-from samrpo.tasks.unused_prompts import warn_of_unused_prompts
+from samrpo.experiments.plan import plan_sweep
 
 USER, SYSTEM = {"role": "user", "content": "Why?"}, {"role": "system", "content": "Mine."}
 INSTRUCTION = "warning: task.instruction does not reach 2 of the 3 prompts of mixed"
@@ -24,6 +25,5 @@ SYSTEM_PROMPT = "warning: task.system_prompt does not reach 1 of the 3 prompts o
 def test_each_key_and_data_set_is_named_once(workspace, capsys, overrides, expected):
     rows = [{"prompt": prompt, "answer": "1"} for prompt in ("Why?", [USER], [SYSTEM, USER])]
     (workspace.path / "mixed.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    plans = [workspace.plan(*overrides.split(), f"seed={seed}") for seed in (0, 1)]
-    warn_of_unused_prompts((plan.config.task, plan.task) for plan in plans)
+    plan_sweep([configure(*workspace.overrides, *overrides.split(), f"seed={seed}") for seed in (0, 1)])
     assert [line.rpartition(":")[0] for line in capsys.readouterr().err.splitlines()] == expected

@@ -133,7 +133,7 @@ def test_no_port_serves_the_policy(story):
 
 def test_only_torchs_rendezvous_listens_beyond_loopback_and_the_queue_has_no_port(story):
     (open_port,) = [port for port in story.ports if not port["ip"].endswith("127.0.0.1")]
-    assert open_port["name"].startswith("VLLM::Worker")
+    assert open_port["name"].startswith(("VLLM::Worker", "python"))  # vLLM's first rank. Ray names its own.
     queue = [name for name in story.names if name.startswith(("ray::Transfer", "ray::SimpleSto"))]
     assert len(queue) == 2
     assert [port["name"] for port in story.ports if port["name"] in queue] == queue  # Only Ray's own, one each.

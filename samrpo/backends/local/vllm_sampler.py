@@ -42,8 +42,8 @@ class VllmSampler:
         self._policy, self._weights, self._device = policy, weights, policy.model.device
         if before := memory.gpu_memory(self._device):
             share = min(share, before.free / before.total - SPARE)
-            if share <= 0:
-                raise MemoryError("training leaves it no memory")
+            if before.free - SPARE * before.total <= 2 * policy.model.num_parameters():
+                raise MemoryError("training leaves no memory for its copy of the weights")
         self._engine = LLM(
             str(source.as_folder()),
             distributed_executor_backend=_executor_on(self._device),

@@ -1,11 +1,14 @@
-"""Lets vLLM end its own processes, although they are deaf to SIGTERM so that a run can save when Slurm sends it.
+"""Patches multiprocessing for vLLM's engines, in this process and in every one that is spawned from it.
 
-Importing this makes multiprocessing end a child with SIGKILL, here and in every process that is spawned from here.
-Otherwise an engine that failed would wait for ever for its workers.
+They are deaf to SIGTERM, so that a run can save when Slurm sends it. So a parent has to end its child with SIGKILL, or
+an engine that failed would wait for ever for its workers. And as they are killed in the end, their shared memory is
+named so that the run can delete it.
 """
 
+import os
+import secrets
 import signal
-from multiprocessing import popen_fork, resource_tracker, spawn
+from multiprocessing import current_process, popen_fork, resource_tracker, shared_memory, spawn
 from typing import Any
 
 
@@ -18,3 +21,6 @@ _preparation_data, spawn.get_preparation_data = spawn.get_preparation_data, prep
 popen_fork.Popen.terminate = popen_fork.Popen.kill  # type: ignore[method-assign]
 # Starting this tracker, as vLLM does, would unblock SIGTERM.
 resource_tracker._IGNORED_SIGNALS = (signal.SIGINT,)  # type: ignore[attr-defined]
+_tag = os.environ["SAMRPO_SHARED_MEMORY_TAG"]
+shared_memory._make_filename = lambda: f"/psm_{_tag}-{secrets.token_hex(4)}"  # type: ignore[attr-defined]
+current_process()._config["semprefix"] = f"/{_tag}"  # type: ignore[attr-defined]

@@ -31,6 +31,7 @@ def _logprobs(logits_TV: Tensor, labels_T1: Tensor) -> Tensor:
 
 _rays_job_id, RuntimeContext.get_job_id = RuntimeContext.get_job_id, job_id
 torch_functional.logprobs_from_logits_v2 = logprobs_in_chunks
+torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for each shape.
 ports.serve_only_metrics()
 if ports.SOCKETS in os.environ:
     ports.keep_queue_private()

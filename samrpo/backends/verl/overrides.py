@@ -46,7 +46,7 @@ SET_ELSEWHERE = {
     "trainer.n_gpus_per_node": "resources.gpus",
     "trainer.total_epochs": "train.epochs",
     "trainer.total_training_steps": "train.steps",
-    "trainer.save_freq": "train.save_every",
+    "trainer.save_freq": "train.save_every or train.save_minutes",
     **dict.fromkeys(("trainer.test_freq", "trainer.val_before_train", "trainer.val_only"), "the keys under eval"),
     **dict.fromkeys(("trainer.rollout_data_dir", "trainer.validation_data_dir"), "the keys under log"),
     **dict.fromkeys(("trainer.default_local_dir", "trainer.resume_mode", "trainer.resume_from_path"), "results_dir"),

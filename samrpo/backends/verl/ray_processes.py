@@ -46,9 +46,15 @@ def chosen_address() -> str | None:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
+    """A private folder for Ray on this node. The shared memory that bears its name is deleted with it."""
     parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= LONGEST_TEMP_PATH else "/tmp"
     with tempfile.TemporaryDirectory(prefix="ray", dir=parent, ignore_cleanup_errors=True) as folder:
-        yield Path(folder)
+        os.environ["SAMRPO_SHARED_MEMORY_TAG"] = tag = Path(folder).name
+        try:
+            yield Path(folder)
+        finally:
+            for file in Path("/dev/shm").glob(f"*{tag}-*"):
+                file.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -87,11 +93,7 @@ def with_descendants(roots: Iterable[psutil.Process]) -> list[psutil.Process]:
 
 
 def kill_trees(roots: Iterable[psutil.Process]) -> None:
-    """vLLM's engines are grandchildren of Ray's workers, and would keep their GPUs.
-
-    multiprocessing's resource trackers are spared: they delete the engines' shared memory, and then end.
-    """
+    """vLLM's engines are grandchildren of Ray's workers, and would keep their GPUs."""
     for process in with_descendants(roots):
         with suppress(psutil.NoSuchProcess):
-            if "multiprocessing.resource_tracker" not in " ".join(process.cmdline()):
-                process.kill()
+            process.kill()

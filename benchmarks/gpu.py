@@ -1,0 +1,101 @@
+"""Both backends on one GPU, beside TRL with vLLM colocated: python benchmarks/gpu.py [speed] [overlap]
+
+`speed` needs the GPU environment, TRL, and a card of 80 GB. `overlap` needs only a CPU. Nothing is downloaded.
+The exit status is 1 if a target is missed, or could not be measured.
+"""
+
+import argparse
+import json
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from gpu_workload import GRADER_SECONDS, GROUP, PROMPTS, SIZES, STEPS
+
+from samrpo.backends.vllm_environment import ON_LOOPBACK, VLLM_DEFAULTS
+from samrpo.runs.spawn import WORKER_DEFAULTS
+from samrpo.text import aligned
+
+ENVIRONMENT = VLLM_DEFAULTS | ON_LOOPBACK | WORKER_DEFAULTS | {"HF_HUB_OFFLINE": "1", "SAMRPO_SITE": "none"}
+Target = tuple[str, float, float]
+"""What is measured, its value, and the least that it should be."""
+
+
+def measure(part: str, folder: Path, size: str, *overrides: str, **variables: str) -> dict[str, Any]:
+    """Run one part. If it fails, show why, and give NaN for each of its figures."""
+    command = [sys.executable, Path(__file__).with_name("gpu_parts.py"), part, folder, size, *overrides]
+    started, environment = time.monotonic(), ENVIRONMENT | os.environ | variables
+    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    figures = {} if done.returncode else json.loads((folder / "figures.json").read_text())
+    print(f"{part}, in {time.monotonic() - started:.0f} s: {figures or done.stdout[-4000:]}", flush=True)
+    return defaultdict(lambda: math.nan, figures)
+
+
+def speed(folder: Path, size: str) -> Iterator[Target]:
+    card, local, bare, trl, verl = (
+        measure(part, folder, size) for part in ("card", "local", "bare_vllm", "trl", "verl")
+    )
+
+    def rate(figures: dict[str, Any], stage: str) -> float:
+        return float(figures["tokens"] / figures[stage])
+
+    def share_of_card(figures: dict[str, Any]) -> float:
+        """Six operations for each parameter and response token. Prompts, and whatever is done twice, earn nothing."""
+        return float(6 * card["parameters"] * rate(figures, "update") / card["flops"])
+
+    yield "A local step's tokens a second, over TRL's", rate(local, "step") / rate(trl, "step"), 1.5
+    yield "A verl step's tokens a second, over TRL's", rate(verl, "step") / rate(trl, "step"), 0
+    yield "Local sampling, with waking and sleeping, over bare vLLM", rate(local, "sample") / rate(bare, "sample"), 0.9
+    yield "verl's sampling, likewise", rate(verl, "sample") / rate(bare, "sample"), 0
+    yield "The local update, over the matrix-multiply rate", share_of_card(local), 0.35
+    yield "verl's update, likewise", share_of_card(verl), 0.25
+    yield "Full weights within 80 GB, with no fast path given up", float(local["warnings"] == []), 1
+
+
+def overlap(folder: Path, size: str) -> Iterator[Target]:
+    """Steps with no grader, then with one that takes as long as sampling: after it, and beside it."""
+    variables = {"CUDA_VISIBLE_DEVICES": ""}
+
+    def graded_by(reward: str) -> dict[str, Any]:
+        # In one batch, as on a GPU. Several would end at different times, and overlap more easily.
+        overrides = "backend.sample_batch_tokens=1000000", f"task.objectives.luck.reward=gpu_workload.{reward}"
+        return measure("ours", folder, "toy", *overrides, **variables)
+
+    measure("card", folder, "toy", **variables)
+    alone = graded_by("luck")
+    variables[GRADER_SECONDS] = str(alone["sample"] / ((STEPS - 1) * PROMPTS * GROUP))
+    after, beside = graded_by("slow"), graded_by("slow_per_response")
+    hidden = (after["step"] - after["update"]) - (beside["step"] - beside["update"])
+    yield "The share of the graders' time that overlapping hides", hidden / alone["sample"], 0.5
+
+
+def main() -> int:
+    benchmarks = {"speed": speed, "overlap": overlap}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="speed | overlap", default=list(benchmarks))
+    parser.add_argument("--size", choices=SIZES, default="3b", help="toy only tries the script itself")
+    arguments, targets = parser.parse_args(), list[Target]()
+    if not set(arguments.names) <= benchmarks.keys():
+        parser.error("choose from speed and overlap")
+    probe = [sys.executable, "-c", "import torch, sys; sys.exit(not torch.cuda.is_available())"]
+    if "speed" in arguments.names and arguments.size != "toy" and subprocess.run(probe).returncode:
+        parser.error("speed needs a GPU, and torch sees none. `overlap` runs on a CPU.")
+    for name in arguments.names:
+        with tempfile.TemporaryDirectory() as folder:
+            targets += benchmarks[name](Path(folder), arguments.size)
+    rows = [
+        (what, f"{found:.2f}", f"{least or ''}", "" if found >= least else "MISSED") for what, found, least in targets
+    ]
+    print(f"\n{aligned([('', 'measured', 'target', ''), *rows])}")
+    return int(any(row[-1] for row in rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,73 @@
+"""What benchmarks/gpu.py trains: Qwen2.5's architecture with random weights, on random prompts."""
+
+import json
+import os
+import random
+import string
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+PROMPTS, GROUP, STEPS, LR = 32, 8, 3, 1e-6
+PROMPT_TOKENS = 100
+GRADER_SECONDS = "GRADER_SECONDS"
+"""The variable that says how long the slow graders take for each response."""
+
+
+@dataclass(frozen=True)
+class Size:
+    architecture: dict[str, int]
+    mean_tokens: int
+    """Of a response, before the cap."""
+    cap: int
+
+
+def _qwen(*sizes: int) -> dict[str, int]:
+    names = "vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads"
+    return dict(zip(names, sizes, strict=True)) | {"num_key_value_heads": 2}
+
+
+SIZES = {"3b": Size(_qwen(151_936, 2048, 11_008, 36, 16), 450, 1024), "toy": Size(_qwen(2048, 64, 128, 2, 4), 56, 128)}
+
+
+def build(folder: Path, size: Size) -> dict[str, float]:
+    """Write the model and the prompts. One token in `mean_tokens` ends a response, so lengths are geometric."""
+    import torch
+    from transformers import Qwen2Config, Qwen2ForCausalLM, Qwen2Tokenizer
+
+    from samrpo.backends.tiny import CHAT_TEMPLATE, make_tokenizer
+
+    words, count = make_tokenizer().get_vocab(), size.architecture["vocab_size"]
+    words |= {f"Ġword{number}": number for number in range(len(words), count)}
+    tokenizer = Qwen2Tokenizer(vocab=words, merges=[], eos_token="<|im_end|>", chat_template=CHAT_TEMPLATE)
+    ends = list(range(tokenizer.eos_token_id, count, size.mean_tokens))
+    torch.manual_seed(0)
+    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+        model = Qwen2ForCausalLM(Qwen2Config(**size.architecture, tie_word_embeddings=True, eos_token_id=ends))
+    model.bfloat16().save_pretrained(folder / "model")
+    tokenizer.save_pretrained(folder / "model")
+
+    rng = random.Random(0)
+    texts = ("".join(rng.choices(string.ascii_lowercase, k=PROMPT_TOKENS)) for _ in range(PROMPTS * STEPS))
+    rows = [{"prompt": [{"role": "user", "content": text}]} for text in texts]
+    (folder / "train.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    return {"parameters": model.num_parameters()}
+
+
+def luck(completions: list[Any], **_: Any) -> list[float]:
+    """Varies in every group, so that no rollout can be skipped."""
+    return [len(str(completion)) % 101 / 100 for completion in completions]
+
+
+def slow(completions: list[Any], **_: Any) -> list[float]:
+    """Waits, as a grader does for its sandboxes or its server."""
+    time.sleep(len(completions) * float(os.environ[GRADER_SECONDS]))
+    return luck(completions)
+
+
+def slow_per_response(completions: list[Any], **_: Any) -> list[float]:
+    return slow(completions)
+
+
+slow_per_response.per_response = True
