@@ -38,6 +38,7 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
 MailProg=/bin/true
+JobSubmitPlugins=lua
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SchedulerParameters=sched_interval=1,batch_sched_delay=0,bf_interval=1
@@ -54,6 +55,14 @@ NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port=6822 {gres}
 PartitionName=main Nodes=ALL Default=YES
 PartitionName=gentle Nodes=ALL GraceTime=300
 PartitionName=urgent Nodes=ALL PriorityTier=2
+"""
+SITE_POLICY = """\
+function slurm_job_submit(job)
+    if job.wckey == nil then return slurm.SUCCESS end
+    slurm.log_user("unknown wckey " .. job.wckey)
+    return slurm.ERROR
+end
+function slurm_job_modify() return slurm.SUCCESS end
 """
 
 
@@ -122,6 +131,7 @@ class SlurmCluster:
             (self.folder / "gres.conf").write_text(f"Name=gpu Type=fake File={self.folder}/gpu[0-{self.gpus - 1}]\n")
         host, gres = socket.gethostname().partition(".")[0], f"Gres=gpu:fake:{self.gpus}" if self.gpus else ""
         (self.folder / "slurm.conf").write_text(CONFIG.format(name=self.name, host=host, folder=self.folder, gres=gres))
+        (self.folder / "job_submit.lua").write_text(SITE_POLICY)
         for name in ("state", *(f"spool-{node}" for node in NODES)):
             (self.folder / name).mkdir()
         self.run(_find("mungekey"), "--create", f"--keyfile={self.folder}/munge.key")

@@ -5,13 +5,11 @@ import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr
-from dataclasses import fields
 from io import StringIO
 from pathlib import Path
 from typing import Any
 
 import submitit
-from hydra_plugins.hydra_submitit_launcher.config import BaseQueueConf  # type: ignore[import-untyped]
 from hydra_plugins.hydra_submitit_launcher.submitit_launcher import SlurmLauncher  # type: ignore[import-untyped]
 from submitit.core.utils import FailedJobError
 
@@ -20,6 +18,7 @@ from samrpo.experiments.slurm.nodes import Nodes, lend_node
 from samrpo.experiments.slurm.task import HeadTask
 from samrpo.runs.folder import RunFolder
 
+SBATCH_NAMES = {"name": "job_name", "timeout_min": "time", "mem_gb": "mem", "tasks_per_node": "ntasks_per_node"}
 # sbatch lets these variables win over a script's options.
 OVERRIDING = {
     "name": "SBATCH_JOB_NAME",
@@ -38,9 +37,7 @@ class RunLauncher(SlurmLauncher):  # type: ignore[misc]
     def submit(self, folders: Sequence[RunFolder], code: Path) -> list[submitit.Job[None]]:
         """One array, which imports from `code`."""
         params: dict[str, Any] = dict(self.params)
-        executor = submitit.AutoExecutor(
-            params.pop("submitit_folder"), cluster="slurm", slurm_python=f"{shlex.quote(sys.executable)} -P"
-        )
+        executor = submitit.SlurmExecutor(params.pop("submitit_folder"), python=f"{shlex.quote(sys.executable)} -P")
         del params["max_num_timeout"]  # The task requeues itself, once the run has saved.
         path = f'export PYTHONPATH={shlex.quote(str(code))}"${{PYTHONPATH:+:$PYTHONPATH}}"'
         params["setup"] = [*(params["setup"] or ()), path]
@@ -48,8 +45,10 @@ class RunLauncher(SlurmLauncher):  # type: ignore[misc]
         params["srun_args"] = ["--export=ALL", "--kill-on-bad-exit", "--wait=0"]
         if cpus := params["cpus_per_task"]:  # From Slurm 22.05, srun does not inherit it.
             params["srun_args"].append(f"--cpus-per-task={cpus}")
-        shared = {field.name for field in fields(BaseQueueConf)}
-        executor.update_parameters(**{key if key in shared else f"slurm_{key}": params[key] for key in params})
+        params["mem_gb"] = None if params["mem_gb"] is None else f"{params['mem_gb']}GB"
+        given = {SBATCH_NAMES.get(key, key): value for key, value in params.items() if value is not None}
+        # submitit's default wckey is its own name, and sites refuse a key that they did not issue.
+        executor.update_parameters(**given, wckey=None)
         try:
             with _without(self._interfering_variables()), redirect_stderr(StringIO()):
                 return executor.map_array(self, folders)

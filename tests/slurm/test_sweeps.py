@@ -54,6 +54,15 @@ def test_two_launches_of_a_sweep_make_one_array_whose_failures_show(workspace, s
     assert snapshot(good.path) == before
 
 
+def test_a_job_has_no_wckey_unless_it_is_asked_for(workspace, slurm):
+    """The cluster refuses every key."""
+    status, output = workspace.launch(*DETACHED, HELD, prefix=slurm.prefix)
+    assert status == 0, output
+    key = "cluster.launcher.additional_parameters.wckey=mine"
+    status, output = workspace.launch(*DETACHED, HELD, key, "seed=1", prefix=slurm.prefix)
+    assert (status, "unknown wckey mine" in output) == (2, True), output
+
+
 def test_queued_runs_are_left_to_slurm_until_they_are_cancelled(workspace, slurm):
     stranger = slurm.run("sbatch", "--parsable", "--hold", "--wrap=true").strip()
     sweep = "-m", "train.steps=0,6", "resources.gpus=1", "cluster.gpu_type=fake", HELD
