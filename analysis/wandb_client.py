@@ -10,7 +10,12 @@ from typing import Self
 from samrpo.errors import UserError
 
 DEFAULT_PROJECT = "samrpo"
-DEFAULTS = {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"}
+DEFAULTS = {
+    "WANDB_ERROR_REPORTING": "false",
+    "WANDB_SILENT": "true",
+    # The client retries a deleted run's id until this time is up, which has to be within `wandb.wait_seconds`.
+    "WANDB_INIT_TIMEOUT": "30",
+}
 OF_ANOTHER_RUN = ("WANDB_RESUME", "WANDB_SERVICE", "WANDB_SWEEP_ID")
 
 

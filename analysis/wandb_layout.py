@@ -19,9 +19,9 @@ PANEL_SIZE = 8
 BANDS = "Each line is the mean over one setting's complete runs, and its band is their standard deviation."
 
 
-def blocks_of(report: Report) -> list[Any]:
+def blocks_of(report: Report, project: str | None = None) -> list[Any]:
     papers = [wr.MarkdownBlock(as_markdown(table)) for table in (report.claims, *report.paper_tables)]
-    sweeps = [block for section in report.sections for block in _sweep_blocks(section)]
+    sweeps = [block for section in report.sections for block in _sweep_blocks(section, project)]
     return [wr.TableOfContents(), *sweeps, wr.H1("The papers"), *papers]
 
 
@@ -33,23 +33,23 @@ def plotted_metrics(run: Run) -> list[str]:
     return list(filter(PLOTTED.match, names))
 
 
-def _sweep_blocks(section: Section) -> list[Any]:
+def _sweep_blocks(section: Section, project: str | None) -> list[Any]:
     sweep = section.sweep
     settings = [setting for setting in sweep.settings if setting.complete]
     metrics = list(dict.fromkeys(name for s in settings for run in s.complete for name in plotted_metrics(run)))
     blocks: list[Any] = [wr.H1(sweep.title), *([wr.P(sweep.scale_note)] if sweep.scale_note else [])]
     if metrics:
-        blocks += [wr.H2("Over seeds"), wr.P(BANDS), _grid(settings, metrics, bands=True)]
-        blocks += [wr.H2("Each seed"), _grid(settings, metrics, bands=False)]
+        blocks += [wr.H2("Over seeds"), wr.P(BANDS), _grid(settings, metrics, project, bands=True)]
+        blocks += [wr.H2("Each seed"), _grid(settings, metrics, project, bands=False)]
     return [*blocks, *(wr.MarkdownBlock(as_markdown(table)) for table in section.tables)]
 
 
-def _grid(settings: Sequence[Setting], metrics: Sequence[str], bands: bool) -> wr.PanelGrid:
+def _grid(settings: Sequence[Setting], metrics: Sequence[str], project: str | None, bands: bool) -> wr.PanelGrid:
     """A run set for each setting, so that no line can mix two."""
     runsets = [
         wr.Runset(
             name=setting.label,
-            filters=f"ID in {[wandb_id(run) for run in setting.complete]}",
+            filters=f"ID in {[wandb_id(run, project) for run in setting.complete]}",
             groupby=[f"config.{SETTING}"] if bands else [],
         )
         for setting in settings

@@ -1,21 +1,35 @@
 """What a run and its metrics are called in W&B. The mirror writes these names, and the W&B Report reads them."""
 
 import hashlib
+import json
 import re
 
 import pandas as pd
 
 from samrpo.analysis.run import Run
+from samrpo.errors import UserError
 from samrpo.runs.labels import label_runs
+from samrpo.storage import write_text
 
 STEP = "step"
 SETTING = "setting"
 """The key of W&B's config that holds `Run.setting`."""
+DELETIONS_FILE = "wandb/deletions.json"
+"""In a run's folder: how often its copy has been deleted in W&B, by project."""
 
 
-def wandb_id(run: Run) -> str:
+def wandb_id(run: Run, project: str | None = None) -> str:
     """The same in every attempt and copy of a folder. A run that is made anew must not continue the old curves."""
-    return f"{run.id}-{hashlib.sha256(run.record.get('created', '').encode()).hexdigest()[:6]}"
+    first = f"{run.id}-{hashlib.sha256(run.record.get('created', '').encode()).hexdigest()[:6]}"
+    deletions = _deletions(run).get(project or "")
+    return f"{first}-{deletions + 1}" if deletions else first
+
+
+def retire_id(run: Run, project: str) -> None:
+    """Move `wandb_id` on to the next id, as W&B never takes that of a deleted run again."""
+    assert run.folder
+    deletions = _deletions(run)
+    write_text(run.folder.path / DELETIONS_FILE, json.dumps(deletions | {project: deletions.get(project, 0) + 1}))
 
 
 def wandb_name(run: Run) -> str:
@@ -40,6 +54,15 @@ def evaluation_metrics(scores: pd.DataFrame) -> dict[str, float]:
 def key_part(name: str) -> str:
     """A table's key also names a file and an artifact."""
     return re.sub(r"[^\w.-]+", "_", name)
+
+
+def _deletions(run: Run) -> dict[str, int]:
+    if not run.folder or not (file := run.folder.path / DELETIONS_FILE).exists():
+        return {}
+    try:
+        return dict(json.loads(file.read_bytes()))
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{file} is damaged. Delete it, and `samrpo upload` finds the run's id again.") from error
 
 
 def _label(run: Run) -> str:

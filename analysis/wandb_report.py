@@ -1,7 +1,7 @@
 """`samrpo report --wandb`: one W&B Report, created once and updated from then on."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import wandb
@@ -28,7 +28,7 @@ def save_report(report: Report, destination: Destination, out: Path) -> tuple[st
         path = f"{destination.entity}/{destination.project}"
         key = f"{wandb.Api().settings['base_url']}/{path}"
         page = wr.Report(destination.project_name, destination.entity or "", TITLE, DESCRIPTION, width="fluid")
-        page.blocks, page.id = blocks_of(report), ids.get(key, "")
+        page.blocks, page.id = blocks_of(report, destination.project), ids.get(key, "")
     try:
         with wandb_errors():
             page.save()
@@ -38,16 +38,17 @@ def save_report(report: Report, destination: Destination, out: Path) -> tuple[st
     write_text(out / IDS_FILE, json.dumps(ids | {key: page.id}, indent=2) + "\n")
     try:
         with wandb_errors():
-            return page.url, list(_gaps([run for run in report.results.runs if run.status == "complete"], path))
+            complete = [run for run in report.results.runs if run.status == "complete"]
+            return page.url, list(_gaps({wandb_id(run, destination.project): run for run in complete}, path))
     except WandbError as error:
         return page.url, [f"Its metrics could not be checked: {error}"]
 
 
-def _gaps(runs: Sequence[Run], path: str) -> Iterator[str]:
-    found = wandb.Api().runs(path, {"name": {"$in": [wandb_id(run) for run in runs]}}, lazy=False)
+def _gaps(runs: Mapping[str, Run], path: str) -> Iterator[str]:
+    found = wandb.Api().runs(path, {"name": {"$in": list(runs)}}, lazy=False)
     summaries = {copy.id: copy.summary_metrics for copy in found}
-    for run in runs:
-        name, summary = f"{wandb_name(run)} ({run.id})", summaries.get(wandb_id(run))
+    for copy_id, run in runs.items():
+        name, summary = f"{wandb_name(run)} ({run.id})", summaries.get(copy_id)
         if summary is None:
             yield f"{name} is not in {path}."
         elif missing := [metric for metric in plotted_metrics(run) if metric not in summary]:

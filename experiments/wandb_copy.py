@@ -12,7 +12,16 @@ import wandb
 from samrpo.analysis.load import read_table
 from samrpo.analysis.run import Run
 from samrpo.analysis.wandb_client import Destination
-from samrpo.analysis.wandb_names import SETTING, STEP, evaluation_metrics, key_part, wandb_group, wandb_id, wandb_name
+from samrpo.analysis.wandb_names import (
+    SETTING,
+    STEP,
+    evaluation_metrics,
+    key_part,
+    retire_id,
+    wandb_group,
+    wandb_id,
+    wandb_name,
+)
 from samrpo.config import Config
 from samrpo.evaluation import is_evaluation_step
 from samrpo.experiments.wandb_follower import wandb_folder
@@ -24,6 +33,8 @@ Mode = Literal["offline", "online"]
 EXIT_CODES = {"complete": 0, "failed": 1, "interrupted": 143}
 LONGEST_TEXT = 20_000
 FINISH_SECONDS = 600
+DELETED = "previously created and deleted"
+"""The server's words for an id that cannot be used again. The client has no error class for it."""
 # None of these would describe the run: this process only copies it, perhaps later and on another machine.
 QUIET: dict[str, Any] = {
     "console": "off",
@@ -90,35 +101,51 @@ class WandbCopy:
 def open_copy(folder: RunFolder, mode: Mode, destination: Destination) -> Iterator[WandbCopy]:
     """The caller finishes it. Waits for any other process that is copying this run."""
     record, home = folder.record(), wandb_folder(folder).absolute()
-    config, run = Config.model_validate(record["config"]), Run(record, record["status"], pd.DataFrame(), pd.DataFrame())
+    config = Config.model_validate(record["config"])
+    run = Run(record, record["status"], pd.DataFrame(), pd.DataFrame(), folder)
     with locked(home / ".lock"), _own_service():
         # Tables wait here to be sent, and an offline run refers to them.
         os.environ["WANDB_DATA_DIR"] = os.environ["WANDB_CACHE_DIR"] = str(home)
         if mode == "offline":  # An offline run cannot be resumed, so it is written afresh.
             for earlier in list(home.glob("offline-run-*")):
                 discard(earlier)
-        remote = wandb.init(
-            entity=destination.entity,
-            project=destination.project_name,
-            dir=home.parent,
-            id=wandb_id(run),
-            name=wandb_name(run),
-            group=wandb_group(run),
-            job_type="train" if run.steps else "eval",
-            config=_settings(run),
-            allow_val_change=True,
-            mode=mode,
-            resume="allow" if mode == "online" else None,
-            reinit="create_new",
-            settings=wandb.Settings(
-                **QUIET, symlink=False, use_dot_wandb=False, finish_timeout=FINISH_SECONDS, finish_timeout_raises=True
-            ),
-        )
+        remote = _init(run, home, mode, destination)
         try:
             yield WandbCopy(folder, config, remote)
         finally:
             with suppress(Exception):  # Does nothing once it is finished, and must not hide why it is not.
                 remote.finish(EXIT_CODES.get(record["status"], EXIT_CODES["interrupted"]))
+
+
+def _init(run: Run, home: Path, mode: Mode, destination: Destination) -> wandb.Run:
+    """Start or resume the run's copy, under a new id if it was deleted in W&B."""
+    while True:
+        try:
+            return wandb.init(
+                entity=destination.entity,
+                project=destination.project_name,
+                dir=home.parent,
+                id=wandb_id(run, destination.project_name),
+                name=wandb_name(run),
+                group=wandb_group(run),
+                job_type="train" if run.steps else "eval",
+                config=_settings(run),
+                allow_val_change=True,
+                mode=mode,
+                resume="allow" if mode == "online" else None,
+                reinit="create_new",
+                settings=wandb.Settings(
+                    **QUIET,
+                    symlink=False,
+                    use_dot_wandb=False,
+                    finish_timeout=FINISH_SECONDS,
+                    finish_timeout_raises=True,
+                ),
+            )
+        except wandb.errors.CommError as error:
+            if DELETED not in str(error):
+                raise
+            retire_id(run, destination.project_name)
 
 
 @contextmanager

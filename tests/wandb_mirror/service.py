@@ -16,7 +16,8 @@ from pathlib import Path
 PORT = 8765
 NO_MORE = {"endCursor": None, "hasNextPage": False}
 file = Path(sys.argv[1])
-state = {"runs": {}, "views": {}, "refuse": [], "ignore": []} | (json.loads(file.read_text()) if file.exists() else {})
+state = {"runs": {}, "views": {}, "refuse": [], "ignore": [], "deleted": {}}
+state |= json.loads(file.read_text()) if file.exists() else {}
 
 
 def bucket(name):
@@ -87,6 +88,9 @@ class Handler(BaseHTTPRequestHandler):
             threading.Event().wait()
         elif operation in state["refuse"]:
             status, reply = 403, {"errors": [{"message": "permission denied"}]}
+        elif operation == "UpsertBucket" and (name := sent["variables"].get("name")) in state["deleted"]:
+            status = state["deleted"][name]
+            reply = {"errors": [{"message": f"run {name} was previously created and deleted; try a new run id"}]}
         else:
             reply = {"data": answer(operation, sent.get("variables") or {})}
         content = json.dumps(reply).encode()

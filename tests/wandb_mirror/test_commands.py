@@ -57,6 +57,27 @@ def test_repeating_an_upload_and_a_report_duplicates_nothing(folders, service, t
     assert sorted(tables) == sorted(file.read_text() for file in (tmp_path / "outputs/report/tables").glob("*.md"))
 
 
+def test_a_run_that_was_deleted_gets_a_new_id_and_keeps_it(tmp_path, service, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    invent_folder(tmp_path / "outputs", *sweep_configs("train.steps=3", "eval.samples=2"), problems=3)
+    assert service.samrpo("upload")[0] == 0
+    (first,) = service.state["runs"]
+
+    # Servers answer with either status. The client retries a 409 until its time is up.
+    service.set(runs={}, deleted={first: 409, f"{first}-2": 410})
+    monkeypatch.setenv("WANDB_INIT_TIMEOUT", "3")
+    service.samrpo("upload")
+    monkeypatch.delenv("WANDB_INIT_TIMEOUT")
+    service.set(deleted={})  # An id that was not kept would now be tried again, and accepted.
+    status, output = service.samrpo("upload")
+    assert (status, list(service.state["runs"])) == (0, [f"{first}-3"]), output
+    assert [row["step"] for row in service.state["runs"][f"{first}-3"]["history"]] == [0, 1, 2, 3]
+
+    status, output = service.samrpo("report", "--wandb")
+    assert status == 0, output
+    assert f'"{first}-3"' in service.state["views"]["view0"]["spec"]
+
+
 def test_a_refusal_leaves_the_local_report(folders, service, tmp_path):
     service.set(refuse=["upsertView"])
     status, output = service.samrpo("report", "--wandb")
