@@ -85,13 +85,17 @@ class LocalLauncher:
         if process.poll() is None:
             return True
         folder = job.plan.folder
+        self._free.append(job.slot or {})
+        if folder.lock.other_host():  # The worker gave way to it, so wait as for any other launch.
+            _release(job)
+            job.lock = job.process = None
+            return True
         if folder.status() in ("queued", "running"):
             if self.stop_requests:
                 _record(folder, status="interrupted")
             else:
                 self.errors[folder] = cause_of_death(folder, process.returncode)
                 _record(folder, status="failed", error=self.errors[folder])
-        self._free.append(job.slot or {})
         return _release(job)
 
 
@@ -113,4 +117,5 @@ def _release(job: Job) -> bool:
 
 def _record(folder: RunFolder, **fields: str) -> None:
     with suppress(OSError):  # On a full disk, the freed lock still shows that the run has stopped.
-        folder.update(**fields)
+        if not (folder.lock.other_host() or folder.is_complete()):
+            folder.update(**fields)

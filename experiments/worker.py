@@ -131,12 +131,14 @@ def _mark_own_log_lines() -> None:
     log.propagate = False
 
 
-def main(folder: Path) -> int:
-    stop = StopRequest()
+def main(path: Path) -> int:
+    folder, stop = RunFolder(path), StopRequest()
     stop.listen_for(signal.SIGTERM, signal.SIGHUP)
     _stop_when_input_ends(stop)
     _mark_own_log_lines()
-    return 0 if execute(RunFolder(folder), stop) else 1
+    with folder.lock.heartbeat():
+        # Where flock is local to a node, another host may have finished the run while this one waited for a slot.
+        return 0 if folder.is_complete() or execute(folder, stop) else 1
 
 
 if __name__ == "__main__":

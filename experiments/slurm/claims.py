@@ -23,6 +23,8 @@ def slurm_has(folder: RunFolder) -> bool:
 def check_jobs_are_known(folders: Sequence[RunFolder]) -> None:
     for folder in folders:
         sighting = folder.sighting()
+        if (host := folder.lock.other_host()) and not (sighting and sighting.is_live):
+            print(f"{folder.path.name} is running on the host {host}.", file=sys.stderr)
         if sighting and sighting.state == NO_ANSWER:
             raise UserError(
                 f"{folder.path.name} may still have a job, and Slurm cannot say: {sighting.reason}. "

@@ -74,7 +74,8 @@ class HeadTask:
             if lock := self._folder.lock.try_acquire():
                 return lock
             if time.monotonic() > deadline:
-                raise RunFailed(f"Another process holds {self._folder.lock.path}.")
+                lock_host = self._folder.lock.other_host() or "some host"
+                raise RunFailed(f"A process on {lock_host} holds {self._folder.lock.path}.")
             time.sleep(POLL_SECONDS)
         return None
 
@@ -91,6 +92,8 @@ class HeadTask:
             code = self._mind(spawn(WORKER, folder, folder.log_file, self._environment(), lock, STOP_SIGNALS))
         finally:
             self._nodes.dismiss()
+        if host := folder.lock.other_host():
+            sys.exit(f"The host {host} has {folder.path}, so this job leaves it alone.")
         status = folder.record()["status"]
         if status != "complete" and signal.SIGTERM in self._signals:
             # Whatever died of Slurm's own signal is no failure of the run.
