@@ -1,13 +1,14 @@
-"""A resumed run keeps the hub commits of its models, even if a branch has moved. Each start records them."""
+"""A launch fetches its runs' models and fixes their hub commits. Every start uses those, and records them."""
 
+import functools
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from samrpo.experiments.plan import Plan
-from samrpo.pretrained import ModelSource
-from samrpo.rewards.classifier import reward_model
+from samrpo.pretrained import ModelSource, why_unreachable
+from samrpo.rewards.classifier import reward_model, source_of
 from samrpo.rewards.reward import Reward
 from samrpo.runs.folder import RunFolder, now
 from samrpo.runs.provenance import environment
@@ -16,14 +17,40 @@ from samrpo.tasks.task import Task, named_sources
 
 log = logging.getLogger(__name__)
 
+POLICY = "model"
+"""Its key among a run's commits. A reward model's is its column."""
+
+
+def fetch_models(plans: Sequence[Plan]) -> list[Plan]:
+    """Download the runs' hub models and check their reward models. Returns the plans with their commits."""
+    why_unreachable.cache_clear()  # Each launch tries the hub afresh.
+    fetch = functools.cache(ModelSource.fetch)
+
+    def fetched(source: ModelSource, commit: str | None) -> ModelSource:
+        if not source.is_on_hub:
+            return source
+        return replace(source, revision=fetch(replace(source, revision=commit or source.revision)).name)
+
+    def with_commits(plan: Plan) -> Plan:
+        known, sources = _known_commits(plan.folder), {}
+        for column, reward in zip(plan.task.eval_columns, plan.task.eval_rewards, strict=True):
+            if reward.function is reward_model:
+                from samrpo.rewards.classifier.scoring import check  # Spares other launches the import of torch.
+
+                sources[column] = fetched(source_of(**reward.options), known.get(column))
+                check(sources[column], reward.options.get("label"))
+        sources[POLICY] = fetched(plan.model, known.get(POLICY))
+        return replace(plan, commits={key: source.revision for key, source in sources.items() if source.is_on_hub})
+
+    return [with_commits(plan) for plan in plans]
+
 
 def pin_models(plan: Plan, folder: RunFolder) -> tuple[Task, ModelSource]:
-    """The task and the starting model, fixed at the first start's revisions. Records this start's provenance."""
-    record = folder.record()
-    first = record.get("provenance", {})
+    """The task and the starting model, fixed at the run's commits. Records this start's provenance."""
+    record, commits = folder.record(), _known_commits(folder)
     log.info("preparing the model %s", plan.model.path)
-    model, revision = plan.model.pin(first.get("model", {}).get("revision"))
-    task, reward_models = _pin_reward_models(plan.task, first.get("reward_models", {}))
+    model, revision = plan.model.pin(commits.get(POLICY))
+    task, reward_models = _pin_reward_models(plan.task, commits)
     provenance = {
         "started": now(),
         **_environment(),
@@ -35,20 +62,28 @@ def pin_models(plan: Plan, folder: RunFolder) -> tuple[Task, ModelSource]:
             "sources": [describe(name) for name in named_sources(plan.config)],
         },
     }
-    if first:
+    if record.get("provenance"):
         folder.update(resumes=[*record["resumes"], provenance])
     else:
         folder.update(provenance=provenance, resumes=[])
     return task, model
 
 
-def _pin_reward_models(task: Task, first: Mapping[str, Any]) -> tuple[Task, dict[str, Any]]:
+def _known_commits(folder: RunFolder) -> dict[str, str]:
+    """Those that the run first started with, or else those that it was launched with."""
+    record = folder.record() if folder.exists() else {}
+    first = record.get("provenance", {})
+    used = {POLICY: first["model"], **first.get("reward_models", {})} if "model" in first else {}
+    return {**record.get("commits", {}), **{key: pin["revision"] for key, pin in used.items()}}
+
+
+def _pin_reward_models(task: Task, commits: Mapping[str, str]) -> tuple[Task, dict[str, Any]]:
     """Also gives each one's path and revision, by its column."""
     pins, rewards = {}, list[Reward]()
     for column, reward in zip(task.eval_columns, task.eval_rewards, strict=True):
         if reward.function is reward_model:
-            source = ModelSource(reward.options["model"], reward.options.get("revision"))
-            pinned, revision = source.pin(first.get(column, {}).get("revision"))
+            source = source_of(**reward.options)
+            pinned, revision = source.pin(commits.get(column))
             pins[column] = {"path": source.path, "revision": revision}
             reward = replace(reward, options={**reward.options, "revision": pinned.revision})
         rewards.append(reward)

@@ -1,7 +1,7 @@
 """From a config to the run that it names. Planning checks the data and rewards, and loads no model."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import util
 from pathlib import Path
@@ -26,6 +26,8 @@ class Plan:
     task: Task
     model: ModelSource
     identity: dict[str, Any]
+    commits: Mapping[str, str | None] = field(default_factory=dict)
+    """Of its hub models, once the launch has fetched them."""
 
     @cached_property
     def id(self) -> str:
@@ -57,7 +59,7 @@ class Plan:
 
     def queue(self) -> None:
         """Record that the run is waiting to start or resume. The caller holds its lock."""
-        self.folder.update(status="queued", error=None, **self.record())
+        self.folder.update(status="queued", error=None, commits=self.commits, **self.record())
         self.folder.error_file.unlink(missing_ok=True)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.experiments.launcher import LocalLauncher
+from samrpo.experiments.pinning import fetch_models
 from samrpo.experiments.plan import Plan, plan_sweep
 from samrpo.experiments.progress import SweepProgress
 from samrpo.experiments.slurm.claims import check_jobs_are_known
@@ -37,6 +38,7 @@ def run_sweep(configs: Sequence[Config]) -> int:
     if len({plan.config.cluster.name for plan in pending}) > 1:
         raise UserError("One launch goes to one cluster. Give all of these runs the same `cluster`.")
     check_jobs_are_known([plan.folder for plan in pending])
+    pending = fetch_models(pending)
     errors: dict[RunFolder, str] = {}
     # A control waits for its twin, so it goes in a second wave.
     held = [plan for plan in pending if _lacks_twin(plan)]
@@ -57,7 +59,7 @@ def run_sweep(configs: Sequence[Config]) -> int:
             return INTERRUPTED
         errors |= launcher.errors
 
-    launched = [plan for plan in plans if plan not in never_started]
+    launched = [plan for plan in plans if all(plan.folder != other.folder for other in never_started)]
     unfinished = [plan.folder for plan in launched if plan.folder.status() != "complete"]
     _explain_unfinished(unfinished, errors)
     if never_started:

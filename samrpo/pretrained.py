@@ -1,8 +1,12 @@
-"""Hugging Face models, from a folder or the hub: naming, pinning and loading them. Imports are lazy."""
+"""Hugging Face models, from a folder or the hub: naming, fetching, pinning and loading them. Imports are lazy."""
 
 import functools
 import hashlib
-from dataclasses import dataclass
+import json
+import logging
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +16,15 @@ from samrpo.storage import sha256_of
 if TYPE_CHECKING:
     import torch
 
+log = logging.getLogger(__name__)
+
 MODEL_SUFFIXES = {".bin", ".jinja", ".json", ".model", ".safetensors", ".tiktoken", ".txt"}
+WEIGHT_NAMES = ("model.safetensors", "pytorch_model.bin")
+"""In transformers' order of preference."""
+CONFIG_AND_TOKENIZER = r"[^/]+\.(codes|json|model|spm|tiktoken|txt)|tokenizer\.[^/]+|.+\.jinja"
+TOKENIZER = r"(tokenizer|tekken|vocab).*|.+\.model"
+COMMIT = r"[0-9a-f]{40}"
+HUB_TIMEOUT_SECONDS = 5
 DEVICE_PATTERN = r"^(auto|cpu|cuda(:\d+)?)$"
 
 
@@ -21,10 +33,16 @@ class ModelSource:
     path: str
     """An absolute folder or a hub id."""
     revision: str | None = None
+    needs_weights: bool = True
+    """False for a model that a server runs."""
 
     @property
     def is_folder(self) -> bool:
         return Path(self.path).is_absolute()
+
+    @property
+    def is_on_hub(self) -> bool:
+        return not self.is_folder
 
     def fingerprint(self) -> dict[str, str | int | None]:
         """What stands for the model in a run's identity. A folder counts by its content, not its place."""
@@ -36,29 +54,16 @@ class ModelSource:
         """A source that cannot move, and its hub commit or content hash."""
         if self.is_folder:
             return self, _folder_digest(Path(self.path))
-        commit = commit or _hub_commit(self.path, self.revision)
-        return ModelSource(self.path, commit), commit
+        commit = commit or self.as_folder().name
+        return replace(self, revision=commit), commit
 
     def load(self, auto_class: Any, **settings: Any) -> Any:
+        folder = self.as_folder()  # Given a hub id, transformers asks the hub even about a commit that is cached.
         try:
-            return auto_class.from_pretrained(self.path, revision=self.revision, **settings)
+            return auto_class.from_pretrained(folder, **settings)
         except (OSError, ValueError) as error:
             reason = str(error).strip().partition("\n")[0]
             raise UserError(f"{auto_class.__name__} cannot load {self.path}: {reason}") from error
-
-    def as_folder(self) -> Path:
-        """For programs that take a path, but no revision. Downloads a hub model's own files, and no other formats."""
-        from huggingface_hub import snapshot_download
-
-        folder = Path(self.path)
-        for suffixes in () if self.is_folder else (MODEL_SUFFIXES - {".bin"}, MODEL_SUFFIXES):
-            patterns = [f"*{suffix}" for suffix in suffixes]
-            folder = Path(
-                snapshot_download(self.path, revision=self.revision, allow_patterns=patterns, ignore_patterns="*/*")
-            )
-            if any(folder.glob("*.safetensors")):
-                break
-        return folder
 
     def load_weights(self, auto_class: Any, **settings: Any) -> Any:
         """Refuses where transformers would only warn, and fill the gaps with random numbers."""
@@ -66,6 +71,65 @@ class ModelSource:
         if missing := sorted(report["missing_keys"]):
             raise UserError(f"{self.path} is not a {type(model).__name__}: it has no weights for {missing[0]}.")
         return model
+
+    def as_folder(self) -> Path:
+        """The folder with the model's files. A commit that has been fetched needs no network."""
+        if self.is_folder:
+            return Path(self.path)
+        return (self.cached() if re.fullmatch(COMMIT, self.revision or "") else None) or self.fetch()
+
+    def fetch(self) -> Path:
+        """Download what the hub's cache lacks of a hub model, and return its folder, which is named for the commit."""
+        from huggingface_hub import constants, is_offline_mode
+
+        try:
+            if not (fault := "HF_HUB_OFFLINE is set" if is_offline_mode() else why_unreachable(constants.ENDPOINT)):
+                _download(self)
+        except Exception as error:  # The hub's client, httpx and the disk each have errors of their own.
+            fault = getattr(error, "strerror", None) or type(error).__name__
+        if not (folder := self.cached()):
+            raise UserError(
+                f"The model {self.path} is not a folder here, and the Hugging Face hub did not supply it "
+                f"({fault or 'it lacks weights or a tokenizer'}). "
+                "Check its id and revision, your connection, and HF_TOKEN."
+            )
+        if fault and not is_offline_mode():
+            log.warning("The hub did not supply %s (%s). Using the cached commit %s.", self.path, fault, folder.name)
+        return folder
+
+    def cached(self) -> Path | None:
+        """A hub model's folder in the hub's cache, if that holds its config, tokenizer and weights."""
+        from huggingface_hub import try_to_load_from_cache
+        from huggingface_hub.errors import HFValidationError
+
+        try:
+            config = try_to_load_from_cache(self.path, "config.json", revision=self.revision)
+        except HFValidationError:
+            return None
+        if not isinstance(config, str):
+            return None
+        folder = Path(config).parent
+        has_tokenizer = any(re.fullmatch(TOKENIZER, file.name) for file in folder.iterdir())
+        return folder if has_tokenizer and (weight_files(folder) or not self.needs_weights) else None
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """The file or shards that transformers would load. Empty if there is no whole set."""
+    choices = ([folder / name for name in names] for names in _weight_sets(folder))
+    return next((files for files in choices if all(file.is_file() for file in files)), [])
+
+
+@functools.cache
+def why_unreachable(hub: str) -> str | None:
+    """Try the hub once, briefly. Behind a firewall, its client would wait for minutes on each request."""
+    import httpx
+    from huggingface_hub import get_session
+
+    try:
+        get_session().head(hub, timeout=HUB_TIMEOUT_SECONDS, follow_redirects=False)
+    except httpx.HTTPError as error:
+        return type(error).__name__
+    return None
 
 
 def choose_device(setting: str) -> "torch.device":
@@ -79,17 +143,26 @@ def choose_device(setting: str) -> "torch.device":
     return device
 
 
-def _hub_commit(repo_id: str, revision: str | None) -> str:
-    from huggingface_hub import hf_hub_download
+def _download(source: ModelSource) -> None:
+    """One format of the weights, and that last, so that a download which was cut short never looks whole."""
+    from huggingface_hub import hf_hub_download, list_repo_files
 
-    try:
-        # The hub's cache keeps each file under its commit, so this also works offline.
-        return Path(hf_hub_download(repo_id, "config.json", revision=revision)).parent.name
-    except Exception as error:
-        raise UserError(
-            f"The model {repo_id} is not a folder here, and the Hugging Face hub did not supply it "
-            f"({type(error).__name__}). Check its id and revision, your connection, and HF_TOKEN."
-        ) from error
+    folder = Path(hf_hub_download(source.path, "config.json", revision=source.revision)).parent
+    offered = set(list_repo_files(source.path, revision=folder.name))
+    for name in sorted(name for name in offered if re.fullmatch(CONFIG_AND_TOKENIZER, name)):
+        hf_hub_download(source.path, name, revision=folder.name)
+    for name in next(filter(offered.issuperset, _weight_sets(folder)), []) if source.needs_weights else []:
+        hf_hub_download(source.path, name, revision=folder.name)
+
+
+def _weight_sets(folder: Path) -> Iterator[list[str]]:
+    for name in WEIGHT_NAMES:
+        yield [name]
+        if (index := folder / f"{name}.index.json").is_file():
+            try:
+                yield sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+            except (KeyError, ValueError) as error:
+                raise UserError(f"{index} is damaged. Download it again.") from error
 
 
 @functools.cache

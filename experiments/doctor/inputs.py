@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from huggingface_hub import constants, try_to_load_from_cache
+from huggingface_hub import constants
 
 from samrpo.backends.models import EMBEDDED
 from samrpo.config import Config
@@ -59,10 +59,10 @@ def check_models(configs: Sequence[Config]) -> Iterator[Finding]:
             yield Finding(f"{key} is not set.", "Give it a hub id or a folder.", needed=True)
         elif model.is_folder and not Path(model.path, "config.json").is_file():
             yield Finding(f"{model.path} holds no model.", f"Download it there, or set {key}.", needed=True)
-        elif model.is_folder or _is_cached(model):
+        elif model.is_folder or model.cached():
             yield Finding(model.path)
         else:
-            remedy = f"A run downloads it, if its node is online. To fetch it now: hf download {model.path}"
+            remedy = f"The launch downloads it. To fetch it now: hf download {model.path}"
             yield Finding(f"{model.path} is not in the hub's cache.", remedy, needed=constants.HF_HUB_OFFLINE)
 
 
@@ -86,9 +86,7 @@ def _models(config: Config) -> Iterator[tuple[str, ModelSource]]:
         for name, entry in rewards.items():
             if entry.reward == "reward_model":
                 path, revision = (str(entry.options.get(option) or "") for option in ("model", "revision"))
-                yield f"task.{section}.{name}.options.model", ModelSource(path, revision or None)
-
-
-def _is_cached(model: ModelSource) -> bool:
-    weights = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
-    return any(isinstance(try_to_load_from_cache(model.path, name, revision=model.revision), str) for name in weights)
+                yield (
+                    f"task.{section}.{name}.options.model",
+                    ModelSource(path, revision or None, needs_weights=not entry.options.get("url")),
+                )

@@ -14,6 +14,10 @@ EMBEDDED_VERSION = 1
 
 
 class EmbeddedModel(ModelSource):
+    @property
+    def is_on_hub(self) -> bool:
+        return False
+
     def fingerprint(self) -> dict[str, str | int | None]:
         return {"embedded": EMBEDDED_VERSION}
 

@@ -1,6 +1,8 @@
 import json
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import huggingface_hub
 import pytest
@@ -9,7 +11,10 @@ from safetensors.torch import load_file, save_file
 from support import StopAt, logged, save_small_model, small_policy
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
+from samrpo.backends.tiny import make_tokenizer
 from samrpo.errors import UserError
+from samrpo.experiments.cli import main
+from samrpo.pretrained import ModelSource
 from samrpo.records import Problem, Response
 from samrpo.rewards.classifier import endpoint, reward_model, scoring
 
@@ -67,9 +72,78 @@ def test_a_head_in_align_anythings_layout_is_loaded_and_not_made_up(tmp_path):
     assert reward_model(RESPONSES, model=str(tmp_path)) == pytest.approx(expected, abs=1e-5)
 
 
+def save_with_head(folder, head, architecture="qwen2", suffix=".safetensors", shards=1, **settings):
+    """A causal model's config and body, with `head` in the place of lm_head. Returns each text's last state."""
+    policy = small_policy(architecture, **settings)
+    policy.save(folder)
+    (folder / "model.safetensors").unlink()
+    weights = {name: tensor for name, tensor in policy.model.state_dict().items() if "lm_head" not in name} | head
+    stem, save = ("model", save_file) if suffix == ".safetensors" else ("pytorch_model", torch.save)
+    files = {name: f"{stem}{f'-{n % shards}' * (shards > 1)}{suffix}" for n, name in enumerate(weights)}
+    for file in set(files.values()):
+        save({name: weights[name].clone() for name in weights if files[name] == file}, folder / file)
+    if shards > 1:
+        (folder / f"{stem}{suffix}.index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    inputs = [tokenizer(f"How was it?={text}<|im_end|>", return_tensors="pt") for text in TEXTS]
+    return torch.stack([policy.model.base_model(**encoded)[0][0, -1].detach() for encoded in inputs])
+
+
+WEIGHT = torch.randn(3, 16, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.parametrize(
+    ("name", "bias", "layout"),
+    [
+        ("score_head", None, {}),
+        ("score_head", None, {"pad_token_id": make_tokenizer().eos_token_id}),
+        ("score_head", 2.5, {"shards": 3, "architecture": "llama"}),
+        ("score_head", 2.5, {"suffix": ".bin", "architecture": "gpt2"}),
+        ("score_head", None, {"suffix": ".bin", "shards": 2}),
+        ("score", None, {}),
+        ("score", 2.5, {}),
+    ],
+    ids=str,
+)
+def test_the_head_is_told_from_the_weights_whatever_the_config_says(tmp_path, name, bias, layout):
+    head = {f"{name}.weight": WEIGHT[:1]} | ({f"{name}.bias": torch.tensor([bias])} if bias else {})
+    expected = save_with_head(tmp_path, head, **layout) @ WEIGHT[0] + (bias or 0)
+    assert reward_model(RESPONSES, model=str(tmp_path)) == pytest.approx(expected.tolist(), abs=1e-4)
+
+
+def test_a_score_head_with_several_outputs_has_as_many_labels(tmp_path):
+    expected = (save_with_head(tmp_path, {"score_head.weight": WEIGHT}) @ WEIGHT.T).double().softmax(-1)[:, 2].logit()
+    assert reward_model(RESPONSES, model=str(tmp_path), label=2) == pytest.approx(expected.tolist(), abs=1e-4)
+
+
 def test_a_model_with_no_score_head_is_refused(small_model):
     with pytest.raises(UserError, match=r"no weights for score\.weight"):
         reward_model(RESPONSES, model=str(small_model))
+
+
+@pytest.mark.parametrize(
+    ("head", "label", "damage", "message"),
+    [
+        ({}, "null", None, "no weights for score.weight or score_head.weight"),
+        ({"score_head.weight": WEIGHT[:1, :8]}, "null", None, "the shape (1, 8), not (1, 16)"),
+        ({"score_head.weight": WEIGHT}, "null", None, "has several labels"),
+        ({"score_head.weight": WEIGHT[:1]}, "1", None, "has no label 1"),
+        ({"score.weight": WEIGHT[:2]}, "SAFE", None, "has no label SAFE"),
+        ({"score.weight": WEIGHT[:1]}, "null", Path.unlink, "lacks a shard"),
+        ({"score.weight": WEIGHT[:1]}, "null", lambda file: os.truncate(file, 999), "model-1.safetensors is damaged"),
+    ],
+)
+def test_a_launch_refuses_a_model_that_could_give_no_score(
+    workspace, capsys, monkeypatch, head, label, damage, message
+):
+    save_with_head(workspace.path / "judge", head, shards=2)
+    if damage:
+        damage(workspace.path / "judge/model-1.safetensors")
+    monkeypatch.delattr(ModelSource, "load_weights")
+    judge = f"task.metrics.judge={{reward:reward_model,options:{{model:judge,label:{label}}}}}"
+    assert main(["run", *workspace.overrides, judge]) == 2
+    assert message in capsys.readouterr().err
+    assert not (workspace.path / "outputs").exists()
 
 
 def test_several_labels_need_a_choice(tmp_path):
@@ -84,6 +158,7 @@ def test_several_labels_need_a_choice(tmp_path):
 def served(tmp_path, monkeypatch):
     """vLLM's /classify on loopback, over a real model. It first gives the replies in `faults`."""
     model, tokenizer = save_classifier(tmp_path)
+    (tmp_path / "model.safetensors").unlink()  # Only the server needs the weights.
     faults = []
 
     class Classify(BaseHTTPRequestHandler):

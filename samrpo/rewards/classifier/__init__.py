@@ -28,7 +28,13 @@ def reward_model(
         return []
     from samrpo.rewards.classifier.scoring import score
 
-    return [scale * value for value in score(responses, ModelSource(model, revision), label, device, batch_size, url)]
+    source = source_of(model=model, revision=revision, url=url)
+    return [scale * value for value in score(responses, source, label, device, batch_size, url)]
+
+
+def source_of(*, model: str, revision: str | None = None, url: str | None = None, **_: Any) -> ModelSource:
+    """The model that an objective's options name."""
+    return ModelSource(model, revision, needs_weights=not url)
 
 
 def identify(*, model: str, revision: str | None = None, **options: Any) -> dict[str, Any]:

@@ -12,8 +12,15 @@ from samrpo.errors import UserError, suggest
 from samrpo.pretrained import ModelSource
 from samrpo.records import Response
 from samrpo.rewards.classifier import endpoint, in_process
+from samrpo.rewards.classifier.head import find_head
 
 log = logging.getLogger(__name__)
+
+
+def check(source: ModelSource, label: str | int | None) -> None:
+    """Refuse a model or label that could give no score, without loading the weights."""
+    source, _, config = _open(source)
+    _label_index(source, label, config.id2label)
 
 
 def score(
@@ -25,6 +32,7 @@ def score(
     url: str | None,
 ) -> list[float]:
     source, tokenizer, config = _open(source)
+    index = _label_index(source, label, config.id2label)
     limit = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", tokenizer.model_max_length))
     inputs = [_encode(tokenizer, response, limit) for response in responses]
     if any(len(encoded["input_ids"]) == limit for encoded in inputs):
@@ -36,7 +44,7 @@ def score(
         rows = by_length[start : start + batch_size]
         batch = [inputs[row] for row in rows]
         logits = endpoint.logits(url, batch) if url else in_process.logits(source, device, batch)
-        scores[rows] = [_to_score(row, label, config.id2label) for row in logits]
+        scores[rows] = [_to_score(row, index) for row in logits]
     if not np.isfinite(scores).all():  # NaN would pass for "does not apply".
         raise UserError(f"The reward model {source.path} gave a score that is not finite.")
     return [float(value) for value in scores]
@@ -46,7 +54,8 @@ def score(
 def _open(source: ModelSource) -> tuple[ModelSource, Any, Any]:
     pinned, revision = source.pin()
     log.info("loading the reward model %s at %s", source.path, revision)
-    return pinned, pinned.load(AutoTokenizer, truncation_side="left"), pinned.load(AutoConfig)
+    config = find_head(pinned).config if source.needs_weights else pinned.load(AutoConfig)
+    return pinned, pinned.load(AutoTokenizer, truncation_side="left"), config
 
 
 def _encode(tokenizer: Any, response: Response, limit: int) -> dict[str, list[int]]:
@@ -57,13 +66,14 @@ def _encode(tokenizer: Any, response: Response, limit: int) -> dict[str, list[in
     return dict(tokenizer("\n".join(message["content"] for message in chat), response.text, **settings))
 
 
-def _to_score(logits: Sequence[float], label: str | int | None, names: dict[int, str]) -> float:
-    if len(logits) == 1:
-        return logits[0]
+def _label_index(source: ModelSource, label: str | int | None, names: dict[int, str]) -> int:
     choices = {str(key): index for index, name in names.items() for key in (index, name)}
-    if label is None and len(logits) > 2:
-        raise UserError(f"This reward model has several labels. Set its option label to one of: {', '.join(choices)}.")
+    if label is None and len(names) > 2:
+        raise UserError(f"{source.path} has several labels. Set its option label to one of: {', '.join(choices)}.")
     if label is not None and str(label) not in choices:
-        raise UserError(f"This reward model has no label {label}. {suggest(str(label), choices)}")
-    index = 1 if label is None else choices[str(label)]
-    return float(logits[index] - np.logaddexp.reduce(np.delete(logits, index)))
+        raise UserError(f"{source.path} has no label {label}. {suggest(str(label), choices)}")
+    return 1 if label is None else choices[str(label)]
+
+
+def _to_score(logits: Sequence[float], index: int) -> float:
+    return logits[0] if len(logits) == 1 else float(logits[index] - np.logaddexp.reduce(np.delete(logits, index)))
