@@ -3,8 +3,8 @@
 import functools
 import hashlib
 import json
-import logging
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,8 +15,6 @@ from samrpo.storage import sha256_of
 
 if TYPE_CHECKING:
     import torch
-
-log = logging.getLogger(__name__)
 
 MODEL_SUFFIXES = {".bin", ".jinja", ".json", ".model", ".safetensors", ".tiktoken", ".txt"}
 WEIGHT_NAMES = ("model.safetensors", "pytorch_model.bin")
@@ -94,7 +92,7 @@ class ModelSource:
                 "Check its id and revision, your connection, and HF_TOKEN."
             )
         if fault and not is_offline_mode():
-            log.warning("The hub did not supply %s (%s). Using the cached commit %s.", self.path, fault, folder.name)
+            print(f"No {self.path} from the hub ({fault}). Using the cached commit {folder.name}.", file=sys.stderr)
         return folder
 
     def cached(self) -> Path | None:

@@ -137,7 +137,7 @@ def test_a_resume_fetches_its_first_commits_again_if_the_cache_has_lost_them(wor
 
 
 @pytest.mark.parametrize(("reply", "most"), [(b"", 1), (REFUSAL, 5)], ids=["silent", "refusing"])
-def test_a_launch_that_is_offline_uses_the_cache(workspace, mock_hub, monkeypatch, caplog, reply, most):
+def test_a_launch_that_is_offline_uses_the_cache(workspace, mock_hub, monkeypatch, capsys, reply, most):
     fetch_models([workspace.plan(*RUN)])
     mock_hub.main = NEW
     monkeypatch.setattr(pretrained, "HUB_TIMEOUT_SECONDS", 0.5)
@@ -145,7 +145,7 @@ def test_a_launch_that_is_offline_uses_the_cache(workspace, mock_hub, monkeypatc
         plans = fetch_models([workspace.plan(*RUN, f"seed={seed}") for seed in range(3)])
         assert 0 < len(connections) <= most
         assert [plan.commits for plan in plans] == [{"model": OLD, "reward/judge": OLD}] * 3
-        assert f"Using the cached commit {OLD}" in caplog.text
+        assert f"Using the cached commit {OLD}" in capsys.readouterr().err
 
         next(mock_hub.cache.glob("models--org--policy/snapshots/*/model-00002*")).unlink()
         assert main(["run", *workspace.overrides, *RUN]) == 2
