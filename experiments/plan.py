@@ -87,6 +87,8 @@ def plan_sweep(configs: Sequence[Config]) -> list[Plan]:
         check_verl_installed()
     if any(config.lora.rank for config in configs) and not util.find_spec("peft"):
         raise UserError("lora.rank needs peft, which is not installed. In a clone: pip install '.[lora]'.")
+    if any(config.backend.sampler == "vllm" for config in configs) and not util.find_spec("vllm"):
+        raise UserError("backend.sampler=vllm needs vLLM, which is not installed. Build environment.yml.")
     for mode in {config.wandb.mode for config in configs} - {"off"}:
         from samrpo.analysis.wandb_client import check_installed  # Spares every worker the import of pandas.
 

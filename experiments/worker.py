@@ -36,6 +36,7 @@ def execute(folder: RunFolder, stop: StopRequest) -> bool:
     warnings, follower = WarningRecorder(folder), Follower(folder)
     log.addHandler(warnings)
     try:
+        log.info("starting")  # First, or the launcher would show an earlier start's last line.
         folder.update(status="running")
         plan = _replan(folder)
         step, checkpoint = folder.rewind()  # First, so that W&B is not sent steps that will be done again.

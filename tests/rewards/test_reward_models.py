@@ -127,7 +127,7 @@ def test_a_model_with_no_score_head_is_refused(small_model):
         ({}, "null", None, "no weights for score.weight or score_head.weight"),
         ({"score_head.weight": WEIGHT[:1, :8]}, "null", None, "the shape (1, 8), not (1, 16)"),
         ({"score_head.weight": WEIGHT}, "null", None, "has several labels"),
-        ({"score_head.weight": WEIGHT[:1]}, "1", None, "has no label 1"),
+        ({"score_head.weight": WEIGHT[:2]}, "2", None, "has no label 2"),
         ({"score.weight": WEIGHT[:2]}, "SAFE", None, "has no label SAFE"),
         ({"score.weight": WEIGHT[:1]}, "null", Path.unlink, "lacks a shard"),
         ({"score.weight": WEIGHT[:1]}, "null", lambda file: os.truncate(file, 999), "model-1.safetensors is damaged"),

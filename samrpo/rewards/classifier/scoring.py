@@ -70,6 +70,8 @@ def _label_index(source: ModelSource, label: str | int | None, names: dict[int, 
     choices = {str(key): index for index, name in names.items() for key in (index, name)}
     if label is None and len(names) > 2:
         raise UserError(f"{source.path} has several labels. Set its option label to one of: {', '.join(choices)}.")
+    if len(names) == 1:  # Its one output is the score, whatever the label.
+        return 0
     if label is not None and str(label) not in choices:
         raise UserError(f"{source.path} has no label {label}. {suggest(str(label), choices)}")
     return 1 if label is None else choices[str(label)]
