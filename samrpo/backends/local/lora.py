@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 from peft import LoraConfig, LoraModel
@@ -31,9 +32,8 @@ class Adapters:
 
     def merged(self) -> Iterator[tuple[str, Tensor]]:
         """The starting model's weights with the adapters added in, made one at a time."""
-        layers = {
-            layer.get_base_layer().weight: layer for layer in self._model.modules() if isinstance(layer, LoraLayer)
-        }
+        adapted: list[Any] = [layer for layer in self._model.modules() if isinstance(layer, LoraLayer)]
+        layers = {layer.get_base_layer().weight: layer for layer in adapted}
         for name, weight in self.without.state_dict(keep_vars=True).items():
             yield name, weight + layers[weight].get_delta_weight("default") if weight in layers else weight
 

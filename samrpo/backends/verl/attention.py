@@ -6,7 +6,7 @@ where each rollout starts from the position ids.
 
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -52,12 +52,13 @@ def _segments(position_ids: Tensor) -> Segments:
 def _one_by_one(parts: Sequence[Tensor], rollouts: Segments, scaling: float | None, window: int | None) -> Tensor:
     query, key, value = (part.to(parts[2].dtype).transpose(0, 1)[None] for part in parts)
     key, value = (part.repeat_interleave(query.shape[1] // part.shape[1], dim=1) for part in (key, value))
+    attend: Callable[..., Tensor] = nn.functional.scaled_dot_product_attention
     outputs = []
     for own in zip(*(part.split(list(rollouts.lengths), dim=2) for part in (query, key, value)), strict=True):
         size, band = own[0].shape[2], None
         if window and window < size:
             band = query.new_ones(size, size, dtype=torch.bool).tril().triu(1 - window)
-        outputs.append(nn.functional.scaled_dot_product_attention(*own, band, is_causal=band is None, scale=scaling))
+        outputs.append(attend(*own, band, is_causal=band is None, scale=scaling))
     return torch.cat(outputs, dim=2)[0].transpose(0, 1)
 
 
