@@ -24,6 +24,8 @@ from samrpo.runs.spawn import WORKER_DEFAULTS
 from samrpo.text import aligned
 
 ENVIRONMENT = VLLM_DEFAULTS | ON_LOOPBACK | WORKER_DEFAULTS | {"HF_HUB_OFFLINE": "1", "SAMRPO_SITE": "none"}
+ENVIRONMENT["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"  # A forked process cannot use CUDA.
+PART_SECONDS = 600
 Target = tuple[str, float, float]
 """What is measured, its value, and the least that it should be."""
 
@@ -31,9 +33,11 @@ Target = tuple[str, float, float]
 def measure(part: str, folder: Path, size: str, *overrides: str, **variables: str) -> dict[str, Any]:
     """Run one part. If it fails, show why, and give NaN for each of its figures."""
     command = [sys.executable, Path(__file__).with_name("gpu_parts.py"), part, folder, size, *overrides]
-    started, environment = time.monotonic(), ENVIRONMENT | os.environ | variables
-    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    figures = {} if done.returncode else json.loads((folder / "figures.json").read_text())
+    started, environment, file = time.monotonic(), ENVIRONMENT | os.environ | variables, folder / "figures.json"
+    file.unlink(missing_ok=True)
+    limited = ["timeout", "--kill-after=30", str(PART_SECONDS), *command]
+    done = subprocess.run(limited, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    figures = json.loads(file.read_text()) if file.exists() else {}  # Whatever its status: vLLM can crash as it exits.
     print(f"{part}, in {time.monotonic() - started:.0f} s: {figures or done.stdout[-4000:]}", flush=True)
     return defaultdict(lambda: math.nan, figures)
 
@@ -53,9 +57,9 @@ def speed(folder: Path, size: str) -> Iterator[Target]:
     yield "A local step's tokens a second, over TRL's", rate(local, "step") / rate(trl, "step"), 1.5
     yield "A verl step's tokens a second, over TRL's", rate(verl, "step") / rate(trl, "step"), 0
     yield "Local sampling, with waking and sleeping, over bare vLLM", rate(local, "sample") / rate(bare, "sample"), 0.9
-    yield "verl's sampling, likewise", rate(verl, "sample") / rate(bare, "sample"), 0
+    yield "verl's sampling, with waking, over bare vLLM", rate(verl, "sample") / rate(bare, "sample"), 0
     yield "The local update, over the matrix-multiply rate", share_of_card(local), 0.35
-    yield "verl's update, likewise", share_of_card(verl), 0.25
+    yield "verl's update, with vLLM's sleeping, likewise", share_of_card(verl), 0.25
     yield "Full weights within 80 GB, with no fast path given up", float(local["warnings"] == []), 1
 
 

@@ -135,6 +135,7 @@ def trl(folder: Path, size: Size) -> dict[str, float]:
         vllm_enable_sleep_mode=True,
         vllm_gpu_memory_utilization=VLLM_SHARE,
         vllm_max_model_length=2 * size.cap,
+        vllm_importance_sampling_correction=False,  # It costs a forward pass that ours does not make.
         logging_steps=1,
         save_strategy="no",
         report_to="none",

@@ -64,7 +64,7 @@ class Grading:
         return responses, self._scores_NK
 
     def close(self) -> None:
-        self._threads.shutdown(cancel_futures=True)
+        self._threads.shutdown(wait=False)  # A run that must stop saves first.
 
     def _start_job(self) -> None:
         self._jobs.append(self._threads.submit(self._score, self._waiting))

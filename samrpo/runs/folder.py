@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
@@ -20,6 +21,8 @@ FORMAT = 1
 RECORD_FILE = "run.json"
 TABLE_NAME = r"step-\d+(-\d+)?\.parquet"
 REQUIRED_KEYS = {"format", "id", "status", "config", "identity"}
+_UPDATING = threading.Lock()
+"""Graders record their warnings from threads."""
 
 Status = Literal["queued", "running", "interrupted", "failed", "complete"]
 
@@ -81,8 +84,9 @@ class RunFolder:
 
     def update(self, **fields: Any) -> None:
         """Set fields of run.json. The caller holds the lock."""
-        record = self.record() if self.exists() else {"format": FORMAT, "created": now()}
-        write_text(self.path / RECORD_FILE, json.dumps(record | fields | {"updated": now()}, indent=2) + "\n")
+        with _UPDATING:
+            record = self.record() if self.exists() else {"format": FORMAT, "created": now()}
+            write_text(self.path / RECORD_FILE, json.dumps(record | fields | {"updated": now()}, indent=2) + "\n")
 
     def job(self) -> SlurmJob | None:
         return SlurmJob.of(self.record()) if self.exists() else None

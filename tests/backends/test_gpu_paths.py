@@ -244,7 +244,7 @@ def test_an_update_that_runs_out_of_memory_starts_its_mini_batch_again_smaller()
     weight = tight.model.model.norm.weight
     failed = runs_out_of_memory(tight.model, lambda _: tight.optimizer.state and weight.grad is not None and not failed)
     found, expected = tight.update(ROLLOUTS, ADVANTAGES), roomy.update(ROLLOUTS, ADVANTAGES)
-    assert (len(failed), tight.micro_batch_tokens, recomputes_layers(tight.model)) == (1, 20, False)
+    assert (len(failed), tight.micro_batch_tokens, recomputes_layers(tight.model)) == (1, 30, False)
     assert found == pytest.approx(expected, rel=1e-4)
     assert found["share/clipped"] > 0
 

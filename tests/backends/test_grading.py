@@ -1,10 +1,14 @@
 """Grading while sampling goes on."""
 
+import threading
+from types import SimpleNamespace
+
 import pytest
 from support import logged, wait_until
 
 from samrpo.backends import grading
 from samrpo.backends.local import sampler
+from samrpo.records import Problem, Rollout
 from samrpo.rewards.reward import load_reward
 
 REWARDS = """
@@ -74,3 +78,15 @@ def test_a_reward_that_fails_early_fails_the_run_by_name(workspace, calls, monke
 def test_a_reward_model_overlaps_only_where_it_has_hardware_of_its_own(options, overlaps):
     reward = load_reward("task.objectives.kind", "reward_model", {"model": "some/model", **options})
     assert (reward.per_response, reward.thread_safe) == (overlaps, False)
+
+
+def test_a_stop_does_not_wait_for_a_slow_grader():
+    release, graded = threading.Event(), []
+    chat = SimpleNamespace(decode=lambda _, ids: ["text"] * len(ids))
+    slow = SimpleNamespace(per_response=True, thread_safe=True, score=lambda *_: graded.append(release.wait(30)) or [0])
+    batch = grading.Grading(chat, [Problem("Hello.")], 1, [slow], None)
+    batch.add(0, Rollout([1], [2]))
+    batch._start_job()
+    batch.close()
+    assert graded == []
+    release.set()

@@ -151,6 +151,7 @@ def test_a_users_override_has_the_last_word(key, value):
         ("verl.data.train_files=x", "would have no effect"),
         ("verl.actor_rollout_ref.model.lora_rank=8", "cannot honour"),
         ("verl.actor_rollout_ref.actor.loss_agg_mode=mean", "verl refused the settings"),
+        ("verl.actor_rollout_ref.actor.fsdp_config.ulysses_sequence_parallel_size=2", "needs flash-attn"),
         ("verl.critic.optim.lr=0.1", "method=sa_mrpo has no critic"),
         ("method=grpo verl.algorithm.gamma=0.9", "method=grpo has no critic"),
         ("verl.algorithm.lam=0.9", "has no critic"),

@@ -69,7 +69,7 @@ def _in_chunks(model: PreTrainedModel, hidden_TD: Tensor, tokens_T: Tensor, temp
 
     def of_chunk(hidden: Tensor, tokens: Tensor) -> Tensor:
         if compiled:
-            return _compiled_of_tokens()(head(hidden), tokens, torch.tensor(temperature, device=tokens.device))
+            return _compiled_of_tokens()(head(hidden), tokens, torch.full((), temperature, device=tokens.device))
         return _of_tokens(head(hidden), tokens, temperature)
 
     size = max(1, (COMPILED_LOGITS_AT_ONCE if compiled else LOGITS_AT_ONCE) // len(head.weight))

@@ -94,9 +94,9 @@ class Learner:
         return memory.retrying(attempt, lambda: self._use_less_memory(max(map(len, rollouts), default=0)))
 
     def _use_less_memory(self, longest: int) -> bool:
-        """Halve the micro-batch or, once the longest rollout goes alone, turn on gradient checkpointing."""
+        """Shrink the micro-batch or, once the longest rollout goes alone, turn on gradient checkpointing."""
         if self.micro_batch_tokens > longest:
-            self.micro_batch_tokens //= 2
+            self.micro_batch_tokens = self.micro_batch_tokens * 3 // 4
             log.info("out of memory: updating again in micro-batches of %d tokens", self.micro_batch_tokens)
             return True
         if recomputes_layers(self.model):

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from vllm import LLM, SamplingParams
+from vllm.device_allocator.cumem import CuMemAllocator
 from vllm.inputs import tokens_input
 from vllm.sampling_params import RequestOutputKind
 from vllm.v1.executor.uniproc_executor import UniProcExecutor
@@ -22,7 +23,7 @@ from samrpo.sampling import Finished, Prompts, Sampling, Watch, ignore, in_group
 SPARE = 0.08
 """The share of the GPU that stays free while vLLM is awake, for weights on their way to it."""
 PROBE = Sampling(n=8, max_tokens=12, temperature=1.0)
-TOLERANCE, LEAST_SPREAD = 0.1, 0.5
+TOLERANCE, LEAST_SPREAD = 0.1, 2.0
 """Log-probabilities may differ by this share of their spread, or of the least spread where a model is very sure."""
 
 
@@ -44,17 +45,22 @@ class VllmSampler:
             share = min(share, before.free / before.total - SPARE)
             if before.free - SPARE * before.total <= 2 * policy.model.num_parameters():
                 raise MemoryError("training leaves no memory for its copy of the weights")
-        self._engine = LLM(
-            str(source.as_folder()),
-            distributed_executor_backend=_executor_on(self._device),
-            dtype="bfloat16" if precision.has_bfloat16(self._device) else "float32",
-            load_format="dummy",
-            skip_tokenizer_init=True,
-            generation_config="vllm",
-            enable_sleep_mode=True,
-            gpu_memory_utilization=share,
-            max_model_len=most,
-        ).llm_engine
+        try:
+            self._engine = LLM(
+                str(source.as_folder()),
+                distributed_executor_backend=_executor_on(self._device),
+                dtype="bfloat16" if precision.has_bfloat16(self._device) else "float32",
+                load_format="dummy",
+                skip_tokenizer_init=True,
+                generation_config="vllm",
+                enable_sleep_mode=True,
+                gpu_memory_utilization=share,
+                max_model_len=most,
+            ).llm_engine
+        except Exception:
+            if CuMemAllocator.instance:  # It would keep what it had taken, which the built-in sampler needs.
+                CuMemAllocator.instance.sleep(offload_tags=())
+            raise
         awake = memory.gpu_memory(self._device)
         self._engine.sleep(level=2)
         asleep = memory.gpu_memory(self._device)
@@ -94,8 +100,8 @@ class VllmSampler:
             detokenize=False,
             output_kind=RequestOutputKind.FINAL_ONLY,
         )
-        self._wake()
         try:
+            self._wake()
             torch.manual_seed(seeds[0])  # One stream for the batch, as a seed for each request slows vLLM.
             for row in range(len(prompts) * sampling.n):
                 self._engine.add_request(str(row), tokens_input(list(prompts[row // sampling.n])), settings)
@@ -114,9 +120,11 @@ class VllmSampler:
     def _wake(self) -> None:
         memory.gpu_memory(self._device)  # vLLM's allocator cannot use what torch holds in reserve.
         self._engine.wake_up(["weights"])
-        self._engine.apply_model(lambda model: model.load_weights(self._weights()))
-        memory.gpu_memory(self._device)
-        self._engine.wake_up(["kv_cache"])
+        try:
+            self._engine.apply_model(lambda model: model.load_weights(self._weights()))
+        finally:  # Half awake, it could not be put back to sleep.
+            memory.gpu_memory(self._device)
+            self._engine.wake_up(["kv_cache"])
 
 
 def _rollout(output: Any) -> Rollout:

@@ -5,6 +5,7 @@ from importlib import metadata, util
 from samrpo.backends.verl.overrides import check_none_need_critic, check_overrides
 from samrpo.config import Config
 from samrpo.errors import UserError
+from samrpo.runs.labels import flatten
 
 VERL_VERSION = "0.9.1"
 """Exact, as the trainer's subclass overrides private methods."""
@@ -54,5 +55,8 @@ def check_verl_run(config: Config) -> None:
             "Change resources.gpus, train.mini_batch or train.group_size."
         )
     check_overrides(config.verl)
+    for key, size in flatten(config.verl):
+        if key.endswith("ulysses_sequence_parallel_size") and size != 1 and not util.find_spec("flash_attn"):
+            raise UserError(f"verl.{key} needs flash-attn. Without it, each GPU would see only part of a rollout.")
     if config.trains and not config.method.chosen.critic:
         check_none_need_critic(config.verl, config.method.name)
