@@ -17,8 +17,8 @@ from samrpo.experiments.length import with_steps
 from samrpo.experiments.twins import with_twins
 from samrpo.pretrained import ModelSource
 from samrpo.runs.folder import RunFolder
+from samrpo.tasks.checks import check_data
 from samrpo.tasks.task import Task, load_task
-from samrpo.tasks.unused_prompts import warn_of_unused_prompts
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,5 +96,5 @@ def plan_sweep(configs: Sequence[Config]) -> list[Plan]:
     plans: dict[RunFolder, Plan] = {}
     for plan in map(plan_run, with_twins(configs)):
         plans.setdefault(plan.folder, plan)
-    warn_of_unused_prompts((plan.config.task, plan.task) for plan in plans.values())
+    check_data((plan.config.task, plan.task) for plan in plans.values())
     return list(plans.values())

@@ -17,6 +17,8 @@ class Problem:
     """Where it came from, for messages: `train.csv, line 7`."""
     row: int = 0
     """Its place in its data set, from 0. Evaluations store it, so that runs can be paired by problem."""
+    tools: Sequence[Mapping[str, Any]] | None = None
+    """JSON schemas, for the chat template."""
 
     @property
     def chat(self) -> Chat:

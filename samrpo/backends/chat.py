@@ -46,7 +46,8 @@ class ChatFormat:
         if not self.tokenizer.chat_template:
             return "".join(f"{message['content']}\n" for message in chat)
         try:
-            return str(self.tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True))
+            tools: Any = problem.tools
+            return str(self.tokenizer.apply_chat_template(chat, tools, tokenize=False, add_generation_prompt=True))
         except TemplateError as error:
             raise UserError(
                 f"The model's chat template refused {problem.origin}: {error}. "

@@ -32,6 +32,8 @@ class Dataset:
     name: str
     problems: Sequence[Problem]
     sha256: str
+    version: int = 1
+    """Part of a run's identity. Raised for a file whose problems or prompts a correction has changed."""
 
     @property
     def preview(self) -> Sequence[Problem]:

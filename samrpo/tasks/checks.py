@@ -1,4 +1,4 @@
-"""Warnings for data that `task.instruction` or `task.system_prompt` does not reach."""
+"""What planning checks of the data, before anything starts."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -7,7 +7,7 @@ from samrpo.config import TaskConfig
 from samrpo.tasks.task import Task
 
 
-def warn_of_unused_prompts(runs: Iterable[tuple[TaskConfig, Task]]) -> None:
+def check_data(runs: Iterable[tuple[TaskConfig, Task]]) -> None:
     """Print each warning once, however many of a launch's runs share it."""
     for warning in dict.fromkeys(warning for settings, task in runs for warning in _warnings(settings, task)):
         print(f"warning: {warning}", file=sys.stderr)
