@@ -1,5 +1,6 @@
 """Sampling with vLLM in the trainer's process. Between batches it sleeps, and leaves the GPU to the update."""
 
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -8,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from vllm import LLM, SamplingParams
-from vllm.device_allocator.cumem import CuMemAllocator
 from vllm.inputs import tokens_input
 from vllm.sampling_params import RequestOutputKind
 from vllm.v1.executor.uniproc_executor import UniProcExecutor
@@ -58,8 +58,9 @@ class VllmSampler:
                 max_model_len=most,
             ).llm_engine
         except Exception:
-            if CuMemAllocator.instance:  # It would keep what it had taken, which the built-in sampler needs.
-                CuMemAllocator.instance.sleep(offload_tags=())
+            cumem = sys.modules.get("vllm.device_allocator.cumem")  # Importing it needs CUDA.
+            if cumem and cumem.CuMemAllocator.instance:  # It would keep the memory that the built-in sampler needs.
+                cumem.CuMemAllocator.instance.sleep(offload_tags=())
             raise
         awake = memory.gpu_memory(self._device)
         self._engine.sleep(level=2)
