@@ -1,4 +1,4 @@
-"""`--dry-run`: what a launch would run. It reads no data, loads no reward and writes nothing."""
+"""`--dry-run`: what a launch would run. It checks the user's data files, and downloads and writes nothing."""
 
 import json
 import sys
@@ -15,6 +15,7 @@ from samrpo.experiments.plan import check_backend
 from samrpo.experiments.slurm.request import launcher_settings
 from samrpo.experiments.twins import with_twins
 from samrpo.runs.folder import RunFolder, find_runs
+from samrpo.tasks.usable import check_references
 from samrpo.text import aligned
 
 HEADER = ("experiment", "model", "task", "method", "gamma", "seed", "length", "batch", "resources", "state")
@@ -25,6 +26,7 @@ def print_dry_run(configs: Sequence[Config]) -> int:
     """Standard output has one line for each run, under a header."""
     for config in configs:
         check_backend(config)
+        check_references(config, config.trains, named=False)
         if config.cluster.name == "slurm":
             launcher_settings(config)
     runs = list({(config.results_dir, outline(config)): config for config in with_twins(configs)}.values())

@@ -19,6 +19,8 @@ class Problem:
     """Its place in its data set, from 0. Evaluations store it, so that runs can be paired by problem."""
     tools: Sequence[Mapping[str, Any]] | None = None
     """JSON schemas, for the chat template."""
+    version: int = 1
+    """2 if a correction has changed its prompt, its reference or its neighbours. It is part of a run's identity."""
 
     @property
     def chat(self) -> Chat:

@@ -1,5 +1,6 @@
 """Settings, data and models. Nothing is downloaded."""
 
+import glob
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -68,8 +69,9 @@ def check_models(configs: Sequence[Config]) -> Iterator[Finding]:
 
 def _local_copy(name: str, mirror: str | None) -> Path | None:
     folders = [Path(mirror), data_cache()] if mirror else [data_cache()]
-    places = [folder / SOURCES[name].file for folder in folders] if name in SOURCES else [Path(name)]
-    return next(filter(Path.is_file, places), None)
+    if name in SOURCES:
+        return next(filter(Path.is_file, (folder / SOURCES[name].file for folder in folders)), None)
+    return Path(name) if Path(name).exists() or glob.glob(name, recursive=True) else None  # noqa: PTH207
 
 
 def _is_intact(name: str, copy: Path) -> bool:

@@ -1,17 +1,19 @@
-"""What `data.train` and `data.eval` can name: a generated set, a public one, or a file."""
+"""What `data.train` and `data.eval` can name: a generated set, a public one, or files."""
 
 import functools
 import hashlib
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from samrpo.errors import UserError, suggest
 from samrpo.records import Problem
 from samrpo.storage import sha256_of
 from samrpo.tasks import sums, word_problems
-from samrpo.tasks.deferred import DeferredProblems, open_problems
+from samrpo.tasks.deferred import DeferredProblems, open_problems, version_of
+from samrpo.tasks.files.shards import FORMATS, data_files, format_of
+from samrpo.tasks.files.text import COMPRESSIONS
 from samrpo.tasks.sources import SOURCES
 from samrpo.tasks.sources.loading import open_source
 
@@ -24,7 +26,7 @@ GENERATED = {
     "word_problems_test": lambda: word_problems.problems(128, held_out=True),
 }
 NAMES = (*GENERATED, *SOURCES)
-HELD_OUT_SPLITS = {"test", "validation", "valid", "val", "dev", "eval"}
+HELD_OUT_SPLITS = ("test", "validation", "valid", "val", "dev", "eval")
 
 
 @dataclass(frozen=True)
@@ -40,25 +42,52 @@ class Dataset:
         """The problems for planning: a large file's have their prompts, but may lack references and other columns."""
         return self.problems.preview if isinstance(self.problems, DeferredProblems) else self.problems
 
-    @property
-    def has_references(self) -> bool:
-        deferred = isinstance(self.problems, DeferredProblems) and self.problems.defers_references
-        return deferred or any(problem.reference for problem in self.preview)
+    def references(self) -> Iterator[str]:
+        """Yield each problem's reference, or "". Those of a large file are read only as far as they are asked for."""
+        if isinstance(self.problems, DeferredProblems) and self.problems.large_references:
+            return (text or "" for text, _ in self.problems.large_references())
+        return (problem.reference or "" for problem in self.preview)
 
 
 @functools.cache
-def load_dataset(name_or_path: str, mirror: str | None) -> Dataset:
-    """Cached, as the runs of a sweep mostly share their data."""
+def load_dataset(name_or_path: str, mirror: str | None, held_out: bool = False) -> Dataset:
+    """Load a data set, once for all the runs of a sweep. `held_out` chooses among a folder's splits."""
     if name_or_path in GENERATED:
-        problems = GENERATED[name_or_path]()
-        content = json.dumps([(problem.prompt, problem.reference) for problem in problems])
-        return Dataset(name_or_path, problems, hashlib.sha256(content.encode()).hexdigest())
+        generated = GENERATED[name_or_path]()
+        content = json.dumps([(problem.prompt, problem.reference) for problem in generated])
+        return Dataset(name_or_path, generated, hashlib.sha256(content.encode()).hexdigest())
     if name_or_path in SOURCES:
-        return Dataset(name_or_path, *open_source(name_or_path, Path(mirror) if mirror else None))
+        problems, sha256 = open_source(name_or_path, Path(mirror) if mirror else None)
+        named = Dataset(name_or_path, problems, sha256)
+        return replace(named, version=version_of(named.preview))
     path = Path(name_or_path)
-    if not path.exists():
+    if not (path.exists() or _is_glob(name_or_path)):
         hint = "Check the path." if path.suffix else suggest(path.name, NAMES)
         raise UserError(f"There is no data file {path}, and no data set of that name. {hint}")
-    # math500/test.jsonl is better known as math500.
-    name = path.parent.name if path.stem in HELD_OUT_SPLITS and path.parent.name else path.stem
-    return Dataset(name, open_problems(path), sha256_of(path))
+    split = _split_of(path, HELD_OUT_SPLITS if held_out else ("train",))
+    problems, hashes = open_problems(split), [sha256_of(file) for file in data_files(split)]
+    sha256 = hashes[0] if len(hashes) == 1 else hashlib.sha256(" ".join(hashes).encode()).hexdigest()
+    return Dataset(_name(path), problems, sha256, version_of(problems))
+
+
+def _is_glob(text: str) -> bool:
+    return any(character in text for character in "*?[")
+
+
+def _split_of(path: Path, splits: Sequence[str]) -> Path:
+    """Return the first of these splits in a folder that `save_to_disk` or the hub laid out, or else `path`."""
+    for split in splits if path.is_dir() else ():
+        if (path / split).is_dir():
+            return path / split
+        for pattern in (f"{split}*", f"data/{split}*"):
+            if any(format_of(file) in FORMATS for file in path.glob(pattern.replace("*", "[!a-z]*"))):
+                return path / pattern
+    return path
+
+
+def _name(path: Path) -> str:
+    """math500/test.jsonl, math500/test/ and math500/*.parquet are all better known as math500."""
+    while not path.exists():
+        path = path.parent
+    stem = path.name if path.is_dir() else (path.with_suffix("") if path.suffix in COMPRESSIONS else path).stem
+    return path.parent.name if stem in HELD_OUT_SPLITS and path.parent.name else stem

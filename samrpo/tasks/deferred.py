@@ -1,27 +1,32 @@
-"""Large Parquet files, whose bulk is read only when a problem is first used. A launch uses none, and so stays small."""
+"""Large Parquet and Arrow files, whose bulk is read only when a problem is first used, so that a launch stays small."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from samrpo.errors import UserError
 from samrpo.records import Problem
-from samrpo.tasks.files import names, read_problems
+from samrpo.tasks.files import Row, names, read_problems
 from samrpo.tasks.files.parquet_rows import read_parquet
-from samrpo.tasks.files.references import reference_columns
+from samrpo.tasks.files.references import reference_columns, reference_of
 from samrpo.tasks.files.rows import Where
+from samrpo.tasks.files.shards import COLUMNAR, data_files, format_of
 
 LARGE_COLUMN_BYTES = 32_000_000
+SAMPLED_ROWS = 100
 
 
 @dataclass(frozen=True, eq=False)
 class DeferredProblems(Sequence[Problem]):
     preview: Sequence[Problem]
     """The problems without their large columns."""
-    defers_references: bool
+    large_references: Callable[[], Iterator[tuple[str | None, int]]] | None
+    """Reads each reference and its version, where the preview lacks them."""
     read: Callable[[], Sequence[Problem]]
 
     def __len__(self) -> int:
@@ -37,15 +42,32 @@ class DeferredProblems(Sequence[Problem]):
 
 def open_problems(path: Path, where: Where = None) -> Sequence[Problem]:
     """Return what `read_problems` does, but leave large columns for later."""
-    needed = {*names.PROMPTS, *(where or ())}.union(*names.CHATS.values())
-    sizes = _column_bytes(path) if path.suffix.lower() == ".parquet" else {}
+    files = data_files(path)
+    needed = {*names.PROMPTS, *names.SYSTEM, *names.TOOLS, *names.CHOICES, *(where or ())}.union(*names.CHATS.values())
+    sizes = sum((_column_bytes(file) for file in files if format_of(file) in COLUMNAR), Counter[str]())
     unread = [name for name, size in sizes.items() if size > LARGE_COLUMN_BYTES and names.normalise(name) not in needed]
     if not unread:
         return read_problems(path, where)
+    if media := [name for name in unread if names.normalise(name) in names.MEDIA]:
+        raise UserError(f"{path.name}: {names.TEXT_ONLY.format(media[0])}")
     preview = read_problems(path, where, partial(read_parquet, unread=unread))
-    references = reference_columns({*map(names.normalise, sizes)})
-    defers_references = any(names.normalise(name) in references for name in unread)
-    return DeferredProblems(preview, defers_references, partial(read_problems, path, where))
+    columns = reference_columns({*map(names.normalise, sizes)})
+
+    def references() -> Iterator[tuple[str | None, int]]:
+        for row in (row for file in files for row in read_parquet(file, ())):
+            yield reference_of(Row(row.origin, {names.normalise(n): c for n, c in row.cells.items()}), columns)
+
+    are_large = any(names.normalise(name) in columns for name in unread)
+    whole = partial(read_problems, path, where, read_parquet)
+    return DeferredProblems(preview, references if are_large else None, whole)
+
+
+def version_of(problems: Sequence[Problem]) -> int:
+    """Return the highest version of any problem. The first rows stand for a large column of references."""
+    if not isinstance(problems, DeferredProblems):
+        return max(problem.version for problem in problems)
+    first = islice(problems.large_references(), SAMPLED_ROWS) if problems.large_references else ()
+    return max([version_of(problems.preview), *(version for _, version in first)])
 
 
 def changed(problems: Sequence[Problem], change: Callable[[Sequence[Problem]], list[Problem]]) -> Sequence[Problem]:
@@ -55,13 +77,17 @@ def changed(problems: Sequence[Problem], change: Callable[[Sequence[Problem]], l
     return change(problems)
 
 
-def _column_bytes(path: Path) -> dict[str, int]:
-    """Return each column's size before compression, from the file's footer."""
+def _column_bytes(path: Path) -> Counter[str]:
+    """Return each column's size before compression, without reading its cells."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     sizes = Counter[str]()
     with suppress(pa.ArrowException, OSError, UnicodeDecodeError), path.open("rb") as file:  # The reader explains it.
+        if path.suffix.lower() == ".arrow":
+            for batch in pa.ipc.open_stream(pa.memory_map(str(path))):
+                sizes.update(dict(zip(batch.schema.names, (column.nbytes for column in batch.columns), strict=True)))
+            return sizes
         metadata = pq.read_metadata(file)
         columns = metadata.schema.to_arrow_schema().names
         for group in map(metadata.row_group, range(metadata.num_row_groups)):

@@ -14,6 +14,7 @@ from samrpo.rewards.reward import Reward, load_reward
 from samrpo.tasks.datasets import Dataset, load_dataset
 from samrpo.tasks.deferred import changed
 from samrpo.tasks.sources import SOURCES
+from samrpo.tasks.usable import check_references
 
 log = logging.getLogger(__name__)
 
@@ -40,11 +41,9 @@ class Task:
 def load_task(config: Config, for_training: bool) -> Task:
     rewards = _load_rewards(config, "task.objectives", config.task.objectives)
     metrics = _load_rewards(config, "task.metrics", config.task.metrics)
-    train = load_dataset(config.data.train, config.data.mirror) if for_training else Dataset("", (), "")
-    task = Task(train, _load_benchmarks(config), rewards, metrics)
-    for dataset in (task.train, *task.benchmarks):
-        _check_has_references(dataset, rewards)
-    return task
+    train = load_dataset(config.data.train, config.data.mirror, False) if for_training else Dataset("", (), "")
+    check_references(config, for_training, named=True)
+    return Task(train, _load_benchmarks(config), rewards, metrics)
 
 
 def named_sources(config: Config) -> list[str]:
@@ -69,7 +68,7 @@ def _load_benchmarks(config: Config) -> list[Dataset]:
     def limited_and_numbered(problems: Sequence[Problem]) -> list[Problem]:
         return [replace(problem, row=row) for row, problem in enumerate(problems[: config.eval.limit])]
 
-    loaded = {source: load_dataset(source, config.data.mirror) for source in config.data.eval}
+    loaded = {source: load_dataset(source, config.data.mirror, True) for source in config.data.eval}
     uses = Counter(dataset.name for dataset in loaded.values())
     benchmarks = [
         replace(
@@ -82,12 +81,3 @@ def _load_benchmarks(config: Config) -> list[Dataset]:
     if len({benchmark.name for benchmark in benchmarks}) < len(benchmarks):
         raise UserError("Two files in data.eval have the same name and folder name. Rename one.")
     return benchmarks
-
-
-def _check_has_references(dataset: Dataset, rewards: Sequence[Reward]) -> None:
-    graders = [reward.name for reward in rewards if reward.builtin and reward.builtin.needs_reference]
-    if graders and dataset.problems and not dataset.has_references:
-        raise UserError(
-            f"{dataset.name} has no reference answers, which the objective {graders[0]} needs. "
-            "Add a column named answer or reference."
-        )

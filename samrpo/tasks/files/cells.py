@@ -1,16 +1,37 @@
-"""A row's cells, as plain values or as the text that was written."""
+"""A row's cells, as values or as written, and warnings about those that were changed on their way into the file."""
 
 import json
+import logging
 import math
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from samrpo.tasks.files.names import REFERENCES
 
-@dataclass(frozen=True, slots=True)
-class Number:
+log = logging.getLogger(__name__)
+
+_MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+LOST_BACKSLASH = (
+    re.compile("[\b\f][a-z]+|\t(imes|ext\\{|heta)"),
+    "looks like LaTeX whose backslash was read as an escape. In JSON, write each backslash twice",
+)
+SPREADSHEET_VALUE = (
+    re.compile(rf"^(\d\d?-{_MONTH}|{_MONTH}-\d\d|[\d-]{{10}} 00:00:00|#(NAME\?|VALUE!|REF!|DIV/0!|N/A))$"),
+    "looks like what a spreadsheet makes of a fraction or a formula. Format the column as text and retype it",
+)
+DECIMAL_COMMA = (
+    re.compile(r"^\s*-?\d+,\d+\s*$"),
+    "is read as written, so its comma is no decimal point. If it is meant as one, write a point",
+)
+
+
+class Number(float):
     """A JSON number whose spelling a float would lose, such as `1.50` or `1e400`."""
 
-    written: str
+    def __init__(self, written: str) -> None:
+        self.written = written
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,39 +39,37 @@ class Row:
     origin: str
     """Where it came from, for messages: `train.csv, line 7`."""
     cells: dict[str, Any]
+    version: int = 1
+    """As `Problem.version`."""
 
     def text(self, name: str) -> str:
         """A cell as written: JSON if it is structured, and "" if it is missing."""
         return as_text(self.cells.get(name))
 
     def value(self, name: str) -> Any:
-        """A cell as a plain Python value, and None if it is missing."""
-        return as_plain(self.cells.get(name))
+        """A cell as a Python value, and None if it is missing."""
+        return self.cells.get(name)
 
 
 def is_blank(cell: Any) -> bool:
     if isinstance(cell, str):
         return not cell or cell.isspace()
-    # pandas marks a missing value with NaN.
-    return cell is None or (isinstance(cell, float) and math.isnan(cell))
+    return cell is None or (isinstance(cell, float) and math.isnan(cell))  # pandas marks a missing value with NaN.
 
 
 def as_text(cell: Any) -> str:
-    if isinstance(cell, str):
-        return cell
-    if is_blank(cell):
-        return ""
-    if isinstance(cell, bytes):
-        return cell.decode(errors="replace")
-    return _as_json(cell) if isinstance(cell, dict | list | bool | Number) else str(cell)
+    if isinstance(cell, str | bytes):
+        return cell if isinstance(cell, str) else cell.decode(errors="replace")
+    if isinstance(cell, dict | list | bool | Number):
+        return _as_json(cell)
+    return "" if is_blank(cell) else str(cell)
 
 
-def as_plain(cell: Any) -> Any:
-    if isinstance(cell, dict):
-        return {key: as_plain(item) for key, item in cell.items()}
-    if isinstance(cell, list):
-        return [as_plain(item) for item in cell]
-    return float(cell.written) if isinstance(cell, Number) else cell
+def warn_about(damage: tuple[re.Pattern[str], str], rows: Sequence[Row], columns: Sequence[str] = REFERENCES) -> None:
+    pattern, advice = damage
+    cells = ((row.origin, name, cell) for row in rows for name in columns if isinstance(cell := row.value(name), str))
+    if found := [(origin, name, match[0]) for origin, name, cell in cells if (match := pattern.search(cell))]:
+        log.warning("%s: in the %s, %r %s. Cells like this: %d.", *found[0], advice, len(found))
 
 
 def _as_json(cell: Any) -> str:

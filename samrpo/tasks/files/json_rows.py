@@ -1,75 +1,122 @@
-"""JSON Lines and JSON. Either layout is read under either extension."""
+"""JSON Lines and JSON, under either extension, with numbers as they were written and errors that name the place."""
 
+import ast
+import json
 import re
+from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 from samrpo.errors import UserError
-from samrpo.tasks.files import json_values, names
-from samrpo.tasks.files.cells import Row
-from samrpo.tasks.files.text import lines_of, read_text
+from samrpo.tasks.files import limits, names
+from samrpo.tasks.files.cells import Number, Row
+from samrpo.tasks.files.text import lines_of
 
 _GAP = re.compile(r"[\s,\ufeff]*")
-_LIST_OR_INDENTED = re.compile(r"\s*(\[|\{[ \t]*\n)")
 
 
-def read_jsonl(path: Path, required: names.Required) -> Iterator[Row]:
-    text = read_text(path)
-    if _LIST_OR_INDENTED.match(text):
-        yield from _document_rows(text, path.name)
-        return
-    for number, line in enumerate(lines_of(text, path.name), start=1):
-        if line.strip():
-            origin = f"{path.name}, line {number}"
-            yield _row(json_values.parse(line, origin), origin)
+def read_json(text: str, file: str, required: names.Required) -> Iterator[Row]:
+    if re.search(r"(?i)\.json(\.\w+)?$", file) or re.match(r"\s*(\[|\{[ \t]*\n)", text):
+        values = list(_document_values(text, file))
+    else:
+        lines = ((f"{file}, line {number}", line) for number, line in enumerate(lines_of(text), 1) if line.strip())
+        values = [(origin, _parse(line, origin)) for origin, line in lines]
+    if len(values) == 1 and isinstance(values[0][1], dict) and (inner := _inner_rows(*values[0], required)):
+        values = [(f"{file}, row {number}", value) for number, value in enumerate(inner, start=1)]
+    for origin, value in values:
+        if not isinstance(value, dict):
+            raise UserError(f'{origin}: a row must be a JSON object, as in {{"prompt": "...", "answer": "..."}}.')
+        yield Row(origin, value)
 
 
-def read_json(path: Path, required: names.Required) -> Iterator[Row]:
-    rows = _document_rows(read_text(path), path.name)
-    first = list(islice(rows, 2))
-    if len(first) == 1 and names.missing(first[0].cells, required):
-        # The rows may be wrapped, as in {"version": 1, "data": [...]}.
-        lists = [cell for cell in first[0].cells.values() if _holds_rows(cell, required)]
+def parse_embedded(text: str, origin: str) -> Any:
+    """Parse a list or object in a cell's text: JSON, or else the Python literal that pandas' `to_csv` writes."""
+    try:
+        value = _parse(text, origin)
+    except UserError:
+        value = None
+        if "'" in text and len(text) <= 1_000_000:  # Python's parser needs hundreds of bytes a token.
+            with suppress(SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
+                value = ast.literal_eval(text.strip())
+        if value is None:
+            raise
+    limits.check(value, origin)
+    return value
+
+
+def _inner_rows(origin: str, table: dict[str, Any], required: names.Required) -> list[Any]:
+    """Return the rows of a file's only object, in any layout of pandas' `to_json`, or none if it is a row itself."""
+
+    def is_row(value: Any) -> bool:
+        return isinstance(value, dict) and not names.missing(value, required)
+
+    cells = list(table.values())
+    if not is_row(table):
+        if all(isinstance(table.get(key), list) for key in ("columns", "data")):
+            with suppress(TypeError, ValueError):
+                return [dict(zip(map(str, table["columns"]), row, strict=True)) for row in table["data"]]
+        lists = [cell for cell in cells if isinstance(cell, list) and cell and is_row(cell[0])]
         if len(lists) > 1:
-            raise UserError(f"{first[0].origin}: the object holds several lists of rows. Save one a file.")
-        if lists:
-            return (_row(item, f"{path.name}, row {number}") for number, item in enumerate(lists[0], start=1))
-    return chain(first, rows)
+            raise UserError(f"{origin}: the object holds several lists of rows. Save one a file.")
+        return lists[0] if lists else cells if all(map(is_row, cells)) else []
+    # By column. A list of objects would be one row's chat.
+    columns = [dict(enumerate(c)) if isinstance(c, list) and c and not isinstance(c[0], dict) else c for c in cells]
+    if required and all(isinstance(c, dict) and c.keys() == columns[0].keys() and "role" not in c for c in columns):
+        rows = [{name: column[key] for name, column in zip(table, columns, strict=True)} for key in columns[0]]
+        return rows if len(rows) * len(columns) > 1 else []
+    return []
 
 
-def _document_rows(text: str, file: str) -> Iterator[Row]:
-    """The items of a list, or else values in sequence, parsed one at a time to know each one's line."""
-    position = _skip_gap(text, 0)
-    in_list = text.startswith("[", position)
-    position += in_list
+def _document_values(text: str, file: str) -> Iterator[tuple[str, Any]]:
+    """Yield the items of a list, or else values in sequence, parsed one at a time to know each one's line."""
+    position, in_list = (opening.end(), True) if (opening := re.match(r"[\s,]*\[", text)) else (0, False)
     line, counted, number = 1, 0, 0
     minified = in_list and "\n" not in text.strip()
-    while (position := _skip_gap(text, position)) < len(text):
-        line, counted = line + text.count("\n", counted, position), position
-        number += 1
+    while (gap := _GAP.match(text, position)) and (position := gap.end()) < len(text):
+        line, counted, number = line + text.count("\n", counted, position), position, number + 1
         origin = f"{file}, row {number}" if minified else f"{file}, line {line}"
         if in_list and text[position] == "]":
             in_list, position = False, position + 1
         else:
-            value, position = json_values.parse_at(text, position, origin)
-            yield _row(value, origin)
+            value, position = _parse_at(text, position, origin)
+            yield origin, value
     if in_list:
         raise UserError(f"{file}, line {line}: the list never closes. Was the file cut short?")
 
 
-def _skip_gap(text: str, position: int) -> int:
-    gap = _GAP.match(text, position)
-    return gap.end() if gap else position
+def _parse(text: str, origin: str) -> Any:
+    value, end = _parse_at(text := text.strip(), 0, origin)
+    if text[end:].strip() not in ("", ","):  # A line that was copied out of a list keeps its comma.
+        raise UserError(f"{origin}: unexpected text after the JSON value: {text[end : end + 30]!r}.")
+    return value
 
 
-def _holds_rows(cell: Any, required: names.Required) -> bool:
-    first = cell[0] if isinstance(cell, list) and cell else None
-    return isinstance(first, dict) and not names.missing(first, required)
+def _parse_at(text: str, start: int, origin: str) -> tuple[Any, int]:
+    try:
+        return _DECODER.raw_decode(text, start)
+    except json.JSONDecodeError as error:
+        near = text[max(start, error.pos - 20) : error.pos + 20]
+        advice = " Write each backslash twice." if "escape" in error.msg else ""
+        cause = f"invalid JSON ({error.msg.removesuffix(' at').removesuffix(' starting')}) near {near!r}.{advice}"
+    except RecursionError:
+        cause = limits.TOO_DEEP
+    except UserError as error:
+        cause = str(error)
+    except ValueError:
+        cause = "an integer has too many digits for Python. Put it in quotes."
+    raise UserError(f"{origin}: {cause}")
 
 
-def _row(value: Any, origin: str) -> Row:
-    if not isinstance(value, dict):
-        raise UserError(f'{origin}: a row must be a JSON object, as in {{"prompt": "...", "answer": "..."}}.')
-    return Row(origin, value)
+def _number(written: str) -> float:
+    return value if repr(value := float(written)) == written else Number(written)
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(members := dict(pairs)) < len(pairs):
+        [(repeated, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise UserError(f"the key {repeated!r} appears twice in one object. Keep one.")
+    return members
+
+
+_DECODER = json.JSONDecoder(parse_float=_number, object_pairs_hook=_object, strict=False)  # Accepts a tab in a string.

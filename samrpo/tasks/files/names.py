@@ -9,9 +9,14 @@ from samrpo.errors import UserError
 PROMPTS = ("prompt", "problem", "question")
 # Failing those, the columns of a chat, by its last message's column.
 CHATS = {"messages": ("messages",), "user": ("system", "user"), "instruction": ("instruction", "input")}
+CHATS |= {name: (name,) for name in ("conversations", "conversation")}  # ShareGPT's.
 VERL_REFERENCES = ("reward_model", "reward_model.ground_truth")
 REFERENCES = (*VERL_REFERENCES, "answer", "reference", "ground_truth", "final_answer")
 KNOWN = frozenset({*PROMPTS, *REFERENCES, "solution", "output"}.union(*CHATS.values()))
+SYSTEM, TOOLS, CHOICES = ("system", "system_prompt"), ("tools",), ("choices", "options")
+MEDIA = ("image", "images", "audio", "audios", "video", "videos")
+EXTRAS = (*SYSTEM, *TOOLS, *CHOICES, *MEDIA)
+TEXT_ONLY = "the model would get only text, and not the column {}. To go on without it, rename the column."
 
 Required = Sequence[tuple[str, ...]]
 """Columns that a file must have. Any name in a tuple will do."""
@@ -28,10 +33,7 @@ def missing(names: Iterable[str], required: Required) -> list[tuple[str, ...]]:
     return [choices for choices in required if present.isdisjoint(choices)]
 
 
-def known(required: Required) -> frozenset[str]:
-    return KNOWN.union(*required)
-
-
-def no_column(origin: str, choices: Sequence[str], found: Iterable[str]) -> UserError:
-    listed = ", ".join(repr(name[:30]) for name in list(found)[:12])
-    return UserError(f"{origin}: no column is named {' or '.join(choices)}. Found: {listed or 'none'}.")
+def check_present(names: Sequence[str], required: Required, origin: str) -> None:
+    for choices in missing(names, required):
+        listed = ", ".join(repr(name[:30]) for name in names[:12])
+        raise UserError(f"{origin}: no column is named {' or '.join(choices)}. Found: {listed or 'none'}.")

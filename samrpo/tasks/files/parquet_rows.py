@@ -1,4 +1,4 @@
-"""Parquet, a batch at a time."""
+"""Parquet, and the Arrow streams that `save_to_disk` writes, a batch at a time."""
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -13,20 +13,22 @@ def read_parquet(path: Path, required: names.Required, unread: Collection[str] =
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    is_arrow = path.suffix.lower() == ".arrow"
     try:
         with path.open("rb") as stream:
-            file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)  # A row group can be gigabytes.
-            columns = file.schema_arrow.names
+            unbuffered = {"buffer_size": 1 << 20, "pre_buffer": False}  # A row group can be gigabytes.
+            file = pa.ipc.open_stream(stream) if is_arrow else pq.ParquetFile(stream, **unbuffered)
+            columns = (file.schema if is_arrow else file.schema_arrow).names
             if len(set(columns)) < len(columns):
                 raise UserError(f"{path.name}: two columns have the same name. Rename one.")
             columns = [name for name in columns if not name.startswith("__index_level_") and name not in unread]
-            references = [name for name in columns if names.normalise(name) in (*names.REFERENCES, "output")]
-            batches = file.iter_batches(batch_size=128, columns=columns, use_threads=False)
-            records = (record for batch in batches for record in _widen_floats(batch).to_pylist())
+            padded = [name for name in columns if names.normalise(name) in (*names.REFERENCES, *names.TOOLS, "output")]
+            batches = file if is_arrow else file.iter_batches(batch_size=128, columns=columns, use_threads=False)
+            records = (record for batch in batches for record in _widen_floats(batch.select(columns)).to_pylist())
             for number, cells in enumerate(records, start=1):
-                yield Row(f"{path.name}, row {number}", cells | {name: _unpadded(cells[name]) for name in references})
+                yield Row(f"{path.name}, row {number}", cells | {name: _unpadded(cells[name]) for name in padded})
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise UserError(f"{path.name}: cannot be read as Parquet: {error}") from None
+        raise UserError(f"{path.name}: cannot be read as {'Arrow' if is_arrow else 'Parquet'}: {error}") from None
 
 
 def _unpadded(cell: Any) -> Any:

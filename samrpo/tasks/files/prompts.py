@@ -1,17 +1,24 @@
-"""A row's prompt: plain text or a chat."""
+"""A row's prompt, plain text or a chat, and the columns that add to it: system message, tools and choices."""
 
+import logging
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
+from string import ascii_uppercase as LETTERS
 from typing import Any
 
 from samrpo.errors import UserError, suggest
-from samrpo.records import Chat
+from samrpo.records import Chat, Problem
 from samrpo.tasks.files import names
-from samrpo.tasks.files.cells import Row, as_plain, is_blank
-from samrpo.tasks.files.embedded import parse_embedded
+from samrpo.tasks.files.cells import Row, as_text, is_blank
+from samrpo.tasks.files.json_rows import parse_embedded
+
+log = logging.getLogger(__name__)
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython")
-_CHAT_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](role|content)["']\s*:""", re.IGNORECASE)
+_CHAT_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""", re.IGNORECASE)
+_SHAREGPT = {"from": "role", "value": "content", "human": "user", "gpt": "assistant", "observation": "tool"}
+_NUMPY_GAP = re.compile(r"""(?<=[^\s,[]['"])\s+(?=['"])""")  # Python would read ['a' 'b'] as one string.
 
 
 def prompt_columns(rows: Sequence[Row], columns: Collection[str]) -> tuple[str, ...]:
@@ -23,20 +30,24 @@ def prompt_columns(rows: Sequence[Row], columns: Collection[str]) -> tuple[str, 
     return next(parts for name, parts in names.CHATS.items() if name in columns)
 
 
-def prompt_of(row: Row, columns: tuple[str, ...]) -> str | Chat:
+def prompt_of(row: Row, columns: tuple[str, ...]) -> tuple[str | Chat, str | None]:
+    """Return the prompt, and the assistant's last reply if that was taken off a ShareGPT conversation."""
     filled = [name for name in columns if not is_blank(row.cells.get(name))]
     if not filled or filled == ["system"]:
         raise UserError(f"{row.origin}: the {columns[-1]} is empty. Fill it in, or remove the row.")
     if columns in (names.CHATS["user"], names.CHATS["instruction"]):
         roles = ("system", "user")[-len(filled) :]
-        return [{"role": role, "content": _plain(row, name)} for role, name in zip(roles, filled, strict=True)]
+        return [{"role": role, "content": _plain(row, name)} for role, name in zip(roles, filled, strict=True)], None
     prompt = _prompt(row, filled[0])
     for other in filled[1:]:
         if _prompt(row, other) != prompt:
-            raise UserError(
-                f"{row.origin}: {filled[0]} and {other} differ, and either could be the prompt. Rename one."
-            )
-    return prompt
+            raise UserError(f"{row.origin}: {filled[0]} and {other} differ. Either could be the prompt: rename one.")
+    if isinstance(prompt, str) or prompt[-1]["role"] != "assistant" or filled[0] in names.PROMPTS:
+        return prompt, None
+    if filled[0] == "messages" or len(prompt) == 1:
+        advice = "Remove it or, to have it continued, name the column prompt"
+        raise UserError(f"{row.origin}: the messages end with the assistant's reply, which would be shown. {advice}.")
+    return prompt[:-1], prompt[-1]["content"]
 
 
 def _is_chat(cell: Any) -> bool:
@@ -50,13 +61,7 @@ def _prompt(row: Row, name: str) -> str | Chat:
     messages = parse_embedded(cell, row.origin) if isinstance(cell, str) else cell
     if not messages:
         raise UserError(f"{row.origin}: the {name} is an empty chat. Fill it in, or remove the row.")
-    chat = [_message(message, f"{row.origin}, message {n}") for n, message in enumerate(messages, start=1)]
-    if name == "messages" and chat[-1]["role"] == "assistant":
-        raise UserError(
-            f"{row.origin}: the messages end with the assistant's reply, which the model would be shown. "
-            "Remove it or, if that is meant, name the column prompt."
-        )
-    return chat
+    return [_message(message, f"{row.origin}, message {n}") for n, message in enumerate(messages, start=1)]
 
 
 def _plain(row: Row, name: str) -> str:
@@ -68,14 +73,70 @@ def _plain(row: Row, name: str) -> str:
 def _message(message: Any, origin: str) -> dict[str, str]:
     items = message.items() if isinstance(message, dict) else ()
     # Parquet gives every message every key, with nulls.
-    fields = {names.normalise(str(key)): as_plain(cell) for key, cell in items if cell is not None}
+    fields = {names.normalise(str(key)): cell for key, cell in items if cell is not None}
+    if "role" not in fields:
+        fields = {_SHAREGPT.get(key, key): cell for key, cell in fields.items()}
     role, content = fields.pop("role", None), fields.pop("content", "" if "tool_calls" in fields else None)
     if isinstance(content, list) and all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):
         content = "".join(part["text"] for part in content)
     if not (isinstance(role, str) and isinstance(content, str)):
         raise UserError(f'{origin}: a message needs a role and text, as in {{"role": "user", "content": "Hi"}}.')
-    role = role.strip().lower()
     # Chat templates skip a message whose role they do not know, without a word.
-    if role not in ROLES:
+    if (role := _SHAREGPT.get(role := role.strip().lower(), role)) not in ROLES:
         raise UserError(f"{origin}: {role[:30]!r} is not a role. {suggest(role[:30], ROLES)}")
     return {"role": role, "content": content, **fields}
+
+
+def add_column(problems: list[Problem], name: str) -> None:
+    """Add one of `names.EXTRAS` to the prompts of the problems that have it."""
+    kind = names.normalise(name)
+    cells = {n: cell for n, problem in enumerate(problems) if (cell := _cell(problem, name, kind))}
+    if kind in names.CHOICES:
+        _add_choices(problems, cells)
+        return
+    for n, cell in cells.items():
+        problem, tools = problems[n], cell if isinstance(cell, list) else [cell]
+        if kind in names.MEDIA:
+            raise UserError(f"{problem.origin}: {names.TEXT_ONLY.format(name)}")
+        if kind in names.TOOLS:
+            if not all(isinstance(tool, dict) for tool in tools):
+                raise UserError(f"{problem.origin}: {name} must hold JSON schemas. Otherwise rename the column.")
+            problems[n] = replace(problem, tools=tools, version=2)
+        elif problem.chat[0]["role"] != "system":
+            problems[n] = replace(problem, prompt=[{"role": "system", "content": cell}, *problem.chat], version=2)
+
+
+def _cell(problem: Problem, name: str, kind: str) -> Any:
+    if is_blank(cell := problem.columns[name]) or kind in names.SYSTEM:
+        return None if is_blank(cell) else as_text(cell)
+    if isinstance(cell, str) and re.match(r"""\s*(\[\s*([]{"']|[\d.-]+,)|\{\s*[}"']|null$)""", cell):
+        cell = parse_embedded(_NUMPY_GAP.sub(", ", cell) if cell.startswith("['") else cell, problem.origin)
+    if kind in names.CHOICES and isinstance(cell, dict) and isinstance(cell.get("text"), list):  # As in ARC.
+        cell = dict(zip(cell.get("label") or LETTERS, cell["text"], strict=False))
+    is_setting = kind == "options" and not isinstance(cell, list) and not re.match(r"\W*A\W", as_text(cell))
+    return None if is_setting else cell
+
+
+def _add_choices(problems: list[Problem], cells: dict[int, Any]) -> None:
+    """List the options under each question. They get letters, unless the references are the options' own text."""
+    lists = {n: list(map(as_text, cell)) for n, cell in cells.items() if isinstance(cell, list)}
+    answers = {n: text.strip() for n in lists if (text := problems[n].reference)}
+    by_text = bool(answers) and all(text in map(str.strip, lists[n]) for n, text in answers.items())
+    indices = {n: int(float(text)) for n, text in answers.items() if re.fullmatch(r"1?\d(\.0)?", text)}
+    first = int(0 not in indices.values() and any(index == len(lists[n]) for n, index in indices.items()))
+    letters = {n: LETTERS[index - first] for n, index in indices.items() if index - first < len(lists[n])}
+    if letters := {} if by_text or len(letters) < len(answers) else letters:
+        log.warning(f"{problems[min(letters)].origin}: references are taken to number the choices, with {first} for A.")
+    for n, cell in cells.items():
+        options = lists.get(n, [as_text(cell)])
+        if isinstance(cell, dict):
+            options = [f"{label}. {as_text(text)}" for label, text in cell.items() if text is not None]
+        elif n in lists and not all(re.match(rf"\(?{a}[).:]", o) for a, o in zip(LETTERS, options, strict=False)):
+            options = [f"- {o}" if by_text or i > 25 else f"{LETTERS[i]}. {o}" for i, o in enumerate(options)]
+        problem, (*earlier, last) = problems[n], problems[n].chat
+        question, *bare = (re.sub(r"[\s.:()]", "", text) for text in (last["content"], *options))
+        if not all(option in question for option in bare):
+            text = "\n".join([last["content"], "", *options])
+            prompt = text if isinstance(problem.prompt, str) else [*earlier, last | {"content": text}]
+            problem = replace(problem, prompt=prompt, version=2)
+        problems[n] = replace(problem, reference=letters[n], version=2) if n in letters else problem

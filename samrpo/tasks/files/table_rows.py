@@ -1,0 +1,113 @@
+"""CSV, TSV and Excel. The header is found by its names, and shows the delimiter. Every cell is text."""
+
+import csv
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice, zip_longest
+from pathlib import Path
+from typing import Any
+
+from samrpo.errors import UserError
+from samrpo.tasks.files import limits, names
+from samrpo.tasks.files.cells import DECIMAL_COMMA, SPREADSHEET_VALUE, Row, as_text, is_blank, warn_about
+from samrpo.tasks.files.text import lines_of
+
+log = logging.getLogger(__name__)
+
+HEADER_WITHIN_LINES = 50
+Records = Iterator[tuple[str, list[str]]]
+"""Each record's origin and cells, from the header on."""
+
+
+def read_csv(text: str, file: str, required: names.Required) -> list[Row]:
+    if is_blank(text):
+        return []
+    csv.field_size_limit(2**31 - 1)
+    candidates = [
+        (number, next(csv.reader([line[:100_000]], delimiter=delimiter)), delimiter)
+        for number, line in enumerate(islice(lines_of(text), HEADER_WITHIN_LINES), start=1)
+        for delimiter in ("\t,;|" if ".tsv" in file.lower() else ",;\t|")
+        if line.strip()
+    ]
+    line, titles, delimiter = _find_header(candidates, file, required)
+    padded = len(titles) > 1 and all(title.startswith(" ") for title in titles[1:] if title)  # `problem, answer`
+    warn_about(SPREADSHEET_VALUE, rows := list(_rows(_records(text, file, line, delimiter, padded), required)))
+    if delimiter == ";":  # Spreadsheets use semicolons where the comma is the decimal point.
+        warn_about(DECIMAL_COMMA, rows)
+    return rows
+
+
+def read_excel(path: Path, required: names.Required) -> list[Row]:
+    """Read the one sheet that has the required columns. Numbers keep the 15 digits that Excel shows."""
+    import openpyxl
+
+    try:
+        sheets = [s for s in openpyxl.load_workbook(path, data_only=True).worksheets if s.sheet_state == "visible"]
+    except Exception as error:  # Those of zipfile, of the XML parser and its own.
+        raise UserError(f"{path.name}: cannot be read as an Excel workbook: {error}") from None
+    tables = {s.title: [[f"{c:.15g}" if type(c) is float else as_text(c) for c in r] for r in s.values] for s in sheets}
+    tops = {title: table[:HEADER_WITHIN_LINES] for title, table in tables.items()}
+    found = [title for title, top in tops.items() if any(not names.missing(cells, required) for cells in top)]
+    if len(found) > 1:
+        raise UserError(f"{path.name}: several sheets hold data: {', '.join(found)}. Hide all but one.")
+    title = (found or [*tables])[0]
+    line, _ = _find_header(list(enumerate(tops[title], start=1)), path.name, required)
+    records = ((f"{path.name}, row {number}", cells) for number, cells in enumerate(tables[title], start=1))
+    warn_about(SPREADSHEET_VALUE, rows := list(_rows(islice(records, line - 1, None), required)))
+    return rows
+
+
+def _rows(records: Records, required: names.Required) -> Iterator[Row]:
+    known = names.KNOWN.union(*required)
+    origin, titles = next(records)
+    columns = [names.normalise(title) for title in titles]
+    limits.check_columns(sum(map(bool, columns)), origin)
+    if repeated := [name for name, count in Counter(columns).items() if name and count > 1]:
+        raise UserError(f"{origin}: two columns are both named {repeated[0]}. Rename one.")
+    names.check_present(columns, required, origin)
+    # Unnamed columns on the left are a margin, or the index that pandas writes.
+    margin = next((index for index, name in enumerate(columns) if name), 0)
+    for origin, cells in records:
+        if all(map(is_blank, cells)) or cells == titles:
+            continue
+        if lacking := [name for name in columns[len(cells) :] if name in known]:
+            advice = "Complete or remove it; a cell with a line break needs double quotes around it"
+            raise UserError(f"{origin}: the row ends before its {lacking[0]} column. {advice}.")
+        pairs = list(zip_longest(columns, cells, fillvalue=""))[margin:]
+        if stray := [cell for name, cell in pairs if not name and cell.strip()]:
+            advice = "Name its column or, in CSV, put double quotes around a cell that holds the delimiter"
+            raise UserError(f"{origin}: {stray[0][:30]!r} is under no column name. {advice}.")
+        yield Row(origin, {name: cell for name, cell in pairs if name})
+
+
+def _find_header(candidates: list[Any], file: str, required: names.Required) -> Any:
+    """Return the first `(line, cells, ...)` that is most like a header. Whatever is above it is a title."""
+
+    def rank(candidate: Any) -> tuple[bool, bool, bool, bool, int, int]:
+        cells = [names.normalise(cell.strip().strip('"')) for cell in candidate[1] if cell.strip()]
+        named = not names.KNOWN.union(*required).isdisjoint(cells)
+        complete = named and not names.missing(cells, required)
+        # A title can be a column's name too, but it stands alone, and seldom beside `answer`.
+        has_reference = any(name in cells for name in names.REFERENCES)
+        return complete, named, has_reference, named and len(cells) > 1, -candidate[0], len(cells)
+
+    if not (header := max(candidates, key=rank, default=None)):
+        raise UserError(f"{file}: no header in the first {HEADER_WITHIN_LINES} lines.")
+    above = (other for other in candidates if other[0] < header[0] and rank(other)[0] and rank(other)[-1] > 1)
+    if required and (rival := next(above, None)):
+        advice = f"If line {rival[0]} is the header, save the file as JSONL"
+        log.warning(f"{file}: line {header[0]} is taken for the header, and all above it for a title. {advice}.")
+    return header
+
+
+def _records(text: str, file: str, line: int, delimiter: str, padded: bool) -> Records:
+    lines, origin = islice(lines_of(text), line - 1, None), f"{file}, line {line}"
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=padded, strict=True)
+    try:
+        for cells in reader:
+            yield origin, [cell.strip(" ") for cell in cells] if padded else cells
+            origin = f"{file}, line {line + reader.line_num}"
+    except csv.Error:
+        advice = 'Put quotes around the whole cell, and write each one inside it as ""'
+        raise UserError(f"{origin}: a cell opens with a double quote but does not end with one. {advice}.") from None

@@ -1,0 +1,45 @@
+"""Refuse, before anything starts, data that cannot be read or in which an objective can grade nothing."""
+
+from itertools import islice
+
+from samrpo.config import Config
+from samrpo.errors import UserError
+from samrpo.rewards.builtin import BUILTIN
+from samrpo.tasks.datasets import Dataset, load_dataset
+from samrpo.tasks.deferred import SAMPLED_ROWS, DeferredProblems
+from samrpo.tasks.sources import SOURCES
+
+_passed: set[tuple[str, str]] = set()
+"""Each data set's hash, with a reward that can use it. The runs of a sweep mostly share both."""
+
+
+def check_references(config: Config, for_training: bool, *, named: bool) -> None:
+    """Read a run's data, and look for one reference that each objective can use. `named` sets may be downloaded."""
+    data = config.data
+    for source, held_out in [(data.train, False)] * for_training + [(source, True) for source in data.eval]:
+        if source in SOURCES and not named:
+            continue
+        dataset = load_dataset(source, data.mirror, held_out)
+        if source in SOURCES and isinstance(dataset.problems, DeferredProblems):
+            continue  # Its first selected row may lie gigabytes into the file.
+        for name, entry in sorted(config.task.objectives.items()):
+            needs_reference = entry.reward in BUILTIN and BUILTIN[entry.reward].needs_reference
+            if needs_reference and (dataset.sha256, entry.reward) not in _passed:
+                _find_usable(dataset, name, entry.reward)
+                _passed.add((dataset.sha256, entry.reward))
+
+
+def _find_usable(dataset: Dataset, objective: str, reward: str) -> None:
+    unusable, example = BUILTIN[reward].unusable_references, ""
+    references = filter(None, dataset.references())
+    while texts := list(islice(references, SAMPLED_ROWS)):
+        # The shortest is most often a plain number, which needs no parser.
+        if not unusable or not unusable([min(texts, key=len)]) or len(reasons := unusable(texts)) < len(texts):
+            return
+        example = example or f"The first is {texts[0][:60]!r}: {reasons[0].rstrip('.')}."
+    if example:
+        raise UserError(f"{dataset.name} has no reference that the objective {objective} can use. {example}")
+    raise UserError(
+        f"{dataset.name} has no reference answers, which the objective {objective} needs. "
+        "Add a column named answer or reference."
+    )
