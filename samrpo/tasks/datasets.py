@@ -89,5 +89,5 @@ def _name(path: Path) -> str:
     """math500/test.jsonl, math500/test/ and math500/*.parquet are all better known as math500."""
     while not path.exists():
         path = path.parent
-    stem = path.name if path.is_dir() else (path.with_suffix("") if path.suffix in COMPRESSIONS else path).stem
+    stem = path.name if path.is_dir() else (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).stem
     return path.parent.name if stem in HELD_OUT_SPLITS and path.parent.name else stem

@@ -1,5 +1,7 @@
 """Planning leaves a large Parquet file's bulk unread, and a job gets all of it."""
 
+from collections import Counter
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -41,13 +43,19 @@ def plan(tmp_path, monkeypatch):
     return plan
 
 
-@pytest.mark.parametrize(("train", "steps"), [("eurus_code", 24), ("eurus/train.parquet", 36)])
-def test_the_run_and_its_problems_are_the_same(plan, monkeypatch, train, steps):
+@pytest.mark.parametrize(("train", "steps", "sampled"), [("eurus_code", 24, 0), ("eurus/train.parquet", 36, 128)])
+def test_the_run_and_its_problems_are_the_same(plan, monkeypatch, train, steps, sampled):
     whole = plan(EURUS, 10**9, train, "[apps]")
-    read, widen = set(), parquet_rows._widen_floats
-    monkeypatch.setattr(parquet_rows, "_widen_floats", lambda batch: read.update(batch.schema.names) or widen(batch))
+    read, widen = Counter(), parquet_rows._widen_floats
+
+    def counted(batch):
+        read.update(dict.fromkeys(batch.schema.names, len(batch)))
+        return widen(batch)
+
+    monkeypatch.setattr(parquet_rows, "_widen_floats", counted)
     large = plan(EURUS, 100_000, train, "[apps]")
-    assert read == {"data_source", "ability", "prompt"}
+    assert read.pop("reward_model", 0) == sampled
+    assert set(read) == {"data_source", "ability", "prompt"}
     assert (large.id, large.config.train.steps) == (whole.id, steps)
     assert list(large.task.train.problems) == whole.task.train.problems
     assert list(large.task.benchmarks[0].problems) == whole.task.benchmarks[0].problems

@@ -1,6 +1,7 @@
 """Files as editors and spreadsheets save them, and files that cannot be read."""
 
 import contextlib
+import gzip
 import json
 
 import pytest
@@ -95,11 +96,10 @@ def test_a_single_column(tmp_path):
         ("a.csv", "problem,answer\n", "no rows"),
         ("a.csv", "", "no rows"),
         ("a.csv", "\n" * 50 + CSV, "no header in the first 50 lines"),
-        ("a.csv", CSV.encode() + b"Caf\xe9,1\n", "line 5: .* Save it as UTF-8"),
-        ("a.csv", "problem,answer\nСколько?,1\n".encode("cp1251"), "line 2: .* Save it as UTF-8"),  # noqa: RUF001
-        ("a.csv", "problem,answer\n计算一下,1\n".encode("gbk"), "line 2: .* Save it as UTF-8"),
-        ("a.csv", b"PK\x03\x04", "a workbook"),
-        ("a.xlsx", b"PK\x03\x04", "the extension must be one of"),
+        ("a.csv", b"PK\x03\x04\x14\0\0\0\x08\0\xf3", "a workbook"),
+        ("a.jsonl", gzip.compress(JSONL.encode(), mtime=0), "an archive"),
+        ("a.xlsx", b"PK\x03\x04", "cannot be read as an Excel workbook"),
+        ("a.xls", b"\xd0\xcf\x11\xe0", "the extension must be one of"),
         ("a.parquet", CSV, "cannot be read as Parquet"),
         ("a.jsonl", f'{ONE}\n\n{{"problem": "cut\n{TWO}', "line 3: invalid JSON"),
         ("a.jsonl", '{"problem": "\\sqrt{2}"}', "line 1: .* Write each backslash twice"),
@@ -123,7 +123,7 @@ def test_refusals_name_file_line_and_cause(tmp_path, name, content, message):
 def test_missing_file_and_folder(tmp_path):
     with pytest.raises(UserError, match=r"absent\.csv: no such file"):
         read_problems(tmp_path / "absent.csv")
-    with pytest.raises(UserError, match="this is a folder"):
+    with pytest.raises(UserError, match="no data file is there"):
         read_problems(tmp_path)
 
 
@@ -144,6 +144,35 @@ def test_missing_file_and_folder(tmp_path):
 def test_doubtful_cells_read_as_written_with_a_warning(tmp_path, caplog, name, content, reference, warning):
     assert read(tmp_path, name, content) == [("Q", reference, ["answer"])]
     assert warning in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("encoding", "prompt", "named", "version"),
+    [
+        ("cp1252", "Où est la fenêtre? Très bien, à demain", "Windows-1252", 1),
+        ("cp1252", "¿Cuántos años tiene el niño?", "Windows-1252", 1),
+        ("cp1252", "What is ½ of 20°?", "Windows-1252", 1),
+        ("cp1250", "Ile jabłek ma Łukasz, jeśli zjadł pięć?", "1250", 2),
+        ("cp1250", "Kolik je tři krát čtyři?", "1250", 2),
+        ("cp1251", "Сколько будет дважды два?", "1251", 2),
+        ("gbk", "计算一下", "GB18030", 2),
+    ],
+)
+def test_a_code_page_is_read_and_named(tmp_path, caplog, encoding, prompt, named, version):
+    (tmp_path / "a.csv").write_bytes(f'problem,answer\n"{prompt}",1\n'.encode(encoding))
+    [problem] = read_problems(tmp_path / "a.csv")
+    assert (problem.prompt, problem.version) == (prompt, version)
+    assert named in caplog.text
+
+
+def test_the_warning_for_mixed_encodings_shows_the_damage(tmp_path, caplog):
+    read(tmp_path, "a.csv", CSV.encode() + b"Caf\xe9,1\n")
+    assert "©, 20 + 5?" in caplog.text
+
+
+@pytest.mark.parametrize("prompt", ["<meta charset=windows-1252> é", "# coding: cp1250 é", "\x1b[0m é", "+AGE- x"])
+def test_utf8_stays_utf8_whatever_it_says(tmp_path, prompt):
+    assert read(tmp_path, "a.csv", f"problem\n{prompt}\n") == [(prompt, None, [])]
 
 
 @pytest.mark.parametrize("name", CLEAN)

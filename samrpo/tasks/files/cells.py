@@ -25,6 +25,7 @@ DECIMAL_COMMA = (
     re.compile(r"^\s*-?\d+,\d+\s*$"),
     "is read as written, so its comma is no decimal point. If it is meant as one, write a point",
 )
+_encode = json.JSONEncoder(ensure_ascii=False, default=lambda cell: as_text(cell)).encode
 
 
 class Number(float):
@@ -39,8 +40,7 @@ class Row:
     origin: str
     """Where it came from, for messages: `train.csv, line 7`."""
     cells: dict[str, Any]
-    version: int = 1
-    """As `Problem.version`."""
+    version: int = 1  # As `Problem.version`.
 
     def text(self, name: str) -> str:
         """A cell as written: JSON if it is structured, and "" if it is missing."""
@@ -79,6 +79,3 @@ def _as_json(cell: Any) -> str:
     if isinstance(cell, list):
         return "[" + ", ".join(map(_as_json, cell)) + "]"
     return cell.written if isinstance(cell, Number) else _encode(cell)
-
-
-_encode = json.JSONEncoder(ensure_ascii=False, default=as_text).encode

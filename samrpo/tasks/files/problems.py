@@ -16,7 +16,7 @@ from samrpo.tasks.files.rows import Reader, Where, column_names, read_rows
 log = logging.getLogger(__name__)
 
 _TOTAL = re.compile(r"(?i)((grand |sub-? ?)?totals?|sum|average|mean|count|summe|gesamt|totale|合计|总计|合計):?")
-_UNIT = r"[-\u2013\u2014]?|n/a|(free )?text|str(ing)?|units?|[(\[]([^\W\d]|[ /%°$€£-])+[)\]]"
+_UNIT = r"[-\u2013\u2014]?|n/a|(free )?text|str(ing)?|units?|[(\[]([^\W\d]|[ /%°$€£]){1,12}[)\]]"
 _NUMBER = re.compile(r"[-+$€£]*\d[\d., ]*%?")
 
 
@@ -29,7 +29,7 @@ def read_problems(path: Path, where: Where = None, reader: Reader | None = None)
         raise UserError(f"{path.name}: every row is empty.")
     for_prompt, for_reference = prompt_columns(rows, columns), reference_columns(columns)
     count, files = len(rows), groupby(rows, lambda row: row.origin.rpartition(",")[0])
-    if not reader:  # A reader may leave out the columns that would tell.
+    if not reader and len(columns) > 1:  # A reader may leave out the columns that would tell.
         rows = [row for _, file in files for row in _without_totals_and_units([*file], for_prompt)]
     others, problems = [name for name in columns if name not in for_prompt], []
     for row in rows:
@@ -44,13 +44,13 @@ def read_problems(path: Path, where: Where = None, reader: Reader | None = None)
 
 
 def _without_totals_and_units(rows: list[Row], for_prompt: tuple[str, ...]) -> list[Row]:
-    def texts(row: Row, in_prompt: bool) -> list[str]:
-        return [row.text(name).strip() for name in row.cells if (name in for_prompt) == in_prompt]
+    """Leave out a first row of units, and last rows that hold only a label such as `Total` and numbers."""
 
     def is_total(row: Row) -> bool:
-        label = "".join(texts(row, True)) or next(filter(None, texts(row, False)), "")
-        in_word_list = all("".join(texts(other, True))[2:].isalpha() for other in rows)
-        return bool(_TOTAL.fullmatch(label)) and any(map(_NUMBER.fullmatch, texts(row, False))) and not in_word_list
+        label = "".join(text for name in row.cells if not _NUMBER.fullmatch(text := row.text(name).strip()))
+        prompts = ["".join(map(other.text, for_prompt)) for other in rows] if _TOTAL.fullmatch(label) else []
+        # The label is no total if it answers a prompt, or if every prompt is a single word.
+        return bool(prompts) and prompts[-1].strip() in ("", label) and not all(p[2:].isalpha() for p in prompts)
 
     def is_unit(name: str) -> bool:
         above_number = name not in for_prompt and _NUMBER.fullmatch(rows[1].text(name).strip())

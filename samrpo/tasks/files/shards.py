@@ -17,7 +17,7 @@ _SPLIT = re.compile(r"(?<![a-z])(train|test|val|valid|validation|dev|eval)(?:ing
 
 
 def format_of(path: Path) -> str:
-    """Return the extension, under any of compression."""
+    """Return the extension, which comes before any `.gz`."""
     return (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
 
 
@@ -33,7 +33,7 @@ def data_files(path: Path) -> list[Path]:
     formats = set(FORMATS) - ({".txt"} if path.suffix != ".txt" else set())  # Beside shards, .txt is a note.
     files = {f for f in found if format_of(f) in formats and not _NOT_DATA.fullmatch(f.name) and (root / f).is_file()}
     if not files:
-        raise UserError(f"{path}: " + ("no data file is there." if found else "no such file."))
+        raise UserError(f"{path}: " + ("no data file is there." if root == path else "no such file."))
     splits = {"/".join(_SPLIT.findall(str(f).lower())) for f in files}
     series = Counter(_SHARD.sub(r"-*-of-\1", str(f)) for f in files if _SHARD.search(f.name))
     kinds = {"folders": {str(f.parent) for f in files}, "series of shards": {*series}} if root == path else {}

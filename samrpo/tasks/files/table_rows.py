@@ -16,8 +16,7 @@ from samrpo.tasks.files.text import lines_of
 log = logging.getLogger(__name__)
 
 HEADER_WITHIN_LINES = 50
-Records = Iterator[tuple[str, list[str]]]
-"""Each record's origin and cells, from the header on."""
+Records = Iterator[tuple[str, list[str]]]  # Each record's origin and cells, from the header on.
 
 
 def read_csv(text: str, file: str, required: names.Required) -> list[Row]:
