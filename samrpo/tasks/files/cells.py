@@ -22,7 +22,7 @@ SPREADSHEET_VALUE = (
     "looks like what a spreadsheet makes of a fraction or a formula. Format the column as text and retype it",
 )
 DECIMAL_COMMA = (
-    re.compile(r"^\s*-?\d+,\d+\s*$"),
+    re.compile(r"^\s*-?\d+([.\s]\d{3})*,\d+\s*$"),
     "is read as written, so its comma is no decimal point. If it is meant as one, write a point",
 )
 _encode = json.JSONEncoder(ensure_ascii=False, default=lambda cell: as_text(cell)).encode

@@ -32,8 +32,7 @@ def read_csv(text: str, file: str, required: names.Required) -> list[Row]:
     line, titles, delimiter = _find_header(candidates, file, required)
     padded = len(titles) > 1 and all(title.startswith(" ") for title in titles[1:] if title)  # `problem, answer`
     warn_about(SPREADSHEET_VALUE, rows := list(_rows(_records(text, file, line, delimiter, padded), required)))
-    if delimiter == ";":  # Spreadsheets use semicolons where the comma is the decimal point.
-        warn_about(DECIMAL_COMMA, rows)
+    warn_about(DECIMAL_COMMA, [] if delimiter == "," else rows)  # Where commas are decimal, spreadsheets use others.
     return rows
 
 
@@ -54,6 +53,7 @@ def read_excel(path: Path, required: names.Required) -> list[Row]:
     line, _ = _find_header(list(enumerate(tops[title], start=1)), path.name, required)
     records = ((f"{path.name}, row {number}", cells) for number, cells in enumerate(tables[title], start=1))
     warn_about(SPREADSHEET_VALUE, rows := list(_rows(islice(records, line - 1, None), required)))
+    warn_about(DECIMAL_COMMA, rows)
     return rows
 
 
