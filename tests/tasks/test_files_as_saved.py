@@ -97,7 +97,7 @@ def test_a_single_column(tmp_path):
         ("a.csv", "", "no rows"),
         ("a.csv", "\n" * 50 + CSV, "no header in the first 50 lines"),
         ("a.csv", b"PK\x03\x04\x14\0\0\0\x08\0\xf3", "a workbook"),
-        ("a.jsonl", gzip.compress(JSONL.encode(), mtime=1_700_000_000), "an archive"),
+        ("a.jsonl", gzip.compress(str([*range(500)]).encode(), mtime=0), "an archive"),
         ("a.xlsx", b"PK\x03\x04", "cannot be read as an Excel workbook"),
         ("a.xls", b"\xd0\xcf\x11\xe0", "the extension must be one of"),
         ("a.parquet", CSV, "cannot be read as Parquet"),
