@@ -5,7 +5,7 @@ from itertools import islice
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.rewards.builtin import BUILTIN
-from samrpo.tasks.datasets import Dataset, load_dataset
+from samrpo.tasks.datasets import GENERATED, Dataset, load_dataset
 from samrpo.tasks.deferred import SAMPLED_ROWS, DeferredProblems
 from samrpo.tasks.sources import SOURCES
 
@@ -17,7 +17,7 @@ def check_references(config: Config, for_training: bool, *, named: bool) -> None
     """Read a run's data, and look for one reference that each objective can use. `named` sets may be downloaded."""
     data = config.data
     for source, held_out in [(data.train, False)] * for_training + [(source, True) for source in data.eval]:
-        if source in SOURCES and not named:
+        if source in GENERATED or (source in SOURCES and not named):
             continue
         dataset = load_dataset(source, data.mirror, held_out)
         if source in SOURCES and isinstance(dataset.problems, DeferredProblems):

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain, islice
 from typing import Any
 
 from samrpo.errors import UserError
@@ -17,14 +18,13 @@ _GAP = re.compile(r"[\s,\ufeff]*")
 
 
 def read_json(text: str, file: str, required: names.Required) -> Iterator[Row]:
-    if re.search(r"(?i)\.json(\.\w+)?$", file) or re.match(r"\s*(\[|\{[ \t]*\n)", text):
-        values = list(_document_values(text, file))
-    else:
-        lines = ((f"{file}, line {number}", line) for number, line in enumerate(lines_of(text), 1) if line.strip())
-        values = [(origin, _parse(line, origin)) for origin, line in lines]
-    if len(values) == 1 and isinstance(values[0][1], dict) and (inner := _inner_rows(*values[0], required)):
-        values = [(f"{file}, row {number}", value) for number, value in enumerate(inner, start=1)]
-    for origin, value in values:
+    is_document = re.search(r"(?i)\.json(\.\w+)?$", file) or re.match(r"\s*(\[|\{[ \t]*\n)", text)
+    lines = ((f"{file}, line {number}", line) for number, line in enumerate(lines_of(text), 1) if line.strip())
+    values = _document_values(text, file) if is_document else ((origin, _parse(line, origin)) for origin, line in lines)
+    first = list(islice(values, 2))
+    if len(first) == 1 and isinstance(first[0][1], dict) and (inner := _inner_rows(*first[0], required)):
+        first = [(f"{file}, row {number}", value) for number, value in enumerate(inner, start=1)]
+    for origin, value in chain(first, values):
         if not isinstance(value, dict):
             raise UserError(f'{origin}: a row must be a JSON object, as in {{"prompt": "...", "answer": "..."}}.')
         yield Row(origin, value)
