@@ -4,14 +4,13 @@ A key takes its value from the last of these: the files of conf/, the experiment
 `scale`, the command line.
 """
 
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hydra import compose, initialize_config_module
+from hydra import initialize_config_module
 from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
@@ -23,6 +22,7 @@ from samrpo.backends.capabilities import why_refused
 from samrpo.backends.models import EMBEDDED
 from samrpo.config import Config, LossConfig
 from samrpo.errors import UserError, suggest
+from samrpo.experiments.composer import SCHEMA, Choices, Composer
 from samrpo.experiments.explain import explain_hydra_error, explain_invalid_config
 from samrpo.experiments.length import LENGTH_KEYS, settle_length
 from samrpo.experiments.one_gpu import one_gpu_settings, with_estimated_hours
@@ -32,11 +32,13 @@ from samrpo.experiments.overrides import (
     combinations,
     given_by,
     group_chosen_by,
+    literal,
     quoted,
     touches,
     with_all_methods,
 )
 from samrpo.experiments.paths import with_absolute_paths
+from samrpo.experiments.progress import reporting
 from samrpo.experiments.site_file import Site, load_site
 from samrpo.experiments.smoke import smoke_settings
 from samrpo.runs.folder import RunFolder
@@ -57,16 +59,17 @@ def compose_sweep(
     A `config_dir` is laid out like conf/. A `base`, such as a run's stored config, takes the place of conf/.
     """
     search = [f"hydra.searchpath=[{quoted(f'file://{config_dir.absolute()}')}]"] if config_dir else []
-    site, configs, given_keys = load_site(), [], set[str]()
+    site, configs, given_keys = load_site(), list[Config](), set[str]()
     overrides, implied = with_all_methods(overrides)
-    with _hydra():
+    with reporting("Composing configs", configs), _hydra():
+        composer = _composer_over(base) if base else Composer("config", search)
         for line in combinations(overrides, multirun):
             given = given_by(line)
             given_keys.update(given)
             if base:
-                configs.append(_compose_over(base, line, given, site))
+                configs.append(_compose_over(composer, line, given, site))
             else:
-                configs += _compose_from_files(search, line, given, site, multirun)
+                configs += _compose_from_files(composer, line, given, site, multirun)
     _check_options_are_read(configs, given_keys)
     configs = [config for config in configs if not (config.method.name in implied and why_refused(config))]
     return list({config.model_dump_json(): config for config in configs}.values())
@@ -90,7 +93,7 @@ def _hydra() -> Iterator[None]:
     defaults = _defaults(Config)
     defaults["train"]["steps"] = None  # So that a file that sets steps can be told from one that does not.
     defaults["loss"] = {}  # These depend on the method.
-    ConfigStore.instance().store("schema_defaults", defaults)
+    ConfigStore.instance().store(SCHEMA, defaults)
     OmegaConf.register_new_resolver("scaled", _scaled, replace=True)
     OmegaConf.register_new_resolver("gpu_from_end", _gpu_from_end, replace=True)
     OmegaConf.register_new_resolver("unless_eurus", _unless_eurus, replace=True)
@@ -128,25 +131,25 @@ def _defaults(schema: type[BaseModel]) -> dict[str, Any]:
     return defaults
 
 
-def _compose_from_files(search: list[str], line: list[str], given: Given, site: Site, multirun: bool) -> list[Config]:
-    first = [*search, *site.choices(given)]
+def _compose_from_files(
+    composer: Composer, line: list[str], given: Given, site: Site, multirun: bool
+) -> Iterator[Config]:
+    first = site.choices(given)
     try:
-        composed = _from_files([*first, *line])
+        composed, _ = _from_files(composer, [*first, *line])
     except MissingConfigException as error:
         if "experiment" not in given and error.missing_cfg_file == f"experiment/{site.values.get('experiment')}":
             raise UserError(f"Site file {site.path}: {explain_hydra_error(error)}") from error
         raise
-    if not multirun or not (sweep := _own_sweep(composed, given)):
-        return [_finish_from_files(composed, [*first, *line], given, site)]
-    runs = [[*first, *swept, *line] for swept in combinations(sweep, multirun=True)]
-    return [_finish_from_files(_from_files(run), run, given, site) for run in runs]
+    for swept in combinations(_own_sweep(composed, given) if multirun else [], multirun):
+        yield _finish_from_files(composer, [*first, *swept, *line], given, site)
 
 
-def _from_files(overrides: list[str]) -> DictConfig:
-    composed = compose("config", overrides, return_hydra_config=True)
-    if composed.hydra.runtime.choices["hydra/launcher"] != "basic":
+def _from_files(composer: Composer, overrides: list[str]) -> tuple[DictConfig, Choices]:
+    composed, choices = composer.compose(overrides)
+    if choices.get("hydra/launcher", "basic") != "basic":
         raise UserError("A config file chooses hydra/launcher, which would have no effect. Choose /cluster: slurm.")
-    return composed
+    return composed, choices
 
 
 def _own_sweep(composed: DictConfig, given: Given) -> list[str]:
@@ -159,19 +162,28 @@ def _own_sweep(composed: DictConfig, given: Given) -> list[str]:
     return [override for override in sweep if not given_by([override]).keys() & settled]
 
 
-def _finish_from_files(composed: DictConfig, overrides: list[str], given: Given, site: Site) -> Config:
+def _finish_from_files(composer: Composer, overrides: list[str], given: Given, site: Site) -> Config:
+    composed, choices = _from_files(composer, overrides)
     config = _finish(composed, given, site.settings(given), shrink=True)
     path = config.model.path
     if config.init_from and (earlier := RunFolder(Path(config.init_from))).exists():
         path = earlier.record()["config"]["model"]["path"]
-    if composed.hydra.runtime.choices.model == "tiny" and path != EMBEDDED:
+    if choices.get("model") == "tiny" and path != EMBEDDED:
         # The embedded model's settings, its learning rate above all, must not reach another model.
-        composed = _from_files([*overrides, "model=custom", f"++model.path={quoted(path)}"])
+        composed, _ = _from_files(composer, [*overrides, "model=custom", f"++model.path={quoted(path)}"])
         return _finish(composed, given, site.settings(given), shrink=True)
     return config
 
 
-def _compose_over(base: dict[str, Any], line: list[str], given: Given, site: Site) -> Config:
+def _composer_over(base: dict[str, Any]) -> Composer:
+    stored = literal(base)
+    if stored["train"].get("epochs"):
+        stored["train"]["steps"] = None
+    ConfigStore.instance().store("stored", {"defaults": [SCHEMA, "_self_"], **stored})
+    return Composer("stored")
+
+
+def _compose_over(composer: Composer, line: list[str], given: Given, site: Site) -> Config:
     overrides = []
     for override in line:
         if (group := group_chosen_by(override)) in ("backend", "cluster"):
@@ -179,16 +191,12 @@ def _compose_over(base: dict[str, Any], line: list[str], given: Given, site: Sit
         elif group:
             raise UserError(f"{override} cannot replace a run's own settings. Override single keys instead.")
         overrides.append(override)
-    stored = _literal(base)
-    if stored["train"].get("epochs"):
-        stored["train"]["steps"] = None
-    ConfigStore.instance().store("stored", {"defaults": ["schema_defaults", "_self_"], **stored})
     from_site = {key: value for key, value in site.settings(given).items() if key != "results_dir"}
-    return _finish(compose("stored", overrides), given, from_site, shrink="scale" in given)
+    return _finish(composer.compose(overrides)[0], given, from_site, shrink="scale" in given)
 
 
-def _finish(composed: DictConfig, given: Given, from_site: Given, shrink: bool) -> Config:
-    settings: Any = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+def _finish(settings: DictConfig, given: Given, from_site: Given, shrink: bool) -> Config:
+    del settings["hydra"]
     _put_under(given, settings, from_site)
     settle_length(settings, given)
     if shrink and settings.get("scale") == "smoke":
@@ -209,13 +217,4 @@ def _finish(composed: DictConfig, given: Given, from_site: Given, shrink: bool) 
 def _put_under(given: Given, settings: DictConfig, values: Given) -> None:
     for key, value in values.items():
         if not touches(key, given):
-            OmegaConf.update(settings, key, _literal(value), merge=False, force_add=True)
-
-
-def _literal(value: Any) -> Any:
-    """Escaped, so that OmegaConf leaves a shell's `${HOME}` alone."""
-    if isinstance(value, dict):
-        return {key: _literal(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_literal(item) for item in value]
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+            OmegaConf.update(settings, key, literal(value), merge=False, force_add=True)

@@ -1,6 +1,8 @@
 """Hydra overrides: reading and checking them, and finding which settings they give."""
 
+import functools
 import itertools
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -31,7 +33,7 @@ Given = dict[str, Any]
 
 def combinations(overrides: Sequence[str], multirun: bool) -> list[list[str]]:
     """Plain overrides, ready for Hydra, for each combination of the listed values."""
-    parsed = [_parse(_in_our_terms(override)) for override in overrides]
+    parsed = [parse(_in_our_terms(override)) for override in overrides]
     for override in parsed:
         _check(override, multirun)
     # One at a time: of `train={a:1} train={b:2}`, the sweeper would keep only the second.
@@ -54,7 +56,7 @@ def with_all_methods(overrides: Sequence[str]) -> tuple[list[str], set[str]]:
 def given_by(overrides: Iterable[str]) -> Given:
     """The same whether it is spelled `a.b=1`, `+a.b=1` or `a={b:1}`."""
     given: Given = {}
-    for override in (_parse(_in_our_terms(override)) for override in overrides):
+    for override in (parse(_in_our_terms(override)) for override in overrides):
         key, value = override.key_or_group, None if override.is_delete() else override.value()
         given.update(flatten(value, f"{key}.") if isinstance(value, dict) else [(GROUPS.get(key, key), value)])
     return given
@@ -75,6 +77,15 @@ def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
+def literal(value: Any) -> Any:
+    """Escape each `${`, so that OmegaConf leaves a shell's `${HOME}` alone."""
+    if isinstance(value, dict):
+        return {key: literal(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [literal(item) for item in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
 def _in_our_terms(override: str) -> str:
     """Hydra only composes here, so its own settings would have no effect. Those of its launcher have a place."""
     key, _, value = override.lstrip("+~").partition("=")
@@ -90,7 +101,8 @@ def _in_our_terms(override: str) -> str:
     )
 
 
-def _parse(override: str) -> Override:
+@functools.cache
+def parse(override: str) -> Override:
     try:
         (parsed,) = OverridesParser.create().parse_overrides([override])
     except HydraException as error:

@@ -1,9 +1,12 @@
-"""Progress, read from the run folders: live bars on a terminal, and occasional lines anywhere else."""
+"""Progress on standard error: of planning, and of runs, which is read from their folders."""
 
 import math
 import os
+import sys
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sized
+from contextlib import contextmanager
 from types import TracebackType
 from typing import Self
 
@@ -19,9 +22,32 @@ RUNS_READ_A_SECOND = 100
 LINE_SECONDS = 15
 LOG_MARK = " samrpo: "
 BLOCK_BYTES = 2**16
+QUIET_SECONDS = 2.0
+
+
+@contextmanager
+def reporting(activity: str, done: Sized | None = None) -> Iterator[None]:
+    """Print a line now and then, once the block has taken `QUIET_SECONDS`. `done` is a collection that it fills."""
+    started, ended = time.monotonic(), threading.Event()
+
+    def report() -> None:
+        # In a thread, as one call may take minutes to read or hash a file.
+        while not ended.wait(min(max(QUIET_SECONDS, time.monotonic() - started), LINE_SECONDS)):
+            count = "" if done is None else f"{len(done)} done, "
+            sys.stderr.write(f"{activity} ({count}{time.monotonic() - started:.0f} s)\n")
+
+    thread = threading.Thread(target=report, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
 
 
 class SweepProgress:
+    """Live bars on a terminal, and occasional lines anywhere else."""
+
     def __init__(self, labels: Mapping[RunFolder, str]) -> None:
         self._labels = dict(labels)
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
