@@ -35,6 +35,7 @@ from samrpo.experiments.overrides import (
     literal,
     quoted,
     touches,
+    warn_if_text_is_split,
     with_all_methods,
 )
 from samrpo.experiments.paths import with_absolute_paths
@@ -61,7 +62,9 @@ def compose_sweep(
     search = [f"hydra.searchpath=[{quoted(f'file://{config_dir.absolute()}')}]"] if config_dir else []
     site, configs, given_keys = load_site(), list[Config](), set[str]()
     overrides, implied = with_all_methods(overrides)
-    with reporting("Composing configs", configs), _hydra():
+    for override in overrides if multirun else ():
+        warn_if_text_is_split(override)
+    with reporting("Composing configs", configs), _hydra(overrides):
         composer = _composer_over(base) if base else Composer("config", search)
         for line in combinations(overrides, multirun):
             given = given_by(line)
@@ -89,7 +92,7 @@ def _check_options_are_read(configs: Sequence[Config], given: set[str]) -> None:
 
 
 @contextmanager
-def _hydra() -> Iterator[None]:
+def _hydra(overrides: Sequence[str]) -> Iterator[None]:
     defaults = _defaults(Config)
     defaults["train"]["steps"] = None  # So that a file that sets steps can be told from one that does not.
     defaults["loss"] = {}  # These depend on the method.
@@ -101,7 +104,7 @@ def _hydra() -> Iterator[None]:
         with initialize_config_module("samrpo.conf", version_base="1.3"):
             yield
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
-        raise UserError(explain_hydra_error(error)) from error
+        raise UserError(explain_hydra_error(error, overrides)) from error
 
 
 def _scaled(tokens: int, cap: Any) -> int:
@@ -136,13 +139,21 @@ def _compose_from_files(
 ) -> Iterator[Config]:
     first = site.choices(given)
     try:
-        composed, _ = _from_files(composer, [*first, *line])
+        composed, choices = _from_files(composer, [*first, *line])
     except MissingConfigException as error:
         if "experiment" not in given and error.missing_cfg_file == f"experiment/{site.values.get('experiment')}":
             raise UserError(f"Site file {site.path}: {explain_hydra_error(error)}") from error
         raise
     for swept in combinations(_own_sweep(composed, given) if multirun else [], multirun):
-        yield _finish_from_files(composer, [*first, *swept, *line], given, site)
+        overrides = [*first, *swept, *line]
+        if swept:
+            composed, choices = _from_files(composer, overrides)
+        config = _finish(composed, given, site.settings(given), shrink=True)
+        if choices.get("model") == "tiny" and (path := _model_path(config)) != EMBEDDED:
+            # The embedded model's settings, its learning rate above all, must not reach another model.
+            composed, _ = _from_files(composer, [*overrides, "model=custom", f"++model.path={quoted(path)}"])
+            config = _finish(composed, given, site.settings(given), shrink=True)
+        yield config
 
 
 def _from_files(composer: Composer, overrides: list[str]) -> tuple[DictConfig, Choices]:
@@ -162,17 +173,10 @@ def _own_sweep(composed: DictConfig, given: Given) -> list[str]:
     return [override for override in sweep if not given_by([override]).keys() & settled]
 
 
-def _finish_from_files(composer: Composer, overrides: list[str], given: Given, site: Site) -> Config:
-    composed, choices = _from_files(composer, overrides)
-    config = _finish(composed, given, site.settings(given), shrink=True)
-    path = config.model.path
+def _model_path(config: Config) -> str:
     if config.init_from and (earlier := RunFolder(Path(config.init_from))).exists():
-        path = earlier.record()["config"]["model"]["path"]
-    if choices.get("model") == "tiny" and path != EMBEDDED:
-        # The embedded model's settings, its learning rate above all, must not reach another model.
-        composed, _ = _from_files(composer, [*overrides, "model=custom", f"++model.path={quoted(path)}"])
-        return _finish(composed, given, site.settings(given), shrink=True)
-    return config
+        return str(earlier.record()["config"]["model"]["path"])
+    return config.model.path
 
 
 def _composer_over(base: dict[str, Any]) -> Composer:

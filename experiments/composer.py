@@ -20,6 +20,7 @@ from omegaconf import MISSING, DictConfig, OmegaConf, flag_override
 from samrpo.experiments.overrides import parse
 
 SCHEMA = "schema_defaults"
+NO_SWEEP = {"sweeper": {"params": None}}
 _interpolation_map = defaults_list._create_interpolation_map
 
 Choices = dict[str, Any]
@@ -64,7 +65,7 @@ class Composer:
             chosen = defaults_list.create_defaults_list(
                 self._repository, self._name, list(map(parse, groups)), prepend_hydra=False, skip_missing=False
             )
-        merged = functools.reduce(_merge, map(self._load, chosen.defaults), {"hydra": {"sweeper": {"params": None}}})
+        merged = functools.reduce(_merge, map(self._load, chosen.defaults), {"hydra": NO_SWEEP})
         config = DictConfig({})
         with flag_override(config, "no_deepcopy_set_nodes", True):
             for key, value in merged.items():
@@ -76,7 +77,7 @@ class Composer:
             loaded = self._loader._load_single_config(default, self._repository)
             content: Any = OmegaConf.to_container(loaded.config)
             may_be_typed = loaded.is_schema_source and default.config_path not in (SCHEMA, self._name)
-            if may_be_typed or not isinstance(content, dict) or ("hydra" in content and not _is_sweep(content["hydra"])):
+            if may_be_typed or not isinstance(content, dict) or not _is_sweep(content.get("hydra", NO_SWEEP)):
                 raise NeedsHydra
             self._files[key] = content
         return self._files[key]
@@ -101,8 +102,8 @@ def _merge(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     merged = dict(under)
     for key, new in over.items():
         old = under.get(key)
-        is_interpolation = isinstance(old, str) and "${" in old
-        if {type(old), type(new)} == {dict, list} or (is_interpolation and (isinstance(new, dict | list) or new == MISSING)):
+        reads_interpolation = isinstance(old, str) and "${" in old and (isinstance(new, dict | list) or new == MISSING)
+        if reads_interpolation or {type(old), type(new)} == {dict, list}:
             raise NeedsHydra
         if isinstance(old, dict) and isinstance(new, dict):
             merged[key] = _merge(old, new)

@@ -12,8 +12,10 @@ from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.experiments.identity import method_identity, outline
 from samrpo.experiments.plan import check_backend
+from samrpo.experiments.progress import reporting
 from samrpo.experiments.slurm.request import launcher_settings
 from samrpo.experiments.twins import with_twins
+from samrpo.runs.damage import DAMAGED, find_damage
 from samrpo.runs.folder import RunFolder, find_runs
 from samrpo.text import aligned
 
@@ -23,15 +25,16 @@ NEW = "new"
 
 def print_dry_run(configs: Sequence[Config]) -> int:
     """Standard output has one line for each run, under a header."""
-    for config in configs:
-        check_backend(config)
-        if config.cluster.name == "slurm":
-            launcher_settings(config)
-    runs = list({(config.results_dir, outline(config)): config for config in with_twins(configs)}.values())
-    found = {results: _runs_by_outline(Path(results)) for results in {config.results_dir for config in runs}}
-    folders = [found[config.results_dir].get(outline(config)) for config in runs]
-    states = [folder.status() if folder else NEW for folder in folders]
-    print(aligned([HEADER, *((*_describe(config), state) for config, state in zip(runs, states, strict=True))]))
+    with reporting("Checking the runs"):
+        for config in configs:
+            check_backend(config)
+            if config.cluster.name == "slurm":
+                launcher_settings(config)
+        distinct = {(config.results_dir, outline(config)): config for config in with_twins(configs)}
+        found = {results: _runs_by_outline(Path(results)) for results in {config.results_dir for config in configs}}
+        runs, states = list(distinct.values()), [_state(found[results].get(key)) for results, key in distinct]
+        rows = [(*_describe(config), state) for config, state in zip(runs, states, strict=True)]
+    print(aligned([HEADER, *rows]))
 
     counts = ", ".join(f"{count} {state}" for state, count in Counter(states).items())
     left = [c.resources for c, state in zip(runs, states, strict=True) if state != "complete" and _asks_for_gpus(c)]
@@ -41,6 +44,10 @@ def print_dry_run(configs: Sequence[Config]) -> int:
     sys.stdout.flush()
     print(f"{len(runs)} run(s) for cluster={clusters}: {counts}.{cost} Nothing was started.", file=sys.stderr)
     return 0
+
+
+def _state(folder: RunFolder | None) -> str:
+    return NEW if folder is None else DAMAGED if find_damage(folder) else folder.status()
 
 
 def _runs_by_outline(results: Path) -> dict[str, RunFolder]:

@@ -4,21 +4,32 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from hydra.errors import MissingConfigException
-from omegaconf.errors import MissingMandatoryValue
+from omegaconf.errors import GrammarParseError, InterpolationResolutionError, MissingMandatoryValue
 from pydantic import BaseModel, ValidationError
 
 from samrpo.config import Config, ObjectiveConfig
 from samrpo.errors import suggest
+from samrpo.experiments.overrides import as_text, given_by, parse
 
 
-def explain_hydra_error(error: Exception) -> str:
+def explain_hydra_error(error: Exception, overrides: Sequence[str] = ()) -> str:
     if isinstance(error, MissingConfigException) and error.missing_cfg_file and error.options:
         group, _, choice = error.missing_cfg_file.partition("/")
         hint = " For any other model, set model.path." if group == "model" else ""
         return f"{group}={choice} is unknown. {suggest(choice, error.options)}{hint}"
     if isinstance(error, MissingMandatoryValue):
         return f"Set {error.full_key}: it has no default."
+    for cause in (error, error.__cause__):
+        if isinstance(cause, InterpolationResolutionError | GrammarParseError):
+            return _explain_interpolation(cause, overrides)
     return " ".join(str(error).partition("\n\n")[0].split())
+
+
+def _explain_interpolation(error: InterpolationResolutionError | GrammarParseError, overrides: Sequence[str]) -> str:
+    key, cause = str(error.full_key or "A config file"), str(error).partition("\n")[0].rstrip(".")
+    text = given_by(override for override in overrides if not parse(override).is_sweep_override()).get(key)
+    hint = f"write: {as_text(key, text)}" if isinstance(text, str) else "put a backslash before it: \\${"
+    return f"{key}: {cause}. ${{ starts a reference to another key. To keep it as text, {hint}"
 
 
 def explain_invalid_config(error: ValidationError) -> str:

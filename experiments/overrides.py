@@ -3,6 +3,8 @@
 import functools
 import itertools
 import re
+import shlex
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -86,6 +88,27 @@ def literal(value: Any) -> Any:
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
+def as_text(key: str, text: str) -> str:
+    """Return the shell word that sets a key to exactly this text."""
+    return shlex.quote(f"{key}={QuotedString(literal(text), Quote.double).with_quotes()}")
+
+
+def warn_if_text_is_split(override: str) -> None:
+    """Under -m, a sentence with a comma is a sweep over its halves."""
+    parsed = parse(_in_our_terms(override))
+    parts = list(parsed.sweep_iterator()) if parsed.is_choice_sweep() else []
+    if any(isinstance(part, str) and " " in part for part in parts) and (hint := _if_one_text(parsed)):
+        print(f"warning: {override} sweeps over {len(parts)} values.{hint}", file=sys.stderr)
+
+
+def _if_one_text(sweep: Override) -> str:
+    """Say how to quote a list of values that may be one text with commas."""
+    key, _, text = str(sweep.input_line).partition("=")
+    has_text = sweep.is_choice_sweep() and any(isinstance(part, str) for part in sweep.sweep_iterator())
+    is_deliberate = sweep.key_or_group in GROUPS or text.startswith(("'", '"', "choice("))
+    return f" If it is one text, write: {as_text(key, text)}" if has_text and not is_deliberate else ""
+
+
 def _in_our_terms(override: str) -> str:
     """Hydra only composes here, so its own settings would have no effect. Those of its launcher have a place."""
     key, _, value = override.lstrip("+~").partition("=")
@@ -106,10 +129,9 @@ def parse(override: str) -> Override:
     try:
         (parsed,) = OverridesParser.create().parse_overrides([override])
     except HydraException as error:
-        raise UserError(
-            f"Cannot read the override {override!r}. Write key=value, and quote a value that has special "
-            "characters, as in \"key='a (b)'\"."
-        ) from error
+        match = re.fullmatch(r"""(\+{0,2}\w[\w.-]*)=(['"]?)(.*)\2""", override, re.DOTALL | re.ASCII)
+        hint = f"If its value is text, write: {as_text(match[1], match[3])}" if match else "Write key=value."
+        raise UserError(f"Cannot read the override {override!r}. {hint}") from error
     return parsed
 
 
@@ -117,7 +139,9 @@ def _check(override: Override, multirun: bool) -> None:
     values = [override.value()]
     if override.is_sweep_override():
         if not multirun:
-            raise UserError(f"{override.input_line} lists several values. Add -m to sweep over them.")
+            raise UserError(
+                f"{override.input_line} lists several values. Add -m to sweep over them.{_if_one_text(override)}"
+            )
         values = list(override.sweep_iterator())
     if not values:
         raise UserError(f"{override.input_line} gives no values to sweep over.")

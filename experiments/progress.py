@@ -22,27 +22,34 @@ RUNS_READ_A_SECOND = 100
 LINE_SECONDS = 15
 LOG_MARK = " samrpo: "
 BLOCK_BYTES = 2**16
-QUIET_SECONDS = 2.0
+QUIET_SECONDS = 1.0
+_counted: list[Sized] = []
+"""One for each `reporting` block that is open."""
 
 
 @contextmanager
-def reporting(activity: str, done: Sized | None = None) -> Iterator[None]:
-    """Print a line now and then, once the block has taken `QUIET_SECONDS`. `done` is a collection that it fills."""
+def reporting(activity: str, done: Sized = ()) -> Iterator[None]:
+    """Print a line now and then, once the block has taken `QUIET_SECONDS`.
+
+    `done` is a collection that the block fills. A block inside another only adds to the outer one's count.
+    """
     started, ended = time.monotonic(), threading.Event()
 
     def report() -> None:
         # In a thread, as one call may take minutes to read or hash a file.
-        while not ended.wait(min(max(QUIET_SECONDS, time.monotonic() - started), LINE_SECONDS)):
-            count = "" if done is None else f"{len(done)} done, "
-            sys.stderr.write(f"{activity} ({count}{time.monotonic() - started:.0f} s)\n")
+        while not ended.wait(max(QUIET_SECONDS, min(time.monotonic() - started, LINE_SECONDS))):
+            count, seconds = sum(map(len, _counted)), time.monotonic() - started
+            sys.stderr.write(f"{activity} ({f'{count} done, ' if count else ''}{seconds:.0f} s)\n")
 
-    thread = threading.Thread(target=report, daemon=True)
+    thread = threading.Thread(target=None if _counted else report, daemon=True)
+    _counted.append(done)
     thread.start()
     try:
         yield
     finally:
         ended.set()
         thread.join()
+        _counted.pop()
 
 
 class SweepProgress:

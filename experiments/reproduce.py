@@ -12,6 +12,7 @@ from samrpo.experiments.identity import outline
 from samrpo.experiments.machine import NoAnswer, visible_gpus
 from samrpo.experiments.one_gpu import with_estimated_hours
 from samrpo.experiments.overrides import given_by
+from samrpo.experiments.progress import reporting
 from samrpo.experiments.site_file import load_site
 
 TABLES = {
@@ -44,13 +45,14 @@ def compose_reproduction(name: str, overrides: Sequence[str], config_dir: Path |
     if "experiment" in given_by(overrides):
         raise UserError(f"{name} chooses its own experiments. For another, use samrpo run -m experiment=NAME.")
     runs: dict[tuple[str, str], Config] = {}
-    for experiment in EXPERIMENTS[name]:
-        for config in compose_sweep([f"experiment={experiment}", *overrides], multirun=True, config_dir=config_dir):
-            if experiment.startswith("base_"):
-                untrained = config.train.model_copy(update={"steps": 0, "epochs": None})
-                config = with_estimated_hours(config.model_copy(update={"train": untrained}), given_by(overrides))
-            if config.trains or config.data.eval:
-                runs.setdefault((config.results_dir, outline(config)), config)
+    with reporting("Composing configs", runs):
+        for experiment in EXPERIMENTS[name]:
+            for config in compose_sweep([f"experiment={experiment}", *overrides], multirun=True, config_dir=config_dir):
+                if experiment.startswith("base_"):
+                    untrained = config.train.model_copy(update={"steps": 0, "epochs": None})
+                    config = with_estimated_hours(config.model_copy(update={"train": untrained}), given_by(overrides))
+                if config.trains or config.data.eval:
+                    runs.setdefault((config.results_dir, outline(config)), config)
     return list(runs.values())
 
 

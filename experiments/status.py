@@ -5,18 +5,20 @@ from pathlib import Path
 
 from samrpo.errors import UserError
 from samrpo.runs import DEFAULT_RESULTS_DIR
+from samrpo.runs.damage import DAMAGED, find_damage
 from samrpo.runs.folder import RunFolder, find_runs
 from samrpo.text import aligned
 
 
 def print_status(results: Path) -> int:
-    """The exit status is 1 if any run's folder could not be read."""
+    """The exit status is 1 if any run's folder could not be read, or is damaged."""
     if not results.is_dir() and results != Path(DEFAULT_RESULTS_DIR):
         raise UserError(f"There is no folder {results}. Give your runs' results_dir with --results.")
-    rows, faults = [], []
+    rows, faults = [], list[object]()
     for folder in find_runs(results) if results.is_dir() else ():
         try:
-            rows.append(_row(folder))
+            faults += (damage := find_damage(folder))
+            rows.append(_row(folder, bool(damage)))
         except (UserError, OSError) as error:
             faults.append(error)
     print(aligned([("run", "status", "step", "job", ""), *rows]) if rows else f"No runs in {results}.")
@@ -25,11 +27,11 @@ def print_status(results: Path) -> int:
     return int(bool(faults))
 
 
-def _row(folder: RunFolder) -> tuple[str, ...]:
+def _row(folder: RunFolder, is_damaged: bool) -> tuple[str, ...]:
     record = folder.record()
     attempts = [record.get("provenance", {}), *record.get("resumes", [])]
     job, status = folder.job(), folder.status()
     job_id = (job.id or job.look_up().id) if job else ",".join(attempts[-1].get("job_ids", []))
     step = f"{folder.metrics.steps()}/{record['config']['train']['steps']}"
     note = "" if status == "running" else folder.explain().partition("\n")[0]
-    return folder.path.name, status, step, job_id or "-", note
+    return folder.path.name, DAMAGED if is_damaged else status, step, job_id or "-", note

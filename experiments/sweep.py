@@ -12,10 +12,12 @@ from samrpo.errors import UserError
 from samrpo.experiments.launcher import LocalLauncher
 from samrpo.experiments.pinning import fetch_models
 from samrpo.experiments.plan import Plan, plan_sweep
-from samrpo.experiments.progress import SweepProgress
+from samrpo.experiments.progress import SweepProgress, reporting
 from samrpo.experiments.slurm.claims import check_jobs_are_known
 from samrpo.experiments.slurm.waiting import wait_for_runs
 from samrpo.runs import DEFAULT_RESULTS_DIR
+from samrpo.runs.checkpoints import fault_of
+from samrpo.runs.damage import find_damage, reopen_to_evaluate
 from samrpo.runs.digest import digest
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.labels import label_runs
@@ -27,18 +29,20 @@ INTERRUPTED = 130
 
 def run_sweep(configs: Sequence[Config]) -> int:
     """Returns the exit status."""
-    plans = plan_sweep(configs)
-    pending = [plan for plan in plans if not plan.folder.is_complete()]
-    results = Path(plans[0].config.results_dir)
-    print(
-        f"{len(plans)} run(s) in {_shown(results / 'runs')}, {len(plans) - len(pending)} already finished",
-        flush=True,
-    )
+    with reporting("Checking the data, rewards and models"):
+        plans = plan_sweep(configs)
+        for file in (file for plan in plans for file in reopen_to_evaluate(plan.folder)):
+            print(f"warning: {fault_of(file)} The run will be evaluated again.", file=sys.stderr)
+        damaged = _report_damage(plans)
+    pending = [plan for plan in plans if not plan.folder.is_complete() and plan not in damaged]
+    results, finished = Path(plans[0].config.results_dir), len(plans) - len(pending) - len(damaged)
+    print(f"{len(plans)} run(s) in {_shown(results / 'runs')}, {finished} already finished", flush=True)
 
     if len({plan.config.cluster.name for plan in pending}) > 1:
         raise UserError("One launch goes to one cluster. Give all of these runs the same `cluster`.")
     check_jobs_are_known([plan.folder for plan in pending])
-    pending = fetch_models(pending)
+    with reporting("Fetching the models"):
+        pending = fetch_models(pending)
     errors: dict[RunFolder, str] = {}
     # A control waits for its twin, so it goes in a second wave.
     held = [plan for plan in pending if _lacks_twin(plan)]
@@ -51,7 +55,7 @@ def run_sweep(configs: Sequence[Config]) -> int:
             if (status := _launch_on_slurm(plans, wave, results)) is not None:
                 if held and candidates is not held:
                     print(f"{len(held)} control run(s) wait for these. Once they finish, repeat the command.")
-                return status
+                return status or (FAILED if damaged else 0)
             continue
         launcher = _launch_here(plans, wave)
         if launcher.stop_requests:
@@ -59,14 +63,26 @@ def run_sweep(configs: Sequence[Config]) -> int:
             return INTERRUPTED
         errors |= launcher.errors
 
-    launched = [plan for plan in plans if all(plan.folder != other.folder for other in never_started)]
+    damaged += _report_damage([plan for plan in pending if plan.folder.is_complete()])
+    left_out = {plan.folder for plan in (*never_started, *damaged)}
+    launched = [plan for plan in plans if plan.folder not in left_out]
     unfinished = [plan.folder for plan in launched if plan.folder.status() != "complete"]
     _explain_unfinished(unfinished, errors)
     if never_started:
         print(f"{len(never_started)} control run(s) did not start, as their twins are unfinished.", file=sys.stderr)
     if len(unfinished) < len(launched):
         _summarise(launched, results)
-    return FAILED if unfinished or never_started else 0
+    if damaged:
+        print(f"{len(damaged)} damaged run(s) are left out. `samrpo status` names their files.", file=sys.stderr)
+    return FAILED if unfinished or left_out else 0
+
+
+def _report_damage(plans: Sequence[Plan]) -> list[Plan]:
+    """Print what is wrong with each damaged run, and return those runs."""
+    found = {plan: find_damage(plan.folder) for plan in plans}
+    for message in (message for messages in found.values() for message in messages):
+        print(f"error: {message}", file=sys.stderr)
+    return [plan for plan in plans if found[plan]]
 
 
 def _lacks_twin(plan: Plan) -> bool:
@@ -138,7 +154,8 @@ def _summarise(plans: Sequence[Plan], results: Path) -> None:
     from samrpo.analysis.summary import summary_table
 
     folders = [plan.folder.path for plan in plans]
-    table = summary_table(folders)
+    with reporting("Reading the results"):
+        table = summary_table(folders)
     print(f"\n{table}\n", flush=True)
     sweep_id = digest(sorted(plan.id for plan in plans), length=8)
     out = results / "sweeps" / f"{plans[0].config.task.name}-{sweep_id}"

@@ -43,8 +43,11 @@ def execute(folder: RunFolder, stop: StopRequest) -> bool:
         first_state = state_from_twin(plan.twin) if plan.twin and not checkpoint else {}
         follower.start(plan.config.wandb)
         _import_trainer()
+        import torch
+
         from samrpo.backends.trainer import carry_out, prepare
 
+        torch.set_grad_enabled(True)  # A reward's module may have turned them off as it was imported.
         task, model = pin_models(plan, folder)
         carry_out(prepare(plan.config, task, model, folder, stop, step, checkpoint), first_state)
         folder.update(status="complete")

@@ -5,6 +5,7 @@ import fcntl
 import hashlib
 import os
 import shutil
+import stat
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,13 +24,21 @@ def cache_dir() -> Path:
 
 
 @contextmanager
-def atomic(target: Path) -> Iterator[Path]:
-    """Yield a hidden path to make a file or folder at. It becomes `target` whole, or not at all."""
+def atomic(target: Path, private: bool = False) -> Iterator[Path]:
+    """Yield a hidden path to make a file or folder at. It becomes `target` whole, or not at all.
+
+    Its files get the mode that the umask gives, whatever their writers chose, or else one for the owner alone.
+    """
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = _hidden_sibling(target)
     try:
+        draft.touch(0o600 if private else 0o666)  # Python can read the umask only by setting it, for every thread.
+        mode = draft.lstat().st_mode
+        draft.unlink()
         yield draft
         for path in [*draft.rglob("*"), draft]:
+            if stat.S_ISREG(found := path.lstat().st_mode) and found != mode:
+                path.chmod(stat.S_IMODE(mode))
             _sync(path)
         draft.replace(target)
         _sync(target.parent)

@@ -42,6 +42,12 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def no_progress_lines(monkeypatch):
+    """What a command prints must not depend on the machine's speed."""
+    monkeypatch.setattr("samrpo.experiments.progress.QUIET_SECONDS", 3600)
+
+
 @pytest.fixture(scope="session")
 def small_model(tmp_path_factory):
     """A folder that holds an untrained Qwen2, far smaller than even the embedded one."""

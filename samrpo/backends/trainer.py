@@ -1,6 +1,9 @@
 """One run, on either backend, from its last checkpoint to its end."""
 
+import gc
+import logging
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +11,12 @@ from samrpo.advantages import Method
 from samrpo.advantages.running import RunningEstimator
 from samrpo.backends.chat import ChatFormat
 from samrpo.backends.credit import Credit, assign_credit
-from samrpo.backends.engine import Engine, Start, open_engine
+from samrpo.backends.engine import DivergedError, Engine, Start, open_engine
 from samrpo.backends.evaluator import Evaluator
 from samrpo.backends.rounds import Round, Sampled, sample_rounds
 from samrpo.backends.step_log import StepLog
 from samrpo.config import Config
+from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource
 from samrpo.rewards.user import TrainerState
 from samrpo.runs.folder import RunFolder
@@ -22,6 +26,8 @@ from samrpo.seeds import derive
 from samrpo.tasks.order import rows_for_step
 from samrpo.tasks.screening import screen
 from samrpo.tasks.task import Task
+
+log = logging.getLogger(__name__)
 
 EXTRA_ROUNDS = "extra_rounds"
 """In the estimator's state: how far resampling has taken the data beyond a round for each step."""
@@ -48,8 +54,19 @@ def carry_out(start: Start, first_state: dict[str, Any]) -> None:
     estimator = RunningEstimator(start.config.method.chosen if start.trains else Method(), first_state)
     if start.checkpoint:
         estimator.load(start.checkpoint)
+        _restore_first_evaluation(start)
     with open_engine(start) as engine:
         Trainer(start, engine, estimator).run()
+
+
+def _restore_first_evaluation(start: Start) -> None:
+    """Evaluate the starting model again, if a run that resumes has lost that file."""
+    if not all(start.folder.eval_file(0, number).exists() for number in range(len(start.task.benchmarks))):
+        first = replace(start, step=0, checkpoint=None)
+        with open_engine(first) as engine:
+            Evaluator(first, engine).evaluate_if_due(0)
+        del engine
+        gc.collect()  # The next engine needs its memory.
 
 
 class Trainer(Evaluator):
@@ -57,6 +74,8 @@ class Trainer(Evaluator):
         super().__init__(start, engine)
         self.step, self.step_log, self.estimator = start.step, StepLog(start.config, start.folder), estimator
         self._saved_at = time.monotonic()
+        self._is_mid_update = False
+        """Whether the estimator or the weights have moved beyond `step`."""
 
     def run(self) -> None:
         train = self.config.train
@@ -71,6 +90,10 @@ class Trainer(Evaluator):
         except Interrupted:
             self._save()
             raise
+        except UserError as error:  # Such as a reward's. After any other, the engine may be in no state to save.
+            if not (self._is_mid_update or isinstance(error, DivergedError)):
+                self._save_before_failing()
+            raise
 
     def _train_step(self) -> None:
         step, started, state = self.step + 1, time.perf_counter(), TrainerState(self.step, self.config.train.steps)
@@ -83,6 +106,7 @@ class Trainer(Evaluator):
             self.config.train.group_size,
         )
         credit = self._assign_credit(step, sampled)
+        self._is_mid_update = True
         metrics = self.engine.update(sampled.used_rollouts, credit.result.advantages[sampled.used_N].tolist())
 
         self.step = step
@@ -90,6 +114,7 @@ class Trainer(Evaluator):
             self.estimator.state[EXTRA_ROUNDS] = extra_rounds + sampled.rounds - 1
         metrics |= state.metrics() | {"time/step": time.perf_counter() - started}
         self.step_log.write(step, sampled, credit, metrics)
+        self._is_mid_update = False
 
     def _sample_and_score(self, number: int, state: TrainerState) -> Round:
         """The run's batch of prompts with this number, which is the step's own unless the method resamples."""
@@ -111,6 +136,12 @@ class Trainer(Evaluator):
         by_steps = train.save_every is not None and self.step % train.save_every == 0
         by_time = train.save_minutes is not None and minutes >= train.save_minutes
         return by_steps or by_time or self.step == train.steps
+
+    def _save_before_failing(self) -> None:
+        try:
+            self._save()
+        except Exception as error:  # It must not hide the cause of the failure.
+            log.warning("Step %d could not be saved: %s", self.step, error)
 
     def _save(self) -> None:
         is_final = self.step == self.config.train.steps

@@ -4,6 +4,7 @@ import inspect
 import math
 import numbers
 import re
+import signal
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -55,7 +56,8 @@ class Reward:
             returned = self._call(responses, trainer)
         except UserError:
             raise
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
+            _raise_if_ctrl_c(error)
             where = self._find_failing_row(responses, trainer)
             raise RewardError(f"Reward {self.name} raised {error!r} {where}.") from error
         scores = _plain(returned)
@@ -82,7 +84,8 @@ class Reward:
         for row, response in enumerate(responses):
             try:
                 self._call([response], trainer)
-            except (Exception, SystemExit):
+            except BaseException as error:
+                _raise_if_ctrl_c(error)
                 return _place(row, responses)
         return f"on a batch of {len(responses)} responses, but on no single row"
 
@@ -134,6 +137,12 @@ def _checked_options(key: str, function: Callable[..., Any], given: Mapping[str,
         except ValidationError as error:
             raise UserError(f"{key}.{name}={value}: {error.errors()[0]['msg']}.") from error
     return {name: value for name, value in checked.items() if value != taken[name].default}
+
+
+def _raise_if_ctrl_c(error: BaseException) -> None:
+    """A run's process ignores Ctrl-C, so there a KeyboardInterrupt is the reward's own."""
+    if isinstance(error, KeyboardInterrupt) and signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        raise error
 
 
 def _place(row: int, responses: Sequence[Response]) -> str:

@@ -1,12 +1,18 @@
 """checkpoints/: the newest step to resume from, and in the end the final model."""
 
+import json
 import re
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from samrpo.errors import UserError
 from samrpo.storage import atomic, discard
+
+WEIGHTS, WEIGHTS_INDEX = "model.safetensors", "model.safetensors.index.json"
+RESTORE = "Restore it, or move the run's folder away and repeat the launch to train again."
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,19 @@ class Checkpoints:
         """A copy that a user made, such as step-000020.bak, is theirs to keep."""
         return sorted(step_of(path) for path in self.path.glob("step-*") if re.fullmatch(r"step-\d{6,}", path.name))
 
+    def check(self, checkpoint: Path) -> None:
+        """Raise an error that names the first of a checkpoint's files that is missing or cut short."""
+        index = checkpoint / WEIGHTS_INDEX
+        has_index = index.exists() and is_whole(index)
+        weights = json.loads(index.read_bytes())["weight_map"].values() if has_index else [WEIGHTS]
+        needed = ["config.json", "estimator.json", *sorted(set(weights))]
+        if checkpoint != self.final and not (checkpoint / "shards").exists():  # verl keeps its optimiser there.
+            needed.append("optimizer.pt")
+        present = sorted(filter(Path.is_file, checkpoint.rglob("[!.]*")))
+        for file in dict.fromkeys([*present, *(checkpoint / name for name in needed)]):
+            if not is_whole(file):
+                raise UserError(f"{fault_of(file)} {RESTORE}")
+
     @contextmanager
     def writing(self, target: Path) -> Iterator[Path]:
         """Yield a folder to fill. Older checkpoints go only once this one is whole and on the disk."""
@@ -33,6 +52,33 @@ class Checkpoints:
             yield draft
         for step in older:
             discard(self.at(step))
+
+
+def is_whole(file: Path) -> bool:
+    """Whether a file exists and ends as its format says that it must. No weights or rows are read."""
+    try:
+        with file.open("rb") as stream:
+            size = file.stat().st_size
+            match file.suffix:
+                case ".json":
+                    json.load(stream)
+                case ".pt":
+                    zipfile.ZipFile(stream).close()
+                case ".parquet":
+                    stream.seek(max(4, size - 4))
+                    return stream.read() == b"PAR1"
+                case ".safetensors":  # The header's length, the header, then the tensors.
+                    tensors = json.loads(stream.read(min(size, int.from_bytes(stream.read(8), "little")))).values()
+                    return size == stream.tell() + max((t.get("data_offsets", [0])[-1] for t in tensors), default=0)
+    except (FileNotFoundError, ValueError, zipfile.BadZipFile):
+        return False
+    except PermissionError:  # Another user's file may well be whole.
+        pass
+    return True
+
+
+def fault_of(file: Path) -> str:
+    return f"{file} is {'cut short or damaged' if file.exists() else 'missing'}."
 
 
 def step_of(path: Path) -> int:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from samrpo.errors import UserError
-from samrpo.runs.checkpoints import Checkpoints, step_of
+from samrpo.runs.checkpoints import Checkpoints, is_whole, step_of
 from samrpo.runs.job import SlurmJob
 from samrpo.runs.lock import RunLock
 from samrpo.runs.metrics import MetricsFile
@@ -119,18 +119,27 @@ class RunFolder:
         job, sighting = self.job(), self.sighting()
         return error or (job.explain(sighting) if job and sighting else "")
 
-    def rewind(self) -> tuple[int, Path | None]:
-        """The newest checkpoint and its step. Drops what was logged after it, which will be done again."""
-        discard_drafts(self.path)
+    def resume_point(self) -> tuple[int, Path | None]:
+        """Return the newest checkpoint and its step, once sure that it and the metrics up to it are whole."""
         checkpoint: Path | None
         if self.checkpoints.final.exists():
             step, checkpoint = self.record()["config"]["train"]["steps"], self.checkpoints.final
         else:
             step = max(self.checkpoints.steps(), default=0)
             checkpoint = self.checkpoints.at(step) if step else None
+        if checkpoint:
+            self.checkpoints.check(checkpoint)
+        self.metrics.check(step)
+        return step, checkpoint
+
+    def rewind(self) -> tuple[int, Path | None]:
+        """Return the resume point. Drops what will be made again: all that is later, and cut evaluations."""
+        discard_drafts(self.path)
+        step, checkpoint = self.resume_point()
         self.metrics.truncate(step)
         for file in (*self.tables("eval"), *self.tables("samples")):
-            if step_of(file) > step:
+            is_evaluated_again = file.parent.name == "eval" and step_of(file) in (0, step)
+            if step_of(file) > step or (is_evaluated_again and not is_whole(file)):
                 file.unlink()
         return step, checkpoint
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from samrpo.errors import UserError
+from samrpo.runs.checkpoints import RESTORE
 
 
 @dataclass(frozen=True)
@@ -23,19 +24,24 @@ class MetricsFile:
             file.flush()
             os.fsync(file.fileno())
 
-    def read(self) -> list[dict[str, Any]]:
+    def read(self, steps: int | None = None) -> list[dict[str, Any]]:
         try:
-            return [json.loads(line) for line in self._whole_lines()]
+            return [json.loads(line) for line in self._whole_lines()[:steps]]
         except ValueError as error:
-            raise UserError(f"{self.path} is damaged: {error}.") from error
+            raise UserError(f"{self.path} is damaged: {error}. {RESTORE}") from error
+
+    def check(self, steps: int) -> None:
+        """Raise an error unless the file starts with this many steps."""
+        if (found := len(self.read(steps))) < steps:
+            fault = f"is cut short: it holds {found} of {steps} steps" if self.path.exists() else "is missing"
+            raise UserError(f"{self.path} {fault}. {RESTORE}")
 
     def steps(self) -> int:
         return len(self._whole_lines())
 
     def truncate(self, steps: int) -> None:
         lines = self._whole_lines()
-        if len(lines) < steps:
-            raise UserError(f"{self.path} holds {len(lines)} steps, but its checkpoint is at step {steps}. Restore it.")
+        self.check(steps)
         self.path.touch()
         os.truncate(self.path, sum(len(line) + 1 for line in lines[:steps]))
 

@@ -20,7 +20,7 @@ def _file(folder: RunFolder) -> Path:
 def inviting(folder: RunFolder, address: str, token: str) -> Iterator[None]:
     for stale in folder.path.glob(".ray-head-*"):
         stale.unlink()
-    with atomic(_file(folder)) as draft:
+    with atomic(_file(folder), private=True) as draft:
         draft.touch(mode=0o600)
         draft.write_text(json.dumps([address, token]))
     try:
