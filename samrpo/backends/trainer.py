@@ -54,19 +54,25 @@ def carry_out(start: Start, first_state: dict[str, Any]) -> None:
     estimator = RunningEstimator(start.config.method.chosen if start.trains else Method(), first_state)
     if start.checkpoint:
         estimator.load(start.checkpoint)
-        _restore_first_evaluation(start)
+    if start.checkpoint and not _is_evaluated(start, 0):
+        _evaluate_starting_model(start)
+        if not start.trains and _is_evaluated(start, start.step):
+            return
+        if start.config.backend.name == "verl":  # A job's nodes join only one Ray cluster.
+            raise UserError("The run's lost first evaluation has been made again. Repeat the launch to go on.")
+        gc.collect()  # The next engine needs the last one's memory.
     with open_engine(start) as engine:
         Trainer(start, engine, estimator).run()
 
 
-def _restore_first_evaluation(start: Start) -> None:
-    """Evaluate the starting model again, if a run that resumes has lost that file."""
-    if not all(start.folder.eval_file(0, number).exists() for number in range(len(start.task.benchmarks))):
-        first = replace(start, step=0, checkpoint=None)
-        with open_engine(first) as engine:
-            Evaluator(first, engine).evaluate_if_due(0)
-        del engine
-        gc.collect()  # The next engine needs its memory.
+def _is_evaluated(start: Start, step: int) -> bool:
+    return all(start.folder.eval_file(step, number).exists() for number in range(len(start.task.benchmarks)))
+
+
+def _evaluate_starting_model(start: Start) -> None:
+    first = replace(start, step=0, checkpoint=None)
+    with open_engine(first) as engine:
+        Evaluator(first, engine).evaluate_if_due(0)
 
 
 class Trainer(Evaluator):

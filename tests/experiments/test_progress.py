@@ -1,9 +1,14 @@
-"""The line that a launch shows for a running run."""
+"""The lines that a launch shows while it plans, and for a running run."""
+
+import re
+import time
 
 import pytest
 from support import wait_until
 
-from samrpo.experiments.progress import BLOCK_BYTES, _latest_activity
+from samrpo.experiments import progress
+from samrpo.experiments.cli import main
+from samrpo.experiments.progress import BLOCK_BYTES, _latest_activity, reporting
 from samrpo.runs.folder import RunFolder
 
 
@@ -14,6 +19,27 @@ def test_it_outlasts_any_amount_of_library_output(tmp_path, noise):
     assert _latest_activity(folder) == "starting"
     folder.log_file.write_text(f"10:00:00 samrpo: older\n10:00:01 samrpo: loading the model\n{'x' * noise}")
     assert _latest_activity(folder) == "loading the model"
+
+
+def test_a_quick_block_is_silent_and_a_slow_one_counts_with_those_inside_it(monkeypatch, capsys):
+    with reporting("Quick"):
+        time.sleep(0.01)
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0.01)
+    shown = []
+    with reporting("Outer", [1, 2]), reporting("Inner", [3]):
+        wait_until(lambda: shown.append(capsys.readouterr().err) or "Outer (3 done, " in "".join(shown))
+    assert "Inner" not in "".join(shown)
+
+
+@pytest.mark.parametrize("command", ["run -m seed=range(40)", "reproduce table4 cluster=slurm"])
+def test_a_slow_dry_run_shows_progress_apart_from_its_table(command, folder, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0.001)
+    monkeypatch.setattr(progress, "LINE_SECONDS", 0.001)
+    assert main([*command.split(), "--dry-run"]) == 0
+    shown = capsys.readouterr()
+    assert re.search(r"Composing configs \(\d+ done, .*Checking the runs \(", shown.err, re.DOTALL)
+    assert all(line.endswith("new") for line in shown.out.splitlines()[1:])
 
 
 def test_a_resumed_run_does_not_show_the_last_launchs_line(workspace):

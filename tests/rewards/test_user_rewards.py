@@ -1,3 +1,5 @@
+import signal
+
 import numpy as np
 import pytest
 
@@ -66,11 +68,32 @@ def test_an_async_reward_can_keep_a_semaphore_between_calls(reward):
         ("return [1, float('inf')]", "returned inf on row 1"),
         ("return [1 / (4 - value) for value in level]", r"raised ZeroDivisionError.* on row 1 .*a.csv, line 3"),
         ("raise SystemExit(0)", "raised SystemExit"),
+        ("import asyncio; raise asyncio.CancelledError", "raised CancelledError.* on row 0"),
+        ("raise GeneratorExit", "raised GeneratorExit"),
+        ("raise BaseExceptionGroup('several', [SystemExit()])", "raised BaseExceptionGroup"),
     ],
 )
 def test_a_faulty_reward_is_named_with_its_row(reward, body, message):
     with pytest.raises(RewardError, match=f"Reward taste {message}"):
         reward(f"def score(level, **_):\n    {body}").score(RESPONSES)
+
+
+def test_an_async_reward_that_is_cancelled_is_named(reward):
+    source = "import asyncio\nasync def score(level):\n    asyncio.current_task().cancel()\n    await asyncio.sleep(1)"
+    with pytest.raises(RewardError, match="Reward taste raised CancelledError"):
+        reward(source).score(RESPONSES)
+
+
+@pytest.mark.parametrize(
+    ("handler", "expected"), [(signal.default_int_handler, KeyboardInterrupt), (signal.SIG_IGN, RewardError)]
+)
+def test_a_keyboard_interrupt_is_the_rewards_own_only_where_ctrl_c_is_ignored(reward, handler, expected):
+    before = signal.signal(signal.SIGINT, handler)
+    try:
+        with pytest.raises(expected):
+            reward("def score(level): raise KeyboardInterrupt").score(RESPONSES)
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def test_a_reward_sees_the_step_and_logs_its_own_metrics(workspace):
