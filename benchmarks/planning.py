@@ -1,6 +1,6 @@
 """Processor time of dry runs of 500 runs, against the same commands with Hydra's own `compose` for each run.
 
-Each side is a whole process, imports included. Hydra's takes a minute or two for each sweep. Name sweeps to run only those.
+Each side is a whole process, imports included. Hydra's takes a minute or two a sweep. Name sweeps to run only those.
 """
 
 import os

@@ -38,9 +38,14 @@ def combinations(overrides: Sequence[str], multirun: bool) -> list[list[str]]:
     parsed = [parse(_in_our_terms(override)) for override in overrides]
     for override in parsed:
         _check(override, multirun)
-    # One at a time: of `train={a:1} train={b:2}`, the sweeper would keep only the second.
-    choices = [BasicSweeper.split_arguments([override], max_batch_size=None)[0] for override in parsed]
-    return [[_forgiving(override) for (override,) in combination] for combination in itertools.product(*choices)]
+    return [list(map(_forgiving, combination)) for combination in itertools.product(*map(_split, parsed))]
+
+
+def _split(override: Override) -> list[str]:
+    """One override for each value. Given both of `train={a:1} train={b:2}`, the sweeper would keep only the second."""
+    if not override.is_sweep_override():
+        return [str(override.input_line)]  # As it was typed, for messages.
+    return [line for (line,) in BasicSweeper.split_arguments([override], max_batch_size=None)[0]]
 
 
 def with_all_methods(overrides: Sequence[str]) -> tuple[list[str], set[str]]:

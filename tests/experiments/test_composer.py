@@ -9,12 +9,12 @@ from samrpo.experiments import compose
 from samrpo.experiments.plan import plan_run
 
 EXPERIMENTS = sorted(path.stem for path in ROOT.glob("conf/experiment/*.yaml"))
-HEADER = "# @package _global_\n"
+HEADER = "# @package _global_\nexperiment: mine\n"
 OWN_FILES = {
     "sweep": "hydra: {sweeper: {params: {method: 'grpo,gdpo', +seed: '1,2'}}}",
     "override": "defaults: [{override /method: dapo}, {override /task: word_problems}, _self_]\ngamma: 1",
     "self_first": "defaults: [_self_, smollm]\ngamma: 1\ntrain: {steps: 3}",
-    "interpolated_default": "defaults: [{/method@method: '${method}'}]",
+    "interpolated_default": "defaults: [{/method@method: '${method}'}, _self_]",
     "missing": "gamma: ???\ntrain: {group_size: '???'}",
     "missing_and_new": "cluster: {launcher: {name: '???'}}",
     "null_section": "task: {objectives: {length: null}}",
@@ -26,6 +26,7 @@ OWN_FILES = {
     "hydra_mistyped": "hydra: {sweper: 1}",
     "not_yaml": "gamma: [",
 }
+VALID = {"sweep", "override", "self_first", "interpolated_default", "missing", "interpolation", "hydras_own"}
 
 
 def both(monkeypatch, *arguments, **keywords):
@@ -70,12 +71,13 @@ def test_odd_overrides(overrides, monkeypatch):
     assert ours == hydras
 
 
-@pytest.mark.parametrize("content", OWN_FILES.values(), ids=OWN_FILES)
-def test_a_users_own_files(content, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", OWN_FILES)
+def test_a_users_own_files(name, tmp_path, monkeypatch):
     (tmp_path / "experiment").mkdir()
-    (tmp_path / "experiment/mine.yaml").write_text(HEADER + content)
+    (tmp_path / "experiment/mine.yaml").write_text(HEADER + OWN_FILES[name])
     ours, hydras = both(monkeypatch, ["experiment=mine"], multirun=True, config_dir=tmp_path)
     assert ours == hydras
+    assert isinstance(ours, list) == (name in VALID), ours
 
 
 def test_an_edited_file_is_read_again(tmp_path):

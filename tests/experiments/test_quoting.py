@@ -70,7 +70,8 @@ def test_a_deliberate_sweep_gets_no_advice(sweep, capsys):
 @pytest.mark.parametrize("text", ["Write ${x}$", "Write ${x^2}$", "Costs ${"])
 def test_in_a_file_a_backslash_keeps_it(text, tmp_path):
     def composed(written):
-        (tmp_path / "experiment/mine.yaml").write_text(f"# @package _global_\ntask:\n  instruction: {written}")
+        file = tmp_path / "experiment/mine.yaml"
+        file.write_text(f"# @package _global_\nexperiment: mine\ntask:\n  instruction: {written}")
         return compose_sweep(["experiment=mine"], config_dir=tmp_path)[0]
 
     (tmp_path / "experiment").mkdir()

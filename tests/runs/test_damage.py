@@ -5,7 +5,6 @@ import shutil
 import stat
 
 import pytest
-import torch
 from support import StopAt, logged, snapshot
 
 from samrpo.experiments.cli import main
@@ -147,7 +146,7 @@ def test_modes_follow_the_umask(workspace, launch, mask):
         workspace.train("seed=1", "lora.rank=2", stop=StopAt(workspace.plan("seed=1", "lora.rank=2").folder, 2))
         assert launch()[0] == 0
         with atomic(workspace.path / "token", private=True) as draft:
-            torch.save({}, draft)
+            draft.write_text("secret")
     finally:
         os.umask(before)
     paths = list((workspace.path / "outputs").rglob("*"))
