@@ -14,7 +14,7 @@ OWN_FILES = {
     "sweep": "hydra: {sweeper: {params: {method: 'grpo,gdpo', +seed: '1,2'}}}",
     "override": "defaults: [{override /method: dapo}, {override /task: word_problems}, _self_]\ngamma: 1",
     "self_first": "defaults: [_self_, smollm]\ngamma: 1\ntrain: {steps: 3}",
-    "interpolated_default": "defaults: [{/method@method: '${method}'}, _self_]",
+    "interpolated_default": "defaults: [{optional /model@model: '${experiment}'}, _self_]",
     "missing": "gamma: ???\ntrain: {group_size: '???'}",
     "missing_and_new": "cluster: {launcher: {name: '???'}}",
     "null_section": "task: {objectives: {length: null}}",
@@ -26,7 +26,16 @@ OWN_FILES = {
     "hydra_mistyped": "hydra: {sweper: 1}",
     "not_yaml": "gamma: [",
 }
-VALID = {"sweep", "override", "self_first", "interpolated_default", "missing", "interpolation", "hydras_own"}
+VALID = {
+    "sweep",
+    "override",
+    "self_first",
+    "interpolated_default",
+    "missing",
+    "interpolation",
+    "over_interpolation",
+    "hydras_own",
+}
 
 
 def both(monkeypatch, *arguments, **keywords):
