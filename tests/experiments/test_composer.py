@@ -14,7 +14,7 @@ OWN_FILES = {
     "sweep": "hydra: {sweeper: {params: {method: 'grpo,gdpo', +seed: '1,2'}}}",
     "override": "defaults: [{override /method: dapo}, {override /task: word_problems}, _self_]\ngamma: 1",
     "self_first": "defaults: [_self_, smollm]\ngamma: 1\ntrain: {steps: 3}",
-    "interpolated_default": "defaults: [{optional /model@model: '${experiment}'}, _self_]",
+    "interpolated_default": "defaults: [{optional /extras: '${experiment}'}, _self_]",
     "missing": "gamma: ???\ntrain: {group_size: '???'}",
     "missing_and_new": "cluster: {launcher: {name: '???'}}",
     "null_section": "task: {objectives: {length: null}}",

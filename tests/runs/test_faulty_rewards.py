@@ -8,7 +8,8 @@ from samrpo.errors import UserError
 
 MINE = "+task.objectives.mine.reward=mine.score", "train.save_every=10", "method.smoothing=0.5", "eval.every=4"
 SOURCE = """
-import asyncio, pathlib, torch
+import asyncio, pathlib, sys
+torch = sys.modules["torch"]
 {prelude}
 def score(completions, trainer_state, **_):
     if trainer_state.global_step == {step} and pathlib.Path("faulty").exists():
