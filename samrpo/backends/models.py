@@ -5,6 +5,7 @@ from pathlib import Path
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource
+from samrpo.runs.checkpoints import fault_of, is_whole
 from samrpo.runs.folder import RunFolder
 from samrpo.storage import atomic, cache_dir, discard_drafts, locked
 
@@ -39,7 +40,15 @@ def starting_model(config: Config) -> ModelSource:
         final = RunFolder(Path(config.init_from)).checkpoints.final
         if not final.is_dir():
             raise UserError(f"init_from={config.init_from} is not the folder of a run that finished training.")
+        _check_weights(final)
         return ModelSource(str(final))
     if config.model.path == EMBEDDED:
         return EmbeddedModel(EMBEDDED)
+    _check_weights(Path(config.model.path))
     return ModelSource(config.model.path, config.model.revision)
+
+
+def _check_weights(folder: Path) -> None:
+    for file in sorted(folder.glob("[!.]*.safetensors")):
+        if not is_whole(file):
+            raise UserError(f"{fault_of(file)} Restore it, or choose another model.")

@@ -117,6 +117,16 @@ def test_a_checkpoints_damaged_file_is_named(workspace, launch, capsys):
     assert logged(workspace.train()) == logged(workspace.train("results_dir=straight"))
 
 
+def test_no_run_starts_from_cut_weights(workspace, launch, capsys):
+    folder = workspace.train()
+    cut(weights := folder.checkpoints.final / "model.safetensors")
+    status, output = launch(f"init_from={folder.path}")
+    assert (status, f"{weights} is cut short" in output) == (2, True)
+    assert main(["eval", str(folder.path)]) == 2
+    assert f"{weights} is cut short" in capsys.readouterr().err
+    assert workspace.runs() == [folder]
+
+
 def test_a_checkpoint_in_shards(workspace):
     folder = workspace.train(stop=StopAt(workspace.plan().folder, 2))
     checkpoint = folder.checkpoints.at(2)
