@@ -1,6 +1,10 @@
 """Hydra overrides: reading and checking them, and finding which settings they give."""
 
+import functools
 import itertools
+import re
+import shlex
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -31,12 +35,17 @@ Given = dict[str, Any]
 
 def combinations(overrides: Sequence[str], multirun: bool) -> list[list[str]]:
     """Plain overrides, ready for Hydra, for each combination of the listed values."""
-    parsed = [_parse(_in_our_terms(override)) for override in overrides]
+    parsed = [parse(_in_our_terms(override)) for override in overrides]
     for override in parsed:
         _check(override, multirun)
-    # One at a time: of `train={a:1} train={b:2}`, the sweeper would keep only the second.
-    choices = [BasicSweeper.split_arguments([override], max_batch_size=None)[0] for override in parsed]
-    return [[_forgiving(override) for (override,) in combination] for combination in itertools.product(*choices)]
+    return [list(map(_forgiving, combination)) for combination in itertools.product(*map(_split, parsed))]
+
+
+def _split(override: Override) -> list[str]:
+    """One override for each value. Given both of `train={a:1} train={b:2}`, the sweeper would keep only the second."""
+    if not override.is_sweep_override():
+        return [str(override.input_line)]  # As it was typed, for messages.
+    return [line for (line,) in BasicSweeper.split_arguments([override], max_batch_size=None)[0]]
 
 
 def with_all_methods(overrides: Sequence[str]) -> tuple[list[str], set[str]]:
@@ -54,7 +63,7 @@ def with_all_methods(overrides: Sequence[str]) -> tuple[list[str], set[str]]:
 def given_by(overrides: Iterable[str]) -> Given:
     """The same whether it is spelled `a.b=1`, `+a.b=1` or `a={b:1}`."""
     given: Given = {}
-    for override in (_parse(_in_our_terms(override)) for override in overrides):
+    for override in (parse(_in_our_terms(override)) for override in overrides):
         key, value = override.key_or_group, None if override.is_delete() else override.value()
         given.update(flatten(value, f"{key}.") if isinstance(value, dict) else [(GROUPS.get(key, key), value)])
     return given
@@ -75,6 +84,36 @@ def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
+def literal(value: Any) -> Any:
+    """Escape each `${`, so that OmegaConf leaves a shell's `${HOME}` alone."""
+    if isinstance(value, dict):
+        return {key: literal(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [literal(item) for item in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
+def as_text(key: str, text: str) -> str:
+    """Return the shell word that sets a key to exactly this text."""
+    return shlex.quote(f"{key}={QuotedString(literal(text), Quote.double).with_quotes()}")
+
+
+def warn_if_text_is_split(override: str) -> None:
+    """Under -m, a sentence with a comma is a sweep over its halves."""
+    parsed = parse(_in_our_terms(override))
+    parts = list(parsed.sweep_iterator()) if parsed.is_choice_sweep() else []
+    if any(isinstance(part, str) and " " in part for part in parts) and (hint := _if_one_text(parsed)):
+        print(f"warning: {override} sweeps over {len(parts)} values.{hint}", file=sys.stderr)
+
+
+def _if_one_text(sweep: Override) -> str:
+    """Say how to quote a list of values that may be one text with commas."""
+    key, _, text = str(sweep.input_line).partition("=")
+    has_text = sweep.is_choice_sweep() and any(isinstance(part, str) for part in sweep.sweep_iterator())
+    is_deliberate = sweep.key_or_group in GROUPS or text.startswith(("'", '"', "choice("))
+    return f" If it is one text, write: {as_text(key, text)}" if has_text and not is_deliberate else ""
+
+
 def _in_our_terms(override: str) -> str:
     """Hydra only composes here, so its own settings would have no effect. Those of its launcher have a place."""
     key, _, value = override.lstrip("+~").partition("=")
@@ -90,14 +129,14 @@ def _in_our_terms(override: str) -> str:
     )
 
 
-def _parse(override: str) -> Override:
+@functools.cache
+def parse(override: str) -> Override:
     try:
         (parsed,) = OverridesParser.create().parse_overrides([override])
     except HydraException as error:
-        raise UserError(
-            f"Cannot read the override {override!r}. Write key=value, and quote a value that has special "
-            "characters, as in \"key='a (b)'\"."
-        ) from error
+        match = re.fullmatch(r"""(\+{0,2}\w[\w.-]*)=(['"]?)(.*)\2""", override, re.DOTALL | re.ASCII)
+        hint = f"If its value is text, write: {as_text(match[1], match[3])}" if match else "Write key=value."
+        raise UserError(f"Cannot read the override {override!r}. {hint}") from error
     return parsed
 
 
@@ -105,7 +144,9 @@ def _check(override: Override, multirun: bool) -> None:
     values = [override.value()]
     if override.is_sweep_override():
         if not multirun:
-            raise UserError(f"{override.input_line} lists several values. Add -m to sweep over them.")
+            raise UserError(
+                f"{override.input_line} lists several values. Add -m to sweep over them.{_if_one_text(override)}"
+            )
         values = list(override.sweep_iterator())
     if not values:
         raise UserError(f"{override.input_line} gives no values to sweep over.")

@@ -1,9 +1,12 @@
-"""Progress, read from the run folders: live bars on a terminal, and occasional lines anywhere else."""
+"""Progress on standard error: of planning, and of runs, which is read from their folders."""
 
 import math
 import os
+import sys
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sized
+from contextlib import contextmanager
 from types import TracebackType
 from typing import Self
 
@@ -19,9 +22,39 @@ RUNS_READ_A_SECOND = 100
 LINE_SECONDS = 15
 LOG_MARK = " samrpo: "
 BLOCK_BYTES = 2**16
+QUIET_SECONDS = 1.0
+_counted: list[Sized] = []
+"""One for each `reporting` block that is open."""
+
+
+@contextmanager
+def reporting(activity: str, done: Sized = ()) -> Iterator[None]:
+    """Print a line now and then, once the block has taken `QUIET_SECONDS`.
+
+    `done` is a collection that the block fills. A block inside another only adds to the outer one's count.
+    """
+    started, ended = time.monotonic(), threading.Event()
+
+    def report() -> None:
+        # In a thread, as one call may take minutes to read or hash a file.
+        while not ended.wait(max(QUIET_SECONDS, min(time.monotonic() - started, LINE_SECONDS))):
+            count, seconds = sum(map(len, _counted)), time.monotonic() - started
+            sys.stderr.write(f"{activity} ({f'{count} done, ' if count else ''}{seconds:.0f} s)\n")
+
+    thread = threading.Thread(target=None if _counted else report, daemon=True)
+    _counted.append(done)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+        _counted.pop()
 
 
 class SweepProgress:
+    """Live bars on a terminal, and occasional lines anywhere else."""
+
     def __init__(self, labels: Mapping[RunFolder, str]) -> None:
         self._labels = dict(labels)
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
