@@ -2,20 +2,26 @@
 
 import re
 from collections.abc import Sequence
+from decimal import Decimal
 
-from samrpo.records import Response
-from samrpo.rewards.math.answers import final_answer
+from samrpo.records import Problem, Response
+from samrpo.rewards.math.answers import answer_line, block_or_box, requested_label
+from samrpo.rewards.thinking import without_unclosed_think
 
 NUMBER = re.compile(r"(?:(?<!\d)-)?\d+(?:,\d{3})*(?:\.\d+)?")
+_WHOLE_FLOAT = re.compile(r"-?(?:(?:0|[1-9]\d*(?:,\d{3})*)\.0+|[1-9](?:\.\d{1,16})?e\+(?:1[6-9]|[2-9]\d))")
+"""A whole number as Python prints a float: `12.0`, or `1e+16`."""
 
 
-def exact_answer(responses: Sequence[Response]) -> list[float | None]:
-    """1 if the answer block, or else the last box, holds exactly the reference."""
-    return [_score(final_answer(each.text), (each.problem.reference or "").strip()) for each in responses]
+def exact_answer(responses: Sequence[Response], *, require_closed_think: bool = False) -> list[float | None]:
+    """1 if the line that the prompt asks for, or else the answer block or last box, holds exactly the reference."""
+    responses = without_unclosed_think(responses) if require_closed_think else responses
+    return [_score(_answer(each), (each.problem.reference or "").strip()) for each in responses]
 
 
-def last_number(responses: Sequence[Response]) -> list[float | None]:
+def last_number(responses: Sequence[Response], *, require_closed_think: bool = False) -> list[float | None]:
     """1 if the response is finished and the last number in it is written as the reference is, commas aside."""
+    responses = without_unclosed_think(responses) if require_closed_think else responses
     return [
         _score(None if each.truncated else _last_number(each.text), _only_number(each.problem.reference or ""))
         for each in responses
@@ -26,8 +32,24 @@ def unusable_numbers(references: Sequence[str]) -> dict[int, str]:
     return {row: f"{text[:30]!r} is not a number" for row, text in enumerate(references) if not _only_number(text)}
 
 
+def exact_answer_version(problem: Problem) -> int:
+    return 2 if requested_label(problem) else last_number_version(problem)
+
+
+def last_number_version(problem: Problem) -> int:
+    return 2 if _WHOLE_FLOAT.fullmatch((problem.reference or "").strip()) else 1
+
+
+def _answer(response: Response) -> str | None:
+    label = requested_label(response.problem)
+    return (answer_line(response, label) if label else None) or block_or_box(response.text)
+
+
 def _only_number(text: str) -> str | None:
-    return _last_number(text) if NUMBER.fullmatch(text.strip()) else None
+    text = text.strip()
+    if _WHOLE_FLOAT.fullmatch(text):
+        return text
+    return _last_number(text) if NUMBER.fullmatch(text) else None
 
 
 def _last_number(text: str) -> str | None:
@@ -36,4 +58,10 @@ def _last_number(text: str) -> str | None:
 
 
 def _score(answer: str | None, reference: str | None) -> float | None:
+    if answer and reference and _WHOLE_FLOAT.fullmatch(reference):  # pandas makes floats of a column with a gap.
+        return float(_as_integer(answer) == _as_integer(reference))
     return float(answer == reference) if reference else None
+
+
+def _as_integer(text: str) -> str:
+    return f"{Decimal(text.replace(',', '')):z.0f}" if _WHOLE_FLOAT.fullmatch(text) else text

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from samrpo.rewards.code import unusable_references
+from samrpo.records import Problem, Response
+from samrpo.rewards.code import pass_rate, unusable_references
 from samrpo.rewards.code.blocks import find_program
 from samrpo.rewards.code.matching import same_output, same_result
 from samrpo.rewards.code.references import CallTest, StreamTest, read_suite
@@ -55,6 +56,32 @@ def test_the_program_is_the_last_block_of_python(response):
 )
 def test_the_program_comes_out_intact(response, program):
     assert find_program(response) == program
+
+
+RIGHT, WRONG, EXAMPLE = "def halve(n):\n    return n // 2", "def halve(n):\n    return n", "print(halve(14))"
+HALVE = json.dumps({"fn_name": "halve", "inputs": [[14]], "outputs": [7]})
+STDIN = json.dumps({"inputs": ["14"], "outputs": ["7"]})
+
+
+@pytest.mark.parametrize(
+    ("reference", "blocks", "score"),
+    [
+        (HALVE, [RIGHT, EXAMPLE], 1),
+        (HALVE, [WRONG, RIGHT, "from solution import halve\ndef test_halve():\n    assert halve(2) == 1", EXAMPLE], 1),
+        (HALVE, ["halve = lambda n: n // 2", ">>> halve(14)\n7"], 1),
+        (HALVE, ["class Solution:\n    def halve(self, n):\n        return n // 2", "halve = Solution().halve"], 1),
+        (HALVE, [RIGHT, "# def halve(n) is above\ndef halve_all(): ..."], 1),
+        (HALVE, [RIGHT, WRONG, EXAMPLE], 0),
+        (HALVE, [RIGHT, "halve = lambda n: n"], 0),
+        (HALVE, [EXAMPLE], 0),
+        (STDIN, [f"{RIGHT}\nprint(halve(int(input())))", "assert halve(2) == 1"], 1),
+        (STDIN, [f"{RIGHT}\nprint(halve(int(input())))", "print(halve(int(input())) + 1)"], 0),
+        (STDIN, [f"{RIGHT}\nprint(halve(int(input())))", "print(8)"], 0),
+    ],
+)
+def test_an_example_of_use_is_not_the_program(reference, blocks, score):
+    text = "\nThen:\n".join(f"```python\n{block}\n```" for block in blocks)
+    assert pass_rate([Response(Problem("", reference), text)], sandbox=False) == [score]
 
 
 @given(fenced_text)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samrpo.records import Problem, Response
-from samrpo.rewards.math import formatted
+from samrpo.rewards.math import correctness, formatted
 from samrpo.rewards.math.answers import final_answer, last_box
 
 PIECES = [r"\boxed{", r"\boxed ", r"\fbox{", "<answer>", "</answer>", "<think>", "</think>", *"{}\\$ \n7x"]
@@ -37,12 +37,60 @@ balanced = st.recursive(
         (r"\boxed{1}<answer>2", "1"),
         ("<answer>1</answer><answer>2", "1"),
         ("</answer>1<answer>", None),
+        (r"<think>It goes in <answer></answer>.</think>\boxed{21}", "21"),
+        (r"<think>Say <answer>21</answer>? No.</think>\boxed{20}", "20"),
+        (r"I use <answer> tags</think>\boxed{21}</answer>", "21"),
+        (r"It goes in <answer></answer>. So \boxed{21}", "21"),
+        (r"<think>It goes in <answer>...</answer>. So \boxed{21}</think>", "21"),
+        (r"It goes between <answer> and </answer>. So \boxed{21}", "21"),
+        (r"<think>\boxed{21}</think><answer></answer>", ""),
+        (r"<think></think><answer>20</answer>\boxed{21}", "20"),
+        (r"<think>\boxed{21}</think>", "21"),
         ("The answer is 5.", None),
         ("", None),
     ],
 )
 def test_final_answer(text, answer):
     assert final_answer(text) == answer
+
+
+DAPO = [{"role": "user", "content": "The last line of your response should be of the form Answer: $Answer. What?"}]
+HASHES = 'What? Think step by step and output the final answer after "####".'
+
+
+@pytest.mark.parametrize(
+    ("prompt", "text", "score"),
+    [
+        (DAPO, "So it is.\nAnswer: 58", 1),
+        (DAPO, "<think>57?</think>**Answer:** $58$.\n", 1),
+        (DAPO, "### Final Answer:\n\\[\n\\boxed{58}\n\\]", 1),
+        (DAPO, "Answer: 57\nNo.\nAnswer: 58", 1),
+        (DAPO, "First \\boxed{12}.\nAnswer: 58", 1),
+        (DAPO, "So \\boxed{58}.", 1),
+        (DAPO, "First \\boxed{58}.\nAnswer: 60", 0),
+        (DAPO, "Answer: 58\nNo.\nAnswer: 57", 0),
+        (DAPO, "Answer: 58\nNo, it is 57.", 0),
+        (DAPO, "Answer: 58 or 59", 0),
+        (DAPO, "Answer: not 58", 0),
+        (DAPO, "Answer: 580", 0),
+        (DAPO, "Answer: -58", 0),
+        (DAPO, "A wrong answer: 58", 0),
+        (DAPO, "<think>\nAnswer: 58</think>I give up.", 0),
+        (DAPO, "Answer:", 0),
+        (HASHES, "So it is.\n#### 58", 1),
+        (HASHES, "#### 58\n#### 57", 0),
+        ("What?", "#### 58", 0),
+        ("What?", "So it is.\nAnswer: 58", 1),
+        ("What?", "\\boxed{57}\nAnswer: 58", 0),
+        ("What?", "\\boxed{58}\nAnswer: see above", 1),
+    ],
+)
+def test_an_answer_on_the_last_line(prompt, text, score):
+    assert correctness([Response(Problem(prompt, "58"), text)]) == [score]
+
+
+def test_a_last_line_that_was_cut_off_is_no_answer():
+    assert correctness([Response(Problem(DAPO, "58"), "Answer: 58", truncated=True)]) == [0]
 
 
 @given(texts)

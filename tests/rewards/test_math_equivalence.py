@@ -255,6 +255,145 @@ $90^{\circ}$,$60^{\circ}$
 \text{east}
     yes East ;; \text{East}
     no  seat ;; \text{west} ;; \text{not east}
+m=3,n=10;m=6,n=5
+    yes m=6, n=5; m=3, n=10 ;; n=10,m=3;n=5,m=6 ;; (3,10),(6,5) ;; m=3, n=10 \text{ or } m=6, n=5
+    yes (m,n)=(6,5),(3,10) ;; (n,m)=(10,3),(5,6) ;; m=3,n=10,n=5,m=6 ;; \{m=3,n=10\},\{m=6,n=5\}
+    no  m=3,n=5;m=6,n=10 ;; m=3, n=5 \text{ or } m=6, n=10 ;; m=3,n=5,m=6,n=10 ;; (3,5),(6,10) ;; (10,3),(5,6)
+    no  m=3,n=10 ;; m=3,n=10;m=6,n=5;m=1,n=1 ;; (n,m)=(3,10),(6,5) ;; m=3,m=6,n=5,n=10 ;; 3,5,6,10
+x=1, y=2, z=3 \text{ or } x=4, y=5, z=6
+    yes (4,5,6),(1,2,3) ;; x=4,y=5,z=6;x=1,y=2,z=3
+    no  x=1,y=2,z=6;x=4,y=5,z=3
+x=1,y=\pm 2;x=3,y=4
+    yes x=3,y=4;x=1,y=\pm 2
+    no  x=3,y=\pm 2;x=1,y=4
+x=y=1;x=2,y=3
+    yes x=2,y=3;x=y=1
+    no  x=y=1;x=3,y=2
+(3,10),(6,5)
+    yes m=3, n=10; m=6, n=5 ;; m=6, n=5 \text{ or } m=3, n=10 ;; 3,10;6,5 ;; n=3,k=10;n=6,k=5
+    no  m=3, n=5; m=6, n=10 ;; m=10, n=3; m=5, n=6 ;; n=3, m=10; n=6, m=5 ;; n=3,k=10;k=6,n=5 ;; m=3, n=10
+    no  3,10,6,5 ;; 10,3;5,6
+(1,2)
+    yes x=1, y=2
+    no  y=1, x=2 ;; x_2=1, x_1=2
+3,10;6,5
+    yes 6,5;3,10
+    no  3,5;6,10
+x=1,x=2,y=3,y=4
+    yes x=2,x=1;y=4,y=3
+    no  x=1,x=3;y=2,y=4
+a=1,b=2,c=3,d=4
+    yes a=1,b=2;c=3,d=4
+    no  a=1,b=3;c=2,d=4
+\{1,2\},\{3,4\}
+    yes \{4,3\},\{2,1\}
+    no  \{1,3\},\{2,4\}
+2024-01-02
+    yes \text{2024-01-02} ;; 2024-1-2 ;; 2024/01/02
+    no  2021 ;; 2024-02-01 ;; 2025-02-02
+1/2/2024
+    yes 01/02/2024
+    no  \frac{1}{4048} ;; 2/4/2024
+10-20
+    yes 10 - 20 ;; 10\text{-}20
+    no  -10 ;; 20-30 ;; 10/20
+555-0123
+    yes \text{555-0123}
+    no  432 ;; 555-123
+2021
+    yes 2024-3 ;; 2024-3=2021 ;; 2024 - 1 - 2
+    no  2024-01-02 ;; 2024-1-2 ;; 2024-03
+10:30
+    yes 10:30 \text{ a.m.} ;; \text{10:30}
+    no  \frac13 ;; \frac{10}{30} ;; 1:3 ;; 10.5
+7:45
+    yes 07:45
+    no  \frac{7}{45}
+1:05
+    yes 01:05
+    no  1:5 ;; 0.2
+\frac13
+    no  10:30 ;; 1:03
+9:16
+    yes \frac{9}{16}
+    no  \frac{16}{9}
+\frac{4}{25}
+    yes 4:25
+    no  25:4
+B
+    yes \text{(B) } 36 ;; \textbf{(B)}\ 36 ;; (B) 36 ;; B) 36 ;; B. 36 ;; B: \frac12 ;; \text{(B) 36} ;; \mathbf{(B)}\ -3
+    yes \text{B. Paris} ;; (\text{B})\ 36 ;; \text{Option B} ;; \text{(b) } 36 ;; \text{(B) A dog} ;; (B)\ 36^\circ C
+    no  \text{(A) } 36 ;; 36 ;; \text{(B) } 36 \text{ or (C) } 40 ;; \text{(B) or C} ;; (B), (C) ;; (B) (C) ;; B + 36
+    no  36B ;; B36 ;; (B) + 1 ;; (B)^2 ;; \text{(B) is wrong} ;; \text{not (B)} ;; B: 1, C: 2 ;; \text{Boston}
+\textbf{(B) } 36
+    yes B ;; 36 ;; (B)\ 6^2
+    no  C ;; (C)\ 36 ;; (B)\ 40 ;; 40
+36
+    yes \text{(B) } 36
+    no  \text{(B) } 37 ;; B
+13
+    yes |MN| = 13 ;; \|MN\| = 13 ;; \left|\overline{MN}\right| = 13 ;; |\overrightarrow{AB}| = 13 ;; |\vec a| = 13
+    yes \lVert v \rVert = 13 ;; |z| = 13 ;; m\angle ABC = 13^\circ ;; |F_1F_2| = \sqrt{169} = 13 ;; [ABC] = 13
+    no  |MN| = 12 ;; |MN| > 13 ;; |MN|^2 = 13 ;; 2|MN| = 13 ;; |MN| + |PQ| = 13 ;; |x| = 13 ;; |x-1| = 13
+|MN| = 13
+    yes 13 ;; |MN| = \frac{26}{2}
+    no  |PQ| = 13
+|z| = 1
+    yes 1 = |z|
+    no  1
+k \neq -4
+    yes k != -4 ;; k!=-4 ;; -4 != k ;; k \not= -4 ;; k =/= -4 ;; k <> -4
+    no  k = -4 ;; k == -4 ;; k != 4 ;; k! = -4 ;; -4 ;; j != -4
+k != -4
+    yes k \ne -4
+    no  k = -4
+120
+    yes 5!=120 ;; 5! = 120 ;; x == 120
+    no  x != 120 ;; x!=120
+6.6000000000000005
+    yes 6.6 ;; \frac{33}{5}
+    no  6.60000001 ;; 6.599999999999 ;; 6.61 ;; 7
+2.9999999999999996
+    yes 3
+    no  2.9999 ;; 2
+0.09999999999999964
+    yes 0.1
+    no  0.0999999999
+-1.1000000000000001e-05
+    yes -1.1 \times 10^{-5}
+    no  1.1e-5 ;; 0
+6.599999904632568
+    yes 6.6
+    no  6.59999
+0.6666666666666666
+    yes \frac23
+    no  0.667
+1.4142135623730951
+    yes \sqrt2
+    no  1.41421356237
+1.0000000001
+    no  1
+1
+    no  0.9999999999999999
+12345678901234567
+    no  12345678901234568
+\frac{3}{4}
+    yes ¾ ;; 3⁄4 ;; ³⁄₄ ;; ３/４
+    no  ¼ ;; ⅗ ;; 1¾ ;; -¾ ;; 34
+2.5
+    yes 2½ ;; 2 ½
+    no  21/2 ;; 2⅓
+x_1^{10} \cdot 10^{-3}
+    yes 10⁻³ x₁¹⁰
+    no  10³ x₁¹⁰ ;; 10⁻³ x₂¹⁰
+4500000
+    yes 4.5 \text{ million} ;; 4.5 million ;; \$4.5\text{ million dollars} ;; \text{4.5 Million} ;; 4,500 \text{ thousand}
+    yes 45 \text{ hundred thousand} ;; 4\frac12 \text{ million} ;; 0.0045 \text{ billion} ;; x = 4.5 \text{ million}
+    no  4.5 ;; 4.5 \text{ billion} ;; 4.6 \text{ million} ;; 4.5 \text{ millionths} ;; 4.5 \text{ million or more}
+    no  4.5 \text{ parts per million} ;; 4500000 \text{ million} ;; 4.5 \text{ million } 5
+3.21 \text{ billion}
+    yes 3210000000 ;; 3210 \text{ million}
+    no  3.21 ;; 3.21 \text{ million} ;; 3210000001
 """
 
 

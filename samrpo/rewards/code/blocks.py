@@ -14,6 +14,9 @@ _FENCE = re.compile(
 )
 _PYTHON = re.compile(r"(?:python|py|pypy)3?", re.IGNORECASE)
 _DEFINES_OR_PRINTS = re.compile(r"\b(?:def|lambda|print|stdout|write)\b")
+_DEFINITION = re.compile(r"^[ \t]*+(?:def|class) ++(\w++)", re.MULTILINE)
+_CALL = re.compile(r"(?<![\w.])(\w++)\(")
+_READS_INPUT = re.compile(r"\b(?:input|stdin|fileinput)\b|\b(?:open|read)\(0")
 
 
 class Block(NamedTuple):
@@ -26,14 +29,31 @@ class Block(NamedTuple):
         return bool(_PYTHON.fullmatch(self.language) if self.language else _DEFINES_OR_PRINTS.search(self.text))
 
 
-def find_program(text: str) -> str:
-    """The last block of Python, else the last block. A response without a fence is all program."""
+def find_program(text: str, function_name: str | None = None) -> str:
+    """The last block of Python that is no mere example of use. A response without a fence is all program."""
     text = text.replace("\r\n", "\n")
     if not _FENCE.search(text):
         return text
     blocks = [block for block in _blocks(text) if block.text.strip()]
-    candidates = [block for block in blocks if block.is_python] or blocks
-    return candidates[-1].text if candidates else ""
+    candidates = [block.text for block in blocks if block.is_python] or [block.text for block in blocks]
+    programs = _defining(function_name, candidates) if function_name else list(_without_examples(candidates))
+    return (programs or candidates or [""])[-1]
+
+
+def _defining(name: str, programs: list[str]) -> list[str]:
+    # `f = Solution().f` only fetches it.
+    definition = re.compile(rf"^[ \t]*+def ++{name}\b|^{name} *+=(?!=|.*\.{name}\b)", re.MULTILINE)
+    return list(filter(definition.search, programs))
+
+
+def _without_examples(programs: list[str]) -> Iterator[str]:
+    """Leave out each block that reads no input, and calls something that only an earlier block defines."""
+    earlier: set[str] = set()
+    for program in programs:
+        own = set(_DEFINITION.findall(program))
+        if _READS_INPUT.search(program) or earlier.isdisjoint(set(_CALL.findall(program)) - own):
+            yield program
+        earlier |= own
 
 
 def _blocks(text: str) -> Iterator[Block]:

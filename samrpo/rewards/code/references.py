@@ -48,6 +48,14 @@ def unusable_references(references: Sequence[str]) -> dict[int, str]:
     return reasons
 
 
+def function_name(reference: str) -> str | None:
+    """The function that the tests call, if they are usable and call one."""
+    try:
+        return read_suite(reference).function_name if '"fn_name"' in reference else None
+    except UnusableReference:
+        return None
+
+
 def read_suite(reference: str) -> Suite:
     if not reference.strip():
         raise UnusableReference("the reference is missing")

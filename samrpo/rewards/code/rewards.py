@@ -13,6 +13,8 @@ from samrpo.rewards.code.execution import Scores
 from samrpo.rewards.code.grader import Fault, Grader, Submission
 from samrpo.rewards.code.imports import PRIME_PRELUDE
 from samrpo.rewards.code.process import Limits
+from samrpo.rewards.code.references import function_name
+from samrpo.rewards.thinking import without_unclosed_think
 
 DEFAULT_SECONDS = 4.0
 DEFAULT_MEMORY_MB = 1024
@@ -28,8 +30,10 @@ def pass_rate(
     seconds: PositiveFloat = DEFAULT_SECONDS,
     memory_mb: PositiveInt = DEFAULT_MEMORY_MB,
     prelude: bool = False,
+    require_closed_think: bool = False,
 ) -> list[float | None]:
     """The share of its tests that each program passes; None where the grader could not tell."""
+    responses = without_unclosed_think(responses) if require_closed_think else responses
     limits = Limits(seconds, memory_mb)
     return [scores.pass_rate if scores else None for scores in _score(responses, sandbox, limits, prelude)]
 
@@ -41,15 +45,22 @@ def executability(
     seconds: PositiveFloat = DEFAULT_SECONDS,
     memory_mb: PositiveInt = DEFAULT_MEMORY_MB,
     prelude: bool = False,
+    require_closed_think: bool = False,
 ) -> list[float | None]:
     """1 where the program compiles and ends every test, rightly or wrongly, without an error or a time-out."""
+    responses = without_unclosed_think(responses) if require_closed_think else responses
     limits = Limits(seconds, memory_mb)
     return [scores.executability if scores else None for scores in _score(responses, sandbox, limits, prelude)]
 
 
 def _score(responses: Sequence[Response], sandbox: bool, limits: Limits, prelude: bool) -> list[Scores | None]:
     first = PRIME_PRELUDE if prelude else ""
-    submissions = [Submission(find_program(each.text), each.problem.reference or "", first) for each in responses]
+    references = [response.problem.reference or "" for response in responses]
+    names = {reference: function_name(reference) for reference in set(references)}
+    submissions = [
+        Submission(find_program(response.text, names[reference]), reference, first)
+        for response, reference in zip(responses, references, strict=True)
+    ]
     results = _grader.grade(submissions, limits, find_sandbox() if sandbox else None)
     for row, (response, result) in enumerate(zip(responses, results, strict=True)):
         if isinstance(result, Fault):

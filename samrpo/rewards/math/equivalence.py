@@ -1,5 +1,7 @@
 """Whether an answer matches a reference, part by part. Both are tidied text."""
 
+import math
+import re
 from collections.abc import Iterator, Sequence
 
 from samrpo.rewards.math.notation import without_grouping
@@ -32,6 +34,12 @@ def _same(reference: Shape, answer: Shape) -> bool:
             return same_value(reference, answer)
         case Relation(), Relation():
             return _same_relation(reference, answer)
+        case Relation(items=(Value("|z|"), _)), _:  # A circle, and not its radius.
+            return False
+        case Relation(), Unordered() if _names_each_item(answer) and (named := _unpacked(reference)):
+            return _same(named, answer)
+        case Unordered(), Relation() if _names_each_item(reference) and (named := _unpacked(answer)):
+            return _same(reference, named)
         case Relation(), _:
             return any(_same(value, answer) for value in stated_values(reference))
         case _, Relation():
@@ -41,15 +49,18 @@ def _same(reference: Shape, answer: Shape) -> bool:
         case Unordered(), Unordered() if _names_each_item(reference) and not any(map(label, answer.items)):
             return _in_order(reference.items, answer.items)
         case Unordered(), Unordered():
-            return _in_any_order(reference.items, answer.items)
+            return _names_keep_their_order(reference, answer) and _in_any_order(reference.items, answer.items)
         case Ordered(kind="()"), Unordered(is_set=False):
-            return _in_order(reference.items, answer.items)
+            return not _names_are_swapped(answer) and _in_order(reference.items, answer.items)
         case Unordered(), Ordered(kind="()"):
             return _names_each_item(reference) and _in_order(reference.items, answer.items)
         case Ordered(kind="ratio", items=(Value(top, ""), Value(bottom, ""))), Value():
             return same_value(Value(rf"\frac{{{top}}}{{{bottom}}}"), answer)
         case Value(), Ordered(kind="ratio", items=(Value(top, ""), Value(bottom, ""))):
             return same_value(reference, Value(rf"\frac{{{top}}}{{{bottom}}}"))
+        case Value(), Ordered(kind="time", items=(Value(top, ""), Value(bottom, ""))):  # `4:25` for 4/25
+            is_ratio = math.gcd(int(top), int(bottom)) == 1 and not bottom.startswith("0")
+            return is_ratio and same_value(reference, Value(f"{top}/{bottom}"))
     return False
 
 
@@ -70,6 +81,34 @@ def _names_each_item(listed: Unordered) -> bool:
     """True of `x = 1, y = 2`, where order matters once the names are left out."""
     names = {label(item) for item in listed.items}
     return None not in names and len(names) == len(listed.items)
+
+
+def _unpacked(relation: Relation) -> Unordered | None:
+    """Write `(x, y) = (1, 2)` as `x = 1, y = 2`."""
+    match relation:
+        case Relation((Ordered(names), Ordered(values)), ("=",)) if label(relation) and len(names) == len(values):
+            return Unordered(tuple(Relation(pair, ("=",)) for pair in zip(names, values, strict=True)))
+    return None
+
+
+def _names(listed: Shape) -> tuple[str, ...]:
+    items = listed.items if isinstance(listed, Unordered) else ()
+    return tuple(re.sub("[{} ]", "", name.text) for item in items if isinstance(name := label(item), Value))
+
+
+def _names_are_swapped(listed: Unordered) -> bool:
+    """True of `y = 1, x = 2`, which is not the tuple `(1, 2)`. Names such as `n, k` may come in any order."""
+    names = _names(listed)
+    if len({name[:-1] for name in names}) != 1:
+        return False
+    ends = [ord(name[-1]) for name in names]
+    return max(ends) - min(ends) == len(ends) - 1 and ends != sorted(ends)
+
+
+def _names_keep_their_order(reference: Unordered, answer: Unordered) -> bool:
+    """Whether solutions that stand for tuples all list their names in one order."""
+    orders = [{names for item in side.items if (names := _names(item))} for side in (reference, answer)]
+    return all(orders) or max(map(len, orders)) <= 1
 
 
 def _in_order(expected: Sequence[Shape], found: Sequence[Shape]) -> bool:

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from samrpo.records import Response
-from samrpo.rewards.math.answers import final_answer
+from samrpo.rewards.math.answers import answer_of
+from samrpo.rewards.math.choices import choice
 from samrpo.rewards.math.notation import same_text, tidy, without_grouping
 from samrpo.rewards.math.numerals import numeral
 from samrpo.rewards.math.pool import Pool
 from samrpo.rewards.math.process import Reply, Request
+from samrpo.rewards.thinking import without_unclosed_think
 
 MAX_ANSWER_CHARACTERS = 2000
 
@@ -22,9 +24,10 @@ _pool = Pool()
 _NO_REFERENCE = Reply(fault=f"the reference is empty, or longer than {MAX_ANSWER_CHARACTERS:,} characters")
 
 
-def correctness(responses: Sequence[Response]) -> list[float | None]:
+def correctness(responses: Sequence[Response], *, require_closed_think: bool = False) -> list[float | None]:
     """1 where the final answer equals the reference and 0 where not; None where the grader could not tell."""
-    pairs = [(response.problem.reference or "", final_answer(response.text) or "") for response in responses]
+    responses = without_unclosed_think(responses) if require_closed_think else responses
+    pairs = [(response.problem.reference or "", answer_of(response) or "") for response in responses]
     replies = _resolve({pair: _compare(*pair) for pair in set(pairs)})
     scores: list[float | None] = []
     for response, pair in zip(responses, pairs, strict=True):
@@ -48,6 +51,12 @@ def _compare(reference: str, answer: str) -> Reply | Request:
         return _NO_REFERENCE
     if len(answer) > MAX_ANSWER_CHARACTERS or not (answer := tidy(answer)):
         return Reply(False)
+    if "≠" in reference + answer:  # Elsewhere, `n!=6` is about a factorial.
+        reference, answer = reference.replace("!=", "≠"), answer.replace("!=", "≠")
+    right, chosen = choice(reference), choice(answer)
+    if right and chosen and not (right.letter == chosen.letter and right.value and chosen.value):
+        return Reply(right.letter == chosen.letter)
+    reference, answer = _without_letter(reference), _without_letter(answer)
     if same_text(reference, answer):
         return Reply(True)
     expected, found = numeral(without_grouping(reference)), numeral(without_grouping(answer))
@@ -56,8 +65,13 @@ def _compare(reference: str, answer: str) -> Reply | Request:
     return ("equivalent", reference, answer)
 
 
+def _without_letter(text: str) -> str:
+    found = choice(text)
+    return found.value if found and found.value else text
+
+
 def _inspect(reference: str) -> Reply | Request:
-    if not (reference := _tidy_reference(reference)):
+    if not (reference := _without_letter(_tidy_reference(reference))):
         return _NO_REFERENCE
     return Reply() if numeral(without_grouping(reference)) else ("unreadable_part", reference)
 

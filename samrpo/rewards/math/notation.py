@@ -12,16 +12,16 @@ _SPELLINGS = {
     "<": r"\lt",
     ">": r"\gt",
     "|": r"\lvert \rvert \vert",
-    "≤": r"\le \leq \leqslant",
-    "≥": r"\ge \geq \geqslant",
+    r"\|": r"\lVert \rVert \Vert ‖",
+    "/": "\N{FRACTION SLASH} \N{DIVISION SLASH}",
+    "≤": r"\le \leq \leqslant ⩽ ≦",
+    "≥": r"\ge \geq \geqslant ⩾ ≧",
     "≠": r"\ne \neq",
     "≈": r"\approx \simeq",
     "∈": r"\in",
     "±": r"\pm",
     "∓": r"\mp",
     "°": r"\degree",
-    "^2": "²",
-    "^3": "³",
     r"\{": r"\lbrace",
     r"\}": r"\rbrace",
     r"\{\}": r"\emptyset \varnothing ∅",
@@ -34,6 +34,7 @@ _SPELLINGS = {
     r"\infty ": "∞",
     r"\phi ": r"\varphi",
     r"\sqrt ": "√",
+    r"\sqrt[3] ": "∛",
     r"\text": r"\mathrm \mathit \mbox \operatorname \textbf \textit \textrm \textnormal",
 }
 _STANDARD = {variant: standard for standard, variants in _SPELLINGS.items() for variant in variants.split()}
@@ -42,6 +43,11 @@ _STANDARD |= {  # Small Greek letters by their commands. Unicode spells one of t
     letter: "\\" + unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda") + " "
     for letter in map(chr, range(0x3B1, 0x3CA))
 }
+_STANDARD |= {chr(code + 0xFEE0): chr(code) for code in range(0x21, 0x7F)}  # Full-width forms.
+_RAISED, _LOWERED = "[⁰¹²³⁴-⁹⁺⁻ⁿ]+", "[₀-₉]+"
+_SMALL_DIGITS = re.compile(
+    f"(?P<fraction>[¼-¾⅐-⅞]|{_RAISED}\N{FRACTION SLASH}{_LOWERED})|(?P<power>{_RAISED})|{_LOWERED}"
+)
 _TOKEN = re.compile(r"\\[a-zA-Z]+|\\.|[^\w\s]|[^\x00-\x7f]")
 
 _REWRITES = [
@@ -61,6 +67,9 @@ _REWRITES = [
         (r"(?<=\d)(?:st|nd|rd|th|\^\{(?:\\text\{)?(?:st|nd|rd|th) ?\}?\})$", ""),
         ("<=", "≤"),
         (">=", "≥"),
+        (r" !=|=/=|\\not ?=|<>", "≠"),
+        ("==", "="),
+        (r"\+/-", "±"),
         (r"(?<=\d) (?=\d{3}(?![\d/]))", ""),
     ]
 ]
@@ -71,11 +80,19 @@ _IDLE_SPACE = re.compile(r"(?<!\d) | (?!\d)")
 
 def tidy(text: str) -> str:
     """Drop what only affects the look of an answer: delimiters, sizes, spacing and a closing full stop."""
-    text = _THOUSANDS_MARK.sub("", text)
+    text = _SMALL_DIGITS.sub(_as_latex, _THOUSANDS_MARK.sub("", text))
     text = _TOKEN.sub(lambda token: _STANDARD.get(token[0], token[0]), text)
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
     return " ".join(text.split()).rstrip(". ")
+
+
+def _as_latex(found: re.Match[str]) -> str:
+    """Write `¾`, `⁻³` or `₁` in LaTeX."""
+    plain = unicodedata.normalize("NFKC", found[0])
+    if found["fraction"]:
+        return r"\frac{" + plain.replace("\N{FRACTION SLASH}", "}{") + "}"
+    return ("^" if found["power"] else "_") + (plain if len(plain) == 1 else f"{{{plain}}}")
 
 
 def same_text(first: str, second: str) -> bool:

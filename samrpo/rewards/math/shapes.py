@@ -1,7 +1,9 @@
 """The shape of an answer: how its values form lists, tuples, intervals, matrices and relations."""
 
+import math
 import re
 from dataclasses import dataclass
+from itertools import groupby
 
 from samrpo.rewards.math.brackets import group_end, split
 from samrpo.rewards.math.units import split_unit
@@ -23,7 +25,7 @@ class Unordered:
 
 @dataclass(frozen=True, slots=True)
 class Ordered:
-    """A tuple, vector or interval, whose kind is its two brackets; a `ratio`; or a `matrix` of rows."""
+    """A tuple, vector or interval, whose kind is its two brackets; a `ratio`; a `time`; or a `matrix` of rows."""
 
     items: tuple["Shape", ...]
     kind: str = "()"
@@ -46,14 +48,39 @@ _MATRIX = re.compile(
     r"(?P<factor>-|-?\d+|-?\\frac[\d{}]+)? ?[(\[]? ?\\begin\{(?:[pb]?matrix|array\} ?\{[lcr ]*)\}"
     r"(?P<rows>(?:(?!\\begin).)*)\\end\{\w+\} ?[)\]]?"
 )
+_CLOCK = re.compile(r"([01]?\d|2[0-4]):([0-5]\d)")
 _TURNED = str.maketrans(">≥", "<≤")
 
 
 def shape(text: str) -> Shape:
     """Take tidied text apart."""
-    parts, _ = split(text, r"[,;]|\\cup(?![a-z])")
+    if solutions := _solutions(text):
+        return Unordered(tuple(map(shape, solutions)))
+    parts, separators = split(text, r"[,;]|\\cup(?![a-z])")
+    if set(separators) & {",", ";"} and all(part.startswith(r"\{") for part in parts) and r"\cup" not in separators:
+        return Unordered(tuple(map(shape, parts)), is_set=True)  # Several sets, and not their union.
     members = [member for part in parts for variant in _both_signs(part) for member in _members(variant)]
     return members[0] if len(members) == 1 else Unordered(tuple(members), is_set=r"\{" in text)
+
+
+def _solutions(text: str) -> list[str]:
+    """Split a list whose values belong together, as in `m=3,n=10;m=6,n=5`. Empty for a plain list."""
+    parts, separators = split(text, "[,;]")
+    names = [sides[0] for part in parts if len(sides := split(part, "=")[0]) > 1]
+    if len(set(separators)) == 2:
+        groups = split(text, ";")[0]
+        if not names and len({len(split(group, ",")[0]) for group in groups}) == 1:
+            return [f"({group})" for group in groups]
+        if 1 < len(set(names)) < len(names) and all(len(set(re.findall(r"[^, ]+(?= ?=)", g))) > 1 for g in groups):
+            return groups
+    if len(names) < len(parts) or len(list(groupby(names))) == len(set(names)):
+        return []
+    solutions: list[dict[str, str]] = [{}]
+    for name, part in zip(names, parts, strict=True):
+        if name in solutions[-1]:
+            solutions.append({})
+        solutions[-1][name] = part
+    return [",".join(solution.values()) for solution in solutions]
 
 
 def _members(text: str) -> tuple[Shape, ...]:
@@ -91,7 +118,15 @@ def _compound(text: str) -> Shape:
         return _bracketed(*bracketed.groups())
     terms, _ = split(text, ":")
     values = tuple(Value(*split_unit(term)) for term in terms)
-    return Ordered(values, "ratio") if len(values) > 1 else values[0]
+    return Ordered(values, "time" if _is_time(values) else "ratio") if len(values) > 1 else values[0]
+
+
+def _is_time(values: tuple[Value, ...]) -> bool:
+    """Whether a clock could show it. One such as `9:16`, in lowest terms and off the five minutes, is a ratio."""
+    if not (clock := _CLOCK.fullmatch(":".join(value.text for value in values))):
+        return False
+    hours, minutes = map(int, clock.groups())
+    return minutes < 10 or minutes % 5 == 0 or math.gcd(hours, minutes) > 1
 
 
 def _bracketed(opening: str, inside: str, closing: str) -> Shape:

@@ -2,6 +2,8 @@
 
 import re
 
+from samrpo.rewards.math.numerals import numeral
+
 _NAMES = {
     "°": "deg degree",
     "%": "percent",
@@ -50,11 +52,14 @@ _CHANGES_THE_VALUE = re.compile(
     r"|(?:four|fif|six|seven|eigh|nin|ten|eleven|twelf|[a-z]+teen|[a-z]+tie)ths?"
     r"|not|or|more|less|least|most|plus|minus|factorial|pi|root|sqrt|power)\b|(?<![\^{\-\d])\d"
 )
+_MULTIPLES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+_MULTIPLE = re.compile(rf"(?i)(?P<number>.+?) ?(?P<text>\\text\{{)?(?P<word>{'|'.join(_MULTIPLES)})s?\b ?(?P<rest>.*)")
 _BARE_POWER = re.compile(r"(?i)(?:\\text\{)?(?:squared|cubed) ?\}?")
 
 
 def split_unit(text: str) -> tuple[str, str]:
     """The value, and its unit or else an empty string."""
+    text = _multiplied_out(text)
     if based := _BASE.fullmatch(text):
         return based["value"], f"_{based['base']}"
     parts = _UNIT.fullmatch(text)
@@ -65,6 +70,15 @@ def split_unit(text: str) -> tuple[str, str]:
     words = re.findall(r"[a-z]+|[°%2-9]", re.sub(r"\\text|\\cdot|\bper\b|\.", "", parts["unit"].lower()))
     names = sorted(_KNOWN.get(word) or _KNOWN.get(word.removesuffix("s"), word) for word in words)
     return parts["value"], " ".join(names)
+
+
+def _multiplied_out(text: str) -> str:
+    """Write `4.5 million dollars` as `4500000 dollars`."""
+    while (parts := _MULTIPLE.fullmatch(text)) and (number := numeral(parts["number"])):
+        value = number.value * _MULTIPLES[parts["word"].lower()]
+        written = str(value) if value.denominator == 1 else rf"\frac{{{value.numerator}}}{{{value.denominator}}}"
+        text = f"{written} " + f"{parts['text'] or ''}{parts['rest']}".removeprefix(r"\text{}").strip()
+    return text.strip()
 
 
 def conflict(first: str, second: str) -> bool:

@@ -15,11 +15,16 @@ from samrpo.rewards.math.units import conflict
 # Units that are also numbers: 25% may be written 25 or 0.25.
 _SCALES = {"%": sympy.Rational(1, 100), "°": sympy.pi / 180}
 _WORDS = re.compile(r"\\text\{\(?([^{}]*?)\)?[. ]*\}|([a-zA-Z]{3,}(?: [a-zA-Z]+)*|[A-Z][a-z]|no)")
+# No reference is a subtraction left undone, so `10-20` is a range there. An answer has to look like a date.
+_DATE = re.compile(r"\d{4}([-/])\d\d?\1\d\d?|\d\d?([-/])\d\d?\2\d{4}|(?=.*\b0\d)\d+(?: ?[-/] ?\d+)+")
+_JOINED_NUMBERS = re.compile(rf"\d+(?:-\d+)+|\d+(?:/\d+){{2,}}|{_DATE.pattern}")
 
 
 def same_value(reference: Value, answer: Value) -> bool:
     if same_text(reference.text, answer.text) and not conflict(reference.unit, answer.unit):
         return True
+    if _JOINED_NUMBERS.fullmatch(reference.text) or _DATE.fullmatch(answer.text):
+        return _fields(reference.text) == _fields(answer.text) and not conflict(reference.unit, answer.unit)
     if _same_words(reference.text, answer.text):
         return True
     if words(reference.text) and words(answer.text):
@@ -45,6 +50,12 @@ def words(text: str) -> str | None:
     """What an answer says, if it is a word, a phrase or the letter of a choice."""
     found = _WORDS.fullmatch(text)
     return found[1] or found[2] if found else None
+
+
+def _fields(text: str) -> list[str]:
+    """The parts of a date or range, with `01` as `1`. A plain `1/2` is neither, and stays whole."""
+    text = re.sub(r"\b0(?=\d\b)| ", "", text)
+    return re.split("[-/]" if text.count("/") > 1 else "-", text)
 
 
 def _same_words(reference: str, answer: str) -> bool:

@@ -18,7 +18,11 @@ _NAME = _LETTER + _SUBSCRIPT + _PRIMES + _ARGUMENT
 _ORDER = r"(?:\^\{?\d\}?)?"
 _DERIVATIVE = rf"\\frac\{{ ?d{_ORDER} ?{_NAME} ?\}}\{{ ?d ?{_NAME}{_ORDER} ?\}}"
 _NAME_OR_COMMAND = re.compile(rf"(?P<name>{_DERIVATIVE}|{_NAME})|\\[a-zA-Z]+")
-_LABEL = re.compile(rf"{_DERIVATIVE}|(?:\\angle ?)?(?:{_NAME} ?)++(?:\([^()]*\))?")
+_FIGURE = r"(?:m? ?\\(?:angle|measuredangle)|\\triangle|[∠△]) ?"
+_OBJECT = rf"(?:[A-Z]{_SUBSCRIPT}{_PRIMES} ?)++|\\(?:vec|overline|overrightarrow|widehat) ?(?:{_BRACED}|[a-zA-Z])"
+# A length, size or norm. `|x| = 5` is not one: it leaves the sign of x open.
+_SIZE = rf"\| ?(?:{_OBJECT}|z) ?\||\\\| ?(?:{_OBJECT}|{_NAME}) ?\\\|"
+_LABEL = re.compile(rf"{_DERIVATIVE}|{_SIZE}|{_OBJECT}|(?:{_FIGURE})?(?:{_NAME} ?)++(?:\([^()]*\))?")
 
 
 def mark_variables(text: str) -> str:
@@ -33,7 +37,7 @@ def symbol_name(variable: str) -> str:
 
 
 def is_label(text: str) -> bool:
-    r"""Whether the left of an equation only names the answer: `x`, `f(n)`, `AB`, `\text{area}`."""
+    r"""Whether the left of an equation only names the answer: `x`, `f(n)`, `AB`, `|AB|`, `\text{area}`."""
     return bool(_LABEL.fullmatch(text))
 
 

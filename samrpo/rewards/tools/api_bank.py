@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from samrpo.records import Response
+from samrpo.rewards.thinking import without_unclosed_think
 from samrpo.rewards.tools.calls import Call, call_block, parse_call
 from samrpo.rewards.tools.reference import Reference, score_each
 
 
-def api_bank_accuracy(responses: Sequence[Response]) -> list[float | None]:
+def api_bank_accuracy(responses: Sequence[Response], *, require_closed_think: bool = False) -> list[float | None]:
     """1 where any predicted call equals the reference's first. None where the reference has no calls."""
+    responses = without_unclosed_think(responses) if require_closed_think else responses
     return score_each(responses, _accuracy)
 
 

@@ -4,14 +4,16 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 
 from samrpo.records import Response
+from samrpo.rewards.thinking import without_unclosed_think
 from samrpo.rewards.tools.calls import Call, call_block, parse_calls
 from samrpo.rewards.tools.reference import Reference, score_each
 
 LOWEST, HIGHEST = -3.0, 3.0
 
 
-def correctness(responses: Sequence[Response]) -> list[float | None]:
+def correctness(responses: Sequence[Response], *, require_closed_think: bool = False) -> list[float | None]:
     """From -3, for missing or unparsable calls, to 3, for the reference's in any order. 0 where it has none."""
+    responses = without_unclosed_think(responses) if require_closed_think else responses
     return score_each(responses, _correctness)
 
 

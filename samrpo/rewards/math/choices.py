@@ -1,0 +1,31 @@
+"""Answers to multiple-choice questions: a letter, perhaps with the value that it stands for."""
+
+import re
+from typing import NamedTuple
+
+from samrpo.rewards.math.notation import tidy
+
+_CHOICE = re.compile(
+    r"(?P<text>\\text\{)?(?i:option |choice )?"
+    r"(?P<label>\{?\(?(?:\\text\{[A-J]\}|[A-J]|(?<=text\{\()[a-j])(?:\)\}?[.:]?|[.:]|(?= ?\}?$)))"
+    r"(?(text)|(?= |\\text|$|\d))(?P<value>.*)"
+)
+_NOT_ONE_CHOICE = re.compile(
+    r"^(?:[,;+*/^_=<>]|\\cdot)"  # The letter is part of a list or a formula.
+    r"|(?<![\w\\°'])(?<!° )(?!A [a-z]{2}|I\b(?!\)))[A-J](?![\w'])|\([a-j]\)"  # Another letter.
+    r"|(?i:\b(?:wrong|incorrect|is not|isn't)\b)"
+)
+
+
+class Choice(NamedTuple):
+    letter: str
+    value: str
+
+
+def choice(text: str) -> Choice | None:
+    r"""Read tidied text such as `B`, `B. 36` or `\text{(B) } 36`. None if it is not exactly one choice."""
+    if not (found := _CHOICE.fullmatch(text)):
+        return None
+    letter = re.sub(r"\\text|\W", "", found["label"]).upper()
+    value = tidy((found["text"] or "") + found["value"])
+    return None if _NOT_ONE_CHOICE.search(value.removeprefix(r"\text{")) else Choice(letter, value)
