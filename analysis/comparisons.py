@@ -9,6 +9,7 @@ from samrpo.analysis.measures import Measure, pools_of, scores_of
 from samrpo.analysis.run import Run
 from samrpo.analysis.statistics import ALPHA, Estimate, difference, holm
 from samrpo.analysis.sweeps import Setting, Sweep
+from samrpo.versions import versions_in
 
 MEAN = "mean of benchmarks"
 
@@ -81,7 +82,8 @@ def _with_baselines(settings: Sequence[Setting]) -> Iterator[tuple[Setting, Sett
 
 
 def _scoring(setting: Setting, measure: Measure) -> Any:
-    """Scores compare only if one reward, with the same options, gave both."""
+    """Scores compare only if one reward, with the same options, gave both, on one reading of the benchmarks."""
     kind, _, name = measure.column_in(setting.first).partition("/")
-    entry = setting.first.record["identity"].get("objectives" if kind == "reward" else "metrics", {}).get(name, {})
-    return [entry.get(key) for key in ("reward", "options", "fingerprint")]
+    identity = setting.first.record["identity"]
+    entry = identity.get("objectives" if kind == "reward" else "metrics", {}).get(name, {})
+    return [entry.get(key) for key in ("reward", "options", "fingerprint")], versions_in(identity).get("data.eval")

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from samrpo.config import Config
 from samrpo.errors import UserError
+from samrpo.experiments.corrections import unless_replaced
 from samrpo.experiments.identity import method_identity, outline
 from samrpo.experiments.plan import check_backend
 from samrpo.experiments.slurm.request import launcher_settings
@@ -29,7 +30,7 @@ def print_dry_run(configs: Sequence[Config]) -> int:
             launcher_settings(config)
     runs = list({(config.results_dir, outline(config)): config for config in with_twins(configs)}.values())
     found = {results: _runs_by_outline(Path(results)) for results in {config.results_dir for config in runs}}
-    folders = [found[config.results_dir].get(outline(config)) for config in runs]
+    folders = [unless_replaced(found[config.results_dir].get(outline(config)), config) for config in runs]
     states = [folder.status() if folder else NEW for folder in folders]
     print(aligned([HEADER, *((*_describe(config), state) for config, state in zip(runs, states, strict=True))]))
 

@@ -7,6 +7,7 @@ from typing import Any
 from samrpo.advantages.choice import fingerprint
 from samrpo.advantages.options import options_for
 from samrpo.config import BackendConfig, Config, LossConfig, RewardConfig
+from samrpo.experiments.corrections import raised_versions, reward_version
 from samrpo.pretrained import ModelSource
 from samrpo.rewards.classifier import PLACEMENT
 from samrpo.rewards.reward import Reward
@@ -40,6 +41,7 @@ TRAINING_ONLY = ("train", "optim", "lora", "data")
 
 def identity(config: Config, task: Task, model: ModelSource) -> dict[str, Any]:
     parts = {**_settings(config), "model": model.fingerprint(), **grading_identity(config, task)}
+    parts["versions"] = raised_versions(config, task.train, task.benchmarks)
     if config.trains and is_dotted_path(config.method.name):
         parts["method"]["fingerprint"] = fingerprint(config.method.name)
     return {key: value for key, value in parts.items() if value != {}}
@@ -62,8 +64,8 @@ def outline(config: Config) -> str:
 def grading_identity(config: Config, task: Task) -> dict[str, Any]:
     """The part that decides how a given response is scored."""
     return {
-        "objectives": _rewards(config.task.objectives, task.rewards),
-        "metrics": _rewards(config.task.metrics, task.metrics),
+        "objectives": _rewards(config, task, config.task.objectives, task.rewards),
+        "metrics": _rewards(config, task, config.task.metrics, task.metrics),
         "content": {"train": task.train.sha256, "eval": [benchmark.sha256 for benchmark in task.benchmarks]},
     }
 
@@ -99,8 +101,13 @@ def _loss(config: Config) -> dict[str, Any]:
     return {key: value for key, value in config.loss if value != getattr(defaults, key)}
 
 
-def _rewards(chosen: Mapping[str, RewardConfig], rewards: Sequence[Reward]) -> dict[str, Any]:
-    return {r.name: chosen[r.name].model_dump(exclude_defaults=True) | r.identity() for r in rewards}
+def _rewards(
+    config: Config, task: Task, chosen: Mapping[str, RewardConfig], rewards: Sequence[Reward]
+) -> dict[str, Any]:
+    entries = {r.name: chosen[r.name].model_dump(exclude_defaults=True) | r.identity() for r in rewards}
+    for entry in (entries[reward.name] for reward in rewards if reward.builtin):
+        entry["fingerprint"] = f"version {reward_version(entry['reward'], config, [task.train, *task.benchmarks])}"
+    return entries
 
 
 def _simplest_equivalent(config: Config) -> Config:

@@ -1,7 +1,7 @@
 """From a config to the run that it names. Planning checks the data and rewards, and loads no model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import util
 from pathlib import Path
@@ -12,6 +12,7 @@ from samrpo.backends.models import starting_model
 from samrpo.backends.verl.checks import check_verl_installed, check_verl_run
 from samrpo.config import Config
 from samrpo.errors import UserError
+from samrpo.experiments.corrections import goes_on, warn_of_older
 from samrpo.experiments.identity import identity, run_id
 from samrpo.experiments.length import with_steps
 from samrpo.experiments.twins import with_twins
@@ -19,6 +20,7 @@ from samrpo.pretrained import ModelSource
 from samrpo.runs.folder import RunFolder
 from samrpo.tasks.checks import check_data
 from samrpo.tasks.task import Task, load_task
+from samrpo.versions import at_version_one, versions_in
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,8 @@ class Plan:
     identity: dict[str, Any]
     commits: Mapping[str, str | None] = field(default_factory=dict)
     """Of its hub models, once the launch has fetched them."""
+    is_older: bool = False
+    """Whether it stands for a run from before a correction, and has that run's identity."""
 
     @cached_property
     def id(self) -> str:
@@ -46,8 +50,20 @@ class Plan:
     @cached_property
     def twin(self) -> RunFolder | None:
         """The run that has to finish before this one can start."""
-        config = self.config.twin
-        return Plan(config, self.task, self.model, identity(config, self.task, self.model)).folder if config else None
+        if not (config := self.config.twin):
+            return None
+        twin = Plan(config, self.task, self.model, identity(config, self.task, self.model))
+        return (twin.older if self.is_older and twin.older else twin.or_resumed()).folder
+
+    @cached_property
+    def older(self) -> "Plan | None":
+        """The same run from before the corrections that reach it, if any do and it was ever launched."""
+        older = replace(self, identity=at_version_one(self.identity), is_older=True)
+        return older if older.identity != self.identity and older.folder.exists() else None
+
+    def or_resumed(self) -> "Plan":
+        """Return the older run in place of this one, if a launch keeps to it."""
+        return self.older if self.older and not self.folder.exists() and goes_on(self.older.folder) else self
 
     def record(self) -> dict[str, Any]:
         """The part of run.json that is known before the run starts."""
@@ -97,4 +113,6 @@ def plan_sweep(configs: Sequence[Config]) -> list[Plan]:
     for plan in map(plan_run, with_twins(configs)):
         plans.setdefault(plan.folder, plan)
     check_data((plan.config.task, plan.task) for plan in plans.values())
-    return list(plans.values())
+    unstarted = [plan for folder, plan in plans.items() if not folder.exists()]
+    warn_of_older((plan.older.folder, versions_in(plan.identity)) for plan in unstarted if plan.older)
+    return [plan.or_resumed() for plan in plans.values()]

@@ -27,7 +27,8 @@ def score_file(task: str, path: Path, sandbox: bool, prelude: bool = False) -> N
     ]
     rows = read_rows(path, required=["response", "reference"])
     responses = [
-        Response(Problem("", r.text("reference").strip() or None, origin=r.origin), r.text("response")) for r in rows
+        Response(Problem(r.text("prompt"), r.text("reference").strip() or None, origin=r.origin), r.text("response"))
+        for r in rows
     ]
     for row, reason in sorted(unusable_references(rewards, [response.problem for response in responses]).items()):
         log.warning("%s: %s.", rows[row].origin, reason.rstrip("."))

@@ -7,6 +7,7 @@ from samrpo.errors import UserError
 from samrpo.runs import DEFAULT_RESULTS_DIR
 from samrpo.runs.folder import RunFolder, find_runs
 from samrpo.text import aligned
+from samrpo.versions import made_with, older_parts
 
 
 def print_status(results: Path) -> int:
@@ -32,4 +33,4 @@ def _row(folder: RunFolder) -> tuple[str, ...]:
     job_id = (job.id or job.look_up().id) if job else ",".join(attempts[-1].get("job_ids", []))
     step = f"{folder.metrics.steps()}/{record['config']['train']['steps']}"
     note = "" if status == "running" else folder.explain().partition("\n")[0]
-    return folder.path.name, status, step, job_id or "-", note
+    return folder.path.name, status, step, job_id or "-", note or made_with(*older_parts([record]))

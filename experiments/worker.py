@@ -17,6 +17,7 @@ from pathlib import Path
 
 from samrpo.config import Config
 from samrpo.errors import UserError
+from samrpo.experiments.corrections import RESUMED_AS, resume_warning
 from samrpo.experiments.pinning import pin_models
 from samrpo.experiments.plan import Plan, plan_run
 from samrpo.experiments.twins import state_from_twin
@@ -24,6 +25,7 @@ from samrpo.experiments.wandb_follower import Follower
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.stopping import Interrupted, StopRequest
 from samrpo.storage import write_text
+from samrpo.versions import behind, versions_in
 
 log = logging.getLogger("samrpo")
 
@@ -61,6 +63,11 @@ def execute(folder: RunFolder, stop: StopRequest) -> bool:
 def _replan(folder: RunFolder) -> Plan:
     record = folder.record()
     plan = plan_run(Config.model_validate(record["config"]))
+    if plan.older and plan.older.id == record["id"]:
+        versions = versions_in(plan.identity)
+        log.warning("This run %s", resume_warning(behind(versions_in(record["identity"]), versions)))
+        folder.update(**{RESUMED_AS: versions})
+        return plan.older
     if plan.id != record["id"]:
         raise UserError("The data, a reward's source or the model changed after launch. Launch again for new runs.")
     return plan

@@ -12,7 +12,7 @@ from support import ROOT
 
 SOURCE_FOLDERS = ("samrpo", "analysis", "conf", "experiments", "results/published")
 SHIPPED = (".py", ".yaml", ".csv", ".css", ".js", ".jinja")
-BASICS = {"errors", "pretrained", "records", "seeds", "storage", "text", "user_code"}
+BASICS = {"errors", "pretrained", "records", "seeds", "storage", "text", "user_code", "versions"}
 MAY_IMPORT = {
     "advantages": set(),
     "rewards": set(),

@@ -90,7 +90,7 @@ def claims_table(blocks: Blocks) -> Table:
         "stated settings count; small-scale runs never do.",
     ]
     involved = [block for name, own in blocks.items() if name.startswith("table") for block in own]
-    notes += dict.fromkeys(block.assumptions_note for block in involved if block.assumptions_note)
+    notes += dict.fromkeys(note for block in involved for note in (block.assumptions_note, block.version_note) if note)
     notes += [f"Not counted: {'; '.join(absent)}."] if (absent := [a for b in involved for a in b.absences()]) else []
     records = [dict(zip(map(str.lower, header), map(str, line), strict=True)) for line in lines]
     rows = [[Cell(str(text)) for text in line] for line in lines]

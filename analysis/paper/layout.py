@@ -72,12 +72,13 @@ def _choices(paper: PaperTable, blocks: Sequence[Block]) -> Iterator[str]:
             if column.gamma is None and setting.first.gamma is not None:
                 yield f"{block.heading}: ours has gamma={setting.first.gamma:g}; the paper gives none."
         yield block.assumptions_note
+        yield block.version_note
         if block.near_misses:
             keys = ", ".join(block.near_misses)
             yield f"{block.heading}: some runs do not count, as they differ from the paper in {keys}."
         if block.passed_over:
             ids = ", ".join(run.id for run in block.passed_over)
-            yield f"{block.heading}: these runs have other settings, and appear only in their sweep's table: {ids}."
+            yield f"{block.heading}: these runs have other settings or versions, and appear only in their sweep's table: {ids}."
     yield unscored_note(run for block in blocks for setting in block.settings.values() for run in setting.runs)
     if paper.reward_models:
         models = " and ".join(f"{model} for {name}" for name, model in paper.reward_models.items())

@@ -21,6 +21,7 @@ from samrpo.analysis.run import Run
 from samrpo.analysis.statistics import Scores
 from samrpo.analysis.sweeps import Setting, grouped, settings_of
 from samrpo.runs.labels import flatten, method_changes
+from samrpo.versions import made_with, older_parts
 
 EPOCH_SLACK = 0.1
 """For the problems that are left out, and the last, partial batch."""
@@ -37,6 +38,8 @@ class Block:
     """Why runs of this model and these objectives do not count towards an empty column."""
     unassumed: Sequence[str]
     """The chosen runs' settings that are not those we assume."""
+    older: Sequence[str] = ()
+    """What has been corrected since the chosen runs were made."""
 
     def measure(self, name: str) -> Measure | None:
         return next((_measures(setting.first).get(name) for setting in self.settings.values()), None)
@@ -62,22 +65,27 @@ class Block:
         changes = ", ".join(self.unassumed)
         return f"{self.heading}: ours departs from our assumptions, with {changes}." if changes else ""
 
+    @property
+    def version_note(self) -> str:
+        return f"{self.heading}: ours was {made_with(self.older)}." if self.older else ""
+
 
 def match_runs(table: PaperTable, runs: Sequence[Run]) -> list[Block]:
     return [_block(table, group, [run for run in runs if _is_candidate(group, run)]) for group in table.groups]
 
 
 def _block(table: PaperTable, group: Group, candidates: Sequence[Run]) -> Block:
-    """Of runs under different conditions, those that fill the most columns, then those with the most seeds."""
+    """Of runs under different conditions, those that fill the most columns, then the newer version, then more seeds."""
 
     def fill(peers: Sequence[Run]) -> dict[Column, Setting]:
         fitting = {c: [s for s in settings_of(peers) if _fits(c, s.first)] for c in group.columns}
         return {column: max(settings, key=_preference) for column, settings in fitting.items() if settings}
 
-    def fullness(chosen: Mapping[Column, Setting]) -> tuple[int, int]:
+    def fullness(chosen: Mapping[Column, Setting]) -> tuple[int, bool, int]:
         counts = [len(setting.complete) for setting in chosen.values()]
-        return sum(map(bool, counts)), sum(counts)
+        return sum(map(bool, counts)), not any(older[setting.first] for setting in chosen.values()), sum(counts)
 
+    older = dict(zip(candidates, older_parts([run.record for run in candidates]), strict=True))
     departures = {run: _departures(table, group, run) for run in candidates}
     runs = [run for run, keys in departures.items() if not keys]
     chosen = max((fill(peers) for peers in grouped(runs, lambda run: run.conditions)), key=fullness, default={})
@@ -86,7 +94,8 @@ def _block(table: PaperTable, group: Group, candidates: Sequence[Run]) -> Block:
     empty = [column for column in group.columns if column not in chosen]
     missed = {key for run, keys in departures.items() if any(_fits(column, run) for column in empty) for key in keys}
     unassumed = {change for run in used for change in _unassumed(table, run)}
-    return Block(group, chosen, passed_over, sorted(missed), sorted(unassumed))
+    corrected = {part for run in used for part in older[run]}
+    return Block(group, chosen, passed_over, sorted(missed), sorted(unassumed), sorted(corrected))
 
 
 def _preference(setting: Setting) -> tuple[bool, bool, int]:

@@ -45,6 +45,11 @@ class TaskConfig(Section):
     objectives: dict[str, ObjectiveConfig]
     metrics: dict[str, RewardConfig] = {}
 
+    @property
+    def prompts(self) -> str:
+        """The text that the task adds to its problems."""
+        return "\n".join(filter(None, (self.system_prompt, self.instruction)))
+
 
 class DataConfig(Section):
     train: str

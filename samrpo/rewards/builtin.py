@@ -1,10 +1,12 @@
 """The built-in rewards, by name."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from samrpo.records import Problem
 from samrpo.rewards import classifier, code, exact, length, math, tools
+from samrpo.versions import REWARD_VERSIONS
 
 
 @dataclass(frozen=True)
@@ -12,7 +14,7 @@ class Builtin:
     function: Callable[..., Sequence[float | None]]
     """Takes the responses. Its keyword-only arguments are the objective's options."""
     version: int = 1
-    """Part of a run's identity. Raise it with any change that can alter a score."""
+    """Part of a run's identity. It comes from `REWARD_VERSIONS`."""
     low: float | None = 0.0
     high: float | None = 1.0
     needs_reference: bool = False
@@ -22,6 +24,8 @@ class Builtin:
     """From its options to what stands for them in a run's identity."""
     runs_code: bool = False
     """Whether it takes the config's `sandbox` settings."""
+    version_on: Callable[[Sequence[Problem], str], int] | None = None
+    """Where a correction reaches only some data: its version on these problems, with the task's own prompts."""
 
 
 BUILTIN = {
@@ -44,6 +48,12 @@ BUILTIN = {
         tools.api_bank_accuracy, needs_reference=True, unusable_references=tools.unusable_references
     ),
     "reward_model": Builtin(classifier.reward_model, low=None, high=None, identify=classifier.identify),
-    "exact_answer": Builtin(exact.exact_answer, needs_reference=True),
-    "last_number": Builtin(exact.last_number, needs_reference=True, unusable_references=exact.unusable_numbers),
+    "exact_answer": Builtin(exact.exact_answer, needs_reference=True, version_on=exact.exact_answer_version),
+    "last_number": Builtin(
+        exact.last_number,
+        needs_reference=True,
+        unusable_references=exact.unusable_numbers,
+        version_on=exact.last_number_version,
+    ),
 }
+BUILTIN |= {name: replace(BUILTIN[name], version=version) for name, version in REWARD_VERSIONS.items()}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from samrpo.records import Problem, Response
-from samrpo.rewards.math.answers import answer_line, block_or_box, requested_label
+from samrpo.rewards.math.answers import answer_line, block_or_box, prompt_text, requested_label
 from samrpo.rewards.thinking import without_unclosed_think
 
 NUMBER = re.compile(r"(?:(?<!\d)-)?\d+(?:,\d{3})*(?:\.\d+)?")
@@ -13,10 +13,15 @@ _WHOLE_FLOAT = re.compile(r"-?(?:(?:0|[1-9]\d*(?:,\d{3})*)\.0+|[1-9](?:\.\d{1,16
 """A whole number as Python prints a float: `12.0`, or `1e+16`."""
 
 
-def exact_answer(responses: Sequence[Response], *, require_closed_think: bool = False) -> list[float | None]:
+def exact_answer(
+    responses: Sequence[Response], *, answer_after: str | None = None, require_closed_think: bool = False
+) -> list[float | None]:
     """1 if the line that the prompt asks for, or else the answer block or last box, holds exactly the reference."""
     responses = without_unclosed_think(responses) if require_closed_think else responses
-    return [_score(_answer(each), (each.problem.reference or "").strip()) for each in responses]
+    return [
+        _score(answer_line(each, answer_after) or block_or_box(each.text), (each.problem.reference or "").strip())
+        for each in responses
+    ]
 
 
 def last_number(responses: Sequence[Response], *, require_closed_think: bool = False) -> list[float | None]:
@@ -32,17 +37,15 @@ def unusable_numbers(references: Sequence[str]) -> dict[int, str]:
     return {row: f"{text[:30]!r} is not a number" for row, text in enumerate(references) if not _only_number(text)}
 
 
-def exact_answer_version(problem: Problem) -> int:
-    return 2 if requested_label(problem) else last_number_version(problem)
+def exact_answer_version(problems: Sequence[Problem], prompts: str) -> int:
+    """Version 2 reads `Answer: 58` where a prompt asks for it, and a reference `12.0` as 12."""
+    asks = any(map(requested_label, [prompts, *map(prompt_text, problems)]))
+    return 2 if asks else last_number_version(problems, prompts)
 
 
-def last_number_version(problem: Problem) -> int:
-    return 2 if _WHOLE_FLOAT.fullmatch((problem.reference or "").strip()) else 1
-
-
-def _answer(response: Response) -> str | None:
-    label = requested_label(response.problem)
-    return (answer_line(response, label) if label else None) or block_or_box(response.text)
+def last_number_version(problems: Sequence[Problem], _prompts: str) -> int:
+    """Version 2 reads a reference `12.0` as 12."""
+    return 2 if any(_WHOLE_FLOAT.fullmatch((problem.reference or "").strip()) for problem in problems) else 1
 
 
 def _only_number(text: str) -> str | None:

@@ -6,6 +6,7 @@ import numbers
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from samrpo.errors import UserError, suggest
 from samrpo.records import Problem, Response
 from samrpo.rewards.builtin import BUILTIN, Builtin
 from samrpo.rewards.classifier import reward_model
+from samrpo.rewards.math.answers import requested_label
 from samrpo.rewards.user import TrainerState, call_like_trl
 from samrpo.user_code import import_named, source_digest
 
@@ -87,13 +89,19 @@ class Reward:
         return f"on a batch of {len(responses)} responses, but on no single row"
 
 
-def load_reward(key: str, reward: str, options: Mapping[str, Any]) -> Reward:
-    """`key` is its place in the config. `reward` is a built-in's name or the dotted path of a user's function."""
+def load_reward(key: str, reward: str, options: Mapping[str, Any], prompts: str = "") -> Reward:
+    """`key` is its place in the config. `reward` is a built-in's name or the dotted path of a user's function.
+
+    `prompts` is what the task adds to each problem, which may say where the answer goes.
+    """
     name = key.split(".", 2)[-1]
     if builtin := BUILTIN.get(reward):
         checked = _checked_options(f"{key}.options", builtin.function, options)
         builtin.function([], **checked)  # So that it can refuse its options before any model loads.
-        return Reward(name, builtin.function, checked, f"version {builtin.version}", builtin)
+        function = builtin.function
+        if (label := requested_label(prompts)) and "answer_after" in inspect.signature(function).parameters:
+            function = partial(function, answer_after=label)
+        return Reward(name, function, checked, f"version {builtin.version}", builtin)
     if "." not in reward:
         raise UserError(
             f"{key}.reward={reward} is neither built in nor a dotted path such as my_module.my_reward. "

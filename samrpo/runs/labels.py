@@ -9,6 +9,7 @@ from pathlib import PurePath
 from typing import Any
 
 from samrpo.runs.digest import digest
+from samrpo.versions import older_parts
 
 Record = Mapping[str, Any]
 
@@ -22,9 +23,10 @@ def label_runs(records: Sequence[Record]) -> list[str]:
         kind: _varied([i for i, own in zip(identities, trains, strict=True) if own == kind]) for kind in {*trains}
     }
     labels = []
-    for record, kind in zip(records, trains, strict=True):
+    for record, kind, older in zip(records, trains, older_parts(records), strict=True):
         parts = (_show(key, record) for key in ("method.name", "method.gamma", *_changes(record), *varied[kind]))
-        labels.append(" ".join(filter(None, dict.fromkeys(parts))))
+        version_mark = f" (older version of {', '.join(older)})" if older else ""
+        labels.append(" ".join(filter(None, dict.fromkeys(parts))) + version_mark)
 
     # Two versions of one file, say, would otherwise look alike.
     pairs = [(label, digest(identity, 6)) for label, identity in zip(labels, identities, strict=True)]
@@ -80,7 +82,7 @@ def _show(key: str, record: Record) -> str:
             return _setting("data.eval", ",".join(PurePath(source).name for source in config["data"]["eval"]))
         case ["objectives", name, *_] if name not in config["task"]["objectives"]:
             return f"~{name}"
-        case ["objectives", _, "fingerprint"] | ["metrics", *_]:
+        case ["objectives", _, "fingerprint"] | ["metrics" | "versions", *_]:
             return ""
         case ["objectives", name, "schedule"] if not config["task"]["objectives"][name].get("schedule"):
             return ""

@@ -61,7 +61,7 @@ def _load_rewards(config: Config, key: str, chosen: Mapping[str, RewardConfig]) 
         options = {**for_code, **entry.options} if runs_code else entry.options
         if runs_code and not options["sandbox"]:
             log.warning("The sandbox is off: programs that the model writes run with your own rights.")
-        rewards.append(load_reward(f"{key}.{name}", entry.reward, options))
+        rewards.append(load_reward(f"{key}.{name}", entry.reward, options, config.task.prompts))
     return rewards
 
 

@@ -259,7 +259,7 @@ m=3,n=10;m=6,n=5
     yes m=6, n=5; m=3, n=10 ;; n=10,m=3;n=5,m=6 ;; (3,10),(6,5) ;; m=3, n=10 \text{ or } m=6, n=5
     yes (m,n)=(6,5),(3,10) ;; (n,m)=(10,3),(5,6) ;; m=3,n=10,n=5,m=6 ;; \{m=3,n=10\},\{m=6,n=5\}
     no  m=3,n=5;m=6,n=10 ;; m=3, n=5 \text{ or } m=6, n=10 ;; m=3,n=5,m=6,n=10 ;; (3,5),(6,10) ;; (10,3),(5,6)
-    no  m=3,n=10 ;; m=3,n=10;m=6,n=5;m=1,n=1 ;; (n,m)=(3,10),(6,5) ;; m=3,m=6,n=5,n=10 ;; 3,5,6,10
+    no  m=3,n=10 ;; m=3,n=10;m=6,n=5;m=1,n=1 ;; (n,m)=(3,10),(6,5) ;; (n,m)=(10,3),(6,5) ;; m=3,m=6,n=5,n=10 ;; 3,5,6,10
 x=1, y=2, z=3 \text{ or } x=4, y=5, z=6
     yes (4,5,6),(1,2,3) ;; x=4,y=5,z=6;x=1,y=2,z=3
     no  x=1,y=2,z=6;x=4,y=5,z=3
@@ -329,7 +329,7 @@ B
     yes B ;; 36 ;; (B)\ 6^2
     no  C ;; (C)\ 36 ;; (B)\ 40 ;; 40
 36
-    yes \text{(B) } 36
+    yes \text{(B) } 36 ;; \textbf{(B)}\ 36
     no  \text{(B) } 37 ;; B
 13
     yes |MN| = 13 ;; \|MN\| = 13 ;; \left|\overline{MN}\right| = 13 ;; |\overrightarrow{AB}| = 13 ;; |\vec a| = 13
@@ -388,7 +388,7 @@ x_1^{10} \cdot 10^{-3}
     no  10³ x₁¹⁰ ;; 10⁻³ x₂¹⁰
 4500000
     yes 4.5 \text{ million} ;; 4.5 million ;; \$4.5\text{ million dollars} ;; \text{4.5 Million} ;; 4,500 \text{ thousand}
-    yes 45 \text{ hundred thousand} ;; 4\frac12 \text{ million} ;; 0.0045 \text{ billion} ;; x = 4.5 \text{ million}
+    yes 45 \text{ hundred thousand} ;; 4\frac{1}{2} \text{ million} ;; 0.0045 \text{ billion} ;; x = 4.5 \text{ million}
     no  4.5 ;; 4.5 \text{ billion} ;; 4.6 \text{ million} ;; 4.5 \text{ millionths} ;; 4.5 \text{ million or more}
     no  4.5 \text{ parts per million} ;; 4500000 \text{ million} ;; 4.5 \text{ million } 5
 3.21 \text{ billion}

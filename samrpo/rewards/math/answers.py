@@ -7,46 +7,39 @@ from samrpo.records import Problem, Response
 _BOX = re.compile(r"\\(?:boxed|fbox)(?:\s*+\{|\s++(?=[^\s$\\]++\$))")
 _BRACE_OR_ESCAPE = re.compile(r"\\.|[{}]")
 _PLACEHOLDER = re.compile(r"(?i)[\s.…]*+(?:and|(?:your |final )?answer(?: here)?)?\s*+")
-_ANSWER_LABEL = re.compile(r"(?im)^[ \t#*]*+(?:final )?answer[ *]*+:")
-_HASHES = re.compile(r"(?m)^####")
-_ASKS_FOR_LABEL = re.compile(r"(?:Answer|ANSWER|[Ff]inal answer): *\S")
+_ASKS_FOR_LABEL = {
+    "Answer:": re.compile(r"""(?:Answer|ANSWER|[Ff]inal answer):(?: *\S|["'`])"""),
+    "####": re.compile(r"""["'`]####|(?:after|with|by) ####|#### ?[<{\[]|#### -?[\d,.]*\d[ \t]*$""", re.MULTILINE),
+}
 
 
-def answer_of(response: Response) -> str | None:
-    """The final answer. A closing `Answer: 58` comes first if the prompt asks for one, and otherwise last."""
-    label = requested_label(response.problem)
-    line = answer_line(response, label or _ANSWER_LABEL)
-    if label and line:
-        return line
-    return final_answer(response.text, otherwise=line)
-
-
-def final_answer(text: str, otherwise: str | None = None) -> str | None:
-    """The block or box after the thinking, or else `otherwise`, or else the block or box within the thinking."""
+def final_answer(text: str) -> str | None:
+    """Return the block or box after the thinking, or else the one within it."""
     reply = block_or_box(_after_placeholder(text.rpartition("</think>")[2]))
-    if reply is not None:
-        return reply
-    return otherwise or (block_or_box(_after_placeholder(text)) if "</think>" in text else None)
+    return block_or_box(_after_placeholder(text)) if reply is None and "</think>" in text else reply
 
 
-def requested_label(problem: Problem) -> re.Pattern[str] | None:
-    """The pattern of `Answer:` or `####`, if the prompt asks for the answer to follow one."""
-    prompt = "\n".join(str(message.get("content")) for message in problem.chat)
-    if _ASKS_FOR_LABEL.search(prompt):
-        return _ANSWER_LABEL
-    return _HASHES if re.search(r"""["'`]####|after ####|#### [<\d]""", prompt) else None
+def requested_label(prompt: str) -> str | None:
+    """Return `Answer:` or `####`, if the prompt asks for the answer to follow one."""
+    return next((label for label, request in _ASKS_FOR_LABEL.items() if request.search(prompt)), None)
 
 
-def answer_line(response: Response, label: re.Pattern[str]) -> str | None:
-    """What follows the last label, if that is one line and ends the response. A cut `58` would read as `5`."""
-    _, *labelled = label.split(response.text.rpartition("</think>")[2])
-    if response.truncated or not labelled:
-        return None
-    lines = [line for line in labelled[-1].splitlines() if line.strip("$\\[]* \t")]
+def prompt_text(problem: Problem) -> str:
+    return "\n".join(str(message.get("content")) for message in problem.chat)
+
+
+def answer_line(response: Response, label: str | None) -> str | None:
+    """Return the one line that follows the label and ends the response. Without a label, the prompt's is used."""
+    if response.truncated or not (label := label or requested_label(prompt_text(response.problem))):
+        return None  # A cut `58` would read as `5`.
+    reply = re.sub("</?answer>", "\n", response.text.rpartition("</think>")[2])
+    written = re.escape(label).replace(":", r"\**+:")
+    _, *labelled = re.split(rf"(?im)(?:^|(?<=[.!] ))[ \t*]*+(?:#{{1,6}} \**+)?(?:final )?{written}", reply)
+    lines = [line for line in labelled[-1].splitlines() if line.strip("$\\[]* \t")] if labelled else []
     if len(lines) != 1:
         return None
     line = lines[0].lstrip("* \t").rstrip("*. \t")
-    return block_or_box(line) or (line[1:-1] if line[:1] == line[-1:] == "$" else line)
+    return last_box(line) or (line[1:-1] if line[:1] == line[-1:] == "$" else line)
 
 
 def block_or_box(text: str) -> str | None:

@@ -27,5 +27,6 @@ def choice(text: str) -> Choice | None:
     if not (found := _CHOICE.fullmatch(text)):
         return None
     letter = re.sub(r"\\text|\W", "", found["label"]).upper()
-    value = tidy((found["text"] or "") + found["value"])
+    within_text = found["text"] and found["label"].count("}") == found["label"].count("{")
+    value = tidy((r"\text{" if within_text else "") + found["value"])
     return None if _NOT_ONE_CHOICE.search(value.removeprefix(r"\text{")) else Choice(letter, value)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from samrpo.records import Response
-from samrpo.rewards.math.answers import answer_of
+from samrpo.rewards.math.answers import answer_line, final_answer
 from samrpo.rewards.math.choices import choice
 from samrpo.rewards.math.notation import same_text, tidy, without_grouping
 from samrpo.rewards.math.numerals import numeral
@@ -24,10 +24,15 @@ _pool = Pool()
 _NO_REFERENCE = Reply(fault=f"the reference is empty, or longer than {MAX_ANSWER_CHARACTERS:,} characters")
 
 
-def correctness(responses: Sequence[Response], *, require_closed_think: bool = False) -> list[float | None]:
+def correctness(
+    responses: Sequence[Response], *, answer_after: str | None = None, require_closed_think: bool = False
+) -> list[float | None]:
     """1 where the final answer equals the reference and 0 where not; None where the grader could not tell."""
     responses = without_unclosed_think(responses) if require_closed_think else responses
-    pairs = [(response.problem.reference or "", answer_of(response) or "") for response in responses]
+    pairs = [
+        (each.problem.reference or "", answer_line(each, answer_after) or final_answer(each.text) or "")
+        for each in responses
+    ]
     replies = _resolve({pair: _compare(*pair) for pair in set(pairs)})
     scores: list[float | None] = []
     for response, pair in zip(responses, pairs, strict=True):

@@ -55,7 +55,7 @@ _TURNED = str.maketrans(">≥", "<≤")
 def shape(text: str) -> Shape:
     """Take tidied text apart."""
     if solutions := _solutions(text):
-        return Unordered(tuple(map(shape, solutions)))
+        return Unordered(tuple(shape(variant) for solution in solutions for variant in _both_signs(solution)))
     parts, separators = split(text, r"[,;]|\\cup(?![a-z])")
     if set(separators) & {",", ";"} and all(part.startswith(r"\{") for part in parts) and r"\cup" not in separators:
         return Unordered(tuple(map(shape, parts)), is_set=True)  # Several sets, and not their union.
@@ -71,8 +71,10 @@ def _solutions(text: str) -> list[str]:
         groups = split(text, ";")[0]
         if not names and len({len(split(group, ",")[0]) for group in groups}) == 1:
             return [f"({group})" for group in groups]
-        if 1 < len(set(names)) < len(names) and all(len(set(re.findall(r"[^, ]+(?= ?=)", g))) > 1 for g in groups):
+        if 1 < len(set(names)) < len(names) and all(len(set(re.findall(r"[^,= ]+(?= ?=)", g))) > 1 for g in groups):
             return groups
+    if len(names) == 1 < len(parts) and parts[0].startswith(names[0]) and "," in names[0]:  # `(m,n)=(3,10),(6,5)`
+        return [parts[0], *(f"{names[0]}={part}" for part in parts[1:])]
     if len(names) < len(parts) or len(list(groupby(names))) == len(set(names)):
         return []
     solutions: list[dict[str, str]] = [{}]
