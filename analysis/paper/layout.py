@@ -78,7 +78,7 @@ def _choices(paper: PaperTable, blocks: Sequence[Block]) -> Iterator[str]:
             yield f"{block.heading}: some runs do not count, as they differ from the paper in {keys}."
         if block.passed_over:
             ids = ", ".join(run.id for run in block.passed_over)
-            yield f"{block.heading}: these runs have other settings or versions, and appear only in their sweep's table: {ids}."
+            yield f"{block.heading}: runs with other settings or versions appear only in their sweep's table: {ids}."
     yield unscored_note(run for block in blocks for setting in block.settings.values() for run in setting.runs)
     if paper.reward_models:
         models = " and ".join(f"{model} for {name}" for name, model in paper.reward_models.items())

@@ -25,7 +25,7 @@ def label_runs(records: Sequence[Record]) -> list[str]:
     labels = []
     for record, kind, older in zip(records, trains, older_parts(records), strict=True):
         parts = (_show(key, record) for key in ("method.name", "method.gamma", *_changes(record), *varied[kind]))
-        version_mark = f" (older version of {', '.join(older)})" if older else ""
+        version_mark = f" (older version of {' and '.join(older)})" if older else ""
         labels.append(" ".join(filter(None, dict.fromkeys(parts))) + version_mark)
 
     # Two versions of one file, say, would otherwise look alike.

@@ -297,6 +297,9 @@ a=1,b=2,c=3,d=4
 10-20
     yes 10 - 20 ;; 10\text{-}20
     no  -10 ;; 20-30 ;; 10/20
+1.5 - 2.5
+    yes 1.5-2.5
+    no  -1 ;; 1.5-2.05
 555-0123
     yes \text{555-0123}
     no  432 ;; 555-123
@@ -304,7 +307,7 @@ a=1,b=2,c=3,d=4
     yes 2024-3 ;; 2024-3=2021 ;; 2024 - 1 - 2
     no  2024-01-02 ;; 2024-1-2 ;; 2024-03
 10:30
-    yes 10:30 \text{ a.m.} ;; \text{10:30}
+    yes 10{:}30 ;; 10:30 \text{ a.m.} ;; \text{10:30}
     no  \frac13 ;; \frac{10}{30} ;; 1:3 ;; 10.5
 7:45
     yes 07:45
@@ -321,8 +324,11 @@ a=1,b=2,c=3,d=4
     yes 4:25
     no  25:4
 B
-    yes \text{(B) } 36 ;; \textbf{(B)}\ 36 ;; (B) 36 ;; B) 36 ;; B. 36 ;; B: \frac12 ;; \text{(B) 36} ;; \mathbf{(B)}\ -3
+    yes \text{(B) } 36 ;; \textbf{(B)}\ 36 ;; (B) 36 ;; B) 36 ;; B. 36 ;; B: \frac12 ;; \text{(B) 36}
+    yes \mathbf{(B)}\ -3
     yes \text{B. Paris} ;; (\text{B})\ 36 ;; \text{Option B} ;; \text{(b) } 36 ;; \text{(B) A dog} ;; (B)\ 36^\circ C
+    yes \text{(B) } 2x+B ;; \text{(B) it is not continuous}
+    no  \text{(B) is not right}
     no  \text{(A) } 36 ;; 36 ;; \text{(B) } 36 \text{ or (C) } 40 ;; \text{(B) or C} ;; (B), (C) ;; (B) (C) ;; B + 36
     no  36B ;; B36 ;; (B) + 1 ;; (B)^2 ;; \text{(B) is wrong} ;; \text{not (B)} ;; B: 1, C: 2 ;; \text{Boston}
 \textbf{(B) } 36
@@ -334,6 +340,8 @@ B
 13
     yes |MN| = 13 ;; \|MN\| = 13 ;; \left|\overline{MN}\right| = 13 ;; |\overrightarrow{AB}| = 13 ;; |\vec a| = 13
     yes \lVert v \rVert = 13 ;; |z| = 13 ;; m\angle ABC = 13^\circ ;; |F_1F_2| = \sqrt{169} = 13 ;; [ABC] = 13
+    yes |\vec a + \vec b| = 13 ;; |\mathbf{a}| = 13 ;; |A \cap B| = 13 ;; \det A = 13 ;; E[X] = 13
+    no  |\vec a| + |\vec b| = 13 ;; \|a\| - \|b\| = 13 ;; \det A + 1 = 13
     no  |MN| = 12 ;; |MN| > 13 ;; |MN|^2 = 13 ;; 2|MN| = 13 ;; |MN| + |PQ| = 13 ;; |x| = 13 ;; |x-1| = 13
 |MN| = 13
     yes 13 ;; |MN| = \frac{26}{2}
@@ -378,7 +386,7 @@ k != -4
 12345678901234567
     no  12345678901234568
 \frac{3}{4}
-    yes ¾ ;; 3⁄4 ;; ³⁄₄ ;; ３/４
+    yes ¾
     no  ¼ ;; ⅗ ;; 1¾ ;; -¾ ;; 34
 2.5
     yes 2½ ;; 2 ½
@@ -387,7 +395,8 @@ x_1^{10} \cdot 10^{-3}
     yes 10⁻³ x₁¹⁰
     no  10³ x₁¹⁰ ;; 10⁻³ x₂¹⁰
 4500000
-    yes 4.5 \text{ million} ;; 4.5 million ;; \$4.5\text{ million dollars} ;; \text{4.5 Million} ;; 4,500 \text{ thousand}
+    yes 4.5 \text{ million} ;; 4.5 million ;; \$4.5\text{ million dollars} ;; \text{4.5 Million}
+    yes 4,500 \text{ thousand}
     yes 45 \text{ hundred thousand} ;; 4\frac{1}{2} \text{ million} ;; 0.0045 \text{ billion} ;; x = 4.5 \text{ million}
     no  4.5 ;; 4.5 \text{ billion} ;; 4.6 \text{ million} ;; 4.5 \text{ millionths} ;; 4.5 \text{ million or more}
     no  4.5 \text{ parts per million} ;; 4500000 \text{ million} ;; 4.5 \text{ million } 5
@@ -407,6 +416,25 @@ def pairs():
 @pytest.mark.parametrize(("reference", "answer", "score"), list(pairs()))
 def test_pair(reference, answer, score):
     assert correctness([Response(Problem("", reference), rf"\boxed{{{answer}}}")]) == [score]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "answer", "score"),
+    [
+        ("Find the ratio.", r"\frac{3}{10}", 1),
+        ("Find the ratio.", "3:10", 1),
+        ("Find the ratio.", r"\frac{10}{3}", 0),
+        ("When does the operation end?", r"\frac{3}{10}", 0),
+    ],
+)
+def test_the_problem_tells_a_ratio_from_a_time(prompt, answer, score):
+    assert correctness([Response(Problem(prompt, "3:10"), rf"\boxed{{{answer}}}")]) == [score]
+
+
+@pytest.mark.parametrize("answer", ["3\u20444", "³\u2044₄", "\uff13/\uff14"])
+def test_a_fraction_slash_and_full_width_digits(answer):
+    responses = [Response(Problem("", reference), f"<answer>{answer}</answer>") for reference in ("3/4", "34")]
+    assert correctness(responses) == [1, 0]
 
 
 def test_every_reference_above_is_usable():

@@ -13,7 +13,7 @@ _CHOICE = re.compile(
 _NOT_ONE_CHOICE = re.compile(
     r"^(?:[,;+*/^_=<>]|\\cdot)"  # The letter is part of a list or a formula.
     r"|(?<![\w\\°'])(?<!° )(?!A [a-z]{2}|I\b(?!\)))[A-J](?![\w'])|\([a-j]\)"  # Another letter.
-    r"|(?i:\b(?:wrong|incorrect|is not|isn't)\b)"
+    r"|(?i:\b(?:wrong|incorrect)\b|^is(?: not|n't))"
 )
 
 
@@ -29,4 +29,5 @@ def choice(text: str) -> Choice | None:
     letter = re.sub(r"\\text|\W", "", found["label"]).upper()
     within_text = found["text"] and found["label"].count("}") == found["label"].count("{")
     value = tidy((r"\text{" if within_text else "") + found["value"])
-    return None if _NOT_ONE_CHOICE.search(value.removeprefix(r"\text{")) else Choice(letter, value)
+    rest = re.sub(rf"\b{letter}\b", "x", value.removeprefix(r"\text{"))
+    return None if _NOT_ONE_CHOICE.search(rest) else Choice(letter, value)

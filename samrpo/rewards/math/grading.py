@@ -3,11 +3,12 @@
 import atexit
 import logging
 import os
+import re
 from collections.abc import Sequence
 from typing import TypeVar
 
 from samrpo.records import Response
-from samrpo.rewards.math.answers import answer_line, final_answer
+from samrpo.rewards.math.answers import answer_line, final_answer, prompt_text
 from samrpo.rewards.math.choices import choice
 from samrpo.rewards.math.notation import same_text, tidy, without_grouping
 from samrpo.rewards.math.numerals import numeral
@@ -21,6 +22,8 @@ Key = TypeVar("Key")
 
 logger = logging.getLogger(__name__)
 _pool = Pool()
+_TWO_TERMS = re.compile(r"\$?\d+ ?: ?[1-9]\d\$?")
+_ASKS_FOR_RATIO = re.compile(r"(?i)\b(?:ratio|odds|scale)\b")
 _NO_REFERENCE = Reply(fault=f"the reference is empty, or longer than {MAX_ANSWER_CHARACTERS:,} characters")
 
 
@@ -29,10 +32,7 @@ def correctness(
 ) -> list[float | None]:
     """1 where the final answer equals the reference and 0 where not; None where the grader could not tell."""
     responses = without_unclosed_think(responses) if require_closed_think else responses
-    pairs = [
-        (each.problem.reference or "", answer_line(each, answer_after) or final_answer(each.text) or "")
-        for each in responses
-    ]
+    pairs = [_pair(response, answer_after) for response in responses]
     replies = _resolve({pair: _compare(*pair) for pair in set(pairs)})
     scores: list[float | None] = []
     for response, pair in zip(responses, pairs, strict=True):
@@ -49,6 +49,15 @@ def unusable_references(references: Sequence[str]) -> dict[int, str]:
     replies = _resolve({reference: _inspect(reference) for reference in set(references)})
     reasons = {reference: _reason(reply) for reference, reply in replies.items()}
     return {index: reason for index, reference in enumerate(references) if (reason := reasons[reference])}
+
+
+def _pair(response: Response, answer_after: str | None) -> tuple[str, str]:
+    """Return the reference and the answer. Where the problem asks for a ratio, `3:10` is no time of day."""
+    reference = response.problem.reference or ""
+    answer = answer_line(response, answer_after) or final_answer(response.text) or ""
+    if _TWO_TERMS.fullmatch(reference) and ":" not in answer and _ASKS_FOR_RATIO.search(prompt_text(response.problem)):
+        reference = reference.replace(":", "/")
+    return reference, answer
 
 
 def _compare(reference: str, answer: str) -> Reply | Request:

@@ -17,7 +17,7 @@ _SCALES = {"%": sympy.Rational(1, 100), "°": sympy.pi / 180}
 _WORDS = re.compile(r"\\text\{\(?([^{}]*?)\)?[. ]*\}|([a-zA-Z]{3,}(?: [a-zA-Z]+)*|[A-Z][a-z]|no)")
 # No reference is a subtraction left undone, so `10-20` is a range there. An answer has to look like a date.
 _DATE = re.compile(r"\d{4}([-/])\d\d?\1\d\d?|\d\d?([-/])\d\d?\2\d{4}|(?=.*\b0\d)\d+(?: ?[-/] ?\d+)+")
-_JOINED_NUMBERS = re.compile(rf"\d+(?:-\d+)+|\d+(?:/\d+){{2,}}|{_DATE.pattern}")
+_JOINED_NUMBERS = re.compile(rf"[\d.]+(?: ?- ?[\d.]+)+|\d+(?:/\d+){{2,}}|{_DATE.pattern}")
 
 
 def same_value(reference: Value, answer: Value) -> bool:
@@ -54,7 +54,7 @@ def words(text: str) -> str | None:
 
 def _fields(text: str) -> list[str]:
     """The parts of a date or range, with `01` as `1`. A plain `1/2` is neither, and stays whole."""
-    text = re.sub(r"\b0(?=\d\b)| ", "", text)
+    text = re.sub(r"(?<![\d.])0(?=\d\b)| ", "", text)
     return re.split("[-/]" if text.count("/") > 1 else "-", text)
 
 

@@ -21,8 +21,9 @@ _NAME_OR_COMMAND = re.compile(rf"(?P<name>{_DERIVATIVE}|{_NAME})|\\[a-zA-Z]+")
 _FIGURE = r"(?:m? ?\\(?:angle|measuredangle)|\\triangle|[∠△]) ?"
 _OBJECT = rf"(?:[A-Z]{_SUBSCRIPT}{_PRIMES} ?)++|\\(?:vec|overline|overrightarrow|widehat) ?(?:{_BRACED}|[a-zA-Z])"
 # A length, size or norm. `|x| = 5` is not one: it leaves the sign of x open.
-_SIZE = rf"\| ?(?:{_OBJECT}|z) ?\||\\\| ?(?:{_OBJECT}|{_NAME}) ?\\\|"
-_LABEL = re.compile(rf"{_DERIVATIVE}|{_SIZE}|{_OBJECT}|(?:{_FIGURE})?(?:{_NAME} ?)++(?:\([^()]*\))?")
+_VECTORS_OR_SETS = r"(?=[^|]*\\(?:vec|overrightarrow|cap|cup))[^|]*?|\{[a-z]\}"
+_SIZE = rf"\| ?(?:{_OBJECT}|{_VECTORS_OR_SETS}|z) ?\||\\\|[^|]+\\\||\\det ?(?:[A-Z]|\([^()]*\))"
+_LABEL = re.compile(rf"{_DERIVATIVE}|{_SIZE}|{_OBJECT}|(?:{_FIGURE})?(?:{_NAME} ?)++(?:\([^()]*\)|\[[A-Z]\])?")
 
 
 def mark_variables(text: str) -> str:
