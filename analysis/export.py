@@ -13,6 +13,7 @@ from samrpo.analysis.run import KEYS, Run
 from samrpo.errors import UserError
 from samrpo.runs.labels import flatten
 from samrpo.storage import atomic, discard
+from samrpo.versions import NEWER
 
 EXPORT_FORMAT = 1
 INDEX_FILE = "export.json"
@@ -78,7 +79,7 @@ def read_export(folder: Path) -> list[Run]:
 
 def _shareable(run: Run) -> dict[str, Any]:
     """Without the site's settings, the code's diff, or the folders that files were in."""
-    record = {key: run.record[key] for key in RECORD_KEYS if key in run.record} | {"status": run.status}
+    record = {key: run.record[key] for key in (*RECORD_KEYS, NEWER) if key in run.record} | {"status": run.status}
     record["config"] = {key: value for key, value in run.config.items() if key not in SITE_KEYS}
     if provenance := run.record.get("provenance"):
         record["provenance"] = {**provenance, "diff": "(left out)" if provenance.get("diff") else ""}

@@ -1,7 +1,8 @@
 """`samrpo report`: from run folders to tables, figures and report.html."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from samrpo.analysis.export import check_replaceable, write_export
@@ -12,14 +13,23 @@ from samrpo.analysis.results import load_results
 from samrpo.analysis.tables.forms import FORMS
 from samrpo.errors import UserError
 from samrpo.storage import atomic, write_text
+from samrpo.versions import NEWER, Record
 
 PAGE = "report.html"
 LIST_FILE = ".report-files"
 """What the last report wrote, so that its outdated files can go and the user's own can stay."""
 
 
-def write_report(results: Sequence[Path], out: Path, export: Path | None = None) -> Report:
-    """Folders that cannot be read are named, and are in the result's `results.skipped`."""
+def write_report(
+    results: Sequence[Path],
+    out: Path,
+    export: Path | None = None,
+    newer_versions: Callable[[Record], Mapping[str, int]] | None = None,
+) -> Report:
+    """Folders that cannot be read are named, and are in the result's `results.skipped`.
+
+    `newer_versions` finds the corrections that reach a run's data or model, which analysis does not read.
+    """
     if out.exists() and not out.is_dir():
         raise UserError(f"{out} is a file. Give --out a folder.")
     if export:
@@ -29,6 +39,9 @@ def write_report(results: Sequence[Path], out: Path, export: Path | None = None)
         print(f"skipped: {reason}", file=sys.stderr)
     if not found.runs:
         raise UserError(f"There are no runs to report in {', '.join(map(str, results))}. Name a folder with --results.")
+    for place, run in enumerate(found.runs):
+        if newer_versions and run.folder and (newer := newer_versions(run.record)):
+            found.runs[place] = replace(run, record={**run.record, NEWER: newer})
     report = build_report(found)
     _replace_files(out, files_of(report))
     if export:

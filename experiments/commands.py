@@ -102,6 +102,7 @@ def cancel(arguments: Namespace) -> int:
 def report(arguments: Namespace) -> int:
     from samrpo.analysis.wandb_client import check_installed
     from samrpo.analysis.write import write_report
+    from samrpo.experiments.corrections import newer_versions
     from samrpo.experiments.wandb_commands import asked_destination, publish_report
 
     destination = asked_destination(arguments.project, arguments.entity)
@@ -111,7 +112,7 @@ def report(arguments: Namespace) -> int:
         raise UserError("--project and --entity would have no effect. Add --wandb.")
     results = arguments.results or [_default_results()]
     out = arguments.out or results[0] / "report"
-    written = write_report(results, out, arguments.export)
+    written = write_report(results, out, arguments.export, newer_versions)
     unpublished = arguments.wandb and publish_report(written, destination, out)
     return int(bool(written.results.skipped or unpublished))
 

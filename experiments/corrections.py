@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from pydantic import ValidationError
+
 from samrpo.backends.versions import model_version
 from samrpo.config import Config
 from samrpo.errors import UserError
@@ -12,7 +14,7 @@ from samrpo.rewards.builtin import BUILTIN
 from samrpo.runs.folder import RunFolder
 from samrpo.tasks.datasets import Dataset, load_dataset
 from samrpo.tasks.sources import SOURCES
-from samrpo.versions import behind, made_with, versions_in
+from samrpo.versions import Record, behind, made_with, versions_in
 
 RESUMED_AS = "resumed_as"
 """The key of run.json that holds the newer versions with which an older run went on."""
@@ -72,22 +74,31 @@ def unless_replaced(folder: RunFolder | None, config: Config) -> RunFolder | Non
     """For a dry run: return the folder of `config`, or None if a launch would start a corrected run in its place."""
     if folder is None:
         return None
-    versions = _versions_without_downloads(config)
-    if not behind(versions_in(folder.record()["identity"]), versions):
+    if not (versions := newer_versions(folder.record(), config)):
         return folder
     warn_of_older([(folder, versions)])
     return folder if goes_on(folder) else None
 
 
-def _versions_without_downloads(config: Config) -> dict[str, int]:
-    def load(source: str | None) -> Dataset:
-        if source and source not in SOURCES:
-            with suppress(UserError):  # The launch explains it.
-                return load_dataset(source, config.data.mirror)
+def newer_versions(record: Record, config: Config | None = None) -> dict[str, int]:
+    """Return today's versions that are above a stored run's, as far as this machine can tell without a download."""
+    with suppress(UserError, ValidationError):
+        versions = _versions_today(config or Config.model_validate(record["config"]), record["identity"]["content"])
+        return {part: versions[part] for part in behind(versions_in(record["identity"]), versions)}
+    return {}
+
+
+def _versions_today(config: Config, content: Record) -> dict[str, int]:
+    def load(source: str, held_out: bool) -> Dataset:
+        hashes = content["eval"] if held_out else [content["train"]]
+        with suppress(UserError):  # The file may be gone, or on another machine.
+            if any(hashes) and source not in SOURCES:
+                dataset = load_dataset(source, config.data.mirror)
+                if dataset.sha256 in hashes:
+                    return replace(dataset, problems=dataset.preview[: config.eval.limit]) if held_out else dataset
         return Dataset("", (), "")
 
-    train = load(config.data.train if config.trains else None)
-    benchmarks = [replace(each, problems=each.preview[: config.eval.limit]) for each in map(load, config.data.eval)]
+    train, benchmarks = load(config.data.train, False), [load(source, True) for source in config.data.eval]
     rewards = {entry.reward for entry in (*config.task.objectives.values(), *config.task.metrics.values())}
     versions = {reward: reward_version(reward, config, [train, *benchmarks]) for reward in rewards & BUILTIN.keys()}
     return versions | raised_versions(config, train, benchmarks)

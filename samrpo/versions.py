@@ -11,6 +11,8 @@ Record = Mapping[str, Any]
 REWARD_VERSIONS = {"math_correctness": 2, "pass_rate": 2, "executability": 2}
 """Raise one with any change that can alter a score on any data. The other built-in rewards are at 1."""
 REWARD_SECTIONS = ("objectives", "metrics")
+NEWER = "newer_versions"
+"""The key under which a report adds to a record the corrections that reach its data or model."""
 
 
 def versions_in(identity: Record) -> dict[str, int]:
@@ -34,13 +36,13 @@ def at_version_one(identity: Record) -> dict[str, Any]:
 def older_parts(records: Sequence[Record]) -> list[list[str]]:
     """For each run, name what has been corrected since it was made.
 
-    A record cannot show whether a correction reaches its data or model. A later run under the same conditions does.
+    An identity cannot show whether a correction reaches its data or model. `NEWER` does, or a later run like it.
     """
     conditions = [_conditions(record["identity"]) for record in records]
     versions = [versions_in(record["identity"]) for record in records]
     newest = defaultdict[str, dict[str, int]](dict)
-    for key, own in zip(conditions, versions, strict=True):
-        for part, version in own.items():
+    for key, own, record in zip(conditions, versions, records, strict=True):
+        for part, version in (own | record.get(NEWER, {})).items():
             newest[key][part] = max(version, newest[key].get(part, REWARD_VERSIONS.get(part, 1)))
     return [behind(own, newest[key]) for key, own in zip(conditions, versions, strict=True)]
 

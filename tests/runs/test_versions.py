@@ -34,6 +34,8 @@ def stored(workspace, name):
     shutil.copytree(formats / "1", workspace.path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("outputs"))
     shutil.copytree(formats / name / "outputs", workspace.path / "outputs")
     workspace.overrides += ["model.path=model", "~task.objectives.letters", "train.steps=3", *SETTINGS[name]]
+    for record in workspace.path.glob("outputs/runs/*/run.json"):
+        record.write_text(record.read_text().replace("/project", str(workspace.path)))
     return workspace.runs()
 
 
@@ -175,10 +177,22 @@ def test_changed_data_is_not_taken_for_an_older_version(workspace):
         finish([plan])
 
 
-@pytest.mark.parametrize(("name", "marked"), [("older_grader", True), ("1", False)])
-def test_status_and_the_report_mark_an_older_grader_with_no_newer_run_beside_it(workspace, capsys, name, marked):
+def test_a_report_and_its_export_mark_a_run_with_no_newer_one_beside_it(workspace, corrected):
+    assert main(["report", "--export", "export"]) == 0
+    mark = f"(older version of {corrected})"
+    assert mark in (workspace.path / "outputs/report/report.html").read_text()
+    (section,) = build_report(load_results("export")).sections
+    assert section.sweep.settings[0].label.endswith(mark)
+
+
+@pytest.mark.parametrize(("name", "marks"), [("older_grader", 2), ("1", 0)])
+def test_status_marks_only_the_runs_of_an_older_grader(workspace, capsys, name, marks):
     stored(workspace, name)
-    for command in (["status"], ["report", "outputs", "--out", "report"]):
-        assert main(command) == 0
-    assert capsys.readouterr().out.count("made with an older version of math_correctness") == 2 * marked
-    assert ("older version of math_correctness" in (workspace.path / "report/report.html").read_text()) == marked
+    assert main(["status"]) == 0
+    assert capsys.readouterr().out.count("made with an older version of math_correctness") == marks
+
+
+def test_a_correction_is_not_told_from_a_file_that_has_changed_since(workspace):
+    finished, _ = stored(workspace, "1")
+    (workspace.path / "held.jsonl").write_text('{"problem": "2", "answer": "2.0"}\n')
+    assert corrections.newer_versions(finished.record()) == {}
