@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from samrpo.config import Config
 from samrpo.errors import UserError
+from samrpo.experiments.corrections import unless_replaced
 from samrpo.experiments.identity import method_identity, outline
 from samrpo.experiments.plan import check_backend
 from samrpo.experiments.progress import reporting
@@ -34,7 +35,8 @@ def print_dry_run(configs: Sequence[Config]) -> int:
                 launcher_settings(config)
         distinct = {(config.results_dir, outline(config)): config for config in with_twins(configs)}
         found = {results: _runs_by_outline(Path(results)) for results in {config.results_dir for config in configs}}
-        runs, states = list(distinct.values()), [_state(found[results].get(key)) for results, key in distinct]
+        runs = list(distinct.values())
+        states = [_state(unless_replaced(found[results].get(key), run)) for (results, key), run in distinct.items()]
         rows = [(*_describe(config), state) for config, state in zip(runs, states, strict=True)]
     print(aligned([HEADER, *rows]))
 

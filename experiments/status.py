@@ -8,6 +8,7 @@ from samrpo.runs import DEFAULT_RESULTS_DIR
 from samrpo.runs.damage import DAMAGED, find_damage
 from samrpo.runs.folder import RunFolder, find_runs
 from samrpo.text import aligned
+from samrpo.versions import made_with, older_parts
 
 
 def print_status(results: Path) -> int:
@@ -34,4 +35,5 @@ def _row(folder: RunFolder, is_damaged: bool) -> tuple[str, ...]:
     job_id = (job.id or job.look_up().id) if job else ",".join(attempts[-1].get("job_ids", []))
     step = f"{folder.metrics.steps()}/{record['config']['train']['steps']}"
     note = "" if status == "running" else folder.explain().partition("\n")[0]
+    note = note or made_with(*older_parts([record]))
     return folder.path.name, DAMAGED if is_damaged else status, step, job_id or "-", note

@@ -2,11 +2,47 @@
 
 import re
 
+from samrpo.records import Problem, Response
+
 _BOX = re.compile(r"\\(?:boxed|fbox)(?:\s*+\{|\s++(?=[^\s$\\]++\$))")
 _BRACE_OR_ESCAPE = re.compile(r"\\.|[{}]")
+_PLACEHOLDER = re.compile(r"(?i)[\s.…]*+(?:and|(?:your |final )?answer(?: here)?)?\s*+")
+_ASKS_FOR_LABEL = {
+    "Answer:": re.compile(r"""(?:Answer|ANSWER|[Ff]inal answer):(?: *\S|["'`])"""),
+    "####": re.compile(r"""["'`]####|(?:after|with|by) ####|#### ?[<{\[]|#### -?[\d,.]*\d[ \t]*$""", re.MULTILINE),
+}
 
 
 def final_answer(text: str) -> str | None:
+    """Return the block or box after the thinking, or else the one within it."""
+    reply = block_or_box(_after_placeholder(text.rpartition("</think>")[2]))
+    return block_or_box(_after_placeholder(text)) if reply is None and "</think>" in text else reply
+
+
+def requested_label(prompt: str) -> str | None:
+    """Return `Answer:` or `####`, if the prompt asks for the answer to follow one."""
+    return next((label for label, request in _ASKS_FOR_LABEL.items() if request.search(prompt)), None)
+
+
+def prompt_text(problem: Problem) -> str:
+    return "\n".join(str(message.get("content")) for message in problem.chat)
+
+
+def answer_line(response: Response, label: str | None) -> str | None:
+    """Return the one line that follows the label and ends the response. Without a label, the prompt's is used."""
+    if response.truncated or not (label := label or requested_label(prompt_text(response.problem))):
+        return None  # A cut `58` would read as `5`.
+    reply = re.sub("</?answer>", "\n", response.text.rpartition("</think>")[2])
+    written = re.escape(label).replace(":", r"\**+:")
+    _, *labelled = re.split(rf"(?im)(?:^|(?<=[.!] ))[ \t*]*+(?:#{{1,6}} \**+)?(?:final )?{written}", reply)
+    lines = [line for line in labelled[-1].splitlines() if line.strip("$\\[]* \t")] if labelled else []
+    if len(lines) != 1:
+        return None
+    line = lines[0].lstrip("* \t").rstrip("*. \t")
+    return last_box(line) or (line[1:-1] if line[:1] == line[-1:] == "$" else line)
+
+
+def block_or_box(text: str) -> str | None:
     """The last answer block, or the last box inside it; without a block, the last box."""
     block = _last_block(text)
     if block is None:
@@ -27,6 +63,12 @@ def last_box(text: str) -> str | None:
         # No earlier box can close beyond one that stays open, so nothing is scanned twice.
         limit = start
     return None
+
+
+def _after_placeholder(text: str) -> str:
+    """Skip to the box that follows a mere mention of `<answer></answer>`."""
+    block, rest = _last_block(text), text.rpartition("</answer>")[2]
+    return rest if block is not None and _PLACEHOLDER.fullmatch(block) and last_box(rest) else text
 
 
 def _closing_brace(text: str, start: int, limit: int) -> int | None:

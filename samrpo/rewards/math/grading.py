@@ -3,15 +3,18 @@
 import atexit
 import logging
 import os
+import re
 from collections.abc import Sequence
 from typing import TypeVar
 
 from samrpo.records import Response
-from samrpo.rewards.math.answers import final_answer
+from samrpo.rewards.math.answers import answer_line, final_answer, prompt_text
+from samrpo.rewards.math.choices import choice
 from samrpo.rewards.math.notation import same_text, tidy, without_grouping
 from samrpo.rewards.math.numerals import numeral
 from samrpo.rewards.math.pool import Pool
 from samrpo.rewards.math.process import Reply, Request
+from samrpo.rewards.thinking import without_unclosed_think
 
 MAX_ANSWER_CHARACTERS = 2000
 
@@ -19,12 +22,17 @@ Key = TypeVar("Key")
 
 logger = logging.getLogger(__name__)
 _pool = Pool()
+_TWO_TERMS = re.compile(r"\$?\d+ ?: ?[1-9]\d\$?")
+_ASKS_FOR_RATIO = re.compile(r"(?i)\b(?:ratio|odds|scale)\b")
 _NO_REFERENCE = Reply(fault=f"the reference is empty, or longer than {MAX_ANSWER_CHARACTERS:,} characters")
 
 
-def correctness(responses: Sequence[Response]) -> list[float | None]:
+def correctness(
+    responses: Sequence[Response], *, answer_after: str | None = None, require_closed_think: bool = False
+) -> list[float | None]:
     """1 where the final answer equals the reference and 0 where not; None where the grader could not tell."""
-    pairs = [(response.problem.reference or "", final_answer(response.text) or "") for response in responses]
+    responses = without_unclosed_think(responses) if require_closed_think else responses
+    pairs = [_pair(response, answer_after) for response in responses]
     replies = _resolve({pair: _compare(*pair) for pair in set(pairs)})
     scores: list[float | None] = []
     for response, pair in zip(responses, pairs, strict=True):
@@ -43,11 +51,26 @@ def unusable_references(references: Sequence[str]) -> dict[int, str]:
     return {index: reason for index, reference in enumerate(references) if (reason := reasons[reference])}
 
 
+def _pair(response: Response, answer_after: str | None) -> tuple[str, str]:
+    """Return the reference and the answer. Where the problem asks for a ratio, `3:10` is no time of day."""
+    reference = response.problem.reference or ""
+    answer = answer_line(response, answer_after) or final_answer(response.text) or ""
+    if _TWO_TERMS.fullmatch(reference) and ":" not in answer and _ASKS_FOR_RATIO.search(prompt_text(response.problem)):
+        reference = reference.replace(":", "/")
+    return reference, answer
+
+
 def _compare(reference: str, answer: str) -> Reply | Request:
     if not (reference := _tidy_reference(reference)):
         return _NO_REFERENCE
     if len(answer) > MAX_ANSWER_CHARACTERS or not (answer := tidy(answer)):
         return Reply(False)
+    if "≠" in reference + answer:  # Elsewhere, `n!=6` is about a factorial.
+        reference, answer = reference.replace("!=", "≠"), answer.replace("!=", "≠")
+    right, chosen = choice(reference), choice(answer)
+    if right and chosen and not (right.letter == chosen.letter and right.value and chosen.value):
+        return Reply(right.letter == chosen.letter)
+    reference, answer = _without_letter(reference), _without_letter(answer)
     if same_text(reference, answer):
         return Reply(True)
     expected, found = numeral(without_grouping(reference)), numeral(without_grouping(answer))
@@ -56,8 +79,13 @@ def _compare(reference: str, answer: str) -> Reply | Request:
     return ("equivalent", reference, answer)
 
 
+def _without_letter(text: str) -> str:
+    found = choice(text)
+    return found.value if found and found.value else text
+
+
 def _inspect(reference: str) -> Reply | Request:
-    if not (reference := _tidy_reference(reference)):
+    if not (reference := _without_letter(_tidy_reference(reference))):
         return _NO_REFERENCE
     return Reply() if numeral(without_grouping(reference)) else ("unreadable_part", reference)
 
