@@ -40,7 +40,7 @@ def card(folder: Path, size: Size) -> dict[str, float]:
 
 
 def ours(folder: Path, size: Size, *overrides: str) -> dict[str, Any]:
-    """A real run, with a clock on its engine, and without its final save."""
+    """A real run, with a clock on its engine, and without its first check and its final save."""
     from samrpo.backends import trainer
     from samrpo.experiments.compose import compose_sweep
     from samrpo.experiments.plan import plan_run
@@ -61,7 +61,7 @@ def ours(folder: Path, size: Size, *overrides: str) -> dict[str, Any]:
             engine.save = lambda *_: None
             yield engine
 
-    trainer.open_engine = open_with_clock
+    trainer.open_engine, trainer.check_engine = open_with_clock, lambda *_: None
     sizes = f"steps:{STEPS},prompts_per_step:{PROMPTS},group_size:{GROUP},max_response_tokens:{size.cap}"
     settings = [f"model.path={folder}/model", f"data.train={folder}/train.jsonl", "data.eval=[]", f"train={{{sizes}}}"]
     settings += [f"~task.objectives.{name}" for name in ("correctness", "length", "format")]

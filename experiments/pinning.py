@@ -3,15 +3,20 @@
 import functools
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from samrpo.backends.models import EMBEDDED, EmbeddedModel
+from samrpo.config import Config
+from samrpo.errors import UserError
 from samrpo.experiments.plan import Plan
 from samrpo.pretrained import ModelSource, why_unreachable
 from samrpo.rewards.classifier import reward_model, source_of
 from samrpo.rewards.reward import Reward
 from samrpo.runs.folder import RunFolder, now
 from samrpo.runs.provenance import environment
+from samrpo.sampling import Sampling
 from samrpo.tasks.sources import describe
 from samrpo.tasks.task import Task, named_sources
 
@@ -22,9 +27,9 @@ POLICY = "model"
 
 
 def fetch_models(plans: Sequence[Plan]) -> list[Plan]:
-    """Download the runs' hub models and check their reward models. Returns the plans with their commits."""
+    """Download the runs' hub models and check all that needs no weights. Returns the plans with their commits."""
     why_unreachable.cache_clear()  # Each launch tries the hub afresh.
-    fetch = functools.cache(ModelSource.fetch)
+    fetch, checked = functools.cache(ModelSource.fetch), set[object]()
 
     def fetched(source: ModelSource, commit: str | None) -> ModelSource:
         if not source.is_on_hub:
@@ -40,9 +45,32 @@ def fetch_models(plans: Sequence[Plan]) -> list[Plan]:
                 sources[column] = fetched(source_of(**reward.options), known.get(column))
                 check(sources[column], reward.options.get("label"))
         sources[POLICY] = fetched(plan.model, known.get(POLICY))
+        if not isinstance(plan.model, EmbeddedModel) and not plan.folder.checkpoints.steps():
+            _check_prompts(plan, sources[POLICY], checked)
         return replace(plan, commits={key: source.revision for key, source in sources.items() if source.is_on_hub})
 
     return [with_commits(plan) for plan in plans]
+
+
+def _check_prompts(plan: Plan, model: ModelSource, checked: set[object]) -> None:
+    """Once for all the runs that have the same model, prompts and lengths."""
+    from samrpo.backends.chat import ChatFormat  # These import torch.
+    from samrpo.backends.preflight import check_prompts
+
+    config = plan.config
+    prompts = config.model_dump_json(include={"task", "data"})
+    key = model, prompts, config.trains, Sampling.for_training(config), Sampling.for_evaluation(config)
+    if key not in checked:
+        checked.add(key)
+        check_prompts(config, plan.task, model, ChatFormat.load(model, config.task))
+
+
+def fetch_tokenizers(configs: Sequence[Config]) -> None:
+    """Download the hub models' configs and tokenizers, from which planning tells each run's version."""
+    for model in {ModelSource(c.model.path, c.model.revision, needs_weights=False) for c in configs if not c.init_from}:
+        if model.path != EMBEDDED and model.is_on_hub and not model.cached():
+            with suppress(UserError):  # A finished run needs no model, and for the rest `fetch_models` gives the cause.
+                model.fetch()
 
 
 def pin_models(plan: Plan, folder: RunFolder) -> tuple[Task, ModelSource]:

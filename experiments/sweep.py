@@ -10,7 +10,7 @@ from pathlib import Path
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.experiments.launcher import LocalLauncher
-from samrpo.experiments.pinning import fetch_models
+from samrpo.experiments.pinning import fetch_models, fetch_tokenizers
 from samrpo.experiments.plan import Plan, plan_sweep
 from samrpo.experiments.progress import SweepProgress
 from samrpo.experiments.slurm.claims import check_jobs_are_known
@@ -27,6 +27,7 @@ INTERRUPTED = 130
 
 def run_sweep(configs: Sequence[Config]) -> int:
     """Returns the exit status."""
+    fetch_tokenizers(configs)
     plans = plan_sweep(configs)
     pending = [plan for plan in plans if not plan.folder.is_complete()]
     results = Path(plans[0].config.results_dir)

@@ -4,9 +4,11 @@ import functools
 import hashlib
 import json
 import re
+import shutil
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +24,7 @@ WEIGHT_NAMES = ("model.safetensors", "pytorch_model.bin")
 CONFIG_AND_TOKENIZER = r"[^/]+\.(codes|json|model|spm|tiktoken|txt)|tokenizer\.[^/]+|.+\.jinja"
 TOKENIZER = r"(tokenizer|tekken|vocab).*|.+\.model"
 COMMIT = r"[0-9a-f]{40}"
+MERGE = "To use an adapter, save its model with peft's merge_and_unload(), and give that folder."
 HUB_TIMEOUT_SECONDS = 5
 DEVICE_PATTERN = r"^(auto|cpu|cuda(:\d+)?)$"
 
@@ -59,7 +62,7 @@ class ModelSource:
         folder = self.as_folder()  # Given a hub id, transformers asks the hub even about a commit that is cached.
         try:
             return auto_class.from_pretrained(folder, **settings)
-        except (OSError, ValueError) as error:
+        except Exception as error:  # Each file format has errors of its own.
             reason = str(error).strip().partition("\n")[0]
             raise UserError(f"{auto_class.__name__} cannot load {self.path}: {reason}") from error
 
@@ -69,6 +72,33 @@ class ModelSource:
         if missing := sorted(report["missing_keys"]):
             raise UserError(f"{self.path} is not a {type(model).__name__}: it has no weights for {missing[0]}.")
         return model
+
+    def load_architecture(self) -> Any:
+        """The model's config. Refuses a model that does not write text from left to right."""
+        from transformers import AutoConfig
+        from transformers.models.auto import modeling_auto as auto
+
+        config = self.load(AutoConfig)
+        kind = config.model_type
+        generates = kind in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES | auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+        is_encoder = kind in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(config, "is_decoder", False)
+        if config.is_encoder_decoder or is_encoder or not generates:
+            raise UserError(f"{self.path} is a {kind} model. Only causal (decoder-only) language models can be used.")
+        return config
+
+    def load_language_model(self, **settings: Any) -> Any:
+        """Load it in float32: in half precision, updates the size of a typical learning rate round away."""
+        from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM, AutoModelForImageTextToText
+
+        is_causal_lm = type(self.load_architecture()) in MODEL_FOR_CAUSAL_LM_MAPPING
+        auto_class = AutoModelForCausalLM if is_causal_lm else AutoModelForImageTextToText
+        return self.load_weights(auto_class, dtype="float32", **settings)
+
+    def copy_processor(self, target: Path) -> None:
+        """Copy the files that a multimodal model's processor needs beside the tokenizer's."""
+        for pattern in ("*processor_config.json", "chat_template.json"):
+            for file in self.as_folder().glob(pattern):
+                shutil.copyfile(file, target / file.name)
 
     def as_folder(self) -> Path:
         """The folder with the model's files. A commit that has been fetched needs no network."""
@@ -86,6 +116,11 @@ class ModelSource:
         except Exception as error:  # The hub's client, httpx and the disk each have errors of their own.
             fault = getattr(error, "strerror", None) or type(error).__name__
         if not (folder := self.cached()):
+            path = Path(self.path)
+            if self.path.count("/") > 1 or (self.path.count("/") and path.parent.is_dir()) or _near_miss(path):
+                raise UserError(f"There is no folder {path.absolute()}, nor such a hub model.{_near_miss(path)}")
+            if fault and "EntryNotFound" in fault:
+                raise UserError(f"{self.path} has no config.json. It may hold a PEFT adapter or GGUF files. {MERGE}")
             raise UserError(
                 f"The model {self.path} is not a folder here, and the Hugging Face hub did not supply it "
                 f"({fault or 'it lacks weights or a tokenizer'}). "
@@ -163,8 +198,18 @@ def _weight_sets(folder: Path) -> Iterator[list[str]]:
                 raise UserError(f"{index} is damaged. Download it again.") from error
 
 
+def _near_miss(path: Path) -> str:
+    """A hint that names the model folder beside `path` that has nearly its name, if there is one."""
+    names = [config.parent.name for config in path.parent.glob("*/config.json")]
+    return "".join(f" Did you mean {name}?" for name in get_close_matches(path.name, names, n=1))
+
+
 @functools.cache
 def _folder_digest(folder: Path) -> str:
+    if not folder.exists():
+        raise UserError(f"There is no folder {folder}.{_near_miss(folder)}")
+    if (folder / "adapter_config.json").is_file() and not weight_files(folder):
+        raise UserError(f"{folder} holds a PEFT adapter, not a whole model. {MERGE}")
     if not (folder / "config.json").is_file():
         raise UserError(f"{folder} is not a model's folder: it has no config.json.")
     files = sorted(path for path in folder.iterdir() if path.suffix in MODEL_SUFFIXES and path.is_file())

@@ -29,7 +29,7 @@ class Problem:
 class Response:
     problem: Problem
     text: str
-    """What the model wrote: neither the prompt nor special tokens."""
+    """What the model wrote: neither the prompt nor special tokens, other than tags such as `<think>`."""
     token_ids: Sequence[int] = ()
     """Up to and including the end-of-sequence token."""
     truncated: bool = False
@@ -44,7 +44,7 @@ class Rollout:
     prompt_ids: Sequence[int]
     response_ids: Sequence[int]
     sampler_logprobs: Sequence[float] | None = None
-    """Where the sampler is another program than the trainer, what it made of each response token."""
+    """Each response token's log-probability, as the sampler found it."""
 
     def __len__(self) -> int:
         return len(self.prompt_ids) + len(self.response_ids)

@@ -29,6 +29,8 @@ class Sampling:
     top_p: float = 1.0
     trains: bool = False
     """Whether an update will learn from these responses."""
+    logprobs: bool = False
+    """Whether rollouts have to come with `sampler_logprobs`."""
 
     @classmethod
     def for_training(cls, config: Config) -> Self:

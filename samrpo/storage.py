@@ -42,6 +42,16 @@ def atomic(target: Path) -> Iterator[Path]:
         _delete(draft)
 
 
+@contextmanager
+def scratch(parent: Path) -> Iterator[Path]:
+    """Yield a hidden folder that is deleted afterwards, or by `discard_drafts` if this process is killed."""
+    (folder := _hidden_sibling(parent / "scratch")).mkdir()
+    try:
+        yield folder
+    finally:
+        _delete(folder)
+
+
 def disk_is_full(folder: Path) -> bool:
     return shutil.disk_usage(folder).free < NEARLY_FULL_BYTES
 

@@ -1,16 +1,23 @@
 """From problems to token ids, and from token ids to responses: the same in training and evaluation."""
 
+import json
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
-from typing import Self
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Self
 
 from jinja2 import TemplateError
-from transformers import AutoConfig, AutoTokenizer, GenerationConfig, PreTrainedTokenizerBase
+from transformers import AutoTokenizer, GenerationConfig, PreTrainedTokenizerBase
 
+from samrpo.backends.tags import tags_among
 from samrpo.config import TaskConfig
 from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource
 from samrpo.records import Chat, Problem, Response
+
+TEMPLATE_DATE = datetime(2026, 1, 1)
+"""What a chat template takes for today, so that a run has the same prompts on any day."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +31,9 @@ class ChatFormat:
     @classmethod
     def load(cls, model: ModelSource, task: TaskConfig) -> Self:
         """Reads no weights, so the data can be checked before a GPU is in use."""
-        architecture, tokenizer = model.load(AutoConfig), model.load(AutoTokenizer)
+        architecture, tokenizer = model.load_architecture(), model.load(AutoTokenizer)
+        if not tokenizer.chat_template and (file := model.as_folder() / "chat_template.json").exists():
+            tokenizer.chat_template = json.loads(file.read_bytes())["chat_template"]  # Where a processor keeps it.
         try:
             generation = model.load(GenerationConfig)
         except UserError:  # The file is optional.
@@ -42,17 +51,27 @@ class ChatFormat:
         return chat
 
     def render(self, problem: Problem) -> str:
-        chat = self.messages(problem)
+        """The prompt as text. A chat that ends with the start of the assistant's reply is left open there."""
+        chat, continues = self.messages(problem), _started_reply(problem) is not None
+        tools: Any = problem.tools
+        if tools and not (self.tokenizer.chat_template and "tools" in self.tokenizer.get_chat_template(tools=tools)):
+            chat, tools = _with_tools_as_text(chat, tools), None
         if not self.tokenizer.chat_template:
-            return "".join(f"{message['content']}\n" for message in chat)
+            return "\n".join(message["content"] for message in chat) + ("" if continues else "\n")
         try:
-            tools: Any = problem.tools
-            return str(self.tokenizer.apply_chat_template(chat, tools, tokenize=False, add_generation_prompt=True))
-        except TemplateError as error:
-            raise UserError(
-                f"The model's chat template refused {problem.origin}: {error}. "
-                "If it takes no system message, set task.system_prompt=null."
-            ) from error
+            text = self.tokenizer.apply_chat_template(
+                chat,
+                tools,
+                tokenize=False,
+                add_generation_prompt=not continues,
+                continue_final_message=continues,
+                strftime_now=TEMPLATE_DATE.strftime,
+            )
+        except (TemplateError, TypeError, ValueError) as error:
+            reason = str(error).partition("\n")[0]
+            hint = " If it takes no system message, set task.system_prompt=null." * (not continues)
+            raise UserError(f"The model's chat template refused {problem.origin}: {reason}.{hint}") from error
+        return str(text)
 
     def encode(self, problem: Problem) -> list[int]:
         # A template writes its own start token, which the tokenizer would double.
@@ -64,13 +83,40 @@ class ChatFormat:
 
     def decode(self, problem: Problem, group: Sequence[Sequence[int]]) -> list[Response]:
         """One problem's responses. Each is cut after its first end-of-sequence token."""
-        think_opened = bool(self.tokenizer.chat_template) and self.render(problem).rstrip().endswith("<think>")
+        started = _started_reply(problem) or ""
+        think_opened = started.rfind("<think>") > started.rfind("</think>") or (
+            bool(self.tokenizer.chat_template) and self.render(problem).rstrip().endswith("<think>")
+        )
         responses = []
         for ids in group:
             end = min(map(ids.index, self.end_ids & set(ids)), default=len(ids))
-            text = str(self.tokenizer.decode(list(ids[:end]), skip_special_tokens=True))
-            responses.append(Response(problem, text, ids[: end + 1], end == len(ids), think_opened))
+            responses.append(Response(problem, self._text(ids[:end]), ids[: end + 1], end == len(ids), think_opened))
         return responses
+
+    def _text(self, ids: Sequence[int]) -> str:
+        return str(self.tokenizer.decode([id_ for id_ in ids if id_ not in self._hidden_ids]))
+
+    @cached_property
+    def _hidden_ids(self) -> set[int]:
+        """The special tokens that rewards do not see."""
+        tokenizer = self.tokenizer
+        special = {token.content: id_ for id_, token in tokenizer.added_tokens_decoder.items() if token.special}
+        control = {tokenizer.bos_token, tokenizer.eos_token, tokenizer.pad_token, tokenizer.unk_token}
+        tags = tags_among(special.keys() - control, self.task)
+        return {id_ for token, id_ in special.items() if token not in tags}
+
+
+def _started_reply(problem: Problem) -> str | None:
+    last = problem.chat[-1]
+    return last.get("content") if last["role"] == "assistant" and not last.get("tool_calls") else None
+
+
+def _with_tools_as_text(chat: Chat, tools: Sequence[Any]) -> Chat:
+    """List the tools in the system message, for a template that would ignore them."""
+    listed = "\n".join(["You can call these tools:", *(json.dumps(tool, ensure_ascii=False) for tool in tools)])
+    if chat[0]["role"] == "system":
+        return [{"role": "system", "content": f"{chat[0]['content']}\n\n{listed}"}, *chat[1:]]
+    return [{"role": "system", "content": listed}, *chat]
 
 
 def end_ids(generation: GenerationConfig, tokenizer: PreTrainedTokenizerBase) -> frozenset[int]:

@@ -52,10 +52,16 @@ class Start:
 
 
 class Engine(Protocol):
+    is_float32: bool
+    """False if it may compute in bfloat16."""
+
     def sample(
         self, prompts: Prompts, seeds: Sequence[int], sampling: Sampling, watch: Watch, finished: Finished = ignore
     ) -> list[list[Rollout]]:
         """`sampling.n` rollouts of each prompt."""
+
+    def logprobs(self, rollouts: Sequence[Rollout]) -> list[float]:
+        """Each response token's log-probability at temperature 1, computed as for the loss."""
 
     def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> dict[str, float]:
         """One step's optimiser steps, on rollouts that come group by group. Returns metrics."""

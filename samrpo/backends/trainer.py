@@ -10,6 +10,7 @@ from samrpo.backends.chat import ChatFormat
 from samrpo.backends.credit import Credit, assign_credit
 from samrpo.backends.engine import Engine, Start, open_engine
 from samrpo.backends.evaluator import Evaluator
+from samrpo.backends.preflight import check_engine, check_prompts
 from samrpo.backends.rounds import Round, Sampled, sample_rounds
 from samrpo.backends.step_log import StepLog
 from samrpo.config import Config
@@ -37,8 +38,10 @@ def prepare(
     checkpoint: Path | None,
 ) -> Start:
     chat = ChatFormat.load(model, config.task)
+    if not checkpoint:
+        check_prompts(config, task, model, chat)
     task, counts, longest_prompt = screen(task, chat.count_tokens, *prompt_limits(config, chat.context))
-    folder.update(problems=counts)
+    folder.update(problems=counts, first_prompt=chat.render(task.first_problem))
     stop.raise_if_requested()
     return Start(config, task, folder, stop, model, step, checkpoint, chat, longest_prompt)
 
@@ -49,6 +52,8 @@ def carry_out(start: Start, first_state: dict[str, Any]) -> None:
     if start.checkpoint:
         estimator.load(start.checkpoint)
     with open_engine(start) as engine:
+        if not start.checkpoint:
+            check_engine(start, engine)
         Trainer(start, engine, estimator).run()
 
 

@@ -29,6 +29,10 @@ class Task:
     """Scored in evaluation only."""
 
     @property
+    def first_problem(self) -> Problem:
+        return next(problem for data in (self.train, *self.benchmarks) for problem in data.problems)
+
+    @property
     def eval_rewards(self) -> list[Reward]:
         return [*self.rewards, *self.metrics]
 

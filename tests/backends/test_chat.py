@@ -57,3 +57,25 @@ def test_a_long_prompt_loses_its_start_and_keeps_the_templates_ending():
     long = Problem("Once upon a time. Why?")
     assert (chat.tokenizer.decode(chat.encode(long)), chat.count_tokens(long)) == (" a time. Why?;assistant:", 24)
     assert chat.tokenizer.decode(chat.encode(QUESTION)) == "user: Why?;assistant:"
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [(ROLES + "{{ 'assistant: ' * add_generation_prompt }}", "user: Why?;assistant: {}"), (None, "Why?\n{}")],
+)
+@pytest.mark.parametrize(("start", "opened"), [("It is ", False), ("<think>So", True), ("<think>.</think>", False)])
+def test_a_reply_that_the_prompt_has_started_is_continued(template, expected, start, opened):
+    chat, problem = chat_format(template), Problem([*QUESTION.chat, {"role": "assistant", "content": start}])
+    assert chat.render(problem) == expected.format(start)
+    assert chat.decode(problem, [[5]])[0].think_opened is opened
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [
+        ("{{ tools[0].name }};" + ROLES, "add;user: Why?;"),
+        (ROLES, 'system: You can call these tools:\n{"name": "add"};user: Why?;'),
+    ],
+)
+def test_tools_reach_the_model_whether_or_not_its_template_knows_them(template, expected):
+    assert chat_format(template).render(Problem("Why?", tools=[{"name": "add"}])) == expected

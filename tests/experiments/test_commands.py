@@ -72,7 +72,12 @@ def test_regrading_uses_corrected_rewards_and_references_and_leaves_the_run_alon
 
 @pytest.mark.parametrize(
     ("words", "message"),
-    [("", "Name one run"), ("a b", "Name one run"), ("--regrade .", "no run with"), ("./nowhere", "no config.json")],
+    [
+        ("", "Name one run"),
+        ("a b", "Name one run"),
+        ("--regrade .", "no run with"),
+        ("./nowhere", "There is no folder"),
+    ],
 )
 def test_eval_explains_bad_input(workspace, capsys, words, message):
     assert main(["eval", *words.split()]) == 2

@@ -68,7 +68,7 @@ def test_every_key_and_reward_is_documented():
         ("method=all", "Add -m"),
         ("model=Qwen/Qwen2.5-3B", "set model.path"),
         ("model=custom", "Set model.path"),
-        ("model.path=./nowhere", "no config.json"),
+        ("model.path=./nowhere", "There is no folder"),
         ("init_from=nowhere", "not the folder of a run"),
         ("gamma=-1", "gamma=-1: it should be greater than or equal to 0"),
         ("gamma=nan", "gamma=nan"),

@@ -67,7 +67,10 @@ def model(tmp_path_factory):
     """Its output layer is its own, as in the papers' 7B models, so FSDP shards that apart."""
     require_verl()
     require_namespace()
-    return save_small_model(tmp_path_factory.mktemp("model"), tie_word_embeddings=False, eos_token_id=[1, 9, 99, 199])
+    folder = save_small_model(tmp_path_factory.mktemp("model"), tie_word_embeddings=False)
+    # transformers reads a temperature without `do_sample`, and refuses to write it.
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [1, 9, 99, 199], "temperature": 0.6}))
+    return folder
 
 
 @pytest.fixture(scope="module")
@@ -121,9 +124,9 @@ def test_rollouts_without_advantage_are_skipped_and_the_gradient_is_the_same(sto
 
 
 def test_the_final_save_writes_only_the_model(story):
-    stopped, final = noted(story.notes, "saved-0.jsonl")
+    trial, stopped, final = noted(story.notes, "saved-0.jsonl")
     assert any(name.startswith("optim") for name in stopped)
-    assert final == ["fsdp_config.json", "huggingface"]
+    assert trial == final == ["fsdp_config.json", "huggingface"]
 
 
 def test_no_port_serves_the_policy(story):

@@ -11,6 +11,9 @@ from samrpo.backends.local.attention import read_flat
 from samrpo.backends.local.layouts import Decoding, Prompts
 from samrpo.backends.local.logprobs import accepts, only_last_logits, shares_prompts
 
+NO_CACHE = "_samrpo_no_cache"
+"""Marks a model whose cache gives other logits than reading the whole sequence does."""
+
 
 class PlainDecoder:
     """Reads every sequence from its start for each token. Slow, and right for any causal model."""
@@ -81,11 +84,14 @@ class SharedDecoder:
         self._unread = tokens_N, self._prompts.lengths_P[self._layout.own_N] + self._layout.step - 1
 
 
+def can_cache(model: PreTrainedModel) -> bool:
+    return not getattr(model, NO_CACHE, False) and accepts(model, "past_key_values", "attention_mask", "position_ids")
+
+
 def start_decoding(
     model: PreTrainedModel, prompts: Sequence[Sequence[int]]
 ) -> SharedDecoder | CachedDecoder | PlainDecoder:
     # On a GPU, decoding waits on kernel launches, and the model's own fused attention needs fewer.
     if shares_prompts(model) and model.device.type == "cpu":
         return SharedDecoder(model, prompts)
-    cacheable = accepts(model, "past_key_values", "attention_mask", "position_ids")
-    return CachedDecoder(model, prompts) if cacheable else PlainDecoder(model, prompts)
+    return CachedDecoder(model, prompts) if can_cache(model) else PlainDecoder(model, prompts)

@@ -1,5 +1,6 @@
 """`backend=local`: one model in this process learns, and either it or vLLM beside it samples."""
 
+import copy
 import gc
 import logging
 import os
@@ -16,11 +17,12 @@ from transformers.core_model_loading import revert_weight_conversion
 
 from samrpo.advantages.batch import GradientProducts
 from samrpo.backends.engine import Engine, Start
-from samrpo.backends.local import memory
+from samrpo.backends.local import memory, precision
+from samrpo.backends.local.fast_paths import PROBE
 from samrpo.backends.local.gpu_paths import speed_up_on_gpu
 from samrpo.backends.local.gradients import KnownGradients
+from samrpo.backends.local.logprobs import response_logprobs
 from samrpo.backends.local.policy import Policy
-from samrpo.backends.local.precision import WORKING_COPY, cast_frozen_weights
 from samrpo.backends.local.recompute import recompute_layers
 from samrpo.backends.local.sampler import BuiltinSampler
 from samrpo.backends.local.update import Learner
@@ -55,6 +57,8 @@ def open_local(start: Start) -> Iterator[Engine]:
 class LocalEngine:
     def __init__(self, start: Start) -> None:
         self.config, self._device = start.config, choose_device(start.config.backend.device)
+        self.is_float32 = not precision.has_bfloat16(self._device)
+        self._source, self._probe = start.model, PROBE[0]
         self._adapters: Adapters | None = None
         is_adapted = start.trains and self.config.lora.rank
         self.policy = Policy.load(start.model if is_adapted else start.policy, self._device)
@@ -63,7 +67,7 @@ class LocalEngine:
             if is_adapted:
                 from samrpo.backends.local import lora
 
-                self._adapters = lora.Adapters(self.policy.model, start.model, self.config)
+                self._adapters = lora.Adapters(self.policy.model, start.model, self.config, start.checkpoint)
             self.learner = self._learner(start)
         self._builtin = BuiltinSampler(self.policy, self.config.backend.sample_batch_tokens)
         self._vllm = self._start_vllm(start) if self._wants_vllm() else None
@@ -77,7 +81,14 @@ class LocalEngine:
             log.warning(
                 "vLLM's memory is taken, so the slower built-in sampler stands in. Lower backend.rollout_memory."
             )
-        return self._builtin.sample(prompts, seeds, sampling, watch, finished)
+        # A sampler sizes its batches by its first request, which must not be the short check before step 1.
+        sampler = copy.copy(self._builtin) if sampling.logprobs else self._builtin
+        return sampler.sample(prompts, seeds, sampling, watch, finished)
+
+    @torch.no_grad()
+    def logprobs(self, rollouts: Sequence[Rollout]) -> list[float]:
+        with precision.mixed_precision(self._device):
+            return response_logprobs(self.policy.model, rollouts, temperature=1).tolist()
 
     def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> dict[str, float]:
         self._probe = Rollout(rollouts[0].prompt_ids, rollouts[0].response_ids[:1])
@@ -94,21 +105,20 @@ class LocalEngine:
                 self.policy.tokenizer.save_pretrained(folder)
             else:
                 self.policy.save(folder)
+        self._source.copy_processor(folder)
         if not final:
             torch.save(self.learner.optimizer.state_dict(), folder / OPTIMIZER_FILE)
 
     def _learner(self, start: Start) -> Learner:
         model, reference = self.policy.model, None
-        if self._adapters and start.checkpoint:
-            self._adapters.restore(start.checkpoint)
         if self.config.loss.kl and self._adapters:
             reference = self._adapters.without
         elif self.config.loss.kl:
             # It has to round as the policy does, or the KL would not start at 0.
             speed_up_on_gpu(initial := Policy.load(start.model, self._device))
             reference = initial.model
-            if getattr(reference, WORKING_COPY, False):
-                cast_frozen_weights(reference.requires_grad_(False))
+            if getattr(reference, precision.WORKING_COPY, False):
+                precision.cast_frozen_weights(reference.requires_grad_(False))
         if self.config.backend.gradient_checkpointing:
             recompute_layers(model)
         learner = Learner(model, reference, self.config)
@@ -138,8 +148,7 @@ class LocalEngine:
             from samrpo.backends.local.vllm_sampler import VllmSampler
 
             sampler = VllmSampler(self.policy, self._weights, start.policy, most, self.config.backend.rollout_memory)
-            problem = next(problem for data in (start.task.train, *start.task.benchmarks) for problem in data.problems)
-            sampler.check_against_policy(start.chat.encode(problem))
+            sampler.check_against_policy(start.chat.encode(start.task.first_problem))
             return sampler
         except Exception as error:
             log.info("vLLM failed", exc_info=True)

@@ -1,14 +1,13 @@
 """Which short cuts a model can take. Each is tried against the plain path, so a new architecture cannot go wrong."""
 
 import logging
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
 from samrpo.backends.local.attention import NAME
-from samrpo.backends.local.decoding import SharedDecoder
+from samrpo.backends.local.decoding import NO_CACHE, CachedDecoder, SharedDecoder, can_cache
 from samrpo.backends.local.logprobs import LINEAR_HEAD, response_logprobs
 from samrpo.backends.local.onednn import use_onednn
 from samrpo.records import Rollout
@@ -22,22 +21,35 @@ TOLERANCE = 2e-3
 
 @torch.no_grad()
 def speed_up(model: PreTrainedModel) -> None:
+    """Mark the model with each short cut that agrees with eager attention."""
+    config, settings = model.config, model.config.get_text_config()
+    parts = {"": config} | {name: getattr(config, name) for name in config.sub_configs}
+    attention = {name: part._attn_implementation for name, part in parts.items() if part}
+    model.set_attn_implementation("eager")
     expected = response_logprobs(model, PROBE, temperature=1)
+    tolerance = TOLERANCE * float(expected.max() - expected.min())
 
-    def agrees(find: Callable[[], Tensor], with_plain: Tensor = expected) -> bool:
+    def agrees(decoder: type[CachedDecoder | SharedDecoder] | None = None) -> bool:
         try:
-            return torch.allclose(find(), with_plain, rtol=0, atol=TOLERANCE * float(expected.max() - expected.min()))
+            found = _second_tokens(model, decoder) if decoder else response_logprobs(model, PROBE, 1)
+            return torch.allclose(found, expected[[1, 4]] if decoder else expected, rtol=0, atol=tolerance)
         except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError):
             return False
 
-    use_onednn(model)
     # A cap shows only at large logits, as a window does only in long texts, so the probe would miss both.
-    setattr(model, LINEAR_HEAD, not getattr(model.config.get_text_config(), "final_logit_softcapping", None))
-    if not agrees(lambda: response_logprobs(model, PROBE, 1)):
+    model.set_attn_implementation(attention)
+    if getattr(settings, "attn_logit_softcapping", None) or not agrees():
+        model.set_attn_implementation("eager")
+    use_onednn(model)
+    setattr(model, LINEAR_HEAD, not getattr(settings, "final_logit_softcapping", None))
+    if not agrees():
         setattr(model, LINEAR_HEAD, False)
+    if not (can_cache(model) and agrees(CachedDecoder)):
+        setattr(model, NO_CACHE, True)
+        log.info("%s samples without a cache, which is slow for long responses", type(model).__name__)
     if getattr(model, LINEAR_HEAD) and _has_only_full_attention(model):
         model.set_attn_implementation(NAME)
-        if agrees(lambda: response_logprobs(model, PROBE, 1)) and agrees(lambda: _decoded(model), expected[1]):
+        if agrees() and agrees(SharedDecoder):
             return
         model.set_attn_implementation("sdpa")
     log.info("%s cannot share a prompt across its group, so it takes the plain path", type(model).__name__)
@@ -51,10 +63,10 @@ def _has_only_full_attention(model: PreTrainedModel) -> bool:
     return is_full and is_replaceable and not config.sub_configs
 
 
-def _decoded(model: PreTrainedModel) -> Tensor:
-    """The probe's second token, as the sampler would see it."""
-    first, second = PROBE[0].response_ids[:2]
-    decoder = SharedDecoder(model, [PROBE[1].prompt_ids, PROBE[0].prompt_ids])
+def _second_tokens(model: PreTrainedModel, kind: type[CachedDecoder | SharedDecoder]) -> Tensor:
+    """The log-probability of the second token of the probe's first two responses, as the sampler would find it."""
+    first_N, second_N = torch.tensor([rollout.response_ids[:2] for rollout in PROBE[:2]], device=model.device).T
+    decoder = kind(model, [PROBE[1].prompt_ids, PROBE[0].prompt_ids])
     decoder.logits()
-    decoder.advance(torch.tensor([0, 1], device=model.device), torch.tensor([first] * 2, device=model.device))
-    return decoder.logits()[1].log_softmax(dim=-1)[second]
+    decoder.advance(torch.tensor([0, 0, 1], device=model.device), first_N[[1, 1, 0]])
+    return decoder.logits().log_softmax(dim=-1)[[2, 1], second_N]

@@ -1,45 +1,53 @@
 """LoRA, through peft: the model's own weights are frozen, and small adapters learn."""
 
 import copy
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 from peft import LoraConfig, LoraModel
-from peft.tuners.lora import LoraLayer
+from peft.tuners.lora import LoraLayer, ParamWrapper
 from torch import Tensor
-from transformers import AutoModelForCausalLM, PreTrainedModel
+from transformers import PreTrainedModel
 
+from samrpo.backends.local.policy import save_model
 from samrpo.backends.local.precision import cast_frozen_weights, has_bfloat16
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource
 from samrpo.seeds import derive
 
+log = logging.getLogger(__name__)
+
 ADAPTER_FILE = "adapter.pt"
+NO_ADAPTER_ON_OUT_PROJ = {"falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h"}
+"""Mamba's kernels read that layer's weight without calling it, so peft refuses to adapt it."""
 
 
 class Adapters:
-    def __init__(self, model: PreTrainedModel, source: ModelSource, config: Config) -> None:
-        """Adds them to `model`, which was loaded from `source`."""
+    def __init__(
+        self, model: PreTrainedModel, source: ModelSource, config: Config, checkpoint: Path | None = None
+    ) -> None:
+        """Adds them to `model`, which was loaded from `source`, as they are in the checkpoint if there is one."""
         self._model, self._source, self._config = model, source, config
         self.without: PreTrainedModel = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
         """The starting model, on the very same tensors."""
+        saved = torch.load(checkpoint / ADAPTER_FILE, map_location="cpu", weights_only=True) if checkpoint else {}
+        # A checkpoint that froze the experts has to resume with the same parameters.
+        self._adapts_experts = not saved or any(".experts." in name for name in saved)
         self._add_to(model)
+        model.load_state_dict(saved, strict=False)
         if has_bfloat16(model.device):
             cast_frozen_weights(model)
+        self._log_targets()
 
     def merged(self) -> Iterator[tuple[str, Tensor]]:
         """The starting model's weights with the adapters added in, made one at a time."""
-        adapted: list[Any] = [layer for layer in self._model.modules() if isinstance(layer, LoraLayer)]
-        layers = {layer.get_base_layer().weight: layer for layer in adapted}
+        layers = self._layers()
         for name, weight in self.without.state_dict(keep_vars=True).items():
             yield name, weight + layers[weight].get_delta_weight("default") if weight in layers else weight
-
-    def restore(self, checkpoint: Path) -> None:
-        weights = torch.load(checkpoint / ADAPTER_FILE, map_location="cpu", weights_only=True)
-        self._model.load_state_dict(weights, strict=False)
 
     def save(self, folder: Path) -> None:
         """The adapters, and an ordinary model that has them merged in, in float32."""
@@ -47,18 +55,29 @@ class Adapters:
             name: weight.detach().cpu() for name, weight in self._model.named_parameters() if weight.requires_grad
         }
         torch.save(weights, folder / ADAPTER_FILE)
-        model = self._source.load_weights(AutoModelForCausalLM, dtype=torch.float32)
+        model = self._source.load_language_model()
         adapted = self._add_to(model)
         model.load_state_dict(weights, strict=False)
         adapted.merge_and_unload()
-        model.save_pretrained(folder)
+        save_model(model, folder)
+
+    def _layers(self) -> dict[Tensor, Any]:
+        """Each adapted weight's layer. peft adapts stacked experts and routers through a `ParamWrapper`."""
+        layers: list[Any] = [layer for layer in self._model.modules() if isinstance(layer, LoraLayer)]
+        return {x.get_param() if isinstance(x, ParamWrapper) else x.get_base_layer().weight: x for x in layers}
+
+    def _log_targets(self) -> None:
+        layers, names = self._layers(), {True: set[str](), False: set[str]()}
+        for name, weight in self.without.named_parameters():
+            if weight.ndim > 1:
+                names[weight in layers].add(".".join(name.removesuffix(".weight").split(".")[-2:]))
+        log.info("LoRA adapts %s; frozen: %s", ", ".join(sorted(names[True])), ", ".join(sorted(names[False])))
 
     def _add_to(self, model: PreTrainedModel) -> LoraModel:
         lora = self._config.lora
         assert lora.rank
-        settings = LoraConfig(
-            r=lora.rank, lora_alpha=lora.alpha or lora.rank, target_modules=lora.modules or "all-linear"
-        )
+        targets: Any = {"target_modules": lora.modules} if lora.modules else _all_linear(model, self._adapts_experts)
+        settings = LoraConfig(r=lora.rank, lora_alpha=lora.alpha or lora.rank, **targets)
         torch.manual_seed(derive(self._config.seed, "lora"))
         try:
             adapted = LoraModel(model, {"default": settings}, "default")
@@ -67,3 +86,16 @@ class Adapters:
         if hasattr(model.get_output_embeddings(), "base_layer") or hasattr(model.get_input_embeddings(), "base_layer"):
             raise UserError("lora.modules cannot name the embeddings or the output layer, which may share weights.")
         return adapted.eval()
+
+
+def _all_linear(model: PreTrainedModel, with_experts: bool) -> dict[str, Any]:
+    """peft's settings for every linear layer that it can adapt, and for experts, which are stacked parameters."""
+    experts = [name for name, weight in model.named_parameters() if ".experts." in name and weight.ndim == 3]
+    targets: dict[str, Any] = {"target_modules": "all-linear", "target_parameters": experts * with_experts or None}
+    if model.config.model_type in NO_ADAPTER_ON_OUT_PROJ:
+        targets["exclude_modules"] = ["out_proj"]
+    if any(name.endswith("gate.e_score_correction_bias") for name in model.state_dict()):
+        # "all-linear" takes in the router, and peft's wrapper would hide this bias from the layer that reads it.
+        linear = {name for name, layer in model.base_model.named_modules() if isinstance(layer, torch.nn.Linear)}
+        targets["target_modules"] = sorted({name.rpartition(".")[2] for name in linear})
+    return targets

@@ -67,10 +67,10 @@ def sample(
         own_prompts = [tuple(prompts[prompt]) for prompt, _ in chosen]
         # Around all the tokens, so that weights are cast once. Inference mode is faster, but would undo that.
         with mixed_precision(policy.model.device), torch.inference_mode(policy.model.device.type == "cpu"):
-            for place, response in _sample_batch(policy, own_prompts, np.stack(draws), sampling, on_tokens):
+            for place, response, logprobs in _sample_batch(policy, own_prompts, np.stack(draws), sampling, on_tokens):
                 prompt, member = chosen[place]
                 groups[prompt][member] = response
-                finished(batch[place], Rollout(prompts[prompt], response))
+                finished(batch[place], Rollout(prompts[prompt], response, logprobs or None))
     return groups
 
 
@@ -81,12 +81,13 @@ def _sample_batch(
     draws: np.ndarray,
     sampling: Sampling,
     on_tokens: Watch,
-) -> Iterator[tuple[int, list[int]]]:
-    """Yield each response as it ends, with its place in the batch."""
+) -> Iterator[tuple[int, list[int], list[float]]]:
+    """Yield each response as it ends, with its place in the batch and, if asked for, its log-probabilities."""
     device, ends = policy.model.device, policy.end_ids
     draws_NT = torch.from_numpy(draws).to(device)
     end_ids = torch.tensor(sorted(ends), dtype=torch.long, device=device)
     responses: list[list[int]] = [[] for _ in prompts]
+    logprobs: list[list[float]] = [[] for _ in prompts]
 
     # Each distinct prompt is read once. `rows` holds the decoder's row for each unfinished response.
     distinct = {prompt: row for row, prompt in enumerate(dict.fromkeys(prompts))}
@@ -95,11 +96,14 @@ def _sample_batch(
     unfinished = torch.arange(len(prompts), device=device)
     for place in range(sampling.max_tokens):
         on_tokens(len(unfinished))
-        tokens = choose_tokens(decoder.logits()[rows].float(), draws_NT[unfinished, place], sampling)
-        for response, token in zip(unfinished.tolist(), tokens.tolist(), strict=True):
+        logits_NV = decoder.logits()[rows].float()
+        tokens = choose_tokens(logits_NV, draws_NT[unfinished, place], sampling)
+        for row, (response, token) in enumerate(zip(unfinished.tolist(), tokens.tolist(), strict=True)):
             responses[response].append(token)
+            if sampling.logprobs:
+                logprobs[response].append(float(logits_NV[row].log_softmax(dim=-1)[token]))
             if token in ends or place + 1 == sampling.max_tokens:
-                yield response, responses[response]
+                yield response, responses[response], logprobs[response]
         going_on = ~torch.isin(tokens, end_ids)
         if not going_on.any():
             break

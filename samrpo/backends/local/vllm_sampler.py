@@ -22,7 +22,7 @@ from samrpo.sampling import Finished, Prompts, Sampling, Watch, ignore, in_group
 
 SPARE = 0.08
 """The share of the GPU that stays free while vLLM is awake, for weights on their way to it."""
-PROBE = Sampling(n=8, max_tokens=12, temperature=1.0)
+PROBE = Sampling(n=8, max_tokens=12, temperature=1.0, logprobs=True)
 TOLERANCE, LEAST_SPREAD = 0.1, 2.0
 """Log-probabilities may differ by this share of their spread, or of the least spread where a model is very sure."""
 
@@ -70,7 +70,7 @@ class VllmSampler:
     @torch.no_grad()
     def check_against_policy(self, prompt: Sequence[int]) -> None:
         """Raise unless vLLM, woken with the policy's weights, gives its samples the policy's log-probabilities."""
-        (rollouts,) = self.sample([prompt], [0], PROBE, ignore, with_logprobs=True)
+        (rollouts,) = self.sample([prompt], [0], PROBE, ignore)
         found_T = torch.tensor([value for rollout in rollouts for value in rollout.sampler_logprobs or ()])
         with precision.mixed_precision(self._device):
             expected_T = response_logprobs(self._policy.model, rollouts, PROBE.temperature).cpu()
@@ -84,20 +84,14 @@ class VllmSampler:
         return not now or now.free > self._bytes_to_wake + now.total * SPARE / 4
 
     def sample(
-        self,
-        prompts: Prompts,
-        seeds: Sequence[int],
-        sampling: Sampling,
-        watch: Watch,
-        finished: Finished = ignore,
-        with_logprobs: bool = False,
+        self, prompts: Prompts, seeds: Sequence[int], sampling: Sampling, watch: Watch, finished: Finished = ignore
     ) -> list[list[Rollout]]:
         settings = SamplingParams(
             max_tokens=sampling.max_tokens,
             temperature=sampling.temperature,
             top_p=sampling.top_p,
             stop_token_ids=sorted(self._policy.end_ids),
-            logprobs=0 if with_logprobs else None,
+            logprobs=0 if sampling.logprobs else None,
             detokenize=False,
             output_kind=RequestOutputKind.FINAL_ONLY,
         )

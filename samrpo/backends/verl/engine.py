@@ -84,11 +84,13 @@ def _naming_vllms_error(start: Start) -> Iterator[None]:
 
 
 class VerlEngine:
+    is_float32 = False
+
     def __init__(self, start: Start, settings: DictConfig, shards: Path | None) -> None:
         trainer = settings.trainer
         self.trainer = RolloutTrainer(settings, start.step, shards)
         self.trainer.init()
-        self._vllm_awake = True
+        self._source, self._vllm_awake = start.model, True
         replicas = len(self.trainer.llm_server_manager.get_replicas())
         self._sampler = Sampler(
             self.trainer.get_llm_client(), replicas, settings.actor_rollout_ref.rollout, start.chat.end_ids
@@ -106,6 +108,10 @@ class VerlEngine:
                 self._vllm_awake = True
             return self._sampler.sample(prompts, seeds, sampling, watch, finished)
 
+    def logprobs(self, rollouts: Sequence[Rollout]) -> list[float]:
+        self._free_vllms_memory()
+        return self.trainer.logprobs(rollouts)
+
     def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> dict[str, float]:
         metrics = self.trainer.train_on(rollouts, advantages)
         self._vllm_awake = False
@@ -121,9 +127,7 @@ class VerlEngine:
         raise UserError(f"This run {NO_GRADIENTS}")
 
     def save(self, folder: Path, final: bool) -> None:
-        if self._vllm_awake:  # Gathering the weights needs its memory.
-            self.trainer.checkpoint_manager.sleep_replicas()
-            self._vllm_awake = False
+        self._free_vllms_memory()
         self.trainer.save_shards(folder / SHARDS, final)
         exported = folder / SHARDS / "huggingface"
         for file in list(exported.iterdir()):
@@ -132,6 +136,12 @@ class VerlEngine:
         architecture = json.loads((folder / "config.json").read_text()) | {"dtype": "float32"}
         (folder / "config.json").write_text(json.dumps(architecture, indent=2))
         shutil.rmtree(folder / SHARDS if final else exported)
+        self._source.copy_processor(folder)
+
+    def _free_vllms_memory(self) -> None:
+        if self._vllm_awake:
+            self.trainer.checkpoint_manager.sleep_replicas()
+            self._vllm_awake = False
 
 
 def _actor_metrics(metrics: Mapping[str, float]) -> dict[str, float]:

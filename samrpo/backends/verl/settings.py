@@ -100,10 +100,16 @@ def _has_plain_head(folder: Path, config: Config) -> bool:
 
 
 def _model(folder: Path) -> dict[str, Any]:
-    attention = PACKED if _architecture(folder).get("model_type") in FAST_ARCHITECTURES else "sdpa"
+    architecture = _architecture(folder)
+    if util.find_spec("flash_attn"):
+        attention = "flash_attention_2"
+    elif (architecture.get("text_config") or architecture).get("attn_logit_softcapping"):
+        attention = "eager"  # SDPA drops the cap.
+    else:
+        attention = PACKED if architecture.get("model_type") in FAST_ARCHITECTURES else "sdpa"
     return {
         "path": str(folder),
-        "override_config": {"attn_implementation": "flash_attention_2" if util.find_spec("flash_attn") else attention},
+        "override_config": {"attn_implementation": attention},
         "external_lib": "samrpo.backends.verl.beside_trl",
     }
 

@@ -21,6 +21,7 @@ from verl.trainer.ppo.v1 import PPOTrainerSync, register_trainer
 from verl.utils.profiler import simple_timer
 from verl.utils.seqlen_balancing import calculate_workload, get_seqlen_balanced_partitions, log_seqlen_unbalance
 from verl.workers.rollout.router import get_router_handle
+from verl.workers.utils.padding import response_from_nested
 
 from samrpo.backends.verl.actor import ActorWorker
 from samrpo.backends.verl.batch import OneBatch
@@ -101,10 +102,22 @@ class RolloutTrainer(PPOTrainerSync):
         timings["sleep"] = timings.pop("gen")  # All that is left of that stage.
         return metrics | {f"timing_s/{stage}": seconds for stage, seconds in timings.items()}
 
+    def logprobs(self, rollouts: Sequence[Rollout]) -> list[float]:
+        """The actor's log-probability of each response token. Every rank gets the same number of rollouts."""
+        repeated = list(rollouts) * self.actor_rollout_wg.world_size
+        self.replay_buffer.put(repeated, [0.0] * len(repeated), self.global_steps, [False] * len(repeated))
+        batch = self.replay_buffer.batch
+        batch.extra_info.update(calculate_entropy=True, compute_loss=False, temperature=1.0)
+        self.actor_rollout_wg.compute_log_prob(batch)
+        found = tq.kv_batch_get(batch.keys, batch.partition_id, select_fields=["log_probs", "response_mask"])
+        tq.kv_clear(keys=batch.keys, partition_id=batch.partition_id)
+        rows = response_from_nested(found["log_probs"], found["response_mask"]).unbind()
+        return torch.cat(rows[: len(rollouts)]).tolist()
+
     def save_shards(self, shards: Path, final: bool) -> None:
         """The actor's come with its export, under huggingface/. The critic's serve only to resume."""
-        if final:
-            self.actor_rollout_wg.save_only_the_model()
+        contents = ["hf_model"] if final else self.config.actor_rollout_ref.actor.checkpoint.save_contents
+        self.actor_rollout_wg.set_save_contents(list(contents))
         self.actor_rollout_wg.save_checkpoint(str(shards), None, self.global_steps)
         if self.use_critic and not final:
             self.critic_wg.save_checkpoint(str(shards / CRITIC_SHARDS), None, self.global_steps)
