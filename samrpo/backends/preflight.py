@@ -91,10 +91,10 @@ def _check_template(model: ModelSource, chat: ChatFormat, problem: Problem) -> N
 def check_engine(start: Start, engine: Engine) -> None:
     """Raise unless the model can be saved and loaded, and the sampler and the loss agree with the loaded copy."""
     log.info("checking the sampler, the loss and saving against a plain pass")
-    prompt = start.chat.encode(start.task.first_problem)[-PROBE_PROMPT_TOKENS:]
+    prompt = start.chat.encode(start.task.first_problem)
     sampling = Sampling(2, min(PROBE_RESPONSE_TOKENS, longest_response(start.config)), temperature=1.0, logprobs=True)
-    # Two lengths, so that one prompt is padded.
-    groups = engine.sample([prompt, prompt[len(prompt) // 2 :]], [0, 1], sampling, ignore)
+    # After a very short prompt, whatever leaks in from padding or from a packed neighbour shows.
+    groups = engine.sample([prompt[-PROBE_PROMPT_TOKENS:], prompt[:3]], [0, 1], sampling, ignore)
     rollouts = [rollout for group in groups for rollout in group]
 
     found = {"sampler": torch.tensor([value for rollout in rollouts for value in rollout.sampler_logprobs or ()])}
