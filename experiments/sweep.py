@@ -10,7 +10,7 @@ from pathlib import Path
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.experiments.launcher import LocalLauncher
-from samrpo.experiments.pinning import fetch_models
+from samrpo.experiments.pinning import fetch_models, fetch_tokenizers
 from samrpo.experiments.plan import Plan, plan_sweep
 from samrpo.experiments.progress import SweepProgress, reporting
 from samrpo.experiments.slurm.claims import check_jobs_are_known
@@ -30,6 +30,7 @@ INTERRUPTED = 130
 def run_sweep(configs: Sequence[Config]) -> int:
     """Returns the exit status."""
     with reporting("Checking the data, rewards and models"):
+        fetch_tokenizers(configs)
         plans = plan_sweep(configs)
         for file in (file for plan in plans for file in reopen_to_evaluate(plan.folder)):
             print(f"warning: {fault_of(file)} The run will be evaluated again.", file=sys.stderr)
