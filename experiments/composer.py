@@ -7,7 +7,7 @@ and whatever is unusual about a merge is left to Hydra too.
 import functools
 import pickle
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 from unittest.mock import patch
 
 from hydra import compose
@@ -36,7 +36,7 @@ class Composer:
 
     def __init__(self, name: str, search: Sequence[str] = ()) -> None:
         self._name, self._search = name, list(search)
-        self._loader: Any = GlobalHydra.instance().config_loader()
+        self._loader = cast(Any, GlobalHydra.instance().config_loader())
         _, self._repository = self._loader._parse_overrides_and_create_caching_repo(name, self._search)
         self._repository.group_exists = functools.cache(self._repository.group_exists)
         self._repository.config_exists = functools.cache(self._repository.config_exists)

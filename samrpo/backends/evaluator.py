@@ -59,9 +59,9 @@ class Evaluator:
     def _warn_of_unscored(self, rewards: Sequence[Reward], scores_NK: Floats, trains: bool) -> None:
         """Warn once of each reward that scores nothing. A built-in one may rightly not apply to a benchmark."""
         batch = "a training step, so it taught the model nothing there" if trains else "an evaluation"
-        for reward, is_unscored in zip(rewards, np.isnan(scores_NK).all(axis=0), strict=True):
+        for reward, scores_N in zip(rewards, scores_NK.T, strict=True):
             warning = f"Reward {reward.name} returned NaN or None for every response of {batch}."
-            if is_unscored and (trains or not reward.builtin) and warning not in self._warnings:
+            if np.isnan(scores_N).all() and (trains or not reward.builtin) and warning not in self._warnings:
                 self._warnings.add(warning)
                 log.warning(warning)
 

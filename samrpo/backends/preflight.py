@@ -69,8 +69,8 @@ def check_prompts(config: Config, task: Task, model: ModelSource, chat: ChatForm
 def _check_round_trip(model: ModelSource, chat: ChatFormat, problem: Problem) -> None:
     text = " ".join(str(message.get("content") or "") for message in problem.chat)
     back = str(chat.tokenizer.decode(chat.tokenizer.encode(text, add_special_tokens=False)))
-    letters = ("".join(part.casefold().split()) for part in (text, back))
-    if SequenceMatcher(None, *letters).quick_ratio() < LEAST_SIMILARITY:
+    before, after = ("".join(part.casefold().split()) for part in (text, back))
+    if SequenceMatcher(None, before, after).quick_ratio() < LEAST_SIMILARITY:
         raise UserError(
             f"The tokenizer of {model.path} turns {text[:60]!r} ({problem.origin}) into {back[:60]!r}. "
             "Check that the model has its tokenizer's files, such as tokenizer.json."

@@ -25,7 +25,7 @@ class Traits:
 
 
 def model_version(config: Config) -> int:
-    """2 if a correction changes this run's results, as docs/models.md lists them, and otherwise 1."""
+    """2 if a correction changes this run's results, as docs/runs.md lists them, and otherwise 1."""
     model = replace(starting_model(config), needs_weights=False)
     folder = model.cached() if model.is_on_hub else Path(model.path) if model.is_folder else None
     if not folder:

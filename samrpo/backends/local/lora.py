@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from peft import LoraConfig, LoraModel
-from peft.tuners.lora import LoraLayer, ParamWrapper
+from peft.tuners.lora import LoraLayer
 from torch import Tensor
 from transformers import PreTrainedModel
 
@@ -64,7 +64,7 @@ class Adapters:
     def _layers(self) -> dict[Tensor, Any]:
         """Each adapted weight's layer. peft adapts stacked experts and routers through a `ParamWrapper`."""
         layers: list[Any] = [layer for layer in self._model.modules() if isinstance(layer, LoraLayer)]
-        return {x.get_param() if isinstance(x, ParamWrapper) else x.get_base_layer().weight: x for x in layers}
+        return {x.get_param() if hasattr(x, "get_param") else x.get_base_layer().weight: x for x in layers}
 
     def _log_targets(self) -> None:
         layers, names = self._layers(), {True: set[str](), False: set[str]()}
