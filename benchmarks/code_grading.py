@@ -16,8 +16,8 @@ from graders import report, timed, worst_growth
 from samrpo.records import Problem, Response
 from samrpo.rewards.code import pass_rate
 from samrpo.rewards.code.blocks import find_program
-from samrpo.rewards.code.grader import MAX_WORKERS
 from samrpo.rewards.code.interpreter import EXECUTABLE
+from samrpo.rewards.code.rewards import MAX_WORKERS
 from samrpo.rewards.workers import worker_count
 
 MIN_SPEED_UP = 2.5

@@ -20,7 +20,7 @@ from typing import Any
 from gpu_workload import GRADER_SECONDS, GROUP, PROMPTS, SIZES, STEPS
 
 from samrpo.backends.vllm_environment import ON_LOOPBACK, VLLM_DEFAULTS
-from samrpo.runs.spawn import WORKER_DEFAULTS
+from samrpo.runs.process import WORKER_DEFAULTS
 from samrpo.text import aligned
 
 ENVIRONMENT = VLLM_DEFAULTS | ON_LOOPBACK | WORKER_DEFAULTS | {"HF_HUB_OFFLINE": "1", "SAMRPO_SITE": "none"}

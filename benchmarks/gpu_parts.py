@@ -41,11 +41,11 @@ def card(folder: Path, size: Size) -> dict[str, float]:
 
 def ours(folder: Path, size: Size, *overrides: str) -> dict[str, Any]:
     """A real run, with a clock on its engine, and without its first check and its final save."""
-    from samrpo.backends import trainer
-    from samrpo.experiments.compose import compose_sweep
-    from samrpo.experiments.plan import plan_run
-    from samrpo.experiments.worker import execute
-    from samrpo.runs.stopping import StopRequest
+    from samrpo.experiments.launch.plan import plan_run
+    from samrpo.experiments.launch.worker import execute
+    from samrpo.experiments.settings.compose import compose_sweep
+    from samrpo.runs.process import StopRequest
+    from samrpo.training import trainer
 
     open_engine, seconds = trainer.open_engine, defaultdict(list)
 

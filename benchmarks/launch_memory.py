@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from data_loading import in_new_process, peak_megabytes
 
-from samrpo.experiments.plan import plan_sweep
-from samrpo.experiments.reproduce import compose_reproduction
+from samrpo.experiments.commands.reproduce import compose_reproduction
+from samrpo.experiments.launch.plan import plan_sweep
 
 SPLITS = {"train": (455_000, 25_000), "validation": (1024, 1024)}
 """Rows of math, and of code."""

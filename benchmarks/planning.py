@@ -20,7 +20,7 @@ SWEEPS = {
 COMMAND = "import sys; from samrpo.experiments.cli import main; sys.exit(main())"
 WITH_HYDRA = (
     f"import sys; sys.path.append({str(Path(__file__).absolute().parents[1] / 'tests')!r}); import plain_hydra; "
-    f"from samrpo.experiments import compose; compose.Composer = plain_hydra.PlainComposer; {COMMAND}"
+    f"from samrpo.experiments.settings import compose; compose.Composer = plain_hydra.PlainComposer; {COMMAND}"
 )
 
 

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from samrpo.backends import trainer
-from samrpo.experiments.compose import compose_sweep
-from samrpo.experiments.plan import plan_sweep
-from samrpo.experiments.worker import execute
-from samrpo.runs.stopping import StopRequest
+from samrpo.experiments.launch.plan import plan_sweep
+from samrpo.experiments.launch.worker import execute
+from samrpo.experiments.settings.compose import compose_sweep
+from samrpo.runs.process import StopRequest
+from samrpo.training import trainer
 
 TARGET = 0.05
 

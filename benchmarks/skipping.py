@@ -15,8 +15,8 @@ from samrpo.backends.chat import ChatFormat
 from samrpo.backends.local.loss import token_shares
 from samrpo.backends.local.policy import Policy
 from samrpo.backends.local.update import Learner, Work
-from samrpo.experiments.compose import compose_sweep
-from samrpo.experiments.sweep import run_sweep
+from samrpo.experiments.launch.sweep import run_sweep
+from samrpo.experiments.settings.compose import compose_sweep
 from samrpo.pretrained import ModelSource
 from samrpo.records import Problem, Rollout
 

@@ -15,13 +15,12 @@ import numpy as np
 from samrpo.advantages.running import RunningEstimator
 from samrpo.analysis import load_metrics
 from samrpo.backends.chat import ChatFormat
-from samrpo.backends.credit import assign_credit
-from samrpo.backends.rounds import Round, sample_rounds
 from samrpo.backends.verl.batch import as_fields
 from samrpo.config import Config
-from samrpo.experiments.compose import compose_sweep
+from samrpo.experiments.settings.compose import compose_sweep
 from samrpo.pretrained import ModelSource
 from samrpo.records import Problem, Rollout
+from samrpo.training.rollouts import Round, assign_credit, sample_rounds
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from verl_support import LOOPBACK_ONLY, on_cpu

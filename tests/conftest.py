@@ -45,7 +45,7 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def no_progress_lines(monkeypatch):
     """What a command prints must not depend on the machine's speed."""
-    monkeypatch.setattr("samrpo.experiments.progress.QUIET_SECONDS", 3600)
+    monkeypatch.setattr("samrpo.experiments.launch.progress.QUIET_SECONDS", 3600)
 
 
 @pytest.fixture(scope="session")

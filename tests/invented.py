@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 
 from samrpo.advantages.methods import fixed_weights
 from samrpo.analysis.results import load_results
-from samrpo.experiments.compose import compose_sweep
-from samrpo.experiments.identity import identity, run_id
-from samrpo.experiments.reproduce import compose_reproduction
+from samrpo.experiments.commands.reproduce import compose_reproduction
+from samrpo.experiments.launch.identity import identity, run_id
+from samrpo.experiments.settings.compose import compose_sweep
 from samrpo.pretrained import ModelSource
 from samrpo.rewards.reward import Reward
 from samrpo.runs.folder import RunFolder

@@ -17,11 +17,11 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from samrpo.analysis import load_evaluations
 from samrpo.backends.local.policy import Policy
 from samrpo.backends.tiny import make_tokenizer
-from samrpo.experiments.compose import compose_sweep
-from samrpo.experiments.plan import plan_run
-from samrpo.experiments.worker import execute
+from samrpo.experiments.launch.plan import plan_run
+from samrpo.experiments.launch.worker import execute
+from samrpo.experiments.settings.compose import compose_sweep
 from samrpo.runs.folder import find_runs
-from samrpo.runs.stopping import StopRequest
+from samrpo.runs.process import StopRequest
 
 ROOT = Path(__file__).parents[1]
 

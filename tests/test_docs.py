@@ -12,9 +12,9 @@ from support import ROOT
 from samrpo.advantages import METHODS
 from samrpo.analysis import load_metrics
 from samrpo.experiments.cli import main
-from samrpo.experiments.compose import compose_sweep
-from samrpo.experiments.evaluate import compose_evaluations
-from samrpo.experiments.plan import plan_run
+from samrpo.experiments.commands.evaluate import compose_evaluations
+from samrpo.experiments.launch.plan import plan_run
+from samrpo.experiments.settings.compose import compose_sweep
 
 
 def blocks(page):

@@ -21,7 +21,8 @@ MAY_IMPORT = {
     "sampling": {"config"},
     "tasks": {"config", "rewards"},
     "evaluation": {"config", "rewards", "runs", "sampling", "tasks"},
-    "backends": {"advantages", "config", "evaluation", "rewards", "runs", "sampling", "tasks"},
+    "backends": {"advantages", "config", "rewards", "runs", "sampling", "tasks"},
+    "training": {"advantages", "backends", "config", "evaluation", "rewards", "runs", "sampling", "tasks"},
     "integrations": {"advantages", "backends"},
     "analysis": {"advantages", "runs"},
 } | {name: set() for name in BASICS}
@@ -56,7 +57,7 @@ def third_party_modules_after(statement):
     return {name.partition(".")[0] for name in loaded if not name.startswith("_")} - sys.stdlib_module_names
 
 
-@pytest.mark.parametrize("module", ["samrpo", "samrpo.experiments.cli, samrpo.experiments.status"])
+@pytest.mark.parametrize("module", ["samrpo", "samrpo.experiments.cli, samrpo.experiments.commands.status"])
 def test_the_library_and_the_light_commands_load_only_numpy(module):
     assert third_party_modules_after(f"import {module}") == {"samrpo", "numpy"}
 

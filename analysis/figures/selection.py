@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from samrpo.advantages import METHODS, Method
-from samrpo.advantages.choice import with_stages
-from samrpo.advantages.methods import keep_all
+from samrpo.advantages.methods import keep_all, with_stages
 from samrpo.analysis.comparisons import benchmark_sets
 from samrpo.analysis.figures.chart import Chart, sentences
 from samrpo.analysis.figures.curves import Curves

@@ -12,8 +12,8 @@ import pandas as pd
 
 from samrpo.advantages import METHODS, Objective, compute_advantages
 from samrpo.advantages.arrays import Flags, Floats
-from samrpo.advantages.overlong import OVERLONG
-from samrpo.advantages.schedule import factor_at
+from samrpo.advantages.baselines import OVERLONG
+from samrpo.advantages.extensions import factor_at
 from samrpo.analysis.run import Run
 
 METHODS_SHOWN = ("grpo", "gdpo", "sa_mrpo", "gd2po_hard", "gd2po_snr")

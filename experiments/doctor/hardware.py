@@ -9,7 +9,7 @@ from pathlib import Path
 
 from samrpo.config import Config
 from samrpo.experiments.doctor.finding import Finding
-from samrpo.experiments.machine import NoAnswer, ask, visible_gpus
+from samrpo.experiments.launch.machine import NoAnswer, ask, visible_gpus
 from samrpo.storage import cache_dir
 
 TORCH_PROBE = "import torch; torch.zeros(1, device='cuda')"

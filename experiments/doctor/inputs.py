@@ -10,7 +10,7 @@ from samrpo.backends.models import EMBEDDED
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.experiments.doctor.finding import Finding
-from samrpo.experiments.plan import check_backend
+from samrpo.experiments.launch.plan import check_backend
 from samrpo.pretrained import ModelSource
 from samrpo.runs.folder import RunFolder
 from samrpo.storage import sha256_of

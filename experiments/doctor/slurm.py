@@ -8,7 +8,7 @@ from typing import Any
 from samrpo.config import Config
 from samrpo.errors import UserError, suggest
 from samrpo.experiments.doctor.finding import Finding
-from samrpo.experiments.machine import NoAnswer, ask
+from samrpo.experiments.launch.machine import NoAnswer, ask
 from samrpo.experiments.slurm.request import launcher_settings
 
 PROGRAMS = ("sbatch", "squeue", "scancel", "sinfo")

@@ -1,14 +1,17 @@
-"""Who has a run. A process has it by its lock, and a waiting job by its name in run.json."""
+"""Waiting for jobs through their runs' folders and squeue. submitit's own waiting never ends without sacct.
+
+Who has a run. A process has it by its lock, and a waiting job by its name in run.json.
+"""
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import IO
 
 from samrpo.errors import UserError
 from samrpo.runs.folder import RunFolder
-from samrpo.runs.squeue import FAILURES, NO_ANSWER, OUT_OF_REACH, Sighting, forget_answers
+from samrpo.runs.slurm import FAILURES, NO_ANSWER, OUT_OF_REACH, Sighting, forget_answers
 
 POLL_SECONDS = 1
 ENDING_SECONDS = 120
@@ -66,3 +69,18 @@ def release(folder: RunFolder, sighting: Sighting) -> None:
         if folder.job() == job and folder.record()["status"] not in ("complete", "failed"):
             status = "failed" if sighting.state in FAILURES else "interrupted"
             folder.update_job(replace(job, ending=sighting.state), status=status, error=job.explain(sighting))
+
+
+def wait_for_runs(folders: Sequence[RunFolder], report: Callable[[], None]) -> None:
+    """Return when no job or process has any of the runs."""
+    while folders := [folder for folder in folders if _is_taken(folder)]:
+        report()
+        time.sleep(POLL_SECONDS)
+
+
+def _is_taken(folder: RunFolder) -> bool:
+    if folder.lock.is_held() or slurm_has(folder):
+        return True
+    if (sighting := folder.sighting()) and sighting.has_ended:
+        release(folder, sighting)
+    return False

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from samrpo.runs.folder import RunFolder
-from samrpo.runs.spawn import spawn
+from samrpo.runs.process import spawn
 from samrpo.storage import write_text
 
 NODE = "samrpo.backends.verl.node"

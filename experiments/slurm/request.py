@@ -13,7 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from samrpo.config import Config
 from samrpo.errors import UserError, suggest
-from samrpo.runs.squeue import ask_slurm
+from samrpo.runs.slurm import ask_slurm
 
 NOT_THE_USERS = {
     "_target_": "samrpo brings its own launcher",

@@ -13,14 +13,13 @@ from pathlib import Path
 from typing import IO, Any
 
 from samrpo.errors import UserError
-from samrpo.experiments.plan import Plan
+from samrpo.experiments.launch.plan import Plan
 from samrpo.experiments.slurm.claims import claim
 from samrpo.experiments.slurm.launcher import RunLauncher
 from samrpo.experiments.slurm.request import launcher_settings
 from samrpo.experiments.slurm.snapshot import take_snapshot
-from samrpo.runs.job import SlurmJob
 from samrpo.runs.lock import allow_open_locks
-from samrpo.runs.squeue import cluster_name, forget_answers
+from samrpo.runs.slurm import SlurmJob, cluster_name, forget_answers
 from samrpo.storage import locked
 
 SUBMISSIONS = ".slurm"

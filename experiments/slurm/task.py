@@ -16,9 +16,8 @@ from samrpo.config import Config
 from samrpo.experiments.slurm.nodes import POLL_SECONDS, STOP_SIGNALS, Nodes
 from samrpo.experiments.slurm.snapshot import users_code
 from samrpo.runs.folder import RunFolder
-from samrpo.runs.job import SlurmJob
-from samrpo.runs.spawn import WORKER, cause_of_death, spawn
-from samrpo.runs.squeue import SlurmError, ask_slurm
+from samrpo.runs.process import WORKER, cause_of_death, spawn
+from samrpo.runs.slurm import SlurmError, SlurmJob, ask_slurm
 from samrpo.storage import write_text
 
 LOCK_SECONDS = 300

@@ -3,9 +3,8 @@
 Suffixes give shapes: N rollouts, K objectives, G groups (the rollouts of one prompt).
 """
 
-from samrpo.advantages.conventions import CONVENTIONS
+from samrpo.advantages.batch import CONVENTIONS, Objective
 from samrpo.advantages.estimator import AdvantageResult, compute_advantages
 from samrpo.advantages.methods import METHODS, Method
-from samrpo.advantages.objective import Objective
 
 __all__ = ["CONVENTIONS", "METHODS", "AdvantageResult", "Method", "Objective", "compute_advantages"]

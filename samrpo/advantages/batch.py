@@ -1,5 +1,13 @@
-"""One batch of rewards, checked once so that the stages can trust it."""
+"""One batch of rewards, checked once so that the stages can trust it.
 
+Statistics within groups. Groups are ids, so rows may come in any order and groups in any size.
+
+Implementations of GDPO differ in their divisors, so the choice is explicit and recorded.
+
+One column of the reward matrix.
+"""
+
+import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,11 +15,86 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from samrpo.advantages.arrays import Flags, Floats
-from samrpo.advantages.conventions import CONVENTIONS, Convention
-from samrpo.advantages.groups import Groups
-from samrpo.advantages.objective import Objective
+from samrpo.advantages.arrays import Flags, Floats, denoise, divide
 from samrpo.errors import UserError, suggest
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A named reward with its weight, and the least and most it can be (None where unbounded)."""
+
+    name: str
+    weight: float = 1.0
+    low: float | None = 0.0
+    high: float | None = 1.0
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.weight < math.inf:
+            raise UserError(f"Objective {self.name}: weight must be finite and 0 or more, not {self.weight}.")
+        for side, bound in (("low", self.low), ("high", self.high)):
+            if bound is not None and not math.isfinite(bound):
+                raise UserError(f"Objective {self.name}: {side} must be finite, or None for no bound.")
+        if self.low is not None and self.high is not None and self.low >= self.high:
+            raise UserError(f"Objective {self.name}: low ({self.low}) must be below high ({self.high}).")
+
+
+@dataclass(frozen=True)
+class Convention:
+    ddof: int
+    """0 for population deviations, 1 for sample deviations."""
+    group_epsilon: float = 0.0
+    batch_epsilon: float = 0.0
+    batch_variance_epsilon: float = 0.0
+    tokens_vote: bool = False
+    """Whether the batch step counts a response once for each of its tokens."""
+
+
+CONVENTIONS = {
+    "paper": Convention(ddof=0),
+    "verl": Convention(ddof=1, group_epsilon=1e-6, batch_variance_epsilon=1e-8, tokens_vote=True),
+    "trl": Convention(ddof=1, group_epsilon=1e-4, batch_epsilon=1e-4),
+}
+
+
+class Groups:
+    """Each reduction gives every row its own group's value, so results keep the shape of their input."""
+
+    def __init__(self, ids: Iterable[Hashable]) -> None:
+        numbers: dict[Hashable, int] = {}
+        self.index_N = np.array([numbers.setdefault(id_, len(numbers)) for id_ in ids], dtype=np.intp)
+        self.sizes_G = np.bincount(self.index_N)
+        self._order_N = np.argsort(self.index_N, kind="stable")
+        self._starts_G = np.cumsum(self.sizes_G) - self.sizes_G
+
+    def per_group(self, operation: np.ufunc, values: Floats) -> Floats:
+        """Reduce to one row for each group."""
+        reduced: Floats = operation.reduceat(values.take(self._order_N, axis=0), self._starts_G, axis=0)
+        return reduced
+
+    def sum(self, values: Floats) -> Floats:
+        return self.per_group(np.add, values).take(self.index_N, axis=0)
+
+    def max(self, values: Floats) -> Floats:
+        """The largest value that is not NaN."""
+        return self.per_group(np.fmax, values).take(self.index_N, axis=0)
+
+    def centre(self, values: Floats, size: Floats, ddof: int) -> tuple[Floats, Floats]:
+        """Each value's distance from its group's mean, and its group's deviation.
+
+        NaN stays out of both and gets distance 0. A group whose spread is only rounding,
+        against the `size` of the terms behind its values, gets 0 for both.
+        """
+        scored = ~np.isnan(values)
+        count = self.sum(scored.astype(np.float64))
+        # Close values subtract exactly, so a large shared offset costs no precision.
+        shifted = np.where(scored, values - self.max(values), 0.0)
+        spread = denoise(self.max(-shifted), self.max(size))
+        # In units of the spread, squares can neither overflow nor vanish.
+        scaled = divide(shifted, spread)
+        centred = denoise(scaled - divide(self.sum(scaled), count), 1.0) * scored
+        deviation = np.sqrt(divide(self.sum(centred**2), count - ddof))
+        return centred * spread, deviation * spread
+
 
 Bound = Literal["low", "high"]
 GradientProducts = Callable[[Floats], Floats]

@@ -1,13 +1,18 @@
-"""What a step logs about its rewards and advantages, under the same names on every backend."""
+"""How the objectives' gradients agree, and whether a step is predicted to make one worse.
+
+What a step logs about its rewards and advantages, under the same names on every backend.
+"""
+
+import itertools
 
 import numpy as np
 
-from samrpo.advantages.arrays import scored_mean
+from samrpo.advantages.arrays import Floats, divide, scored_mean
 from samrpo.advantages.batch import Batch
-from samrpo.advantages.conflict import conflicts
 from samrpo.advantages.estimator import AdvantageResult, estimate
+from samrpo.advantages.gd2po import conflicts
 from samrpo.advantages.methods import METHODS
-from samrpo.advantages.normalise import each_objective, groups_with_signal
+from samrpo.advantages.normalise import each_objective, groups_with_signal, standardised
 
 LOGGED_STATE = ("bounds.low", "bounds.high", "guard.smoothed", "guard.floor", "guard.boost")
 
@@ -38,3 +43,33 @@ def reward_shares(batch: Batch) -> dict[str, float]:
         "share/conflicts": float(conflicts(each_objective(batch, batch.weights_K)).mean()),
         "share/groups_without_signal": float((~groups_with_signal(batch)).mean()),
     }
+
+
+ROUNDING_OF_GRADIENTS = 1e-5
+"""Of a cosine between float32 gradients."""
+
+
+def gradient_metrics(batch: Batch, result: AdvantageResult) -> dict[str, float]:
+    """An objective's margin is <g_a, g>, where g is the step's gradient. Below 0, it gets worse to first order.
+
+    Under GDPO and SA-MRPO, g is the sum of v_k g_k, so this is the margin of the SA-MRPO paper's Equation 2.
+    Under a method that filters, projects or normalises otherwise, it still follows the step that is taken.
+    """
+    products_MM = batch.gradient_products(np.column_stack([standardised(batch), _undivided(result)]))
+    norms_M = np.sqrt(products_MM.diagonal().clip(0))
+    cosines_MM = divide(products_MM, np.outer(norms_M, norms_M), otherwise=np.nan).clip(-1, 1)
+    margins_M = np.where(np.abs(cosines_MM[-1]) > ROUNDING_OF_GRADIENTS, products_MM[-1], 0.0)
+    names = list(enumerate(batch.names))
+    return {
+        **{f"grad_norm/{name}": float(norms_M[k]) for k, name in names},
+        **{f"cosine/{a}/{b}": float(cosines_MM[j, k]) for (j, a), (k, b) in itertools.combinations(names, 2)},
+        **{f"margin/{name}": float(margins_M[k]) for k, name in names},
+    }
+
+
+def _undivided(result: AdvantageResult) -> Floats:
+    """The advantages on the scale of `raw`: the batch step's shift turns the gradient, and its divisor does not."""
+    if not result.advantages.any():
+        return result.advantages
+    raw_spread, spread = (float(np.ptp(values_N[result.keep])) for values_N in (result.raw, result.advantages))
+    return result.advantages * (raw_spread / spread if spread else 1.0)

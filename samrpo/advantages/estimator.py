@@ -8,18 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from samrpo.advantages.arrays import Flags, Floats, denoise
-from samrpo.advantages.batch import Batch, GradientProducts
-from samrpo.advantages.batch_step import standardise_batch
-from samrpo.advantages.bounds import fill_in_bounds
-from samrpo.advantages.choice import choose
-from samrpo.advantages.guard import guard
+from samrpo.advantages.batch import Batch, GradientProducts, Objective
+from samrpo.advantages.extensions import fill_in_bounds, guard
 from samrpo.advantages.memory import Memory
-from samrpo.advantages.methods import Method
-from samrpo.advantages.objective import Objective
-from samrpo.advantages.options import options_for
+from samrpo.advantages.methods import Method, choose
+from samrpo.advantages.normalise import standardise_batch
 from samrpo.advantages.pcgrad import projection_factors
-from samrpo.advantages.saturation import saturation
-from samrpo.advantages.stage_checks import as_terms, as_verdict, as_weights
+from samrpo.advantages.sa_mrpo import saturation
+from samrpo.advantages.stages import as_terms, as_verdict, as_weights, options_for
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,27 @@
-"""A method is a choice of stages. Its options are its stages' keyword-only arguments."""
+"""From a method's name, or the dotted path of a user's, and any changes of stage, to a `Method`.
+
+A method is a choice of stages. Its options are its stages' keyword-only arguments.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from samrpo.advantages.arrays import Flags, Floats
-from samrpo.advantages.batch import Batch, Bound
-from samrpo.advantages.bounds import fill_in_bounds
-from samrpo.advantages.conflict import hard_filter, snr_filter
-from samrpo.advantages.guard import guard
-from samrpo.advantages.influence import influence_weights
-from samrpo.advantages.matched import matched_weights
+from samrpo.advantages.baselines import variation_weights
+from samrpo.advantages.batch import Batch, Bound, Objective
+from samrpo.advantages.drw import influence_weights
+from samrpo.advantages.extensions import fill_in_bounds, guard, matched_weights
+from samrpo.advantages.gd2po import hard_filter, snr_filter
 from samrpo.advantages.memory import Memory
 from samrpo.advantages.normalise import each_objective, not_at_all, summed_deviations, weighted_total
-from samrpo.advantages.objective import Objective
-from samrpo.advantages.options import options_for
-from samrpo.advantages.saturation import saturation, saturation_weights
-from samrpo.advantages.variation import variation_weights
-from samrpo.errors import UserError
+from samrpo.advantages.sa_mrpo import saturation, saturation_weights
+from samrpo.advantages.stages import options_for
+from samrpo.errors import UserError, suggest
+from samrpo.user_code import import_named, is_dotted_path, source_digest
 
 BOTH: tuple[Bound, ...] = ("low", "high")
 
@@ -120,3 +122,62 @@ METHODS = {
     "sa_guarded": Method(weigh=saturation_weights, bounds=BOTH, guard=True),
     "gdpo_matched": Method(weigh=matched_weights, twin="sa_mrpo"),
 }
+
+
+def _as_in(method: str, *fields: str) -> dict[str, Any]:
+    return {name: getattr(METHODS[method], name) for name in fields}
+
+
+WEIGHTINGS = {"fixed": "gdpo", "saturation": "sa_mrpo", "variation": "saw", "influence": "drw"}
+NORMALISATIONS = {"each_objective": "gdpo", "weighted_total": "grpo", "summed_deviations": "dvao"}
+FILTERS = {"none": "gdpo", "hard": "gd2po_hard", "snr": "gd2po_snr"}
+STAGES: dict[str, dict[Any, dict[str, Any]]] = {
+    "weighting": {choice: _as_in(method, "weigh", "bounds", "gradients") for choice, method in WEIGHTINGS.items()},
+    "normalise": {choice: _as_in(method, "normalise") for choice, method in NORMALISATIONS.items()},
+    "filter": {choice: _as_in(method, "filter") for choice, method in FILTERS.items()},
+    **{switch: {on: {switch: on} for on in (False, True)} for switch in ("guard", "pcgrad", "batch_step")},
+}
+"""For each stage that can be changed and each of its choices, the fields that it sets."""
+
+
+def find_method(name: str | Method) -> Method:
+    if isinstance(name, Method):
+        return name
+    if name in METHODS:
+        return METHODS[name]
+    if not is_dotted_path(str(name)):
+        raise UserError(f"Unknown method {name!r}. {suggest(str(name), METHODS)}")
+    return _import_method(name)[1]
+
+
+def with_stages(method: Method, given: Mapping[str, Any]) -> Method:
+    """A stage that is not given, or is None, stays the method's own."""
+    for stage, choices in STAGES.items():
+        if (choice := given.get(stage)) is None:
+            continue
+        if not isinstance(choice, str | bool) or choice not in choices:
+            raise UserError(f"Unknown {stage} {choice!r}. {suggest(str(choice), map(str, choices))}")
+        method = replace(method, **choices[choice])
+    return method
+
+
+def keywords_for(method: Method) -> set[str]:
+    """Other methods' options are allowed too, and ignored, so that one call can serve a comparison."""
+    return {*STAGES, *(name for known in (method, *METHODS.values()) for name in known.options)}
+
+
+def choose(name: str | Method, keywords: Mapping[str, Any]) -> Method:
+    method = find_method(name)
+    for keyword in keywords.keys() - keywords_for(method) if keywords else ():
+        raise UserError(f"Unknown option {keyword!r}. {suggest(keyword, keywords_for(method))}")
+    return with_stages(method, keywords)
+
+
+def fingerprint(path: str) -> str:
+    """Changes when the source of a user's method does."""
+    module, method = _import_method(path)
+    return source_digest(module, *method.users_stages)
+
+
+def _import_method(path: str) -> tuple[ModuleType, Method]:
+    return import_named(path, "method", lambda value: isinstance(value, Method))

@@ -6,12 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from samrpo.advantages.batch import Batch
-from samrpo.advantages.choice import choose
+from samrpo.advantages.batch import Batch, Objective
 from samrpo.advantages.diagnostics import diagnose
 from samrpo.advantages.estimator import AdvantageResult, estimate
-from samrpo.advantages.methods import Method
-from samrpo.advantages.objective import Objective
+from samrpo.advantages.methods import Method, choose
 from samrpo.errors import UserError
 from samrpo.storage import write_text
 

@@ -3,8 +3,7 @@
 A run's identity leaves out settings that are at their default, so a default here never changes.
 """
 
-from samrpo.config.backend import BackendConfig
-from samrpo.config.cluster import ClusterConfig, ResourcesConfig
+from samrpo.config.machine import BackendConfig, ClusterConfig, ResourcesConfig
 from samrpo.config.method import MethodConfig
 from samrpo.config.run import Config
 from samrpo.config.section import Section

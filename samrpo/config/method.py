@@ -7,11 +7,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, JsonValue, NonNegativeFloat, PositiveInt, model_validator
 
-from samrpo.advantages import CONVENTIONS, METHODS, Method, bounds, conflict, influence
-from samrpo.advantages import guard as guarding
-from samrpo.advantages.choice import STAGES, find_method, with_stages
-from samrpo.advantages.options import options_for
-from samrpo.advantages.saturation import DEFAULT_GAMMA
+from samrpo.advantages import CONVENTIONS, METHODS, Method, drw, extensions, gd2po
+from samrpo.advantages.methods import STAGES, find_method, with_stages
+from samrpo.advantages.sa_mrpo import DEFAULT_GAMMA
+from samrpo.advantages.stages import options_for
 from samrpo.config.section import Section
 from samrpo.config.training import LossConfig
 from samrpo.errors import UserError, suggest
@@ -40,15 +39,15 @@ class MethodConfig(Section):
     gamma_schedule: Schedule | None = None
     smoothing: float = Field(default=0.0, ge=0, lt=1)
     online_bounds: bool = False
-    quantile: float = Field(default=bounds.DEFAULT_QUANTILE, ge=0, lt=0.5)
-    tau: float = Field(default=conflict.DEFAULT_TAU, ge=0, le=1)
+    quantile: float = Field(default=extensions.DEFAULT_QUANTILE, ge=0, lt=0.5)
+    tau: float = Field(default=gd2po.DEFAULT_TAU, ge=0, le=1)
     drop: bool = True
     reweight: bool = True
     floors: dict[str, float | None] | None = None
-    floor_margin: NonNegativeFloat = guarding.DEFAULT_MARGIN
-    guard_rate: NonNegativeFloat = guarding.DEFAULT_RATE
-    guard_smoothing: float = Field(default=guarding.DEFAULT_SMOOTHING, ge=0, lt=1)
-    drw_rate: NonNegativeFloat = influence.DEFAULT_RATE
+    floor_margin: NonNegativeFloat = extensions.DEFAULT_MARGIN
+    guard_rate: NonNegativeFloat = extensions.DEFAULT_RATE
+    guard_smoothing: float = Field(default=extensions.DEFAULT_SMOOTHING, ge=0, lt=1)
+    drw_rate: NonNegativeFloat = drw.DEFAULT_RATE
     options: dict[str, JsonValue] = {}
     """For a user's method."""
 

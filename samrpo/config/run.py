@@ -12,14 +12,12 @@ from pydantic import (
 )
 
 from samrpo.advantages import Objective
-from samrpo.advantages.choice import STAGES
-from samrpo.advantages.guard import check_floors
-from samrpo.advantages.options import check_names
-from samrpo.advantages.overlong import OVERLONG
-from samrpo.advantages.saturation import DEFAULT_GAMMA
-from samrpo.advantages.schedule import factor_at
-from samrpo.config.backend import BackendConfig
-from samrpo.config.cluster import ClusterConfig, ResourcesConfig
+from samrpo.advantages.baselines import OVERLONG
+from samrpo.advantages.extensions import check_floors, factor_at
+from samrpo.advantages.methods import STAGES
+from samrpo.advantages.sa_mrpo import DEFAULT_GAMMA
+from samrpo.advantages.stages import check_names
+from samrpo.config.machine import BackendConfig, ClusterConfig, ResourcesConfig
 from samrpo.config.method import MethodConfig
 from samrpo.config.section import Section
 from samrpo.config.task import DataConfig, SandboxConfig, TaskConfig

@@ -12,7 +12,7 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 from samrpo.advantages import Method, Objective
 from samrpo.advantages.arrays import Floats
 from samrpo.advantages.batch import Batch
-from samrpo.advantages.choice import find_method, keywords_for
+from samrpo.advantages.methods import find_method, keywords_for
 from samrpo.advantages.normalise import each_objective
 from samrpo.advantages.running import RunningEstimator
 from samrpo.errors import UserError, suggest

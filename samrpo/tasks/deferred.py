@@ -13,7 +13,7 @@ from samrpo.errors import UserError
 from samrpo.records import Problem
 from samrpo.tasks.files import Row, names, read_problems
 from samrpo.tasks.files.parquet_rows import read_parquet
-from samrpo.tasks.files.references import reference_columns, reference_of
+from samrpo.tasks.files.problems import reference_columns, reference_of
 from samrpo.tasks.files.rows import Where
 from samrpo.tasks.files.shards import COLUMNAR, data_files, format_of
 

@@ -1,4 +1,7 @@
-"""A task as both backends see it: problems to train on, benchmarks, and a reward for each objective."""
+"""A task as both backends see it: problems to train on, benchmarks, and a reward for each objective.
+
+The order of training problems: one shuffle after another, as a function of seed and step alone.
+"""
 
 import logging
 from collections import Counter
@@ -6,17 +9,28 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from samrpo.config import Config, RewardConfig
 from samrpo.errors import UserError
 from samrpo.records import Problem
 from samrpo.rewards.builtin import BUILTIN
 from samrpo.rewards.reward import Reward, load_reward
+from samrpo.seeds import derive
 from samrpo.tasks.datasets import Dataset, load_dataset
 from samrpo.tasks.deferred import changed
 from samrpo.tasks.sources import SOURCES
 from samrpo.tasks.usable import check_references
 
 log = logging.getLogger(__name__)
+
+
+def rows_for_step(step: int, per_step: int, total: int, seed: int) -> list[int]:
+    """Steps count from 1. A step that crosses the end of an epoch carries on into the next."""
+    places = [divmod(position, total) for position in range((step - 1) * per_step, step * per_step)]
+    epochs = {epoch for epoch, _ in places}
+    shuffles = {e: np.random.default_rng(derive(seed, "order", e)).permutation(total) for e in epochs}
+    return [int(shuffles[epoch][offset]) for epoch, offset in places]
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from samrpo import Method, Objective, compute_advantages
-from samrpo.advantages.choice import STAGES
-from samrpo.advantages.overlong import overlong_penalty
+from samrpo.advantages.baselines import overlong_penalty
+from samrpo.advantages.methods import STAGES
 
 TWO = [Objective("a"), Objective("b")]
 UNBOUNDED = [Objective("a", low=None, high=None), Objective("b")]

@@ -248,5 +248,5 @@ def test_every_output_of_a_one_gpu_table_says_that_it_is_not_the_papers(tmp_path
     assert {SMALL_SCALE in form(table) for table in section.tables for form in (FORMS["md"], FORMS["csv"])} == {True}
     assert SMALL_SCALE in summary_table(tmp_path)
     assert SMALL_SCALE in html.unescape(render_page(report, []))
-    layout = pytest.importorskip("samrpo.analysis.wandb_layout")
+    layout = pytest.importorskip("samrpo.analysis.tracking.wandb_layout")
     assert SMALL_SCALE in [getattr(block, "text", None) for block in layout.blocks_of(report)]

@@ -9,7 +9,7 @@ from samrpo.analysis.figures import draw_curves, figures_of
 from samrpo.analysis.figures.series import series_of
 from samrpo.analysis.report import build_report
 from samrpo.analysis.statistics import holm
-from samrpo.experiments.reproduce import compose_reproduction
+from samrpo.experiments.commands.reproduce import compose_reproduction
 
 GRID = [f"sa_mrpo gamma={gamma}" for gamma in (0.25, 0.5, 0.75, 1)]
 TWINS = [(f"sa_mrpo gamma={gamma}", f"gdpo_matched gamma={gamma}") for gamma in (0.5, 1)]

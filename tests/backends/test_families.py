@@ -14,9 +14,9 @@ from samrpo.backends.local.decoding import can_cache
 from samrpo.backends.local.logprobs import LINEAR_HEAD, shares_prompts
 from samrpo.backends.local.lora import Adapters
 from samrpo.backends.local.policy import Policy
-from samrpo.backends.versions import model_version
+from samrpo.backends.models import model_version
 from samrpo.errors import UserError
-from samrpo.experiments.pinning import fetch_models
+from samrpo.experiments.launch.pinning import fetch_models
 from samrpo.pretrained import ModelSource
 
 MANUAL = ROOT / "docs/models.md"

@@ -13,10 +13,10 @@ from samrpo.backends.local.fast_paths import speed_up
 from samrpo.backends.local.logprobs import LINEAR_HEAD, response_logprobs, shares_prompts
 from samrpo.backends.local.onednn import OneDnnLinear
 from samrpo.backends.local.policy import Policy
-from samrpo.backends.local.recompute import recompute_layers
+from samrpo.backends.local.update import recompute_layers
 from samrpo.pretrained import ModelSource
 from samrpo.records import Rollout
-from samrpo.runs.stopping import StopRequest
+from samrpo.runs.process import StopRequest
 
 GROUPED_HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2}
 ARCHITECTURES = {

@@ -18,9 +18,8 @@ from samrpo.backends.local.gpu_paths import speed_up_on_gpu
 from samrpo.backends.local.logprobs import COMPILED, VARLEN
 from samrpo.backends.local.policy import Policy
 from samrpo.backends.local.precision import WORKING_COPY
-from samrpo.backends.local.recompute import recompute_layers, recomputes_layers
 from samrpo.backends.local.sampler import BuiltinSampler
-from samrpo.backends.local.update import Learner
+from samrpo.backends.local.update import Learner, recompute_layers, recomputes_layers
 from samrpo.pretrained import ModelSource
 from samrpo.records import Rollout
 from samrpo.sampling import Sampling, ignore

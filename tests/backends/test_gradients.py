@@ -10,11 +10,10 @@ import torch
 from support import configure, logged, small_policy
 
 from samrpo import Objective, compute_advantages
-from samrpo.advantages.agreement import gradient_metrics
 from samrpo.advantages.batch import Batch
+from samrpo.advantages.diagnostics import gradient_metrics
 from samrpo.advantages.normalise import standardised
-from samrpo.backends.local.gradients import KnownGradients
-from samrpo.backends.local.update import Learner
+from samrpo.backends.local.update import KnownGradients, Learner
 from samrpo.records import Rollout
 
 GROUPS = [0] * 4 + [1] * 4

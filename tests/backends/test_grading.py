@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 from support import logged, wait_until
 
-from samrpo.backends import grading
 from samrpo.backends.local import sampler
 from samrpo.records import Problem, Rollout
 from samrpo.rewards.reward import load_reward
+from samrpo.training import grading
 
 REWARDS = """
 import pathlib

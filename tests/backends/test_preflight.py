@@ -13,12 +13,12 @@ from samrpo.backends.chat import ChatFormat
 from samrpo.backends.local import engine, sampler
 from samrpo.backends.local.logprobs import response_logprobs
 from samrpo.backends.local.policy import Policy
-from samrpo.backends.preflight import eager_logprobs
-from samrpo.backends.versions import model_version
+from samrpo.backends.models import model_version
 from samrpo.errors import UserError
-from samrpo.experiments.pinning import fetch_models
+from samrpo.experiments.launch.pinning import fetch_models
 from samrpo.pretrained import ModelSource
 from samrpo.records import Problem, Rollout
+from samrpo.training.preflight import eager_logprobs
 
 SHORT = "train.steps=1", "data.eval=[]"
 ROLES = "{% for m in messages %}{{ m.role }}: {{ m.content }};{% endfor %}"

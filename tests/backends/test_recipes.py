@@ -6,9 +6,9 @@ from support import StopAt, configure
 
 from samrpo import Objective
 from samrpo.analysis import load_metrics, load_samples
-from samrpo.backends.rounds import Round, sample_rounds
 from samrpo.experiments.cli import main
-from samrpo.tasks.order import rows_for_step
+from samrpo.tasks.task import rows_for_step
+from samrpo.training.rollouts import Round, sample_rounds
 
 HALF_SILENT = "method=dapo", "task.objectives.letters.reward=my_rewards.on_odd_prompts", "log.samples_every=1"
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from support import small_policy
 
-from samrpo.backends.engine import DivergedError
+from samrpo.backends.base import DivergedError
 from samrpo.backends.local.fast_paths import speed_up
 from samrpo.backends.local.logprobs import response_logprobs
 from samrpo.backends.local.sampler import choose_tokens, sample

@@ -7,10 +7,10 @@ import pytest
 import torch
 from support import configure, small_policy
 
-from samrpo.backends.engine import DivergedError
+from samrpo.backends.base import DivergedError
 from samrpo.backends.local.fast_paths import speed_up
 from samrpo.backends.local.logprobs import shares_prompts
-from samrpo.backends.local.packing import pack, pack_groups
+from samrpo.backends.local.memory import pack, pack_groups
 from samrpo.backends.local.update import Learner
 from samrpo.records import Rollout
 

@@ -10,7 +10,7 @@ from verl_support import LOOPBACK_ONLY, require_namespace, with_vllm
 
 from samrpo.analysis import load_evaluations, load_metrics
 from samrpo.errors import UserError
-from samrpo.experiments.plan import plan_sweep
+from samrpo.experiments.launch.plan import plan_sweep
 from samrpo.runs.folder import find_runs
 
 

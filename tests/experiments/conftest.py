@@ -27,5 +27,5 @@ def folder(tmp_path, monkeypatch):
 def launched(monkeypatch):
     """The configs of each launch, which goes no further."""
     launches = []
-    monkeypatch.setattr("samrpo.experiments.sweep.run_sweep", lambda configs: launches.append(configs) or 0)
+    monkeypatch.setattr("samrpo.experiments.launch.sweep.run_sweep", lambda configs: launches.append(configs) or 0)
     return launches

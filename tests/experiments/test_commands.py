@@ -10,8 +10,8 @@ from support import snapshot
 
 from samrpo.analysis import load_evaluations, load_runs
 from samrpo.experiments.cli import main
-from samrpo.experiments.evaluate import compose_evaluations
-from samrpo.experiments.plan import plan_run
+from samrpo.experiments.commands.evaluate import compose_evaluations
+from samrpo.experiments.launch.plan import plan_run
 from samrpo.tasks.datasets import load_dataset
 
 

@@ -5,8 +5,8 @@ from plain_hydra import PlainComposer
 from support import ROOT, default_config
 
 from samrpo.errors import UserError
-from samrpo.experiments import compose
-from samrpo.experiments.plan import plan_run
+from samrpo.experiments.launch.plan import plan_run
+from samrpo.experiments.settings import compose
 
 EXPERIMENTS = sorted(path.stem for path in ROOT.glob("conf/experiment/*.yaml"))
 HEADER = "# @package _global_\nexperiment: mine\n"

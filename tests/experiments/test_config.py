@@ -8,8 +8,8 @@ from support import ROOT, configure
 from samrpo.advantages import METHODS
 from samrpo.config import Config, ObjectiveConfig
 from samrpo.experiments.cli import main
-from samrpo.experiments.compose import compose_sweep
-from samrpo.experiments.explain import schema_keys
+from samrpo.experiments.settings.compose import compose_sweep
+from samrpo.experiments.settings.explain import schema_keys
 from samrpo.rewards.builtin import BUILTIN
 
 CHOICES = [f"{path.parent.name}={path.stem}" for path in sorted(ROOT.glob("conf/*/*.yaml")) if path.stem != "custom"]

@@ -5,13 +5,13 @@ from support import configure
 
 from samrpo import Method, Objective, compute_advantages
 from samrpo.errors import UserError
-from samrpo.experiments.compose import compose_sweep
+from samrpo.experiments.settings.compose import compose_sweep
 
 METHODS = """
 from dataclasses import dataclass
 from functools import partial
 from samrpo import Method
-from samrpo.advantages.conflict import snr_filter
+from samrpo.advantages.gd2po import snr_filter
 
 def by_quantile(batch, saturation_K, memory, *, quantile=0.05): return batch.weights_K
 def by_gammas(batch, saturation_K, memory, *, gammas=None): return batch.weights_K

@@ -8,9 +8,9 @@ from support import ROOT, configure
 
 from samrpo.config import BackendConfig
 from samrpo.experiments.cli import main
-from samrpo.experiments.identity import outline
-from samrpo.experiments.plan import check_backend
-from samrpo.experiments.reproduce import EXPERIMENTS, compose_reproduction
+from samrpo.experiments.commands.reproduce import EXPERIMENTS, compose_reproduction
+from samrpo.experiments.launch.identity import outline
+from samrpo.experiments.launch.plan import check_backend
 from samrpo.experiments.slurm.request import launcher_settings
 
 PAPERS = [name for name in EXPERIMENTS if not name.startswith("study")]

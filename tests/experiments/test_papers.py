@@ -10,11 +10,11 @@ import pytest
 from support import ROOT, configure, require
 
 from samrpo.advantages import METHODS
-from samrpo.experiments.compose import compose_sweep
-from samrpo.experiments.identity import outline
-from samrpo.experiments.plan import check_backend, plan_run
-from samrpo.experiments.reproduce import EXPERIMENTS, compose_reproduction
-from samrpo.experiments.smoke import MODEL
+from samrpo.experiments.commands.reproduce import EXPERIMENTS, compose_reproduction
+from samrpo.experiments.launch.identity import outline
+from samrpo.experiments.launch.plan import check_backend, plan_run
+from samrpo.experiments.settings.compose import compose_sweep
+from samrpo.experiments.settings.scales import MODEL
 
 SHIPPED = sorted(path.stem for path in ROOT.glob("conf/experiment/*.yaml"))
 FROM_PAPERS = [name for name in SHIPPED if not name.startswith(("quickstart", "smollm", "gpu_smoke", "study_"))]

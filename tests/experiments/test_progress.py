@@ -6,9 +6,9 @@ import time
 import pytest
 from support import wait_until
 
-from samrpo.experiments import progress
 from samrpo.experiments.cli import main
-from samrpo.experiments.progress import BLOCK_BYTES, _latest_activity, reporting
+from samrpo.experiments.launch import progress
+from samrpo.experiments.launch.progress import BLOCK_BYTES, _latest_activity, reporting
 from samrpo.runs.folder import RunFolder
 
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from support import configure
 
 from samrpo.errors import UserError
-from samrpo.experiments.compose import compose_sweep
-from samrpo.experiments.overrides import as_text
+from samrpo.experiments.settings.compose import compose_sweep
+from samrpo.experiments.settings.overrides import as_text
 
 
 def pasted(message):

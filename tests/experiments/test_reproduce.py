@@ -12,7 +12,7 @@ from slurm_support import SlurmCluster
 from support import snapshot
 
 from samrpo.experiments.cli import main
-from samrpo.experiments.reproduce import compose_reproduction
+from samrpo.experiments.commands.reproduce import compose_reproduction
 
 ONE = ["table4", "seed=0", "gamma=1"]
 

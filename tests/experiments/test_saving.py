@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 from support import StopAt
 
-from samrpo.backends import trainer
 from samrpo.runs.checkpoints import Checkpoints
+from samrpo.training import trainer
 
 
 @pytest.mark.parametrize(

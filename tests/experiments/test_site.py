@@ -4,8 +4,8 @@ import pytest
 from support import configure
 
 from samrpo.experiments.cli import main
-from samrpo.experiments.evaluate import compose_evaluations
-from samrpo.experiments.site_file import load_site
+from samrpo.experiments.commands.evaluate import compose_evaluations
+from samrpo.experiments.settings.site_file import load_site
 
 SITE = """\
 experiment: gamma_ablation

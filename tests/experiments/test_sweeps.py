@@ -5,10 +5,10 @@ from support import configure
 
 from samrpo.config import Config
 from samrpo.errors import UserError
-from samrpo.experiments.compose import compose_sweep
-from samrpo.experiments.evaluate import compose_evaluations
-from samrpo.experiments.plan import plan_run, plan_sweep
-from samrpo.experiments.smoke import MODEL
+from samrpo.experiments.commands.evaluate import compose_evaluations
+from samrpo.experiments.launch.plan import plan_run, plan_sweep
+from samrpo.experiments.settings.compose import compose_sweep
+from samrpo.experiments.settings.scales import MODEL
 
 
 @pytest.fixture

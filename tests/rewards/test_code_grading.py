@@ -14,8 +14,8 @@ from code_support import BUG, PASSES, UNSCORED, WRONG, grade, grade_all, referen
 from samrpo.errors import UserError
 from samrpo.experiments.cli import main
 from samrpo.records import Problem, Response
-from samrpo.rewards.code import executability, execution, grader, pass_rate, rewards
-from samrpo.rewards.code.grader import Grader
+from samrpo.rewards.code import executability, execution, pass_rate, rewards
+from samrpo.rewards.code.rewards import Grader
 
 DOUBLE = reference(("1\n", "2\n"), ("21\n", "42\n"))
 PAIR = reference(([3], [3, 4]), fn_name="pair")
@@ -30,7 +30,7 @@ def executed(monkeypatch):
         programs.append(program)
         return execution.execute(program, *rest)
 
-    monkeypatch.setattr(grader, "execute", execute)
+    monkeypatch.setattr(rewards, "execute", execute)
     monkeypatch.setattr(rewards, "_grader", Grader(remembered=2))
     return programs
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from samrpo.records import Problem, Response
 from samrpo.rewards.code import pass_rate, unusable_references
 from samrpo.rewards.code.blocks import find_program
-from samrpo.rewards.code.matching import same_output, same_result
+from samrpo.rewards.code.execution import same_output, same_result
 from samrpo.rewards.code.references import CallTest, StreamTest, read_suite
 
 PIECES = ["```", "````", "`", "python", "text", "\n", "\r\n", " ", "\t", "print(1)", "</answer>", "<", "\ud800"]

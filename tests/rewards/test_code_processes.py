@@ -17,7 +17,7 @@ from code_support import BUG, PASSES, UNSCORED, grade, grade_all, reference, wor
 from samrpo.records import Problem, Response
 from samrpo.rewards.code import interpreter, process, rewards
 from samrpo.rewards.code.execution import ATTEMPTS, MAX_TIME_OUTS_IN_A_ROW
-from samrpo.rewards.code.grader import Grader
+from samrpo.rewards.code.rewards import Grader
 
 either_way = pytest.mark.parametrize("sandbox", [True, False])
 

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from samrpo.records import Problem, Response
 from samrpo.rewards.math import correctness, grading, unusable_references
-from samrpo.rewards.math.pool import Pool
-from samrpo.rewards.math.process import Reply
+from samrpo.rewards.math.pool import Pool, Reply
 
 PIECES = r"""0 1 2 .5 x y e i + - / ^ _ = < , : ! | % ' ( ) [ ] { } \{ \} & \\ \pm \le \approx \in \cup \infty
 \pi \frac \sqrt \sin \ln \binom \lfloor \rfloor \text{ cm ^\circ \sum \int \begin{pmatrix} \end{pmatrix}"""

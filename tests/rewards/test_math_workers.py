@@ -12,9 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from samrpo.rewards.math import process
-from samrpo.rewards.math.pool import Pool, default_size
-from samrpo.rewards.math.process import Reply
+from samrpo.rewards.math.pool import Pool, Reply, default_size
 from samrpo.rewards.math.worker import MAX_MEMORY_BYTES
 
 EASY = ("equivalent", "3", r"\sqrt{9}")
@@ -88,7 +86,7 @@ def test_an_exception_is_a_fault_of_that_request_alone(pool):
 
 @pytest.mark.parametrize("program", ["raise SystemExit(1)", "import time; time.sleep(60)"])
 def test_a_worker_that_cannot_start_or_stalls_is_a_fault(program, monkeypatch):
-    monkeypatch.setattr(process, "_COMMAND", [sys.executable, "-c", program])
+    monkeypatch.setattr("samrpo.rewards.math.pool._COMMAND", [sys.executable, "-c", program])
     before = psutil.Process().children()
     (reply,) = Pool(1, wall_seconds=0.3).map([EASY])
     assert reply.fault

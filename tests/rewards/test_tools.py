@@ -7,7 +7,7 @@ import pytest
 
 from samrpo.records import Problem, Response
 from samrpo.rewards.tools import api_bank_accuracy, correctness, formatted, length, unusable_references
-from samrpo.rewards.tools.bounded_json import MAX_INTEGER_CHARACTERS, MAX_NESTING
+from samrpo.rewards.tools.calls import MAX_INTEGER_CHARACTERS, MAX_NESTING
 
 
 def call(tool, **parameters):

@@ -8,10 +8,10 @@ import pytest
 from support import StopAt, logged, snapshot
 
 from samrpo.experiments.cli import main
-from samrpo.experiments.worker import execute
+from samrpo.experiments.launch.worker import execute
 from samrpo.runs.checkpoints import is_whole
 from samrpo.runs.damage import find_damage
-from samrpo.runs.stopping import StopRequest
+from samrpo.runs.process import StopRequest
 from samrpo.storage import atomic
 
 FIRST, LAST = "eval/step-000000-0.parquet", "eval/step-000006-0.parquet"
@@ -39,7 +39,7 @@ def launch(workspace, monkeypatch, capsys):
                 job.plan.queue()
                 execute(job.plan.folder, StopRequest())
 
-    monkeypatch.setattr("samrpo.experiments.launcher.LocalLauncher.run", run_here)
+    monkeypatch.setattr("samrpo.experiments.launch.local.LocalLauncher.run", run_here)
     monkeypatch.setattr("samrpo.analysis.figures.draw_curves", lambda *_: [])
     return lambda *overrides: (main(["run", *workspace.overrides, *overrides]), "".join(capsys.readouterr()))
 

@@ -17,10 +17,10 @@ from transformers import AutoModelForSequenceClassification
 from samrpo import pretrained
 from samrpo.errors import UserError
 from samrpo.experiments.cli import main
-from samrpo.experiments.pinning import fetch_models
-from samrpo.experiments.worker import execute
+from samrpo.experiments.launch.pinning import fetch_models
+from samrpo.experiments.launch.worker import execute
 from samrpo.pretrained import ModelSource
-from samrpo.runs.spawn import WORKER, spawn
+from samrpo.runs.process import WORKER, spawn
 
 OLD, NEW = "c" * 40, "d" * 40
 JUDGE = "task.objectives.judge={reward:reward_model,options:{model:org/judge}}"

@@ -7,10 +7,10 @@ import pytest
 from support import configure
 
 from samrpo.config import Config
-from samrpo.experiments.plan import plan_run
-from samrpo.experiments.worker import execute
+from samrpo.experiments.launch.plan import plan_run
+from samrpo.experiments.launch.worker import execute
 from samrpo.runs.labels import flatten
-from samrpo.runs.stopping import StopRequest
+from samrpo.runs.process import StopRequest
 from samrpo.tasks.datasets import load_dataset
 
 DEFAULTS = {

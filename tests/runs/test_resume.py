@@ -72,7 +72,7 @@ def test_a_torn_line_and_half_written_files_are_dropped(workspace, monkeypatch):
     expected = logged(workspace.train("results_dir=straight"))
     (workspace.path / f"raise-at-{workspace.reward_calls() + 5}").touch()
     with monkeypatch.context() as patch:
-        patch.setattr("samrpo.backends.trainer.Trainer._save_before_failing", lambda _: None)  # As in a crash.
+        patch.setattr("samrpo.training.trainer.Trainer._save_before_failing", lambda _: None)  # As in a crash.
         folder = workspace.train()
     assert (folder.status(), folder.metrics.steps(), folder.checkpoints.steps()) == ("failed", 3, [2])
     assert "KeyError" in folder.error_file.read_text()

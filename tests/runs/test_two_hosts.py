@@ -7,7 +7,7 @@ import sys
 import pytest
 from support import logged, require, snapshot, wait_until
 
-from samrpo.runs.spawn import WORKER
+from samrpo.runs.process import WORKER
 
 
 def on_host(name, folder):

@@ -12,13 +12,13 @@ from samrpo.analysis.report import build_report
 from samrpo.analysis.results import load_results
 from samrpo.analysis.summary import summary_table
 from samrpo.config import Config
-from samrpo.experiments import corrections
 from samrpo.experiments.cli import main
-from samrpo.experiments.compose import compose_sweep
-from samrpo.experiments.plan import plan_run, plan_sweep
-from samrpo.experiments.worker import execute
+from samrpo.experiments.launch import corrections
+from samrpo.experiments.launch.plan import plan_run, plan_sweep
+from samrpo.experiments.launch.worker import execute
+from samrpo.experiments.settings.compose import compose_sweep
 from samrpo.records import Problem, Response
-from samrpo.runs.stopping import StopRequest
+from samrpo.runs.process import StopRequest
 from samrpo.tasks.datasets import load_dataset
 from samrpo.versions import older_parts, versions_in
 
@@ -46,7 +46,7 @@ def corrected(request, workspace, monkeypatch):
     if request.param == "model":
         monkeypatch.setattr(corrections, "model_version", lambda config: 2)
     elif request.param.startswith("data"):
-        for module in ("samrpo.tasks.task", "samrpo.experiments.corrections"):
+        for module in ("samrpo.tasks.task", "samrpo.experiments.launch.corrections"):
             monkeypatch.setattr(f"{module}.load_dataset", lambda *source: replace(load_dataset(*source), version=2))
     return request.param
 

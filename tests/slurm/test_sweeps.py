@@ -196,7 +196,7 @@ def test_status_where_slurm_is_missing_failing_or_another_cluster(workspace, slu
     assert (status, "may still have a job" in output) == (2, True)
 
     Path("bin/squeue").write_text("#!/bin/sh\nexec sleep 600\n")
-    hurried = "from samrpo.runs import squeue; squeue.TIMEOUT_SECONDS = 0.5; from samrpo.experiments.cli import main"
+    hurried = "from samrpo.runs import slurm; slurm.TIMEOUT_SECONDS = 0.5; from samrpo.experiments.cli import main"
     started = time.monotonic()
     output = slurm.run("env", *counting, sys.executable, "-c", f"{hurried}; main(['status', '--results=many'])")
     assert output.count("squeue gave no answer") == 100

@@ -13,8 +13,8 @@ from support import wait_until
 
 SUBMIT = """
 import sys
-from samrpo.experiments.compose import compose_sweep
-from samrpo.experiments.plan import plan_run
+from samrpo.experiments.settings.compose import compose_sweep
+from samrpo.experiments.launch.plan import plan_run
 from samrpo.experiments.slurm.submission import submit_runs
 submit_runs([plan_run(config) for config in compose_sweep(sys.argv[1:], multirun=True)])
 """
@@ -59,7 +59,7 @@ def submit(workspace, slurm, *overrides, cues):
     verl = "backend=verl", "cluster=slurm", "resources={nodes:2,gpus:1}"
     slurm.run(sys.executable, "-c", SUBMIT, *workspace.overrides, *verl, seeds, HELD, *overrides)
     (code,) = workspace.path.glob("outputs/.slurm/*/code/samrpo")
-    (code / "experiments/worker.py").write_text(PREAMBLE + WORKER)
+    (code / "experiments/launch/worker.py").write_text(PREAMBLE + WORKER)
     (code / "backends/verl/node.py").write_text(PREAMBLE + NODE)
     for run, names in zip(workspace.runs(), cues, strict=True):
         for name in ("events", *names):

@@ -8,7 +8,7 @@ import pytest
 from support import configure
 
 from samrpo.errors import UserError
-from samrpo.experiments.plan import plan_sweep
+from samrpo.experiments.launch.plan import plan_sweep
 from samrpo.tasks import deferred
 from samrpo.tasks.datasets import load_dataset
 from samrpo.tasks.files import parquet_rows

@@ -1,7 +1,7 @@
 import re
 
 from samrpo.tasks.datasets import GENERATED
-from samrpo.tasks.order import rows_for_step
+from samrpo.tasks.task import rows_for_step
 
 
 def numbers(problem):

@@ -1,6 +1,6 @@
 from samrpo.records import Problem
 from samrpo.tasks.datasets import load_dataset
-from samrpo.tasks.overlap import benchmark_matches, duplicates
+from samrpo.tasks.screening import benchmark_matches, duplicates
 
 LONG = "Find the sum of all positive integers n for which n + 2 divides 30."
 

@@ -5,7 +5,7 @@ import json
 import pytest
 from support import configure
 
-from samrpo.experiments.plan import plan_sweep
+from samrpo.experiments.launch.plan import plan_sweep
 
 USER, SYSTEM = {"role": "user", "content": "Why?"}, {"role": "system", "content": "Mine."}
 INSTRUCTION = "warning: task.instruction does not reach 2 of the 3 prompts of mixed"

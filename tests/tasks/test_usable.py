@@ -5,7 +5,7 @@ import pytest
 from support import configure
 
 from samrpo.experiments.cli import main
-from samrpo.experiments.plan import plan_sweep
+from samrpo.experiments.launch.plan import plan_sweep
 from samrpo.tasks import deferred
 
 

@@ -15,8 +15,8 @@ from samrpo.backends.verl.checks import check_verl_installed, check_verl_run
 from samrpo.backends.verl.overrides import NEED_CRITIC, SET_ELSEWHERE, UNSUPPORTED, verl_defaults
 from samrpo.backends.verl.sampler import Sampler
 from samrpo.errors import UserError
-from samrpo.experiments.compose import compose_sweep
-from samrpo.experiments.plan import plan_sweep
+from samrpo.experiments.launch.plan import plan_sweep
+from samrpo.experiments.settings.compose import compose_sweep
 from samrpo.runs.labels import flatten
 from samrpo.sampling import Sampling
 
@@ -111,7 +111,7 @@ def test_evaluation_needs_no_critic(steps, step):
 
 
 def test_an_architecture_without_a_value_head_is_refused(small_model, tmp_path):
-    from samrpo.backends.verl.critic import check_has_value_head
+    from samrpo.backends.verl.workers import check_has_value_head
 
     check_has_value_head(small_model)
     AutoConfig.for_model("gptj").save_pretrained(tmp_path)

@@ -11,10 +11,10 @@ from support import configure, wait_until
 
 from samrpo.analysis import load_evaluations
 from samrpo.errors import UserError
-from samrpo.experiments import wandb_follower
 from samrpo.experiments.cli import main
+from samrpo.experiments.tracking import wandb_follower
 from samrpo.runs.lock import RunLock
-from samrpo.runs.stopping import StopRequest
+from samrpo.runs.process import StopRequest
 
 
 class StopAfter(StopRequest):
@@ -95,7 +95,7 @@ def test_a_mirror_that_dies_is_a_warning(workspace, monkeypatch):
 
 def test_off_starts_nothing_and_imports_nothing(workspace):
     assert not (workspace.train().path / "wandb").exists()
-    code = "import sys, samrpo.experiments.worker, samrpo.experiments.sweep; sys.exit('wandb' in sys.modules)"
+    code = "import sys; from samrpo.experiments.launch import sweep, worker; sys.exit('wandb' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

@@ -1,16 +1,25 @@
-"""Attention that reads each prompt once for its whole group.
+"""Where each token of a flat batch belongs: when learning from whole rollouts, and when sampling them.
+
+Shapes: T flat tokens, P prompts, N responses, L and R the longest prompt and response, H key heads, D a head's width.
+
+Attention that reads each prompt once for its whole group.
 
 The model is handed all tokens as one flat sequence, with no padding. Only attention needs to know which belong
 together, so transformers is given this one, which asks the `layout` that travels with the call.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
+
+from samrpo.backends.varlen import Segments, flash_attention
+from samrpo.records import Rollout
 
 NAME = "samrpo_grouped"
 NO_MASK = (1, 1, 1, 1)
@@ -55,3 +64,144 @@ def _attention(
 
 AttentionInterface.register(NAME, _attention)
 AttentionMaskInterface.register(NAME, sdpa_mask)
+
+
+class Prompts:
+    """Distinct prompts, one after another. Each attends only to itself."""
+
+    def __init__(self, prompts: Sequence[Sequence[int]], device: torch.device) -> None:
+        self.lengths_P = torch.tensor([len(prompt) for prompt in prompts], device=device)
+        self.starts_P = self.lengths_P.cumsum(0) - self.lengths_P
+        self.last_P = self.starts_P + self.lengths_P - 1
+        self.ids_T = torch.from_numpy(np.concatenate(prompts)).to(device)
+        places_L = torch.arange(max(map(len, prompts)), device=device)
+        self.real_PL = places_L < self.lengths_P[:, None]
+        self.positions_T = places_L.expand_as(self.real_PL)[self.real_PL]
+        self.tokens_PL = (self.starts_P[:, None] + places_L) * self.real_PL
+        self._unpad_T = self.real_PL.flatten().nonzero()[:, 0]
+
+    def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
+        if len(self.ids_T) == self.real_PL.numel():  # Of one length, they need no copying.
+            views = (part[: len(self.ids_T)].unflatten(0, self.real_PL.shape) for part in (query, key, value))
+            return fused(layer, views, None, scaling).flatten(0, 1)
+        # Padding on the right is invisible to causal attention.
+        rows = (take(part, self.tokens_PL) for part in (query, key, value))
+        return take(fused(layer, rows, None, scaling).flatten(0, 1), self._unpad_T)
+
+
+class Groups:
+    """The prompts, then each response but for its last token, which predicts nothing."""
+
+    def __init__(self, rollouts: Sequence[Rollout], device: torch.device) -> None:
+        numbers = {prompt: n for n, prompt in enumerate(dict.fromkeys(tuple(r.prompt_ids) for r in rollouts))}
+        self._prompts = prompts = Prompts(list(numbers), device)
+        own_N1 = torch.tensor([[numbers[tuple(rollout.prompt_ids)]] for rollout in rollouts], device=device)
+        context_N1 = prompts.lengths_P[own_N1]
+        read_N1 = torch.tensor([[len(rollout.response_ids) - 1] for rollout in rollouts], device=device)
+        starts_N1 = len(prompts.ids_T) + read_N1.cumsum(0) - read_N1
+
+        places_R = torch.arange(max(len(rollout.response_ids) for rollout in rollouts), device=device)
+        real_NR = places_R < read_N1
+        self._queries_NR = (starts_N1 + places_R) * real_NR
+        self._unpad_T = real_NR.flatten().nonzero()[:, 0]
+        # A response's keys are its prompt's, then its own.
+        places_K = torch.arange(max(map(len, rollouts)) - 1, device=device)
+        keys_NK = places_K + torch.where(places_K < context_N1, prompts.starts_P[own_N1], starts_N1 - context_N1)
+        self._real_NK = (places_K < context_N1 + read_N1) & (read_N1 > 0)
+        self._keys_NK, self._positions_NR = keys_NK * (places_K < context_N1 + read_N1), context_N1 + places_R
+        self._bias: Tensor | None = None
+
+        read = np.concatenate([rollout.response_ids[:-1] for rollout in rollouts]).astype(np.int64)
+        self.ids_T = torch.cat([prompts.ids_T, torch.from_numpy(read).to(device)])
+        self.positions_T = torch.cat([prompts.positions_T, self._positions_NR[real_NR]])
+        self.predictors_T = torch.where(places_R == 0, prompts.last_P[own_N1], starts_N1 + places_R - 1)[
+            places_R <= read_N1
+        ]
+        """For each response token, the flat token before it."""
+
+    def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
+        if self._bias is None:  # Made once, or every layer would keep a copy for its backward pass.
+            places_K = torch.arange(self._keys_NK.shape[1], device=value.device)
+            hidden_N1RK = places_K > self._positions_NR[:, None, :, None]
+            self._bias = value.new_zeros(hidden_N1RK.shape).masked_fill_(hidden_N1RK, -torch.inf)
+        rows = take(query, self._queries_NR), take(key, self._keys_NK), take(value, self._keys_NK)
+        responses = take(fused(layer, rows, self._bias, scaling).flatten(0, 1), self._unpad_T)
+        return torch.cat([self._prompts.attend(layer, query, key, value, scaling), responses])
+
+
+class VarlenGroups(Groups):
+    """The same through one call of flash attention, with no padding and no mask."""
+
+    def __init__(self, rollouts: Sequence[Rollout], device: torch.device) -> None:
+        super().__init__(rollouts, device)
+        prompts, read = self._prompts.lengths_P.tolist(), [r for r in rollouts if len(r.response_ids) > 1]
+        self._queries = Segments.of([*prompts, *(len(rollout.response_ids) - 1 for rollout in read)], device)
+        self._keys = Segments.of([*prompts, *(len(rollout) - 1 for rollout in read)], device)
+        self._keys_T = torch.cat([torch.arange(sum(prompts), device=device), self._keys_NK[self._real_NK]])
+
+    def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
+        parts = query, take(key, self._keys_T), take(value, self._keys_T)
+        return flash_attention(parts, self._queries, self._keys, scaling)
+
+
+class Decoding:
+    """First the prompts, then one token of each unfinished response at a time. A group shares its prompt's keys."""
+
+    def __init__(self, prompts: Prompts) -> None:
+        self._prompts, self.step = prompts, 0
+        self._of_prompts: dict[nn.Module, Tensor] = {}
+        """For each layer, 2 x P x H x L x D: keys and values."""
+        self._of_responses: dict[nn.Module, Tensor] = {}
+        """For each layer, 2 x N x H x room x D."""
+        self.own_N = torch.arange(len(prompts.lengths_P), device=prompts.ids_T.device)
+        """Each response's prompt."""
+
+    def advance(self, rows_N: Tensor) -> None:
+        """Continue each listed row, which may be listed more than once, and drop the rest."""
+        if self.step == 0 or not torch.equal(rows_N, torch.arange(len(self.own_N)).to(rows_N)):
+            self.own_N = self.own_N[rows_N]
+            for layer, kept in self._of_responses.items():
+                self._of_responses[layer] = kept.index_select(1, rows_N)
+            # Each response takes a seat beside the others of its prompt, so that one product serves them all.
+            seat_N = nn.functional.one_hot(self.own_N).cumsum(0).gather(1, self.own_N[:, None])[:, 0] - 1
+            self._seats = int(seat_N.max()) + 1
+            self._seat_N = self.own_N * self._seats + seat_N
+            self._all_seated = self._seat_N.tolist() == list(range(len(self._prompts.lengths_P) * self._seats))
+            self._padding_N11L = ~self._prompts.real_PL[self.own_N, None, None]
+        self.step += 1
+
+    def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
+        if self.step == 0:
+            rows = [take(part, self._prompts.tokens_PL).transpose(1, 2) for part in (key, value)]
+            self._of_prompts[layer] = torch.stack(rows)
+            return self._prompts.attend(layer, query, key, value, scaling)
+        prompt_keys, prompt_values = self._of_prompts[layer]
+        own_keys, own_values = self._remember(layer, key, value)
+        query = query.unflatten(1, (key.shape[1], -1)) * scaling
+        to_prompt = self._with_own_prompt(query, prompt_keys.mT).masked_fill_(self._padding_N11L, -torch.inf)
+        shares = torch.cat([to_prompt, query @ own_keys.mT], dim=-1).softmax(dim=-1)
+        from_prompt = self._with_own_prompt(shares[..., : -self.step], prompt_values)
+        return torch.flatten(from_prompt + shares[..., -self.step :] @ own_values, 1, 2)
+
+    def _remember(self, layer: nn.Module, key: Tensor, value: Tensor) -> Tensor:
+        kept = self._of_responses.get(layer)
+        if kept is None or kept.shape[3] < self.step:
+            grown = key.new_empty(2, *key.shape[:2], self.step + max(16, self.step // 4), key.shape[2])
+            if kept is not None:
+                grown[:, :, :, : self.step - 1] = kept
+            kept = self._of_responses[layer] = grown
+        kept[0, :, :, self.step - 1], kept[1, :, :, self.step - 1] = key, value
+        return kept[:, :, :, : self.step]
+
+    def _with_own_prompt(self, rows: Tensor, matrices: Tensor) -> Tensor:
+        """Multiply each of N x H x queries x A by its prompt's one of P x H x A x B."""
+        if not self._all_seated:
+            rows = rows.new_zeros(len(matrices) * self._seats, *rows.shape[1:]).index_copy_(0, self._seat_N, rows)
+        products: Tensor = rows.unflatten(0, (-1, self._seats)).transpose(1, 2).flatten(2, 3) @ matrices
+        products = products.unflatten(2, (self._seats, -1)).transpose(1, 2).flatten(0, 1)
+        return products if self._all_seated else products.index_select(0, self._seat_N)
+
+
+def take(tokens: Tensor, indices: Tensor) -> Tensor:
+    """`tokens[indices]`, with a faster backward pass."""
+    return torch.unflatten(tokens.index_select(0, indices.flatten()), 0, indices.shape)

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from samrpo.backends.local.attention import read_flat
-from samrpo.backends.local.layouts import Decoding, Prompts
+from samrpo.backends.local.attention import Decoding, Prompts, read_flat
 from samrpo.backends.local.logprobs import accepts, only_last_logits, shares_prompts
 
 NO_CACHE = "_samrpo_no_cache"

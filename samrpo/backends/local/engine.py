@@ -16,16 +16,14 @@ from torch import Tensor
 from transformers.core_model_loading import revert_weight_conversion
 
 from samrpo.advantages.batch import GradientProducts
-from samrpo.backends.engine import Engine, Start
+from samrpo.backends.base import Engine, Start
 from samrpo.backends.local import memory, precision
 from samrpo.backends.local.fast_paths import PROBE
 from samrpo.backends.local.gpu_paths import speed_up_on_gpu
-from samrpo.backends.local.gradients import KnownGradients
 from samrpo.backends.local.logprobs import response_logprobs
 from samrpo.backends.local.policy import Policy
-from samrpo.backends.local.recompute import recompute_layers
 from samrpo.backends.local.sampler import BuiltinSampler
-from samrpo.backends.local.update import Learner
+from samrpo.backends.local.update import KnownGradients, Learner, recompute_layers
 from samrpo.backends.vllm_environment import ON_LOOPBACK, VLLM_DEFAULTS
 from samrpo.errors import UserError
 from samrpo.pretrained import choose_device

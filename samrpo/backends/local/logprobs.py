@@ -11,8 +11,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
-from samrpo.backends.local.attention import NAME, read_flat
-from samrpo.backends.local.layouts import Groups, VarlenGroups, take
+from samrpo.backends.local.attention import NAME, Groups, VarlenGroups, read_flat, take
 from samrpo.records import Rollout
 
 LOGITS_AT_ONCE = 2**25

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from samrpo.backends.engine import DivergedError
+from samrpo.backends.base import DivergedError
 from samrpo.backends.local import memory
 from samrpo.backends.local.decoding import start_decoding
-from samrpo.backends.local.packing import pack
+from samrpo.backends.local.memory import pack
 from samrpo.backends.local.policy import Policy
 from samrpo.backends.local.precision import mixed_precision
 from samrpo.records import Rollout

@@ -1,27 +1,53 @@
-"""The policy update: one optimiser step for each mini-batch, always against the policy that sampled."""
+"""Inner products of policy gradients, for one step's rollouts.
+
+The policy update: one optimiser step for each mini-batch, always against the policy that sampled.
+
+Gradient checkpointing. transformers' own needs training mode, which would turn dropout on and the cache off.
+"""
 
 import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
+from transformers.modeling_layers import GradientCheckpointingLayer
 
-from samrpo.backends.engine import DivergedError
+from samrpo.advantages.arrays import Floats
+from samrpo.backends.base import DivergedError
 from samrpo.backends.local import memory
 from samrpo.backends.local.logprobs import response_logprobs, shares_prompts
 from samrpo.backends.local.loss import clipped_surrogate, kl_to_reference, token_shares
-from samrpo.backends.local.memory import Result
-from samrpo.backends.local.packing import pack, pack_groups
+from samrpo.backends.local.memory import Result, pack, pack_groups
 from samrpo.backends.local.precision import MasterWeights, mixed_precision
-from samrpo.backends.local.recompute import recompute_layers, recomputes_layers
 from samrpo.config import Config
+from samrpo.errors import UserError
 from samrpo.records import Rollout
 
 log = logging.getLogger(__name__)
+
+
+def recompute_layers(model: PreTrainedModel) -> None:
+    layers = [layer for layer in model.modules() if isinstance(layer, GradientCheckpointingLayer)]
+    if not layers:
+        raise UserError(f"{type(model).__name__} does not support backend.gradient_checkpointing.")
+    for layer in layers:
+        layer.forward = partial(_recomputed, layer.forward)
+
+
+def recomputes_layers(model: PreTrainedModel) -> bool:
+    return any(getattr(layer.forward, "func", None) is _recomputed for layer in model.modules())
+
+
+def _recomputed(forward: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    bound = partial(forward, **keywords)
+    return checkpoint(bound, *arguments, use_reentrant=False) if torch.is_grad_enabled() else bound(*arguments)
 
 
 @dataclass
@@ -170,3 +196,41 @@ class Learner:
     def _logprobs(self, model: PreTrainedModel, rollouts: Sequence[Rollout]) -> Tensor:
         with mixed_precision(model.device):
             return response_logprobs(model, rollouts, self.config.train.temperature)
+
+
+SPANNED = 1e-9
+"""The share of a column that may be left over, if it is to count as a combination of others."""
+
+
+class KnownGradients:
+    """A gradient is linear in its advantages, so a combination of known columns costs no backward pass.
+
+    Each other column costs one, and a copy of the trained weights in memory for as long as this object lives.
+    """
+
+    def __init__(self, gradient_of: Callable[[Sequence[float]], list[Tensor]], rollouts: int) -> None:
+        self._gradient_of = gradient_of
+        self._gradients: list[list[Tensor]] = []
+        self._columns_NB = np.zeros((rollouts, 0))
+        self._products_BB = np.zeros((0, 0))
+
+    def products(self, advantages_NM: Floats) -> Floats:
+        for column_N in advantages_NM.T:
+            left_N = column_N - self._columns_NB @ self._mix(column_N)
+            if np.linalg.norm(left_N) > SPANNED * np.linalg.norm(column_N):
+                self._learn(column_N / np.abs(column_N).max())
+        mixes_BM = self._mix(advantages_NM)
+        return mixes_BM.T @ self._products_BB @ mixes_BM
+
+    def _mix(self, advantages: Floats) -> Floats:
+        return np.linalg.lstsq(self._columns_NB, advantages, rcond=None)[0].astype(np.float64)
+
+    def _learn(self, column_N: Floats) -> None:
+        self._gradients.append(gradient := self._gradient_of(column_N.tolist()))
+        self._columns_NB = np.column_stack([self._columns_NB, column_N])
+        self._products_BB = np.pad(self._products_BB, (0, 1))
+        self._products_BB[-1] = self._products_BB[:, -1] = [_dot(gradient, other) for other in self._gradients]
+
+
+def _dot(first: Sequence[Tensor], second: Sequence[Tensor]) -> float:
+    return float(sum((a * b).sum(dtype=torch.float64) for a, b in zip(first, second, strict=True)))

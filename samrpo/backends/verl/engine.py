@@ -18,13 +18,13 @@ from verl.utils.profiler import simple_timer
 from verl.utils.tracking import Tracking
 
 from samrpo.advantages.batch import GradientProducts
-from samrpo.backends.engine import DivergedError, Engine, Start
+from samrpo.backends.base import DivergedError, Engine, Start
 from samrpo.backends.verl.checks import NO_GRADIENTS, check_verl_installed, training_gpus
-from samrpo.backends.verl.critic import check_has_value_head
 from samrpo.backends.verl.head import ray_head
 from samrpo.backends.verl.sampler import Sampler
 from samrpo.backends.verl.settings import verl_settings
 from samrpo.backends.verl.trainer import RolloutTrainer
+from samrpo.backends.verl.workers import check_has_value_head
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.records import Rollout

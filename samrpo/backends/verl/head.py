@@ -16,13 +16,13 @@ from omegaconf import DictConfig, OmegaConf
 from ray._private import ray_constants
 from verl.trainer.constants_ppo import get_ppo_ray_runtime_env
 
-from samrpo.backends.engine import Start
+from samrpo.backends.base import Start
 from samrpo.backends.verl import ports
 from samrpo.backends.verl.checks import training_gpus
-from samrpo.backends.verl.invitation import inviting
-from samrpo.backends.verl.ray_processes import (
+from samrpo.backends.verl.ray_cluster import (
     OBJECT_STORE_BYTES,
     chosen_address,
+    inviting,
     kill_trees,
     logical_cpus,
     scratch_folder,
@@ -32,7 +32,7 @@ from samrpo.backends.verl.ray_processes import (
 from samrpo.backends.vllm_environment import ON_LOOPBACK, VLLM_DEFAULTS
 from samrpo.config import Config
 from samrpo.errors import UserError
-from samrpo.runs.stopping import Interrupted, StopRequest
+from samrpo.runs.process import Interrupted, StopRequest
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ def _init_arguments(config: Config, settings: DictConfig, scratch: Path) -> dict
     if rollout.full_determinism:
         os.environ |= {"VERL_FULL_DETERMINISM": "1", "VLLM_BATCH_INVARIANT": "1", "PYTHONHASHSEED": str(rollout.seed)}
     runtime_env = get_ppo_ray_runtime_env(settings)
-    modules = os.environ.get("VERL_USE_EXTERNAL_MODULES"), "samrpo.backends.verl.in_workers"
+    modules = os.environ.get("VERL_USE_EXTERNAL_MODULES"), "samrpo.backends.verl.patches"
     runtime_env["env_vars"] |= {
         **{name: os.environ.get(name, value) for name, value in VLLM_DEFAULTS.items()},
         "VERL_USE_EXTERNAL_MODULES": ",".join(filter(None, modules)),

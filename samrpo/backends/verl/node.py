@@ -12,10 +12,10 @@ from pathlib import Path
 import psutil
 
 from samrpo.backends.verl.checks import training_gpus
-from samrpo.backends.verl.invitation import invitation
-from samrpo.backends.verl.ray_processes import (
+from samrpo.backends.verl.ray_cluster import (
     OBJECT_STORE_BYTES,
     chosen_address,
+    invitation,
     kill_trees,
     logical_cpus,
     scratch_folder,

@@ -23,9 +23,8 @@ from verl.utils.seqlen_balancing import calculate_workload, get_seqlen_balanced_
 from verl.workers.rollout.router import get_router_handle
 from verl.workers.utils.padding import response_from_nested
 
-from samrpo.backends.verl.actor import ActorWorker
 from samrpo.backends.verl.batch import OneBatch
-from samrpo.backends.verl.critic import CriticWorker
+from samrpo.backends.verl.workers import ActorWorker, CriticWorker
 from samrpo.records import Rollout
 
 NAME = "samrpo_rollouts"

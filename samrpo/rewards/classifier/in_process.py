@@ -1,14 +1,88 @@
-"""A classifier that is loaded into this process, once."""
+"""A classifier that is loaded into this process, once.
+
+A reward model's head, told from the names and shapes of its weights. Its config often names another class.
+"""
 
 import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModel, AutoModelForSequenceClassification
+from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification
+from transformers.modeling_utils import load_state_dict
 
-from samrpo.pretrained import ModelSource, choose_device
-from samrpo.rewards.classifier.head import find_head
+from samrpo.errors import UserError
+from samrpo.pretrained import ModelSource, choose_device, weight_files
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Head:
+    config: Any
+    """The model's, with as many labels as the head has outputs."""
+    linear: dict[str, tuple[Path, str]]
+    """For a linear layer that transformers would not load: the file and key of its `weight`, and of any `bias`."""
+
+    def load_linear(self) -> dict[str, torch.Tensor]:
+        return {part: load_state_dict(file)[key].clone() for part, (file, key) in self.linear.items()}
+
+
+def find_head(source: ModelSource) -> Head:
+    """Refuses a model with no usable head. It reads no weight's values."""
+    config = source.load(AutoConfig)
+    files, shapes = _list_weights(source)
+    # align-anything and Safe RLHF save `score_head`. transformers' decoders have `score`, but would drop its bias.
+    name = "score_head" if "score_head.weight" in shapes else "score"
+    keys = {part: f"{name}.{part}" for part in ("weight", "bias") if f"{name}.{part}" in shapes}
+    expected: Shapes
+    if "weight" in keys and (name == "score_head" or "bias" in keys):
+        config.num_labels = outputs = shapes[keys["weight"]][0]
+        width = _without_weights(source, AutoModel, config).get_input_embeddings().embedding_dim
+        expected = {key: (outputs, width) if part == "weight" else (outputs,) for part, key in keys.items()}
+    else:
+        keys = {}
+        *_, last = _classifier_shapes(source, config)
+        config.num_labels = shapes.get(last, (config.num_labels,))[0]
+        expected = _classifier_shapes(source, config)
+    for key, shape in expected.items():
+        if key not in shapes:
+            raise UserError(f"{source.path} is not a reward model: it has no weights for {key} or score_head.weight.")
+        if shapes[key] != shape:
+            raise UserError(f"{source.path} has no usable head: {key} has the shape {shapes[key]}, not {shape}.")
+    return Head(config, {part: (files[key], key) for part, key in keys.items()})
+
+
+def _list_weights(source: ModelSource) -> tuple[dict[str, Path], Shapes]:
+    """Each weight's file and shape."""
+    files, shapes = dict[str, Path](), Shapes()
+    for file in weight_files(source.as_folder()):
+        try:
+            weights = load_state_dict(file, map_location="meta")
+        except Exception as error:  # safetensors, zip and pickle each have errors of their own.
+            raise UserError(f"{file} is damaged ({type(error).__name__}). Download it again.") from error
+        files |= dict.fromkeys(weights, file)
+        shapes |= {key: tuple(weight.shape) for key, weight in weights.items()}
+    if not files:
+        raise UserError(f"{source.path} has no weights, or lacks a shard of them. Download it again.")
+    return files, shapes
+
+
+def _classifier_shapes(source: ModelSource, config: Any) -> Shapes:
+    """The weights that transformers' classifier adds to this architecture, with the output layer last."""
+    model = _without_weights(source, AutoModelForSequenceClassification, config)
+    body = f"{model.base_model_prefix}."
+    return {key: tuple(weight.shape) for key, weight in model.named_parameters() if not key.startswith(body)}
+
+
+def _without_weights(source: ModelSource, auto_class: Any, config: Any) -> Any:
+    try:
+        with torch.device("meta"):
+            return auto_class.from_config(config)
+    except ValueError as error:
+        raise UserError(f"{source.path} is not a reward model: no {auto_class.__name__} fits its config.") from error
 
 
 @torch.no_grad()

@@ -12,7 +12,7 @@ from samrpo.errors import UserError, suggest
 from samrpo.pretrained import ModelSource
 from samrpo.records import Response
 from samrpo.rewards.classifier import endpoint, in_process
-from samrpo.rewards.classifier.head import find_head
+from samrpo.rewards.classifier.in_process import find_head
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,7 @@ from pathlib import Path
 
 from samrpo.errors import UserError
 from samrpo.rewards.code.process import Ending, Job, Limits, supervised
-from samrpo.rewards.code.sandbox import Sandbox
-from samrpo.rewards.code.seccomp import MACHINES
+from samrpo.rewards.code.sandbox import MACHINES, Sandbox
 
 logger = logging.getLogger(__name__)
 

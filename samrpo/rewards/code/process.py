@@ -20,8 +20,7 @@ from types import CodeType
 from typing import IO, NamedTuple
 
 from samrpo.rewards.code import interpreter
-from samrpo.rewards.code.sandbox import Sandbox
-from samrpo.rewards.code.seccomp import socket_filter
+from samrpo.rewards.code.sandbox import Sandbox, socket_filter
 from samrpo.rewards.workers import deaf_to_warnings
 
 MIN_OUTPUT_BYTES = 8 << 20

@@ -1,20 +1,66 @@
-"""The correctness reward. Identical text and plain numbers are settled here, and the rest in the workers."""
+"""The correctness reward. Identical text and plain numbers are settled here, and the rest in the workers.
+
+Answers to multiple-choice questions: a letter, perhaps with the value that it stands for.
+
+The format reward: a think block, a newline, an answer block, and nothing else.
+"""
 
 import atexit
 import logging
 import os
 import re
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from samrpo.records import Response
 from samrpo.rewards.math.answers import answer_line, final_answer, prompt_text
-from samrpo.rewards.math.choices import choice
-from samrpo.rewards.math.notation import same_text, tidy, without_grouping
-from samrpo.rewards.math.numerals import numeral
-from samrpo.rewards.math.pool import Pool
-from samrpo.rewards.math.process import Reply, Request
+from samrpo.rewards.math.notation import numeral, same_text, tidy, without_grouping
+from samrpo.rewards.math.pool import Pool, Reply, Request
 from samrpo.rewards.thinking import without_unclosed_think
+
+
+def formatted(responses: Sequence[Response]) -> list[float]:
+    """1 where the whole response is `<think>...</think>`, a newline and one `<answer>...</answer>`."""
+    return [float(_is_formatted(response)) for response in responses]
+
+
+def _is_formatted(response: Response) -> bool:
+    text = response.text
+    return (
+        (response.think_opened or text.startswith("<think>"))
+        and "</think>\n<answer>" in text
+        and text.endswith("</answer>")
+        and text.count("<answer>") == text.count("</answer>") == 1
+    )
+
+
+_CHOICE = re.compile(
+    r"(?P<text>\\text\{)?(?i:option |choice )?"
+    r"(?P<label>\{?\(?(?:\\text\{[A-J]\}|[A-J]|(?<=text\{\()[a-j])(?:\)\}?[.:]?|[.:]|(?= ?\}?$)))"
+    r"(?(text)|(?= |\\text|$|\d))(?P<value>.*)"
+)
+_NOT_ONE_CHOICE = re.compile(
+    r"^(?:[,;+*/^_=<>]|\\cdot)"  # The letter is part of a list or a formula.
+    r"|(?<![\w\\°'])(?<!° )(?!A [a-z]{2}|I\b(?!\)))[A-J](?![\w'])|\([a-j]\)"  # Another letter.
+    r"|(?i:\b(?:wrong|incorrect)\b|^is(?: not|n't))"
+)
+
+
+class Choice(NamedTuple):
+    letter: str
+    value: str
+
+
+def choice(text: str) -> Choice | None:
+    r"""Read tidied text such as `B`, `B. 36` or `\text{(B) } 36`. None if it is not exactly one choice."""
+    if not (found := _CHOICE.fullmatch(text)):
+        return None
+    letter = re.sub(r"\\text|\W", "", found["label"]).upper()
+    within_text = found["text"] and found["label"].count("}") == found["label"].count("{")
+    value = tidy((r"\text{" if within_text else "") + found["value"])
+    rest = re.sub(rf"\b{letter}\b", "x", value.removeprefix(r"\text{"))
+    return None if _NOT_ONE_CHOICE.search(rest) else Choice(letter, value)
+
 
 MAX_ANSWER_CHARACTERS = 2000
 

@@ -1,9 +1,50 @@
-"""Tool calls, and the block that holds them, one JSON object a line."""
+"""What a reference asks for. It is a whole response, as in ToolRL's data, or bare JSON calls, as in API-Bank.
 
+Tool calls, and the block that holds them, one JSON object a line.
+
+JSON in linear time. The limits are our own: Python's vary with the stack's depth and with global settings.
+"""
+
+import json
+import logging
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from samrpo.rewards.tools.bounded_json import parse_json
+from samrpo.records import Response
+
+MAX_NESTING = 100
+MAX_INTEGER_CHARACTERS = 640  # The lowest that Python's own limit can be set.
+
+_DEPTH_CHANGE = {"[": 1, "{": 1, "]": -1, "}": -1}
+
+
+def parse_json(text: str) -> Any:
+    """Raises ValueError, and nothing else, for text that is invalid or over a limit."""
+    _check_nesting(text)
+    try:
+        return _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"invalid JSON near {text[max(0, error.pos - 20) : error.pos + 20]!r}") from None
+
+
+def _check_nesting(text: str) -> None:
+    # Once escaped backslashes and quotes are gone, every second piece between quotes is a string.
+    pieces = text.replace(r"\\", "").replace(r"\"", "").split('"')
+    depth = 0
+    for character in "".join(pieces[::2]):
+        depth += _DEPTH_CHANGE.get(character, 0)
+        if depth > MAX_NESTING:
+            raise ValueError(f"JSON is nested beyond the limit of {MAX_NESTING} levels")
+
+
+def _integer(written: str) -> int:
+    if len(written) > MAX_INTEGER_CHARACTERS:
+        raise ValueError(f"an integer is over the limit of {MAX_INTEGER_CHARACTERS} characters")
+    return int(written)
+
+
+_DECODER = json.JSONDecoder(parse_int=_integer)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,3 +77,72 @@ def as_call(value: Any) -> Call:
         case {"name": None | int() | float(), "parameters": dict(parameters)}:
             return Call(None, parameters)
     raise ValueError('a call must be an object with a "name" and an object of "parameters"')
+
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Reference:
+    calls: list[Call]
+    has_response_block: bool = False
+
+
+def score_each(
+    responses: Sequence[Response], score: Callable[[Response, Reference], float | None]
+) -> list[float | None]:
+    """`score` for each response that has a usable reference, and None for the rest."""
+    references = [_reference_of(response, row) for row, response in enumerate(responses)]
+    return [
+        None if reference is None else score(response, reference)
+        for response, reference in zip(responses, references, strict=True)
+    ]
+
+
+def unusable_references(references: Sequence[str]) -> dict[int, str]:
+    """Why each reference that is empty, or whose calls cannot be parsed, is unusable, by index."""
+    reasons = {}
+    for index, text in enumerate(references):
+        try:
+            parse_reference(text)
+        except ValueError as error:
+            reasons[index] = str(error)
+    return reasons
+
+
+def parse_reference(text: str) -> Reference:
+    """Raises ValueError with the reason why it is unusable."""
+    if not (text := text.strip()):
+        raise ValueError("the reference is empty")
+    reference = _from_json(text) if text.startswith(("[", "{")) else _from_blocks(text)
+    if any(call.name is None for call in reference.calls):
+        raise ValueError('a call\'s "name" must be a string')
+    return reference
+
+
+def _from_json(text: str) -> Reference:
+    value = parse_json(text)
+    return Reference([as_call(item) for item in (value if isinstance(value, list) else [value])])
+
+
+def _from_blocks(text: str) -> Reference:
+    if not any(tag in text for tag in ("<think>", "<tool_call>", "<response>")):
+        raise ValueError("the reference is neither JSON nor a response with <tool_call> or <response> blocks")
+    # A tag that the reference's reasoning only mentions does not open a block.
+    if text.startswith("<think>"):
+        text = text.split("</think>", 1)[-1]
+    block = call_block(text).strip()
+    if "<tool_call>" in text and not block:
+        raise ValueError("the <tool_call> block is empty or never closed")
+    return Reference(parse_calls(block) if block else [], has_response_block="<response>" in text)
+
+
+def _reference_of(response: Response, row: int) -> Reference | None:
+    if not response.problem.reference:
+        return None
+    try:
+        return parse_reference(response.problem.reference)
+    except ValueError as error:
+        where = response.problem.origin or f"row {row}"
+        logger.warning("No tool score for %s, whose reference is unusable: %s", where, error)
+        return None

@@ -1,0 +1,1 @@
+"""The Weights & Biases client, and the report that is saved there."""

@@ -1,0 +1,90 @@
+"""`samrpo cancel`: stop runs' Slurm jobs. A job is found through its run, so no other job can be touched."""
+
+import os
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from samrpo.errors import UserError
+from samrpo.experiments.slurm.claims import POLL_SECONDS, release
+from samrpo.runs import DEFAULT_RESULTS_DIR
+from samrpo.runs.folder import RunFolder, find_runs
+from samrpo.runs.slurm import Sighting, ask_slurm, forget_answers
+
+SAVING_SECONDS = 60
+
+
+def cancel_runs(results: Path, targets: Sequence[str], everything: bool) -> int:
+    """With no targets, every run under `results`. The exit status is 1 if any job could not be cancelled."""
+    if targets and everything:
+        raise UserError("Name runs or jobs, or give --all, but not both.")
+    folders, faults = _readable_runs(results, must_exist=not targets)
+    if targets:
+        folders, faults = list(dict.fromkeys(run for target in targets for run in _named(target, folders))), []
+    live: dict[RunFolder, str] = {}
+    for folder in folders:
+        job, sighting = folder.job(), folder.sighting()
+        if not job or not sighting or sighting.has_ended:
+            if not job and folder.status() in ("queued", "running"):
+                faults.append(f"{folder.path.name} is not in Slurm. Stop it with Ctrl-C where it was launched.")
+        elif job.user != os.getuid():
+            faults.append(f"{folder.path.name} has another user's job, which is left alone.")
+        elif sighting.is_live and sighting.id:
+            live[folder] = sighting.id
+        else:
+            release(folder, Sighting("CANCELLED"))
+            faults.append(
+                f"Job {job.id} of {folder.path.name} cannot be cancelled: {sighting.reason}. "
+                "If it has yet to start, it will leave the run alone."
+            )
+    if live:
+        _cancel(live)
+    elif not faults:
+        print("No job to cancel.")
+    for fault in faults:
+        print(f"error: {fault}", file=sys.stderr)
+    return int(bool(faults))
+
+
+def _cancel(jobs: dict[RunFolder, str]) -> None:
+    ask_slurm("scancel", *jobs.values(), seconds=SAVING_SECONDS)
+    for folder, job_id in jobs.items():
+        print(f"Cancelled job {job_id} of {folder.path.name}", flush=True)
+    deadline, stopping = time.monotonic() + SAVING_SECONDS, list(jobs)
+    while stopping and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+        forget_answers()
+        for folder in stopping:
+            if (sighting := folder.sighting()) and sighting.has_ended:
+                release(folder, sighting)
+        stopping = [folder for folder in stopping if (sighting := folder.sighting()) and not sighting.has_ended]
+    print(f"{len(stopping)} still stopping. " * bool(stopping) + "Repeat the launch to resume.")
+
+
+def _readable_runs(results: Path, must_exist: bool) -> tuple[list[RunFolder], list[str]]:
+    if must_exist and not results.is_dir() and results != Path(DEFAULT_RESULTS_DIR):
+        raise UserError(f"There is no folder {results}. Give your runs' results_dir with --results.")
+    folders, faults = [], []
+    for folder in find_runs(results.resolve()) if results.is_dir() else ():
+        try:
+            folder.record()
+            folders.append(folder)
+        except (UserError, OSError) as error:
+            faults.append(str(error))
+    return folders, faults
+
+
+def _named(target: str, folders: Sequence[RunFolder]) -> list[RunFolder]:
+    found = [folder for folder in folders if target in _names(folder)]
+    if not found and Path(target).is_dir():
+        found = list(find_runs(Path(target).resolve()))
+    if not found:
+        raise UserError(f"{target} is not a run or a run's job. `samrpo status` lists them; --results says where.")
+    return found
+
+
+def _names(folder: RunFolder) -> set[str]:
+    job = folder.job()
+    job_id = job and (job.id or job.look_up().id)
+    return {folder.path.name, folder.record()["id"], *([job_id, job_id.partition("_")[0]] if job_id else [])}

@@ -1,0 +1,74 @@
+"""`samrpo eval --regrade`: score stored responses again with today's rewards, and leave the run untouched."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from samrpo.config import Config
+from samrpo.errors import UserError
+from samrpo.evaluation import score_benchmark
+from samrpo.experiments.commands.evaluate import stored_settings
+from samrpo.experiments.launch.identity import grading_identity, run_id
+from samrpo.experiments.settings.compose import compose_sweep
+from samrpo.records import Response
+from samrpo.runs.checkpoints import step_of
+from samrpo.runs.folder import RunFolder, find_runs
+from samrpo.runs.tables import stored_prompt, write_table
+from samrpo.storage import write_text
+from samrpo.tasks.datasets import Dataset
+from samrpo.tasks.task import load_task
+from samrpo.text import aligned
+
+HEADER = ("benchmark", "step", "score", "stored", "regraded", "changed")
+
+
+def regrade_runs(root: Path, overrides: Sequence[str]) -> None:
+    runs = [run for run in find_runs(root) if run.tables("eval")] if root.is_dir() else []
+    if not runs:
+        raise UserError(f"There is no run with stored evaluations in {root}.")
+    for run in runs:
+        (config,) = compose_sweep(overrides, base=stored_settings(run))
+        out, comparison = regrade(run, config)
+        print(f"{run.path.name}\n{aligned([HEADER, *comparison])}\nRegraded samples: {out}\n")
+
+
+def regrade(run: RunFolder, config: Config) -> tuple[Path, list[Sequence[str]]]:
+    task = load_task(config, for_training=False)
+    if len(task.benchmarks) != len(run.record()["identity"]["content"]["eval"]):
+        raise UserError(f"data.eval must list the benchmarks of {run.path.name}, in the same order.")
+    grading = grading_identity(config, task)
+    out = Path(config.results_dir) / "regraded" / f"{run.path.name}-{run_id(grading)}"
+    comparison: list[Sequence[str]] = []
+    for step in sorted(set(map(step_of, run.tables("eval")))):
+        for number, benchmark in enumerate(task.benchmarks):
+            if not (file := run.eval_file(step, number)).exists():
+                continue
+            stored = pd.read_parquet(file)
+            responses = [_response(row, benchmark) for row in stored.to_dict("records")]
+            rows = score_benchmark(config, task, benchmark.name, step, responses)
+            write_table(out / "eval" / file.name, rows)
+            for column in task.eval_columns:
+                comparison.append((benchmark.name, str(step), column, *_compare(stored, rows, column)))
+    write_text(out / "grading.json", json.dumps({"run": run.record()["id"], **grading}, indent=2) + "\n")
+    return out, comparison
+
+
+def _response(row: Mapping[Any, Any], benchmark: Dataset) -> Response:
+    """The problem comes from the data, which has the columns that rewards need, and any corrected reference."""
+    problems = benchmark.problems
+    if row["problem"] >= len(problems) or stored_prompt(problems[row["problem"]]) != row["prompt"]:
+        raise UserError(f"Problem {row['problem']} of {benchmark.name} is not the one that this run was asked.")
+    ids = row["response_ids"].tolist()
+    return Response(problems[row["problem"]], row["response"], ids, row["truncated"], row["think_opened"])
+
+
+def _compare(stored: pd.DataFrame, rows: Sequence[Mapping[str, Any]], column: str) -> tuple[str, str, str]:
+    new = pd.Series([row[column] for row in rows])
+    if column not in stored:
+        return "-", f"{new.mean():.3f}", "-"
+    changed = ~np.isclose(stored[column], new, rtol=0, atol=1e-5, equal_nan=True)
+    return f"{stored[column].mean():.3f}", f"{new.mean():.3f}", f"{changed.sum()} of {len(new)}"

@@ -1,0 +1,76 @@
+"""`samrpo reproduce`: every run behind one of the papers' tables, or behind our study."""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from samrpo.config import Config
+from samrpo.errors import UserError, suggest
+from samrpo.experiments.launch.identity import outline
+from samrpo.experiments.launch.machine import NoAnswer, visible_gpus
+from samrpo.experiments.launch.progress import reporting
+from samrpo.experiments.settings.compose import compose_sweep
+from samrpo.experiments.settings.overrides import given_by
+from samrpo.experiments.settings.scales import with_estimated_hours
+from samrpo.experiments.settings.site_file import load_site
+
+TABLES = {
+    "table1": ["base_math_7b", "math_3obj_7b", "base_math_3b", "math_2obj_3b", "math_3obj_3b"],
+    "table2": ["adaptive"],
+    "table3": ["base_code", "code"],
+    "table4": ["base_math_3b", "gamma_ablation"],
+    "gd2po_tools": ["base_tools", "tools_2obj", "tools_3obj"],
+    "gd2po_safety": ["base_safety", "safety"],
+}
+GD2PO_ABLATIONS = ["gd2po_filter_only", "gd2po_reweight_only", "gd2po_tau", "gd2po_group_size"]
+STUDY_EMBEDDED = ["study_gamma", "study_methods", "study_control"]
+EXPERIMENTS = {
+    **TABLES,
+    "all": list(dict.fromkeys(experiment for table in TABLES.values() for experiment in table)),
+    "gamma_ablation_7b": ["base_math_7b", "gamma_ablation_7b"],
+    "gd2po_ablations": GD2PO_ABLATIONS,
+    **{name: [name] for name in GD2PO_ABLATIONS},
+    "study": [*STUDY_EMBEDDED, "study_smollm"],
+    "study_embedded": STUDY_EMBEDDED,
+    "study_smollm": ["study_smollm"],
+}
+"""For each name that can be reproduced."""
+
+
+def compose_reproduction(name: str, overrides: Sequence[str], config_dir: Path | None = None) -> list[Config]:
+    """Each distinct run once. The overrides apply to all, except that a base model is never trained."""
+    if name not in EXPERIMENTS:
+        raise UserError(f"There is nothing called {name} to reproduce. {suggest(name, EXPERIMENTS)}")
+    if "experiment" in given_by(overrides):
+        raise UserError(f"{name} chooses its own experiments. For another, use samrpo run -m experiment=NAME.")
+    runs: dict[tuple[str, str], Config] = {}
+    with reporting("Composing configs", runs):
+        for experiment in EXPERIMENTS[name]:
+            for config in compose_sweep([f"experiment={experiment}", *overrides], multirun=True, config_dir=config_dir):
+                if experiment.startswith("base_"):
+                    untrained = config.train.model_copy(update={"steps": 0, "epochs": None})
+                    config = with_estimated_hours(config.model_copy(update={"train": untrained}), given_by(overrides))
+                if config.trains or config.data.eval:
+                    runs.setdefault((config.results_dir, outline(config)), config)
+    return list(runs.values())
+
+
+def defaults_to_slurm(overrides: Sequence[str]) -> bool:
+    """Where nothing names a cluster, the papers' runs belong on Slurm rather than on its login node."""
+    given = given_by(overrides)
+    settled = "cluster.name" in given or "cluster.name" in load_site().values or given.get("scale") == "smoke"
+    return not settled and shutil.which("sbatch") is not None
+
+
+def check_machine_can_run(configs: Sequence[Config]) -> None:
+    if not any(config.needs_gpu and config.cluster.name == "local" for config in configs):
+        return
+    with suppress(NoAnswer):
+        if visible_gpus():
+            return
+    slurm = "send them to Slurm with cluster=slurm" if shutil.which("sbatch") else "move to a machine with either"
+    raise UserError(
+        "These runs need GPUs or Slurm, and this machine shows no GPU. "
+        f"List them with --dry-run, try them on the CPU with scale=smoke, or {slurm}."
+    )

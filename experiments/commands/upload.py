@@ -1,0 +1,108 @@
+"""`samrpo upload`, and the W&B step of `samrpo report`."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from samrpo.analysis.tracking.wandb_client import Destination, WandbError, prepare_environment, sign_in, wandb_errors
+from samrpo.config.wandb import checked_name
+from samrpo.errors import UserError
+from samrpo.experiments.settings.site_file import load_site
+from samrpo.experiments.tracking.wandb_follower import wandb_folder
+from samrpo.runs.folder import RunFolder, find_runs
+
+if TYPE_CHECKING:
+    from samrpo.analysis.report import Report
+
+
+def asked_destination(project: str | None, entity: str | None) -> Destination:
+    return Destination(*(name if name is None else checked_name(name) for name in (project, entity)))
+
+
+def upload_runs(results: Path, targets: Sequence[str], asked: Destination, offline: bool) -> int:
+    """With no targets, every run under `results`. The exit status is 1 if any that has ended could not be sent."""
+    named = [run for target in targets for run in _named(target, results)]
+    folders = list(dict.fromkeys(named or _named(None, results)))
+    site = _site_destination()
+    prepare_environment()
+    if not offline:
+        try:
+            with wandb_errors():
+                sign_in(asked)
+        except WandbError as error:
+            raise WandbError(f"Nothing was sent to W&B: {error}") from error
+    faults = 0
+    for folder in folders:
+        try:
+            with wandb_errors():
+                outcome = _upload(folder, asked.or_else(_own_destination(folder.record())).or_else(site), offline)
+            print(f"{folder.path.name}: {outcome}", flush=True)
+        except (UserError, OSError) as error:
+            print(f"error: {folder.path.name}: {error}", file=sys.stderr)
+            faults += 1
+    return int(bool(faults))
+
+
+def publish_report(report: "Report", asked: Destination, out: Path) -> int:
+    """The exit status is 1 if it was not saved, or plots what W&B lacks."""
+    prepare_environment()
+    from samrpo.analysis.tracking.wandb_report import save_report
+
+    try:
+        url, gaps = save_report(report, _shared_destination(report, asked).or_else(_site_destination()), out)
+    except (UserError, OSError) as error:
+        print(f"error: The W&B Report was not saved: {error}", file=sys.stderr)
+        return 1
+    print(f"W&B Report: {url}")
+    if gaps:
+        print("error: Some of its curves may be missing. `samrpo upload` sends them.", file=sys.stderr)
+        print(*(f"  {gap}" for gap in gaps), sep="\n", file=sys.stderr)
+    return int(bool(gaps))
+
+
+def _upload(folder: RunFolder, destination: Destination, offline: bool) -> str:
+    from samrpo.analysis.results import load_results
+    from samrpo.experiments.tracking.wandb_copy import open_copy
+
+    if (status := folder.status()) in ("queued", "running"):
+        return f"left out, as it is {status}"
+    if damage := load_results(folder.path).skipped:  # What W&B has taken cannot be mended.
+        raise UserError(damage[0])
+    with open_copy(folder, "offline" if offline else "online", destination) as copy:
+        place = copy.url or wandb_folder(folder)
+        copy.finish(status)
+    return f"{status}, in {place}"
+
+
+def _named(target: str | None, results: Path) -> list[RunFolder]:
+    if target and Path(target).is_dir():
+        found = list(find_runs(Path(target).resolve()))
+    else:
+        runs = find_runs(results.resolve()) if results.is_dir() else ()
+        found = [run for run in runs if target is None or run.is_called(target)]
+    if not found:
+        fault = f"{target} is not a run" if target else f"There are no runs in {results}"
+        raise UserError(f"{fault}. `samrpo status` lists them; --results says where.")
+    return found
+
+
+def _shared_destination(report: "Report", asked: Destination) -> Destination:
+    own = [asked.or_else(_own_destination(run.record)) for run in report.results.runs]
+    chosen = {}
+    for key in ("project", "entity"):
+        names = sorted({getattr(destination, key) for destination in own} - {None})
+        if len(names) > 1:
+            raise UserError(f"These runs differ in wandb.{key}: {', '.join(names)}. Choose one with --{key}.")
+        chosen[key] = names[0] if names else None
+    return Destination(**chosen)
+
+
+def _own_destination(record: Mapping[str, Any]) -> Destination:
+    settings = record["config"].get("wandb", {})
+    return Destination(settings.get("project"), settings.get("entity"))
+
+
+def _site_destination() -> Destination:
+    values = load_site().values
+    return Destination(values.get("wandb.project"), values.get("wandb.entity"))

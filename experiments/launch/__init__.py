@@ -1,0 +1,1 @@
+"""From configs to finished runs: planning, launching and following them."""

@@ -1,0 +1,104 @@
+"""Which corrections reach a run, and what a launch does with the same run from before them."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from pydantic import ValidationError
+
+from samrpo.backends.models import model_version
+from samrpo.config import Config
+from samrpo.errors import UserError
+from samrpo.rewards.builtin import BUILTIN
+from samrpo.runs.folder import RunFolder
+from samrpo.tasks.datasets import Dataset, load_dataset
+from samrpo.tasks.sources import SOURCES
+from samrpo.versions import Record, behind, made_with, versions_in
+
+RESUMED_AS = "resumed_as"
+"""The key of run.json that holds the newer versions with which an older run went on."""
+
+_versions_on_data: dict[tuple[str, str, int, str], int] = {}
+
+
+def reward_version(reward: str, config: Config, datasets: Sequence[Dataset]) -> int:
+    """Return a built-in's version on this data. Each data set is searched once, however many runs share it."""
+    builtin, versions = BUILTIN[reward], []
+    for dataset in datasets:
+        key = reward, dataset.sha256, len(dataset.problems), config.task.prompts
+        if builtin.version_on and key not in _versions_on_data:
+            _versions_on_data[key] = builtin.version_on(dataset.preview, config.task.prompts)
+        versions.append(_versions_on_data.get(key, 1))
+    return max([builtin.version, *versions])
+
+
+def raised_versions(config: Config, train: Dataset, benchmarks: Sequence[Dataset]) -> dict[str, int]:
+    """Return the versions of the data and the model that are above 1."""
+    held_out = max((benchmark.version for benchmark in benchmarks), default=1)
+    versions = {"data.train": train.version, "data.eval": held_out, "model": model_version(config)}
+    return {part: version for part, version in versions.items() if version > 1}
+
+
+def goes_on(older: RunFolder) -> bool:
+    """Whether a launch keeps to an older run: it has work to resume, or a job, or was resumed and has finished."""
+    if older.is_complete():
+        return RESUMED_AS in older.record()
+    return bool(older.checkpoints.steps() or older.tables("eval") or older.checkpoints.final.exists()) or (
+        older.status() in ("queued", "running")
+    )
+
+
+def resume_warning(parts: Sequence[str]) -> str:
+    return (
+        f"was partly {made_with(parts)}. It keeps its id and finishes with the corrected one, so its results mix "
+        "the two. For a run with the corrected one alone, move its folder away and launch again."
+    )
+
+
+def warn_of_older(found: Iterable[tuple[RunFolder, Mapping[str, int]]]) -> None:
+    """Say what a launch does with each older run, given today's versions."""
+    for folder, versions in found:
+        parts = behind(versions_in(folder.record()["identity"]), versions)
+        if goes_on(folder):
+            print(f"warning: {folder.path.name} {resume_warning(parts)}", file=sys.stderr)
+        elif folder.is_complete():
+            print(
+                f"warning: {folder.path.name} finished, but was {made_with(parts)}. "
+                "It stays as it is, and a launch starts a new run with the corrected one.",
+                file=sys.stderr,
+            )
+
+
+def unless_replaced(folder: RunFolder | None, config: Config) -> RunFolder | None:
+    """For a dry run: return the folder of `config`, or None if a launch would start a corrected run in its place."""
+    if folder is None:
+        return None
+    if not (versions := newer_versions(folder.record(), config)):
+        return folder
+    warn_of_older([(folder, versions)])
+    return folder if goes_on(folder) else None
+
+
+def newer_versions(record: Record, config: Config | None = None) -> dict[str, int]:
+    """Return today's versions that are above a stored run's, as far as this machine can tell without a download."""
+    with suppress(UserError, ValidationError):
+        versions = _versions_today(config or Config.model_validate(record["config"]), record["identity"]["content"])
+        return {part: versions[part] for part in behind(versions_in(record["identity"]), versions)}
+    return {}
+
+
+def _versions_today(config: Config, content: Record) -> dict[str, int]:
+    def load(source: str, held_out: bool) -> Dataset:
+        hashes = content["eval"] if held_out else [content["train"]]
+        with suppress(UserError):  # The file may be gone, or on another machine.
+            if any(hashes) and source not in SOURCES:
+                dataset = load_dataset(source, config.data.mirror, held_out)
+                if dataset.sha256 in hashes:
+                    return replace(dataset, problems=dataset.preview[: config.eval.limit]) if held_out else dataset
+        return Dataset("", (), "")
+
+    train, benchmarks = load(config.data.train, False), [load(source, True) for source in config.data.eval]
+    rewards = {entry.reward for entry in (*config.task.objectives.values(), *config.task.metrics.values())}
+    versions = {reward: reward_version(reward, config, [train, *benchmarks]) for reward in rewards & BUILTIN.keys()}
+    return versions | raised_versions(config, train, benchmarks)

@@ -1,0 +1,123 @@
+"""A run's identity: everything that affects its result, and nothing else."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from samrpo.advantages.methods import fingerprint
+from samrpo.advantages.stages import options_for
+from samrpo.config import BackendConfig, Config, LossConfig, RewardConfig
+from samrpo.experiments.launch.corrections import raised_versions, reward_version
+from samrpo.pretrained import ModelSource
+from samrpo.rewards.classifier import PLACEMENT
+from samrpo.rewards.reward import Reward
+from samrpo.runs.digest import digest
+from samrpo.tasks.task import Task
+from samrpo.user_code import is_dotted_path
+
+NO_EFFECT: dict[str, Any] = {
+    "experiment": True,
+    "results_dir": True,
+    "cluster": True,
+    "resources": True,
+    "log": True,
+    "wandb": True,
+    "train": {"save_every", "save_minutes", "epochs"},
+    # These change only rounding, and a run that met a memory limit has to resume with other values.
+    "backend": BackendConfig.model_fields.keys() - {"name"},
+}
+COUNTED_ANOTHER_WAY: dict[str, Any] = {
+    "gamma": True,
+    "method": True,
+    "loss": True,
+    "model": True,
+    "init_from": True,
+    "sandbox": True,
+    "data": {"train", "eval", "mirror"},
+    "task": {"objectives", "metrics"},
+}
+TRAINING_ONLY = ("train", "optim", "lora", "data")
+
+
+def identity(config: Config, task: Task, model: ModelSource) -> dict[str, Any]:
+    parts = {**_settings(config), "model": model.fingerprint(), **grading_identity(config, task)}
+    parts["versions"] = raised_versions(config, task.train, task.benchmarks)
+    if config.trains and is_dotted_path(config.method.name):
+        parts["method"]["fingerprint"] = fingerprint(config.method.name)
+    return {key: value for key, value in parts.items() if value != {}}
+
+
+def outline(config: Config) -> str:
+    """As near to the identity as a config comes without reading a file: names stand in for contents."""
+    settings = _settings(config)
+    if config.train.epochs is not None:
+        settings["train"] = settings.get("train", {}) | {"steps": None, "epochs": config.train.epochs}
+    rewards = config.task.model_dump(include={"objectives", "metrics"})
+    for entry in (*rewards["objectives"].values(), *rewards["metrics"].values()):
+        if entry["reward"] == "reward_model":
+            entry["options"] = {name: value for name, value in entry["options"].items() if name not in PLACEMENT}
+    names = [config.init_from or config.model.model_dump(), config.trains and config.data.train, config.data.eval]
+    counted = {key: value for key, value in settings.items() if value != {}}
+    return json.dumps([counted, rewards, names, config.sandbox.model_dump()], sort_keys=True)
+
+
+def grading_identity(config: Config, task: Task) -> dict[str, Any]:
+    """The part that decides how a given response is scored."""
+    return {
+        "objectives": _rewards(config, task, config.task.objectives, task.rewards),
+        "metrics": _rewards(config, task, config.task.metrics, task.metrics),
+        "content": {"train": task.train.sha256, "eval": [benchmark.sha256 for benchmark in task.benchmarks]},
+    }
+
+
+def run_id(identity: dict[str, Any]) -> str:
+    return digest(identity)
+
+
+def _settings(config: Config) -> dict[str, Any]:
+    """Settings at their default are left out, so that adding a setting changes no existing identity."""
+    config = _simplest_equivalent(config)
+    settings = config.model_dump(exclude=NO_EFFECT | COUNTED_ANOTHER_WAY, exclude_defaults=True)
+    if config.trains:
+        return settings | {"method": method_identity(config), "loss": _loss(config)}
+    return {key: value for key, value in settings.items() if key not in TRAINING_ONLY} | {"train": {"steps": 0}}
+
+
+def method_identity(config: Config) -> dict[str, Any]:
+    """Only what the method reads, and of that only what is not its own default."""
+    method, defaults = config.method, config.method.chosen.options
+    # Through JSON, so that 2 is 2.0, and a tuple a list.
+    given, own = json.loads(json.dumps([config.method_options, defaults]), parse_int=float)
+    by_user = {name for stage in method.chosen.users_stages for name in options_for(stage)}
+    unread = {"quantile"} - by_user if given.get("online_bounds") is False else set()
+    options = {name: value for name, value in given.items() if value != own.get(name) and name not in unread}
+    plain = {"name", "convention", "gamma_schedule"} & method.keys_read
+    return method.model_dump(include=plain, exclude_defaults=True) | method.changed_stages | options
+
+
+def _loss(config: Config) -> dict[str, Any]:
+    """A method's own loss is part of that method, and so no difference in the conditions of a comparison."""
+    defaults = LossConfig(**config.method.chosen.loss)
+    return {key: value for key, value in config.loss if value != getattr(defaults, key)}
+
+
+def _rewards(
+    config: Config, task: Task, chosen: Mapping[str, RewardConfig], rewards: Sequence[Reward]
+) -> dict[str, Any]:
+    entries = {r.name: chosen[r.name].model_dump(exclude_defaults=True) | r.identity() for r in rewards}
+    for entry in (entries[reward.name] for reward in rewards if reward.builtin):
+        entry["fingerprint"] = f"version {reward_version(entry['reward'], config, [task.train, *task.benchmarks])}"
+    return entries
+
+
+def _simplest_equivalent(config: Config) -> Config:
+    """One spelling for settings that mean the same."""
+    train, evaluation = config.train, config.eval
+    if train.mini_batch == train.prompts_per_step:
+        train = train.model_copy(update={"mini_batch": None})
+    cap = evaluation.max_response_tokens or train.max_response_tokens
+    implied = config.trains and cap == train.max_response_tokens
+    evaluation = evaluation.model_copy(update={"max_response_tokens": None if implied else cap})
+    if not config.data.eval:
+        evaluation = type(evaluation)()
+    return config.model_copy(update={"train": train, "eval": evaluation})

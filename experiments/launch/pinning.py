@@ -1,0 +1,125 @@
+"""A launch fetches its runs' models and fixes their hub commits. Every start uses those, and records them."""
+
+import functools
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from samrpo.backends.models import EMBEDDED, EmbeddedModel
+from samrpo.config import Config
+from samrpo.errors import UserError
+from samrpo.experiments.launch.plan import Plan
+from samrpo.pretrained import ModelSource, why_unreachable
+from samrpo.rewards.classifier import reward_model, source_of
+from samrpo.rewards.reward import Reward
+from samrpo.runs.folder import RunFolder, now
+from samrpo.runs.provenance import environment
+from samrpo.sampling import Sampling
+from samrpo.tasks.sources import describe
+from samrpo.tasks.task import Task, named_sources
+
+log = logging.getLogger(__name__)
+
+POLICY = "model"
+"""Its key among a run's commits. A reward model's is its column."""
+
+
+def fetch_models(plans: Sequence[Plan]) -> list[Plan]:
+    """Download the runs' hub models and check all that needs no weights. Returns the plans with their commits."""
+    why_unreachable.cache_clear()  # Each launch tries the hub afresh.
+    fetch, checked = functools.cache(ModelSource.fetch), set[object]()
+
+    def fetched(source: ModelSource, commit: str | None) -> ModelSource:
+        if not source.is_on_hub:
+            return source
+        return replace(source, revision=fetch(replace(source, revision=commit or source.revision)).name)
+
+    def with_commits(plan: Plan) -> Plan:
+        known, sources = _known_commits(plan.folder), {}
+        for column, reward in zip(plan.task.eval_columns, plan.task.eval_rewards, strict=True):
+            if reward.function is reward_model:
+                from samrpo.rewards.classifier.scoring import check  # Spares other launches the import of torch.
+
+                sources[column] = fetched(source_of(**reward.options), known.get(column))
+                check(sources[column], reward.options.get("label"))
+        sources[POLICY] = fetched(plan.model, known.get(POLICY))
+        if not isinstance(plan.model, EmbeddedModel) and not plan.folder.checkpoints.steps():
+            _check_prompts(plan, sources[POLICY], checked)
+        return replace(plan, commits={key: source.revision for key, source in sources.items() if source.is_on_hub})
+
+    return [with_commits(plan) for plan in plans]
+
+
+def _check_prompts(plan: Plan, model: ModelSource, checked: set[object]) -> None:
+    """Once for all the runs that have the same model, prompts and lengths."""
+    from samrpo.backends.chat import ChatFormat  # These import torch.
+    from samrpo.training.preflight import check_prompts
+
+    config = plan.config
+    prompts = config.model_dump_json(include={"task", "data"})
+    key = model, prompts, config.trains, Sampling.for_training(config), Sampling.for_evaluation(config)
+    if key not in checked:
+        checked.add(key)
+        check_prompts(config, plan.task, model, ChatFormat.load(model, config.task))
+
+
+def fetch_tokenizers(configs: Sequence[Config]) -> None:
+    """Download the hub models' configs and tokenizers, from which planning tells each run's version."""
+    for model in {ModelSource(c.model.path, c.model.revision, needs_weights=False) for c in configs if not c.init_from}:
+        if model.path != EMBEDDED and model.is_on_hub and not model.cached():
+            with suppress(UserError):  # A finished run needs no model, and for the rest `fetch_models` gives the cause.
+                model.fetch()
+
+
+def pin_models(plan: Plan, folder: RunFolder) -> tuple[Task, ModelSource]:
+    """The task and the starting model, fixed at the run's commits. Records this start's provenance."""
+    record, commits = folder.record(), _known_commits(folder)
+    log.info("preparing the model %s", plan.model.path)
+    model, revision = plan.model.pin(commits.get(POLICY))
+    task, reward_models = _pin_reward_models(plan.task, commits)
+    provenance = {
+        "started": now(),
+        **_environment(),
+        "model": {"path": plan.model.path, "revision": revision},
+        **({"reward_models": reward_models} if reward_models else {}),
+        "data": {
+            "train": {task.train.name: task.train.sha256} if plan.config.trains else {},
+            "eval": {benchmark.name: benchmark.sha256 for benchmark in task.benchmarks},
+            "sources": [describe(name) for name in named_sources(plan.config)],
+        },
+    }
+    if record.get("provenance"):
+        folder.update(resumes=[*record["resumes"], provenance])
+    else:
+        folder.update(provenance=provenance, resumes=[])
+    return task, model
+
+
+def _known_commits(folder: RunFolder) -> dict[str, str]:
+    """Those that the run first started with, or else those that it was launched with."""
+    record = folder.record() if folder.exists() else {}
+    first = record.get("provenance", {})
+    used = {POLICY: first["model"], **first.get("reward_models", {})} if "model" in first else {}
+    return {**record.get("commits", {}), **{key: pin["revision"] for key, pin in used.items()}}
+
+
+def _pin_reward_models(task: Task, commits: Mapping[str, str]) -> tuple[Task, dict[str, Any]]:
+    """Also gives each one's path and revision, by its column."""
+    pins, rewards = {}, list[Reward]()
+    for column, reward in zip(task.eval_columns, task.eval_rewards, strict=True):
+        if reward.function is reward_model:
+            source = source_of(**reward.options)
+            pinned, revision = source.pin(commits.get(column))
+            pins[column] = {"path": source.path, "revision": revision}
+            reward = replace(reward, options={**reward.options, "revision": pinned.revision})
+        rewards.append(reward)
+    return replace(task, rewards=rewards[: len(task.rewards)], metrics=rewards[len(task.rewards) :]), pins
+
+
+def _environment() -> dict[str, Any]:
+    import torch
+
+    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+    return environment(gpus, torch.get_num_threads())

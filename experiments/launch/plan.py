@@ -1,0 +1,138 @@
+"""From a config to the run that it names. Planning checks the data and rewards, and loads no model.
+
+`method=gdpo_matched` waits for its twin: the SA-MRPO run with the same settings and seed, whose weights it takes.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from importlib import util
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from samrpo.advantages.extensions import MATCHED
+from samrpo.backends.capabilities import why_refused
+from samrpo.backends.models import starting_model
+from samrpo.backends.verl.checks import check_verl_installed, check_verl_run
+from samrpo.config import Config
+from samrpo.errors import UserError
+from samrpo.experiments.launch.corrections import goes_on, warn_of_older
+from samrpo.experiments.launch.identity import identity, run_id
+from samrpo.experiments.settings.length import with_steps
+from samrpo.pretrained import ModelSource
+from samrpo.runs.folder import RunFolder
+from samrpo.tasks.checks import check_data
+from samrpo.tasks.task import Task, load_task
+from samrpo.versions import at_version_one, versions_in
+
+
+def with_twins(configs: Sequence[Config]) -> list[Config]:
+    """Each twin comes before the run that needs it, and may be there twice."""
+    return [run for config in configs for run in (config.twin, config) if run]
+
+
+def state_from_twin(twin: RunFolder) -> dict[str, Any]:
+    """The estimator's first state."""
+    if not twin.is_complete():
+        raise UserError(f"This run takes its weights from {twin.path.name}, which has not finished. Launch both again.")
+    lines = twin.metrics.read()
+    if len(lines) != twin.record()["config"]["train"]["steps"]:
+        raise UserError(f"This run takes its weights from {twin.metrics.path}, which lacks steps. Restore it.")
+    names = [key.removeprefix("weight/") for key in lines[0] if key.startswith("weight/")]
+    return {MATCHED: {name: fmean(line[f"weight/{name}"] for line in lines) for name in names}}
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    config: Config
+    task: Task
+    model: ModelSource
+    identity: dict[str, Any]
+    commits: Mapping[str, str | None] = field(default_factory=dict)
+    """Of its hub models, once the launch has fetched them."""
+    is_older: bool = False
+    """Whether it stands for a run from before a correction, and has that run's identity."""
+
+    @cached_property
+    def id(self) -> str:
+        return run_id(self.identity)
+
+    @cached_property
+    def folder(self) -> RunFolder:
+        """Named from the identity alone, so that one run can never have two folders."""
+        config = self.config
+        gamma = [f"gamma{config.gamma:g}"] if "gamma" in config.method_options else []
+        work = [config.method.name, *gamma] if config.trains else ["eval"]
+        name = "-".join([config.task.name, *work, f"seed{config.seed}", self.id])
+        return RunFolder(Path(config.results_dir) / "runs" / name)
+
+    @cached_property
+    def twin(self) -> RunFolder | None:
+        """The run that has to finish before this one can start."""
+        if not (config := self.config.twin):
+            return None
+        twin = Plan(config, self.task, self.model, identity(config, self.task, self.model))
+        return (twin.older if self.is_older and twin.older else twin.or_resumed()).folder
+
+    @cached_property
+    def older(self) -> "Plan | None":
+        """The same run from before the corrections that reach it, if any do and it was ever launched."""
+        older = replace(self, identity=at_version_one(self.identity), is_older=True)
+        return older if older.identity != self.identity and older.folder.exists() else None
+
+    def or_resumed(self) -> "Plan":
+        """Return the older run in place of this one, if a launch keeps to it."""
+        return self.older if self.older and not self.folder.exists() and goes_on(self.older.folder) else self
+
+    def record(self) -> dict[str, Any]:
+        """The part of run.json that is known before the run starts."""
+        return {
+            "id": self.id,
+            "config": self.config.model_dump(),
+            "method_options": self.config.method_options,
+            "identity": self.identity,
+        }
+
+    def queue(self) -> None:
+        """Record that the run is waiting to start or resume. The caller holds its lock."""
+        self.folder.update(status="queued", error=None, commits=self.commits, **self.record())
+        self.folder.error_file.unlink(missing_ok=True)
+
+
+def check_backend(config: Config) -> None:
+    if reason := why_refused(config):
+        raise UserError(reason)
+    if config.backend.name == "verl":
+        check_verl_run(config)
+
+
+def plan_run(config: Config) -> Plan:
+    check_backend(config)
+    task, model = load_task(config, for_training=config.trains), starting_model(config)
+    config = with_steps(config, len(task.train.problems))
+    return Plan(config, task, model, identity(config, task, model))
+
+
+def plan_sweep(configs: Sequence[Config]) -> list[Plan]:
+    """One plan for each distinct run."""
+    # These come first, as planning may download data.
+    for config in configs:
+        check_backend(config)
+    if any(config.backend.name == "verl" for config in configs):
+        check_verl_installed()
+    if any(config.lora.rank for config in configs) and not util.find_spec("peft"):
+        raise UserError("lora.rank needs peft, which is not installed. In a clone: pip install '.[lora]'.")
+    if any(config.backend.sampler == "vllm" for config in configs) and not util.find_spec("vllm"):
+        raise UserError("backend.sampler=vllm needs vLLM, which is not installed. Build environment.yml.")
+    for mode in {config.wandb.mode for config in configs} - {"off"}:
+        from samrpo.analysis.tracking.wandb_client import check_installed  # Spares every worker the import of pandas.
+
+        check_installed(f"wandb.mode={mode}")
+    plans: dict[RunFolder, Plan] = {}
+    for plan in map(plan_run, with_twins(configs)):
+        plans.setdefault(plan.folder, plan)
+    check_data((plan.config.task, plan.task) for plan in plans.values())
+    unstarted = [plan for folder, plan in plans.items() if not folder.exists()]
+    warn_of_older((plan.older.folder, versions_in(plan.identity)) for plan in unstarted if plan.older)
+    return [plan.or_resumed() for plan in plans.values()]

@@ -1,0 +1,168 @@
+"""`samrpo run`: plan every run, carry out those that are unfinished, then show what came of them."""
+
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from samrpo.config import Config
+from samrpo.errors import UserError
+from samrpo.experiments.launch.local import LocalLauncher
+from samrpo.experiments.launch.pinning import fetch_models, fetch_tokenizers
+from samrpo.experiments.launch.plan import Plan, plan_sweep
+from samrpo.experiments.launch.progress import SweepProgress, reporting
+from samrpo.experiments.slurm.claims import check_jobs_are_known, wait_for_runs
+from samrpo.runs import DEFAULT_RESULTS_DIR
+from samrpo.runs.checkpoints import fault_of
+from samrpo.runs.damage import find_damage, reopen_to_evaluate
+from samrpo.runs.digest import digest
+from samrpo.runs.folder import RunFolder
+from samrpo.runs.labels import label_runs
+from samrpo.storage import write_text
+
+FAILED = 1
+INTERRUPTED = 130
+
+
+def run_sweep(configs: Sequence[Config]) -> int:
+    """Returns the exit status."""
+    with reporting("Checking the data, rewards and models"):
+        fetch_tokenizers(configs)
+        plans = plan_sweep(configs)
+        for file in (file for plan in plans for file in reopen_to_evaluate(plan.folder)):
+            print(f"warning: {fault_of(file)} The run will be evaluated again.", file=sys.stderr)
+        damaged = _report_damage(plans)
+    pending = [plan for plan in plans if not plan.folder.is_complete() and plan not in damaged]
+    results, finished = Path(plans[0].config.results_dir), len(plans) - len(pending) - len(damaged)
+    print(f"{len(plans)} run(s) in {_shown(results / 'runs')}, {finished} already finished", flush=True)
+
+    if len({plan.config.cluster.name for plan in pending}) > 1:
+        raise UserError("One launch goes to one cluster. Give all of these runs the same `cluster`.")
+    check_jobs_are_known([plan.folder for plan in pending])
+    with reporting("Fetching the models"):
+        pending = fetch_models(pending)
+    errors: dict[RunFolder, str] = {}
+    # A control waits for its twin, so it goes in a second wave.
+    held = [plan for plan in pending if _lacks_twin(plan)]
+    never_started: list[Plan] = []
+    for candidates in ([plan for plan in pending if plan not in held], held):
+        never_started += filter(_lacks_twin, candidates)
+        if not (wave := [plan for plan in candidates if plan not in never_started]):
+            continue
+        if wave[0].config.cluster.name == "slurm":
+            if (status := _launch_on_slurm(plans, wave, results)) is not None:
+                if held and candidates is not held:
+                    print(f"{len(held)} control run(s) wait for these. Once they finish, repeat the command.")
+                return status or (FAILED if damaged else 0)
+            continue
+        launcher = _launch_here(plans, wave)
+        if launcher.stop_requests:
+            print("Stopped. Repeat the command to resume.", file=sys.stderr)
+            return INTERRUPTED
+        errors |= launcher.errors
+
+    damaged += _report_damage([plan for plan in pending if plan.folder.is_complete()])
+    left_out = {plan.folder for plan in (*never_started, *damaged)}
+    launched = [plan for plan in plans if plan.folder not in left_out]
+    unfinished = [plan.folder for plan in launched if plan.folder.status() != "complete"]
+    _explain_unfinished(unfinished, errors)
+    if never_started:
+        print(f"{len(never_started)} control run(s) did not start, as their twins are unfinished.", file=sys.stderr)
+    if len(unfinished) < len(launched):
+        _summarise(launched, results)
+    if damaged:
+        print(f"{len(damaged)} damaged run(s) are left out. `samrpo status` names their files.", file=sys.stderr)
+    return FAILED if unfinished or left_out else 0
+
+
+def _report_damage(plans: Sequence[Plan]) -> list[Plan]:
+    """Print what is wrong with each damaged run, and return those runs."""
+    found = {plan: find_damage(plan.folder) for plan in plans}
+    for message in (message for messages in found.values() for message in messages):
+        print(f"error: {message}", file=sys.stderr)
+    return [plan for plan in plans if found[plan]]
+
+
+def _lacks_twin(plan: Plan) -> bool:
+    return plan.twin is not None and not plan.twin.is_complete()
+
+
+def _launch_here(plans: Sequence[Plan], pending: Sequence[Plan]) -> LocalLauncher:
+    configs = [plan.config for plan in pending]
+    if len({(config.cluster.threads, config.cluster.workers, config.backend.device) for config in configs}) > 1:
+        raise UserError(
+            "These runs would share out the machine in different ways. "
+            "Give all of them the same cluster.threads, cluster.workers and backend.device."
+        )
+    launcher = LocalLauncher(pending)
+    with _progress(plans, pending) as progress:
+
+        def report() -> None:
+            if launcher.stop_requests:
+                progress.say_once("Saving and stopping. Press Ctrl-C again to stop without saving.")
+            progress.refresh()
+
+        launcher.run(report)
+    return launcher
+
+
+def _launch_on_slurm(plans: Sequence[Plan], pending: Sequence[Plan], results: Path) -> int | None:
+    """An exit status, if the launch ends before its jobs do."""
+    from samrpo.experiments.slurm.submission import submit_runs
+
+    option = "" if _shown(results) == DEFAULT_RESULTS_DIR else f" --results {shlex.quote(_shown(results))}"
+    commands = f"Follow them with `samrpo status{option}`, and stop them with `samrpo cancel{option}`."
+    terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        submit_runs(pending)
+        if not all(plan.config.cluster.wait for plan in pending):
+            print(f"{commands} Repeat this command for the table.")
+            return 0
+        with _progress(plans, pending) as progress:
+            wait_for_runs([plan.folder for plan in pending], progress.refresh)
+    except KeyboardInterrupt:
+        print(f"Stopped waiting. The jobs go on. {commands}", file=sys.stderr)
+        return INTERRUPTED
+    finally:
+        signal.signal(signal.SIGTERM, terminate)
+    return None
+
+
+def _progress(plans: Sequence[Plan], pending: Sequence[Plan]) -> SweepProgress:
+    """Runs are labelled within their task, as tasks differ in more settings than a line can hold."""
+    tasks, labels = dict.fromkeys(plan.config.task.name for plan in plans), {}
+    for task in tasks:
+        own = [plan for plan in plans if plan.config.task.name == task]
+        for plan, label in zip(own, label_runs([plan.record() for plan in own]), strict=True):
+            labels[plan.folder] = f"{task + ': ' if len(tasks) > 1 else ''}{label} seed={plan.config.seed}"
+    return SweepProgress({plan.folder: labels[plan.folder] for plan in pending})
+
+
+def _explain_unfinished(folders: Sequence[RunFolder], errors: Mapping[RunFolder, str]) -> None:
+    for folder in folders:
+        cause = errors.get(folder) or folder.explain() or "It was stopped. Repeat the command to resume."
+        details = folder.error_file if folder.error_file.exists() else folder.log_file
+        if not folder.error_file.exists() and (job := folder.job()) and job.log and Path(job.log).exists():
+            details = Path(job.log)
+        print(f"error: {cause}\n  See {_shown(details)}", file=sys.stderr)
+
+
+def _summarise(plans: Sequence[Plan], results: Path) -> None:
+    from samrpo.analysis.figures import draw_curves
+    from samrpo.analysis.summary import summary_table
+
+    folders = [plan.folder.path for plan in plans]
+    with reporting("Reading the results"):
+        table = summary_table(folders)
+    print(f"\n{table}\n", flush=True)
+    sweep_id = digest(sorted(plan.id for plan in plans), length=8)
+    out = results / "sweeps" / f"{plans[0].config.task.name}-{sweep_id}"
+    write_text(out / "summary.txt", f"{table}\n")
+    for figure in draw_curves(folders, out):
+        print(f"Figure: {_shown(figure)}")
+
+
+def _shown(path: Path) -> str:
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)

@@ -1,0 +1,155 @@
+"""The process that carries out one queued run: `python -m samrpo.experiments.launch.worker FOLDER`.
+
+Its launcher passes down the run's lock, and closes its standard input, or dies, to make it stop.
+"""
+
+import gc
+import importlib
+import logging
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from samrpo.config import Config
+from samrpo.errors import UserError
+from samrpo.experiments.launch.corrections import RESUMED_AS, resume_warning
+from samrpo.experiments.launch.pinning import pin_models
+from samrpo.experiments.launch.plan import Plan, plan_run, state_from_twin
+from samrpo.experiments.tracking.wandb_follower import Follower
+from samrpo.runs.folder import RunFolder
+from samrpo.runs.process import Interrupted, StopRequest
+from samrpo.storage import write_text
+from samrpo.versions import behind, versions_in
+
+log = logging.getLogger("samrpo")
+
+MAX_WARNINGS_OF_A_KIND = 3
+TRAINER = "samrpo.training.trainer"
+
+
+def execute(folder: RunFolder, stop: StopRequest) -> bool:
+    """Carry out the run, record how it ended, and say whether it is complete. The caller holds its lock."""
+    warnings, follower = WarningRecorder(folder), Follower(folder)
+    log.addHandler(warnings)
+    try:
+        log.info("starting")  # First, or the launcher would show an earlier start's last line.
+        folder.update(status="running")
+        plan = _replan(folder)
+        step, checkpoint = folder.rewind()  # First, so that W&B is not sent steps that will be done again.
+        first_state = state_from_twin(plan.twin) if plan.twin and not checkpoint else {}
+        follower.start(plan.config.wandb)
+        _import_trainer()
+        import torch
+
+        from samrpo.training.trainer import carry_out, prepare
+
+        torch.set_grad_enabled(True)  # A reward's module may have turned them off as it was imported.
+        task, model = pin_models(plan, folder)
+        carry_out(prepare(plan.config, task, model, folder, stop, step, checkpoint), first_state)
+        folder.update(status="complete")
+    except Interrupted:
+        folder.update(status="interrupted")
+    except Exception as error:
+        _record_failure(folder, error)
+    finally:
+        follower.close(stop)
+        log.removeHandler(warnings)
+    return folder.status() == "complete"
+
+
+def _replan(folder: RunFolder) -> Plan:
+    record = folder.record()
+    plan = plan_run(Config.model_validate(record["config"]))
+    if plan.older and plan.older.id == record["id"]:
+        versions = versions_in(plan.identity)
+        log.warning("This run %s", resume_warning(behind(versions_in(record["identity"]), versions)))
+        folder.update(**{RESUMED_AS: versions})
+        return plan.older
+    if plan.id != record["id"]:
+        raise UserError("The data, a reward's source or the model changed after launch. Launch again for new runs.")
+    return plan
+
+
+def _import_trainer() -> None:
+    """torch and transformers make many objects that stay. Collecting among them is a quarter of the start."""
+    if TRAINER not in sys.modules:
+        gc.disable()
+        try:
+            importlib.import_module(TRAINER)
+        finally:
+            gc.freeze()
+            gc.enable()
+
+
+def _record_failure(folder: RunFolder, error: Exception) -> None:
+    message = str(error) if isinstance(error, UserError) else _summary(error)
+    with suppress(OSError):  # The disk may be full.
+        folder.update(status="failed", error=message)
+        write_text(folder.error_file, traceback.format_exc())
+        traceback.print_exc()
+
+
+def _summary(error: Exception) -> str:
+    """Ray's errors hold another process's whole traceback, which ends with the cause."""
+    lines = str(error).strip().splitlines()
+    from_ray = type(error).__module__.startswith("ray.")
+    return lines[-1] if from_ray and lines else f"{type(error).__name__}: {error}"
+
+
+class WarningRecorder(logging.Handler):
+    """Keeps a run's warnings in its record, where the launcher and later readers find them."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        super().__init__(logging.WARNING)
+        self._folder = folder
+        self._counts = Counter[object]()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # A warning for each row must not crowd out the others. The log has them all.
+        self._counts[record.msg] += 1
+        if self._counts[record.msg] <= MAX_WARNINGS_OF_A_KIND:
+            known = self._folder.record().get("warnings", [])
+            if record.getMessage() not in known:
+                self._folder.update(warnings=[*known, record.getMessage()])
+
+
+def _stop_when_input_ends(stop: StopRequest) -> None:
+    """Takes standard input for itself, or a reward that reads it would wait for ever."""
+    from_launcher = os.dup(0)
+    with Path(os.devnull).open() as nothing:
+        os.dup2(nothing.fileno(), 0)
+
+    def wait() -> None:
+        os.read(from_launcher, 1)
+        stop.set()
+        log.info("stopping at the next point where the run can be saved")
+
+    threading.Thread(target=wait, daemon=True).start()
+
+
+def _mark_own_log_lines() -> None:
+    """The launcher shows the last of them, among whatever libraries print."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s samrpo: %(message)s", "%H:%M:%S"))
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+
+
+def main(path: Path) -> int:
+    folder, stop = RunFolder(path), StopRequest()
+    stop.listen_for(signal.SIGTERM, signal.SIGHUP)
+    _stop_when_input_ends(stop)
+    _mark_own_log_lines()
+    with folder.lock.heartbeat():
+        # Where flock is local to a node, another host may have finished the run while this one waited for a slot.
+        return 0 if folder.is_complete() or execute(folder, stop) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))

@@ -1,0 +1,1 @@
+"""From command-line overrides and YAML files to checked configs."""

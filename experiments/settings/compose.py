@@ -1,0 +1,223 @@
+"""From command-line overrides to checked configs, through Hydra.
+
+A key takes its value from the last of these: the files of conf/, the experiment's sweep, the site file,
+`scale`, the command line.
+"""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from hydra import initialize_config_module
+from hydra.core.config_store import ConfigStore
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import BaseModel, ValidationError
+from yaml import YAMLError
+
+from samrpo.backends.capabilities import why_refused
+from samrpo.backends.models import EMBEDDED
+from samrpo.config import Config, LossConfig
+from samrpo.errors import UserError, suggest
+from samrpo.experiments.launch.progress import reporting
+from samrpo.experiments.settings.composer import SCHEMA, Choices, Composer
+from samrpo.experiments.settings.explain import explain_hydra_error, explain_invalid_config
+from samrpo.experiments.settings.length import LENGTH_KEYS, settle_length
+from samrpo.experiments.settings.overrides import (
+    GROUPS,
+    Given,
+    combinations,
+    given_by,
+    group_chosen_by,
+    literal,
+    quoted,
+    touches,
+    warn_if_text_is_split,
+    with_all_methods,
+)
+from samrpo.experiments.settings.paths import with_absolute_paths
+from samrpo.experiments.settings.scales import one_gpu_settings, smoke_settings, with_estimated_hours
+from samrpo.experiments.settings.site_file import Site, load_site
+from samrpo.runs.folder import RunFolder
+from samrpo.tasks.sources import SOURCES
+
+PAPER_CAP = 4096
+EURUS = [name for name, source in SOURCES.items() if source.file.startswith("eurus/")]
+
+
+def compose_sweep(
+    overrides: Sequence[str],
+    multirun: bool = False,
+    config_dir: Path | None = None,
+    base: dict[str, Any] | None = None,
+) -> list[Config]:
+    """One config for each combination of the overrides' values and, in a multirun, of the experiment's own.
+
+    A `config_dir` is laid out like conf/. A `base`, such as a run's stored config, takes the place of conf/.
+    """
+    search = [f"hydra.searchpath=[{quoted(f'file://{config_dir.absolute()}')}]"] if config_dir else []
+    site, configs, given_keys = load_site(), list[Config](), set[str]()
+    overrides, implied = with_all_methods(overrides)
+    for override in overrides if multirun else ():
+        warn_if_text_is_split(override)
+    with reporting("Composing configs", configs), _hydra(overrides):
+        composer = _composer_over(base) if base else Composer("config", search)
+        for line in combinations(overrides, multirun):
+            given = given_by(line)
+            given_keys.update(given)
+            if base:
+                configs.append(_compose_over(composer, line, given, site))
+            else:
+                configs += _compose_from_files(composer, line, given, site, multirun)
+    _check_options_are_read(configs, given_keys)
+    configs = [config for config in configs if not (config.method.name in implied and why_refused(config))]
+    return list({config.model_dump_json(): config for config in configs}.values())
+
+
+def _check_options_are_read(configs: Sequence[Config], given: set[str]) -> None:
+    """Each method ignores the others' options, so a mistyped one shows only over the whole sweep."""
+    trained = [config for config in configs if config.trains]
+    read = {name for config in trained for name in config.method.chosen.options}
+    for name in {name for config in trained for name in config.method.options} - read:
+        raise UserError(
+            f"No method here reads method.options.{name}. {suggest(name, read) if read else 'Leave it out.'}"
+        )
+    unread = {key.split(".")[1] for key in given if key.startswith("method.")}
+    for name in sorted(unread.difference(*(config.method.keys_read for config in trained))) if trained else ():
+        print(f"warning: method.{name} has no effect, as no method here reads it.", file=sys.stderr)
+
+
+@contextmanager
+def _hydra(overrides: Sequence[str]) -> Iterator[None]:
+    defaults = _defaults(Config)
+    defaults["train"]["steps"] = None  # So that a file that sets steps can be told from one that does not.
+    defaults["loss"] = {}  # These depend on the method.
+    ConfigStore.instance().store(SCHEMA, defaults)
+    OmegaConf.register_new_resolver("scaled", _scaled, replace=True)
+    OmegaConf.register_new_resolver("gpu_from_end", _gpu_from_end, replace=True)
+    OmegaConf.register_new_resolver("unless_eurus", _unless_eurus, replace=True)
+    try:
+        with initialize_config_module("samrpo.conf", version_base="1.3"):
+            yield
+    except (HydraException, OmegaConfBaseException, YAMLError) as error:
+        raise UserError(explain_hydra_error(error, overrides)) from error
+
+
+def _scaled(tokens: int, cap: Any) -> int:
+    """One of the paper's lengths, shrunk in proportion under a lower cap, where it could otherwise never bind."""
+    return max(1, tokens * min(cap, PAPER_CAP) // PAPER_CAP) if isinstance(cap, int) else tokens
+
+
+def _gpu_from_end(place: int, gpus: Any, reserved: Any) -> str:
+    """The device that is last (1), last but one (2) and so on among a node's reserved GPUs, or else the first."""
+    valid = isinstance(gpus, int) and isinstance(reserved, int) and 0 < reserved <= gpus
+    return f"cuda:{gpus - min(place, reserved)}" if valid else "auto"
+
+
+def _unless_eurus(instruction: str, train: Any, benchmarks: Any) -> str | None:
+    """Return None if all of the data is Eurus-2-RL's, whose chats no instruction would reach."""
+    used = [train, *(benchmarks if OmegaConf.is_list(benchmarks) else filter(None, [benchmarks]))]
+    return None if all(name in EURUS for name in used) else instruction
+
+
+def _defaults(schema: type[BaseModel]) -> dict[str, Any]:
+    defaults = {}
+    for name, field in schema.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            defaults[name] = _defaults(field.annotation)
+        elif not field.is_required():
+            defaults[name] = field.get_default(call_default_factory=True)
+    return defaults
+
+
+def _compose_from_files(
+    composer: Composer, line: list[str], given: Given, site: Site, multirun: bool
+) -> Iterator[Config]:
+    first = site.choices(given)
+    try:
+        composed, choices = _from_files(composer, [*first, *line])
+    except MissingConfigException as error:
+        if "experiment" not in given and error.missing_cfg_file == f"experiment/{site.values.get('experiment')}":
+            raise UserError(f"Site file {site.path}: {explain_hydra_error(error)}") from error
+        raise
+    for swept in combinations(_own_sweep(composed, given) if multirun else [], multirun):
+        overrides = [*first, *swept, *line]
+        if swept:
+            composed, choices = _from_files(composer, overrides)
+        config = _finish(composed, given, site.settings(given), shrink=True)
+        if choices.get("model") == "tiny" and (path := _model_path(config)) != EMBEDDED:
+            # The embedded model's settings, its learning rate above all, must not reach another model.
+            composed, _ = _from_files(composer, [*overrides, "model=custom", f"++model.path={quoted(path)}"])
+            config = _finish(composed, given, site.settings(given), shrink=True)
+        yield config
+
+
+def _from_files(composer: Composer, overrides: list[str]) -> tuple[DictConfig, Choices]:
+    composed, choices = composer.compose(overrides)
+    if choices.get("hydra/launcher", "basic") != "basic":
+        raise UserError("A config file chooses hydra/launcher, which would have no effect. Choose /cluster: slurm.")
+    return composed, choices
+
+
+def _own_sweep(composed: DictConfig, given: Given) -> list[str]:
+    """The experiment's `hydra.sweeper.params`, less those whose values are settled elsewhere."""
+    settled = {*given, *(LENGTH_KEYS if given.keys() & LENGTH_KEYS else ())}
+    if composed.scale != "full":
+        settled.add("seed")
+    params = composed.hydra.sweeper.params or {}
+    sweep = [f"{key}={values}" for key, values in params.items()]
+    return [override for override in sweep if not given_by([override]).keys() & settled]
+
+
+def _model_path(config: Config) -> str:
+    if config.init_from and (earlier := RunFolder(Path(config.init_from))).exists():
+        return str(earlier.record()["config"]["model"]["path"])
+    return config.model.path
+
+
+def _composer_over(base: dict[str, Any]) -> Composer:
+    stored = literal(base)
+    if stored["train"].get("epochs"):
+        stored["train"]["steps"] = None
+    ConfigStore.instance().store("stored", {"defaults": [SCHEMA, "_self_"], **stored})
+    return Composer("stored")
+
+
+def _compose_over(composer: Composer, line: list[str], given: Given, site: Site) -> Config:
+    overrides = []
+    for override in line:
+        if (group := group_chosen_by(override)) in ("backend", "cluster"):
+            override = f"++{GROUPS[group]}={override.partition('=')[2]}"
+        elif group:
+            raise UserError(f"{override} cannot replace a run's own settings. Override single keys instead.")
+        overrides.append(override)
+    from_site = {key: value for key, value in site.settings(given).items() if key != "results_dir"}
+    return _finish(composer.compose(overrides)[0], given, from_site, shrink="scale" in given)
+
+
+def _finish(settings: DictConfig, given: Given, from_site: Given, shrink: bool) -> Config:
+    del settings["hydra"]
+    _put_under(given, settings, from_site)
+    settle_length(settings, given)
+    if shrink and settings.get("scale") == "smoke":
+        _put_under(given, settings, smoke_settings(settings, given))
+    if shrink and settings.get("scale") == "one_gpu":
+        _put_under(given, settings, one_gpu_settings(settings, given))
+    try:
+        config = Config.model_validate(OmegaConf.to_container(settings, resolve=True, throw_on_missing=True))
+        if config.trains:
+            config.check_method()
+            loss = LossConfig(**{**config.method.chosen.loss, **config.loss.model_dump(exclude_unset=True)})
+            config = config.model_copy(update={"loss": loss})
+    except ValidationError as error:
+        raise UserError(explain_invalid_config(error)) from error
+    return with_absolute_paths(with_estimated_hours(config, given) if shrink else config)
+
+
+def _put_under(given: Given, settings: DictConfig, values: Given) -> None:
+    for key, value in values.items():
+        if not touches(key, given):
+            OmegaConf.update(settings, key, literal(value), merge=False, force_add=True)

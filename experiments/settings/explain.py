@@ -1,0 +1,80 @@
+"""Hydra's and pydantic's errors, in a line that says what to change."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from hydra.errors import MissingConfigException
+from omegaconf.errors import GrammarParseError, InterpolationResolutionError, MissingMandatoryValue
+from pydantic import BaseModel, ValidationError
+
+from samrpo.config import Config, ObjectiveConfig
+from samrpo.errors import suggest
+from samrpo.experiments.settings.overrides import as_text, given_by, parse
+
+
+def explain_hydra_error(error: Exception, overrides: Sequence[str] = ()) -> str:
+    if isinstance(error, MissingConfigException) and error.missing_cfg_file and error.options:
+        group, _, choice = error.missing_cfg_file.partition("/")
+        hint = " For any other model, set model.path." if group == "model" else ""
+        return f"{group}={choice} is unknown. {suggest(choice, error.options)}{hint}"
+    if isinstance(error, MissingMandatoryValue):
+        return f"Set {error.full_key}: it has no default."
+    for cause in (error, error.__cause__):
+        if isinstance(cause, InterpolationResolutionError | GrammarParseError):
+            return _explain_interpolation(cause, overrides)
+    return " ".join(str(error).partition("\n\n")[0].split())
+
+
+def _explain_interpolation(error: InterpolationResolutionError | GrammarParseError, overrides: Sequence[str]) -> str:
+    key, cause = str(error.full_key or "A config file"), str(error).partition("\n")[0].rstrip(".")
+    text = given_by(override for override in overrides if not parse(override).is_sweep_override()).get(key)
+    hint = f"write: {as_text(key, text)}" if isinstance(text, str) else "put a backslash before it: \\${"
+    return f"{key}: {cause}. ${{ starts a reference to another key. To keep it as text, {hint}"
+
+
+def explain_invalid_config(error: ValidationError) -> str:
+    # A mistyped key is often the cause of the other errors.
+    first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+    path = [str(part) for part in first["loc"]]
+    key = ".".join(path)
+    if first["type"] == "value_error":
+        return str(first["ctx"]["error"])
+    if first["type"] == "extra_forbidden":
+        return _explain_unknown_key(path, first["input"])
+    if first["type"] == "missing" and path[:2] == ["task", "objectives"] and len(path) > 2:
+        return f"The task has no objective {path[2]}. Check its name, or add it by setting {key}."
+    if first["type"] == "missing":
+        return f"Set {key}: it has no default."
+    if first["type"] == "string_type":
+        return (
+            f"{key}={first['input']!r} must be text. If it only looks like something else, quote it: \"{key}='...'\"."
+        )
+    if first["type"] == "model_type":
+        return f"{key} is a section, not a value. Set a key inside it, as in {key}.KEY=VALUE."
+    return f"{key}={first['input']!r}: {first['msg'].replace('Input should', 'it should')}."
+
+
+def _explain_unknown_key(path: Sequence[str], value: Any) -> str:
+    while isinstance(value, dict) and value:  # In `trian.steps=1`, pydantic stops at `trian`.
+        name, value = next(iter(value.items()))
+        path = [*path, str(name)]
+    *section, leaf = path
+    key, prefix = ".".join(path), ".".join(section)
+    if section[:2] == ["task", "objectives"] and leaf in ("gamma", "floor"):
+        return f"Unknown key {key}. Did you mean method.{leaf}s.{section[-1]}?"
+    known = list(
+        schema_keys(ObjectiveConfig, f"{prefix}.") if {"objectives", "metrics"} & set(section) else schema_keys(Config)
+    )
+    if misplaced := [name for name in known if name.rpartition(".")[2] == leaf]:
+        return f"Unknown key {key}. Did you mean {' or '.join(misplaced)}?"
+    if siblings := [name.rpartition(".")[2] for name in known if name.rpartition(".")[0] == prefix]:
+        return f"Unknown key {key}. {suggest(leaf, siblings if section else Config.model_fields)}"
+    return f"Unknown key {key}. {suggest(section[0], Config.model_fields)}"
+
+
+def schema_keys(schema: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    for name, field in schema.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from schema_keys(field.annotation, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}"

@@ -1,0 +1,40 @@
+"""How long a run trains: `train.steps`, or `train.epochs` and the size of its data."""
+
+import math
+
+from omegaconf import DictConfig, open_dict
+
+from samrpo.config import Config, TrainConfig
+from samrpo.errors import UserError
+from samrpo.experiments.settings.overrides import Given
+
+LENGTH_KEYS = ("train.steps", "train.epochs")
+
+
+def settle_length(settings: DictConfig, given: Given) -> None:
+    """Whichever of the two the command line gives replaces the other. Files must choose one."""
+    steps_given, epochs_given = (given.get(key) is not None for key in LENGTH_KEYS)
+    if steps_given and epochs_given:
+        raise UserError("Give train.steps or train.epochs, not both. An evaluation takes neither.")
+    if not isinstance(train := settings.get("train"), DictConfig):
+        return  # The schema explains that.
+    with open_dict(train):
+        if steps_given:
+            train.epochs = None
+        elif epochs_given or train.get("steps") is None:
+            train.steps = TrainConfig().steps
+        elif train.get("epochs") is not None:
+            raise UserError(
+                f"The config files set both train.steps={train.steps} and train.epochs={train.epochs}. "
+                "Set one of them to null in yours, or give one on the command line."
+            )
+
+
+def with_steps(config: Config, problems: int) -> Config:
+    """As in verl, an epoch is as many whole batches as the data holds."""
+    train = config.train
+    if train.epochs is None:
+        return config
+    # Rounded first, as 0.29 * 100 falls just short of 29.
+    steps = math.floor(round(train.epochs * max(1, problems // train.prompts_per_step), 6))
+    return config.model_copy(update={"train": train.model_copy(update={"steps": max(1, steps)})})

@@ -1,0 +1,121 @@
+"""The site file: where runs go on this machine or cluster. It cannot change what an experiment computes."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf._utils import get_yaml_loader
+from pydantic import Field, ValidationError
+
+from samrpo.config import BackendConfig, ClusterConfig, ResourcesConfig, Section, WandbConfig
+from samrpo.errors import UserError, suggest
+from samrpo.experiments.settings.explain import explain_invalid_config, schema_keys
+from samrpo.experiments.settings.overrides import GROUPS, Given
+from samrpo.runs.labels import flatten
+
+VARIABLE = "SAMRPO_SITE"
+OFF = ("", "none")
+PATH_KEYS = ("results_dir", "data.mirror")
+LOCAL_KEYS = {"cluster.threads", "cluster.workers"}
+
+
+class _Data(Section):
+    mirror: str | None = None
+
+
+class _Schema(Section):
+    experiment: str | None = Field(default=None, pattern=r"^[\w./-]+$")
+    results_dir: str | None = Field(default=None, min_length=1)
+    data: _Data = _Data()
+    cluster: ClusterConfig = ClusterConfig()
+    resources: ResourcesConfig = ResourcesConfig()
+    backend: BackendConfig = BackendConfig()
+    wandb: WandbConfig = WandbConfig()
+
+
+@dataclass(frozen=True)
+class Site:
+    path: Path | None = None
+    values: Given = field(default_factory=dict)
+
+    def choices(self, given: Given) -> list[str]:
+        """The groups that it chooses, as overrides."""
+        keys = {group: GROUPS[group] for group in ("experiment", "cluster")}
+        return [f"{group}={self.values[key]}" for group, key in keys.items() if key in self.values and key not in given]
+
+    def settings(self, given: Given) -> Given:
+        """Its cluster settings are for its own kind of cluster only."""
+        own = self.values.get("cluster.name")
+        elsewhere = own is not None and given.get("cluster.name", own) != own
+        skipped = ("experiment", "cluster.") if elsewhere else ("experiment",)
+        return {key: value for key, value in self.values.items() if not key.startswith(skipped)}
+
+
+def find_site() -> Path | None:
+    if (chosen := os.environ.get(VARIABLE)) is not None:
+        return None if chosen.lower() in OFF else Path(chosen).expanduser().absolute()
+    config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    return next(filter(os.path.lexists, (Path.cwd() / "samrpo.yaml", config_home / "samrpo/site.yaml")), None)
+
+
+def load_site() -> Site:
+    if (path := find_site()) is None:
+        return Site()
+    try:
+        return Site(path, _checked(_read(path)))
+    except UserError as error:
+        raise UserError(f"Site file {path}: {error}") from error
+
+
+def _read(path: Path) -> Given:
+    try:
+        # OmegaConf's loader refuses a repeated key, of which PyYAML's would keep the last.
+        content = yaml.load(path.read_bytes(), Loader=get_yaml_loader())
+    except OSError as error:
+        raise UserError(f"{error.strerror}. Mend it, or set {VARIABLE}=none to do without.") from error
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        raise UserError(f"{line}{error.problem}. It must be valid YAML.") from error
+    except (yaml.YAMLError, ValueError) as error:
+        raise UserError(f"{str(error).splitlines()[0]}. It must be valid YAML, in UTF-8.") from error
+    if not isinstance(content, dict | None):
+        raise UserError("it must hold lines of `key: value`, as in `experiment: gamma_ablation`.")
+    return {GROUPS.get(key, key): value for key, value in flatten(content or {}) if value is not None}
+
+
+def _checked(values: Given) -> Given:
+    allowed = set(schema_keys(_Schema)) - {"backend.name"}
+    for key in values:
+        if key not in allowed and not key.startswith("cluster.launcher."):
+            nearest = [name for name in sorted(allowed) if name.endswith(f".{key}")]
+            hint = f"Did you mean {nearest[0]}?" if nearest else suggest(key, allowed)
+            raise UserError(f"{key} is not one of a site's keys. {hint}")
+    if any(key.startswith("cluster.") for key in values.keys() - LOCAL_KEYS):
+        values = {"cluster.name": "slurm"} | values
+    try:
+        _Schema.model_validate(_nested(values))
+    except ValidationError as error:
+        raise UserError(explain_invalid_config(error)) from error
+    return values | {key: _expanded(key, values[key]) for key in PATH_KEYS if key in values}
+
+
+def _nested(values: Given) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in values.items():
+        *sections, leaf = key.split(".")
+        section = nested
+        for name in sections:
+            section = section.setdefault(name, {})
+            if not isinstance(section, dict):
+                raise UserError(f"{name} is both a value and a section.")
+        section[leaf] = value
+    return nested
+
+
+def _expanded(key: str, path: str) -> str:
+    expanded = os.path.expandvars(path)
+    if "$" in expanded:
+        raise UserError(f"{key}={path} names an environment variable that is not set.")
+    return str(Path(expanded).expanduser())

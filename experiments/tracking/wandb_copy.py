@@ -1,0 +1,170 @@
+"""A run's copy in W&B. It is made from the run's files alone, so it is the same live, resumed or uploaded later."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Literal
+
+import pandas as pd
+import wandb
+
+from samrpo.analysis.load import read_table
+from samrpo.analysis.run import Run
+from samrpo.analysis.tracking.wandb_client import Destination
+from samrpo.analysis.tracking.wandb_names import (
+    SETTING,
+    STEP,
+    evaluation_metrics,
+    key_part,
+    retire_id,
+    wandb_group,
+    wandb_id,
+    wandb_name,
+)
+from samrpo.config import Config
+from samrpo.evaluation import is_evaluation_step
+from samrpo.experiments.tracking.wandb_follower import wandb_folder
+from samrpo.runs.folder import RunFolder, Status
+from samrpo.storage import discard, locked
+
+Mode = Literal["offline", "online"]
+
+EXIT_CODES = {"complete": 0, "failed": 1, "interrupted": 143}
+LONGEST_TEXT = 20_000
+FINISH_SECONDS = 600
+DELETED = "previously created and deleted"
+"""The server's words for an id that cannot be used again. The client has no error class for it."""
+# None of these would describe the run: this process only copies it, perhaps later and on another machine.
+QUIET: dict[str, Any] = {
+    "console": "off",
+    "disable_git": True,
+    "save_code": False,
+    "x_disable_machine_info": True,
+    "x_disable_meta": True,
+    "x_disable_stats": True,
+    "x_save_requirements": False,
+}
+
+
+class WandbCopy:
+    """W&B's own counter is the run's step, so a resumed W&B run says where to go on from."""
+
+    def __init__(self, folder: RunFolder, config: Config, remote: wandb.Run) -> None:
+        self._folder, self._config, self._remote = folder, config, remote
+        self._next_step = remote.step
+        self._benchmarks = len(folder.record()["identity"]["content"]["eval"])
+        remote.define_metric(STEP)
+        remote.define_metric("*", step_metric=STEP)
+
+    @property
+    def url(self) -> str | None:
+        return self._remote.url
+
+    def mark_running(self) -> None:
+        self._remote.summary.update({"status": "running", "error": ""})
+
+    def catch_up(self) -> None:
+        """A step is sent once, whole, so one that is to be evaluated waits for that."""
+        if self._folder.metrics.steps() < self._next_step:
+            return
+        for line in [{STEP: 0}, *self._folder.metrics.read()][self._next_step :]:
+            step, row = line[STEP], {name: value for name, value in line.items() if value is not None}
+            if is_evaluation_step(self._config, step):
+                files = [self._folder.eval_file(step, number) for number in range(self._benchmarks)]
+                if not all(file.exists() for file in files):
+                    return
+                for file in files:
+                    row |= self._evaluation(file)
+            self._remote.log(row, step=step, commit=True)
+            self._next_step = step + 1
+
+    def finish(self, status: Status) -> None:
+        self.catch_up()
+        self._remote.summary.update({"status": status, "error": self._folder.record().get("error") or ""})
+        if status == "interrupted":  # With an exit code above 0, W&B then shows it as preempted.
+            self._remote.mark_preempting()
+        self._remote.finish(EXIT_CODES[status])
+
+    def _evaluation(self, file: Path) -> dict[str, Any]:
+        samples = read_table(file, text=bool(self._config.wandb.table_problems)).to_pandas()
+        row: dict[str, Any] = evaluation_metrics(samples)
+        shown = samples.drop_duplicates("problem").head(self._config.wandb.table_problems)
+        if len(shown):
+            shown = shown.drop(columns=["benchmark", "response_ids"], errors="ignore")
+            cells: list[Any] = [list(map(_cell, record.values())) for record in shown.to_dict("records")]
+            row[f"samples/{key_part(samples['benchmark'].iloc[0])}"] = wandb.Table(list(shown.columns), cells)
+        return row
+
+
+@contextmanager
+def open_copy(folder: RunFolder, mode: Mode, destination: Destination) -> Iterator[WandbCopy]:
+    """The caller finishes it. Waits for any other process that is copying this run."""
+    record, home = folder.record(), wandb_folder(folder).absolute()
+    config = Config.model_validate(record["config"])
+    run = Run(record, record["status"], pd.DataFrame(), pd.DataFrame(), folder)
+    with locked(home / ".lock"), _own_service():
+        # Tables wait here to be sent, and an offline run refers to them.
+        os.environ["WANDB_DATA_DIR"] = os.environ["WANDB_CACHE_DIR"] = str(home)
+        if mode == "offline":  # An offline run cannot be resumed, so it is written afresh.
+            for earlier in list(home.glob("offline-run-*")):
+                discard(earlier)
+        remote = _init(run, home, mode, destination)
+        try:
+            yield WandbCopy(folder, config, remote)
+        finally:
+            with suppress(Exception):  # Does nothing once it is finished, and must not hide why it is not.
+                remote.finish(EXIT_CODES.get(record["status"], EXIT_CODES["interrupted"]))
+
+
+def _init(run: Run, home: Path, mode: Mode, destination: Destination) -> wandb.Run:
+    """Start or resume the run's copy, under a new id if it was deleted in W&B."""
+    while True:
+        try:
+            return wandb.init(
+                entity=destination.entity,
+                project=destination.project_name,
+                dir=home.parent,
+                id=wandb_id(run, destination.project_name),
+                name=wandb_name(run),
+                group=wandb_group(run),
+                job_type="train" if run.steps else "eval",
+                config=_settings(run),
+                allow_val_change=True,
+                mode=mode,
+                resume="allow" if mode == "online" else None,
+                reinit="create_new",
+                settings=wandb.Settings(
+                    **QUIET,
+                    symlink=False,
+                    use_dot_wandb=False,
+                    finish_timeout=FINISH_SECONDS,
+                    finish_timeout_raises=True,
+                ),
+            )
+        except wandb.errors.CommError as error:
+            if DELETED not in str(error):
+                raise
+            retire_id(run, destination.project_name)
+
+
+@contextmanager
+def _own_service() -> Iterator[None]:
+    """wandb keeps its service process for the next run, even if it has crashed."""
+    try:
+        yield
+    finally:
+        with suppress(Exception):
+            wandb.teardown()
+
+
+def _settings(run: Run) -> dict[str, Any]:
+    """Without `cluster`, whose shell lines may hold tokens, and with no gamma for a method that ignores it."""
+    settings = {key: value for key, value in run.config.items() if key not in ("cluster", "wandb")}
+    return settings | {"gamma": run.gamma, "run": run.id, SETTING: run.setting}
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str):
+        return value if len(value) <= LONGEST_TEXT else f"{value[: LONGEST_TEXT // 2]}…{value[-LONGEST_TEXT // 2 :]}"
+    return None if pd.isna(value) else value

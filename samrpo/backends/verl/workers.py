@@ -1,0 +1,65 @@
+"""verl's critic worker, mended where it builds its model.
+
+verl's actor worker, whose saves can leave out the optimiser.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import (
+    MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING,
+    AutoConfig,
+    AutoModelForTokenClassification,
+    GenerationConfig,
+)
+from verl.single_controller.base.decorator import Dispatch, register
+from verl.utils import fsdp_utils
+from verl.utils import model as verl_models
+from verl.utils.import_utils import import_external_libs
+from verl.workers.engine_workers import ActorRolloutRefWorker, TrainingWorker
+
+import samrpo.backends.verl.attention  # noqa: F401 (registers it with transformers)
+from samrpo.errors import UserError
+
+
+class ActorWorker(ActorRolloutRefWorker):
+    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    def set_save_contents(self, contents: list[str]) -> None:
+        self.actor.engine.checkpoint_manager.checkpoint_save_contents = contents
+
+
+def modules_to_shard(model: Any, layer_classes: list[str]) -> list[Any]:
+    """Leave the output layer with the root, where fused log-probabilities read its weight without calling it."""
+    is_fused = hasattr(model, "_verl_fused_kernels_backend")
+    return [module for module in _verls_choice(model, layer_classes) if not (is_fused and module is model.lm_head)]
+
+
+# transformers reads generation settings that it refuses to write, such as a temperature without `do_sample`.
+GenerationConfig.validate = lambda *_, **__: None  # type: ignore[method-assign]
+_verls_choice, fsdp_utils._select_fsdp2_wrap_targets = fsdp_utils._select_fsdp2_wrap_targets, modules_to_shard
+
+
+def check_has_value_head(model: Path) -> None:
+    architecture = AutoConfig.from_pretrained(model)
+    if type(architecture) not in MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING:
+        raise UserError(
+            f"A critic is the model with a token classification head, and transformers has none for "
+            f"{architecture.model_type}. Choose another model, or a method without a critic."
+        )
+
+
+def load_value_model(local_path: str, torch_dtype: torch.dtype, model_config: Any, trust_remote_code: bool) -> Any:
+    """verl's own asks for flash-attn whatever the settings say, then for a value head that TRL no longer has."""
+    return AutoModelForTokenClassification.from_pretrained(
+        local_path, dtype=torch_dtype, config=model_config, trust_remote_code=trust_remote_code
+    )
+
+
+class CriticWorker(TrainingWorker):
+    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    def reset(self) -> None:
+        import_external_libs(self.model_config.external_lib)  # For a critic, verl does so only in the driver.
+        verl_models.load_valuehead_model = load_value_model
+        torch.manual_seed(self.engine_config.seed)  # For the value head. verl does so only under full_determinism.
+        super().reset()

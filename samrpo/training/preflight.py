@@ -1,0 +1,145 @@
+"""The check before step 1, which is the same for every model family and both backends.
+
+`check_prompts` reads no weights, so a launch runs it too. `check_engine` needs the model in memory.
+"""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from difflib import SequenceMatcher
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from samrpo.backends.base import Engine, Start
+from samrpo.backends.chat import ChatFormat
+from samrpo.config import Config
+from samrpo.errors import UserError
+from samrpo.pretrained import ModelSource
+from samrpo.records import Problem, Rollout
+from samrpo.sampling import Sampling, ignore, longest_response, prompt_limits
+from samrpo.storage import scratch
+from samrpo.tasks.task import Task
+
+log = logging.getLogger(__name__)
+
+PROMPTS_CHECKED = 100
+"""Of each data set."""
+LEAST_SIMILARITY = 0.8
+"""Between a prompt and its decoded tokens. Tokenizers may normalise spaces, case and accents."""
+PROBE_PROMPT_TOKENS, PROBE_RESPONSE_TOKENS = 256, 16
+FLOAT32_TOLERANCE, BFLOAT16_TOLERANCE = 0.005, 0.2
+"""For the mean difference between log-probabilities."""
+
+
+def check_prompts(config: Config, task: Task, model: ModelSource, chat: ChatFormat) -> None:
+    """Raise unless real prompts pass through the chat template and the tokenizer, and fit the model."""
+    architecture = model.load_architecture().get_text_config()
+    problems = [problem for data in (task.train, *task.benchmarks) for problem in data.preview[:PROMPTS_CHECKED]]
+    _check_round_trip(model, chat, problems[0])
+    _check_template(model, chat, problems[0])
+
+    # An added token beyond the embedding does no harm until a prompt uses it. Gemma 3 1B has one.
+    highest = max(max(chat.encode(problem), default=0) for problem in problems)
+    rows = architecture.vocab_size
+    if max(highest + 1, chat.tokenizer.vocab_size) > rows:
+        raise UserError(
+            f"The tokenizer of {model.path} has {len(chat.tokenizer)} tokens, and its embedding has {rows} rows. "
+            "Use the model's own tokenizer, or call resize_token_embeddings and save the model again."
+        )
+
+    training_limit, evaluation_limit = prompt_limits(config, chat.context)
+    rope = getattr(architecture, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope":
+        work = [(task.train, Sampling.for_training(config), training_limit)] if config.trains else []
+        work += [(benchmark, Sampling.for_evaluation(config), evaluation_limit) for benchmark in task.benchmarks]
+        longest = max(
+            sampling.max_tokens + max((n for n in map(chat.count_tokens, data.preview) if n <= limit), default=0)
+            for data, sampling, limit in work
+        )
+        if longest > (threshold := rope["original_max_position_embeddings"]):
+            raise UserError(
+                f"{model.path} changes its position encoding (longrope) past {threshold} tokens, so the sampler and "
+                f"the loss would disagree. A prompt and its response can reach {longest} tokens here. Lower "
+                "train.max_response_tokens, eval.max_response_tokens or data.max_prompt_tokens."
+            )
+
+
+def _check_round_trip(model: ModelSource, chat: ChatFormat, problem: Problem) -> None:
+    text = " ".join(str(message.get("content") or "") for message in problem.chat)
+    back = str(chat.tokenizer.decode(chat.tokenizer.encode(text, add_special_tokens=False)))
+    before, after = ("".join(part.casefold().split()) for part in (text, back))
+    if SequenceMatcher(None, before, after).quick_ratio() < LEAST_SIMILARITY:
+        raise UserError(
+            f"The tokenizer of {model.path} turns {text[:60]!r} ({problem.origin}) into {back[:60]!r}. "
+            "Check that the model has its tokenizer's files, such as tokenizer.json."
+        )
+
+
+def _check_template(model: ModelSource, chat: ChatFormat, problem: Problem) -> None:
+    """Put a marker in place of each message's text, and look for it in the rendered prompt."""
+    marked = [{**message, "content": f"marker-{message['role']}"} for message in chat.messages(problem)]
+    rendered = chat.render(replace(problem, prompt=marked))
+    dropped = {message["role"] for message in marked if message["content"] not in rendered}
+    if "user" in dropped:
+        raise UserError(f"The chat template of {model.path} leaves out the user's text: it gives {rendered[:200]!r}.")
+    if "system" in dropped:
+        log.warning("The chat template of %s leaves out the system message, so the model never sees it.", model.path)
+
+
+def check_engine(start: Start, engine: Engine) -> None:
+    """Raise unless the model can be saved and loaded, and the sampler and the loss agree with the loaded copy."""
+    log.info("checking the sampler, the loss and saving against a plain pass")
+    prompt = start.chat.encode(start.task.first_problem)
+    sampling = Sampling(2, min(PROBE_RESPONSE_TOKENS, longest_response(start.config)), temperature=1.0, logprobs=True)
+    # After a very short prompt, whatever leaks in from padding or from a packed neighbour shows.
+    groups = engine.sample([prompt[-PROBE_PROMPT_TOKENS:], prompt[:3]], [0, 1], sampling, ignore)
+    rollouts = [rollout for group in groups for rollout in group]
+
+    found = {"sampler": torch.tensor([value for rollout in rollouts for value in rollout.sampler_logprobs or ()])}
+    if start.trains:
+        found["loss"] = torch.tensor(engine.logprobs(rollouts))
+        expected_T = _logprobs_of_saved_copy(start, engine, rollouts)
+    else:
+        expected_T = eager_logprobs(start.policy.load_language_model(attn_implementation="eager"), rollouts)
+
+    for part, logprobs_T in found.items():
+        gap = float((logprobs_T - expected_T).abs().mean())
+        log.info("the %s's log-probabilities are within %.1e of the plain pass, on average", part, gap)
+        if not gap <= (FLOAT32_TOLERANCE if engine.is_float32 else BFLOAT16_TOLERANCE):
+            other = "backend=local" if start.config.backend.name == "verl" else "backend=verl"
+            raise UserError(
+                f"The {part}'s log-probabilities differ by {gap:.3f} on average from those of {start.model.path} with "
+                f"eager attention, so the results would be wrong. Nothing was trained. Try {other}."
+            )
+
+
+def _logprobs_of_saved_copy(start: Start, engine: Engine, rollouts: Sequence[Rollout]) -> Tensor:
+    with scratch(start.folder.path) as folder:
+        try:
+            engine.save(folder, final=True)
+            saved = ModelSource(str(folder.absolute()))
+            ChatFormat.load(saved, start.config.task)
+            model = saved.load_language_model(attn_implementation="eager")
+        except Exception as error:
+            reason = " ".join(str(error).split())
+            raise UserError(f"{start.model.path} cannot be saved and loaded, so was not trained: {reason}") from error
+        if model.config.model_type != start.model.load_architecture().model_type:
+            log.warning(
+                "Only the language model of %s is trained and saved, as a %s. The saved model reads no images.",
+                start.model.path,
+                type(model).__name__,
+            )
+        return eager_logprobs(model, rollouts)
+
+
+@torch.no_grad()
+def eager_logprobs(model: PreTrainedModel, rollouts: Sequence[Rollout]) -> Tensor:
+    """The response tokens' log-probabilities, one rollout at a time, with no padding or cache."""
+    rows = []
+    for rollout in rollouts:
+        ids_T = torch.tensor([*rollout.prompt_ids, *rollout.response_ids])
+        logits_TV = model(input_ids=ids_T[None], use_cache=False).logits[0, len(rollout.prompt_ids) - 1 : -1]
+        rows.append(logits_TV.log_softmax(dim=-1).gather(1, ids_T[len(rollout.prompt_ids) :, None])[:, 0])
+    return torch.cat(rows)

@@ -1,0 +1,119 @@
+"""The middle of a training step, the same on every backend: from scores to advantages.
+
+A step's scored rollouts. DAPO samples round after round, until it has a whole batch of groups with signal.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+
+import numpy as np
+
+from samrpo.advantages import AdvantageResult
+from samrpo.advantages.arrays import Flags, Floats
+from samrpo.advantages.baselines import OVERLONG, overlong_penalty
+from samrpo.advantages.batch import Batch, GradientProducts, Objective
+from samrpo.advantages.diagnostics import gradient_metrics, reward_shares
+from samrpo.advantages.normalise import groups_with_signal
+from samrpo.advantages.running import RunningEstimator
+from samrpo.config import Config
+from samrpo.records import Response, Rollout
+from samrpo.seeds import derive
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Round:
+    """A batch of prompts, sampled and scored, group after group."""
+
+    responses: Sequence[Response]
+    rollouts: Sequence[Rollout]
+    rewards_NK: Floats
+
+
+@dataclass(frozen=True)
+class Sampled(Round):
+    """Every round of a step."""
+
+    groups: Sequence[int]
+    used_N: Flags
+    """The rows to train on: as many as one round has."""
+    rounds: int
+
+    @property
+    def used_rollouts(self) -> list[Rollout]:
+        return list(compress(self.rollouts, self.used_N))
+
+
+def sample_rounds(draw: Callable[[int], Round], most: int, objectives: Sequence[Objective], group_size: int) -> Sampled:
+    """`draw` makes a round from its number, which counts from 1. Groups without signal fill up a short batch."""
+
+    def signal_in(one: Round) -> list[bool]:
+        groups_N = np.arange(len(one.responses)) // group_size
+        return list(groups_with_signal(Batch.checked(one.rewards_NK, groups_N, objectives, "paper", lengths=None)))
+
+    rounds = [draw(1)]
+    wanted = len(rounds[0].responses) // group_size
+    signal_G = signal_in(rounds[0]) if most > 1 else [True] * wanted  # With one round, every group is used.
+    while sum(signal_G) < wanted and len(rounds) < most:
+        rounds.append(draw(len(rounds) + 1))
+        signal_G += signal_in(rounds[-1])
+    if sum(signal_G) < wanted:
+        log.warning("A step ran out of method.rounds (%d) before it had a whole batch of groups with signal.", most)
+
+    used_G = sorted(range(len(signal_G)), key=lambda group: not signal_G[group])[:wanted]
+    groups_N = np.repeat(np.arange(len(signal_G)), group_size)
+    return Sampled(
+        [response for one in rounds for response in one.responses],
+        [rollout for one in rounds for rollout in one.rollouts],
+        np.concatenate([one.rewards_NK for one in rounds]),
+        groups_N.tolist(),
+        np.isin(groups_N, used_G),
+        len(rounds),
+    )
+
+
+@dataclass(frozen=True)
+class Credit:
+    result: AdvantageResult
+    metrics: dict[str, float]
+    has_signal: bool = True
+    """Whether the method gave any rollout an advantage other than 0."""
+
+
+def assign_credit(
+    config: Config, step: int, estimator: RunningEstimator, sampled: Sampled, gradients: GradientProducts | None = None
+) -> Credit:
+    """Statistics of rewards cover all that was sampled. `gradients` knows only the rollouts that are trained on."""
+    method, lengths = estimator.method, [len(response.token_ids) for response in sampled.responses]
+    products = (lambda advantages_NM: gradients(advantages_NM[sampled.used_N])) if gradients else None
+
+    def batch_of(rewards_NK: Floats, objectives: list[Objective]) -> Batch:
+        convention = config.method.convention
+        return Batch.checked(rewards_NK, sampled.groups, objectives, convention, lengths, products, sampled.used_N)
+
+    batch = of_task = batch_of(sampled.rewards_NK, config.objectives_at(step))
+    if method.overlong:
+        penalty_N = overlong_penalty(lengths, config.train.max_response_tokens, method.overlong)
+        batch = batch_of(np.column_stack([of_task.rewards_NK, penalty_N]), [*of_task.objectives, OVERLONG])
+    result, metrics = estimator.step(batch, config.method_options_at(step))
+
+    if method.overlong:
+        metrics |= reward_shares(of_task)  # So that they compare with other methods'.
+    metrics["share/truncated"] = float(np.mean([response.truncated for response in sampled.responses]))
+    metrics["tokens/mean"] = float(np.mean(lengths))
+    if method.rounds > 1:
+        metrics["rounds"] = sampled.rounds
+    if method.critic:
+        del metrics["share/reversed"]  # Its advantages are not known here.
+    if config.log.wants_gradients(step):
+        metrics |= gradient_metrics(of_task, result)
+    has_signal = bool(result.advantages.any())
+    if config.scale == "smoke":
+        metrics["smoke/random_advantages"] = float(not has_signal)
+        if not has_signal:  # The update would skip every rollout, and the run would show nothing of it.
+            noise_N = np.random.default_rng(derive(config.seed, "smoke", step)).normal(size=len(lengths))
+            result = replace(result, advantages=noise_N * sampled.used_N)
+    return Credit(result, metrics, has_signal)
