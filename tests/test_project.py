@@ -14,6 +14,7 @@ SOURCE_FOLDERS = ("samrpo", "analysis", "conf", "experiments", "results/publishe
 SHIPPED = (".py", ".yaml", ".csv", ".css", ".js", ".jinja")
 BASICS = {"errors", "pretrained", "records", "seeds", "storage", "text", "user_code", "versions"}
 MAY_IMPORT = {
+    "_compat": {"advantages"},
     "advantages": set(),
     "rewards": set(),
     "runs": set(),

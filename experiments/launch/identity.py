@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from samrpo.advantages.methods import fingerprint
+from samrpo.advantages.methods import fingerprint, options_of
 from samrpo.advantages.stages import options_for
 from samrpo.config import BackendConfig, Config, LossConfig, RewardConfig
 from samrpo.experiments.launch.corrections import raised_versions, reward_version
@@ -85,7 +85,7 @@ def _settings(config: Config) -> dict[str, Any]:
 
 def method_identity(config: Config) -> dict[str, Any]:
     """Only what the method reads, and of that only what is not its own default."""
-    method, defaults = config.method, config.method.chosen.options
+    method, defaults = config.method, options_of(config.method.chosen)
     # Through JSON, so that 2 is 2.0, and a tuple a list.
     given, own = json.loads(json.dumps([config.method_options, defaults]), parse_int=float)
     by_user = {name for stage in method.chosen.users_stages for name in options_for(stage)}

@@ -18,6 +18,7 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, ValidationError
 from yaml import YAMLError
 
+from samrpo.advantages.methods import options_of
 from samrpo.backends.capabilities import why_refused
 from samrpo.backends.models import EMBEDDED
 from samrpo.config import Config, LossConfig
@@ -80,7 +81,7 @@ def compose_sweep(
 def _check_options_are_read(configs: Sequence[Config], given: set[str]) -> None:
     """Each method ignores the others' options, so a mistyped one shows only over the whole sweep."""
     trained = [config for config in configs if config.trains]
-    read = {name for config in trained for name in config.method.chosen.options}
+    read = {name for config in trained for name in options_of(config.method.chosen)}
     for name in {name for config in trained for name in config.method.options} - read:
         raise UserError(
             f"No method here reads method.options.{name}. {suggest(name, read) if read else 'Leave it out.'}"

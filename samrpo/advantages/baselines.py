@@ -1,7 +1,4 @@
-"""DAPO's penalty (arXiv 2503.14476) for a response that comes near the token cap, as one more objective.
-
-SAW's weighting: the more an objective still varies across the batch, the more it counts.
-"""
+"""The methods that SA-MRPO and GD2PO are compared with. Their group normalisations are in normalise.py."""
 
 from collections.abc import Sequence
 
@@ -10,12 +7,16 @@ import numpy as np
 from samrpo.advantages.arrays import Floats, divide, scored_mean
 from samrpo.advantages.batch import Batch, Objective
 from samrpo.advantages.memory import Memory
+from samrpo.advantages.normalise import summed_deviations, unnormalised, weighted_total
+from samrpo.advantages.stages import Method
 
 EPSILON = 1e-8
+OVERLONG = Objective("overlong", low=-1.0, high=0.0)
+"""The objective under which the trainer adds DAPO's length penalty."""
 
 
 def variation_weights(batch: Batch, saturation_K: Floats, memory: Memory) -> Floats:
-    """w K cv / sum(cv), where cv is the coefficient of variation of the reward above its floor."""
+    """SAW: v_k = w_k K cv_k / sum(cv), where cv_k is the batch's coefficient of variation of r_k - low_k."""
     above_floor_NK = batch.rewards_NK - batch.low_K
     mean_K = np.nan_to_num(scored_mean(above_floor_NK))
     count_K = np.sum(~np.isnan(above_floor_NK), axis=0)
@@ -24,9 +25,21 @@ def variation_weights(batch: Batch, saturation_K: Floats, memory: Memory) -> Flo
     return batch.weights_K * len(cv_K) * divide(cv_K, cv_K.sum() + EPSILON)
 
 
-OVERLONG = Objective("overlong", low=-1.0, high=0.0)
-
-
 def overlong_penalty(lengths: Sequence[int], cap: int, share: float) -> Floats:
-    """0 until the last `share` of the cap, and from there a straight line to -1 at the cap."""
+    """DAPO's length penalty: 0 until the last `share` of the token limit, then linear down to -1 at the limit."""
     return ((cap - np.array(lengths, dtype=np.float64)) / (share * cap) - 1).clip(-1, 0)
+
+
+GRPO = Method(normalise=weighted_total, batch_step=False)
+GDPO = Method()  # arXiv 2601.05242
+DVAO = Method(normalise=summed_deviations, batch_step=False)
+SAW = Method(weigh=variation_weights, bounds=("low",))
+PCGRAD = Method(pcgrad=True)  # See pcgrad.py.
+PPO = Method(normalise=unnormalised, batch_step=False, critic=True)
+DAPO = Method(  # arXiv 2503.14476
+    normalise=weighted_total,
+    batch_step=False,
+    rounds=10,
+    overlong=0.2,
+    loss={"aggregation": "token_mean", "clip_high": 0.28},
+)

@@ -1,11 +1,4 @@
-"""One batch of rewards, checked once so that the stages can trust it.
-
-Statistics within groups. Groups are ids, so rows may come in any order and groups in any size.
-
-Implementations of GDPO differ in their divisors, so the choice is explicit and recorded.
-
-One column of the reward matrix.
-"""
+"""The estimator's input: one batch of rewards, with its objectives and groups. It is checked once, for every stage."""
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -15,7 +8,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from samrpo.advantages.arrays import Flags, Floats, denoise, divide
+from samrpo.advantages.arrays import Flags, Floats, divide, zero_roundoff
 from samrpo.errors import UserError, suggest
 
 
@@ -40,24 +33,29 @@ class Objective:
 
 @dataclass(frozen=True)
 class Convention:
+    """The divisors of one implementation of GDPO. Implementations differ, so each run records its choice."""
+
     ddof: int
     """0 for population deviations, 1 for sample deviations."""
     group_epsilon: float = 0.0
     batch_epsilon: float = 0.0
     batch_variance_epsilon: float = 0.0
-    tokens_vote: bool = False
-    """Whether the batch step counts a response once for each of its tokens."""
+    token_weighted: bool = False
+    """Whether batch whitening counts a response once for each of its tokens."""
 
 
 CONVENTIONS = {
     "paper": Convention(ddof=0),
-    "verl": Convention(ddof=1, group_epsilon=1e-6, batch_variance_epsilon=1e-8, tokens_vote=True),
+    "verl": Convention(ddof=1, group_epsilon=1e-6, batch_variance_epsilon=1e-8, token_weighted=True),
     "trl": Convention(ddof=1, group_epsilon=1e-4, batch_epsilon=1e-4),
 }
 
 
 class Groups:
-    """Each reduction gives every row its own group's value, so results keep the shape of their input."""
+    """Statistics within groups. Groups are ids, so rows may come in any order and groups in any size.
+
+    `sum`, `max` and `centre` give every row its own group's value, so a result has the shape of its input.
+    """
 
     def __init__(self, ids: Iterable[Hashable]) -> None:
         numbers: dict[Hashable, int] = {}
@@ -75,23 +73,23 @@ class Groups:
         return self.per_group(np.add, values).take(self.index_N, axis=0)
 
     def max(self, values: Floats) -> Floats:
-        """The largest value that is not NaN."""
+        """Return each group's largest value, ignoring NaN."""
         return self.per_group(np.fmax, values).take(self.index_N, axis=0)
 
     def centre(self, values: Floats, size: Floats, ddof: int) -> tuple[Floats, Floats]:
-        """Each value's distance from its group's mean, and its group's deviation.
+        """Return each value minus its group's mean, and its group's standard deviation.
 
-        NaN stays out of both and gets distance 0. A group whose spread is only rounding,
-        against the `size` of the terms behind its values, gets 0 for both.
+        NaN is left out of both, and is centred to 0. `size` is the magnitude of the terms behind each value:
+        a group whose spread is only their round-off gets 0 for both.
         """
         scored = ~np.isnan(values)
         count = self.sum(scored.astype(np.float64))
         # Close values subtract exactly, so a large shared offset costs no precision.
         shifted = np.where(scored, values - self.max(values), 0.0)
-        spread = denoise(self.max(-shifted), self.max(size))
+        spread = zero_roundoff(self.max(-shifted), self.max(size))
         # In units of the spread, squares can neither overflow nor vanish.
         scaled = divide(shifted, spread)
-        centred = denoise(scaled - divide(self.sum(scaled), count), 1.0) * scored
+        centred = zero_roundoff(scaled - divide(self.sum(scaled), count), 1.0) * scored
         deviation = np.sqrt(divide(self.sum(centred**2), count - ddof))
         return centred * spread, deviation * spread
 
@@ -103,18 +101,20 @@ GradientProducts = Callable[[Floats], Floats]
 
 @dataclass(frozen=True)
 class Batch:
+    """What every stage reads. Build one with `Batch.checked`."""
+
     rewards_NK: Floats
     """NaN where a reward does not apply."""
     groups: Groups
     objectives: Sequence[Objective]
     convention: Convention
-    votes_N: Floats
-    """How many times each rollout counts in the batch step."""
+    sample_weights_N: Floats
+    """Each rollout's weight in batch whitening: 1, or its length in tokens."""
     low_K: Floats
     high_K: Floats
     """NaN where a bound is not known."""
     used_N: Flags
-    """False for groups that were sampled, and so count in the statistics of rewards, but are not trained on."""
+    """False for rollouts that dynamic sampling discarded. They count in reward statistics, but get no advantage."""
     gradient_products: GradientProducts
 
     @classmethod
@@ -137,16 +137,18 @@ class Batch:
             raise UserError(f"groups must be a flat sequence of hashable ids: {error}.") from error
         if len(grouped.index_N) != len(rewards_NK):
             raise UserError(f"groups has {len(grouped.index_N)} ids for {len(rewards_NK)} rows of rewards.")
-        votes_N = np.ones(len(rewards_NK))
+        sample_weights_N = np.ones(len(rewards_NK))
         lengths_N = None if lengths is None else _lengths(lengths, len(rewards_NK))
-        if CONVENTIONS[convention].tokens_vote:
+        if CONVENTIONS[convention].token_weighted:
             if lengths_N is None:
                 raise UserError(f"The {convention} convention needs lengths: the tokens in each response.")
-            votes_N = lengths_N
+            sample_weights_N = lengths_N
         low_K, high_K = _read_only(np.array([(o.low, o.high) for o in objectives], dtype=np.float64).T)
         used_N = np.ones(len(rewards_NK), dtype=bool) if used_N is None else used_N
         products = gradient_products or _no_gradients
-        return cls(rewards_NK, grouped, objectives, CONVENTIONS[convention], votes_N, low_K, high_K, used_N, products)
+        return cls(
+            rewards_NK, grouped, objectives, CONVENTIONS[convention], sample_weights_N, low_K, high_K, used_N, products
+        )
 
     @cached_property
     def names(self) -> list[str]:
@@ -158,11 +160,12 @@ class Batch:
 
     @cached_property
     def centred(self) -> tuple[Floats, Floats]:
-        """Each reward's distance from its group's mean, and its group's deviation: N x K each."""
+        """Each reward minus its group's mean, and its group's standard deviation: N x K each."""
         centred_NK, deviation_NK = self.groups.centre(self.rewards_NK, np.abs(self.rewards_NK), self.convention.ddof)
         return _read_only(centred_NK), _read_only(deviation_NK)
 
     def check_within(self, bounds: Iterable[Bound]) -> None:
+        """Raise if a reward is beyond one of these bounds."""
         for bound in bounds:
             limits_K, direction = (self.low_K, -1) if bound == "low" else (self.high_K, 1)
             # A reward that sits on its bound may have passed through float32.
@@ -175,7 +178,7 @@ class Batch:
 
 
 def _read_only(values: Floats) -> Floats:
-    """Every stage reads the same arrays, and the rewards may be the caller's own."""
+    """Return a read-only view, as the stages share these arrays, and the rewards may be the caller's own."""
     view = values.view()
     view.flags.writeable = False
     return view
@@ -217,5 +220,5 @@ def _floats(values: Any, argument: str) -> Floats:
 
 
 def _plain(values: Any) -> Any:
-    """Arrays and tensors as lists: a tensor may be on a GPU, and its elements hash by identity."""
+    """Convert an array or tensor to a list: a tensor may be on a GPU, and its elements hash by identity."""
     return values.tolist() if hasattr(values, "tolist") else values

@@ -1,7 +1,4 @@
-"""How the objectives' gradients agree, and whether a step is predicted to make one worse.
-
-What a step logs about its rewards and advantages, under the same names on every backend.
-"""
+"""The metrics that a step logs about its rewards, advantages and gradients, under the same names on every backend."""
 
 import itertools
 
@@ -12,7 +9,7 @@ from samrpo.advantages.batch import Batch
 from samrpo.advantages.estimator import AdvantageResult, estimate
 from samrpo.advantages.gd2po import conflicts
 from samrpo.advantages.methods import METHODS
-from samrpo.advantages.normalise import each_objective, groups_with_signal, standardised
+from samrpo.advantages.normalise import each_objective, nonconstant_groups, standardised
 
 LOGGED_STATE = ("bounds.low", "bounds.high", "guard.smoothed", "guard.floor", "guard.boost")
 
@@ -38,20 +35,21 @@ def diagnose(batch: Batch, result: AdvantageResult) -> dict[str, float]:
 
 
 def reward_shares(batch: Batch) -> dict[str, float]:
-    """These describe the rewards, so they use the configured weights whatever the method."""
+    """Return the fractions of conflicting rollouts and of constant groups, under the configured weights."""
     return {
         "share/conflicts": float(conflicts(each_objective(batch, batch.weights_K)).mean()),
-        "share/groups_without_signal": float((~groups_with_signal(batch)).mean()),
+        "share/groups_without_signal": float((~nonconstant_groups(batch)).mean()),
     }
 
 
 ROUNDING_OF_GRADIENTS = 1e-5
-"""Of a cosine between float32 gradients."""
+"""A cosine between float32 gradients that is smaller than this is round-off."""
 
 
 def gradient_metrics(batch: Batch, result: AdvantageResult) -> dict[str, float]:
-    """An objective's margin is <g_a, g>, where g is the step's gradient. Below 0, it gets worse to first order.
+    """Return the norm of each objective's gradient g_a, the cosines between them, and their margins.
 
+    A margin is <g_a, g>, where g is the step's gradient. Below 0, objective a gets worse to first order.
     Under GDPO and SA-MRPO, g is the sum of v_k g_k, so this is the margin of the SA-MRPO paper's Equation 2.
     Under a method that filters, projects or normalises otherwise, it still follows the step that is taken.
     """
@@ -68,7 +66,7 @@ def gradient_metrics(batch: Batch, result: AdvantageResult) -> dict[str, float]:
 
 
 def _undivided(result: AdvantageResult) -> Floats:
-    """The advantages on the scale of `raw`: the batch step's shift turns the gradient, and its divisor does not."""
+    """Undo whitening's division. Keep its mean subtraction, which changes the gradient's direction."""
     if not result.advantages.any():
         return result.advantages
     raw_spread, spread = (float(np.ptp(values_N[result.keep])) for values_N in (result.raw, result.advantages))

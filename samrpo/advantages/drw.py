@@ -5,17 +5,17 @@ import numpy as np
 from samrpo.advantages.arrays import Floats, divide
 from samrpo.advantages.batch import Batch
 from samrpo.advantages.memory import Memory
-from samrpo.advantages.normalise import standardised
-from samrpo.advantages.stages import check_number
+from samrpo.advantages.normalise import standardised, weighted_total
+from samrpo.advantages.stages import Method, check_number
 
 DEFAULT_RATE = 0.1
 """The paper's lr / mu, which are 1e-6 and 1e-5 in its authors' script."""
 
 
 def influence_weights(batch: Batch, saturation_K: Floats, memory: Memory, *, drw_rate: float = DEFAULT_RATE) -> Floats:
-    """w <- softmax(log w + rate I), where I_k = <g_k, sum of every g_j>.
+    """Update the weights: w <- softmax(log w + rate I), where I_k = <g_k, sum of every g_j>.
 
-    The exponents are summed over steps instead, which is the same but cannot round a weight to 0 for good.
+    The state holds the sum of the exponents, not w. That is equivalent, and no weight can underflow to 0 for good.
     """
     check_number("drw_rate", drw_rate)
     trained_K = batch.weights_K > 0
@@ -25,3 +25,6 @@ def influence_weights(batch: Batch, saturation_K: Floats, memory: Memory, *, drw
     with np.errstate(under="ignore"):
         weights_K = batch.weights_K * np.exp(np.minimum(exponents_K - largest, 0))
         return divide(weights_K, weights_K.sum())
+
+
+DRW = Method(weigh=influence_weights, gradients=True, normalise=weighted_total, batch_step=False)

@@ -1,29 +1,29 @@
-"""The one estimator that every method runs through. With `sa_mrpo`'s stages it is the paper's Algorithm 1."""
+"""The estimator: it runs a method's stages on one batch of rewards, and returns the advantages."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from samrpo.advantages.arrays import Flags, Floats, denoise
+from samrpo.advantages.arrays import Flags, Floats, zero_roundoff
 from samrpo.advantages.batch import Batch, GradientProducts, Objective
-from samrpo.advantages.extensions import fill_in_bounds, guard
 from samrpo.advantages.memory import Memory
-from samrpo.advantages.methods import Method, choose
-from samrpo.advantages.normalise import standardise_batch
+from samrpo.advantages.methods import bind_options, choose
+from samrpo.advantages.normalise import whiten
 from samrpo.advantages.pcgrad import projection_factors
-from samrpo.advantages.sa_mrpo import saturation
-from samrpo.advantages.stages import as_terms, as_verdict, as_weights, options_for
+from samrpo.advantages.stages import Method, check_filter_output, check_terms, check_weights
 
 
 @dataclass(frozen=True)
 class AdvantageResult:
+    """The advantages of one batch, and what led to them."""
+
     advantages: Floats
     """N: what the loss uses."""
     raw: Floats
-    """N: before the batch step."""
+    """N: before batch whitening."""
     weights: Floats
     """K: each objective's effective weight."""
     saturation: Floats
@@ -35,33 +35,29 @@ class AdvantageResult:
 
 
 def estimate(batch: Batch, method: Method, options: Mapping[str, Any], state: Mapping[str, Any]) -> AdvantageResult:
+    """Run the method's stages: weigh the objectives, normalise within groups, filter, and whiten across the batch."""
     method.check_bounds_declared(batch.objectives, options)
     batch.check_within(method.needed_bounds)
-    run, memory = _runner(method, options), Memory(state, batch.names)
+    stages, memory = bind_options(method, options), Memory(state, batch.names)
 
-    batch = run(fill_in_bounds, batch, memory)
-    saturation_K = run(saturation, batch, memory)
-    weights_K = as_weights(batch, run(method.weigh, batch, saturation_K, memory))
+    batch = stages.fill_in_bounds(batch, memory)
+    saturation_K = stages.saturation(batch, memory)
+    weights_K = check_weights(batch, stages.weigh(batch, saturation_K, memory))
     if method.guard:
-        weights_K = run(guard, batch, weights_K, memory)
+        weights_K = stages.guard(batch, weights_K, memory)
 
-    terms_NK = as_terms(batch, run(method.normalise, batch, weights_K))
-    keep_N, factor_N = as_verdict(batch, run(method.filter, batch, terms_NK))
+    terms_NK = check_terms(batch, stages.normalise(batch, weights_K))
+    keep_N, factor_N = check_filter_output(batch, stages.filter(batch, terms_NK))
     keep_N = keep_N & batch.used_N
     if method.pcgrad:
         factors_K = projection_factors(batch, terms_NK * (keep_N * factor_N)[:, None], memory)
         weights_K, terms_NK = weights_K * factors_K, terms_NK * factors_K
 
+    # Terms that cancel leave round-off, which whitening would blow up. Their size tells it from signal.
     size_N = batch.groups.max(np.abs(terms_NK).sum(axis=1))
-    raw_N = np.where(keep_N, factor_N * denoise(terms_NK.sum(axis=1), size_N), 0.0)
-    advantages_N = standardise_batch(batch, raw_N, keep_N, size_N.max()) if method.batch_step else raw_N.copy()
+    raw_N = np.where(keep_N, factor_N * zero_roundoff(terms_NK.sum(axis=1), size_N), 0.0)
+    advantages_N = whiten(batch, raw_N, keep_N, size_N.max()) if method.batch_step else raw_N.copy()
     return AdvantageResult(advantages_N, raw_N, weights_K, saturation_K, keep_N, memory.state)
-
-
-def _runner(method: Method, options: Mapping[str, Any]) -> Callable[..., Any]:
-    """Calls a stage with its options. Those that the method does not read stay at their defaults."""
-    read = {name: options[name] for name in method.options.keys() & options.keys()}
-    return lambda stage, *arguments: stage(*arguments, **options_for(stage, read))
 
 
 def compute_advantages(

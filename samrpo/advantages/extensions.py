@@ -1,16 +1,4 @@
-"""Our addition: a schedule for gamma, or for an objective's weight.
-
-Our control for SA-MRPO: fixed weights, equal to those that an SA-MRPO run used on average.
-
-Our addition: an objective whose smoothed reward is under its floor gains weight until it recovers.
-
-The gain is added, not multiplied, because saturation may have left the weight at 0.
-
-Our addition: bounds for rewards that declare none, such as a reward model's scores.
-
-A low and a high quantile of each batch are smoothed over steps. The bounds are the furthest out that those have been.
-Bounds that also moved inwards would follow the policy, and leave every objective half saturated for ever.
-"""
+"""Our additions, which are in neither paper: estimated bounds, a guard, a control for SA-MRPO, and schedules."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -18,10 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from samrpo.advantages.arrays import Floats, denoise, divide, scored_mean
+from samrpo.advantages.arrays import Floats, divide, scored_mean, zero_roundoff
 from samrpo.advantages.batch import Batch, Objective
+from samrpo.advantages.gd2po import snr_filter
 from samrpo.advantages.memory import Memory
-from samrpo.advantages.stages import check_names, check_number
+from samrpo.advantages.sa_mrpo import SA_MRPO
+from samrpo.advantages.stages import Method, check_names, check_number
 from samrpo.errors import UserError
 
 DEFAULT_QUANTILE = 0.05
@@ -31,7 +21,11 @@ QUANTILE_SMOOTHING = 0.9
 def fill_in_bounds(
     batch: Batch, memory: Memory, *, online_bounds: bool = False, quantile: float = DEFAULT_QUANTILE
 ) -> Batch:
-    """Declared bounds stay as they are."""
+    """Estimate the bounds that objectives do not declare, such as those of a reward model's scores.
+
+    A low and a high quantile of each batch are smoothed over steps, and the bounds are the furthest out that those
+    have been. Bounds that also moved inwards would follow the policy, and leave every objective half saturated.
+    """
     check_number("quantile", quantile, below=0.5)
     if not online_bounds:
         return batch
@@ -47,7 +41,7 @@ def fill_in_bounds(
         bounds.append(np.where(np.isnan(declared_K), estimate_K, declared_K))
     low_K, high_K = bounds
     # Until a reward has varied, nothing is known of its range.
-    has_span_K = denoise(high_K - low_K, np.abs(high_K)) > 0
+    has_span_K = zero_roundoff(high_K - low_K, np.abs(high_K)) > 0
     return replace(batch, low_K=low_K, high_K=np.where(has_span_K, high_K, np.nan))
 
 
@@ -56,7 +50,7 @@ DEFAULT_RATE = 0.25
 DEFAULT_SMOOTHING = 0.8
 STANDARD_ERRORS = 2
 MAX_BOOST = 10.0
-"""A floor that is out of reach would otherwise raise a weight without end."""
+"""Limits the guard's boost, which would grow without end under a floor that is out of reach."""
 
 
 def guard(
@@ -69,9 +63,11 @@ def guard(
     guard_rate: float = DEFAULT_RATE,
     guard_smoothing: float = DEFAULT_SMOOTHING,
 ) -> Floats:
-    """A floor is a trained objective's best smoothed reward less `floor_margin` of its range, unless `floors` has it.
+    """Add weight to each objective whose smoothed reward is under its floor, until it recovers.
 
-    Each step under the floor adds `guard_rate` times the largest configured weight, and each other step takes it back.
+    The floor is the objective's best smoothed reward less `floor_margin` of its range, unless `floors` gives one.
+    Each step under it adds `guard_rate` times the largest configured weight, and each other step takes that back.
+    The boost is added, not multiplied, because saturation may have left the weight at 0.
     """
     check_floors("floors", floors, batch.objectives)
     check_number("floor_margin", floor_margin)
@@ -102,7 +98,7 @@ def check_floors(option: str, floors: Mapping[str, float | None] | None, objecti
 
 
 def _standard_error(batch: Batch, memory: Memory, decay: float) -> Floats:
-    """Of the smoothed reward. A prompt's rollouts are alike, so it is groups that count as independent."""
+    """Return the smoothed reward's standard error. Groups are the independent units, as their rollouts are alike."""
     scored_NK = (~np.isnan(batch.rewards_NK)).astype(np.float64)
     residuals_GK = batch.groups.per_group(np.add, np.nan_to_num(batch.rewards_NK - scored_mean(batch.rewards_NK)))
     groups_K = np.count_nonzero(batch.groups.per_group(np.add, scored_NK), axis=0)
@@ -117,6 +113,7 @@ MATCHED = "matched"
 
 
 def matched_weights(batch: Batch, saturation_K: Floats, memory: Memory) -> Floats:
+    """Return fixed weights, equal to those that an SA-MRPO run used on average. The launcher puts them in the state."""
     weights_K = memory.recall(MATCHED)
     if np.isnan(weights_K).any():
         raise UserError(
@@ -127,5 +124,10 @@ def matched_weights(batch: Batch, saturation_K: Floats, memory: Memory) -> Float
 
 
 def factor_at(schedule: Sequence[float] | None, step: int, steps: int) -> float:
-    """Its factors are spread evenly from the first step to the last, with straight lines between them."""
+    """Interpolate a schedule for gamma or a weight, whose factors are evenly spaced from the first step to the last."""
     return float(np.interp(step, np.linspace(1, max(steps, 2), len(schedule)), schedule)) if schedule else 1.0
+
+
+SA_GD2PO = replace(SA_MRPO, filter=snr_filter)
+SA_GUARDED = replace(SA_MRPO, guard=True)
+GDPO_MATCHED = Method(weigh=matched_weights, twin="sa_mrpo")

@@ -1,14 +1,14 @@
-"""GD2PO's filter (arXiv 2606.16771): drop rollouts whose objectives disagree, and trust their group less.
+"""GD2PO (arXiv 2606.16771): GDPO, without the rollouts whose rewards conflict, and with less weight on their groups.
 
-Each stage returns which rollouts to keep, and a factor for each. For ablations, `drop=False`
-keeps every rollout and `reweight=False` leaves every factor at 1.
+Shapes: N rollouts, K objectives. For ablations, `drop=False` keeps every rollout and `reweight=False` sets kappa to 1.
 """
 
 import numpy as np
 
 from samrpo.advantages.arrays import Flags, Floats
 from samrpo.advantages.batch import Batch
-from samrpo.advantages.stages import check_number
+from samrpo.advantages.normalise import each_objective
+from samrpo.advantages.stages import Method, check_number
 from samrpo.errors import UserError
 
 DEFAULT_TAU = 0.8
@@ -16,27 +16,36 @@ EPSILON = 1e-8
 
 
 def conflicts(terms_NK: Floats) -> Flags:
-    """Rollouts that one objective favours and another opposes."""
+    """Flag each rollout that has both a positive and a negative term w_k z_ik."""
     return np.asarray((terms_NK > EPSILON).any(axis=1) & (terms_NK < -EPSILON).any(axis=1))
 
 
 def hard_filter(batch: Batch, terms_NK: Floats, *, drop: bool = True, reweight: bool = True) -> tuple[Flags, Floats]:
-    """Reject every conflict."""
-    return _apply(batch, ~conflicts(terms_NK), drop, reweight)
+    """Drop every rollout that conflicts."""
+    return _keep_and_kappa(batch, ~conflicts(terms_NK), drop, reweight)
 
 
 def snr_filter(
     batch: Batch, terms_NK: Floats, *, tau: float = DEFAULT_TAU, drop: bool = True, reweight: bool = True
 ) -> tuple[Flags, Floats]:
-    """Reject a conflict only if less than the share `tau` of its signal survives the sum."""
+    """Drop a rollout that conflicts only if SNR_i = |sum_k w_k z_ik| / sum_k |w_k z_ik| is under tau."""
     check_number("tau", tau)
     if tau > 1:
         raise UserError(f"tau must be between 0 and 1, not {tau}.")
     snr_N = np.abs(terms_NK.sum(axis=1)) / (np.abs(terms_NK).sum(axis=1) + EPSILON)
-    return _apply(batch, ~(conflicts(terms_NK) & (snr_N < tau)), drop, reweight)
+    return _keep_and_kappa(batch, ~(conflicts(terms_NK) & (snr_N < tau)), drop, reweight)
 
 
-def _apply(batch: Batch, passed_N: Flags, drop: bool, reweight: bool) -> tuple[Flags, Floats]:
+def _keep_and_kappa(batch: Batch, passed_N: Flags, drop: bool, reweight: bool) -> tuple[Flags, Floats]:
+    """Return the rollouts to keep, and kappa_i: the fraction of rollout i's group that passed the filter."""
     ones_N = np.ones(len(passed_N))
     kappa_N = batch.groups.sum(ones_N * passed_N) / batch.groups.sum(ones_N)
     return passed_N if drop else np.ones_like(passed_N), kappa_N if reweight else ones_N
+
+
+GD2PO_HARD = Method(
+    normalise=each_objective,  # Step 1. The terms are w_k z_ik, where z_ik is r_ik standardised within its group.
+    filter=hard_filter,  # Step 2. raw_i = kappa_i sum_k w_k z_ik, for the rollouts that are kept.
+    batch_step=True,  # Step 3. A_i = (raw_i - mean) / standard deviation, over the kept rollouts. The others get 0.
+)
+GD2PO_SNR = Method(normalise=each_objective, filter=snr_filter, batch_step=True)

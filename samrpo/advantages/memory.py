@@ -1,4 +1,4 @@
-"""What stages carry from one batch to the next: under each key, a number for each objective."""
+"""The estimator's state, which stages carry from one batch to the next: under each key, a number for each objective."""
 
 import copy
 import math
@@ -12,18 +12,19 @@ from samrpo.errors import UserError
 
 
 class Memory:
-    """Works on a copy, so the state that was passed in is left as it was."""
+    """Gets and sets the state. It works on a copy, so the state that was passed in stays as it was."""
 
     def __init__(self, state: Mapping[str, Any], names: Sequence[str]) -> None:
         self.state: dict[str, Any] = copy.deepcopy(dict(state))
         self._names = names
 
     def recall(self, key: str, otherwise: float = math.nan) -> Floats:
+        """Return the K values under a key, with `otherwise` for an objective that has none."""
         stored = self.state.get(key, {})
         return np.array([stored.get(name, otherwise) for name in self._names], dtype=np.float64)
 
     def keep(self, key: str, values_K: Floats) -> Floats:
-        """Returns the values. NaN is stored as no value, since JSON has none."""
+        """Store K values under a key, and return them. NaN is left out, as JSON cannot hold it."""
         if not isinstance(key, str):  # JSON would turn it into text, and a resumed run would not find it.
             raise UserError(f"A key of a stage's memory must be text, not {key!r}.")
         named = zip(self._names, values_K.tolist(), strict=True)
@@ -31,12 +32,12 @@ class Memory:
         return values_K
 
     def average(self, key: str, values_K: Floats, decay: float) -> Floats:
-        """The mean of every value so far, each counting `decay` times as much as the next. NaN is passed over."""
+        """Update and return an exponential moving average, corrected for its start. NaN leaves it unchanged."""
         mass_K, average_K, given_K = self.mass(key), self.recall(key), ~np.isnan(values_K)
         mass_K = self.keep(f"{key}_mass", np.where(given_K, decay * mass_K + 1, mass_K))
         moved_K = np.where(np.isnan(average_K), values_K, average_K + divide(values_K - average_K, mass_K))
         return self.keep(key, np.where(given_K, moved_K, average_K))
 
     def mass(self, key: str) -> Floats:
-        """The sum of the weights behind an average, in which the newest value has weight 1."""
+        """Return the sum of a moving average's weights, of which the newest is 1."""
         return self.recall(f"{key}_mass", 0.0)

@@ -1,11 +1,11 @@
-"""The last stage of GDPO and its descendants: standardise across the whole batch.
+"""Normalisation: of rewards within each prompt's group, and of advantages across the batch.
 
-Group normalisation. Each stage returns N x K weighted terms, whose row sums are the raw advantages.
+Each group normalisation returns N x K weighted terms. A row's sum is that rollout's raw advantage.
 """
 
 import numpy as np
 
-from samrpo.advantages.arrays import ROUNDING, Flags, Floats, denoise, divide
+from samrpo.advantages.arrays import ROUNDING, Flags, Floats, divide, zero_roundoff
 from samrpo.advantages.batch import Batch
 
 
@@ -32,33 +32,36 @@ def summed_deviations(batch: Batch, weights_K: Floats) -> Floats:
     return divide(weights_K * centred_NK, divisor_N[:, None])
 
 
-def not_at_all(batch: Batch, weights_K: Floats) -> Floats:
-    """PPO: the critic is the baseline. A missing reward counts as its group's mean, or as 0 if the group has none."""
+def unnormalised(batch: Batch, weights_K: Floats) -> Floats:
+    """PPO: only weight the rewards, as the critic is the baseline. A missing one is its group's mean, or else 0."""
     scored_NK, known_NK = ~np.isnan(batch.rewards_NK), np.nan_to_num(batch.rewards_NK)
     means_NK = divide(batch.groups.sum(known_NK), batch.groups.sum(scored_NK.astype(np.float64)))
     return weights_K * np.where(scored_NK, known_NK, means_NK)
 
 
 def standardised(batch: Batch) -> Floats:
-    """z: each reward, standardised within its group."""
+    """Return z = (reward - group mean) / group standard deviation. It is 0 where the group is constant."""
     centred_NK, deviation_NK = batch.centred
     return divide(centred_NK, deviation_NK + batch.convention.group_epsilon)
 
 
-def groups_with_signal(batch: Batch) -> Flags:
-    """For each group, whether some trained objective varies in it, even if the totals tie."""
+def nonconstant_groups(batch: Batch) -> Flags:
+    """Flag each group in which some objective with a weight varies, even if the weighted totals are equal."""
     return batch.groups.per_group(np.maximum, np.abs(each_objective(batch, batch.weights_K)).sum(axis=1)) > 0
 
 
-def standardise_batch(batch: Batch, raw_N: Floats, keep_N: Flags, size: float) -> Floats:
-    """Dropped rollouts have no vote and get 0. `size` is that of the terms summed into `raw_N`."""
+def whiten(batch: Batch, raw_N: Floats, keep_N: Flags, size: float) -> Floats:
+    """Return (raw - batch mean) / batch standard deviation, over the kept rollouts. The others get 0.
+
+    `size` is the magnitude of the terms behind `raw_N`. A spread far under it is round-off, and gives zeros.
+    """
     convention = batch.convention
-    votes_N = batch.votes_N * keep_N
-    voters = raw_N[votes_N > 0]
-    if votes_N.sum() <= 1 or np.ptp(voters) <= ROUNDING * size:
+    counts_N = batch.sample_weights_N * keep_N
+    counted = raw_N[counts_N > 0]
+    if counts_N.sum() <= 1 or np.ptp(counted) <= ROUNDING * size:
         return np.zeros_like(raw_N)
     # In units of `size`, squares can neither overflow nor vanish.
-    centred_N = denoise((raw_N - np.average(raw_N, weights=votes_N)) / size, 1.0)
-    deviation = size * np.sqrt((votes_N * centred_N**2).sum() / (votes_N.sum() - convention.ddof))
+    centred_N = zero_roundoff((raw_N - np.average(raw_N, weights=counts_N)) / size, 1.0)
+    deviation = size * np.sqrt((counts_N * centred_N**2).sum() / (counts_N.sum() - convention.ddof))
     divisor = np.hypot(deviation, np.sqrt(convention.batch_variance_epsilon)) + convention.batch_epsilon
     return np.where(keep_N, centred_N * (size / divisor), 0.0)

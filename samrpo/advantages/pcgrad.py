@@ -12,6 +12,7 @@ from samrpo.advantages.memory import Memory
 
 
 def projection_factors(batch: Batch, terms_NK: Floats, memory: Memory) -> Floats:
+    """Return the factor for each objective's terms that gives the projected gradients' sum."""
     products_KK = batch.gradient_products(terms_NK)
     # The others come in a random order, which a resumed run has to repeat.
     memory.state["pcgrad.calls"] = memory.state.get("pcgrad.calls", 0) + 1

@@ -1,4 +1,4 @@
-"""An estimator inside a trainer, ours or another's: it carries the state on, reports metrics, and is checkpointed."""
+"""The estimator as a trainer uses it, ours or another's: it keeps its state between steps, and in checkpoints."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,8 @@ from typing import Any, Self
 from samrpo.advantages.batch import Batch, Objective
 from samrpo.advantages.diagnostics import diagnose
 from samrpo.advantages.estimator import AdvantageResult, estimate
-from samrpo.advantages.methods import Method, choose
+from samrpo.advantages.methods import choose
+from samrpo.advantages.stages import Method
 from samrpo.errors import UserError
 from samrpo.storage import write_text
 
@@ -23,7 +24,7 @@ class RunningEstimator:
 
     @classmethod
     def for_other_trainer(cls, name: str | Method, options: Mapping[str, Any]) -> Self:
-        """Refuses a method of which the advantages are only a part."""
+        """Make an estimator for TRL or a verl recipe. Raises if the method needs more of a trainer than advantages."""
         method = choose(name, options)
         needs = {
             "each objective's gradient": method.needs_gradients,
@@ -36,17 +37,18 @@ class RunningEstimator:
         return cls(method)
 
     def step(self, batch: Batch, options: Mapping[str, Any]) -> tuple[AdvantageResult, dict[str, float]]:
+        """Return a batch's advantages and metrics, and update the state."""
         result, metrics = self.preview(batch, options)
         self.state = result.state
         return result, metrics
 
     def preview(self, batch: Batch, options: Mapping[str, Any]) -> tuple[AdvantageResult, dict[str, float]]:
-        """For a batch that is not trained on."""
+        """Return what `step` would, but keep the state as it is: for a batch that is not trained on."""
         result = estimate(batch, self.method, options, self.state)
         return result, diagnose(batch, result)
 
-    def rehearse(self, objectives: Sequence[Objective], convention: str, options: Mapping[str, Any]) -> None:
-        """Meet faults in names, bounds and options before any model loads, on two rollouts without rewards."""
+    def validate(self, objectives: Sequence[Objective], convention: str, options: Mapping[str, Any]) -> None:
+        """Try two rollouts without rewards, so that wrong names, bounds and options raise before a model loads."""
         batch = Batch.checked([[None] * len(objectives)] * 2, [0, 0], objectives, convention, [1, 1])
         self.method.check_bounds_declared(objectives, options)
         if not self.method.users_stages:  # Those may rightly expect rewards.
@@ -56,6 +58,6 @@ class RunningEstimator:
         write_text(checkpoint / STATE_FILE, json.dumps(self.state))
 
     def load(self, checkpoint: Path, required: bool = True) -> None:
-        """A checkpoint of plain TRL or verl has no state."""
+        """Restore the state. Pass `required=False` for a checkpoint of plain TRL or verl, which has none."""
         if required or (checkpoint / STATE_FILE).exists():
             self.state = json.loads((checkpoint / STATE_FILE).read_text())

@@ -1,6 +1,6 @@
-"""SA-MRPO's weighting (arXiv 2608.16072): the nearer an objective is to its ceiling, the less it counts.
+"""SA-MRPO (arXiv 2608.16072), Algorithm 1: GDPO, with less weight on rewards that are near their maximum.
 
-`smoothing` and `gammas` are our additions. At their defaults, this is the paper's rule.
+Shapes: N rollouts, K objectives. `smoothing` and `gammas` are our additions, and are off by default.
 """
 
 from collections.abc import Mapping
@@ -10,16 +10,17 @@ import numpy as np
 from samrpo.advantages.arrays import Floats, scored_mean
 from samrpo.advantages.batch import Batch
 from samrpo.advantages.memory import Memory
-from samrpo.advantages.stages import check_names, check_number
+from samrpo.advantages.normalise import each_objective
+from samrpo.advantages.stages import Method, check_names, check_number
 
 DEFAULT_GAMMA = 0.5
 
 
 def saturation(batch: Batch, memory: Memory, *, smoothing: float = 0.0) -> Floats:
-    """Where each objective's batch mean, or its moving average, lies between its bounds. NaN without either."""
+    """Step 1. s_k = (batch mean of r_k - low_k) / (high_k - low_k). NaN if r_k has no bounds or no scores."""
     check_number("smoothing", smoothing, below=1)
     span_K = batch.high_K - batch.low_K
-    if smoothing:
+    if smoothing:  # A moving average takes the place of the batch mean.
         return (memory.average("saturation.mean", scored_mean(batch.rewards_NK), smoothing) - batch.low_K) / span_K
     return scored_mean((batch.rewards_NK - batch.low_K) / span_K)
 
@@ -32,12 +33,20 @@ def saturation_weights(
     gamma: float = DEFAULT_GAMMA,
     gammas: Mapping[str, float] | None = None,
 ) -> Floats:
-    """w (1 - s)^gamma, where `gammas` has an objective's own gamma. As 0^0 is 1, gamma 0 is exactly GDPO."""
+    """Step 2. v_k = w_k (1 - s_k)^gamma. As 0^0 = 1, gamma = 0 is exactly GDPO."""
     check_number("gamma", gamma)
     check_names("gammas", gammas, batch.names)
     headroom_K = 1 - np.nan_to_num(saturation_K).clip(0, 1)
     factors_K: Floats = headroom_K**gamma
-    for name, own in (gammas or {}).items():
-        check_number(f"gammas.{name}", own)
-        factors_K = np.where([other == name for other in batch.names], headroom_K**own, factors_K)
+    for name, own_gamma in (gammas or {}).items():
+        check_number(f"gammas.{name}", own_gamma)
+        factors_K = np.where([other == name for other in batch.names], headroom_K**own_gamma, factors_K)
     return batch.weights_K * factors_K
+
+
+SA_MRPO = Method(
+    weigh=saturation_weights,
+    bounds=("low", "high"),
+    normalise=each_objective,  # Step 3. raw_i = sum_k v_k z_ik, where z_ik is r_ik standardised within its group.
+    batch_step=True,  # Step 4. A_i = (raw_i - batch mean) / batch standard deviation.
+)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, JsonValue, NonNegativeFloat, PositiveInt, model_validator
 
 from samrpo.advantages import CONVENTIONS, METHODS, Method, drw, extensions, gd2po
-from samrpo.advantages.methods import STAGES, find_method, with_stages
+from samrpo.advantages.methods import STAGES, find_method, options_of, with_stages
 from samrpo.advantages.sa_mrpo import DEFAULT_GAMMA
 from samrpo.advantages.stages import options_for
 from samrpo.config.section import Section
@@ -69,14 +69,14 @@ class MethodConfig(Section):
     @property
     def keys_read(self) -> set[str]:
         """The keys under `method` that can change this method's result."""
-        options = self.chosen.options.keys()
+        options = options_of(self.chosen).keys()
         schedule = ["gamma_schedule"] if options & {"gamma", "gammas"} else []
         return {"name", "convention", "options", *STAGES, *TRAINER_STAGES, *options, *schedule}
 
     def check_own_defaults(self) -> None:
         """A user's method has to fit the config, and a run's record."""
         method = self.chosen
-        for name, default in method.options.items():
+        for name, default in options_of(method).items():
             if name in (*STAGES, *TRAINER_STAGES, "name", "convention", "options", "gamma_schedule"):
                 raise UserError(f"{self.name} has an option named {name}, which method.{name} hides. Rename it.")
             try:

@@ -14,7 +14,7 @@ from pydantic import (
 from samrpo.advantages import Objective
 from samrpo.advantages.baselines import OVERLONG
 from samrpo.advantages.extensions import check_floors, factor_at
-from samrpo.advantages.methods import STAGES
+from samrpo.advantages.methods import STAGES, options_of
 from samrpo.advantages.sa_mrpo import DEFAULT_GAMMA
 from samrpo.advantages.stages import check_names
 from samrpo.config.machine import BackendConfig, ClusterConfig, ResourcesConfig
@@ -89,7 +89,7 @@ class Config(Section):
         given = {key: None if value == {} else value for key, value in self.method.model_dump().items()}
         offered = {"gamma": self.gamma, **given, **self.method.options}
         stages = {stage: choice for stage, choice in self.method.changed_stages.items() if stage in STAGES}
-        return {name: offered.get(name, default) for name, default in self.method.chosen.options.items()} | stages
+        return {name: offered.get(name, default) for name, default in options_of(self.method.chosen).items()} | stages
 
     def method_options_at(self, step: int) -> dict[str, Any]:
         options, factor = self.method_options, factor_at(self.method.gamma_schedule, step, self.train.steps)

@@ -69,7 +69,7 @@ class GRPOTrainer(trl.GRPOTrainer):
 
     def _rehearse(self, objectives: Sequence[Objective], without: Sequence[str] = ()) -> None:
         options = {name: value for name, value in self.method_options.items() if name not in without}
-        self.estimator.rehearse(objectives, self.convention, options)
+        self.estimator.validate(objectives, self.convention, options)
 
     def _calculate_rewards(self, *arguments: Any, **keywords: Any) -> Tensor:
         """TRL returns every process's rewards here, and does not keep them."""

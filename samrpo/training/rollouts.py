@@ -15,7 +15,7 @@ from samrpo.advantages.arrays import Flags, Floats
 from samrpo.advantages.baselines import OVERLONG, overlong_penalty
 from samrpo.advantages.batch import Batch, GradientProducts, Objective
 from samrpo.advantages.diagnostics import gradient_metrics, reward_shares
-from samrpo.advantages.normalise import groups_with_signal
+from samrpo.advantages.normalise import nonconstant_groups
 from samrpo.advantages.running import RunningEstimator
 from samrpo.config import Config
 from samrpo.records import Response, Rollout
@@ -52,7 +52,7 @@ def sample_rounds(draw: Callable[[int], Round], most: int, objectives: Sequence[
 
     def signal_in(one: Round) -> list[bool]:
         groups_N = np.arange(len(one.responses)) // group_size
-        return list(groups_with_signal(Batch.checked(one.rewards_NK, groups_N, objectives, "paper", lengths=None)))
+        return list(nonconstant_groups(Batch.checked(one.rewards_NK, groups_N, objectives, "paper", lengths=None)))
 
     rounds = [draw(1)]
     wanted = len(rounds[0].responses) // group_size

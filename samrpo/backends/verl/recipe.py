@@ -55,7 +55,7 @@ class Settings(BaseModel):
         except ValidationError as error:
             fault = error.errors()[0]
             raise UserError(f"samrpo.{'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from None
-        settings.new_estimator().rehearse(settings.columns, settings.convention, settings.options)
+        settings.new_estimator().validate(settings.columns, settings.convention, settings.options)
         return settings
 
     @property
