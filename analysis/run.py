@@ -15,6 +15,7 @@ from samrpo.analysis.scale import is_small
 from samrpo.runs.digest import digest
 from samrpo.runs.folder import RunFolder, Status
 from samrpo.runs.labels import method_changes
+from samrpo.versions import METHOD, versions_in, with_versions
 
 KEYS = ["step", "benchmark", "problem"]
 
@@ -102,6 +103,7 @@ class Run:
         """Shared by runs that differ in nothing but the seed and the method, which makes a comparison fair."""
         identity = self.record["identity"]
         convention = identity.get("method", {}).get("convention")
+        identity = with_versions(identity, versions_in(identity) | {METHOD: 1})
         return _digest_without({**identity, "convention": convention}, "seed", "method")
 
 

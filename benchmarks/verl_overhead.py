@@ -20,7 +20,7 @@ from samrpo.config import Config
 from samrpo.experiments.settings.compose import compose_sweep
 from samrpo.pretrained import ModelSource
 from samrpo.records import Problem, Rollout
-from samrpo.training.rollouts import Round, assign_credit, sample_rounds
+from samrpo.training.rollouts import ScoredBatch, sample_dynamically, step_advantages
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from verl_support import LOOPBACK_ONLY, on_cpu
@@ -57,9 +57,9 @@ def seconds_at_the_papers_size(config: Config, chat: ChatFormat, tokens: int) ->
     started = time.perf_counter()
     rollouts = [Rollout(prompt, ids, [-1.0] * tokens) for prompt in map(chat.encode, problems) for _ in range(8)]
     responses = [response for problem in problems for response in chat.decode(problem, [ids] * 8)]
-    sampled = sample_rounds(lambda _: Round(responses, rollouts, rewards), 1, config.objectives, 8)
-    credit = assign_credit(config, 1, RunningEstimator(config.method.chosen), sampled)
-    as_fields(rollouts, credit.result.advantages.tolist(), list(map(str, range(2048))))
+    sampled = sample_dynamically(lambda _: ScoredBatch(responses, rollouts, rewards), 1, config.objectives, 8)
+    advantages = step_advantages(config, 1, RunningEstimator(config.method.chosen), sampled)
+    as_fields(rollouts, advantages.result.advantages.tolist(), list(map(str, range(2048))))
     return time.perf_counter() - started
 
 

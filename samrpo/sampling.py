@@ -10,14 +10,14 @@ from samrpo.errors import UserError
 from samrpo.records import Rollout
 
 Prompts = Sequence[Sequence[int]]
-Watch = Callable[[int], None]
-"""Hears how many tokens are drawn, as sampling goes on. It may raise to give up."""
-Finished = Callable[[int, Rollout], None]
-"""Is handed each rollout as it ends, with its row. Rows go prompt after prompt."""
+OnTokens = Callable[[int], None]
+"""Called during sampling with the number of new tokens. It may raise, to stop sampling."""
+OnRollout = Callable[[int, Rollout], None]
+"""Called with each rollout's row and the rollout, as soon as it ends. Rows are ordered by prompt."""
 
 
 def ignore(*_: object) -> None:
-    """The default `Watch` and `Finished`."""
+    """Do nothing: the default callback."""
 
 
 @dataclass(frozen=True)
@@ -43,18 +43,18 @@ class Sampling:
 
 
 def in_groups(rollouts: Mapping[int, Rollout], size: int) -> list[list[Rollout]]:
-    """From rollouts by row to each prompt's."""
+    """Split rollouts, keyed by row, into a list for each prompt."""
     return [[rollouts[first + member] for member in range(size)] for first in range(0, len(rollouts), size)]
 
 
 def longest_response(config: Config) -> int:
-    """The most tokens that any of a run's responses may have, in training or evaluation."""
+    """Return the most tokens that any of a run's responses may have, in training or evaluation."""
     in_evaluation = [Sampling.for_evaluation(config).max_tokens] if config.data.eval else []
     return max(in_evaluation + [config.train.max_response_tokens] * config.trains)
 
 
 def prompt_limits(config: Config, context: int | None) -> tuple[float, float]:
-    """The most tokens that a prompt may have in training and in evaluation, if a whole response is to fit after it."""
+    """Return the longest prompts, in training and in evaluation, that leave room for a whole response."""
     caps = [sampling(config).max_tokens for sampling in (Sampling.for_training, Sampling.for_evaluation)]
     training, evaluation = ((context or math.inf) - cap for cap in caps)
     if evaluation <= 0 or (config.trains and training <= 0):

@@ -1,36 +1,57 @@
-"""The versions in a run's identity, and which runs were made before a correction."""
+"""Versions of the parts that decide a run's result, and which stored runs were made before a correction.
+
+A correction that can change a result raises a version here. Versions above 1 are part of a run's identity, so the runs
+that it reaches get new ids, and all others keep theirs.
+"""
 
 import json
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any
 
 Record = Mapping[str, Any]
 
 REWARD_VERSIONS = {"math_correctness": 2, "pass_rate": 2, "executability": 2}
-"""Raise one with any change that can alter a score on any data. The other built-in rewards are at 1."""
+"""Built-in rewards, by name. Those that are not listed are at 1."""
+STAGE_VERSIONS: dict[str, int] = {}
+"""The functions of `samrpo.advantages` that `method_version` counts, by name. Those that are not listed are at 1."""
+LOSS_VERSIONS = {"local": 1, "verl": 1}
+"""Each backend's loss and update."""
+TRAINER_VERSION = 1
+"""The rest of a training step: the order of prompts, the seeds, and sampling."""
+
 REWARD_SECTIONS = ("objectives", "metrics")
+METHOD = "method"
 NEWER = "newer_versions"
-"""The key under which a report adds to a record the corrections that reach its data or model."""
+"""The key under which a report adds to a record today's versions of the parts that have been corrected."""
 
 
 def versions_in(identity: Record) -> dict[str, int]:
-    """Return the version of each built-in reward, and those of the data and the model that are above 1."""
+    """Return the version of each built-in reward, and those of the other parts that are above 1."""
     entries = [entry for section in REWARD_SECTIONS for entry in identity.get(section, {}).values()]
     rewards = {entry["reward"]: version for entry in entries if (version := _version(entry))}
     return rewards | dict(identity.get("versions", {}))
 
 
-def at_version_one(identity: Record) -> dict[str, Any]:
-    """Return the identity that the same run had before any correction."""
-    first = {key: value for key, value in identity.items() if key != "versions"}
-    for section in first.keys() & REWARD_SECTIONS:
-        first[section] = {
-            name: entry | {"fingerprint": "version 1"} if _version(entry) else entry
-            for name, entry in first[section].items()
+def with_versions(identity: Record, versions: Mapping[str, int]) -> dict[str, Any]:
+    """Return the identity that the same run has at other versions. Parts that are not named are at 1."""
+    changed = {key: value for key, value in identity.items() if key != "versions"}
+    for section in changed.keys() & REWARD_SECTIONS:
+        changed[section] = {
+            name: entry | {"fingerprint": f"version {versions.get(entry['reward'], 1)}"} if _version(entry) else entry
+            for name, entry in changed[section].items()
         }
-    return first
+    raised = {part: versions[part] for part in identity.get("versions", {}) if versions.get(part, 1) > 1}
+    return changed | ({"versions": raised} if raised else {})
+
+
+def earlier_identities(identity: Record) -> list[dict[str, Any]]:
+    """Return every identity that the same run may have had in an earlier release, newest first."""
+    today = versions_in(identity)
+    _, *earlier = sorted(product(*(range(1, version + 1) for version in today.values())), key=sum, reverse=True)
+    return [with_versions(identity, dict(zip(today, versions, strict=True))) for versions in earlier]
 
 
 def older_parts(records: Sequence[Record]) -> list[list[str]]:
@@ -38,13 +59,14 @@ def older_parts(records: Sequence[Record]) -> list[list[str]]:
 
     An identity cannot show whether a correction reaches its data or model. `NEWER` does, or a later run like it.
     """
-    conditions = [_conditions(record["identity"]) for record in records]
     versions = [versions_in(record["identity"]) for record in records]
+    peers = [_peer_keys(record["identity"]) for record in records]
     newest = defaultdict[str, dict[str, int]](dict)
-    for key, own, record in zip(conditions, versions, records, strict=True):
+    for (conditions, method), own, record in zip(peers, versions, records, strict=True):
         for part, version in (own | record.get(NEWER, {})).items():
-            newest[key][part] = max(version, newest[key].get(part, REWARD_VERSIONS.get(part, 1)))
-    return [behind(own, newest[key]) for key, own in zip(conditions, versions, strict=True)]
+            known = newest[method if part == METHOD else conditions]
+            known[part] = max(version, known.get(part, REWARD_VERSIONS.get(part, 1)))
+    return [behind(own, newest[keys[0]] | newest[keys[1]]) for keys, own in zip(peers, versions, strict=True)]
 
 
 def behind(versions: Mapping[str, int], newest: Mapping[str, int]) -> list[str]:
@@ -56,10 +78,12 @@ def made_with(parts: Sequence[str]) -> str:
 
 
 def _version(entry: Record) -> int | None:
-    """None for a user's reward, whose fingerprint is a hash."""
+    """Return a built-in reward's version, or None for a user's reward, whose fingerprint is a hash."""
     found = re.fullmatch(r"version (\d+)", entry.get("fingerprint", ""))
     return int(found[1]) if found else None
 
 
-def _conditions(identity: Record) -> str:
-    return json.dumps(at_version_one(identity) | {"seed": None, "method": None}, sort_keys=True)
+def _peer_keys(identity: Record) -> tuple[str, str]:
+    """Return a key for the runs that differ only in versions, seed and method, and one for those of the same method."""
+    first = with_versions(identity, {}) | {"seed": None}
+    return json.dumps(first | {"method": None}, sort_keys=True), json.dumps(first, sort_keys=True)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from graphlib import TopologicalSorter
 
 import pytest
 from support import ROOT
@@ -50,6 +51,26 @@ def test_imports_point_one_way():
             imported = {name.split(".")[1] for name in names if name.startswith("samrpo.")}
             wrong += [(installed, name) for name in imported - MAY_IMPORT[part] - BASICS - {part}]
     assert wrong == []
+
+
+def test_no_import_goes_in_a_circle():
+    """Imports inside functions count too."""
+    trees = {
+        installed.removesuffix(".py").removesuffix("/__init__").replace("/", "."): ast.parse(path.read_text())
+        for path, installed in source_files()
+        if path.suffix == ".py"
+    }
+    graph = {
+        module: {
+            submodule if (submodule := f"{node.module}.{alias.name}") in trees else node.module
+            for node in ast.walk(tree)
+            if isinstance(node, ast.ImportFrom)
+            for alias in node.names
+        }
+        for module, tree in trees.items()
+    }
+    order = list(TopologicalSorter(graph).static_order())  # Raises at a circle, and names its modules.
+    assert order.index("samrpo.backends.local.engine") < order.index("samrpo.training.trainer")
 
 
 def third_party_modules_after(statement):

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from pydantic import ValidationError
 
+from samrpo.advantages.methods import method_version
 from samrpo.backends.models import model_version
 from samrpo.config import Config
 from samrpo.errors import UserError
@@ -14,7 +15,7 @@ from samrpo.rewards.builtin import BUILTIN
 from samrpo.runs.folder import RunFolder
 from samrpo.tasks.datasets import Dataset, load_dataset
 from samrpo.tasks.sources import SOURCES
-from samrpo.versions import Record, behind, made_with, versions_in
+from samrpo.versions import LOSS_VERSIONS, METHOD, TRAINER_VERSION, Record, behind, made_with, versions_in
 
 RESUMED_AS = "resumed_as"
 """The key of run.json that holds the newer versions with which an older run went on."""
@@ -34,9 +35,12 @@ def reward_version(reward: str, config: Config, datasets: Sequence[Dataset]) -> 
 
 
 def raised_versions(config: Config, train: Dataset, benchmarks: Sequence[Dataset]) -> dict[str, int]:
-    """Return the versions of the data and the model that are above 1."""
+    """Return the versions of the data, model, method, loss and trainer that are above 1."""
     held_out = max((benchmark.version for benchmark in benchmarks), default=1)
     versions = {"data.train": train.version, "data.eval": held_out, "model": model_version(config)}
+    if config.trains:
+        loss = LOSS_VERSIONS[config.backend.name]
+        versions |= {METHOD: method_version(config.method.chosen), "loss": loss, "trainer": TRAINER_VERSION}
     return {part: version for part, version in versions.items() if version > 1}
 
 

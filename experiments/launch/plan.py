@@ -24,7 +24,7 @@ from samrpo.pretrained import ModelSource
 from samrpo.runs.folder import RunFolder
 from samrpo.tasks.checks import check_data
 from samrpo.tasks.task import Task, load_task
-from samrpo.versions import at_version_one, versions_in
+from samrpo.versions import earlier_identities, versions_in
 
 
 def with_twins(configs: Sequence[Config]) -> list[Config]:
@@ -77,9 +77,9 @@ class Plan:
 
     @cached_property
     def older(self) -> "Plan | None":
-        """The same run from before the corrections that reach it, if any do and it was ever launched."""
-        older = replace(self, identity=at_version_one(self.identity), is_older=True)
-        return older if older.identity != self.identity and older.folder.exists() else None
+        """The newest run with these settings that was launched before a correction, if there is one."""
+        earlier = (replace(self, identity=older, is_older=True) for older in earlier_identities(self.identity))
+        return next((plan for plan in earlier if plan.folder.exists()), None)
 
     def or_resumed(self) -> "Plan":
         """Return the older run in place of this one, if a launch keeps to it."""

@@ -46,11 +46,11 @@ def execute(folder: RunFolder, stop: StopRequest) -> bool:
         _import_trainer()
         import torch
 
-        from samrpo.training.trainer import carry_out, prepare
+        from samrpo.training.trainer import prepare, train
 
         torch.set_grad_enabled(True)  # A reward's module may have turned them off as it was imported.
         task, model = pin_models(plan, folder)
-        carry_out(prepare(plan.config, task, model, folder, stop, step, checkpoint), first_state)
+        train(prepare(plan.config, task, model, folder, stop, step, checkpoint), first_state)
         folder.update(status="complete")
     except Interrupted:
         folder.update(status="interrupted")

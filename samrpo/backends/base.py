@@ -1,7 +1,6 @@
 """What a backend has to provide. Data, rewards, advantages, logging and evaluation are shared."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -14,7 +13,7 @@ from samrpo.pretrained import ModelSource
 from samrpo.records import Rollout
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.process import StopRequest
-from samrpo.sampling import Finished, Prompts, Sampling, Watch, ignore
+from samrpo.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore
 from samrpo.tasks.task import Task
 
 
@@ -27,8 +26,8 @@ class DivergedError(UserError):
 
 
 @dataclass(frozen=True)
-class Start:
-    """Where a run takes up its work."""
+class RunContext:
+    """What the trainer and a backend need to start a run, or to resume it."""
 
     config: Config
     task: Task
@@ -37,6 +36,7 @@ class Start:
     model: ModelSource
     """The model before any training, which is also the KL term's reference."""
     step: int
+    """How many steps are already done."""
     checkpoint: Path | None
     chat: ChatFormat
     longest_prompt: int
@@ -48,36 +48,34 @@ class Start:
 
     @property
     def policy(self) -> ModelSource:
+        """The weights to load: the checkpoint's, or else the starting model's."""
         return ModelSource(str(self.checkpoint)) if self.checkpoint else self.model
 
 
 class Engine(Protocol):
+    """A policy that can sample, learn and be saved."""
+
     is_float32: bool
     """False if it may compute in bfloat16."""
 
     def sample(
-        self, prompts: Prompts, seeds: Sequence[int], sampling: Sampling, watch: Watch, finished: Finished = ignore
+        self,
+        prompts: Prompts,
+        seeds: Sequence[int],
+        sampling: Sampling,
+        on_tokens: OnTokens,
+        on_rollout: OnRollout = ignore,
     ) -> list[list[Rollout]]:
-        """`sampling.n` rollouts of each prompt."""
+        """Sample `sampling.n` rollouts of each prompt."""
 
     def logprobs(self, rollouts: Sequence[Rollout]) -> list[float]:
-        """Each response token's log-probability at temperature 1, computed as for the loss."""
+        """Return each response token's log-probability at temperature 1, computed as the loss computes it."""
 
     def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> dict[str, float]:
-        """One step's optimiser steps, on rollouts that come group by group. Returns metrics."""
+        """Take one optimiser step for each mini-batch, and return metrics. The rollouts come group by group."""
 
     def gradient_products(self, rollouts: Sequence[Rollout]) -> GradientProducts:
-        """For the surrogate over all of these rollouts, at the policy that sampled them, without the KL term."""
+        """Return a function that gives inner products of policy gradients on these rollouts, without the KL term."""
 
     def save(self, folder: Path, final: bool) -> None:
-        """The model in Hugging Face format and, unless it is final, what resuming needs."""
-
-
-def open_engine(start: Start) -> AbstractContextManager[Engine]:
-    if start.config.backend.name == "verl":
-        from samrpo.backends.verl.engine import open_verl
-
-        return open_verl(start)
-    from samrpo.backends.local.engine import open_local
-
-    return open_local(start)
+        """Save the model in Hugging Face format and, unless it is final, the optimiser."""

@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from samrpo.advantages.arrays import Floats
-from samrpo.backends.base import Engine, Start
+from samrpo.backends.base import Engine, RunContext
 from samrpo.evaluation import evaluate, is_evaluation_step
 from samrpo.records import Problem, Response, Rollout
 from samrpo.rewards.reward import Reward
@@ -24,11 +24,11 @@ REPORT_SECONDS = 15
 
 
 class Evaluator:
-    """A policy, ready to sample for a task. It is all that a run of no steps needs."""
+    """Samples and scores a policy's responses to a task. A run that only evaluates needs nothing more."""
 
-    def __init__(self, start: Start, engine: Engine) -> None:
-        self.config, self.task, self.chat = start.config, start.task, start.chat
-        self.engine, self.folder, self.stop = engine, start.folder, start.stop
+    def __init__(self, run: RunContext, engine: Engine) -> None:
+        self.config, self.task, self.chat = run.config, run.task, run.chat
+        self.engine, self.folder, self.stop = engine, run.folder, run.stop
         self._warnings = set[str]()
 
     def evaluate_if_due(self, step: int) -> None:
@@ -43,14 +43,14 @@ class Evaluator:
         rewards: Sequence[Reward],
         state: TrainerState,
     ) -> tuple[list[Response], Floats, list[Rollout]]:
-        """Sample `sampling.n` responses to each problem. Returns them, their scores, and them as engines see them."""
+        """Sample `sampling.n` responses to each problem. Returns the responses, their N x K scores and the rollouts."""
         self.stop.raise_if_requested()
         prompts = [self.chat.encode(problem) for problem in problems]
         grading = Grading(self.chat, problems, sampling.n, rewards, state)
         # On leaving, this restores torch's gradient mode, which a reward may have turned off.
         with closing(grading), torch.inference_mode(False):
-            watch = self._watch_sampling(len(prompts) * sampling.n * sampling.max_tokens, grading)
-            groups = self.engine.sample(prompts, seeds, sampling, watch, grading.add)
+            on_tokens = self._token_callback(len(prompts) * sampling.n * sampling.max_tokens, grading)
+            groups = self.engine.sample(prompts, seeds, sampling, on_tokens, grading.add)
             transformers.set_seed(seeds[0] % 2**32)  # A user's reward may draw on the global generators.
             responses, scores_NK = grading.finish()
         self._warn_of_unscored(rewards, scores_NK, sampling.trains)
@@ -65,11 +65,11 @@ class Evaluator:
                 self._warnings.add(warning)
                 log.warning(warning)
 
-    def _watch_sampling(self, most: int, grading: Grading) -> Callable[[int], None]:
-        """Sampling is the long part of a step, so it shows progress, grades, and is where a run can stop."""
+    def _token_callback(self, most: int, grading: Grading) -> Callable[[int], None]:
+        """Return the callback that logs progress, starts grading and lets a run stop, while sampling goes on."""
         drawn, reported = 0, time.monotonic()
 
-        def watch(count: int) -> None:
+        def on_tokens(count: int) -> None:
             nonlocal drawn, reported
             self.stop.raise_if_requested()
             grading.advance()
@@ -78,4 +78,4 @@ class Evaluator:
                 log.info("sampled %d of at most %d tokens", drawn, most)
                 reported = time.monotonic()
 
-        return watch
+        return on_tokens

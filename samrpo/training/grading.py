@@ -14,13 +14,13 @@ from samrpo.rewards.reward import Reward
 from samrpo.rewards.user import TrainerState
 
 THREADS = 32
-"""So that one slow program holds up no others. The graders limit their own worker processes."""
+"""Enough that one slow program holds up no others. The graders limit their own worker processes."""
 PAUSE_SECONDS = 0.1
 """Responses gather for this long, so that quick graders are not called for each."""
 
 
 class Grading:
-    """One batch's responses and scores. Its rows go problem after problem, `group_size` to each."""
+    """Scores one batch's responses as they arrive. Rows are ordered by problem, with `group_size` for each."""
 
     def __init__(
         self,

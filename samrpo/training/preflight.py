@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from samrpo.backends.base import Engine, Start
+from samrpo.backends.base import Engine, RunContext
 from samrpo.backends.chat import ChatFormat
 from samrpo.config import Config
 from samrpo.errors import UserError
@@ -25,12 +25,12 @@ from samrpo.tasks.task import Task
 log = logging.getLogger(__name__)
 
 PROMPTS_CHECKED = 100
-"""Of each data set."""
+"""How many prompts of each data set are tokenized."""
 LEAST_SIMILARITY = 0.8
-"""Between a prompt and its decoded tokens. Tokenizers may normalise spaces, case and accents."""
+"""The least similarity of a prompt to its decoded tokens. Tokenizers may normalise spaces, case and accents."""
 PROBE_PROMPT_TOKENS, PROBE_RESPONSE_TOKENS = 256, 16
 FLOAT32_TOLERANCE, BFLOAT16_TOLERANCE = 0.005, 0.2
-"""For the mean difference between log-probabilities."""
+"""The largest mean difference between log-probabilities that passes."""
 
 
 def check_prompts(config: Config, task: Task, model: ModelSource, chat: ChatFormat) -> None:
@@ -88,47 +88,47 @@ def _check_template(model: ModelSource, chat: ChatFormat, problem: Problem) -> N
         log.warning("The chat template of %s leaves out the system message, so the model never sees it.", model.path)
 
 
-def check_engine(start: Start, engine: Engine) -> None:
+def check_engine(run: RunContext, engine: Engine) -> None:
     """Raise unless the model can be saved and loaded, and the sampler and the loss agree with the loaded copy."""
     log.info("checking the sampler, the loss and saving against a plain pass")
-    prompt = start.chat.encode(start.task.first_problem)
-    sampling = Sampling(2, min(PROBE_RESPONSE_TOKENS, longest_response(start.config)), temperature=1.0, logprobs=True)
+    prompt = run.chat.encode(run.task.first_problem)
+    sampling = Sampling(2, min(PROBE_RESPONSE_TOKENS, longest_response(run.config)), temperature=1.0, logprobs=True)
     # After a very short prompt, whatever leaks in from padding or from a packed neighbour shows.
     groups = engine.sample([prompt[-PROBE_PROMPT_TOKENS:], prompt[:3]], [0, 1], sampling, ignore)
     rollouts = [rollout for group in groups for rollout in group]
 
     found = {"sampler": torch.tensor([value for rollout in rollouts for value in rollout.sampler_logprobs or ()])}
-    if start.trains:
+    if run.trains:
         found["loss"] = torch.tensor(engine.logprobs(rollouts))
-        expected_T = _logprobs_of_saved_copy(start, engine, rollouts)
+        expected_T = _logprobs_of_saved_copy(run, engine, rollouts)
     else:
-        expected_T = eager_logprobs(start.policy.load_language_model(attn_implementation="eager"), rollouts)
+        expected_T = eager_logprobs(run.policy.load_language_model(attn_implementation="eager"), rollouts)
 
     for part, logprobs_T in found.items():
         gap = float((logprobs_T - expected_T).abs().mean())
         log.info("the %s's log-probabilities are within %.1e of the plain pass, on average", part, gap)
         if not gap <= (FLOAT32_TOLERANCE if engine.is_float32 else BFLOAT16_TOLERANCE):
-            other = "backend=local" if start.config.backend.name == "verl" else "backend=verl"
+            other = "backend=local" if run.config.backend.name == "verl" else "backend=verl"
             raise UserError(
-                f"The {part}'s log-probabilities differ by {gap:.3f} on average from those of {start.model.path} with "
+                f"The {part}'s log-probabilities differ by {gap:.3f} on average from those of {run.model.path} with "
                 f"eager attention, so the results would be wrong. Nothing was trained. Try {other}."
             )
 
 
-def _logprobs_of_saved_copy(start: Start, engine: Engine, rollouts: Sequence[Rollout]) -> Tensor:
-    with scratch(start.folder.path) as folder:
+def _logprobs_of_saved_copy(run: RunContext, engine: Engine, rollouts: Sequence[Rollout]) -> Tensor:
+    with scratch(run.folder.path) as folder:
         try:
             engine.save(folder, final=True)
             saved = ModelSource(str(folder.absolute()))
-            ChatFormat.load(saved, start.config.task)
+            ChatFormat.load(saved, run.config.task)
             model = saved.load_language_model(attn_implementation="eager")
         except Exception as error:
             reason = " ".join(str(error).split())
-            raise UserError(f"{start.model.path} cannot be saved and loaded, so was not trained: {reason}") from error
-        if model.config.model_type != start.model.load_architecture().model_type:
+            raise UserError(f"{run.model.path} cannot be saved and loaded, so was not trained: {reason}") from error
+        if model.config.model_type != run.model.load_architecture().model_type:
             log.warning(
                 "Only the language model of %s is trained and saved, as a %s. The saved model reads no images.",
-                start.model.path,
+                run.model.path,
                 type(model).__name__,
             )
         return eager_logprobs(model, rollouts)
@@ -136,7 +136,7 @@ def _logprobs_of_saved_copy(start: Start, engine: Engine, rollouts: Sequence[Rol
 
 @torch.no_grad()
 def eager_logprobs(model: PreTrainedModel, rollouts: Sequence[Rollout]) -> Tensor:
-    """The response tokens' log-probabilities, one rollout at a time, with no padding or cache."""
+    """Return the response tokens' log-probabilities, one rollout at a time, with no padding or cache."""
     rows = []
     for rollout in rollouts:
         ids_T = torch.tensor([*rollout.prompt_ids, *rollout.response_ids])

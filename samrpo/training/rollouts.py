@@ -1,7 +1,4 @@
-"""The middle of a training step, the same on every backend: from scores to advantages.
-
-A step's scored rollouts. DAPO samples round after round, until it has a whole batch of groups with signal.
-"""
+"""A training step's rollouts: sampling them, dynamically under DAPO, and computing their advantages."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -25,8 +22,8 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Round:
-    """A batch of prompts, sampled and scored, group after group."""
+class ScoredBatch:
+    """The rollouts of one batch of prompts and their rewards, ordered by group."""
 
     responses: Sequence[Response]
     rollouts: Sequence[Rollout]
@@ -34,38 +31,44 @@ class Round:
 
 
 @dataclass(frozen=True)
-class Sampled(Round):
-    """Every round of a step."""
+class StepRollouts(ScoredBatch):
+    """All the batches that a step sampled."""
 
     groups: Sequence[int]
     used_N: Flags
-    """The rows to train on: as many as one round has."""
+    """The rows to train on. They add up to one batch."""
     rounds: int
+    """How many batches were sampled."""
 
     @property
     def used_rollouts(self) -> list[Rollout]:
         return list(compress(self.rollouts, self.used_N))
 
 
-def sample_rounds(draw: Callable[[int], Round], most: int, objectives: Sequence[Objective], group_size: int) -> Sampled:
-    """`draw` makes a round from its number, which counts from 1. Groups without signal fill up a short batch."""
+def sample_dynamically(
+    draw: Callable[[int], ScoredBatch], most: int, objectives: Sequence[Objective], group_size: int
+) -> StepRollouts:
+    """Call `draw(1)`, `draw(2)` and so on, up to `most` times, until there is a whole batch of nonconstant groups.
 
-    def signal_in(one: Round) -> list[bool]:
+    If there are still too few, constant groups fill the batch.
+    """
+
+    def nonconstant_in(one: ScoredBatch) -> list[bool]:
         groups_N = np.arange(len(one.responses)) // group_size
         return list(nonconstant_groups(Batch.checked(one.rewards_NK, groups_N, objectives, "paper", lengths=None)))
 
     rounds = [draw(1)]
     wanted = len(rounds[0].responses) // group_size
-    signal_G = signal_in(rounds[0]) if most > 1 else [True] * wanted  # With one round, every group is used.
-    while sum(signal_G) < wanted and len(rounds) < most:
+    nonconstant_G = nonconstant_in(rounds[0]) if most > 1 else [True] * wanted  # With one round, every group is used.
+    while sum(nonconstant_G) < wanted and len(rounds) < most:
         rounds.append(draw(len(rounds) + 1))
-        signal_G += signal_in(rounds[-1])
-    if sum(signal_G) < wanted:
+        nonconstant_G += nonconstant_in(rounds[-1])
+    if sum(nonconstant_G) < wanted:
         log.warning("A step ran out of method.rounds (%d) before it had a whole batch of groups with signal.", most)
 
-    used_G = sorted(range(len(signal_G)), key=lambda group: not signal_G[group])[:wanted]
-    groups_N = np.repeat(np.arange(len(signal_G)), group_size)
-    return Sampled(
+    used_G = sorted(range(len(nonconstant_G)), key=lambda group: not nonconstant_G[group])[:wanted]
+    groups_N = np.repeat(np.arange(len(nonconstant_G)), group_size)
+    return StepRollouts(
         [response for one in rounds for response in one.responses],
         [rollout for one in rounds for rollout in one.rollouts],
         np.concatenate([one.rewards_NK for one in rounds]),
@@ -76,17 +79,21 @@ def sample_rounds(draw: Callable[[int], Round], most: int, objectives: Sequence[
 
 
 @dataclass(frozen=True)
-class Credit:
+class StepAdvantages:
     result: AdvantageResult
     metrics: dict[str, float]
     has_signal: bool = True
     """Whether the method gave any rollout an advantage other than 0."""
 
 
-def assign_credit(
-    config: Config, step: int, estimator: RunningEstimator, sampled: Sampled, gradients: GradientProducts | None = None
-) -> Credit:
-    """Statistics of rewards cover all that was sampled. `gradients` knows only the rollouts that are trained on."""
+def step_advantages(
+    config: Config,
+    step: int,
+    estimator: RunningEstimator,
+    sampled: StepRollouts,
+    gradients: GradientProducts | None = None,
+) -> StepAdvantages:
+    """Run the estimator on all that was sampled. `gradients` covers only the rollouts that are trained on."""
     method, lengths = estimator.method, [len(response.token_ids) for response in sampled.responses]
     products = (lambda advantages_NM: gradients(advantages_NM[sampled.used_N])) if gradients else None
 
@@ -94,26 +101,26 @@ def assign_credit(
         convention = config.method.convention
         return Batch.checked(rewards_NK, sampled.groups, objectives, convention, lengths, products, sampled.used_N)
 
-    batch = of_task = batch_of(sampled.rewards_NK, config.objectives_at(step))
+    batch = task_batch = batch_of(sampled.rewards_NK, config.objectives_at(step))
     if method.overlong:
         penalty_N = overlong_penalty(lengths, config.train.max_response_tokens, method.overlong)
-        batch = batch_of(np.column_stack([of_task.rewards_NK, penalty_N]), [*of_task.objectives, OVERLONG])
+        batch = batch_of(np.column_stack([task_batch.rewards_NK, penalty_N]), [*task_batch.objectives, OVERLONG])
     result, metrics = estimator.step(batch, config.method_options_at(step))
 
     if method.overlong:
-        metrics |= reward_shares(of_task)  # So that they compare with other methods'.
+        metrics |= reward_shares(task_batch)  # So that they compare with other methods'.
     metrics["share/truncated"] = float(np.mean([response.truncated for response in sampled.responses]))
     metrics["tokens/mean"] = float(np.mean(lengths))
     if method.rounds > 1:
         metrics["rounds"] = sampled.rounds
     if method.critic:
-        del metrics["share/reversed"]  # Its advantages are not known here.
+        del metrics["share/reversed"]  # The critic makes the advantages later.
     if config.log.wants_gradients(step):
-        metrics |= gradient_metrics(of_task, result)
+        metrics |= gradient_metrics(task_batch, result)
     has_signal = bool(result.advantages.any())
     if config.scale == "smoke":
         metrics["smoke/random_advantages"] = float(not has_signal)
-        if not has_signal:  # The update would skip every rollout, and the run would show nothing of it.
+        if not has_signal:  # Otherwise the update would skip every rollout, and the smoke run would not test it.
             noise_N = np.random.default_rng(derive(config.seed, "smoke", step)).normal(size=len(lengths))
             result = replace(result, advantages=noise_N * sampled.used_N)
-    return Credit(result, metrics, has_signal)
+    return StepAdvantages(result, metrics, has_signal)

@@ -1,4 +1,4 @@
-"""What a training step leaves behind, on every backend: metrics, a few whole groups, and warnings."""
+"""What each training step records: its metrics, a few whole groups of samples, and warnings."""
 
 import logging
 from itertools import compress
@@ -6,48 +6,50 @@ from itertools import compress
 from samrpo.config import Config
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.tables import response_row, write_table
-from samrpo.training.rollouts import Credit, Sampled
+from samrpo.training.rollouts import StepAdvantages, StepRollouts
 
 log = logging.getLogger(__name__)
 
 MOSTLY_TRUNCATED = 0.75
-QUIET_STEPS = 10
+STEPS_WITHOUT_SIGNAL = 10
 
 
 class StepLog:
     def __init__(self, config: Config, folder: RunFolder) -> None:
-        self._config, self._folder, self._watch = config, folder, SignalWatch(config)
+        self._config, self._folder, self._no_signal = config, folder, NoSignalWarnings(config)
         self._names = [objective.name for objective in config.objectives]
         self._columns = [f"reward/{name}" for name in self._names]
         self._not_warned_of = set(self._names)
 
-    def write(self, step: int, sampled: Sampled, credit: Credit, backend_metrics: dict[str, float]) -> None:
-        self._folder.metrics.append({"step": step, **credit.metrics, **backend_metrics})
+    def write(
+        self, step: int, sampled: StepRollouts, advantages: StepAdvantages, backend_metrics: dict[str, float]
+    ) -> None:
+        self._folder.metrics.append({"step": step, **advantages.metrics, **backend_metrics})
         if self._config.log.wants_samples(step):
-            self._write_samples(step, sampled, credit)
-        self._watch.check(credit)
-        self._warn_of_margins(step, credit)
-        if credit.metrics.get("smoke/random_advantages"):
+            self._write_samples(step, sampled, advantages)
+        self._no_signal.check(advantages)
+        self._warn_of_margins(step, advantages)
+        if advantages.metrics.get("smoke/random_advantages"):
             log.warning("Where every advantage was 0, this smoke run used random ones, so as to try the update.")
-        log.info(", ".join(f"{name} {credit.metrics[f'reward/{name}']:.2f}" for name in self._names))
+        log.info(", ".join(f"{name} {advantages.metrics[f'reward/{name}']:.2f}" for name in self._names))
 
-    def _warn_of_margins(self, step: int, credit: Credit) -> None:
-        if worse := sorted(name for name in self._not_warned_of if credit.metrics.get(f"margin/{name}", 0) < 0):
+    def _warn_of_margins(self, step: int, advantages: StepAdvantages) -> None:
+        if worse := sorted(name for name in self._not_warned_of if advantages.metrics.get(f"margin/{name}", 0) < 0):
             self._not_warned_of -= set(worse)
             log.warning(
                 f"Step {step} is predicted to make {' and '.join(worse)} worse, as other objectives' gradients "
                 "outweigh it. The metrics under margin/ show whether that lasts; sa_guarded and pcgrad resist it."
             )
 
-    def _write_samples(self, step: int, sampled: Sampled, credit: Credit) -> None:
+    def _write_samples(self, step: int, sampled: StepRollouts, advantages: StepAdvantages) -> None:
         shown = list(dict.fromkeys(compress(sampled.groups, sampled.used_N)))[: self._config.log.sample_groups]
         rows = [
             {
                 "step": step,
                 "group": shown.index(group),
                 **response_row(sampled.responses[row], self._columns, sampled.rewards_NK[row].tolist()),
-                "advantage": credit.result.advantages[row],
-                "kept": credit.result.keep[row],
+                "advantage": advantages.result.advantages[row],
+                "kept": advantages.result.keep[row],
             }
             for row, group in enumerate(sampled.groups)
             if group in shown
@@ -55,28 +57,29 @@ class StepLog:
         write_table(self._folder.samples_file(step), rows)
 
 
-class SignalWatch:
+class NoSignalWarnings:
     """Warns, once each, of two ways in which a run can burn compute and learn nothing."""
 
     def __init__(self, config: Config) -> None:
         self._train = config.train
-        self._warned_of_truncation = self._warned_of_silence = False
+        self._warned_of_truncation = self._warned_of_no_signal = False
         self._has_critic = config.trains and config.method.chosen.critic
-        self._quiet_steps = 0
+        self._steps_without_signal = 0
 
-    def check(self, credit: Credit) -> None:
-        truncated, silent = credit.metrics["share/truncated"], credit.metrics["share/groups_without_signal"]
+    def check(self, advantages: StepAdvantages) -> None:
+        truncated, constant = advantages.metrics["share/truncated"], advantages.metrics["share/groups_without_signal"]
         if truncated >= MOSTLY_TRUNCATED and not self._warned_of_truncation:
             self._warned_of_truncation = True
             log.warning(
-                f"{truncated:.0%} of a step's responses were truncated, and {silent:.0%} of its groups had no "
+                f"{truncated:.0%} of a step's responses were truncated, and {constant:.0%} of its groups had no "
                 f"signal. Raise train.max_response_tokens (now {self._train.max_response_tokens})."
             )
-        self._quiet_steps = 0 if self._has_critic or credit.has_signal else self._quiet_steps + 1
-        if self._quiet_steps >= min(QUIET_STEPS, self._train.steps) and not self._warned_of_silence:
-            self._warned_of_silence = True
+        self._steps_without_signal = 0 if self._has_critic or advantages.has_signal else self._steps_without_signal + 1
+        if self._steps_without_signal >= min(STEPS_WITHOUT_SIGNAL, self._train.steps) and not self._warned_of_no_signal:
+            self._warned_of_no_signal = True
             log.warning(
-                f"Every advantage was 0 for {self._quiet_steps} step(s) running, so nothing was learned. In the last, "
-                f"{silent:.0%} of groups had no signal and {credit.metrics['share/conflicts']:.0%} of rollouts had "
-                "conflicting rewards. The run's samples/ folder shows what was written."
+                f"Every advantage was 0 for {self._steps_without_signal} step(s) running, so nothing was learned. "
+                f"In the last, {constant:.0%} of groups had no signal and "
+                f"{advantages.metrics['share/conflicts']:.0%} of rollouts had conflicting rewards. "
+                "The run's samples/ folder shows what was written."
             )

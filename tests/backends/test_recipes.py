@@ -8,7 +8,7 @@ from samrpo import Objective
 from samrpo.analysis import load_metrics, load_samples
 from samrpo.experiments.cli import main
 from samrpo.tasks.task import rows_for_step
-from samrpo.training.rollouts import Round, sample_rounds
+from samrpo.training.rollouts import ScoredBatch, sample_dynamically
 
 HALF_SILENT = "method=dapo", "task.objectives.letters.reward=my_rewards.on_odd_prompts", "log.samples_every=1"
 
@@ -35,11 +35,11 @@ def test_resampling_judges_signal_by_each_trained_objective():
 
     def draw(number):
         rows = list(range(4 * number - 4, 4 * number))
-        return Round(rows, rows, np.array(rounds[number - 1], dtype=float))
+        return ScoredBatch(rows, rows, np.array(rounds[number - 1], dtype=float))
 
-    assert sample_rounds(draw, 10, objectives, 2).used_rollouts == [2, 3, 8, 9]
-    assert sample_rounds(draw, 10, objectives, 2).rounds == 3
-    assert sample_rounds(draw, 2, objectives, 2).used_rollouts == [0, 1, 2, 3]
+    assert sample_dynamically(draw, 10, objectives, 2).used_rollouts == [2, 3, 8, 9]
+    assert sample_dynamically(draw, 10, objectives, 2).rounds == 3
+    assert sample_dynamically(draw, 2, objectives, 2).used_rollouts == [0, 1, 2, 3]
 
 
 def test_dapo_trains_on_groups_with_signal_and_goes_on_through_the_data(workspace):

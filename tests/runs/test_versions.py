@@ -5,7 +5,7 @@ import shutil
 from dataclasses import replace
 
 import pytest
-from support import ROOT, configure, snapshot
+from support import ROOT, StopAt, configure, snapshot
 
 from samrpo.analysis import load_runs
 from samrpo.analysis.report import build_report
@@ -20,7 +20,7 @@ from samrpo.experiments.settings.compose import compose_sweep
 from samrpo.records import Problem, Response
 from samrpo.runs.process import StopRequest
 from samrpo.tasks.datasets import load_dataset
-from samrpo.versions import older_parts, versions_in
+from samrpo.versions import LOSS_VERSIONS, STAGE_VERSIONS, older_parts, versions_in
 
 SETTINGS = {
     "older_grader": ("task.objectives.correctness.reward=math_correctness",),
@@ -39,12 +39,18 @@ def stored(workspace, name):
     return workspace.runs()
 
 
-@pytest.fixture(params=["math_correctness", "model", "data.eval and data.train"])
+@pytest.fixture(params=["math_correctness", "model", "data.eval and data.train", "method", "loss", "trainer"])
 def corrected(request, workspace, monkeypatch):
     """What has been corrected since the workspace's runs were made."""
     stored(workspace, "older_grader" if request.param == "math_correctness" else "1")
     if request.param == "model":
         monkeypatch.setattr(corrections, "model_version", lambda config: 2)
+    elif request.param == "method":
+        monkeypatch.setitem(STAGE_VERSIONS, "saturation_weights", 2)
+    elif request.param == "loss":
+        monkeypatch.setitem(LOSS_VERSIONS, "local", 2)
+    elif request.param == "trainer":
+        monkeypatch.setattr(corrections, "TRAINER_VERSION", 2)
     elif request.param.startswith("data"):
         for module in ("samrpo.tasks.task", "samrpo.experiments.launch.corrections"):
             monkeypatch.setattr(f"{module}.load_dataset", lambda *source: replace(load_dataset(*source), version=2))
@@ -131,7 +137,8 @@ def test_a_finished_run_is_marked_and_kept_apart_from_its_successor(workspace, c
     (section,) = build_report(load_results("outputs")).sections
     assert {s.label: [run.seed for run in s.runs] for s in section.sweep.settings} == {old: [0], new: [0, 2]}
     assert old in {record["setting"] for record in section.tables[0].records}
-    assert any(found.measure.name == "correctness" for found in section.differences) == (corrected == "model")
+    is_graded_alike = corrected in ("model", "method", "loss", "trainer")
+    assert any(found.measure.name == "correctness" for found in section.differences) == is_graded_alike
 
 
 def test_an_unfinished_run_resumes_under_its_own_id_and_only_once(workspace, corrected, capsys):
@@ -196,3 +203,38 @@ def test_a_correction_is_not_told_from_a_file_that_has_changed_since(workspace):
     finished, _ = stored(workspace, "1")
     (workspace.path / "held.jsonl").write_text('{"problem": "2", "answer": "2.0"}\n')
     assert corrections.newer_versions(finished.record()) == {}
+
+
+@pytest.mark.parametrize(
+    ("function", "reached"),
+    [
+        ("saturation_weights", {"sa_mrpo", "sa_guarded", "gdpo_matched", "gdpo method.weighting=saturation"}),
+        ("hard_filter", {"gd2po_hard"}),
+        ("weighted_total", {"grpo", "dapo"}),
+        ("overlong_penalty", {"dapo"}),
+        ("projection_factors", {"pcgrad"}),
+    ],
+)
+def test_a_corrected_stage_gives_new_ids_to_the_methods_that_run_it(monkeypatch, function, reached):
+    others = {"grpo", "gdpo", "sa_mrpo", "gd2po_hard", "dapo", "pcgrad"}
+    configs = {method: configure(*f"method={method}".split()) for method in reached | others}
+    before = {method: plan_run(config).id for method, config in configs.items()}
+    monkeypatch.setitem(STAGE_VERSIONS, function, 2)
+    assert {method for method, config in configs.items() if plan_run(config).id != before[method]} == reached
+
+
+def test_a_corrected_method_is_still_compared_with_its_baseline(workspace, monkeypatch):
+    monkeypatch.setitem(STAGE_VERSIONS, "saturation_weights", 2)
+    finish(planned(workspace, "method=gdpo,sa_mrpo", "train.steps=1"))
+    assert sorted(load_runs("outputs")["label"]) == ["gdpo", "sa_mrpo gamma=0.5"]
+    assert len({run.conditions for run in load_results("outputs").runs}) == 1
+
+
+def test_a_run_from_between_two_corrections_resumes(workspace, monkeypatch):
+    monkeypatch.setitem(LOSS_VERSIONS, "local", 2)
+    interrupted = workspace.train(stop=StopAt(workspace.plan().folder, 2))
+    monkeypatch.setitem(LOSS_VERSIONS, "local", 3)
+    monkeypatch.setitem(STAGE_VERSIONS, "estimate", 2)
+    assert workspace.plan().folder != interrupted
+    finish(planned(workspace))
+    assert workspace.runs() == [interrupted] and interrupted.is_complete()

@@ -16,7 +16,7 @@ from torch import Tensor
 from transformers.core_model_loading import revert_weight_conversion
 
 from samrpo.advantages.batch import GradientProducts
-from samrpo.backends.base import Engine, Start
+from samrpo.backends.base import Engine, RunContext
 from samrpo.backends.local import memory, precision
 from samrpo.backends.local.fast_paths import PROBE
 from samrpo.backends.local.gpu_paths import speed_up_on_gpu
@@ -29,7 +29,7 @@ from samrpo.errors import UserError
 from samrpo.pretrained import choose_device
 from samrpo.records import Problem, Response, Rollout
 from samrpo.rewards.classifier import reward_model
-from samrpo.sampling import Finished, Prompts, Sampling, Watch, ignore, longest_response
+from samrpo.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore, longest_response
 
 if TYPE_CHECKING:
     from samrpo.backends.local.lora import Adapters
@@ -41,10 +41,10 @@ OPTIMIZER_FILE = "optimizer.pt"
 
 
 @contextmanager
-def open_local(start: Start) -> Iterator[Engine]:
+def open_local(run: RunContext) -> Iterator[Engine]:
     torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for each shape, and no two batches share one.
     try:
-        yield LocalEngine(start)
+        yield LocalEngine(run)
     except torch.OutOfMemoryError as error:
         raise UserError(
             "The GPU ran out of memory, and smaller batches cannot help. Train adapters with lora.rank, lower "
@@ -53,35 +53,40 @@ def open_local(start: Start) -> Iterator[Engine]:
 
 
 class LocalEngine:
-    def __init__(self, start: Start) -> None:
-        self.config, self._device = start.config, choose_device(start.config.backend.device)
+    def __init__(self, run: RunContext) -> None:
+        self.config, self._device = run.config, choose_device(run.config.backend.device)
         self.is_float32 = not precision.has_bfloat16(self._device)
-        self._source, self._probe = start.model, PROBE[0]
+        self._source, self._probe = run.model, PROBE[0]
         self._adapters: Adapters | None = None
-        is_adapted = start.trains and self.config.lora.rank
-        self.policy = Policy.load(start.model if is_adapted else start.policy, self._device)
-        if start.trains:
+        is_adapted = run.trains and self.config.lora.rank
+        self.policy = Policy.load(run.model if is_adapted else run.policy, self._device)
+        if run.trains:
             speed_up_on_gpu(self.policy)
             if is_adapted:
                 from samrpo.backends.local import lora
 
-                self._adapters = lora.Adapters(self.policy.model, start.model, self.config, start.checkpoint)
-            self.learner = self._learner(start)
+                self._adapters = lora.Adapters(self.policy.model, run.model, self.config, run.checkpoint)
+            self.learner = self._learner(run)
         self._builtin = BuiltinSampler(self.policy, self.config.backend.sample_batch_tokens)
-        self._vllm = self._start_vllm(start) if self._wants_vllm() else None
+        self._vllm = self._start_vllm(run) if self._wants_vllm() else None
 
     def sample(
-        self, prompts: Prompts, seeds: Sequence[int], sampling: Sampling, watch: Watch, finished: Finished = ignore
+        self,
+        prompts: Prompts,
+        seeds: Sequence[int],
+        sampling: Sampling,
+        on_tokens: OnTokens,
+        on_rollout: OnRollout = ignore,
     ) -> list[list[Rollout]]:
         if self._vllm and self._vllm.can_wake():
-            return self._vllm.sample(prompts, seeds, sampling, watch, finished)
+            return self._vllm.sample(prompts, seeds, sampling, on_tokens, on_rollout)
         if self._vllm:
             log.warning(
                 "vLLM's memory is taken, so the slower built-in sampler stands in. Lower backend.rollout_memory."
             )
         # A sampler sizes its batches by its first request, which must not be the short check before step 1.
         sampler = copy.copy(self._builtin) if sampling.logprobs else self._builtin
-        return sampler.sample(prompts, seeds, sampling, watch, finished)
+        return sampler.sample(prompts, seeds, sampling, on_tokens, on_rollout)
 
     @torch.no_grad()
     def logprobs(self, rollouts: Sequence[Rollout]) -> list[float]:
@@ -107,21 +112,21 @@ class LocalEngine:
         if not final:
             torch.save(self.learner.optimizer.state_dict(), folder / OPTIMIZER_FILE)
 
-    def _learner(self, start: Start) -> Learner:
+    def _learner(self, run: RunContext) -> Learner:
         model, reference = self.policy.model, None
         if self.config.loss.kl and self._adapters:
             reference = self._adapters.without
         elif self.config.loss.kl:
             # It has to round as the policy does, or the KL would not start at 0.
-            speed_up_on_gpu(initial := Policy.load(start.model, self._device))
+            speed_up_on_gpu(initial := Policy.load(run.model, self._device))
             reference = initial.model
             if getattr(reference, precision.WORKING_COPY, False):
                 precision.cast_frozen_weights(reference.requires_grad_(False))
         if self.config.backend.gradient_checkpointing:
             recompute_layers(model)
         learner = Learner(model, reference, self.config)
-        if start.checkpoint:
-            state = torch.load(start.checkpoint / OPTIMIZER_FILE, map_location="cpu", weights_only=True)
+        if run.checkpoint:
+            state = torch.load(run.checkpoint / OPTIMIZER_FILE, map_location="cpu", weights_only=True)
             learner.optimizer.load_state_dict(state)
         elif memory.gpu_memory(self._device):
             learner.allocate_optimizer()
@@ -135,18 +140,18 @@ class LocalEngine:
             log.warning("vLLM is not installed, so the slower built-in sampler is used. environment.yml has it.")
         return installed
 
-    def _start_vllm(self, start: Start) -> "VllmSampler | None":
-        for reward in start.task.eval_rewards:
+    def _start_vllm(self, run: RunContext) -> "VllmSampler | None":
+        for reward in run.task.eval_rewards:
             if reward.function is reward_model:  # It loads on first use, and vLLM takes what memory is left.
                 reward.score([Response(Problem("Hello."), "Hello.")])
         log.info("starting vLLM")
         os.environ.update({**VLLM_DEFAULTS, **ON_LOOPBACK, **os.environ, "VLLM_ENABLE_V1_MULTIPROCESSING": "0"})
-        most = min(start.longest_prompt + longest_response(self.config), start.chat.context or 2**31)
+        most = min(run.longest_prompt + longest_response(self.config), run.chat.context or 2**31)
         try:
             from samrpo.backends.local.vllm_sampler import VllmSampler
 
-            sampler = VllmSampler(self.policy, self._weights, start.policy, most, self.config.backend.rollout_memory)
-            sampler.check_against_policy(start.chat.encode(start.task.first_problem))
+            sampler = VllmSampler(self.policy, self._weights, run.policy, most, self.config.backend.rollout_memory)
+            sampler.check_against_policy(run.chat.encode(run.task.first_problem))
             return sampler
         except Exception as error:
             log.info("vLLM failed", exc_info=True)

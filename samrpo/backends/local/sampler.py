@@ -17,7 +17,7 @@ from samrpo.backends.local.memory import pack
 from samrpo.backends.local.policy import Policy
 from samrpo.backends.local.precision import mixed_precision
 from samrpo.records import Rollout
-from samrpo.sampling import Finished, Prompts, Sampling, Watch, ignore, in_groups
+from samrpo.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore, in_groups
 
 log = logging.getLogger(__name__)
 
@@ -29,14 +29,19 @@ class BuiltinSampler:
         self._policy, self._batch_tokens = policy, batch_tokens or 0
 
     def sample(
-        self, prompts: Prompts, seeds: Sequence[int], sampling: Sampling, watch: Watch, finished: Finished = ignore
+        self,
+        prompts: Prompts,
+        seeds: Sequence[int],
+        sampling: Sampling,
+        on_tokens: OnTokens,
+        on_rollout: OnRollout = ignore,
     ) -> list[list[Rollout]]:
         shortest, rollouts = min(map(len, prompts)) + sampling.max_tokens, dict[int, Rollout]()
         self._batch_tokens = self._batch_tokens or memory.sample_batch_tokens(self._policy.model, shortest)
 
         def keep_first(row: int, rollout: Rollout) -> None:
             if rollouts.setdefault(row, rollout) is rollout:  # A second try draws the finished rows again.
-                finished(row, rollout)
+                on_rollout(row, rollout)
 
         def halve() -> bool:
             self._batch_tokens //= 2
@@ -44,7 +49,7 @@ class BuiltinSampler:
             return self._batch_tokens >= shortest
 
         memory.retrying(
-            lambda: sample(self._policy, prompts, seeds, sampling, self._batch_tokens, watch, keep_first), halve
+            lambda: sample(self._policy, prompts, seeds, sampling, self._batch_tokens, on_tokens, keep_first), halve
         )
         return in_groups(rollouts, sampling.n)
 
@@ -55,8 +60,8 @@ def sample(
     seeds: Sequence[int],
     sampling: Sampling,
     batch_tokens: int,
-    on_tokens: Watch = ignore,
-    finished: Finished = ignore,
+    on_tokens: OnTokens = ignore,
+    on_rollout: OnRollout = ignore,
 ) -> list[list[list[int]]]:
     """For each prompt and its seed, `sampling.n` responses as token ids."""
     requests = [(prompt, member) for prompt in range(len(prompts)) for member in range(sampling.n)]
@@ -70,7 +75,7 @@ def sample(
             for place, response, logprobs in _sample_batch(policy, own_prompts, np.stack(draws), sampling, on_tokens):
                 prompt, member = chosen[place]
                 groups[prompt][member] = response
-                finished(batch[place], Rollout(prompts[prompt], response, logprobs or None))
+                on_rollout(batch[place], Rollout(prompts[prompt], response, logprobs or None))
     return groups
 
 
@@ -80,7 +85,7 @@ def _sample_batch(
     prompts: Sequence[tuple[int, ...]],
     draws: np.ndarray,
     sampling: Sampling,
-    on_tokens: Watch,
+    on_tokens: OnTokens,
 ) -> Iterator[tuple[int, list[int], list[float]]]:
     """Yield each response as it ends, with its place in the batch and, if asked for, its log-probabilities."""
     device, ends = policy.model.device, policy.end_ids

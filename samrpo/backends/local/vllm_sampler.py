@@ -18,7 +18,7 @@ from samrpo.backends.local.logprobs import response_logprobs
 from samrpo.backends.local.policy import Policy
 from samrpo.pretrained import ModelSource
 from samrpo.records import Rollout
-from samrpo.sampling import Finished, Prompts, Sampling, Watch, ignore, in_groups
+from samrpo.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore, in_groups
 
 SPARE = 0.08
 """The share of the GPU that stays free while vLLM is awake, for weights on their way to it."""
@@ -84,7 +84,12 @@ class VllmSampler:
         return not now or now.free > self._bytes_to_wake + now.total * SPARE / 4
 
     def sample(
-        self, prompts: Prompts, seeds: Sequence[int], sampling: Sampling, watch: Watch, finished: Finished = ignore
+        self,
+        prompts: Prompts,
+        seeds: Sequence[int],
+        sampling: Sampling,
+        on_tokens: OnTokens,
+        on_rollout: OnRollout = ignore,
     ) -> list[list[Rollout]]:
         settings = SamplingParams(
             max_tokens=sampling.max_tokens,
@@ -104,9 +109,9 @@ class VllmSampler:
             while self._engine.has_unfinished_requests():
                 ended = {int(output.request_id): _rollout(output) for output in self._engine.step()}
                 for row, rollout in ended.items():
-                    finished(row, rollout)
+                    on_rollout(row, rollout)
                 rollouts |= ended
-                watch(sum(len(rollout.response_ids) for rollout in ended.values()))
+                on_tokens(sum(len(rollout.response_ids) for rollout in ended.values()))
             return in_groups(rollouts, sampling.n)
         finally:
             self._engine.sleep(level=2)  # Also drops unfinished requests, and the old weights' cached prefixes.

@@ -18,7 +18,7 @@ from verl.utils.profiler import simple_timer
 from verl.utils.tracking import Tracking
 
 from samrpo.advantages.batch import GradientProducts
-from samrpo.backends.base import DivergedError, Engine, Start
+from samrpo.backends.base import DivergedError, Engine, RunContext
 from samrpo.backends.verl.checks import NO_GRADIENTS, check_verl_installed, training_gpus
 from samrpo.backends.verl.head import ray_head
 from samrpo.backends.verl.sampler import Sampler
@@ -28,7 +28,7 @@ from samrpo.backends.verl.workers import check_has_value_head
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.records import Rollout
-from samrpo.sampling import Finished, Prompts, Sampling, Watch, ignore
+from samrpo.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore
 from samrpo.storage import write_text
 
 log = logging.getLogger(__name__)
@@ -41,22 +41,22 @@ MAX_SAMPLER_GAP = 0.1
 
 
 @contextmanager
-def open_verl(start: Start) -> Iterator[Engine]:
+def open_verl(run: RunContext) -> Iterator[Engine]:
     check_verl_installed()
-    _check_gpus(start.config)
-    shards = start.checkpoint / SHARDS if start.checkpoint and start.trains else None
+    _check_gpus(run.config)
+    shards = run.checkpoint / SHARDS if run.checkpoint and run.trains else None
     if shards:
-        _check_same_ranks(start.config, shards)
+        _check_same_ranks(run.config, shards)
     # While training, the weights come from the shards, and the KL term's reference from this folder.
-    model = (start.model if start.trains else start.policy).as_folder()
-    settings = verl_settings(start.config, model, start.longest_prompt, start.chat.context, start.step)
+    model = (run.model if run.trains else run.policy).as_folder()
+    settings = verl_settings(run.config, model, run.longest_prompt, run.chat.context, run.step)
     if settings.critic.enable:
         check_has_value_head(model)
-    write_text(start.folder.path / SETTINGS_FILE, OmegaConf.to_yaml(settings))
+    write_text(run.folder.path / SETTINGS_FILE, OmegaConf.to_yaml(settings))
     log.info("starting Ray and verl")
-    with ray_head(start, settings):
-        with _naming_vllms_error(start):
-            engine = VerlEngine(start, settings, shards)
+    with ray_head(run, settings):
+        with _naming_vllms_error(run):
+            engine = VerlEngine(run, settings, shards)
         try:
             yield engine
         finally:
@@ -64,9 +64,9 @@ def open_verl(start: Start) -> Iterator[Engine]:
 
 
 @contextmanager
-def _naming_vllms_error(start: Start) -> Iterator[None]:
+def _naming_vllms_error(run: RunContext) -> Iterator[None]:
     """If vLLM's engine fails to start, raise its own error, which it only prints, and Ray copies to the run's log."""
-    log_file = start.folder.log_file
+    log_file = run.folder.log_file
     earlier = log_file.stat().st_size if log_file.exists() else 0
     try:
         yield
@@ -78,7 +78,7 @@ def _naming_vllms_error(start: Start) -> Iterator[None]:
         cause = re.search(r" ERROR [^\]\n]*\] ([\w.]*(?:Error|Exception): .*)", printed)
         raise UserError(
             f"vLLM failed to start: {cause[1].rstrip('.') if cause else 'see log.txt'}. Its share of each GPU is "
-            f"backend.rollout_memory={start.config.backend.rollout_memory}. Raise that if its cache has too little "
+            f"backend.rollout_memory={run.config.backend.rollout_memory}. Raise that if its cache has too little "
             "room, and lower it, or set backend.offload=true, if the GPU has too little free."
         ) from error
 
@@ -86,27 +86,32 @@ def _naming_vllms_error(start: Start) -> Iterator[None]:
 class VerlEngine:
     is_float32 = False
 
-    def __init__(self, start: Start, settings: DictConfig, shards: Path | None) -> None:
+    def __init__(self, run: RunContext, settings: DictConfig, shards: Path | None) -> None:
         trainer = settings.trainer
-        self.trainer = RolloutTrainer(settings, start.step, shards)
+        self.trainer = RolloutTrainer(settings, run.step, shards)
         self.trainer.init()
-        self._source, self._vllm_awake = start.model, True
+        self._source, self._vllm_awake = run.model, True
         replicas = len(self.trainer.llm_server_manager.get_replicas())
         self._sampler = Sampler(
-            self.trainer.get_llm_client(), replicas, settings.actor_rollout_ref.rollout, start.chat.end_ids
+            self.trainer.get_llm_client(), replicas, settings.actor_rollout_ref.rollout, run.chat.end_ids
         )
         self.tracking = Tracking(
             trainer.project_name, trainer.experiment_name, trainer.logger, OmegaConf.to_container(settings)
         )
 
     def sample(
-        self, prompts: Prompts, seeds: Sequence[int], sampling: Sampling, watch: Watch, finished: Finished = ignore
+        self,
+        prompts: Prompts,
+        seeds: Sequence[int],
+        sampling: Sampling,
+        on_tokens: OnTokens,
+        on_rollout: OnRollout = ignore,
     ) -> list[list[Rollout]]:
         with simple_timer("sample", self.trainer.timing_raw if sampling.trains else {}):
             if not self._vllm_awake:
                 self.trainer.on_step_end()  # Wakes it, with the newest weights.
                 self._vllm_awake = True
-            return self._sampler.sample(prompts, seeds, sampling, watch, finished)
+            return self._sampler.sample(prompts, seeds, sampling, on_tokens, on_rollout)
 
     def logprobs(self, rollouts: Sequence[Rollout]) -> list[float]:
         self._free_vllms_memory()

@@ -16,7 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 from ray._private import ray_constants
 from verl.trainer.constants_ppo import get_ppo_ray_runtime_env
 
-from samrpo.backends.base import Start
+from samrpo.backends.base import RunContext
 from samrpo.backends.verl import ports
 from samrpo.backends.verl.checks import training_gpus
 from samrpo.backends.verl.ray_cluster import (
@@ -40,8 +40,8 @@ JOIN_SECONDS = 600
 
 
 @contextmanager
-def ray_head(start: Start, settings: DictConfig) -> Iterator[None]:
-    config, folder = start.config, start.folder
+def ray_head(run: RunContext, settings: DictConfig) -> Iterator[None]:
+    config, folder = run.config, run.folder
     # Without a token, anyone who can reach Ray's ports can run code as this user.
     os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": (token := secrets.token_hex())}
     with scratch_folder() as scratch:
@@ -53,7 +53,7 @@ def ray_head(start: Start, settings: DictConfig) -> Iterator[None]:
         daemons = set(psutil.Process().children()) - others
         try:
             with inviting(folder, address, token):
-                _wait_for_nodes(config.resources.nodes, start.stop)
+                _wait_for_nodes(config.resources.nodes, run.stop)
                 yield
         except (UserError, Interrupted):
             raise

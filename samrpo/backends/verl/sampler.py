@@ -9,7 +9,7 @@ from typing import Any
 from omegaconf import DictConfig
 
 from samrpo.records import Rollout
-from samrpo.sampling import Finished, Prompts, Sampling, Watch, ignore, in_groups
+from samrpo.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore, in_groups
 from samrpo.seeds import derive
 
 QUEUE_DEPTH = 2
@@ -26,7 +26,12 @@ class Sampler:
     end_ids: Collection[int]
 
     def sample(
-        self, prompts: Prompts, seeds: Sequence[int], sampling: Sampling, watch: Watch, finished: Finished = ignore
+        self,
+        prompts: Prompts,
+        seeds: Sequence[int],
+        sampling: Sampling,
+        on_tokens: OnTokens,
+        on_rollout: OnRollout = ignore,
     ) -> list[list[Rollout]]:
         """Every rollout, or an error: verl's own agent loop would drop one that failed, and carry on."""
         requests = [
@@ -34,7 +39,7 @@ class Sampler:
             for prompt, seed in zip(prompts, seeds, strict=True)
             for member in range(sampling.n)
         ]
-        return in_groups(asyncio.run(self._draw_all(requests, watch, finished)), sampling.n)
+        return in_groups(asyncio.run(self._draw_all(requests, on_tokens, on_rollout)), sampling.n)
 
     def parameters(self, sampling: Sampling, seed: int) -> dict[str, Any]:
         """For vLLM's `SamplingParams`. verl's own filters, which are off by default, apply to training only."""
@@ -50,7 +55,7 @@ class Sampler:
         }
 
     async def _draw_all(
-        self, requests: Sequence[tuple[Sequence[int], dict[str, Any]]], watch: Watch, finished: Finished
+        self, requests: Sequence[tuple[Sequence[int], dict[str, Any]]], on_tokens: OnTokens, on_rollout: OnRollout
     ) -> dict[int, Rollout]:
         waiting, done, errors = iter(enumerate(requests)), dict[int, Rollout](), list[Exception]()
 
@@ -59,8 +64,8 @@ class Sampler:
                 while not errors and (turn := next(waiting, None)):
                     row, request = turn
                     done[row] = await self._draw(*request)
-                    finished(row, done[row])
-                    watch(len(done[row].response_ids))
+                    on_rollout(row, done[row])
+                    on_tokens(len(done[row].response_ids))
             except Exception as error:
                 errors.append(error)  # Requests in flight finish first, as vLLM cannot sleep until they have.
 
