@@ -1,11 +1,22 @@
-"""Folders that earlier releases wrote, kept under tests/formats/, must always open and resume."""
+"""Folders that earlier releases wrote, kept under tests/formats/, must always open and resume.
+
+In tests/formats/1/:
+- outputs/ was written at commit 3bf5263, before many of today's settings existed.
+- released/ was written by release 0.1.0 (commit ae74694), with estimator state and a user's reward.
+- export/ and export-table.csv are that release's `samrpo report --export` of the same two runs, uninterrupted.
+
+Two edits were made to their records: the working folder became /project, and the platform plain Linux.
+"""
 
 import shutil
 
+import pandas as pd
 import pytest
 from support import ROOT, snapshot
 
-from samrpo.analysis import load_evaluations, load_metrics, load_runs, load_samples
+from samrpo.analysis import load_evaluations, load_metrics, load_runs, load_samples, load_scores
+from samrpo.analysis.results import load_results
+from samrpo.experiments.cli import main
 from samrpo.runs.folder import FORMAT
 
 OVERRIDES = (
@@ -14,12 +25,25 @@ OVERRIDES = (
     "train.steps=3",
     "task.objectives.length.options.max_tokens=3",
 )
+RELEASED = (
+    *OVERRIDES,
+    "method.smoothing=0.5",
+    "+task.objectives.lower_case.reward=stored_reward.lower_case",
+    "results_dir=released",
+)
+RELEASED_IDS = ["00fe1755548c", "7ea9ed2fbf78"]
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))
 def stored(request, workspace):
     """Seed 0 is complete, and seed 1 was interrupted after two steps."""
     shutil.copytree(ROOT / f"tests/formats/{request.param}", workspace.path, dirs_exist_ok=True)
+    return workspace
+
+
+@pytest.fixture
+def released(workspace):
+    shutil.copytree(ROOT / "tests/formats/1", workspace.path, dirs_exist_ok=True)
     return workspace
 
 
@@ -38,3 +62,42 @@ def test_a_finished_run_is_skipped_and_an_unfinished_one_resumes(stored):
     assert snapshot(finished.path) == before
     assert unfinished.metrics.read()[:-1] == logged
     assert stored.train(*OVERRIDES, f"init_from={finished.path}").status() == "complete"
+
+
+def test_the_releases_folders_open_with_their_values(released):
+    runs = load_runs("released")
+    assert (runs["run"].tolist(), runs["status"].tolist()) == (RELEASED_IDS, ["complete", "interrupted"])
+    assert load_metrics("released")["reward/lower_case"].tolist() == pytest.approx(
+        [4 / 32, 9 / 32, 5 / 32, 1 / 3, 3 / 32]
+    )
+    scores = load_scores("released")[["step", "EXCEED", "LEN"]]
+    assert scores.to_numpy().tolist() == [[0, 50, 3.5], [3, 50, 3.75], [0, 25, 3]]
+
+
+def test_the_releases_runs_keep_their_ids_and_resume_to_the_result_that_it_reached(released):
+    finished, unfinished = released.runs("released")
+    assert released.plan(*RELEASED, "seed=0").folder == finished
+    assert released.train(*RELEASED, "seed=1") == unfinished
+    resumed, uninterrupted = (load_results(folder).runs[1] for folder in ("released", "export"))
+    assert (resumed.status, len(resumed.record["resumes"])) == ("complete", 1)
+    pd.testing.assert_frame_equal(resumed.metrics[uninterrupted.metrics.columns], uninterrupted.metrics)
+    pd.testing.assert_frame_equal(resumed.scores[uninterrupted.scores.columns], uninterrupted.scores)
+
+
+def test_the_releases_export_opens_whole(released):
+    results = load_results("export")
+    assert ([run.id for run in results.runs], results.skipped) == (RELEASED_IDS, [])
+    for seed, run in enumerate(results.runs):
+        assert (run.status, run.seed, run.method, run.gamma, run.steps) == ("complete", seed, "sa_mrpo", 0.5, 3)
+        assert (run.export, run.config["method"]["smoothing"]) == ("export", 0.5)
+        assert run.record["provenance"]["commit"].startswith("ae74694")
+        assert (run.metrics.shape, run.scores.shape) == ((3, 19), (4, 11))
+    assert run.metrics["saturation/length"].to_dict() == pytest.approx({1: 0.5, 2: 0.5, 3: 9 / 14})
+    scores = run.scores[["step", "problem", "tokens", "reward/length"]]
+    assert scores.to_numpy().tolist() == [[0, 0, 2, 1], [0, 1, 4, 0.5], [3, 0, 3.5, 0.5], [3, 1, 4.5, 0.5]]
+
+
+def test_a_report_of_the_export_has_the_releases_figures(released):
+    assert main(["report", "--results", "export", "--out", "report"]) == 0
+    expected = pd.read_csv("export-table.csv").drop(columns="note")
+    pd.testing.assert_frame_equal(pd.read_csv("report/tables/sweep-sums-model.csv")[expected.columns], expected)
