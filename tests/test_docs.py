@@ -23,7 +23,7 @@ def blocks(page):
 
 
 def test_the_example_of_a_users_own_data_and_reward(workspace, hub):
-    example = blocks("own-work.md")
+    example = blocks("extending.md")
     (workspace.path / "phrases.csv").write_text(example["csv"])
     (workspace.path / "my_rewards.py").write_text(example["python"])
     assert main(shlex.split(example["bash"].replace("\\\n", ""))[1:]) == 0
@@ -32,7 +32,7 @@ def test_the_example_of_a_users_own_data_and_reward(workspace, hub):
 
 def test_the_guide_to_a_method_of_your_own(workspace, capsys):
     """Its own command, but on the workspace's small task and with one seed of the other methods."""
-    example = blocks("own-method.md")
+    example = blocks("extending.md")
     (workspace.path / "my_methods.py").write_text(example["python"])
     compare, report = (shlex.split(line)[1:] for line in example["bash"].splitlines())
     overrides = [word for word in compare if "=" in word]
@@ -56,7 +56,7 @@ def test_the_guide_to_a_method_of_your_own(workspace, capsys):
 
 
 def test_a_method_of_your_own_is_named_by_its_source_and_options(workspace):
-    source = blocks("own-method.md")["python"]
+    source = blocks("extending.md")["python"]
 
     def run_id(text, *overrides):
         (workspace.path / "my_methods.py").write_text(text)
@@ -78,13 +78,13 @@ def test_a_method_of_your_own_is_named_by_its_source_and_options(workspace):
     ],
 )
 def test_a_slip_in_a_method_of_your_own_is_named_before_anything_starts(workspace, slip, message):
-    (workspace.path / "my_methods.py").write_text(blocks("own-method.md")["python"].replace(*slip))
+    (workspace.path / "my_methods.py").write_text(blocks("extending.md")["python"].replace(*slip))
     with pytest.raises(ValueError, match=message):
         workspace.plan("method=my_methods.laggard")
 
 
 def test_a_run_of_your_own_method_can_be_evaluated_without_its_source(workspace):
-    (workspace.path / "my_methods.py").write_text(blocks("own-method.md")["python"])
+    (workspace.path / "my_methods.py").write_text(blocks("extending.md")["python"])
     folder = workspace.train("method=my_methods.laggard", "train.steps=1")
     (workspace.path / "my_methods.py").unlink()
     workspace.forget_modules()

@@ -1,5 +1,5 @@
 # @package _global_
-# GD2PO's helpfulness and safety. Download its two reward models to models/ first: see docs/reward-models.md.
+# GD2PO's helpfulness and safety. Download its two reward models to models/ first: see docs/tasks.md.
 defaults:
   - shared/gd2po
   - override /method: gd2po_snr

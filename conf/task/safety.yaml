@@ -1,5 +1,5 @@
 # @package _global_
-# GD2PO's helpfulness and safety. Give each objective its reward model: see docs/reward-models.md.
+# GD2PO's helpfulness and safety. Give each objective its reward model: see docs/tasks.md.
 task:
   name: safety
   objectives:

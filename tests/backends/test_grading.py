@@ -58,6 +58,7 @@ def test_responses_are_graded_before_sampling_ends_and_the_run_is_the_same(works
 
     positions, choose = [], sampler.choose_tokens
     monkeypatch.setattr(sampler, "choose_tokens", choose_once_graded)
+    monkeypatch.setattr("samrpo.training.trainer.check_engine", lambda *_: None)  # Its samples are never graded.
     monkeypatch.setattr(grading, "PAUSE_SECONDS", 0)
     assert logged(workspace.train(*SETTINGS, "results_dir=early_run")) == logged(at_the_end)
     assert calls("rank")[4:] == [4, 8, 8, 4]

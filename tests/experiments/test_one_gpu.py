@@ -24,7 +24,7 @@ def runs_of(name):
 
 @pytest.mark.parametrize("name", PAPERS)
 def test_each_name_fits_a_night_as_the_manual_says(name):
-    runs, page = runs_of(name), (ROOT / "docs/papers.md").read_text().partition("## On one GPU")[2]
+    runs, page = runs_of(name), (ROOT / "docs/experiments.md").read_text().partition("## On one GPU")[2]
     hours = sum(config.resources.hours for config in runs)
     assert f"| `{name}` | {hours:.1f} | {len(runs)} |" in page
     assert (hours <= 12) == (name not in ("all", "gd2po_ablations"))

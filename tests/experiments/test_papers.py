@@ -38,7 +38,7 @@ def test_every_experiment_passes_our_checks_and_says_how_it_is_sized(name):
         assert config.resources.cpus >= 3 * config.resources.gpus + 8
     text = (ROOT / f"conf/experiment/{name}.yaml").read_text()
     assert "An estimate" in text or "Sized as" in text
-    assert f"`{name}`" in (ROOT / "docs/papers.md").read_text()
+    assert f"`{name}`" in (ROOT / "docs/experiments.md").read_text()
 
 
 def test_the_gpu_smoke_run_saves_and_evaluates_on_one_gpu_with_generated_data():
@@ -128,7 +128,7 @@ def test_any_experiment_shrinks_and_keeps_its_data_rewards_and_method(name):
 
 
 def test_the_manual_counts_the_runs_of_each_name():
-    counts = dict(re.findall(r"^\| `(\w+)` \| (\d+) \|", (ROOT / "docs/papers.md").read_text(), re.MULTILINE))
+    counts = dict(re.findall(r"^\| `(\w+)` \| (\d+) \|", (ROOT / "docs/experiments.md").read_text(), re.MULTILINE))
     for name in ("table1", "table2", "table3", "table4", "gd2po_tools", "gd2po_safety", "gd2po_ablations"):
         assert int(counts[name]) == sum(3 if config.trains else 1 for config in runs_of(name)), name
 
@@ -159,7 +159,7 @@ def test_the_safety_experiments_cut_prompts_as_the_authors_do():
 
 
 def earlier_overrides(table):
-    return shlex.split(re.search(rf"samrpo reproduce {table} (.*)", (ROOT / "docs/papers.md").read_text())[1])
+    return shlex.split(re.search(rf"samrpo reproduce {table} (.*)", (ROOT / "docs/experiments.md").read_text())[1])
 
 
 @pytest.mark.parametrize(

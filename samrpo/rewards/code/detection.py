@@ -61,7 +61,7 @@ def _working_sandbox(bwrap: str) -> Sandbox:
     if "_namespaces" in str(failure):
         remedy = f"Ask for that limit to be raised to {_AMPLE_NAMESPACES} or more, with sysctl"
     else:
-        remedy = "Allow user namespaces (in Docker, --privileged; see docs/code-grading.md)"
+        remedy = "Allow user namespaces (in Docker, --privileged; see docs/grading.md)"
     raise UserError(f"The bubblewrap sandbox for grading code does not work here ({failure}).\n{remedy}, {_OPT_OUT}.")
 
 
