@@ -12,7 +12,7 @@ from samrpo.records import Problem
 from samrpo.storage import sha256_of
 from samrpo.tasks import sums, word_problems
 from samrpo.tasks.deferred import DeferredProblems, open_problems, version_of
-from samrpo.tasks.files.shards import FORMATS, data_files, format_of
+from samrpo.tasks.files.rows import FORMATS, data_files, format_of
 from samrpo.tasks.files.text import COMPRESSIONS
 from samrpo.tasks.sources import SOURCES
 from samrpo.tasks.sources.loading import open_source

@@ -14,8 +14,7 @@ from samrpo.records import Problem
 from samrpo.tasks.files import Row, names, read_problems
 from samrpo.tasks.files.parquet_rows import read_parquet
 from samrpo.tasks.files.problems import reference_columns, reference_of
-from samrpo.tasks.files.rows import Where
-from samrpo.tasks.files.shards import COLUMNAR, data_files, format_of
+from samrpo.tasks.files.rows import COLUMNAR, Where, data_files, format_of
 
 LARGE_COLUMN_BYTES = 32_000_000
 SAMPLED_ROWS = 100

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samrpo.errors import UserError
-from samrpo.tasks.files import limits, read_problems
+from samrpo.tasks.files import cells, read_problems
 
 CSV = 'problem,answer\n"Café, 20 + 5?",025\n"Two\nlines",27.0\n'
 ONE, TWO = '{"problem": "Café, 20 + 5?", "answer": "025"}', '{"problem": "Two\\nlines", "answer": 27.0}'
@@ -188,8 +188,8 @@ def nested(levels):
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.json"])
 def test_the_limit_on_nesting(tmp_path, name):
-    assert read(tmp_path, name, nested(limits.MAX_NESTING - 1))
-    for levels in (limits.MAX_NESTING, 1_000_000):
+    assert read(tmp_path, name, nested(cells.MAX_NESTING - 1))
+    for levels in (cells.MAX_NESTING, 1_000_000):
         with pytest.raises(UserError, match=r"line 1: .* limit of 100 levels"):
             read(tmp_path, name, nested(levels))
 
@@ -205,13 +205,13 @@ def test_the_limit_on_nesting(tmp_path, name):
 )
 def test_the_limit_on_row_size(tmp_path, monkeypatch, name, content):
     assert read(tmp_path, name, content)
-    monkeypatch.setattr(limits, "MAX_ROW_CHARACTERS", 1000)
+    monkeypatch.setattr(cells, "MAX_ROW_CHARACTERS", 1000)
     with pytest.raises(UserError, match="line 2: the row is over the limit of 1,000 characters"):
         read(tmp_path, name, content)
 
 
 def test_the_limit_on_columns(tmp_path):
-    keys = [f"key{number}" for number in range(limits.MAX_COLUMNS)]
+    keys = [f"key{number}" for number in range(cells.MAX_COLUMNS)]
     a_key_a_row = "\n".join(json.dumps({"problem": "Q", key: 1}) for key in keys)
     for name, content in [("a.jsonl", a_key_a_row), ("a.csv", ",".join(["problem", *keys]) + "\nQ")]:
         with pytest.raises(UserError, match="1,001 columns, over the limit of 1,000"):

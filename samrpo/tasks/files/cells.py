@@ -8,9 +8,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from samrpo.errors import UserError
 from samrpo.tasks.files.names import REFERENCES
 
 log = logging.getLogger(__name__)
+
+MAX_ROW_CHARACTERS = 256_000_000  # A code problem's tests can run to tens of megabytes.
+MAX_NESTING = 100
+MAX_COLUMNS = 1000  # Every problem gets every column, so keys that differ by row would cost rows squared.
+TOO_DEEP = f"lists and objects are nested beyond the limit of {MAX_NESTING} levels."
 
 _MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 LOST_BACKSLASH = (
@@ -63,6 +69,30 @@ def as_text(cell: Any) -> str:
     if isinstance(cell, dict | list | bool | Number):
         return _as_json(cell)
     return "" if is_blank(cell) else str(cell)
+
+
+def check_columns(count: int, origin: str) -> None:
+    if count > MAX_COLUMNS:
+        raise UserError(f"{origin}: the file has {count:,} columns, over the limit of {MAX_COLUMNS:,}.")
+
+
+def check_limits(value: Any, origin: str) -> None:
+    """Refuse a value that is too large, too deep, or holds text that no tokenizer accepts."""
+    characters, level = 0, [value]
+    for _ in range(MAX_NESTING + 1):
+        children: list[Any] = []
+        for item in level:
+            if isinstance(item, str):
+                characters += len(item)
+                if not item.isascii() and (half := re.search("[\ud800-\udfff]", item)):
+                    raise UserError(f"{origin}: {half[0]!a} is half of a character. Complete or remove it.")
+            elif isinstance(item, dict | list | tuple):
+                children += item.values() if isinstance(item, dict) else item
+        if (characters := characters + len(children)) > MAX_ROW_CHARACTERS:
+            raise UserError(f"{origin}: the row is over the limit of {MAX_ROW_CHARACTERS:,} characters.")
+        if not (level := children):
+            return
+    raise UserError(f"{origin}: {TOO_DEEP}")
 
 
 def warn_about(damage: tuple[re.Pattern[str], str], rows: Sequence[Row], columns: Sequence[str] = REFERENCES) -> None:

@@ -10,8 +10,8 @@ from itertools import chain, islice
 from typing import Any
 
 from samrpo.errors import UserError
-from samrpo.tasks.files import limits, names
-from samrpo.tasks.files.cells import Number, Row
+from samrpo.tasks.files import names
+from samrpo.tasks.files.cells import TOO_DEEP, Number, Row, check_limits
 from samrpo.tasks.files.text import lines_of
 
 _GAP = re.compile(r"[\s,\ufeff]*")
@@ -41,7 +41,7 @@ def parse_embedded(text: str, origin: str) -> Any:
                 value = ast.literal_eval(text.strip())
         if value is None:
             raise
-    limits.check(value, origin)
+    check_limits(value, origin)
     return value
 
 
@@ -100,7 +100,7 @@ def _parse_at(text: str, start: int, origin: str) -> tuple[Any, int]:
         advice = " Write each backslash twice." if "escape" in error.msg else ""
         cause = f"invalid JSON ({error.msg.removesuffix(' at').removesuffix(' starting')}) near {near!r}.{advice}"
     except RecursionError:
-        cause = limits.TOO_DEEP
+        cause = TOO_DEEP
     except UserError as error:
         cause = str(error)
     except ValueError:

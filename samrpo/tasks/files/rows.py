@@ -1,15 +1,25 @@
 """Rows from a file of any supported format, or from shards."""
 
+import glob
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from samrpo.errors import UserError
-from samrpo.tasks.files import limits, names, shards
-from samrpo.tasks.files.cells import LOST_BACKSLASH, Row, warn_about
+from samrpo.tasks.files import names
+from samrpo.tasks.files.cells import LOST_BACKSLASH, Row, check_columns, check_limits, warn_about
 from samrpo.tasks.files.json_rows import read_json
 from samrpo.tasks.files.parquet_rows import read_parquet
 from samrpo.tasks.files.table_rows import read_csv, read_excel
-from samrpo.tasks.files.text import read_text
+from samrpo.tasks.files.text import COMPRESSIONS, read_text
+
+JSON, TABLES = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv", ".txt")  # .txt is Excel's tab-delimited text.
+EXCEL, COLUMNAR = (".xlsx", ".xlsm"), (".parquet", ".arrow")
+FORMATS = (*JSON, *TABLES, *EXCEL, *COLUMNAR)
+_NOT_DATA = re.compile(r"[_~].*|(dataset_(infos?|dict)|state)\.json|cache-\w+\.arrow")
+_SHARD = re.compile(r"-\d{5}-of-(\d{5}).*")
+_SPLIT = re.compile(r"(?<![a-z])(train|test|val|valid|validation|dev|eval)(?:ing|set)?(?![a-z])")
 
 Reader = Callable[[Path, names.Required], Iterable[Row]]
 Where = Mapping[str, str] | None
@@ -25,16 +35,16 @@ def read_rows(
     choices = [(name,) if isinstance(name, str) else name for name in required]
     known, rows, file = names.KNOWN.union(*choices), [], path
     try:
-        for file in shards.data_files(path):
+        for file in data_files(path):
             for row in (reader or _read)(file, choices):
                 if not where or all(row.cells.get(name) == value for name, value in where.items()):
-                    limits.check(row.cells, row.origin)
+                    check_limits(row.cells, row.origin)
                     rows.append(_with_known_names(row, known))
     except OSError as error:
         raise UserError(f"{file}: {error.strerror or f'cannot be unpacked: {error}'}.") from None
     if not rows:
         raise UserError(f"{path.name}: the file has no rows" + (f" with {dict(where)}." if where else "."))
-    limits.check_columns(len(columns := column_names(rows)), path.name)
+    check_columns(len(columns := column_names(rows)), path.name)
     names.check_present(columns, choices, rows[0].origin)
     warn_about(LOST_BACKSLASH, rows, (*names.PROMPTS, *names.REFERENCES, "solution"))
     return rows
@@ -45,11 +55,42 @@ def column_names(rows: Sequence[Row]) -> list[str]:
     return list(dict.fromkeys(name for row in rows for name in row.cells))
 
 
+def format_of(path: Path) -> str:
+    """Return the extension, which comes before any `.gz`."""
+    return (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
+
+
+def data_files(path: Path) -> list[Path]:
+    """Return the files in the order of their names, with 2 before 10."""
+    if path.exists() and not path.is_dir():
+        if format_of(path) not in FORMATS:
+            raise UserError(f"{path.name}: the extension must be one of {', '.join(FORMATS)}.")
+        return [path]
+    root = next(folder for folder in (path, *path.parents) if folder.is_dir())  # Its own name may hold a `[`.
+    pattern = str(path.relative_to(root))
+    found = [Path(name) for p in (pattern, f"{pattern}/**") for name in glob.glob(p, root_dir=root, recursive=True)]  # noqa: PTH207
+    formats = set(FORMATS) - ({".txt"} if path.suffix != ".txt" else set())  # Beside shards, .txt is a note.
+    files = {f for f in found if format_of(f) in formats and not _NOT_DATA.fullmatch(f.name) and (root / f).is_file()}
+    if not files:
+        raise UserError(f"{path}: " + ("no data file is there." if root == path else "no such file."))
+    splits = {"/".join(_SPLIT.findall(str(f).lower())) for f in files}
+    series = Counter(_SHARD.sub(r"-*-of-\1", str(f)) for f in files if _SHARD.search(f.name))
+    kinds = {"folders": {str(f.parent) for f in files}, "series of shards": {*series}} if root == path else {}
+    for kind, values in ({"splits": splits, "formats": set(map(format_of, files))} | kinds).items():
+        if len(values) > 1:
+            listed = ", ".join(sorted(value or "unnamed" for value in values)[:12])
+            raise UserError(f"{path}: its files are of several {kind}: {listed}. Name one, by a folder or a glob.")
+    for name, count in series.items():
+        if count != int(name[-5:]) and not re.search(r"[\d[?]", pattern):  # Such a glob chooses some on purpose.
+            raise UserError(f"{path}: it holds only {count} of the shards {name}. Fetch the others.")
+    return [root / f for f in sorted(files, key=lambda f: (re.sub(r"\d+", lambda n: n[0].zfill(20), str(f)), f))]
+
+
 def _read(path: Path, required: names.Required) -> Iterable[Row]:
-    if (extension := shards.format_of(path)) in (*shards.EXCEL, *shards.COLUMNAR):
-        return (read_excel if extension in shards.EXCEL else read_parquet)(path, required)
+    if (extension := format_of(path)) in (*EXCEL, *COLUMNAR):
+        return (read_excel if extension in EXCEL else read_parquet)(path, required)
     text, version = read_text(path)
-    rows = (read_json if extension in shards.JSON else read_csv)(text, path.name, required)
+    rows = (read_json if extension in JSON else read_csv)(text, path.name, required)
     return (Row(row.origin, row.cells, version) for row in rows)
 
 

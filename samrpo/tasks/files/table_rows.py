@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from samrpo.errors import UserError
-from samrpo.tasks.files import limits, names
-from samrpo.tasks.files.cells import DECIMAL_COMMA, SPREADSHEET_VALUE, Row, as_text, is_blank, warn_about
+from samrpo.tasks.files import names
+from samrpo.tasks.files.cells import DECIMAL_COMMA, SPREADSHEET_VALUE, Row, as_text, check_columns, is_blank, warn_about
 from samrpo.tasks.files.text import lines_of
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ def _rows(records: Records, required: names.Required) -> Iterator[Row]:
     known = names.KNOWN.union(*required)
     origin, titles = next(records)
     columns = [names.normalise(title) for title in titles]
-    limits.check_columns(sum(map(bool, columns)), origin)
+    check_columns(sum(map(bool, columns)), origin)
     if repeated := [name for name, count in Counter(columns).items() if name and count > 1]:
         raise UserError(f"{origin}: two columns are both named {repeated[0]}. Rename one.")
     names.check_present(columns, required, origin)
