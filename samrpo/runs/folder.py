@@ -20,45 +20,6 @@ from samrpo.runs.lock import RunLock
 from samrpo.runs.slurm import FAILURES, Sighting, SlurmJob
 from samrpo.storage import discard_drafts, write_text
 
-
-@dataclass(frozen=True)
-class MetricsFile:
-    path: Path
-
-    def append(self, metrics: Mapping[str, float]) -> None:
-        """On the disk before it returns, so that no checkpoint can be ahead of the metrics."""
-        line = json.dumps({name: value if math.isfinite(value) else None for name, value in metrics.items()})
-        with self.path.open("a") as file:
-            file.write(f"{line}\n")
-            file.flush()
-            os.fsync(file.fileno())
-
-    def read(self, steps: int | None = None) -> list[dict[str, Any]]:
-        try:
-            return [json.loads(line) for line in self._whole_lines()[:steps]]
-        except ValueError as error:
-            raise UserError(f"{self.path} is damaged: {error}. {RESTORE}") from error
-
-    def check(self, steps: int) -> None:
-        """Raise an error unless the file starts with this many steps."""
-        if (found := len(self.read(steps))) < steps:
-            fault = f"is cut short: it holds {found} of {steps} steps" if self.path.exists() else "is missing"
-            raise UserError(f"{self.path} {fault}. {RESTORE}")
-
-    def steps(self) -> int:
-        return len(self._whole_lines())
-
-    def truncate(self, steps: int) -> None:
-        lines = self._whole_lines()
-        self.check(steps)
-        self.path.touch()
-        os.truncate(self.path, sum(len(line) + 1 for line in lines[:steps]))
-
-    def _whole_lines(self) -> list[bytes]:
-        """A crash may leave the last line without its end."""
-        return self.path.read_bytes().split(b"\n")[:-1] if self.path.exists() else []
-
-
 FORMAT = 1
 RECORD_FILE = "run.json"
 TABLE_NAME = r"step-\d+(-\d+)?\.parquet"
@@ -78,7 +39,7 @@ class RunFolder:
         return RunLock(self.path / ".lock")
 
     @property
-    def metrics(self) -> MetricsFile:
+    def metrics(self) -> "MetricsFile":
         return MetricsFile(self.path / "metrics.jsonl")
 
     @property
@@ -186,14 +147,42 @@ class RunFolder:
         return step, checkpoint
 
 
-def _status_of_job(sighting: Sighting, recorded: Status) -> Status:
-    if recorded in ("complete", "failed"):
-        return recorded
-    if sighting.is_live:
-        return "running" if sighting.state in ("RUNNING", "COMPLETING") and recorded != "queued" else "queued"
-    if sighting.has_ended:
-        return "failed" if sighting.state in FAILURES else "interrupted"
-    return "queued" if recorded == "queued" else "interrupted"
+@dataclass(frozen=True)
+class MetricsFile:
+    path: Path
+
+    def append(self, metrics: Mapping[str, float]) -> None:
+        """On the disk before it returns, so that no checkpoint can be ahead of the metrics."""
+        line = json.dumps({name: value if math.isfinite(value) else None for name, value in metrics.items()})
+        with self.path.open("a") as file:
+            file.write(f"{line}\n")
+            file.flush()
+            os.fsync(file.fileno())
+
+    def read(self, steps: int | None = None) -> list[dict[str, Any]]:
+        try:
+            return [json.loads(line) for line in self._whole_lines()[:steps]]
+        except ValueError as error:
+            raise UserError(f"{self.path} is damaged: {error}. {RESTORE}") from error
+
+    def check(self, steps: int) -> None:
+        """Raise an error unless the file starts with this many steps."""
+        if (found := len(self.read(steps))) < steps:
+            fault = f"is cut short: it holds {found} of {steps} steps" if self.path.exists() else "is missing"
+            raise UserError(f"{self.path} {fault}. {RESTORE}")
+
+    def steps(self) -> int:
+        return len(self._whole_lines())
+
+    def truncate(self, steps: int) -> None:
+        lines = self._whole_lines()
+        self.check(steps)
+        self.path.touch()
+        os.truncate(self.path, sum(len(line) + 1 for line in lines[:steps]))
+
+    def _whole_lines(self) -> list[bytes]:
+        """A crash may leave the last line without its end."""
+        return self.path.read_bytes().split(b"\n")[:-1] if self.path.exists() else []
 
 
 def find_runs(root: Path) -> Iterator[RunFolder]:
@@ -208,3 +197,13 @@ def find_runs(root: Path) -> Iterator[RunFolder]:
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def _status_of_job(sighting: Sighting, recorded: Status) -> Status:
+    if recorded in ("complete", "failed"):
+        return recorded
+    if sighting.is_live:
+        return "running" if sighting.state in ("RUNNING", "COMPLETING") and recorded != "queued" else "queued"
+    if sighting.has_ended:
+        return "failed" if sighting.state in FAILURES else "interrupted"
+    return "queued" if recorded == "queued" else "interrupted"

@@ -15,6 +15,19 @@ from typing import IO
 from samrpo.runs.folder import RunFolder
 from samrpo.storage import DISK_FULL, disk_is_full
 
+WORKER = "samrpo.experiments.launch.worker"
+WORKER_DEFAULTS = {
+    # With OpenMP's long default spin, one other busy process slows sampling many times over.
+    "GOMP_SPINCOUNT": "10000",
+    # Each step would otherwise hand its large tensors back to the system, and fault them in again.
+    "MALLOC_MMAP_THRESHOLD_": str(2**28),
+    "MALLOC_TRIM_THRESHOLD_": str(2**31),
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    "PYTHONUNBUFFERED": "1",
+}
+
 
 class Interrupted(Exception):
     """The run was asked to stop. It can be resumed."""
@@ -29,20 +42,6 @@ class StopRequest(threading.Event):
     def raise_if_requested(self) -> None:
         if self.is_set():
             raise Interrupted
-
-
-WORKER = "samrpo.experiments.launch.worker"
-WORKER_DEFAULTS = {
-    # With OpenMP's long default spin, one other busy process slows sampling many times over.
-    "GOMP_SPINCOUNT": "10000",
-    # Each step would otherwise hand its large tensors back to the system, and fault them in again.
-    "MALLOC_MMAP_THRESHOLD_": str(2**28),
-    "MALLOC_TRIM_THRESHOLD_": str(2**31),
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-    "TOKENIZERS_PARALLELISM": "false",
-    "PYTHONUNBUFFERED": "1",
-}
 
 
 def spawn(

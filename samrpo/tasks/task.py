@@ -25,14 +25,6 @@ from samrpo.tasks.usable import check_references
 log = logging.getLogger(__name__)
 
 
-def rows_for_step(step: int, per_step: int, total: int, seed: int) -> list[int]:
-    """Steps count from 1. A step that crosses the end of an epoch carries on into the next."""
-    places = [divmod(position, total) for position in range((step - 1) * per_step, step * per_step)]
-    epochs = {epoch for epoch, _ in places}
-    shuffles = {e: np.random.default_rng(derive(seed, "order", e)).permutation(total) for e in epochs}
-    return [int(shuffles[epoch][offset]) for epoch, offset in places]
-
-
 @dataclass(frozen=True)
 class Task:
     train: Dataset
@@ -68,6 +60,14 @@ def named_sources(config: Config) -> list[str]:
     """The public data sets that a run reads."""
     used = [config.data.train] if config.trains else []
     return [name for name in dict.fromkeys([*used, *config.data.eval]) if name in SOURCES]
+
+
+def rows_for_step(step: int, per_step: int, total: int, seed: int) -> list[int]:
+    """Steps count from 1. A step that crosses the end of an epoch carries on into the next."""
+    places = [divmod(position, total) for position in range((step - 1) * per_step, step * per_step)]
+    epochs = {epoch for epoch, _ in places}
+    shuffles = {e: np.random.default_rng(derive(seed, "order", e)).permutation(total) for e in epochs}
+    return [int(shuffles[epoch][offset]) for epoch, offset in places]
 
 
 def _load_rewards(config: Config, key: str, chosen: Mapping[str, RewardConfig]) -> list[Reward]:

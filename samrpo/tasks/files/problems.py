@@ -24,8 +24,38 @@ from samrpo.tasks.files.rows import Reader, Where, column_names, read_rows
 
 log = logging.getLogger(__name__)
 
+ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython")
+_CHAT_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""", re.IGNORECASE)
+_SHAREGPT = {"from": "role", "value": "content", "human": "user", "gpt": "assistant", "observation": "tool"}
+_NUMPY_GAP = re.compile(r"""(?<=[^\s,[]['"])\s+(?=['"])""")  # Python would read ['a' 'b'] as one string.
+_TOTAL = re.compile(r"(?i)((grand |sub-? ?)?totals?|sum|average|mean|count|summe|gesamt|totale|合计|总计|合計):?")
+_UNIT = r"[-\u2013\u2014]?|n/a|(free )?text|str(ing)?|units?|[(\[]([^\W\d]|[ /%°$€£]){1,12}[)\]]"
+_NUMBER = re.compile(r"[-+$€£]*\d[\d., ]*%?")
 _GSM8K = re.compile(r'(?<!\S)#### *(?=.*\w)((?:(?!</)[^\n#"]){1,100}?)\s*\Z')
 _ONE_STRING = re.compile(r"""\s*\[\s*("(?:[^"\\]|\\["\\/nu])*+"|'(?:[^'\\]|\\['\\n])*+')\s*\]\s*""")
+
+
+def read_problems(path: Path, where: Where = None, reader: Reader | None = None) -> list[Problem]:
+    """The problems of a file, folder or glob, in order: all, or those whose columns have the values in `where`."""
+    rows = read_rows(path, required=[(*names.PROMPTS, *names.CHATS)], where=where, reader=reader)
+    columns = column_names(rows)
+    # A spreadsheet's blank rows survive conversion to JSON or Parquet as rows of nulls.
+    if not (rows := [row for row in rows if not all(map(is_blank, row.cells.values()))]):
+        raise UserError(f"{path.name}: every row is empty.")
+    for_prompt, for_reference = prompt_columns(rows, columns), reference_columns(columns)
+    count, files = len(rows), groupby(rows, lambda row: row.origin.rpartition(",")[0])
+    if not reader and len(columns) > 1:  # A reader may leave out the columns that would tell.
+        rows = [row for _, file in files for row in _without_totals_and_units([*file], for_prompt)]
+    others, problems = [name for name in columns if name not in for_prompt], []
+    for row in rows:
+        (prompt, reply), (reference, version) = prompt_of(row, for_prompt), reference_of(row, for_reference)
+        continued = isinstance(prompt, list) and prompt[-1]["role"] == "assistant"
+        version = 2 if continued or len(rows) < count else max(version, row.version)
+        cells = {name: row.value(name) for name in others}
+        problems.append(Problem(prompt, reference if for_reference else reply, cells, row.origin, version=version))
+    for name in (name for name in others if names.normalise(name) in names.EXTRAS):
+        add_column(problems, name)
+    return problems
 
 
 def reference_columns(columns: Collection[str]) -> tuple[str, ...]:
@@ -68,12 +98,6 @@ def _reference_cell(row: Row, name: str) -> Any:
         members = cell.items() if isinstance(cell, dict) else ()
         return next((item for key, item in members if names.normalise(str(key)) == "ground_truth"), None)
     return cell
-
-
-ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython")
-_CHAT_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""", re.IGNORECASE)
-_SHAREGPT = {"from": "role", "value": "content", "human": "user", "gpt": "assistant", "observation": "tool"}
-_NUMPY_GAP = re.compile(r"""(?<=[^\s,[]['"])\s+(?=['"])""")  # Python would read ['a' 'b'] as one string.
 
 
 def prompt_columns(rows: Sequence[Row], columns: Collection[str]) -> tuple[str, ...]:
@@ -195,34 +219,6 @@ def _add_choices(problems: list[Problem], cells: dict[int, Any]) -> None:
             prompt = text if isinstance(problem.prompt, str) else [*earlier, last | {"content": text}]
             problem = replace(problem, prompt=prompt, version=2)
         problems[n] = replace(problem, reference=letters[n], version=2) if n in letters else problem
-
-
-_TOTAL = re.compile(r"(?i)((grand |sub-? ?)?totals?|sum|average|mean|count|summe|gesamt|totale|合计|总计|合計):?")
-_UNIT = r"[-\u2013\u2014]?|n/a|(free )?text|str(ing)?|units?|[(\[]([^\W\d]|[ /%°$€£]){1,12}[)\]]"
-_NUMBER = re.compile(r"[-+$€£]*\d[\d., ]*%?")
-
-
-def read_problems(path: Path, where: Where = None, reader: Reader | None = None) -> list[Problem]:
-    """The problems of a file, folder or glob, in order: all, or those whose columns have the values in `where`."""
-    rows = read_rows(path, required=[(*names.PROMPTS, *names.CHATS)], where=where, reader=reader)
-    columns = column_names(rows)
-    # A spreadsheet's blank rows survive conversion to JSON or Parquet as rows of nulls.
-    if not (rows := [row for row in rows if not all(map(is_blank, row.cells.values()))]):
-        raise UserError(f"{path.name}: every row is empty.")
-    for_prompt, for_reference = prompt_columns(rows, columns), reference_columns(columns)
-    count, files = len(rows), groupby(rows, lambda row: row.origin.rpartition(",")[0])
-    if not reader and len(columns) > 1:  # A reader may leave out the columns that would tell.
-        rows = [row for _, file in files for row in _without_totals_and_units([*file], for_prompt)]
-    others, problems = [name for name in columns if name not in for_prompt], []
-    for row in rows:
-        (prompt, reply), (reference, version) = prompt_of(row, for_prompt), reference_of(row, for_reference)
-        continued = isinstance(prompt, list) and prompt[-1]["role"] == "assistant"
-        version = 2 if continued or len(rows) < count else max(version, row.version)
-        cells = {name: row.value(name) for name in others}
-        problems.append(Problem(prompt, reference if for_reference else reply, cells, row.origin, version=version))
-    for name in (name for name in others if names.normalise(name) in names.EXTRAS):
-        add_column(problems, name)
-    return problems
 
 
 def _without_totals_and_units(rows: list[Row], for_prompt: tuple[str, ...]) -> list[Row]:
