@@ -1,4 +1,4 @@
-"""Users' data, as people save and publish it: JSON, CSV, Excel, Parquet and Arrow, in one file or in shards."""
+"""Read users' data files: JSON, CSV, Excel, Parquet and Arrow, in one file or in shards."""
 
 from samrpo.tasks.files.cells import Row
 from samrpo.tasks.files.problems import read_problems

@@ -1,4 +1,4 @@
-"""A row's cells, as values or as written, and warnings about those that were changed on their way into the file."""
+"""A row and its cells: their text, the limits on their size, and warnings about cells that were saved wrongly."""
 
 import json
 import logging
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 MAX_ROW_CHARACTERS = 256_000_000  # A code problem's tests can run to tens of megabytes.
 MAX_NESTING = 100
-MAX_COLUMNS = 1000  # Every problem gets every column, so keys that differ by row would cost rows squared.
+MAX_COLUMNS = 1000  # Every problem gets every column, so a new key on each row would take quadratic memory.
 TOO_DEEP = f"lists and objects are nested beyond the limit of {MAX_NESTING} levels."
 
 _MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
@@ -49,11 +49,11 @@ class Row:
     version: int = 1  # As `Problem.version`.
 
     def text(self, name: str) -> str:
-        """A cell as written: JSON if it is structured, and "" if it is missing."""
+        """Return a cell as written: JSON if it is structured, and "" if it is missing."""
         return as_text(self.cells.get(name))
 
     def value(self, name: str) -> Any:
-        """A cell as a Python value, and None if it is missing."""
+        """Return a cell as a Python value, or None if it is missing."""
         return self.cells.get(name)
 
 
@@ -77,7 +77,7 @@ def check_columns(count: int, origin: str) -> None:
 
 
 def check_limits(value: Any, origin: str) -> None:
-    """Refuse a value that is too large, too deep, or holds text that no tokenizer accepts."""
+    """Raise if a value is too large or too deep, or holds a lone surrogate, which tokenizers reject."""
     characters, level = 0, [value]
     for _ in range(MAX_NESTING + 1):
         children: list[Any] = []
@@ -95,8 +95,8 @@ def check_limits(value: Any, origin: str) -> None:
     raise UserError(f"{origin}: {TOO_DEEP}")
 
 
-def warn_about(damage: tuple[re.Pattern[str], str], rows: Sequence[Row], columns: Sequence[str] = REFERENCES) -> None:
-    pattern, advice = damage
+def warn_about(mistake: tuple[re.Pattern[str], str], rows: Sequence[Row], columns: Sequence[str] = REFERENCES) -> None:
+    pattern, advice = mistake
     cells = ((row.origin, name, cell) for row in rows for name in columns if isinstance(cell := row.value(name), str))
     if found := [(origin, name, match[0]) for origin, name, cell in cells if (match := pattern.search(cell))]:
         log.warning("%s: in the %s, %r %s. Cells like this: %d.", *found[0], advice, len(found))

@@ -1,4 +1,4 @@
-"""JSON Lines and JSON, under either extension, with numbers as they were written and errors that name the place."""
+"""Read JSON and JSON Lines, under either extension. Numbers keep their spelling, and errors name the line."""
 
 import ast
 import json
@@ -14,17 +14,18 @@ from samrpo.tasks.files import names
 from samrpo.tasks.files.cells import TOO_DEEP, Number, Row, check_limits
 from samrpo.tasks.files.text import lines_of
 
-_GAP = re.compile(r"[\s,\ufeff]*")
+_SEPARATOR = re.compile(r"[\s,\ufeff]*")
 
 
 def read_json(text: str, file: str, required: names.Required) -> Iterator[Row]:
     is_document = re.search(r"(?i)\.json(\.\w+)?$", file) or re.match(r"\s*(\[|\{[ \t]*\n)", text)
     lines = ((f"{file}, line {number}", line) for number, line in enumerate(lines_of(text), 1) if line.strip())
     values = _document_values(text, file) if is_document else ((origin, _parse(line, origin)) for origin, line in lines)
-    first = list(islice(values, 2))
-    if len(first) == 1 and isinstance(first[0][1], dict) and (inner := _inner_rows(*first[0], required)):
-        first = [(f"{file}, row {number}", value) for number, value in enumerate(inner, start=1)]
-    for origin, value in chain(first, values):
+    head = list(islice(values, 2))
+    is_one_object = len(head) == 1 and isinstance(head[0][1], dict)
+    if is_one_object and (inner := _inner_rows(*head[0], required)):
+        head = [(f"{file}, row {number}", value) for number, value in enumerate(inner, start=1)]
+    for origin, value in chain(head, values):
         if not isinstance(value, dict):
             raise UserError(f'{origin}: a row must be a JSON object, as in {{"prompt": "...", "answer": "..."}}.')
         yield Row(origin, value)
@@ -46,35 +47,42 @@ def parse_embedded(text: str, origin: str) -> Any:
 
 
 def _inner_rows(origin: str, table: dict[str, Any], required: names.Required) -> list[Any]:
-    """Return the rows of a file's only object, in any layout of pandas' `to_json`, or none if it is a row itself."""
+    """Return the rows of a file's only object, in any layout of pandas' `to_json`, or [] if it is a row itself."""
 
     def is_row(value: Any) -> bool:
         return isinstance(value, dict) and not names.missing(value, required)
 
     cells = list(table.values())
-    if not is_row(table):
-        if all(isinstance(table.get(key), list) for key in ("columns", "data")):
-            with suppress(TypeError, ValueError):
-                return [dict(zip(map(str, table["columns"]), row, strict=True)) for row in table["data"]]
-        lists = [cell for cell in cells if isinstance(cell, list) and cell and is_row(cell[0])]
+    if is_row(table):
+        return _rows_of_columns(table) if required else []
+    if all(isinstance(table.get(key), list) for key in ("columns", "data")):  # orient="split"
+        with suppress(TypeError, ValueError):
+            return [dict(zip(map(str, table["columns"]), row, strict=True)) for row in table["data"]]
+    if lists := [cell for cell in cells if isinstance(cell, list) and cell and is_row(cell[0])]:  # {"data": [rows]}
         if len(lists) > 1:
             raise UserError(f"{origin}: the object holds several lists of rows. Save one a file.")
-        return lists[0] if lists else cells if all(map(is_row, cells)) else []
-    # By column. A list of objects would be one row's chat.
+        return lists[0]
+    return cells if all(map(is_row, cells)) else []  # orient="index"
+
+
+def _rows_of_columns(table: dict[str, Any]) -> list[Any]:
+    """Transpose an object whose values are columns. Return [] if it is one row: a list of objects is a chat."""
+    cells = table.values()
     columns = [dict(enumerate(c)) if isinstance(c, list) and c and not isinstance(c[0], dict) else c for c in cells]
-    if required and all(isinstance(c, dict) and c.keys() == columns[0].keys() and "role" not in c for c in columns):
-        rows = [{name: column[key] for name, column in zip(table, columns, strict=True)} for key in columns[0]]
-        return rows if len(rows) * len(columns) > 1 else []
-    return []
+    if not all(isinstance(c, dict) and c.keys() == columns[0].keys() and "role" not in c for c in columns):
+        return []
+    rows = [{name: column[key] for name, column in zip(table, columns, strict=True)} for key in columns[0]]
+    return rows if len(rows) * len(columns) > 1 else []
 
 
 def _document_values(text: str, file: str) -> Iterator[tuple[str, Any]]:
-    """Yield the items of a list, or else values in sequence, parsed one at a time to know each one's line."""
+    """Yield each item of a list, or each of a run of values, with its origin. Parsing them singly finds their lines."""
     position, in_list = (opening.end(), True) if (opening := re.match(r"[\s,]*\[", text)) else (0, False)
-    line, counted, number = 1, 0, 0
+    line, previous, number = 1, 0, 0
     minified = in_list and "\n" not in text.strip()
-    while (gap := _GAP.match(text, position)) and (position := gap.end()) < len(text):
-        line, counted, number = line + text.count("\n", counted, position), position, number + 1
+    while (gap := _SEPARATOR.match(text, position)) and (position := gap.end()) < len(text):
+        line += text.count("\n", previous, position)
+        previous, number = position, number + 1
         origin = f"{file}, row {number}" if minified else f"{file}, line {line}"
         if in_list and text[position] == "]":
             in_list, position = False, position + 1

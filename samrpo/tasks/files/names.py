@@ -1,4 +1,4 @@
-"""The column names that mean something, and how they are matched."""
+"""The column names that samrpo recognises, and how a file's names are matched to them."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -7,7 +7,7 @@ from functools import lru_cache
 from samrpo.errors import UserError
 
 PROMPTS = ("prompt", "problem", "question")
-# Failing those, the columns of a chat, by its last message's column.
+# Without those, a prompt is a chat. Each key is a column that marks a layout, and its value is that layout's columns.
 CHATS = {"messages": ("messages",), "user": ("system", "user"), "instruction": ("instruction", "input")}
 CHATS |= {name: (name,) for name in ("conversations", "conversation")}  # ShareGPT's.
 VERL_REFERENCES = ("reward_model", "reward_model.ground_truth")
@@ -24,7 +24,7 @@ Required = Sequence[tuple[str, ...]]
 
 @lru_cache(maxsize=1024)
 def normalise(name: str) -> str:
-    """` Final Answer` becomes `final_answer`."""
+    """Return a name in snake case: ` Final Answer` becomes `final_answer`."""
     return re.sub(r"[\s-]+", "_", re.sub("[\ufeff\u200b]", "", name).strip().lower())
 
 

@@ -1,4 +1,4 @@
-"""Parquet, and the Arrow streams that `save_to_disk` writes, a batch at a time."""
+"""Read Parquet, and the Arrow streams that `save_to_disk` writes, a batch at a time."""
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -26,20 +26,20 @@ def read_parquet(path: Path, required: names.Required, unread: Collection[str] =
             batches = file if is_arrow else file.iter_batches(batch_size=128, columns=columns, use_threads=False)
             records = (record for batch in batches for record in _widen_floats(batch.select(columns)).to_pylist())
             for number, cells in enumerate(records, start=1):
-                yield Row(f"{path.name}, row {number}", cells | {name: _unpadded(cells[name]) for name in padded})
+                yield Row(f"{path.name}, row {number}", cells | {name: _drop_nulls(cells[name]) for name in padded})
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise UserError(f"{path.name}: cannot be read as {'Arrow' if is_arrow else 'Parquet'}: {error}") from None
 
 
-def _unpadded(cell: Any) -> Any:
-    """Parquet gives an object the keys of every row, with nulls: a tool call would get other calls' parameters."""
+def _drop_nulls(cell: Any) -> Any:
+    """Drop null keys. Parquet gives an object every row's keys, so a tool call would get other calls' parameters."""
     if isinstance(cell, dict):
-        return {key: _unpadded(item) for key, item in cell.items() if item is not None}
-    return list(map(_unpadded, cell)) if isinstance(cell, list) else cell
+        return {key: _drop_nulls(item) for key, item in cell.items() if item is not None}
+    return list(map(_drop_nulls, cell)) if isinstance(cell, list) else cell
 
 
 def _widen_floats(batch: Any) -> Any:
-    """Take float32 columns through their shortest text, so that 0.1 is not read as 0.10000000149."""
+    """Convert float32 columns to float64 by way of text, so that 0.1 is not read as 0.10000000149."""
     import pyarrow as pa
 
     def widen(array: Any) -> Any:

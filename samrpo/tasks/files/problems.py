@@ -1,9 +1,4 @@
-"""Problems from the rows of a file.
-
-A row's prompt, plain text or a chat, and the columns that add to it: system message, tools and choices.
-
-A row's reference answer, as text.
-"""
+"""Turn rows into problems: find each prompt and reference, and add any system message, tools and choices."""
 
 import logging
 import re
@@ -27,39 +22,42 @@ log = logging.getLogger(__name__)
 ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython")
 _CHAT_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""", re.IGNORECASE)
 _SHAREGPT = {"from": "role", "value": "content", "human": "user", "gpt": "assistant", "observation": "tool"}
+_STRUCTURE_AS_TEXT = re.compile(r"""\s*(\[\s*([]{"']|[\d.-]+,)|\{\s*[}"']|null$)""")  # A list, an object or null.
 _NUMPY_GAP = re.compile(r"""(?<=[^\s,[]['"])\s+(?=['"])""")  # Python would read ['a' 'b'] as one string.
 _TOTAL = re.compile(r"(?i)((grand |sub-? ?)?totals?|sum|average|mean|count|summe|gesamt|totale|合计|总计|合計):?")
-_UNIT = r"[-\u2013\u2014]?|n/a|(free )?text|str(ing)?|units?|[(\[]([^\W\d]|[ /%°$€£]){1,12}[)\]]"
+_UNIT = re.compile(r"(?i)[-\u2013\u2014]?|n/a|(free )?text|str(ing)?|units?|[(\[]([^\W\d]|[ /%°$€£]){1,12}[)\]]")
 _NUMBER = re.compile(r"[-+$€£]*\d[\d., ]*%?")
-_GSM8K = re.compile(r'(?<!\S)#### *(?=.*\w)((?:(?!</)[^\n#"]){1,100}?)\s*\Z')
+_GSM8K = re.compile(r'(?<!\S)#### *(?=.*\w)((?:(?!</)[^\n#"]){1,100}?)\s*\Z')  # A solution that ends `#### 72`.
 _ONE_STRING = re.compile(r"""\s*\[\s*("(?:[^"\\]|\\["\\/nu])*+"|'(?:[^'\\]|\\['\\n])*+')\s*\]\s*""")
 
 
 def read_problems(path: Path, where: Where = None, reader: Reader | None = None) -> list[Problem]:
-    """The problems of a file, folder or glob, in order: all, or those whose columns have the values in `where`."""
+    """Return the problems of a file, folder or glob, in order. `where` selects rows by their columns' values."""
     rows = read_rows(path, required=[(*names.PROMPTS, *names.CHATS)], where=where, reader=reader)
     columns = column_names(rows)
     # A spreadsheet's blank rows survive conversion to JSON or Parquet as rows of nulls.
     if not (rows := [row for row in rows if not all(map(is_blank, row.cells.values()))]):
         raise UserError(f"{path.name}: every row is empty.")
-    for_prompt, for_reference = prompt_columns(rows, columns), reference_columns(columns)
-    count, files = len(rows), groupby(rows, lambda row: row.origin.rpartition(",")[0])
-    if not reader and len(columns) > 1:  # A reader may leave out the columns that would tell.
+    for_prompt, for_reference, row_count = _prompt_columns(rows, columns), reference_columns(columns), len(rows)
+    if not reader and len(columns) > 1:  # A `reader` may skip the columns that mark a row of totals or units.
+        files = groupby(rows, lambda row: row.origin.rpartition(",")[0])
         rows = [row for _, file in files for row in _without_totals_and_units([*file], for_prompt)]
     others, problems = [name for name in columns if name not in for_prompt], []
     for row in rows:
-        (prompt, reply), (reference, version) = prompt_of(row, for_prompt), reference_of(row, for_reference)
-        continued = isinstance(prompt, list) and prompt[-1]["role"] == "assistant"
-        version = 2 if continued or len(rows) < count else max(version, row.version)
+        prompt, reply = _prompt_of(row, for_prompt)
+        reference, version = reference_of(row, for_reference)
+        continues_reply = isinstance(prompt, list) and prompt[-1]["role"] == "assistant"
+        version = 2 if continues_reply or len(rows) < row_count else max(version, row.version)
         cells = {name: row.value(name) for name in others}
         problems.append(Problem(prompt, reference if for_reference else reply, cells, row.origin, version=version))
-    for name in (name for name in others if names.normalise(name) in names.EXTRAS):
-        add_column(problems, name)
+    for name in others:
+        if names.normalise(name) in names.EXTRAS:
+            _add_column(problems, name)
     return problems
 
 
 def reference_columns(columns: Collection[str]) -> tuple[str, ...]:
-    """The first kind of reference that the file has."""
+    """Return the columns that hold the reference: answers, else an instruction's `output`, else `solution`."""
     kinds = (names.REFERENCES, ("output",) if "instruction" in columns else (), ("solution",))
     return next(filter(None, (tuple(name for name in kind if name in columns) for kind in kinds)), ())
 
@@ -67,9 +65,9 @@ def reference_columns(columns: Collection[str]) -> tuple[str, ...]:
 def reference_of(row: Row, columns: tuple[str, ...]) -> tuple[str | None, int]:
     """Return the reference, and its version as in `Problem`: 2 if it was taken out of a list or a worked solution."""
     written = {name: cell for name in columns if not is_blank(cell := _reference_cell(row, name))}
-    if not (found := {name: _final_answer(cell, row.origin) for name, cell in written.items()}):
+    if not written:
         return None, 1
-    (first, reference), *others = found.items()
+    (first, reference), *others = ((name, _final_answer(cell, row.origin)) for name, cell in written.items())
     for other, text in others:
         # verl's ground truth was made for grading, often out of a longer answer that is still in the file.
         if first not in names.VERL_REFERENCES and text.strip() != reference.strip():
@@ -79,6 +77,7 @@ def reference_of(row: Row, columns: tuple[str, ...]) -> tuple[str | None, int]:
 
 
 def _final_answer(cell: Any, origin: str) -> str:
+    """Return a cell as text, but only the answer from a list of one string or from a GSM8K solution."""
     if isinstance(cell, str) and _ONE_STRING.fullmatch(cell):
         cell = parse_embedded(cell, origin)
     text = cell[0] if isinstance(cell, list) and len(cell) == 1 and isinstance(cell[0], str) else as_text(cell)
@@ -92,7 +91,8 @@ def _reference_cell(row: Row, name: str) -> Any:
     if name in ("final_answer", "solution") and isinstance(cell, list) and len(cell) == 1:
         cell = cell[0]
     if name == "solution":
-        return (last_box(cell) or (cell if _GSM8K.search(cell) else None)) if isinstance(cell, str) else None
+        text = cell if isinstance(cell, str) else ""
+        return last_box(text) or (text if _GSM8K.search(text) else None)
     if name == "reward_model":
         cell = parse_embedded(cell, row.origin) if isinstance(cell, str) and cell.lstrip().startswith("{") else cell
         members = cell.items() if isinstance(cell, dict) else ()
@@ -100,7 +100,7 @@ def _reference_cell(row: Row, name: str) -> Any:
     return cell
 
 
-def prompt_columns(rows: Sequence[Row], columns: Collection[str]) -> tuple[str, ...]:
+def _prompt_columns(rows: Sequence[Row], columns: Collection[str]) -> tuple[str, ...]:
     # As in verl and TRL, a chat under `prompt` is the prompt, even beside the question that it was made from.
     if all(_is_chat(row.cells.get("prompt")) for row in rows):
         return ("prompt",)
@@ -109,14 +109,14 @@ def prompt_columns(rows: Sequence[Row], columns: Collection[str]) -> tuple[str, 
     return next(parts for name, parts in names.CHATS.items() if name in columns)
 
 
-def prompt_of(row: Row, columns: tuple[str, ...]) -> tuple[str | Chat, str | None]:
+def _prompt_of(row: Row, columns: tuple[str, ...]) -> tuple[str | Chat, str | None]:
     """Return the prompt, and the assistant's last reply if that was taken off a ShareGPT conversation."""
     filled = [name for name in columns if not is_blank(row.cells.get(name))]
     if not filled or filled == ["system"]:
         raise UserError(f"{row.origin}: the {columns[-1]} is empty. Fill it in, or remove the row.")
     if columns in (names.CHATS["user"], names.CHATS["instruction"]):
-        roles = ("system", "user")[-len(filled) :]
-        return [{"role": role, "content": _plain(row, name)} for role, name in zip(roles, filled, strict=True)], None
+        roles = ("system", "user")[-len(filled) :]  # A lone cell is the user's message.
+        return [{"role": role, "content": _text(row, name)} for role, name in zip(roles, filled, strict=True)], None
     prompt = _prompt(row, filled[0])
     for other in filled[1:]:
         if _prompt(row, other) != prompt:
@@ -136,20 +136,21 @@ def _is_chat(cell: Any) -> bool:
 def _prompt(row: Row, name: str) -> str | Chat:
     cell = row.cells[name]
     if not _is_chat(cell):
-        return _plain(row, name)
+        return _text(row, name)
     messages = parse_embedded(cell, row.origin) if isinstance(cell, str) else cell
     if not messages:
         raise UserError(f"{row.origin}: the {name} is an empty chat. Fill it in, or remove the row.")
     return [_message(message, f"{row.origin}, message {n}") for n, message in enumerate(messages, start=1)]
 
 
-def _plain(row: Row, name: str) -> str:
+def _text(row: Row, name: str) -> str:
     if isinstance(row.cells[name], dict | list | bool):
         raise UserError(f"{row.origin}: the {name} must be text, not {row.text(name)[:40]}.")
     return row.text(name)
 
 
 def _message(message: Any, origin: str) -> dict[str, str]:
+    """Return a chat message with a known `role` and text `content`, from OpenAI's or ShareGPT's layout."""
     items = message.items() if isinstance(message, dict) else ()
     # Parquet gives every message every key, with nulls.
     fields = {names.normalise(str(key)): cell for key, cell in items if cell is not None}
@@ -160,16 +161,16 @@ def _message(message: Any, origin: str) -> dict[str, str]:
         content = "".join(part["text"] for part in content)
     if not (isinstance(role, str) and isinstance(content, str)):
         raise UserError(f'{origin}: a message needs a role and text, as in {{"role": "user", "content": "Hi"}}.')
-    # Chat templates skip a message whose role they do not know, without a word.
-    if (role := _SHAREGPT.get(role := role.strip().lower(), role)) not in ROLES:
+    role = role.strip().lower()
+    if (role := _SHAREGPT.get(role, role)) not in ROLES:  # A chat template would silently skip the message.
         raise UserError(f"{origin}: {role[:30]!r} is not a role. {suggest(role[:30], ROLES)}")
     return {"role": role, "content": content, **fields}
 
 
-def add_column(problems: list[Problem], name: str) -> None:
-    """Add one of `names.EXTRAS` to the prompts of the problems that have it."""
+def _add_column(problems: list[Problem], name: str) -> None:
+    """Apply a column of `names.EXTRAS` to each problem that fills it, in place."""
     kind = names.normalise(name)
-    cells = {n: cell for n, problem in enumerate(problems) if (cell := _cell(problem, name, kind))}
+    cells = {n: cell for n, problem in enumerate(problems) if (cell := _extra_cell(problem, name, kind))}
     if kind in names.CHOICES:
         _add_choices(problems, cells)
         return
@@ -185,10 +186,11 @@ def add_column(problems: list[Problem], name: str) -> None:
             problems[n] = replace(problem, prompt=[{"role": "system", "content": cell}, *problem.chat], version=2)
 
 
-def _cell(problem: Problem, name: str, kind: str) -> Any:
+def _extra_cell(problem: Problem, name: str, kind: str) -> Any:
+    """Return a cell of an extra column, parsed. None if it is blank, or if `options` holds settings and not choices."""
     if is_blank(cell := problem.columns[name]) or kind in names.SYSTEM:
         return None if is_blank(cell) else as_text(cell)
-    if isinstance(cell, str) and re.match(r"""\s*(\[\s*([]{"']|[\d.-]+,)|\{\s*[}"']|null$)""", cell):
+    if isinstance(cell, str) and _STRUCTURE_AS_TEXT.match(cell):
         cell = parse_embedded(_NUMPY_GAP.sub(", ", cell) if cell.startswith("['") else cell, problem.origin)
     if kind in names.CHOICES and isinstance(cell, dict) and isinstance(cell.get("text"), list):  # As in ARC.
         cell = dict(zip(cell.get("label") or LETTERS, cell["text"], strict=False))
@@ -197,28 +199,35 @@ def _cell(problem: Problem, name: str, kind: str) -> Any:
 
 
 def _add_choices(problems: list[Problem], cells: dict[int, Any]) -> None:
-    """List the options under each question. They get letters, unless the references are the options' own text."""
-    lists = {n: list(map(as_text, cell)) for n, cell in cells.items() if isinstance(cell, list)}
+    """List the choices under each question. They get letters, unless the references are the choices' own text."""
+    lists = {n: [as_text(choice).strip() for choice in cell] for n, cell in cells.items() if isinstance(cell, list)}
     answers = {n: text.strip() for n in lists if (text := problems[n].reference)}
-    by_text = bool(answers) and all(text in map(str.strip, lists[n]) for n, text in answers.items())
-    indices = {n: int(float(text)) for n, text in answers.items() if re.fullmatch(r"1?\d(\.0)?", text)}
-    first = int(0 not in indices.values() and any(index == len(lists[n]) for n, index in indices.items()))
+    answers_are_text = bool(answers) and all(answer in lists[n] for n, answer in answers.items())
+    indices = {n: int(float(answer)) for n, answer in answers.items() if re.fullmatch(r"1?\d(\.0)?", answer)}
+    # Indices count from 0, unless none is 0 and one equals the number of choices.
+    first = 1 if 0 not in indices.values() and any(index == len(lists[n]) for n, index in indices.items()) else 0
     letters = {n: LETTERS[index - first] for n, index in indices.items() if index - first < len(lists[n])}
-    if letters := {} if by_text or len(letters) < len(answers) else letters:
+    if answers and len(letters) == len(answers) and not answers_are_text:  # Every answer is an index, as in MMLU.
         log.warning(f"{problems[min(letters)].origin}: references are taken to number the choices, with {first} for A.")
+        for n, letter in letters.items():
+            problems[n] = replace(problems[n], reference=letter, version=2)
     for n, cell in cells.items():
-        options = lists.get(n, [as_text(cell)])
-        if isinstance(cell, dict):
-            options = [f"{label}. {as_text(text)}" for label, text in cell.items() if text is not None]
-        elif n in lists and not all(re.match(rf"\(?{a}[).:]", o) for a, o in zip(LETTERS, options, strict=False)):
-            options = [f"- {o}" if by_text or i > 25 else f"{LETTERS[i]}. {o}" for i, o in enumerate(options)]
-        problem, (*earlier, last) = problems[n], problems[n].chat
-        question, *bare = (re.sub(r"[\s.:()]", "", text) for text in (last["content"], *options))
-        if not all(option in question for option in bare):
-            text = "\n".join([last["content"], "", *options])
-            prompt = text if isinstance(problem.prompt, str) else [*earlier, last | {"content": text}]
-            problem = replace(problem, prompt=prompt, version=2)
-        problems[n] = replace(problem, reference=letters[n], version=2) if n in letters else problem
+        lines, (*earlier, last) = _choice_lines(cell, lettered=not answers_are_text), problems[n].chat
+        question, *choices = (re.sub(r"[\s.:()]", "", text) for text in (last["content"], *lines))
+        if not all(choice in question for choice in choices):  # The question may show them already.
+            text = "\n".join([last["content"], "", *lines])
+            prompt = text if isinstance(problems[n].prompt, str) else [*earlier, last | {"content": text}]
+            problems[n] = replace(problems[n], prompt=prompt, version=2)
+
+
+def _choice_lines(cell: Any, lettered: bool) -> list[str]:
+    if isinstance(cell, dict):
+        return [f"{label}. {as_text(text)}" for label, text in cell.items() if text is not None]
+    texts = list(map(as_text, cell if isinstance(cell, list) else [cell]))
+    has_letters = all(re.match(rf"\(?{letter}[).:]", text) for letter, text in zip(LETTERS, texts, strict=False))
+    if has_letters or not isinstance(cell, list):
+        return texts
+    return [f"{LETTERS[i]}. {text}" if lettered and i < len(LETTERS) else f"- {text}" for i, text in enumerate(texts)]
 
 
 def _without_totals_and_units(rows: list[Row], for_prompt: tuple[str, ...]) -> list[Row]:
@@ -226,13 +235,16 @@ def _without_totals_and_units(rows: list[Row], for_prompt: tuple[str, ...]) -> l
 
     def is_total(row: Row) -> bool:
         label = "".join(text for name in row.cells if not _NUMBER.fullmatch(text := row.text(name).strip()))
-        prompts = ["".join(map(other.text, for_prompt)) for other in rows] if _TOTAL.fullmatch(label) else []
-        # The label is no total if it answers a prompt, or if every prompt is a single word.
-        return bool(prompts) and prompts[-1].strip() in ("", label) and not all(p[2:].isalpha() for p in prompts)
+        if not _TOTAL.fullmatch(label):
+            return False
+        # Keep the row if the label is the answer to its prompt, or if every prompt is a single word.
+        prompts = ["".join(map(other.text, for_prompt)) for other in rows]
+        return prompts[-1].strip() in ("", label) and not all(prompt[2:].isalpha() for prompt in prompts)
 
     def is_unit(name: str) -> bool:
-        above_number = name not in for_prompt and _NUMBER.fullmatch(rows[1].text(name).strip())
-        return bool(re.fullmatch(_UNIT + r"|\D{1,12}[23]?" * bool(above_number), rows[0].text(name).strip(), re.I))
+        top, below = rows[0].text(name).strip(), rows[1].text(name).strip()
+        is_above_number = name not in for_prompt and _NUMBER.fullmatch(below)
+        return bool(_UNIT.fullmatch(top) or (is_above_number and re.fullmatch(r"\D{1,12}[23]?", top)))  # kg, cm3
 
     left_out = [(rows.pop(0), "units")] if len(rows) > 1 and all(map(is_unit, rows[0].cells)) else []
     while len(rows) > 1 and is_total(rows[-1]):

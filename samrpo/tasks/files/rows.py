@@ -1,4 +1,4 @@
-"""Rows from a file of any supported format, or from shards."""
+"""Find the files that a data path names (one file, or the shards in a folder or glob), and read their rows."""
 
 import glob
 import re
@@ -28,7 +28,7 @@ Where = Mapping[str, str] | None
 def read_rows(
     path: Path, required: Sequence[str | tuple[str, ...]] = (), where: Where = None, reader: Reader | None = None
 ) -> list[Row]:
-    """Every row of a file, folder or glob, in order. Only blank lines are left out, and rows not matching `where`.
+    """Return the rows of a file, folder or glob, in order, except blank lines and rows that do not match `where`.
 
     The data must have each `required` column, or one of a tuple of them, though its cells may be empty.
     """
@@ -51,7 +51,7 @@ def read_rows(
 
 
 def column_names(rows: Sequence[Row]) -> list[str]:
-    """In order of first appearance: rows of JSON need not have the same keys."""
+    """Return every row's keys, in order of first appearance. Rows of JSON need not have the same keys."""
     return list(dict.fromkeys(name for row in rows for name in row.cells))
 
 
@@ -61,12 +61,12 @@ def format_of(path: Path) -> str:
 
 
 def data_files(path: Path) -> list[Path]:
-    """Return the files in the order of their names, with 2 before 10."""
+    """Return a path's data files, sorted by name with 2 before 10. Raise unless they are one whole split."""
     if path.exists() and not path.is_dir():
         if format_of(path) not in FORMATS:
             raise UserError(f"{path.name}: the extension must be one of {', '.join(FORMATS)}.")
         return [path]
-    root = next(folder for folder in (path, *path.parents) if folder.is_dir())  # Its own name may hold a `[`.
+    root = next(folder for folder in (path, *path.parents) if folder.is_dir())  # Not globbed: it may hold `[`.
     pattern = str(path.relative_to(root))
     found = [Path(name) for p in (pattern, f"{pattern}/**") for name in glob.glob(p, root_dir=root, recursive=True)]  # noqa: PTH207
     formats = set(FORMATS) - ({".txt"} if path.suffix != ".txt" else set())  # Beside shards, .txt is a note.
@@ -75,27 +75,32 @@ def data_files(path: Path) -> list[Path]:
         raise UserError(f"{path}: " + ("no data file is there." if root == path else "no such file."))
     splits = {"/".join(_SPLIT.findall(str(f).lower())) for f in files}
     series = Counter(_SHARD.sub(r"-*-of-\1", str(f)) for f in files if _SHARD.search(f.name))
-    kinds = {"folders": {str(f.parent) for f in files}, "series of shards": {*series}} if root == path else {}
-    for kind, values in ({"splits": splits, "formats": set(map(format_of, files))} | kinds).items():
+    must_be_one = {"splits": splits, "formats": set(map(format_of, files))}
+    if root == path:  # A glob may span folders and series.
+        must_be_one |= {"folders": {str(f.parent) for f in files}, "series of shards": set(series)}
+    for kind, values in must_be_one.items():
         if len(values) > 1:
             listed = ", ".join(sorted(value or "unnamed" for value in values)[:12])
             raise UserError(f"{path}: its files are of several {kind}: {listed}. Name one, by a folder or a glob.")
     for name, count in series.items():
-        if count != int(name[-5:]) and not re.search(r"[\d[?]", pattern):  # Such a glob chooses some on purpose.
+        if count != int(name[-5:]) and not re.search(r"[\d[?]", pattern):  # Such a glob picks shards on purpose.
             raise UserError(f"{path}: it holds only {count} of the shards {name}. Fetch the others.")
-    return [root / f for f in sorted(files, key=lambda f: (re.sub(r"\d+", lambda n: n[0].zfill(20), str(f)), f))]
+    zero_padded = {f: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(f)) for f in files}
+    return [root / f for f in sorted(files, key=lambda f: (zero_padded[f], f))]
 
 
 def _read(path: Path, required: names.Required) -> Iterable[Row]:
-    if (extension := format_of(path)) in (*EXCEL, *COLUMNAR):
-        return (read_excel if extension in EXCEL else read_parquet)(path, required)
+    if (extension := format_of(path)) in EXCEL:
+        return read_excel(path, required)
+    if extension in COLUMNAR:
+        return read_parquet(path, required)
     text, version = read_text(path)
     rows = (read_json if extension in JSON else read_csv)(text, path.name, required)
     return (Row(row.origin, row.cells, version) for row in rows)
 
 
 def _with_known_names(row: Row, known: frozenset[str]) -> Row:
-    """`Answer` becomes `answer`. Other keys stay as they are, because users' code refers to them."""
+    """Normalise known columns' names, as `Answer` to `answer`. Others stay, because users' code refers to them."""
     cells = {}
     for written, cell in row.cells.items():
         name = normal if (normal := names.normalise(written)) in known else written

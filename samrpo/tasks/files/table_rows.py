@@ -1,4 +1,4 @@
-"""CSV, TSV and Excel. The header is found by its names, and shows the delimiter. Every cell is text."""
+"""Read CSV, TSV and Excel, with every cell as text. The column names locate the header and the delimiter."""
 
 import csv
 import logging
@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice, zip_longest
 from pathlib import Path
-from typing import Any
 
 from samrpo.errors import UserError
 from samrpo.tasks.files import names
@@ -16,6 +15,7 @@ from samrpo.tasks.files.text import lines_of
 log = logging.getLogger(__name__)
 
 HEADER_WITHIN_LINES = 50
+Candidate = tuple[int, list[str], str]  # A line that may be the header: its number, cells and delimiter.
 Records = Iterator[tuple[str, list[str]]]  # Each record's origin and cells, from the header on.
 
 
@@ -31,8 +31,9 @@ def read_csv(text: str, file: str, required: names.Required) -> list[Row]:
     ]
     line, titles, delimiter = _find_header(candidates, file, required)
     padded = len(titles) > 1 and all(title.startswith(" ") for title in titles[1:] if title)  # `problem, answer`
-    warn_about(SPREADSHEET_VALUE, rows := list(_rows(_records(text, file, line, delimiter, padded), required)))
-    warn_about(DECIMAL_COMMA, [] if delimiter == "," else rows)  # Where commas are decimal, spreadsheets use others.
+    rows = list(_rows(_records(text, file, line, delimiter, padded), required))
+    warn_about(SPREADSHEET_VALUE, rows)
+    warn_about(DECIMAL_COMMA, [] if delimiter == "," else rows)  # Decimal-comma locales use another delimiter.
     return rows
 
 
@@ -42,7 +43,7 @@ def read_excel(path: Path, required: names.Required) -> list[Row]:
 
     try:
         sheets = [s for s in openpyxl.load_workbook(path, data_only=True).worksheets if s.sheet_state == "visible"]
-    except Exception as error:  # Those of zipfile, of the XML parser and its own.
+    except Exception as error:  # zipfile, the XML parser and openpyxl each raise their own types.
         raise UserError(f"{path.name}: cannot be read as an Excel workbook: {error}") from None
     tables = {s.title: [[f"{c:.15g}" if type(c) is float else as_text(c) for c in r] for r in s.values] for s in sheets}
     tops = {title: table[:HEADER_WITHIN_LINES] for title, table in tables.items()}
@@ -50,9 +51,10 @@ def read_excel(path: Path, required: names.Required) -> list[Row]:
     if len(found) > 1:
         raise UserError(f"{path.name}: several sheets hold data: {', '.join(found)}. Hide all but one.")
     title = (found or [*tables])[0]
-    line, _ = _find_header(list(enumerate(tops[title], start=1)), path.name, required)
+    line, *_ = _find_header([(n, cells, "") for n, cells in enumerate(tops[title], start=1)], path.name, required)
     records = ((f"{path.name}, row {number}", cells) for number, cells in enumerate(tables[title], start=1))
-    warn_about(SPREADSHEET_VALUE, rows := list(_rows(islice(records, line - 1, None), required)))
+    rows = list(_rows(islice(records, line - 1, None), required))
+    warn_about(SPREADSHEET_VALUE, rows)
     warn_about(DECIMAL_COMMA, rows)
     return rows
 
@@ -80,22 +82,23 @@ def _rows(records: Records, required: names.Required) -> Iterator[Row]:
         yield Row(origin, {name: cell for name, cell in pairs if name})
 
 
-def _find_header(candidates: list[Any], file: str, required: names.Required) -> Any:
-    """Return the first `(line, cells, ...)` that is most like a header. Whatever is above it is a title."""
+def _find_header(candidates: list[Candidate], file: str, required: names.Required) -> Candidate:
+    """Return the candidate that is most like a header, or the first of equals. The lines above it are a title."""
 
-    def rank(candidate: Any) -> tuple[bool, bool, bool, bool, int, int]:
-        cells = [names.normalise(cell.strip().strip('"')) for cell in candidate[1] if cell.strip()]
+    def rank(candidate: Candidate) -> tuple[bool, bool, bool, bool, int, int]:
+        line, written, _ = candidate
+        cells = [names.normalise(cell.strip().strip('"')) for cell in written if cell.strip()]
         named = not names.KNOWN.union(*required).isdisjoint(cells)
         complete = named and not names.missing(cells, required)
         # A title can be a column's name too, but it stands alone, and seldom beside `answer`.
         has_reference = any(name in cells for name in names.REFERENCES)
-        return complete, named, has_reference, named and len(cells) > 1, -candidate[0], len(cells)
+        return complete, named, has_reference, named and len(cells) > 1, -line, len(cells)
 
     if not (header := max(candidates, key=rank, default=None)):
         raise UserError(f"{file}: no header in the first {HEADER_WITHIN_LINES} lines.")
-    above = (other for other in candidates if other[0] < header[0] and rank(other)[0] and rank(other)[-1] > 1)
-    if required and (rival := next(above, None)):
-        advice = f"If line {rival[0]} is the header, save the file as JSONL"
+    above = [(other[0], *rank(other)) for other in candidates if other[0] < header[0]]
+    if required and (rivals := [line for line, complete, *_, width in above if complete and width > 1]):
+        advice = f"If line {rivals[0]} is the header, save the file as JSONL"
         log.warning(f"{file}: line {header[0]} is taken for the header, and all above it for a title. {advice}.")
     return header
 
