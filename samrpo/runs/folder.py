@@ -1,7 +1,4 @@
-"""A run's folder, in format 1.
-
-metrics.jsonl: one line for each training step.
-"""
+"""A run's folder: the paths of its files, its record in run.json, its status, and the step at which it resumes."""
 
 import json
 import math
@@ -25,7 +22,7 @@ RECORD_FILE = "run.json"
 TABLE_NAME = r"step-\d+(-\d+)?\.parquet"
 REQUIRED_KEYS = {"format", "id", "status", "config", "identity"}
 _UPDATING = threading.Lock()
-"""Graders record their warnings from threads."""
+"""Guards run.json, where graders record their warnings from several threads."""
 
 Status = Literal["queued", "running", "interrupted", "failed", "complete"]
 
@@ -33,6 +30,9 @@ Status = Literal["queued", "running", "interrupted", "failed", "complete"]
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
     @property
     def lock(self) -> RunLock:
@@ -67,7 +67,7 @@ class RunFolder:
         return sorted(path for path in (self.path / kind).glob("step-*") if re.fullmatch(TABLE_NAME, path.name))
 
     def is_called(self, name: str) -> bool:
-        """A run goes by its folder's name, and by the id that ends it."""
+        """Return whether `name` is the folder's name, or the run id at the end of that name."""
         return name in (self.path.name, self.path.name.rpartition("-")[2])
 
     def exists(self) -> bool:
@@ -98,12 +98,15 @@ class RunFolder:
         self.update(job=asdict(job), **fields)
 
     def sighting(self) -> Sighting | None:
-        """What Slurm says of the run's job. None if it has none, or if the run is over whatever Slurm says."""
+        """Return the state of the run's Slurm job. None if it has no job, or is recorded as complete or failed."""
         job = self.job()
         return job.look_up() if job and self.record()["status"] not in ("complete", "failed") else None
 
     def status(self) -> Status:
-        """The true status: a run that was killed had no chance to record that, and one in a queue holds no lock."""
+        """Return the run's status, from its record, its lock and Slurm.
+
+        No one of them is enough: a killed run cannot update its record, and a run in Slurm's queue holds no lock.
+        """
         held = self.lock.is_held()
         recorded: Status = self.record()["status"]
         if recorded in ("complete", "failed") or (recorded != "interrupted" and (held or self.lock.is_held())):
@@ -111,19 +114,20 @@ class RunFolder:
         if not (sighting := self.sighting()):
             recorded = self.record()["status"]
             return recorded if recorded in ("complete", "failed") else "interrupted"
-        return _status_of_job(sighting, self.record()["status"])  # Read again: it may have ended while Slurm answered.
+        # Read the record again: the run may have ended while Slurm answered.
+        return _status_of_job(sighting, self.record()["status"])
 
     def is_complete(self) -> bool:
         return self.exists() and self.record()["status"] == "complete"
 
     def explain(self) -> str:
-        """What there is to say of a run that is neither running nor complete."""
+        """Return why the run is neither running nor complete: its error, or else its job's state."""
         error: str | None = self.record().get("error")
         job, sighting = self.job(), self.sighting()
         return error or (job.explain(sighting) if job and sighting else "")
 
     def resume_point(self) -> tuple[int, Path | None]:
-        """Return the newest checkpoint and its step, once sure that it and the metrics up to it are whole."""
+        """Return the newest checkpoint's step and folder. Raise if it, or the metrics up to it, are damaged."""
         checkpoint: Path | None
         if self.checkpoints.final.exists():
             step, checkpoint = self.record()["config"]["train"]["steps"], self.checkpoints.final
@@ -136,7 +140,7 @@ class RunFolder:
         return step, checkpoint
 
     def rewind(self) -> tuple[int, Path | None]:
-        """Return the resume point. Drops what will be made again: all that is later, and cut evaluations."""
+        """Return the resume point, and delete what will be redone: all later output, and truncated evaluations."""
         discard_drafts(self.path)
         step, checkpoint = self.resume_point()
         self.metrics.truncate(step)
@@ -149,10 +153,12 @@ class RunFolder:
 
 @dataclass(frozen=True)
 class MetricsFile:
+    """metrics.jsonl, which has one line for each training step."""
+
     path: Path
 
     def append(self, metrics: Mapping[str, float]) -> None:
-        """On the disk before it returns, so that no checkpoint can be ahead of the metrics."""
+        """Append a step and sync it to disk, so that no checkpoint can be ahead of the metrics."""
         line = json.dumps({name: value if math.isfinite(value) else None for name, value in metrics.items()})
         with self.path.open("a") as file:
             file.write(f"{line}\n")
@@ -161,7 +167,7 @@ class MetricsFile:
 
     def read(self, steps: int | None = None) -> list[dict[str, Any]]:
         try:
-            return [json.loads(line) for line in self._whole_lines()[:steps]]
+            return [json.loads(line) for line in self._complete_lines()[:steps]]
         except ValueError as error:
             raise UserError(f"{self.path} is damaged: {error}. {RESTORE}") from error
 
@@ -172,21 +178,21 @@ class MetricsFile:
             raise UserError(f"{self.path} {fault}. {RESTORE}")
 
     def steps(self) -> int:
-        return len(self._whole_lines())
+        return len(self._complete_lines())
 
     def truncate(self, steps: int) -> None:
-        lines = self._whole_lines()
+        lines = self._complete_lines()
         self.check(steps)
         self.path.touch()
         os.truncate(self.path, sum(len(line) + 1 for line in lines[:steps]))
 
-    def _whole_lines(self) -> list[bytes]:
-        """A crash may leave the last line without its end."""
+    def _complete_lines(self) -> list[bytes]:
+        """Return the lines, without a last one that a crash left unfinished."""
         return self.path.read_bytes().split(b"\n")[:-1] if self.path.exists() else []
 
 
 def find_runs(root: Path) -> Iterator[RunFolder]:
-    """Every run at or under `root`, in order of path."""
+    """Yield every run at or under `root`, sorted by path."""
     if RunFolder(root).exists():
         yield RunFolder(root)
         return

@@ -1,7 +1,4 @@
-"""The process that a launcher starts for a run. Closing its standard input asks it to stop.
-
-Stopping on request, at a point where the run can be saved.
-"""
+"""Child processes: start a run's worker, let it stop where it can save, and run other programs with a timeout."""
 
 import os
 import signal
@@ -12,7 +9,6 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import IO
 
-from samrpo.runs.folder import RunFolder
 from samrpo.storage import DISK_FULL, disk_is_full
 
 WORKER = "samrpo.experiments.launch.worker"
@@ -33,10 +29,16 @@ class Interrupted(Exception):
     """The run was asked to stop. It can be resumed."""
 
 
+class CommandError(OSError):
+    """A program is missing, failed or timed out."""
+
+
 class StopRequest(threading.Event):
+    """Set when the run should stop. The run checks it only at points from which it can resume."""
+
     def listen_for(self, *signals: signal.Signals) -> None:
         for number in signals:
-            if signal.getsignal(number) != signal.SIG_IGN:  # As nohup leaves SIGHUP.
+            if signal.getsignal(number) != signal.SIG_IGN:  # Under nohup, SIGHUP must stay ignored.
                 signal.signal(number, lambda *_: self.set())
 
     def raise_if_requested(self) -> None:
@@ -46,34 +48,54 @@ class StopRequest(threading.Event):
 
 def spawn(
     module: str,
-    folder: RunFolder,
+    folder: os.PathLike[str],
     log_file: Path,
     environment: Mapping[str, str],
     lock: IO[str] | None = None,
     blocked: Collection[signal.Signals] = (),
 ) -> subprocess.Popen[bytes]:
-    """Neither the process nor its descendants will hear the `blocked` signals."""
+    """Start `python -m module folder`. Closing its standard input asks it to stop.
 
-    def deafen() -> None:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole process group, but is the launcher's.
+    It inherits the open `lock`. The `blocked` signals are blocked in it and in its descendants.
+    """
+
+    def block_signals() -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # The whole group gets Ctrl-C, but only the launcher acts on it.
         signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
 
     with log_file.open("a") as log:
         return subprocess.Popen(
             # -P: a stray file in the working folder must not shadow a library.
-            [sys.executable, "-P", "-X", "faulthandler", "-m", module, str(folder.path)],
+            [sys.executable, "-P", "-X", "faulthandler", "-m", module, os.fspath(folder)],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
             env={**WORKER_DEFAULTS, **os.environ, **environment},
             pass_fds=[lock.fileno()] if lock else [],
-            preexec_fn=deafen,
+            preexec_fn=block_signals,
         )
 
 
-def cause_of_death(folder: RunFolder, code: int) -> str:
-    if disk_is_full(folder.path):
+def cause_of_death(folder: os.PathLike[str], code: int) -> str:
+    """Return the likely reason why a worker exited with this status and recorded no error."""
+    if disk_is_full(Path(folder)):
         return f"{DISK_FULL}."
     if code == -signal.SIGKILL:
         return "Killed, perhaps for lack of memory. Try lower backend.micro_batch_tokens and sample_batch_tokens."
     return f"Its process ended with status {code}."
+
+
+def run_command(*command: str, seconds: float, environment: Mapping[str, str] | None = None) -> str:
+    """Run a program and return its standard output. If it fails, raise CommandError with the last line it printed."""
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", env=environment, timeout=seconds
+        )
+    except subprocess.TimeoutExpired as error:
+        raise CommandError(f"{command[0]} gave no answer in {seconds:g} seconds") from error
+    except OSError as error:
+        raise CommandError(f"{command[0]} cannot be run: {error.strerror}") from error
+    if done.returncode:
+        lines = (done.stderr.strip() or done.stdout.strip()).splitlines()
+        raise CommandError(lines[-1].rstrip(".") if lines else f"{command[0]} ended with status {done.returncode}")
+    return done.stdout

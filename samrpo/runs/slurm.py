@@ -1,44 +1,43 @@
-"""The Slurm job that a run was last given to: `job` in run.json.
+"""A run's Slurm job, stored as `job` in run.json, and that job's state.
 
-What Slurm says of a user's jobs. Many sites have no accounting, so this asks only the controller.
+States come from `squeue` and never from `sacct`, because many sites have no accounting.
 """
 
 import os
 import re
 import shutil
-import subprocess
 import time
 from dataclasses import dataclass, fields
 from functools import cache
 from typing import Any, Self
 
+from samrpo.runs.process import CommandError, run_command
+
 TIMEOUT_SECONDS = 10
-REUSE_SECONDS = 10
-"""One answer serves every run for this long, which spares the controller."""
+CACHE_SECONDS = 10
+"""How long one squeue listing is reused for all runs, to limit the load on the controller."""
 # A user's defaults for these programs would hide jobs, or make them ask questions.
-FILTERS = ("SQUEUE_", "SCANCEL_", "SINFO_")
+IGNORED_VARIABLES = ("SQUEUE_", "SCANCEL_", "SINFO_")
 
 FAILURES = {"FAILED", "OUT_OF_MEMORY", "BOOT_FAIL"}
-FORGOTTEN = "FORGOTTEN"
-ENDINGS = {*FAILURES, FORGOTTEN, "COMPLETED", "CANCELLED", "DEADLINE", "NODE_FAIL", "PREEMPTED", "REVOKED", "TIMEOUT"}
-NO_ANSWER = "NO_ANSWER"
-OUT_OF_REACH = "OUT_OF_REACH"
+FORGOTTEN = "FORGOTTEN"  # squeue no longer lists the job.
+ENDED = {*FAILURES, FORGOTTEN, "COMPLETED", "CANCELLED", "DEADLINE", "NODE_FAIL", "PREEMPTED", "REVOKED", "TIMEOUT"}
+NO_ANSWER = "NO_ANSWER"  # squeue or scontrol failed, or timed out.
+OUT_OF_REACH = "OUT_OF_REACH"  # The job is on another cluster, or this machine has no squeue.
 
-
-class SlurmError(OSError):
-    """One of Slurm's programs is missing, failed or took too long."""
+SlurmError = CommandError
 
 
 @dataclass(frozen=True)
 class Sighting:
     state: str
-    """One of Slurm's, or FORGOTTEN, NO_ANSWER or OUT_OF_REACH."""
+    """A Slurm job state, or FORGOTTEN, NO_ANSWER or OUT_OF_REACH."""
     reason: str = ""
     id: str | None = None
 
     @property
     def has_ended(self) -> bool:
-        return self.state in ENDINGS
+        return self.state in ENDED
 
     @property
     def is_live(self) -> bool:
@@ -48,7 +47,7 @@ class Sighting:
 @dataclass(frozen=True)
 class SlurmJob:
     name: str
-    """Unique to its array. Jobs are known by name, as ids are reused and each cluster has its own."""
+    """Unique to its array. Jobs are looked up by name, because ids are reused and differ between clusters."""
     index: int | None
     cluster: str
     user: int
@@ -56,11 +55,11 @@ class SlurmJob:
     id: str | None = None
     log: str | None = None
     requeues: int = 0
-    """For the time limit. Those that Slurm imposes are not counted."""
+    """How often the job requeued itself at the time limit. Requeues by Slurm do not count."""
     stalls: int = 0
-    """Time limits in a row that came before anything new was saved."""
+    """How many times in a row the job hit the time limit without saving anything new."""
     ending: str | None = None
-    """Slurm's last word on it. A job that has one no longer has a right to the run."""
+    """The job's final state. Once it is set, the job may no longer start the run."""
 
     @classmethod
     def of(cls, record: dict[str, Any]) -> Self | None:
@@ -68,12 +67,27 @@ class SlurmJob:
         return cls(**{f.name: stored[f.name] for f in fields(cls) if f.name in stored}) if stored else None
 
     def look_up(self) -> Sighting:
+        """Return the job's state, from a cached listing if that is recent and was made after the job's submission."""
         if self.ending:
             return Sighting(self.ending, id=self.id)
-        return look_up(self.cluster, self.user, self.name, self.index, self.submitted)
+        if not shutil.which("squeue"):
+            return Sighting(OUT_OF_REACH, "this machine has no squeue")
+        listing, now = _listings.get(self.user), time.time()
+        if not listing or now - listing.finished > CACHE_SECONDS or listing.started < self.submitted <= now:
+            listing = _listings[self.user] = _list_jobs(self.user)
+        if listed := listing.jobs.get((self.name, self.index)):
+            return listed
+        if listing.error:
+            return Sighting(NO_ANSWER, listing.error)
+        try:
+            is_here = cluster_name() == self.cluster
+        except CommandError as error:
+            _listings[self.user] = Listing(listing.started, time.time(), listing.jobs, str(error))
+            return Sighting(NO_ANSWER, str(error))
+        return Sighting(FORGOTTEN) if is_here else Sighting(OUT_OF_REACH, f"it is on the cluster {self.cluster}")
 
     def explain(self, sighting: Sighting) -> str:
-        """Why the run is not running, in a sentence."""
+        """Return a sentence that says why the run is not running."""
         if sighting.is_live:
             return f"{sighting.state} in Slurm" + (f": {sighting.reason}" if sighting.reason else "")
         if not sighting.has_ended:
@@ -83,31 +97,16 @@ class SlurmJob:
 
 @dataclass(frozen=True)
 class Listing:
-    asked: float
-    answered: float
+    """The result of one squeue call."""
+
+    started: float
+    finished: float
     jobs: dict[tuple[str, int | None], Sighting]
-    """By name and place in the array."""
-    fault: str | None = None
+    """By job name and array index."""
+    error: str | None = None
 
 
 _listings: dict[int, Listing] = {}
-
-
-def look_up(cluster: str, user: int, name: str, index: int | None, submitted: float) -> Sighting:
-    if not shutil.which("squeue"):
-        return Sighting(OUT_OF_REACH, "this machine has no squeue")
-    listing = _listings.get(user)
-    if not listing or time.time() - listing.answered > REUSE_SECONDS or listing.asked < submitted <= time.time():
-        listing = _listings[user] = _list_jobs(user)
-    if sighting := listing.jobs.get((name, index)):
-        return sighting
-    if not listing.fault:
-        try:
-            here = cluster_name()
-            return Sighting(FORGOTTEN) if here == cluster else Sighting(OUT_OF_REACH, f"it is on the cluster {cluster}")
-        except SlurmError as error:
-            listing = _listings[user] = Listing(listing.asked, time.time(), listing.jobs, str(error))
-    return Sighting(NO_ANSWER, listing.fault or "")
 
 
 def forget_answers() -> None:
@@ -121,31 +120,21 @@ def cluster_name() -> str:
 
 
 def ask_slurm(*command: str, seconds: float | None = None) -> str:
-    seconds = seconds or TIMEOUT_SECONDS
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(FILTERS)}
-    try:
-        done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", env=environment, timeout=seconds
-        )
-    except subprocess.TimeoutExpired as error:
-        raise SlurmError(f"{command[0]} gave no answer in {seconds:g} seconds") from error
-    except OSError as error:
-        raise SlurmError(f"{command[0]} cannot be run: {error.strerror}") from error
-    if done.returncode:
-        raise SlurmError(done.stderr.strip().rpartition("\n")[2] or f"{command[0]} ended with status {done.returncode}")
-    return done.stdout
+    """Run one of Slurm's programs without the user's default options for it, and return its output."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(IGNORED_VARIABLES)}
+    return run_command(*command, seconds=seconds or TIMEOUT_SECONDS, environment=environment)
 
 
 def _list_jobs(user: int) -> Listing:
-    asked, jobs = time.time(), {}
+    started, jobs = time.time(), {}
     everything = "--all", "--array", "--states=all"
     try:
         output = ask_slurm("squeue", "--noheader", *everything, f"--user={user}", "--format=%i|%K|%T|%r|%j")
-    except SlurmError as error:
-        return Listing(asked, time.time(), {}, str(error))
+    except CommandError as error:
+        return Listing(started, time.time(), {}, str(error))
     for line in output.splitlines():
-        if len(fields := line.split("|", 4)) == 5:
-            job_id, index, state, reason, name = fields
-            place = int(index) if index.isdecimal() else None
-            jobs[name, place] = Sighting(state, "" if reason == "None" else reason, job_id)
-    return Listing(asked, time.time(), jobs)
+        if len(columns := line.split("|", 4)) == 5:
+            job_id, index, state, reason, name = columns
+            array_index = int(index) if index.isdecimal() else None
+            jobs[name, array_index] = Sighting(state, "" if reason == "None" else reason, job_id)
+    return Listing(started, time.time(), jobs)
