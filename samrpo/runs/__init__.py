@@ -1,3 +1,3 @@
-"""What a run is called, what it stores and where it came from."""
+"""A run on disk: its folder, checkpoints, lock, label and provenance, and the process or Slurm job that runs it."""
 
 DEFAULT_RESULTS_DIR = "outputs"

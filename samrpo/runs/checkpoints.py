@@ -1,4 +1,4 @@
-"""checkpoints/: the newest step to resume from, and in the end the final model."""
+"""A run's checkpoints/ folder, which holds the newest step during training and the final model afterwards."""
 
 import json
 import re
@@ -27,7 +27,7 @@ class Checkpoints:
         return self.path / f"step-{step:06d}"
 
     def steps(self) -> list[int]:
-        """A copy that a user made, such as step-000020.bak, is theirs to keep."""
+        """Return the saved steps. A user's copy, such as step-000020.bak, does not count, so it is never deleted."""
         return sorted(step_of(path) for path in self.path.glob("step-*") if re.fullmatch(r"step-\d{6,}", path.name))
 
     def check(self, checkpoint: Path) -> None:
@@ -45,7 +45,7 @@ class Checkpoints:
 
     @contextmanager
     def writing(self, target: Path) -> Iterator[Path]:
-        """Yield a folder to fill. Older checkpoints go only once this one is whole and on the disk."""
+        """Yield a folder to fill. Older checkpoints are deleted only after this one is complete and synced."""
         older = self.steps()
         with atomic(target) as draft:
             draft.mkdir()
@@ -55,7 +55,7 @@ class Checkpoints:
 
 
 def is_whole(file: Path) -> bool:
-    """Whether a file exists and ends as its format says that it must. No weights or rows are read."""
+    """Return whether a file exists and is not truncated, without reading its weights or rows."""
     try:
         with file.open("rb") as stream:
             size = file.stat().st_size
@@ -72,7 +72,7 @@ def is_whole(file: Path) -> bool:
                     return size == stream.tell() + max((t.get("data_offsets", [0])[-1] for t in tensors), default=0)
     except (FileNotFoundError, ValueError, zipfile.BadZipFile):
         return False
-    except PermissionError:  # Another user's file may well be whole.
+    except PermissionError:  # Unreadable is not damaged: the file may be another user's.
         pass
     return True
 
@@ -82,5 +82,5 @@ def fault_of(file: Path) -> str:
 
 
 def step_of(path: Path) -> int:
-    """From a name such as step-000020 or step-000020-0.parquet."""
+    """Return the step in a name such as step-000020 or step-000020-0.parquet."""
     return int(path.stem.split("-")[1])

@@ -1,4 +1,4 @@
-"""Files of a run that are missing or cut short, as after a copy that stopped halfway, and what to do about each."""
+"""Find a run's missing or truncated files, such as an interrupted copy leaves, and say how to fix each."""
 
 from pathlib import Path
 
@@ -15,20 +15,20 @@ def find_damage(folder: RunFolder) -> list[str]:
     if not folder.exists() or (not folder.is_complete() and folder.lock.is_held()):
         return []
     lost = _lost_evaluations(folder)
-    fault = _why_not_resumable(folder) if lost or not folder.is_complete() else _fault_of_metrics(folder)
-    way_out = "Restore it." if fault else "Repeat the launch to evaluate again."
-    messages = [*filter(None, [fault]), *(f"{fault_of(file)} {way_out}" for file in lost)]
+    error = _resume_error(folder) if lost or not folder.is_complete() else _metrics_error(folder)
+    remedy = "Restore it." if error else "Repeat the launch to evaluate again."
+    messages = [*filter(None, [error]), *(f"{fault_of(file)} {remedy}" for file in lost)]
     if folder.is_complete():
         optional = [*folder.tables("eval"), *folder.tables("samples")]
-        optional += [] if fault else sorted(folder.checkpoints.final.glob("*.safetensors"))
-        cut = [file for file in optional if file not in lost and not is_whole(file)]
-        messages += [f"{fault_of(file)} Restore it, or delete it to go on without it." for file in cut]
+        optional += [] if error else sorted(folder.checkpoints.final.glob("*.safetensors"))
+        truncated = [file for file in optional if file not in lost and not is_whole(file)]
+        messages += [f"{fault_of(file)} Restore it, or delete it to go on without it." for file in truncated]
     return messages
 
 
 def reopen_to_evaluate(folder: RunFolder) -> list[Path]:
-    """Mark a complete run as interrupted, if resuming it would make its lost evaluations again. Returns those."""
-    if not _lost_evaluations(folder) or _why_not_resumable(folder) or not (lock := folder.lock.try_acquire()):
+    """Mark a complete run as interrupted if resuming would redo its lost evaluations, and return their files."""
+    if not _lost_evaluations(folder) or _resume_error(folder) or not (lock := folder.lock.try_acquire()):
         return []
     with lock:
         if lost := _lost_evaluations(folder):
@@ -37,7 +37,7 @@ def reopen_to_evaluate(folder: RunFolder) -> list[Path]:
 
 
 def _lost_evaluations(folder: RunFolder) -> list[Path]:
-    """A complete run's first and last. The models that the others scored are not kept."""
+    """Return a complete run's damaged evaluations at its first and last steps. Only those can be redone."""
     if not folder.is_complete():
         return []
     record = folder.record()
@@ -46,7 +46,7 @@ def _lost_evaluations(folder: RunFolder) -> list[Path]:
     return [file for file in files if not is_whole(file)]
 
 
-def _why_not_resumable(folder: RunFolder) -> str:
+def _resume_error(folder: RunFolder) -> str:
     try:
         step, _ = folder.resume_point()
     except UserError as error:
@@ -56,7 +56,7 @@ def _why_not_resumable(folder: RunFolder) -> str:
     return ""
 
 
-def _fault_of_metrics(folder: RunFolder) -> str:
+def _metrics_error(folder: RunFolder) -> str:
     try:
         folder.metrics.check(folder.record()["config"]["train"]["steps"])
     except UserError as error:

@@ -1,4 +1,4 @@
-"""The one hash behind the ids of runs, settings and sweeps."""
+"""The hash that gives runs, settings and sweeps their ids."""
 
 import hashlib
 import json
@@ -6,5 +6,5 @@ from typing import Any
 
 
 def digest(value: Any, length: int = 12) -> str:
-    """Of anything that JSON can hold, whatever the order of its keys. Stored runs are named by it."""
+    """Hash any JSON value, whatever the order of its keys. This must never change: stored runs are named by it."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]

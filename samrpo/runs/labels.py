@@ -15,40 +15,42 @@ Record = Mapping[str, Any]
 
 
 def label_runs(records: Sequence[Record]) -> list[str]:
-    """Two runs get the same label exactly when their identities differ in nothing but the seed."""
+    """Return a label for each run. Two runs share one exactly when their identities differ only in the seed."""
     identities = [dict(flatten(record["identity"])) | {"seed": None} for record in records]
-    # An evaluation has none of the training settings, so each kind is compared with its own.
+    # An evaluation-only run has no training settings, so it is compared only with others of its kind.
     trains = [record["config"]["train"]["steps"] > 0 for record in records]
     varied = {
-        kind: _varied([i for i, own in zip(identities, trains, strict=True) if own == kind]) for kind in {*trains}
+        kind: _varied_keys([i for i, own in zip(identities, trains, strict=True) if own == kind]) for kind in {*trains}
     }
     labels = []
     for record, kind, older in zip(records, trains, older_parts(records), strict=True):
-        parts = (_show(key, record) for key in ("method.name", "method.gamma", *_changes(record), *varied[kind]))
+        parts = (
+            _label_part(key, record) for key in ("method.name", "method.gamma", *_changed_keys(record), *varied[kind])
+        )
         version_mark = f" (older version of {' and '.join(older)})" if older else ""
         labels.append(" ".join(filter(None, dict.fromkeys(parts))) + version_mark)
 
-    # Two versions of one file, say, would otherwise look alike.
+    # Add a hash where different runs still share a label, as with two versions of one data file.
     pairs = [(label, digest(identity, 6)) for label, identity in zip(labels, identities, strict=True)]
     distinct = [label for label, _ in set(pairs)]
     return [label if distinct.count(label) == 1 else f"{label} #{mark}" for label, mark in pairs]
 
 
 def method_changes(record: Record) -> dict[str, Any]:
-    """The stages and options, gamma aside, in which a run departs from the method that it names."""
+    """Return the stages and options, other than gamma, in which a run differs from its named method."""
     method = record["identity"].get("method", {})
     return {key: value for key, value in method.items() if key not in ("name", "gamma", "convention", "fingerprint")}
 
 
-def _changes(record: Record) -> list[str]:
-    """Shown even if all runs share them, or a changed method would pass for the plain one."""
+def _changed_keys(record: Record) -> list[str]:
+    """Return the changed method keys. Labels always show them, or a changed method would look unchanged."""
     return sorted(key for key, _ in flatten(method_changes(record), "method."))
 
 
-def _varied(identities: Sequence[Record]) -> list[str]:
+def _varied_keys(identities: Sequence[Record]) -> list[str]:
     keys = sorted({key for identity in identities for key in identity})
     varied = [key for key in keys if len({json.dumps(i.get(key, "default")) for i in identities}) > 1]
-    if "task.name" in varied:  # The task's name says the rest.
+    if "task.name" in varied:  # The task's name implies its objectives and data.
         return ["task.name", *(k for k in varied if not k.startswith(("task.", "objectives.", "content.")))]
     return varied
 
@@ -61,12 +63,12 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
             yield f"{prefix}{key}", value
 
 
-def _show(key: str, record: Record) -> str:
-    """One key of an identity, in the words of the config."""
+def _label_part(key: str, record: Record) -> str:
+    """Return one key of a run's identity as `setting=value`, under its config name, or "" to leave it out."""
     config = record["config"]
     match key.split("."):
         case ["method", *_] if config["train"]["steps"] == 0:  # An evaluation has a model, but no method.
-            return _show("model.path", record)
+            return _label_part("model.path", record)
         case ["method" | "task" as section, "name"]:
             return str(config[section]["name"])
         case ["method", "gamma" | "tau" as name]:  # The papers' options are shown at their defaults too.
@@ -92,11 +94,11 @@ def _show(key: str, record: Record) -> str:
             return _setting(key, _look_up(path, config, record["identity"]))
 
 
-def _look_up(path: Sequence[str], *places: Any) -> Any:
-    """From the first place that has it. An identity has keys that no config does, such as a reward model's hash."""
-    for place in places:
+def _look_up(path: Sequence[str], *mappings: Any) -> Any:
+    """Return a nested key from the first mapping that has it. Some, like a reward model's hash, are in no config."""
+    for mapping in mappings:
         with suppress(KeyError, TypeError):
-            return reduce(getitem, path, place)
+            return reduce(getitem, path, mapping)
     return "default"
 
 

@@ -1,6 +1,6 @@
-"""A run's lock. Whoever holds it may write to the run; the system frees it however its holders die.
+"""A run's lock. Only its holder may write to the run, and the operating system releases it if the holder dies.
 
-On GPFS, flock is local to a node. So a run's worker also keeps a heartbeat: a file with its host's name, kept fresh.
+On GPFS, flock is local to a node. So a worker also keeps a heartbeat: it keeps touching a file that names its host.
 """
 
 import fcntl
@@ -28,7 +28,7 @@ class RunLock:
     path: Path
 
     def try_acquire(self) -> IO[str] | None:
-        """An open file that holds the lock until it is closed, here and in any child that inherits it."""
+        """Return an open file that holds the lock until it is closed, also in any child. None if the lock is taken."""
         if self.other_host():
             return None
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -47,24 +47,24 @@ class RunLock:
             return not _try_lock(file, fcntl.LOCK_SH) or bool(self.other_host())
 
     def other_host(self) -> str | None:
-        """The host whose worker has the run, unless that is this host, where flock is enough."""
+        """Return the other host that has a live heartbeat on this run, if any. On this host, flock is enough."""
         with suppress(FileNotFoundError):
-            if (host := self._named_host()) and abs(time.time() - self._host_file.stat().st_mtime) < STALE_SECONDS:
+            if (host := self._last_other_host()) and abs(time.time() - self._host_file.stat().st_mtime) < STALE_SECONDS:
                 return host
         return None
 
     @contextmanager
     def heartbeat(self) -> Iterator[None]:
-        """Show other hosts that this process has the run. It ends at once if one has it, or takes it."""
+        """Show other hosts that this process owns the run. Exit at once if another host owns it or takes it over."""
         ended = threading.Event()
 
         def beat() -> None:
             while not ended.wait(HEARTBEAT_SECONDS):
-                with suppress(OSError):  # A passing fault of the file system must not end the run.
-                    _leave_run_to(self._named_host())
+                with suppress(OSError):  # A transient file system error must not end the run.
+                    _exit_if_taken_by(self._last_other_host())
                     os.utime(self._host_file)
 
-        _leave_run_to(self.other_host())
+        _exit_if_taken_by(self.other_host())
         self._host_file.write_text(HOST)
         thread = threading.Thread(target=beat, daemon=True)
         thread.start()
@@ -74,29 +74,30 @@ class RunLock:
             ended.set()
             thread.join()
             with suppress(OSError):
-                if not self._named_host():
-                    os.utime(self._host_file, (0, 0))  # The name stays, for a stalled worker to find when it wakes.
+                # Mark it stale but keep the name, so that a stalled worker elsewhere sees that it lost the run.
+                if not self._last_other_host():
+                    os.utime(self._host_file, (0, 0))
 
     @property
     def _host_file(self) -> Path:
         return self.path.with_suffix(".host")
 
-    def _named_host(self) -> str | None:
-        """The last host to take the run, if it is another."""
+    def _last_other_host(self) -> str | None:
+        """Return the last host that took the run, or None if that is this host."""
         host = self._host_file.read_text()
         return host if host != HOST else None
 
 
 def allow_open_locks(runs: int) -> None:
-    """Each waiting run keeps its lock open."""
+    """Raise the limit on open files, because each waiting run keeps its lock file open."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < 2 * runs + 256:
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (2 * runs + 256, hard))
 
 
-def _leave_run_to(host: str | None) -> None:
-    """Exit with no clean-up, as saving or recording anything would now damage the run."""
+def _exit_if_taken_by(host: str | None) -> None:
+    """Exit if another host owns the run. Skip all clean-up, because any write would now damage the run."""
     if host:
         print(f"The host {host} has this run, so {HOST} leaves it alone.", file=sys.stderr, flush=True)
         os._exit(1)

@@ -1,4 +1,4 @@
-"""The code, packages and machine behind a run."""
+"""Record the code, packages and machine that a run used."""
 
 import json
 import os
@@ -14,7 +14,7 @@ import samrpo
 PACKAGES = ("samrpo", "torch", "transformers", "tokenizers", "numpy", "math-verify", "sympy", "hydra-core")
 OPTIONAL_PACKAGES = ("verl", "vllm", "ray", "flash-attn")
 ORIGIN_FILE = "samrpo-origin.json"
-"""Beside a snapshot of the package: the commit and diff that it was taken from."""
+"""The file beside a snapshot of the package that holds the snapshot's commit and diff."""
 
 
 def environment(gpus: list[str], threads: int) -> dict[str, Any]:
@@ -50,7 +50,7 @@ def _versions() -> dict[str, str]:
 
 
 def _job_ids() -> list[str]:
-    """As squeue shows them."""
+    """Return this process's Slurm job id as squeue shows it, or [] outside Slurm."""
     if "SLURM_ARRAY_JOB_ID" in os.environ:
         return [f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"]
     return [os.environ["SLURM_JOB_ID"]] if "SLURM_JOB_ID" in os.environ else []
