@@ -1,4 +1,4 @@
-"""Time and memory to read 400,000 problems, as ratios against 40,000. Linear growth is 10."""
+"""Measure the time and memory to read 400,000 problems, as ratios against 40,000. Linear growth is 10."""
 
 import csv
 import json
@@ -42,7 +42,7 @@ def peak_megabytes() -> float:
 
 
 def measure(path: Path, count: int) -> tuple[float, float]:
-    """Processor seconds, and the growth of peak memory in megabytes."""
+    """Read a file, and return the processor seconds and the growth of peak memory in megabytes."""
     memory, start = peak_megabytes(), time.process_time()
     problems = read_problems(path)
     seconds = time.process_time() - start
@@ -51,7 +51,7 @@ def measure(path: Path, count: int) -> tuple[float, float]:
 
 
 def in_new_process(function: Callable[[Path, int], Any], path: Path, count: int) -> Any:
-    """Peak memory never falls, so each step gets a process of its own."""
+    """Call a function in a new process, because a process's peak memory never falls."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, path, count).result()
 

@@ -23,7 +23,7 @@ Generate = Callable[
     [Sequence[Problem], Sequence[int], Sampling, Sequence[Reward], TrainerState],
     tuple[Sequence[Response], NDArray[np.float64]],
 ]
-"""A backend's sampler: from problems and a seed for each, to responses in the problems' order and their scores."""
+"""A backend's sampler. It takes problems and a seed for each, and returns responses, in order, and their scores."""
 
 
 def is_evaluation_step(config: Config, step: int) -> bool:
@@ -48,7 +48,7 @@ def evaluate(config: Config, task: Task, generate: Generate, folder: RunFolder, 
 def score_benchmark(
     config: Config, task: Task, benchmark: str, step: int, responses: Sequence[Response]
 ) -> list[dict[str, Any]]:
-    """The rows of one evaluation file, for responses that are already sampled."""
+    """Score responses that are already sampled, and return the rows of their evaluation file."""
     scores_NK = score_all(task.eval_rewards, responses, TrainerState(step, config.train.steps))
     return _rows(config, task, benchmark, step, responses, scores_NK.tolist())
 
@@ -61,8 +61,8 @@ def _rows(
             "step": step,
             "benchmark": benchmark,
             "problem": response.problem.row,
-            "sample": place % config.eval.samples,
-            **response_row(response, task.eval_columns, scores[place]),
+            "sample": index % config.eval.samples,
+            **response_row(response, task.eval_columns, scores[index]),
         }
-        for place, response in enumerate(responses)
+        for index, response in enumerate(responses)
     ]

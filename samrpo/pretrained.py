@@ -24,7 +24,7 @@ WEIGHT_NAMES = ("model.safetensors", "pytorch_model.bin")
 CONFIG_AND_TOKENIZER = r"[^/]+\.(codes|json|model|spm|tiktoken|txt)|tokenizer\.[^/]+|.+\.jinja"
 TOKENIZER = r"(tokenizer|tekken|vocab).*|.+\.model"
 COMMIT = r"[0-9a-f]{40}"
-MERGE = "To use an adapter, save its model with peft's merge_and_unload(), and give that folder."
+ADAPTER_ADVICE = "To use an adapter, save its model with peft's merge_and_unload(), and give that folder."
 HUB_TIMEOUT_SECONDS = 5
 DEVICE_PATTERN = r"^(auto|cpu|cuda(:\d+)?)$"
 
@@ -46,13 +46,13 @@ class ModelSource:
         return not self.is_folder
 
     def fingerprint(self) -> dict[str, str | int | None]:
-        """What stands for the model in a run's identity. A folder counts by its content, not its place."""
+        """Return what identifies the model in a run's id. A folder counts by its content, not its path."""
         if self.is_folder:
             return {"sha256": _folder_digest(Path(self.path))}
         return {"hub": self.path, "revision": self.revision}
 
     def pin(self, commit: str | None = None) -> tuple["ModelSource", str]:
-        """A source that cannot move, and its hub commit or content hash."""
+        """Return this source fixed to one commit, and that commit. For a folder, return its content hash."""
         if self.is_folder:
             return self, _folder_digest(Path(self.path))
         commit = commit or self.as_folder().name
@@ -67,14 +67,14 @@ class ModelSource:
             raise UserError(f"{auto_class.__name__} cannot load {self.path}: {reason}") from error
 
     def load_weights(self, auto_class: Any, **settings: Any) -> Any:
-        """Refuses where transformers would only warn, and fill the gaps with random numbers."""
+        """Load a model, and raise if weights are missing. transformers would only warn and fill them randomly."""
         model, report = self.load(auto_class, output_loading_info=True, **settings)
         if missing := sorted(report["missing_keys"]):
             raise UserError(f"{self.path} is not a {type(model).__name__}: it has no weights for {missing[0]}.")
         return model
 
     def load_architecture(self) -> Any:
-        """The model's config. Refuses a model that does not write text from left to right."""
+        """Return the model's config. Raise unless it is a causal language model."""
         from transformers import AutoConfig
         from transformers.models.auto import modeling_auto as auto
 
@@ -87,7 +87,7 @@ class ModelSource:
         return config
 
     def load_language_model(self, **settings: Any) -> Any:
-        """Load it in float32: in half precision, updates the size of a typical learning rate round away."""
+        """Load the model in float32. In half precision, updates the size of a typical learning rate round away."""
         from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM, AutoModelForImageTextToText
 
         is_causal_lm = type(self.load_architecture()) in MODEL_FOR_CAUSAL_LM_MAPPING
@@ -101,26 +101,30 @@ class ModelSource:
                 shutil.copyfile(file, target / file.name)
 
     def as_folder(self) -> Path:
-        """The folder with the model's files. A commit that has been fetched needs no network."""
+        """Return the folder with the model's files, fetching them if necessary. A cached commit needs no network."""
         if self.is_folder:
             return Path(self.path)
         return (self.cached() if re.fullmatch(COMMIT, self.revision or "") else None) or self.fetch()
 
     def fetch(self) -> Path:
-        """Download what the hub's cache lacks of a hub model, and return its folder, which is named for the commit."""
+        """Download a hub model's uncached files, and return its folder, whose name is the commit."""
         from huggingface_hub import constants, is_offline_mode
 
         try:
-            if not (fault := "HF_HUB_OFFLINE is set" if is_offline_mode() else why_unreachable(constants.ENDPOINT)):
+            fault = "HF_HUB_OFFLINE is set" if is_offline_mode() else why_unreachable(constants.ENDPOINT)
+            if not fault:
                 _download(self)
         except Exception as error:  # The hub's client, httpx and the disk each have errors of their own.
             fault = getattr(error, "strerror", None) or type(error).__name__
         if not (folder := self.cached()):
             path = Path(self.path)
-            if self.path.count("/") > 1 or (self.path.count("/") and path.parent.is_dir()) or _near_miss(path):
-                raise UserError(f"There is no folder {path.absolute()}, nor such a hub model.{_near_miss(path)}")
+            looks_like_folder = self.path.count("/") > 1 or ("/" in self.path and path.parent.is_dir())
+            if looks_like_folder or _did_you_mean(path):
+                raise UserError(f"There is no folder {path.absolute()}, nor such a hub model.{_did_you_mean(path)}")
             if fault and "EntryNotFound" in fault:
-                raise UserError(f"{self.path} has no config.json. It may hold a PEFT adapter or GGUF files. {MERGE}")
+                raise UserError(
+                    f"{self.path} has no config.json. It may hold a PEFT adapter or GGUF files. {ADAPTER_ADVICE}"
+                )
             raise UserError(
                 f"The model {self.path} is not a folder here, and the Hugging Face hub did not supply it "
                 f"({fault or 'it lacks weights or a tokenizer'}). "
@@ -131,7 +135,7 @@ class ModelSource:
         return folder
 
     def cached(self) -> Path | None:
-        """A hub model's folder in the hub's cache, if that holds its config, tokenizer and weights."""
+        """Return a hub model's cached folder, or None unless that holds its config, tokenizer and weights."""
         from huggingface_hub import try_to_load_from_cache
         from huggingface_hub.errors import HFValidationError
 
@@ -147,14 +151,14 @@ class ModelSource:
 
 
 def weight_files(folder: Path) -> list[Path]:
-    """The file or shards that transformers would load. Empty if there is no whole set."""
+    """Return the weight file or shards that transformers would load, or [] if no set is complete."""
     choices = ([folder / name for name in names] for names in _weight_sets(folder))
     return next((files for files in choices if all(file.is_file() for file in files)), [])
 
 
 @functools.cache
 def why_unreachable(hub: str) -> str | None:
-    """Try the hub once, briefly. Behind a firewall, its client would wait for minutes on each request."""
+    """Return why the hub does not answer, or None if it does. Behind a firewall, its client would wait for minutes."""
     import httpx
     from huggingface_hub import get_session
 
@@ -177,7 +181,7 @@ def choose_device(setting: str) -> "torch.device":
 
 
 def _download(source: ModelSource) -> None:
-    """One format of the weights, and that last, so that a download which was cut short never looks whole."""
+    """Download the config, the tokenizer and one weight format. Weights come last, as they mark it complete."""
     from huggingface_hub import hf_hub_download, list_repo_files
 
     folder = Path(hf_hub_download(source.path, "config.json", revision=source.revision)).parent
@@ -198,8 +202,8 @@ def _weight_sets(folder: Path) -> Iterator[list[str]]:
                 raise UserError(f"{index} is damaged. Download it again.") from error
 
 
-def _near_miss(path: Path) -> str:
-    """A hint that names the model folder beside `path` that has nearly its name, if there is one."""
+def _did_you_mean(path: Path) -> str:
+    """Return a hint that names a similarly named model folder beside `path`, or ""."""
     names = [config.parent.name for config in path.parent.glob("*/config.json")]
     return "".join(f" Did you mean {name}?" for name in get_close_matches(path.name, names, n=1))
 
@@ -207,9 +211,9 @@ def _near_miss(path: Path) -> str:
 @functools.cache
 def _folder_digest(folder: Path) -> str:
     if not folder.exists():
-        raise UserError(f"There is no folder {folder}.{_near_miss(folder)}")
+        raise UserError(f"There is no folder {folder}.{_did_you_mean(folder)}")
     if (folder / "adapter_config.json").is_file() and not weight_files(folder):
-        raise UserError(f"{folder} holds a PEFT adapter, not a whole model. {MERGE}")
+        raise UserError(f"{folder} holds a PEFT adapter, not a whole model. {ADAPTER_ADVICE}")
     if not (folder / "config.json").is_file():
         raise UserError(f"{folder} is not a model's folder: it has no config.json.")
     files = sorted(path for path in folder.iterdir() if path.suffix in MODEL_SUFFIXES and path.is_file())

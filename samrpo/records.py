@@ -20,7 +20,7 @@ class Problem:
     tools: Sequence[Mapping[str, Any]] | None = None
     """JSON schemas, for the chat template."""
     version: int = 1
-    """2 if a correction has changed its prompt, its reference or its neighbours. It is part of a run's identity."""
+    """2 if a fix to the readers changed its prompt or reference, or dropped a row of its file. Part of a run's id."""
 
     @property
     def chat(self) -> Chat:
@@ -41,12 +41,12 @@ class Response:
 
 @dataclass(frozen=True, slots=True)
 class Rollout:
-    """A response as an engine sees it."""
+    """A prompt and its response as token ids, for an engine to train on."""
 
     prompt_ids: Sequence[int]
     response_ids: Sequence[int]
     sampler_logprobs: Sequence[float] | None = None
-    """Each response token's log-probability, as the sampler found it."""
+    """Each response token's log-probability, as the sampler computed it."""
 
     def __len__(self) -> int:
         return len(self.prompt_ids) + len(self.response_ids)

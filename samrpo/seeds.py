@@ -1,4 +1,4 @@
-"""Every random choice draws on a seed derived from the run's seed and from what the choice is for.
+"""Derive a seed for each random choice from the run's seed and the choice's purpose.
 
 No random state carries over between steps, so a resumed run needs none to repeat an uninterrupted one.
 """

@@ -17,7 +17,7 @@ DISK_FULL = "The disk is full. Free some space and repeat the command"
 
 
 def cache_dir() -> Path:
-    """Where the embedded model and fetched data are kept."""
+    """Return the folder that caches the embedded model and downloaded data."""
     if chosen := os.environ.get("SAMRPO_CACHE"):
         return Path(chosen).expanduser().absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "samrpo"
@@ -25,9 +25,9 @@ def cache_dir() -> Path:
 
 @contextmanager
 def atomic(target: Path, private: bool = False) -> Iterator[Path]:
-    """Yield a hidden path to make a file or folder at. It becomes `target` whole, or not at all.
+    """Yield a temporary path at which to write a file or folder. On success, rename it to `target` atomically.
 
-    Its files get the mode that the umask gives, whatever their writers chose, or else one for the owner alone.
+    Its files get the umask's permissions, whatever their writers chose. If `private`, only the owner can read them.
     """
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = _hidden_sibling(target)
@@ -43,7 +43,7 @@ def atomic(target: Path, private: bool = False) -> Iterator[Path]:
         draft.replace(target)
         _sync(target.parent)
     except Exception as error:
-        # torch and safetensors report a full disk in words of their own, and deleting the draft hides it.
+        # torch and safetensors raise their own errors on a full disk. Check now, before the clean-up frees space.
         if disk_is_full(target.parent):
             raise OSError(errno.ENOSPC, DISK_FULL, str(target)) from error
         raise
@@ -71,19 +71,19 @@ def write_text(target: Path, text: str) -> None:
 
 
 def discard(path: Path) -> None:
-    """Delete a file or folder without ever leaving half of it under its own name."""
+    """Delete a file or folder. Rename it first, so that a crash never leaves half of it under its own name."""
     _delete(path.rename(_hidden_sibling(path)))
 
 
 def discard_drafts(folder: Path) -> None:
-    """Delete what killed writers left under a folder. The caller holds that folder's lock."""
+    """Delete the temporary files that killed processes left under a folder. The caller holds that folder's lock."""
     for draft in list(folder.rglob(f"{PARTIAL}*")):
         _delete(draft)
 
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Wait for, then hold, a lock that the system releases however its holder dies."""
+    """Wait for a file lock and hold it. The operating system releases it if this process dies."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX)

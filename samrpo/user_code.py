@@ -46,7 +46,7 @@ def import_named(path: str, kind: str, fits: Callable[[Any], bool] = callable) -
 
 
 def source_digest(module: ModuleType, *functions: Callable[..., Any]) -> str:
-    """Covers a module, those that define the functions, and the user's modules that any of them imports."""
+    """Hash the source of `module`, of the modules that define `functions`, and of the user's modules they import."""
     roots = (module, *(inspect.getmodule(function) or module for function in functions))
     pending = [(Path(m.__file__), m.__package__ or "") for m in roots if m.__file__]
     sources: dict[Path, bytes] = {}
@@ -71,12 +71,12 @@ def imported_names(source: bytes, package: str) -> Iterator[str]:
 
 
 def users_files(name: str) -> Iterator[tuple[Path, str]]:
-    """Each file along a dotted name, with its package, found without importing anything."""
+    """Yield each of the user's files along a dotted name, with its package. Import nothing, and skip libraries."""
     folders, parts = sys.path, name.split(".")
     if parts[0] == "samrpo":
         return
     for depth, part in enumerate(parts):
-        spec = PathFinder.find_spec(part, folders) or (None if depth else _installed_in_place(part))
+        spec = PathFinder.find_spec(part, folders) or (None if depth else _find_editable(part))
         if spec is None or (spec.origin and any(Path(spec.origin).is_relative_to(f) for f in LIBRARY_FOLDERS)):
             return
         is_package = spec.submodule_search_locations is not None
@@ -85,6 +85,6 @@ def users_files(name: str) -> Iterator[tuple[Path, str]]:
         folders = list(spec.submodule_search_locations or ())
 
 
-def _installed_in_place(name: str) -> ModuleSpec | None:
-    """`pip install -e` can leave a package off the import path, and add a finder for it instead."""
+def _find_editable(name: str) -> ModuleSpec | None:
+    """Find a package through `sys.meta_path`: `pip install -e` may add a finder there instead of a path."""
     return next(filter(None, (finder.find_spec(name, None) for finder in sys.meta_path)), None)

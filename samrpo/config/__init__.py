@@ -8,15 +8,7 @@ from samrpo.config.method import MethodConfig
 from samrpo.config.run import Config
 from samrpo.config.section import Section
 from samrpo.config.task import DataConfig, ObjectiveConfig, RewardConfig, SandboxConfig, TaskConfig
-from samrpo.config.training import (
-    EvalConfig,
-    LogConfig,
-    LoraConfig,
-    LossConfig,
-    ModelConfig,
-    OptimConfig,
-    TrainConfig,
-)
+from samrpo.config.training import EvalConfig, LogConfig, LoraConfig, LossConfig, ModelConfig, OptimConfig, TrainConfig
 from samrpo.config.wandb import WandbConfig
 
 __all__ = [

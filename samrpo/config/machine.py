@@ -1,17 +1,8 @@
-"""Where runs are carried out, and what each one needs there.
-
-The engine that samples and updates.
-"""
+"""Settings for where a run executes: its backend, the resources that it needs, and the cluster."""
 
 from typing import Literal
 
-from pydantic import (
-    Field,
-    JsonValue,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-)
+from pydantic import Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt
 
 from samrpo.config.section import Section
 from samrpo.pretrained import DEVICE_PATTERN
@@ -58,4 +49,4 @@ class ClusterConfig(Section):
     max_requeues: NonNegativeInt = 20
     signal_seconds: int = Field(default=900, gt=0, lt=2**16)
     launcher: dict[str, JsonValue] = {}
-    """Settings of Hydra's SlurmQueueConf. They win over those that come from other keys."""
+    """Settings of Hydra's SlurmQueueConf. They override those derived from other keys."""

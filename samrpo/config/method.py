@@ -25,7 +25,7 @@ class MethodConfig(Section):
     name: str
     convention: str = "paper"
 
-    # None is the method's own.
+    # None keeps the method's own choice.
     weighting: str | None = None
     normalise: str | None = None
     filter: str | None = None
@@ -49,17 +49,17 @@ class MethodConfig(Section):
     guard_smoothing: float = Field(default=extensions.DEFAULT_SMOOTHING, ge=0, lt=1)
     drw_rate: NonNegativeFloat = drw.DEFAULT_RATE
     options: dict[str, JsonValue] = {}
-    """For a user's method."""
+    """Options of a user's method."""
 
     @property
     def chosen(self) -> Method:
-        """With its changes of stage. For a user's method, this imports it."""
+        """The named method, with the stage overrides applied. For a user's method, this imports it."""
         for_trainer: dict[str, Any] = self.model_dump(include={*TRAINER_STAGES}, exclude_none=True)
         return replace(with_stages(find_method(self.name), dict(self)), **for_trainer)
 
     @property
     def changed_stages(self) -> dict[str, Any]:
-        """Those that are not the method's own anyway."""
+        """The stage overrides that differ from the named method's own stages."""
         plain = type(self)(name=self.name)
         given = self.model_dump(include={*STAGES, *TRAINER_STAGES}, exclude_none=True)
         return {
@@ -74,7 +74,7 @@ class MethodConfig(Section):
         return {"name", "convention", "options", *STAGES, *TRAINER_STAGES, *options, *schedule}
 
     def check_own_defaults(self) -> None:
-        """A user's method has to fit the config, and a run's record."""
+        """Raise if a user's method has an option or loss key that does not fit the config or run.json."""
         method = self.chosen
         for name, default in options_of(method).items():
             if name in (*STAGES, *TRAINER_STAGES, "name", "convention", "options", "gamma_schedule"):

@@ -3,13 +3,7 @@
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    Field,
-    JsonValue,
-    NonNegativeFloat,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, JsonValue, NonNegativeFloat, model_validator
 
 from samrpo.advantages import Objective
 from samrpo.advantages.baselines import OVERLONG
@@ -21,15 +15,7 @@ from samrpo.config.machine import BackendConfig, ClusterConfig, ResourcesConfig
 from samrpo.config.method import MethodConfig
 from samrpo.config.section import Section
 from samrpo.config.task import DataConfig, SandboxConfig, TaskConfig
-from samrpo.config.training import (
-    EvalConfig,
-    LogConfig,
-    LoraConfig,
-    LossConfig,
-    ModelConfig,
-    OptimConfig,
-    TrainConfig,
-)
+from samrpo.config.training import EvalConfig, LogConfig, LoraConfig, LossConfig, ModelConfig, OptimConfig, TrainConfig
 from samrpo.config.wandb import WandbConfig
 from samrpo.errors import UserError
 from samrpo.rewards.builtin import BUILTIN
@@ -39,7 +25,7 @@ from samrpo.runs import DEFAULT_RESULTS_DIR
 class Config(Section):
     experiment: str
     scale: Literal["one_gpu", "full", "smoke"] = "full"
-    """Part of the identity, so that a shrunken run can never pass for the real one."""
+    """Part of the run's id, so that a scaled-down run is never mistaken for a full one."""
     gamma: Annotated[NonNegativeFloat, AfterValidator(abs)] = DEFAULT_GAMMA  # -0.0 is 0.0
     seed: int = Field(default=0, ge=0, lt=2**32)
     init_from: str | None = None
@@ -58,7 +44,7 @@ class Config(Section):
     wandb: WandbConfig = WandbConfig()
     backend: BackendConfig = BackendConfig()
     verl: dict[str, JsonValue] = {}
-    """Overrides of verl's own config, nested as it is."""
+    """Overrides of verl's own config, with the same nesting."""
     resources: ResourcesConfig = ResourcesConfig()
     cluster: ClusterConfig = ClusterConfig()
 
@@ -74,7 +60,7 @@ class Config(Section):
 
     @property
     def objectives(self) -> list[Objective]:
-        """Sorted by name, so that the order in which they were written cannot change a result."""
+        """The objectives, sorted by name so that the order in which they were written cannot change a result."""
         return [Objective(name, o.weight, o.low, o.high) for name, o in sorted(self.task.objectives.items())]
 
     def objectives_at(self, step: int) -> list[Objective]:
@@ -83,8 +69,8 @@ class Config(Section):
 
     @property
     def method_options(self) -> dict[str, Any]:
-        """For `compute_advantages`: the options that the chosen method reads, and its changes of stage."""
-        if not self.trains:  # So that a user's method need not be at hand to evaluate its model.
+        """The keywords for `compute_advantages`: the options that the method reads, and its stage overrides."""
+        if not self.trains:  # Evaluating a model must not need to import the method that trained it.
             return {}
         given = {key: None if value == {} else value for key, value in self.method.model_dump().items()}
         offered = {"gamma": self.gamma, **given, **self.method.options}
@@ -101,19 +87,22 @@ class Config(Section):
 
     @property
     def twin(self) -> Self | None:
-        """The run that this one takes its weights from."""
+        """The config of the source run, whose objective weights this run copies. None if it has none."""
         name = self.trains and self.method.chosen.twin
         return self.model_copy(update={"method": self.method.model_copy(update={"name": name})}) if name else None
 
     def check_method(self) -> None:
-        """Not a validator: it imports a user's method, and a stored config has to load without that."""
+        """Raise if the method does not fit the objectives.
+
+        This is not a validator, because it imports a user's method and a stored config must load without that.
+        """
         method, names = self.method.chosen, list(self.task.objectives)
         self.method.check_own_defaults()
         check_names("method.gammas", self.method.gammas, names)
         check_floors("method.floors", self.method.floors, self.objectives)
         method.check_bounds_declared(self.objectives, self.method_options)
         for bound in method.needed_bounds:
-            self._check_bound_admits_builtins(bound)
+            self._check_bound_covers_reward(bound)
         if method.overlong and OVERLONG.name in names:
             raise UserError(
                 f"The method adds an objective named {OVERLONG.name}. Rename yours, or set method.overlong=0."
@@ -142,7 +131,7 @@ class Config(Section):
             raise UserError("task.objectives needs at least one objective with a weight above 0.")
         return self
 
-    def _check_bound_admits_builtins(self, bound: str) -> None:
+    def _check_bound_covers_reward(self, bound: str) -> None:
         for name, objective in self.task.objectives.items():
             own, chosen = getattr(BUILTIN.get(objective.reward), bound, None), getattr(objective, bound)
             if own is not None and chosen is not None and (chosen > own if bound == "low" else chosen < own):

@@ -1,9 +1,6 @@
 """The base of every part of the config."""
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-)
+from pydantic import BaseModel, ConfigDict
 
 
 class Section(BaseModel):

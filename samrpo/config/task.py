@@ -2,14 +2,7 @@
 
 from typing import Any
 
-from pydantic import (
-    Field,
-    JsonValue,
-    PositiveFloat,
-    PositiveInt,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from samrpo.advantages import Objective
 from samrpo.config.method import Schedule
@@ -31,7 +24,7 @@ class ObjectiveConfig(RewardConfig):
 
     @model_validator(mode="before")
     @classmethod
-    def _default_to_the_rewards_own_bounds(cls, given: Any) -> Any:
+    def _default_to_reward_bounds(cls, given: Any) -> Any:
         builtin = BUILTIN.get(str(given.get("reward"))) if isinstance(given, dict) else None
         return {"low": builtin.low, "high": builtin.high, **given} if builtin else given
 
@@ -41,7 +34,7 @@ class TaskConfig(Section):
     system_prompt: str | None = None
     instruction: str | None = None
     truncate_prompt_tokens: PositiveInt | None = None
-    """The policy reads only the last so many tokens of a prompt, its chat template included."""
+    """If set, the policy reads only this many tokens from the end of a prompt, counting its chat template."""
     objectives: dict[str, ObjectiveConfig]
     metrics: dict[str, RewardConfig] = {}
 

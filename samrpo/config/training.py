@@ -1,4 +1,4 @@
-"""What is trained, how it is updated, and what is measured on the way."""
+"""Settings for the model, the training loop, the loss, the optimiser, LoRA, evaluation and logging."""
 
 from typing import Any, Literal, Self
 
@@ -68,7 +68,7 @@ class LoraConfig(Section):
     modules: list[str] | None = None
 
     @model_validator(mode="after")
-    def _check_it_is_on(self) -> Self:
+    def _check_rank_is_set(self) -> Self:
         if not self.rank and (self.alpha or self.modules):
             raise UserError("lora.alpha and lora.modules need lora.rank, which turns LoRA on.")
         return self

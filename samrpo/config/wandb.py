@@ -1,19 +1,14 @@
-"""The copy of a run in Weights & Biases."""
+"""Settings for mirroring a run to Weights & Biases."""
 
 from typing import Any, Literal
 
-from pydantic import (
-    Field,
-    NonNegativeInt,
-    PositiveFloat,
-    field_validator,
-)
+from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator
 
 from samrpo.config.section import Section
 from samrpo.errors import UserError
 
 FORBIDDEN = "/\\#?%:"
-LONGEST_NAME = 128
+MAX_NAME_LENGTH = 128
 
 
 class WandbConfig(Section):
@@ -25,8 +20,8 @@ class WandbConfig(Section):
 
     @field_validator("mode", mode="before")
     @classmethod
-    def _other_words_for_off(cls, given: Any) -> Any:
-        """YAML reads a bare `off` as false, and W&B's own word is `disabled`."""
+    def _accept_aliases_of_off(cls, given: Any) -> Any:
+        """Accept false, which is how YAML reads a bare `off`, and `disabled`, which is W&B's own word."""
         return "off" if given is False or given == "disabled" else given
 
     @field_validator("project", "entity")
@@ -36,8 +31,8 @@ class WandbConfig(Section):
 
 
 def checked_name(name: str) -> str:
-    if not 0 < len(name) <= LONGEST_NAME or set(name) & set(FORBIDDEN):
+    if not 0 < len(name) <= MAX_NAME_LENGTH or set(name) & set(FORBIDDEN):
         raise UserError(
-            f"{name!r} cannot name a W&B project or entity. Use 1 to {LONGEST_NAME} characters, none of {FORBIDDEN}"
+            f"{name!r} cannot name a W&B project or entity. Use 1 to {MAX_NAME_LENGTH} characters, none of {FORBIDDEN}"
         )
     return name

@@ -1,4 +1,4 @@
-"""What planning checks of the data, before anything starts."""
+"""Warn, at planning, when a task's instruction or system prompt will not reach some of its prompts."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -22,5 +22,5 @@ def _warnings(settings: TaskConfig, task: Task) -> Iterator[str]:
             ("system_prompt", with_system, "they bring a system message of their own"),
         ):
             if count and getattr(settings, key):
-                share = f"{count:,} of the {len(dataset.problems):,} prompts of {dataset.name}"
-                yield f"task.{key} does not reach {share}: {reason}."
+                affected = f"{count:,} of the {len(dataset.problems):,} prompts of {dataset.name}"
+                yield f"task.{key} does not reach {affected}: {reason}."

@@ -1,4 +1,4 @@
-"""What `data.train` and `data.eval` can name: a generated set, a public one, or files."""
+"""Load what `data.train` or `data.eval` names: a generated data set, a public one, or the user's files."""
 
 import functools
 import hashlib
@@ -39,7 +39,7 @@ class Dataset:
 
     @property
     def preview(self) -> Sequence[Problem]:
-        """The problems for planning: a large file's have their prompts, but may lack references and other columns."""
+        """The problems as planning sees them. Those of a large file have prompts, but may lack other columns."""
         return self.problems.preview if isinstance(self.problems, DeferredProblems) else self.problems
 
     def references(self) -> Iterator[str]:
@@ -86,7 +86,7 @@ def _split_of(path: Path, splits: Sequence[str]) -> Path:
 
 
 def _name(path: Path) -> str:
-    """math500/test.jsonl, math500/test/ and math500/*.parquet are all better known as math500."""
+    """Return a data set's name: math500 for each of math500/test.jsonl, math500/test/ and math500/*.parquet."""
     while not path.exists():
         path = path.parent
     stem = path.name if path.is_dir() else (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).stem

@@ -1,4 +1,4 @@
-"""Large Parquet and Arrow files, whose bulk is read only when a problem is first used, so that a launch stays small."""
+"""Read the large columns of Parquet and Arrow files only on first use, so that planning needs little memory."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -25,22 +25,23 @@ class DeferredProblems(Sequence[Problem]):
     preview: Sequence[Problem]
     """The problems without their large columns."""
     large_references: Callable[[], Iterator[tuple[str | None, int]]] | None
-    """Reads each reference and its version, where the preview lacks them."""
+    """Yields each reference and its version. None if the preview has the references."""
     read: Callable[[], Sequence[Problem]]
+    """Reads the problems with all of their columns."""
 
     def __len__(self) -> int:
         return len(self.preview)
 
     def __getitem__(self, index: Any) -> Any:
-        return self._whole[index]
+        return self._loaded[index]
 
     @cached_property
-    def _whole(self) -> Sequence[Problem]:
+    def _loaded(self) -> Sequence[Problem]:
         return self.read()
 
 
 def open_problems(path: Path, where: Where = None) -> Sequence[Problem]:
-    """Return what `read_problems` does, but leave large columns for later."""
+    """Return the same problems as `read_problems`, but read large columns only on first use."""
     files = data_files(path)
     needed = {*names.PROMPTS, *names.SYSTEM, *names.TOOLS, *names.CHOICES, *(where or ())}.union(*names.CHATS.values())
     sizes = sum((_column_bytes(file) for file in files if format_of(file) in COLUMNAR), Counter[str]())
@@ -57,20 +58,20 @@ def open_problems(path: Path, where: Where = None) -> Sequence[Problem]:
             yield reference_of(Row(row.origin, {names.normalise(n): c for n, c in row.cells.items()}), columns)
 
     are_large = any(names.normalise(name) in columns for name in unread)
-    whole = partial(read_problems, path, where, read_parquet)
-    return DeferredProblems(preview, references if are_large else None, whole)
+    read_all = partial(read_problems, path, where, read_parquet)
+    return DeferredProblems(preview, references if are_large else None, read_all)
 
 
 def version_of(problems: Sequence[Problem]) -> int:
-    """Return the highest version of any problem. The first rows stand for a large column of references."""
+    """Return the highest version of any problem. Of a large column of references, read only the first rows."""
     if not isinstance(problems, DeferredProblems):
         return max(problem.version for problem in problems)
     first = islice(problems.large_references(), SAMPLED_ROWS) if problems.large_references else ()
     return max([version_of(problems.preview), *(version for _, version in first)])
 
 
-def changed(problems: Sequence[Problem], change: Callable[[Sequence[Problem]], list[Problem]]) -> Sequence[Problem]:
-    """Return `change(problems)`, which is deferred if they are."""
+def transform(problems: Sequence[Problem], change: Callable[[Sequence[Problem]], list[Problem]]) -> Sequence[Problem]:
+    """Return `change(problems)`. For deferred problems, change the preview now and the rest when it is read."""
     if isinstance(problems, DeferredProblems):
         return replace(problems, preview=change(problems.preview), read=lambda: change(problems))
     return change(problems)
@@ -82,7 +83,8 @@ def _column_bytes(path: Path) -> Counter[str]:
     import pyarrow.parquet as pq
 
     sizes = Counter[str]()
-    with suppress(pa.ArrowException, OSError, UnicodeDecodeError), path.open("rb") as file:  # The reader explains it.
+    # `read_parquet` reports a damaged file, with a better message.
+    with suppress(pa.ArrowException, OSError, UnicodeDecodeError), path.open("rb") as file:
         if path.suffix.lower() == ".arrow":
             for batch in pa.ipc.open_stream(pa.memory_map(str(path))):
                 sizes.update(dict(zip(batch.schema.names, (column.nbytes for column in batch.columns), strict=True)))

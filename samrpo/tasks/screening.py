@@ -1,6 +1,6 @@
-"""Before training: leave out problems that cannot be used, and report those and any that look wrong.
+"""Screen the data before training: drop problems that cannot be used, and report duplicates and benchmark leaks.
 
-Problems that repeat, within a data set or between training and a benchmark. Case and spacing do not count.
+Prompts are compared without regard to case or spacing.
 """
 
 import logging
@@ -18,19 +18,19 @@ log = logging.getLogger(__name__)
 
 ANCHOR_WORDS = 8
 Findings = dict[int, str]
-"""For each row at fault, the reason."""
+"""For each flagged row, the reason."""
 Counts = dict[str, int]
 
 
 def screen(
     task: Task, count_tokens: Callable[[Problem], int], training_limit: float, evaluation_limit: float
 ) -> tuple[Task, dict[str, Counts], int]:
-    """The task without its unusable problems, each data set's counts for the run's record, and the longest prompt."""
-    fitting: set[int] = set()
+    """Return the task without unusable problems, each data set's counts, and the longest prompt's token count."""
+    prompt_sizes: set[int] = set()
 
     def inspect(dataset: Dataset, rewards: Sequence[Reward], limit: float) -> dict[str, Findings]:
         sizes = list(enumerate(map(count_tokens, dataset.problems)))
-        fitting.update(size for _, size in sizes if size <= limit)
+        prompt_sizes.update(size for _, size in sizes if size <= limit)
         return {
             "over_long_prompts": {
                 row: f"it has {size} tokens, and the limit is {limit}" for row, size in sizes if size > limit
@@ -43,19 +43,19 @@ def screen(
     held_out = [problem for benchmark in task.benchmarks for problem in benchmark.problems]
     findings = inspect(task.train, task.rewards, training_limit)
     findings["benchmark_matches"] = benchmark_matches(task.train.problems, held_out)
-    train, counts["train"] = _apply(task.train, findings, dropped=("over_long_prompts", "unusable_references"))
+    train, counts["train"] = _drop(task.train, findings, dropped=("over_long_prompts", "unusable_references"))
 
     benchmarks = []
     for benchmark in task.benchmarks:
-        # A benchmark keeps all that the model can read, so that its score compares with published ones.
+        # A benchmark loses only over-long prompts, so that its score compares with published ones.
         findings = inspect(benchmark, task.eval_rewards, evaluation_limit)
-        kept, counts[f"eval/{benchmark.name}"] = _apply(benchmark, findings, dropped=("over_long_prompts",))
+        kept, counts[f"eval/{benchmark.name}"] = _drop(benchmark, findings, dropped=("over_long_prompts",))
         benchmarks.append(kept)
-    return replace(task, train=train, benchmarks=benchmarks), counts, max(fitting)
+    return replace(task, train=train, benchmarks=benchmarks), counts, max(prompt_sizes)
 
 
 def duplicates(problems: Sequence[Problem]) -> dict[int, str]:
-    """Each row whose whole prompt repeats an earlier row's."""
+    """Flag each row whose whole prompt repeats an earlier row's."""
     first_rows: dict[str, int] = {}
     found = {}
     for row, problem in enumerate(problems):
@@ -66,7 +66,7 @@ def duplicates(problems: Sequence[Problem]) -> dict[int, str]:
 
 
 def benchmark_matches(training: Sequence[Problem], held_out: Sequence[Problem]) -> dict[int, str]:
-    """Each training row whose question holds a held-out one whole, perhaps amid instructions."""
+    """Flag each training row whose question contains a whole held-out question, perhaps amid instructions."""
     by_anchor = defaultdict(list)
     for problem in held_out:
         words = _question(problem)
@@ -76,6 +76,7 @@ def benchmark_matches(training: Sequence[Problem], held_out: Sequence[Problem]) 
 
     found = {}
     for row, words in enumerate(map(_question, training if held_out else ())):
+        # Every run of ANCHOR_WORDS words, and the whole question in case it is shorter than that.
         anchors = {words, *zip(*(words[start:] for start in range(ANCHOR_WORDS)), strict=False)}
         text = f" {' '.join(words)} "
         candidates = (candidate for anchor in sorted(anchors & by_anchor.keys()) for candidate in by_anchor[anchor])
@@ -84,7 +85,8 @@ def benchmark_matches(training: Sequence[Problem], held_out: Sequence[Problem]) 
     return found
 
 
-def _apply(dataset: Dataset, findings: dict[str, Findings], dropped: Collection[str]) -> tuple[Dataset, Counts]:
+def _drop(dataset: Dataset, findings: dict[str, Findings], dropped: Collection[str]) -> tuple[Dataset, Counts]:
+    """Log and count each kind of finding, and remove the rows of the `dropped` kinds."""
     problems = dataset.problems
     left_out = {row for kind in dropped for row in findings[kind]}
     for kind, found in findings.items():

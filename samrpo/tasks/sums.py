@@ -1,4 +1,4 @@
-"""The embedded task: add up three to five digits, or five to seven, most of which the warm start never shows.
+"""The embedded task: add up three to five digits. `long_sums` has five to seven, mostly beyond the warm start.
 
 Writing out the running totals helps accuracy and costs tokens:
 `7+5+9` may be answered by `<think>7+5=12+9=21</think>`, a newline and `<answer>21</answer>`.
@@ -13,11 +13,11 @@ from samrpo.records import Problem
 
 TERMS = (3, 4, 5)
 MORE_TERMS = (5, 6, 7)
-SHARE_MISFORMATTED = 0.15
+MISFORMATTED_FRACTION = 0.15
 
 
 def problems(count: int, held_out: bool, lengths: Sequence[int] = TERMS) -> list[Problem]:
-    """Distinct problems. A problem's text decides its side of the split, so the sides never overlap."""
+    """Return distinct problems. A hash of the prompt decides its split, so training and held-out never overlap."""
     rng = random.Random(int(held_out))
     found: dict[str, Problem] = {}
     while len(found) < count:
@@ -27,12 +27,12 @@ def problems(count: int, held_out: bool, lengths: Sequence[int] = TERMS) -> list
 
 
 def worked_example(rng: random.Random, share_with_steps: float) -> tuple[str, str]:
-    """A training prompt and a right response, for the warm start. A few lack the newline."""
+    """Return a training prompt and a correct response, for the warm start. Some responses lack the newline."""
     terms = _draw_terms(rng, held_out=False, lengths=TERMS)
     totals = list(itertools.accumulate(terms))
     additions = (f"+{term}={total}" for term, total in zip(terms[1:], totals[1:], strict=True))
     steps = f"{terms[0]}{''.join(additions)}" if rng.random() < share_with_steps else ""
-    gap = "" if rng.random() < SHARE_MISFORMATTED else "\n"
+    gap = "" if rng.random() < MISFORMATTED_FRACTION else "\n"
     return _prompt(terms), f"<think>{steps}</think>{gap}<answer>{totals[-1]}</answer>"
 
 

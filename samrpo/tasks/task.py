@@ -1,7 +1,4 @@
-"""A task as both backends see it: problems to train on, benchmarks, and a reward for each objective.
-
-The order of training problems: one shuffle after another, as a function of seed and step alone.
-"""
+"""Load a run's task (training problems, benchmarks and a reward for each objective), and choose each step's rows."""
 
 import logging
 from collections import Counter
@@ -18,7 +15,7 @@ from samrpo.rewards.builtin import BUILTIN
 from samrpo.rewards.reward import Reward, load_reward
 from samrpo.seeds import derive
 from samrpo.tasks.datasets import Dataset, load_dataset
-from samrpo.tasks.deferred import changed
+from samrpo.tasks.deferred import transform
 from samrpo.tasks.sources import SOURCES
 from samrpo.tasks.usable import check_references
 
@@ -57,13 +54,16 @@ def load_task(config: Config, for_training: bool) -> Task:
 
 
 def named_sources(config: Config) -> list[str]:
-    """The public data sets that a run reads."""
+    """Return the names of the public data sets that a run reads."""
     used = [config.data.train] if config.trains else []
     return [name for name in dict.fromkeys([*used, *config.data.eval]) if name in SOURCES]
 
 
 def rows_for_step(step: int, per_step: int, total: int, seed: int) -> list[int]:
-    """Steps count from 1. A step that crosses the end of an epoch carries on into the next."""
+    """Return the rows to train on at `step`, counted from 1. They depend only on the seed and the step.
+
+    Each epoch is a new shuffle. A step that crosses the end of an epoch continues into the next.
+    """
     places = [divmod(position, total) for position in range((step - 1) * per_step, step * per_step)]
     epochs = {epoch for epoch, _ in places}
     shuffles = {e: np.random.default_rng(derive(seed, "order", e)).permutation(total) for e in epochs}
@@ -71,11 +71,11 @@ def rows_for_step(step: int, per_step: int, total: int, seed: int) -> list[int]:
 
 
 def _load_rewards(config: Config, key: str, chosen: Mapping[str, RewardConfig]) -> list[Reward]:
-    for_code = {"sandbox": config.sandbox.enabled, **config.sandbox.model_dump(exclude={"enabled"})}
+    sandbox_options = {"sandbox": config.sandbox.enabled, **config.sandbox.model_dump(exclude={"enabled"})}
     rewards = []
     for name, entry in sorted(chosen.items()):
         runs_code = entry.reward in BUILTIN and BUILTIN[entry.reward].runs_code
-        options = {**for_code, **entry.options} if runs_code else entry.options
+        options = {**sandbox_options, **entry.options} if runs_code else entry.options
         if runs_code and not options["sandbox"]:
             log.warning("The sandbox is off: programs that the model writes run with your own rights.")
         rewards.append(load_reward(f"{key}.{name}", entry.reward, options, config.task.prompts))
@@ -92,7 +92,7 @@ def _load_benchmarks(config: Config) -> list[Dataset]:
         replace(
             dataset,
             name=dataset.name if uses[dataset.name] == 1 else "/".join(Path(source).parts[-2:]),
-            problems=changed(dataset.problems, limited_and_numbered),
+            problems=transform(dataset.problems, limited_and_numbered),
         )
         for source, dataset in loaded.items()
     ]

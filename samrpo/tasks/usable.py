@@ -1,4 +1,4 @@
-"""Refuse, before anything starts, data that cannot be read or in which an objective can grade nothing."""
+"""Reject, at planning, data that cannot be read or that has no reference which an objective can grade against."""
 
 from itertools import islice
 
@@ -10,11 +10,14 @@ from samrpo.tasks.deferred import SAMPLED_ROWS, DeferredProblems
 from samrpo.tasks.sources import SOURCES
 
 _passed: set[tuple[str, str]] = set()
-"""Each data set's hash, with a reward that can use it. The runs of a sweep mostly share both."""
+"""The pairs of data hash and reward that have passed. A sweep's runs mostly share them, so each is checked once."""
 
 
 def check_references(config: Config, for_training: bool, *, named: bool) -> None:
-    """Read a run's data, and look for one reference that each objective can use. `named` sets may be downloaded."""
+    """Read a run's data, and raise unless each objective can use at least one reference.
+
+    Public data sets are checked only if `named` is true, because reading one may download it.
+    """
     data = config.data
     for source, held_out in [(data.train, False)] * for_training + [(source, True) for source in data.eval]:
         if source in GENERATED or (source in SOURCES and not named):
@@ -25,11 +28,11 @@ def check_references(config: Config, for_training: bool, *, named: bool) -> None
         for name, entry in sorted(config.task.objectives.items()):
             needs_reference = entry.reward in BUILTIN and BUILTIN[entry.reward].needs_reference
             if needs_reference and (dataset.sha256, entry.reward) not in _passed:
-                _find_usable(dataset, name, entry.reward)
+                _require_usable(dataset, name, entry.reward)
                 _passed.add((dataset.sha256, entry.reward))
 
 
-def _find_usable(dataset: Dataset, objective: str, reward: str) -> None:
+def _require_usable(dataset: Dataset, objective: str, reward: str) -> None:
     unusable, example = BUILTIN[reward].unusable_references, ""
     references = filter(None, dataset.references())
     while texts := list(islice(references, SAMPLED_ROWS)):

@@ -16,7 +16,7 @@ STORIES = (
 
 
 def problems(count: int, held_out: bool) -> list[Problem]:
-    """Held-out problems use pairs of numbers that training never sees."""
+    """Return distinct problems. Held-out ones use pairs of numbers that training never sees."""
     pairs = [(a, b) for a in range(3, 21) for b in range(2, min(a, 10))]
     random.Random(0).shuffle(pairs)
     pairs = pairs[: len(pairs) // 4] if held_out else pairs[len(pairs) // 4 :]

@@ -1,4 +1,4 @@
-"""A verified local copy of a source's file, from a mirror, the cache or the network."""
+"""Get a verified local copy of a data set's file, from a mirror, the cache or the network."""
 
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -11,18 +11,18 @@ from samrpo.tasks.sources.pins import Pin
 
 
 def data_cache() -> Path:
-    """It is laid out like a mirror, so a copy of it serves as one."""
+    """Return the folder of downloaded data. It has a mirror's layout, so a copy of it can serve as one."""
     return storage.cache_dir() / "data"
 
 
 def obtain(source: Source, mirror: Path | None) -> tuple[Path, Pin]:
-    """With a mirror, nothing is downloaded."""
+    """Return the file and its pin from the mirror, else the cache, else a download. With a mirror, never download."""
     if mirror is not None and not mirror.is_dir():
         raise UserError(f"The data mirror {mirror} is not a folder.")
     if mirror is not None and (mirror / source.file).is_file():
         return mirror / source.file, _verify_mirrored(source, mirror)
     cached = data_cache() / source.file
-    # No lock yet: a cache that was filled ahead may be read-only here.
+    # Look before locking: a cache that was filled in advance may be read-only.
     if pin := _verified_in_cache(source):
         return cached, pin
     if mirror is not None:
@@ -44,15 +44,16 @@ def _verified_in_cache(source: Source) -> Pin | None:
 
 
 def _verify_mirrored(source: Source, mirror: Path) -> Pin:
+    """Check a mirror's file against the mirror's pin and the cache's. Record the cache's pin on first use."""
     path = mirror / source.file
     found = Pin(storage.sha256_of(path), pins.catalogued_revision(source))
-    if carried := pins.pin_of(source, mirror):
-        found = _match(source, str(path), found, carried, mirror)
+    if mirror_pin := pins.pin_of(source, mirror):
+        found = _check_hash(source, str(path), found, mirror_pin, mirror)
     if not pins.pin_of(source, data_cache()):
         with _folder_lock(source):
             if not pins.pin_of(source, data_cache()):
                 pins.record(source, data_cache(), found)
-    return _match(source, str(path), found, pins.pin_of(source, data_cache()) or found, data_cache())
+    return _check_hash(source, str(path), found, pins.pin_of(source, data_cache()) or found, data_cache())
 
 
 def _download(source: Source) -> Pin:
@@ -70,13 +71,13 @@ def _download(source: Source) -> Pin:
             ) from None
         found = Pin(storage.sha256_of(draft), revision)
         if expected:
-            _match(source, f"The download of {source.file}", found, expected, data_cache())
+            _check_hash(source, f"The download of {source.file}", found, expected, data_cache())
         if not source.sha256:
             pins.record(source, data_cache(), found)
     return found
 
 
-def _match(source: Source, subject: str, found: Pin, expected: Pin, recorded_in: Path) -> Pin:
+def _check_hash(source: Source, subject: str, found: Pin, expected: Pin, recorded_in: Path) -> Pin:
     if found.sha256 == expected.sha256:
         return expected
     if source.sha256:

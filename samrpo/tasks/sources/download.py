@@ -1,4 +1,4 @@
-"""One file over HTTP, with a progress bar and bounded retries."""
+"""Download one file over HTTP, with a progress bar and bounded retries."""
 
 import time
 from collections.abc import Mapping
@@ -15,9 +15,9 @@ TIMEOUT = httpx.Timeout(30, connect=5)
 
 
 class DownloadError(Exception):
-    def __init__(self, url: str, cause: str, *, passing: bool = False) -> None:
+    def __init__(self, url: str, cause: str, *, transient: bool = False) -> None:
         super().__init__(f"{url} ({cause})")
-        self.passing = passing
+        self.transient = transient
 
 
 def download(origin: GitHubFile | HubFile, revision: str | None, target: Path, label: str) -> str | None:
@@ -42,7 +42,7 @@ def _get_with_retries(url: str, headers: Mapping[str, str], target: Path, label:
         try:
             return _get(url, headers, target, label)
         except DownloadError as error:
-            if not error.passing:
+            if not error.transient:
                 raise
             time.sleep(seconds)
     return _get(url, headers, target, label)
@@ -52,15 +52,15 @@ def _get(url: str, headers: Mapping[str, str], target: Path, label: str) -> http
     try:
         with httpx.stream("GET", url, headers=headers, timeout=TIMEOUT, follow_redirects=True) as response:
             if not response.is_success:
-                passing = response.is_server_error or response.status_code in (408, 429)
-                raise DownloadError(url, f"HTTP {response.status_code}", passing=passing)
+                transient = response.is_server_error or response.status_code in (408, 429)
+                raise DownloadError(url, f"HTTP {response.status_code}", transient=transient)
             # Where the hash is not yet known, a proxy's sign-in page would be recorded as the data.
             if response.headers.get("Content-Type", "").startswith("text/html"):
                 raise DownloadError(url, "a web page came instead of the file")
             _save(response, target, label)
             return response
     except httpx.RequestError as error:
-        raise DownloadError(url, str(error) or type(error).__name__, passing=True) from None
+        raise DownloadError(url, str(error) or type(error).__name__, transient=True) from None
 
 
 def _save(response: httpx.Response, target: Path, label: str) -> None:

@@ -9,31 +9,31 @@ from typing import Any
 
 from samrpo.errors import UserError
 from samrpo.records import Problem
-from samrpo.tasks.deferred import changed, open_problems
+from samrpo.tasks.deferred import open_problems, transform
 from samrpo.tasks.sources import pins
 from samrpo.tasks.sources.cache import data_cache, obtain
 from samrpo.tasks.sources.catalogue import GitHubFile, Source, source_named
 
 
 def fetch(name: str, mirror: Path | None = None) -> Path:
-    """The data set's file, verified, and downloaded if need be."""
+    """Return the path of a data set's verified file, and download it first if necessary."""
     path, _ = _obtain(source_named(name), mirror)
     return path
 
 
 def load_source(name: str, mirror: Path | None = None) -> tuple[list[Problem], str]:
-    """The problems, and a SHA-256 that identifies them: the file's, combined with any row selection."""
+    """Return the problems and their SHA-256: the file's hash, combined with any row selection."""
     problems, sha256 = open_source(name, mirror)
     return list(problems), sha256
 
 
 def open_source(name: str, mirror: Path | None) -> tuple[Sequence[Problem], str]:
-    """Return what `load_source` does, but leave a file's large columns for later."""
+    """Return the same as `load_source`, but read large columns only on first use."""
     source = source_named(name)
     path, pin = _obtain(source, mirror)
     # Most benchmarks' files are called test.jsonl, so messages need the folder too.
     folder, problems = Path(source.file).parent, open_problems(path, source.where)
-    problems = changed(problems, lambda read: [replace(each, origin=f"{folder}/{each.origin}") for each in read])
+    problems = transform(problems, lambda read: [replace(each, origin=f"{folder}/{each.origin}") for each in read])
     if not source.where:
         return problems, pin.sha256
     selection = json.dumps([pin.sha256, dict(source.where)], sort_keys=True)
@@ -41,7 +41,7 @@ def open_source(name: str, mirror: Path | None) -> tuple[Sequence[Problem], str]
 
 
 def describe(name: str) -> dict[str, Any]:
-    """Provenance, ready for JSON. A revision or hash that is recorded on first use is None until then."""
+    """Return a data set's provenance as a JSON-ready dict. An unpinned revision or hash is None until first use."""
     source = source_named(name)
     origin, pin = source.origin, pins.pin_of(source, data_cache())
     return {

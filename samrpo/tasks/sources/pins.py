@@ -1,4 +1,4 @@
-"""The hash and revision that a file must have: from the catalogue, or else as recorded on first use."""
+"""Pins: the hash and revision that a file must have. They come from the catalogue, or are recorded on first use."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -31,7 +31,7 @@ def pin_of(source: Source, folder: Path) -> Pin | None:
         return None
     try:
         record = json.loads(path.read_bytes())
-        # A later catalogue may take the file from elsewhere.
+        # Ignore a pin for another origin: a later catalogue may take the file from elsewhere.
         return Pin(**record["pin"]) if record["origin"] == asdict(source.origin) else None
     except (ValueError, LookupError, TypeError):
         raise UserError(f"{path} is damaged. Delete it, and the hash is recorded anew.") from None
