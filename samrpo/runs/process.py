@@ -11,6 +11,7 @@ from typing import IO
 
 from samrpo.storage import DISK_FULL, disk_is_full
 
+TIMEOUT_SECONDS = 20
 WORKER = "samrpo.experiments.launch.worker"
 WORKER_DEFAULTS = {
     # With OpenMP's long default spin, one other busy process slows sampling many times over.
@@ -85,8 +86,9 @@ def cause_of_death(folder: os.PathLike[str], code: int) -> str:
     return f"Its process ended with status {code}."
 
 
-def run_command(*command: str, seconds: float, environment: Mapping[str, str] | None = None) -> str:
+def run_command(*command: str, seconds: float | None = None, environment: Mapping[str, str] | None = None) -> str:
     """Run a program and return its standard output. If it fails, raise CommandError with the last line it printed."""
+    seconds = seconds or TIMEOUT_SECONDS
     try:
         done = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", env=environment, timeout=seconds
