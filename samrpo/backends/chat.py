@@ -106,6 +106,12 @@ class ChatFormat:
         return {id_ for token, id_ in special.items() if token not in tags}
 
 
+def end_ids(generation: GenerationConfig, tokenizer: PreTrainedTokenizerBase) -> frozenset[int]:
+    declared = generation.eos_token_id
+    ids = [*declared] if isinstance(declared, list) else [declared]
+    return frozenset(id_ for id_ in (*ids, tokenizer.eos_token_id) if id_ is not None)
+
+
 def _started_reply(problem: Problem) -> str | None:
     last = problem.chat[-1]
     return last.get("content") if last["role"] == "assistant" and not last.get("tool_calls") else None
@@ -117,9 +123,3 @@ def _with_tools_as_text(chat: Chat, tools: Sequence[Any]) -> Chat:
     if chat[0]["role"] == "system":
         return [{"role": "system", "content": f"{chat[0]['content']}\n\n{listed}"}, *chat[1:]]
     return [{"role": "system", "content": listed}, *chat]
-
-
-def end_ids(generation: GenerationConfig, tokenizer: PreTrainedTokenizerBase) -> frozenset[int]:
-    declared = generation.eos_token_id
-    ids = [*declared] if isinstance(declared, list) else [declared]
-    return frozenset(id_ for id_ in (*ids, tokenizer.eos_token_id) if id_ is not None)

@@ -22,6 +22,36 @@ EMBEDDED_VERSION = 1
 """Part of a run's identity. Raise it with any change to the warm start."""
 
 
+EXPERT_COUNTS = {"num_experts", "num_local_experts", "n_routed_experts"}
+PEFT_FINDS_EXPERTS = {"mixtral", "olmoe", "qwen2_moe", "qwen3_moe", "qwen3_next"}
+"""LoRA adapted these families' experts in version 1 too."""
+CONTROL_TOKENS = ("bos_token", "eos_token", "pad_token", "unk_token")
+
+
+def starting_model(config: Config) -> ModelSource:
+    if config.init_from:
+        final = RunFolder(Path(config.init_from)).checkpoints.final
+        if not final.is_dir():
+            raise UserError(f"init_from={config.init_from} is not the folder of a run that finished training.")
+        _check_weights(final)
+        return ModelSource(str(final))
+    if config.model.path == EMBEDDED:
+        return EmbeddedModel(EMBEDDED)
+    _check_weights(Path(config.model.path))
+    return ModelSource(config.model.path, config.model.revision)
+
+
+def model_version(config: Config) -> int:
+    """2 if a correction changes this run's results, as docs/runs.md lists them, and otherwise 1."""
+    model = replace(starting_model(config), needs_weights=False)
+    folder = model.cached() if model.is_on_hub else Path(model.path) if model.is_folder else None
+    if not folder:
+        return 1
+    traits = _traits(folder)
+    adapts_experts = traits.has_experts and config.trains and config.lora.rank and not config.lora.modules
+    return 2 if traits.always_affected or adapts_experts or tags_among(traits.special_tokens, config.task) else 1
+
+
 class EmbeddedModel(ModelSource):
     @property
     def is_on_hub(self) -> bool:
@@ -43,29 +73,10 @@ class EmbeddedModel(ModelSource):
         return ModelSource(str(folder)).pin()
 
 
-def starting_model(config: Config) -> ModelSource:
-    if config.init_from:
-        final = RunFolder(Path(config.init_from)).checkpoints.final
-        if not final.is_dir():
-            raise UserError(f"init_from={config.init_from} is not the folder of a run that finished training.")
-        _check_weights(final)
-        return ModelSource(str(final))
-    if config.model.path == EMBEDDED:
-        return EmbeddedModel(EMBEDDED)
-    _check_weights(Path(config.model.path))
-    return ModelSource(config.model.path, config.model.revision)
-
-
 def _check_weights(folder: Path) -> None:
     for file in sorted(folder.glob("[!.]*.safetensors")):
         if not is_whole(file):
             raise UserError(f"{fault_of(file)} Restore it, or choose another model.")
-
-
-EXPERT_COUNTS = {"num_experts", "num_local_experts", "n_routed_experts"}
-PEFT_FINDS_EXPERTS = {"mixtral", "olmoe", "qwen2_moe", "qwen3_moe", "qwen3_next"}
-"""LoRA adapted these families' experts in version 1 too."""
-CONTROL_TOKENS = ("bos_token", "eos_token", "pad_token", "unk_token")
 
 
 @dataclass(frozen=True)
@@ -73,17 +84,6 @@ class Traits:
     always_affected: bool
     has_experts: bool
     special_tokens: frozenset[str]
-
-
-def model_version(config: Config) -> int:
-    """2 if a correction changes this run's results, as docs/runs.md lists them, and otherwise 1."""
-    model = replace(starting_model(config), needs_weights=False)
-    folder = model.cached() if model.is_on_hub else Path(model.path) if model.is_folder else None
-    if not folder:
-        return 1
-    traits = _traits(folder)
-    adapts_experts = traits.has_experts and config.trains and config.lora.rank and not config.lora.modules
-    return 2 if traits.always_affected or adapts_experts or tags_among(traits.special_tokens, config.task) else 1
 
 
 @functools.cache

@@ -11,9 +11,9 @@ from samrpo.analysis import load_evaluations
 from samrpo.backends.local import decoding, logprobs
 from samrpo.backends.local.fast_paths import speed_up
 from samrpo.backends.local.logprobs import LINEAR_HEAD, response_logprobs, shares_prompts
+from samrpo.backends.local.memory import recompute_layers
 from samrpo.backends.local.onednn import OneDnnLinear
 from samrpo.backends.local.policy import Policy
-from samrpo.backends.local.update import recompute_layers
 from samrpo.pretrained import ModelSource
 from samrpo.records import Rollout
 from samrpo.runs.process import StopRequest

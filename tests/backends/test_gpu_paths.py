@@ -16,10 +16,11 @@ from samrpo.backends.local import logprobs, memory, update
 from samrpo.backends.local.fast_paths import speed_up
 from samrpo.backends.local.gpu_paths import speed_up_on_gpu
 from samrpo.backends.local.logprobs import COMPILED, VARLEN
+from samrpo.backends.local.memory import recompute_layers, recomputes_layers
 from samrpo.backends.local.policy import Policy
 from samrpo.backends.local.precision import WORKING_COPY
 from samrpo.backends.local.sampler import BuiltinSampler
-from samrpo.backends.local.update import Learner, recompute_layers, recomputes_layers
+from samrpo.backends.local.update import Learner
 from samrpo.pretrained import ModelSource
 from samrpo.records import Rollout
 from samrpo.sampling import Sampling, ignore

@@ -43,29 +43,6 @@ def read_flat(model: PreTrainedModel, ids_T: Tensor, positions_T: Tensor, layout
     return hidden_TD
 
 
-def fused(layer: nn.Module, parts: Iterable[Tensor], mask: Tensor | None, scaling: float) -> Tensor:
-    """PyTorch's fused attention, on a query, key and value of rows x tokens x heads x width. Causal if unmasked."""
-    query, key, value = (part.transpose(1, 2) for part in parts)
-    if mask is None or not query.is_cpu:
-        return sdpa_attention_forward(layer, query, key, value, mask, scaling=scaling)[0]
-    # Under a mask, transformers would repeat the keys for each query head, which only GPU kernels need.
-    output = nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=scaling, enable_gqa=True)
-    return output.transpose(1, 2)
-
-
-def _attention(
-    layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, layout: Any = None, **options: Any
-) -> tuple[Tensor, None]:
-    if layout is None:
-        return sdpa_attention_forward(layer, query, key, value, attention_mask, **options)
-    tokens_first = (part[0].transpose(0, 1) for part in (query, key, value))
-    return layout.attend(layer, *tokens_first, options.get("scaling") or query.shape[-1] ** -0.5)[None], None
-
-
-AttentionInterface.register(NAME, _attention)
-AttentionMaskInterface.register(NAME, sdpa_mask)
-
-
 class Prompts:
     """Distinct prompts, one after another. Each attends only to itself."""
 
@@ -202,6 +179,29 @@ class Decoding:
         return products if self._all_seated else products.index_select(0, self._seat_N)
 
 
+def fused(layer: nn.Module, parts: Iterable[Tensor], mask: Tensor | None, scaling: float) -> Tensor:
+    """PyTorch's fused attention, on a query, key and value of rows x tokens x heads x width. Causal if unmasked."""
+    query, key, value = (part.transpose(1, 2) for part in parts)
+    if mask is None or not query.is_cpu:
+        return sdpa_attention_forward(layer, query, key, value, mask, scaling=scaling)[0]
+    # Under a mask, transformers would repeat the keys for each query head, which only GPU kernels need.
+    output = nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=scaling, enable_gqa=True)
+    return output.transpose(1, 2)
+
+
 def take(tokens: Tensor, indices: Tensor) -> Tensor:
     """`tokens[indices]`, with a faster backward pass."""
     return torch.unflatten(tokens.index_select(0, indices.flatten()), 0, indices.shape)
+
+
+def _attention(
+    layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, layout: Any = None, **options: Any
+) -> tuple[Tensor, None]:
+    if layout is None:
+        return sdpa_attention_forward(layer, query, key, value, attention_mask, **options)
+    tokens_first = (part[0].transpose(0, 1) for part in (query, key, value))
+    return layout.attend(layer, *tokens_first, options.get("scaling") or query.shape[-1] ** -0.5)[None], None
+
+
+AttentionInterface.register(NAME, _attention)
+AttentionMaskInterface.register(NAME, sdpa_mask)

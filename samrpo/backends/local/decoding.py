@@ -83,10 +83,6 @@ class SharedDecoder:
         self._unread = tokens_N, self._prompts.lengths_P[self._layout.own_N] + self._layout.step - 1
 
 
-def can_cache(model: PreTrainedModel) -> bool:
-    return not getattr(model, NO_CACHE, False) and accepts(model, "past_key_values", "attention_mask", "position_ids")
-
-
 def start_decoding(
     model: PreTrainedModel, prompts: Sequence[Sequence[int]]
 ) -> SharedDecoder | CachedDecoder | PlainDecoder:
@@ -94,3 +90,7 @@ def start_decoding(
     if shares_prompts(model) and model.device.type == "cpu":
         return SharedDecoder(model, prompts)
     return CachedDecoder(model, prompts) if can_cache(model) else PlainDecoder(model, prompts)
+
+
+def can_cache(model: PreTrainedModel) -> bool:
+    return not getattr(model, NO_CACHE, False) and accepts(model, "past_key_values", "attention_mask", "position_ids")

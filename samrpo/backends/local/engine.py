@@ -23,7 +23,7 @@ from samrpo.backends.local.gpu_paths import speed_up_on_gpu
 from samrpo.backends.local.logprobs import response_logprobs
 from samrpo.backends.local.policy import Policy
 from samrpo.backends.local.sampler import BuiltinSampler
-from samrpo.backends.local.update import KnownGradients, Learner, recompute_layers
+from samrpo.backends.local.update import KnownGradients, Learner
 from samrpo.backends.vllm_environment import ON_LOOPBACK, VLLM_DEFAULTS
 from samrpo.errors import UserError
 from samrpo.pretrained import choose_device
@@ -123,7 +123,7 @@ class LocalEngine:
             if getattr(reference, precision.WORKING_COPY, False):
                 precision.cast_frozen_weights(reference.requires_grad_(False))
         if self.config.backend.gradient_checkpointing:
-            recompute_layers(model)
+            memory.recompute_layers(model)
         learner = Learner(model, reference, self.config)
         if run.checkpoint:
             state = torch.load(run.checkpoint / OPTIMIZER_FILE, map_location="cpu", weights_only=True)

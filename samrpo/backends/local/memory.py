@@ -6,54 +6,22 @@ Splitting work into batches that fit in memory.
 import gc
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from samrpo.backends.local.logprobs import response_logprobs
 from samrpo.backends.local.precision import mixed_precision
+from samrpo.errors import UserError
 from samrpo.records import Rollout
 
 MAX_QUERIES, MAX_KEYS = 4, 20
 """In budgets. Only attention sees padding, and only there does each response have its own copy of the prompt."""
-
-
-def pack(lengths: Sequence[int], max_tokens: int) -> Iterator[list[int]]:
-    """Batches of indices, each within `max_tokens` once padded. An item over the limit goes alone."""
-    batch: list[int] = []
-    for index in sorted(range(len(lengths)), key=lengths.__getitem__):
-        if batch and (len(batch) + 1) * lengths[index] > max_tokens:
-            yield batch
-            batch = []
-        batch.append(index)
-    if batch:
-        yield batch
-
-
-def pack_groups(rollouts: Sequence[Rollout], max_tokens: int) -> Iterator[list[int]]:
-    """The same where a batch reads each of its prompts once. A group is split only if it cannot fit alone."""
-    groups = defaultdict(list)
-    for index in sorted(range(len(rollouts)), key=lambda index: len(rollouts[index].response_ids)):
-        groups[tuple(rollouts[index].prompt_ids)].append(index)
-    batch: list[int] = []
-    tokens = longest = widest = 0
-    for prompt, members in groups.items():
-        lengths = [len(rollouts[index].response_ids) for index in members]
-        # However long the prompt, half the budget is for responses, or each would read it again.
-        cost = min(len(prompt), max_tokens // 2)
-        for place, (index, length) in enumerate(zip(members, lengths, strict=True)):
-            needed, width = length if place else cost + sum(lengths), len(prompt) + length
-            in_attention = (len(batch) + 1) * max(max(longest, length) / MAX_QUERIES, max(widest, width) / MAX_KEYS)
-            if batch and max(tokens + needed, in_attention) > max_tokens:
-                yield batch
-                batch, tokens, longest, widest = [], 0, 0, 0
-            tokens += length + (0 if batch and place else cost)
-            longest, widest = max(longest, length), max(widest, width)
-            batch.append(index)
-    if batch:
-        yield batch
 
 
 Result = TypeVar("Result")
@@ -103,6 +71,42 @@ def sample_batch_tokens(model: PreTrainedModel, shortest_row: int) -> int:
     return _rounded(USABLE * memory.free / (cache + logits / shortest_row))
 
 
+def pack(lengths: Sequence[int], max_tokens: int) -> Iterator[list[int]]:
+    """Batches of indices, each within `max_tokens` once padded. An item over the limit goes alone."""
+    batch: list[int] = []
+    for index in sorted(range(len(lengths)), key=lengths.__getitem__):
+        if batch and (len(batch) + 1) * lengths[index] > max_tokens:
+            yield batch
+            batch = []
+        batch.append(index)
+    if batch:
+        yield batch
+
+
+def pack_groups(rollouts: Sequence[Rollout], max_tokens: int) -> Iterator[list[int]]:
+    """The same where a batch reads each of its prompts once. A group is split only if it cannot fit alone."""
+    groups = defaultdict(list)
+    for index in sorted(range(len(rollouts)), key=lambda index: len(rollouts[index].response_ids)):
+        groups[tuple(rollouts[index].prompt_ids)].append(index)
+    batch: list[int] = []
+    tokens = longest = widest = 0
+    for prompt, members in groups.items():
+        lengths = [len(rollouts[index].response_ids) for index in members]
+        # However long the prompt, half the budget is for responses, or each would read it again.
+        cost = min(len(prompt), max_tokens // 2)
+        for place, (index, length) in enumerate(zip(members, lengths, strict=True)):
+            needed, width = length if place else cost + sum(lengths), len(prompt) + length
+            in_attention = (len(batch) + 1) * max(max(longest, length) / MAX_QUERIES, max(widest, width) / MAX_KEYS)
+            if batch and max(tokens + needed, in_attention) > max_tokens:
+                yield batch
+                batch, tokens, longest, widest = [], 0, 0, 0
+            tokens += length + (0 if batch and place else cost)
+            longest, widest = max(longest, length), max(widest, width)
+            batch.append(index)
+    if batch:
+        yield batch
+
+
 def retrying(work: Callable[[], Result], make_smaller: Callable[[], bool]) -> Result:
     """Do the work again whenever the GPU runs out of memory, for as long as it can be made smaller."""
     while True:
@@ -112,6 +116,18 @@ def retrying(work: Callable[[], Result], make_smaller: Callable[[], bool]) -> Re
             if not make_smaller():
                 raise
         gc.collect()  # Out here, where the traceback no longer holds the tensors.
+
+
+def recompute_layers(model: PreTrainedModel) -> None:
+    layers = [layer for layer in model.modules() if isinstance(layer, GradientCheckpointingLayer)]
+    if not layers:
+        raise UserError(f"{type(model).__name__} does not support backend.gradient_checkpointing.")
+    for layer in layers:
+        layer.forward = partial(_recomputed, layer.forward)
+
+
+def recomputes_layers(model: PreTrainedModel) -> bool:
+    return any(getattr(layer.forward, "func", None) is _recomputed for layer in model.modules())
 
 
 def _bytes_kept_for_backward(model: PreTrainedModel, tokens: int) -> int:
@@ -128,3 +144,8 @@ def _bytes_kept_for_backward(model: PreTrainedModel, tokens: int) -> int:
 
 def _rounded(tokens: float) -> int:
     return max(1, int(tokens) // ROUND_TO) * ROUND_TO
+
+
+def _recomputed(forward: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    bound = partial(forward, **keywords)
+    return checkpoint(bound, *arguments, use_reentrant=False) if torch.is_grad_enabled() else bound(*arguments)

@@ -10,14 +10,11 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
-from transformers.modeling_layers import GradientCheckpointingLayer
 
 from samrpo.advantages.arrays import Floats
 from samrpo.backends.base import DivergedError
@@ -27,27 +24,13 @@ from samrpo.backends.local.loss import clipped_surrogate, kl_to_reference, token
 from samrpo.backends.local.memory import Result, pack, pack_groups
 from samrpo.backends.local.precision import MasterWeights, mixed_precision
 from samrpo.config import Config
-from samrpo.errors import UserError
 from samrpo.records import Rollout
 
 log = logging.getLogger(__name__)
 
 
-def recompute_layers(model: PreTrainedModel) -> None:
-    layers = [layer for layer in model.modules() if isinstance(layer, GradientCheckpointingLayer)]
-    if not layers:
-        raise UserError(f"{type(model).__name__} does not support backend.gradient_checkpointing.")
-    for layer in layers:
-        layer.forward = partial(_recomputed, layer.forward)
-
-
-def recomputes_layers(model: PreTrainedModel) -> bool:
-    return any(getattr(layer.forward, "func", None) is _recomputed for layer in model.modules())
-
-
-def _recomputed(forward: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    bound = partial(forward, **keywords)
-    return checkpoint(bound, *arguments, use_reentrant=False) if torch.is_grad_enabled() else bound(*arguments)
+SPANNED = 1e-9
+"""The share of a column that may be left over, if it is to count as a combination of others."""
 
 
 @dataclass
@@ -70,12 +53,6 @@ class Learner:
         self.micro_batch_tokens = config.backend.micro_batch_tokens or 0
         """0 until the first update, by when all else that needs memory has it."""
 
-    def allocate_optimizer(self) -> None:
-        """Make AdamW's state now and not in its first step, so that free memory is what it will stay."""
-        for weight in self._trained:
-            moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
-            self.optimizer.state[weight] = {"step": weight.new_zeros((), dtype=torch.float32), **moments}
-
     def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> dict[str, float]:
         """Rollouts come group by group. Returns metrics, averaged over the mini-batches."""
         train = self.config.train
@@ -97,40 +74,18 @@ class Learner:
             raise DivergedError("loss or gradient")
         return gradient
 
+    def allocate_optimizer(self) -> None:
+        """Make AdamW's state now and not in its first step, so that free memory is what it will stay."""
+        for weight in self._trained:
+            moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
+            self.optimizer.state[weight] = {"step": weight.new_zeros((), dtype=torch.float32), **moments}
+
     @torch.no_grad()
     def check_healthy(self, rollout: Rollout) -> None:
         """An update can ruin the weights with a finite loss. Such weights must not replace a checkpoint."""
         finite = all(parameter.isfinite().all() for parameter in self._trained)
         if not finite or not self._logprobs(self.model, [rollout]).isfinite().all():
             raise DivergedError("weight or log-probability")
-
-    def _in_micro_batches(self, work: Sequence[Work], apply: Callable[[list[Work]], Result]) -> list[Result]:
-        """Apply a function to each micro-batch. Out of memory, drop the gradient so far and start again smaller."""
-        rollouts = [item.rollout for item in work]
-
-        def attempt() -> list[Result]:
-            self.optimizer.zero_grad()
-            if not self.micro_batch_tokens:
-                self.micro_batch_tokens = memory.micro_batch_tokens(self.model)
-                log.info("updating in micro-batches of %d tokens", self.micro_batch_tokens)
-            most = self.micro_batch_tokens
-            packs = pack_groups(rollouts, most) if shares_prompts(self.model) else pack([*map(len, rollouts)], most)
-            return [apply([work[index] for index in packed]) for packed in packs]
-
-        return memory.retrying(attempt, lambda: self._use_less_memory(max(map(len, rollouts), default=0)))
-
-    def _use_less_memory(self, longest: int) -> bool:
-        """Shrink the micro-batch or, once the longest rollout goes alone, turn on gradient checkpointing."""
-        if self.micro_batch_tokens > longest:
-            self.micro_batch_tokens = self.micro_batch_tokens * 3 // 4
-            log.info("out of memory: updating again in micro-batches of %d tokens", self.micro_batch_tokens)
-            return True
-        if recomputes_layers(self.model):
-            return False
-        log.warning("A rollout of %d tokens does not fit the GPU, so gradient checkpointing is now on.", longest)
-        recompute_layers(self.model)
-        self.micro_batch_tokens = self.config.backend.micro_batch_tokens or 0
-        return True
 
     def _worth_reading(
         self, rollouts: Sequence[Rollout], advantages: Sequence[float], reference: PreTrainedModel | None
@@ -157,23 +112,6 @@ class Learner:
         self.optimizer.zero_grad()
         return totals
 
-    def _clip_gradient(self) -> float:
-        """Returns its norm before clipping."""
-        for parameter in self._trained:
-            # AdamW passes over a parameter with no gradient, but carries momentum through a gradient of zero.
-            if parameter.grad is None:
-                parameter.grad = torch.zeros_like(parameter)
-        norm = torch.nn.utils.get_total_norm([p.grad for p in self._trained if p.grad is not None])
-        if (limit := self.config.optim.max_grad_norm) and norm > limit:
-            torch.nn.utils.clip_grads_with_norm_(self._trained, limit, norm)
-        return norm.item()
-
-    @torch.no_grad()
-    def _note_old_logprobs(self, batch: Sequence[Work]) -> None:
-        logprobs_T = self._logprobs(self.model, [item.rollout for item in batch])
-        for item, own_T in zip(batch, logprobs_T.split([len(i.rollout.response_ids) for i in batch]), strict=True):
-            item.old_logprobs_T = own_T
-
     def _accumulate_gradient(self, batch: Sequence[Work], reference: PreTrainedModel | None) -> dict[str, Tensor]:
         rollouts = [item.rollout for item in batch]
         factors_N2 = torch.tensor([(item.advantage, item.share) for item in batch], dtype=self._trained[0].dtype)
@@ -193,13 +131,54 @@ class Learner:
         totals["loss"].backward()
         return {name: total.detach() for name, total in totals.items()}
 
+    def _clip_gradient(self) -> float:
+        """Returns its norm before clipping."""
+        for parameter in self._trained:
+            # AdamW passes over a parameter with no gradient, but carries momentum through a gradient of zero.
+            if parameter.grad is None:
+                parameter.grad = torch.zeros_like(parameter)
+        norm = torch.nn.utils.get_total_norm([p.grad for p in self._trained if p.grad is not None])
+        if (limit := self.config.optim.max_grad_norm) and norm > limit:
+            torch.nn.utils.clip_grads_with_norm_(self._trained, limit, norm)
+        return norm.item()
+
+    @torch.no_grad()
+    def _note_old_logprobs(self, batch: Sequence[Work]) -> None:
+        logprobs_T = self._logprobs(self.model, [item.rollout for item in batch])
+        for item, own_T in zip(batch, logprobs_T.split([len(i.rollout.response_ids) for i in batch]), strict=True):
+            item.old_logprobs_T = own_T
+
+    def _in_micro_batches(self, work: Sequence[Work], apply: Callable[[list[Work]], Result]) -> list[Result]:
+        """Apply a function to each micro-batch. Out of memory, drop the gradient so far and start again smaller."""
+        rollouts = [item.rollout for item in work]
+
+        def attempt() -> list[Result]:
+            self.optimizer.zero_grad()
+            if not self.micro_batch_tokens:
+                self.micro_batch_tokens = memory.micro_batch_tokens(self.model)
+                log.info("updating in micro-batches of %d tokens", self.micro_batch_tokens)
+            most = self.micro_batch_tokens
+            packs = pack_groups(rollouts, most) if shares_prompts(self.model) else pack([*map(len, rollouts)], most)
+            return [apply([work[index] for index in packed]) for packed in packs]
+
+        return memory.retrying(attempt, lambda: self._use_less_memory(max(map(len, rollouts), default=0)))
+
+    def _use_less_memory(self, longest: int) -> bool:
+        """Shrink the micro-batch or, once the longest rollout goes alone, turn on gradient checkpointing."""
+        if self.micro_batch_tokens > longest:
+            self.micro_batch_tokens = self.micro_batch_tokens * 3 // 4
+            log.info("out of memory: updating again in micro-batches of %d tokens", self.micro_batch_tokens)
+            return True
+        if memory.recomputes_layers(self.model):
+            return False
+        log.warning("A rollout of %d tokens does not fit the GPU, so gradient checkpointing is now on.", longest)
+        memory.recompute_layers(self.model)
+        self.micro_batch_tokens = self.config.backend.micro_batch_tokens or 0
+        return True
+
     def _logprobs(self, model: PreTrainedModel, rollouts: Sequence[Rollout]) -> Tensor:
         with mixed_precision(model.device):
             return response_logprobs(model, rollouts, self.config.train.temperature)
-
-
-SPANNED = 1e-9
-"""The share of a column that may be left over, if it is to count as a combination of others."""
 
 
 class KnownGradients:

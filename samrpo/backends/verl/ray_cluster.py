@@ -21,35 +21,6 @@ from samrpo.errors import UserError, suggest
 from samrpo.runs.folder import RunFolder
 from samrpo.storage import atomic
 
-
-def _file(folder: RunFolder) -> Path:
-    """Named for this start of this job, so that no node follows one that a killed head left."""
-    job, restart = os.environ.get("SLURM_JOB_ID"), os.environ.get("SLURM_RESTART_COUNT", "0")
-    return folder.path / f".ray-head-{job}-{restart}"
-
-
-@contextmanager
-def inviting(folder: RunFolder, address: str, token: str) -> Iterator[None]:
-    for stale in folder.path.glob(".ray-head-*"):
-        stale.unlink()
-    with atomic(_file(folder), private=True) as draft:
-        draft.touch(mode=0o600)
-        draft.write_text(json.dumps([address, token]))
-    try:
-        yield
-    finally:
-        _file(folder).unlink()
-
-
-def invitation(folder: RunFolder) -> tuple[str, str] | None:
-    """The head's address and token, for as long as it wants company."""
-    try:
-        address, token = json.loads(_file(folder).read_text())
-    except FileNotFoundError:
-        return None
-    return address, token
-
-
 OBJECT_STORE_BYTES = 2**30
 """Batches travel through TransferQueue, so Ray's own store needs little."""
 LONGEST_TEMP_PATH = 24
@@ -132,3 +103,31 @@ def kill_trees(roots: Iterable[psutil.Process]) -> None:
     for process in with_descendants(roots):
         with suppress(psutil.NoSuchProcess):
             process.kill()
+
+
+@contextmanager
+def inviting(folder: RunFolder, address: str, token: str) -> Iterator[None]:
+    for stale in folder.path.glob(".ray-head-*"):
+        stale.unlink()
+    with atomic(_file(folder), private=True) as draft:
+        draft.touch(mode=0o600)
+        draft.write_text(json.dumps([address, token]))
+    try:
+        yield
+    finally:
+        _file(folder).unlink()
+
+
+def invitation(folder: RunFolder) -> tuple[str, str] | None:
+    """The head's address and token, for as long as it wants company."""
+    try:
+        address, token = json.loads(_file(folder).read_text())
+    except FileNotFoundError:
+        return None
+    return address, token
+
+
+def _file(folder: RunFolder) -> Path:
+    """Named for this start of this job, so that no node follows one that a killed head left."""
+    job, restart = os.environ.get("SLURM_JOB_ID"), os.environ.get("SLURM_RESTART_COUNT", "0")
+    return folder.path / f".ray-head-{job}-{restart}"

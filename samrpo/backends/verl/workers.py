@@ -29,15 +29,13 @@ class ActorWorker(ActorRolloutRefWorker):
         self.actor.engine.checkpoint_manager.checkpoint_save_contents = contents
 
 
-def modules_to_shard(model: Any, layer_classes: list[str]) -> list[Any]:
-    """Leave the output layer with the root, where fused log-probabilities read its weight without calling it."""
-    is_fused = hasattr(model, "_verl_fused_kernels_backend")
-    return [module for module in _verls_choice(model, layer_classes) if not (is_fused and module is model.lm_head)]
-
-
-# transformers reads generation settings that it refuses to write, such as a temperature without `do_sample`.
-GenerationConfig.validate = lambda *_, **__: None  # type: ignore[method-assign]
-_verls_choice, fsdp_utils._select_fsdp2_wrap_targets = fsdp_utils._select_fsdp2_wrap_targets, modules_to_shard
+class CriticWorker(TrainingWorker):
+    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    def reset(self) -> None:
+        import_external_libs(self.model_config.external_lib)  # For a critic, verl does so only in the driver.
+        verl_models.load_valuehead_model = load_value_model
+        torch.manual_seed(self.engine_config.seed)  # For the value head. verl does so only under full_determinism.
+        super().reset()
 
 
 def check_has_value_head(model: Path) -> None:
@@ -56,10 +54,12 @@ def load_value_model(local_path: str, torch_dtype: torch.dtype, model_config: An
     )
 
 
-class CriticWorker(TrainingWorker):
-    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
-    def reset(self) -> None:
-        import_external_libs(self.model_config.external_lib)  # For a critic, verl does so only in the driver.
-        verl_models.load_valuehead_model = load_value_model
-        torch.manual_seed(self.engine_config.seed)  # For the value head. verl does so only under full_determinism.
-        super().reset()
+def modules_to_shard(model: Any, layer_classes: list[str]) -> list[Any]:
+    """Leave the output layer with the root, where fused log-probabilities read its weight without calling it."""
+    is_fused = hasattr(model, "_verl_fused_kernels_backend")
+    return [module for module in _verls_choice(model, layer_classes) if not (is_fused and module is model.lm_head)]
+
+
+# transformers reads generation settings that it refuses to write, such as a temperature without `do_sample`.
+GenerationConfig.validate = lambda *_, **__: None  # type: ignore[method-assign]
+_verls_choice, fsdp_utils._select_fsdp2_wrap_targets = fsdp_utils._select_fsdp2_wrap_targets, modules_to_shard
