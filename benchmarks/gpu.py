@@ -50,21 +50,21 @@ def speed(folder: Path, size: str) -> Iterator[Target]:
     def rate(figures: dict[str, Any], stage: str) -> float:
         return float(figures["tokens"] / figures[stage])
 
-    def share_of_card(figures: dict[str, Any]) -> float:
-        """Six operations for each parameter and response token. Prompts, and whatever is done twice, earn nothing."""
+    def utilisation(figures: dict[str, Any]) -> float:
+        """Count six FLOPs for each parameter and response token, and none for prompts or recomputation."""
         return float(6 * card["parameters"] * rate(figures, "update") / card["flops"])
 
     yield "A local step's tokens a second, over TRL's", rate(local, "step") / rate(trl, "step"), 1.5
     yield "A verl step's tokens a second, over TRL's", rate(verl, "step") / rate(trl, "step"), 0
     yield "Local sampling, with waking and sleeping, over bare vLLM", rate(local, "sample") / rate(bare, "sample"), 0.9
     yield "verl's sampling, with waking, over bare vLLM", rate(verl, "sample") / rate(bare, "sample"), 0
-    yield "The local update, over the matrix-multiply rate", share_of_card(local), 0.35
-    yield "verl's update, with vLLM's sleeping, likewise", share_of_card(verl), 0.25
+    yield "The local update, over the matrix-multiply rate", utilisation(local), 0.35
+    yield "verl's update, with vLLM's sleeping, likewise", utilisation(verl), 0.25
     yield "Full weights within 80 GB, with no fast path given up", float(local["warnings"] == []), 1
 
 
 def overlap(folder: Path, size: str) -> Iterator[Target]:
-    """Steps with no grader, then with one that takes as long as sampling: after it, and beside it."""
+    """Time steps with no grader, then with one as slow as sampling, run after sampling and during it."""
     variables = {"CUDA_VISIBLE_DEVICES": ""}
 
     def graded_by(reward: str) -> dict[str, Any]:

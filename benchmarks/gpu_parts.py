@@ -40,7 +40,7 @@ def card(folder: Path, size: Size) -> dict[str, float]:
 
 
 def ours(folder: Path, size: Size, *overrides: str) -> dict[str, Any]:
-    """A real run, with a clock on its engine, and without its first check and its final save."""
+    """Time the engine's sampling and updates in a real run, without the check before step 1 or the final save."""
     from samrpo.experiments.launch.plan import plan_run
     from samrpo.experiments.launch.worker import execute
     from samrpo.experiments.settings.compose import compose_sweep
@@ -79,7 +79,7 @@ def ours(folder: Path, size: Size, *overrides: str) -> dict[str, Any]:
 
 
 def local(folder: Path, size: Size) -> dict[str, Any]:
-    """With no more memory than an 80 GB card has."""
+    """Time the local backend, with no more memory than an 80 GB card has."""
     spare = max(0, torch.cuda.mem_get_info()[1] - CARD_BYTES) if HAS_GPU else 0
     taken = torch.empty(spare, dtype=torch.uint8, device="cuda" if HAS_GPU else "cpu")
     return ours(folder, size, "backend.sampler=vllm") | {"bytes_withheld": len(taken)}
@@ -106,7 +106,7 @@ def bare_vllm(folder: Path, size: Size) -> dict[str, float]:
 
 
 def trl(folder: Path, size: Size) -> dict[str, float]:
-    """With vLLM colocated and asleep in updates, and float32 weights under bfloat16, as ours are."""
+    """Time TRL with vLLM colocated and asleep in updates, and float32 weights under bfloat16, as ours are."""
     from datasets import Dataset
     from transformers import TrainerCallback
     from trl import GRPOConfig, GRPOTrainer

@@ -56,12 +56,12 @@ def build(folder: Path, size: Size) -> dict[str, float]:
 
 
 def luck(completions: list[Any], **_: Any) -> list[float]:
-    """Varies in every group, so that no rollout can be skipped."""
+    """Return arbitrary rewards that vary in every group, so that no rollout can be skipped."""
     return [len(str(completion)) % 101 / 100 for completion in completions]
 
 
 def slow(completions: list[Any], **_: Any) -> list[float]:
-    """Waits, as a grader does for its sandboxes or its server."""
+    """Wait before scoring, as a grader does for its sandboxes or its server."""
     time.sleep(len(completions) * float(os.environ[GRADER_SECONDS]))
     return luck(completions)
 

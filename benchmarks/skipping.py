@@ -12,9 +12,9 @@ from graders import timed
 from samrpo.analysis import load_samples
 from samrpo.analysis.summary import summary_table
 from samrpo.backends.chat import ChatFormat
-from samrpo.backends.local.loss import token_shares
+from samrpo.backends.local.loss import loss_weights
 from samrpo.backends.local.policy import Policy
-from samrpo.backends.local.update import Learner, Work
+from samrpo.backends.local.update import Learner, WeightedRollout
 from samrpo.experiments.launch.sweep import run_sweep
 from samrpo.experiments.settings.compose import compose_sweep
 from samrpo.pretrained import ModelSource
@@ -26,9 +26,12 @@ class Unmerged(Learner):
 
     skips_zeros = False
 
-    def _worth_reading(self, rollouts: Sequence[Rollout], advantages: Sequence[float], reference: object) -> list[Work]:
-        shares = token_shares([len(rollout.response_ids) for rollout in rollouts], self.config.loss)
-        return [work for work in map(Work, rollouts, advantages, shares) if work.advantage or not self.skips_zeros]
+    def _deduplicate(
+        self, rollouts: Sequence[Rollout], advantages: Sequence[float], reference: object
+    ) -> list[WeightedRollout]:
+        weights = loss_weights([len(rollout.response_ids) for rollout in rollouts], self.config.loss)
+        items = map(WeightedRollout, rollouts, advantages, weights)
+        return [item for item in items if item.advantage or not self.skips_zeros]
 
 
 def main(experiment: str, folder: Path) -> None:

@@ -20,12 +20,12 @@ PLACES = ("a lighthouse", "a glacier", "a night market", "an orchard")
 
 
 def luck(completions: list[Any], **_: Any) -> list[float]:
-    """Varies in every group, so that no rollout can be skipped."""
+    """Return arbitrary rewards that vary in every group, so that no rollout can be skipped."""
     return [random.random() for _ in completions]
 
 
 def chats(tokens: int) -> list[list[dict[str, str]]]:
-    """Requests for long answers, each `tokens` long once in the chat template."""
+    """Return requests for long answers, each `tokens` long once in the chat template."""
     from transformers import AutoTokenizer
 
     tokenizer, rng, found = AutoTokenizer.from_pretrained(MODEL), random.Random(0), []
@@ -38,7 +38,7 @@ def chats(tokens: int) -> list[list[dict[str, str]]]:
 
 
 def with_samrpo(tokens: int, steps: int, folder: Path) -> dict[str, list[float]]:
-    """The real command."""
+    """Time the steps of a real `samrpo run`."""
     from samrpo.analysis import load_metrics
     from samrpo.experiments.cli import main
 
@@ -95,7 +95,7 @@ def with_trl(tokens: int, steps: int, folder: Path) -> dict[str, list[float]]:
 
 
 def arithmetic(tokens: int) -> tuple[float, float]:
-    """The operations that a step's linear layers cannot avoid, and this machine's best rate on large matrices."""
+    """Return the FLOPs that a step's linear layers cannot avoid, and this machine's best rate on large matrices."""
     import torch
     from graders import timed
     from transformers import AutoModelForCausalLM

@@ -38,7 +38,7 @@ OVERRIDES = [
 
 
 def share_of_a_step() -> float:
-    """All but sampling and verl's own stages counts as ours: grading, and verl's advantage stage, too."""
+    """Return samrpo's fraction of a step: all but sampling and verl's stages, plus verl's advantage stage."""
     with tempfile.TemporaryDirectory() as folder:
         run = [sys.executable, "-m", "samrpo.experiments.run", *OVERRIDES, f"results_dir={folder}"]
         subprocess.run([*LOOPBACK_ONLY, *on_cpu(Path(folder, "notes")), "HF_HUB_OFFLINE=1", *run], check=True)
@@ -50,7 +50,7 @@ def share_of_a_step() -> float:
 
 
 def seconds_at_the_papers_size(config: Config, chat: ChatFormat, tokens: int) -> float:
-    """From token ids to verl's tensors, without the graders themselves."""
+    """Time the way from token ids to verl's tensors, without the graders themselves."""
     problems = [Problem(f"Problem {number}. " * 30) for number in range(256)]
     ids = random.Random(0).choices(range(100, len(chat.tokenizer)), k=tokens)
     rewards = np.random.default_rng(0).integers(2, size=(2048, len(config.objectives))).astype(float)

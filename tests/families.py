@@ -74,7 +74,7 @@ FAMILIES = {
 
 
 def save_family(family, folder, **changes):
-    """As its makers publish it: a multimodal model with its vision tower."""
+    """Save a random model of the family as its makers would: a multimodal model with its vision tower."""
     tokenizer, settings = make_tokenizer(), copy.deepcopy(FAMILIES[family][1])
     tokens = {"vocab_size": len(tokenizer), "eos_token_id": 1, "pad_token_id": 0, "bos_token_id": None}
     settings.get("text_config", settings).update(tokens | changes)

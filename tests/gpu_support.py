@@ -1,4 +1,4 @@
-"""Passing the CPU off as a GPU, so that the local backend's CUDA paths run in all but their kernels."""
+"""Simulate a GPU on the CPU, so that the local backend's CUDA paths run, apart from their kernels."""
 
 from contextlib import contextmanager
 from itertools import pairwise
@@ -12,7 +12,7 @@ from samrpo.backends.local import decoding, lora, memory, precision
 
 
 def plain_varlen_attn(query, key, value, query_bounds, key_bounds, most_queries, most_keys, **options):
-    """What `varlen_attn` computes. The real one checks the call first, on tensors that hold no data."""
+    """Compute `varlen_attn` with plain attention. The real one first validates the call, on meta tensors."""
     tensors = (tensor.detach().to("meta") for tensor in (query, key, value, query_bounds, key_bounds))
     varlen_attn(*tensors, most_queries, most_keys, **options)
     assert {query.dtype, key.dtype, value.dtype} == {torch.bfloat16}
@@ -35,7 +35,7 @@ def plain_varlen_attn(query, key, value, query_bounds, key_bounds, most_queries,
 
 @contextmanager
 def pretend_gpu(free=2**30):
-    """Yields a list that holds the free bytes, for a test to change."""
+    """Simulate a GPU, and yield a list that holds its free bytes, for a test to change."""
     room = [free]
     with pytest.MonkeyPatch.context() as patch, torch.compiler.set_stance(force_backend="aot_eager"):
         for module in (precision, lora):

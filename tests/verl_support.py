@@ -43,7 +43,7 @@ def require_namespace():
 
 
 def on_cpu(folder):
-    """A prefix for commands. Ranks meet in `folder`, and note there what reaches the loss."""
+    """Return a command prefix that runs verl on the CPU. `folder` holds the ranks' rendezvous and their notes."""
     folder.mkdir(exist_ok=True)
     variables = {
         "VERL_PLATFORM": "cpu",
@@ -58,7 +58,7 @@ def on_cpu(folder):
 
 
 def with_vllm():
-    """A prefix for commands, after any of `on_cpu`, under which the real vLLM runs on the CPU."""
+    """Return a command prefix that runs the real vLLM on the CPU. It goes after that of `on_cpu`."""
     apart = Path(sys.prefix, "vllm")
     require(apart.is_dir() or util.find_spec("vllm"), "vLLM is not installed: make vllm EXTRAS=dev,verl")
     path = os.pathsep.join(map(str, [ROOT / "tests", apart]))
@@ -66,18 +66,18 @@ def with_vllm():
 
 
 def left_running(folder):
-    """Processes that were started with `on_cpu(folder)`."""
+    """Return the command lines of live processes that were started with `on_cpu(folder)`."""
     processes = psutil.process_iter(["environ", "cmdline"])
     return [p.info["cmdline"] for p in processes if (p.info["environ"] or {}).get("VERL_ON_CPU_FOLDER") == str(folder)]
 
 
 def noted(folder, pattern):
-    """What the ranks noted down, one rank after another."""
+    """Return the rows that the ranks wrote to files matching `pattern`, one rank after another."""
     return [json.loads(line) for file in sorted(folder.glob(pattern)) for line in file.read_text().splitlines()]
 
 
 def assert_the_loss_saw_our_advantages(folder, run, config):
-    """Token by token, on some rank, against the estimator run without a break over each step's whole batch."""
+    """Check each token's advantage in some rank's loss against an uninterrupted estimator on the whole batch."""
     seen, state = {}, None
     for uid, ids, advantages in noted(folder, "loss-*"):
         seen.setdefault(uid.removesuffix("_0_0"), []).append((ids, advantages))
@@ -95,7 +95,7 @@ def assert_the_loss_saw_our_advantages(folder, run, config):
 
 
 def logged_batches(run, config, model):
-    """Each step's rollouts, their advantages, and its metrics."""
+    """Yield each step's rollouts, their advantages, and its metrics."""
     chat = ChatFormat.load(ModelSource(str(model)), config.task)
     for (_, batch), metrics in zip(load_samples(run.path).groupby("step"), run.metrics.read(), strict=True):
         pairs = zip(batch["prompt"], batch["response_ids"], strict=True)

@@ -1,4 +1,4 @@
-"""What a backend has to provide. Data, rewards, advantages, logging and evaluation are shared."""
+"""The interface of a backend. Data, rewards, advantages, logging and evaluation are shared by all backends."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

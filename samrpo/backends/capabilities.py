@@ -1,10 +1,11 @@
-"""Which methods can run with which backend and changes of stage. Imports neither verl nor torch."""
+"""Which combinations of method, changed stages and backend are refused. Imports neither verl nor torch."""
 
 from samrpo.backends.verl.checks import NO_GRADIENTS
 from samrpo.config import Config
 
 
 def why_refused(config: Config) -> str | None:
+    """Return the reason that this run's method cannot train as configured, or None if it can."""
     if not config.trains:
         return None
     name, method, changed = config.method.name, config.method.chosen, config.method.changed_stages

@@ -1,4 +1,4 @@
-"""From problems to token ids, and from token ids to responses: the same in training and evaluation."""
+"""Turn problems into prompt tokens, and sampled tokens into responses, alike for training and evaluation."""
 
 import json
 from collections.abc import Sequence, Set
@@ -17,7 +17,7 @@ from samrpo.pretrained import ModelSource
 from samrpo.records import Chat, Problem, Response
 
 TEMPLATE_DATE = datetime(2026, 1, 1)
-"""What a chat template takes for today, so that a run has the same prompts on any day."""
+"""The date that chat templates are given as today's, so that a run has the same prompts on any day."""
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,11 @@ class ChatFormat:
     task: TaskConfig
     end_ids: Set[int]
     context: int | None = None
-    """The most tokens that the model can read, where its architecture has such a limit."""
+    """The model's context length in tokens, or None if its architecture has no limit."""
 
     @classmethod
     def load(cls, model: ModelSource, task: TaskConfig) -> Self:
-        """Reads no weights, so the data can be checked before a GPU is in use."""
+        """Load the tokenizer and configs. It reads no weights, so the data can be checked before a GPU is in use."""
         architecture, tokenizer = model.load_architecture(), model.load(AutoTokenizer)
         if not tokenizer.chat_template and (file := model.as_folder() / "chat_template.json").exists():
             tokenizer.chat_template = json.loads(file.read_bytes())["chat_template"]  # Where a processor keeps it.
@@ -42,7 +42,7 @@ class ChatFormat:
         return cls(tokenizer, task, end_ids(generation, tokenizer), context)
 
     def messages(self, problem: Problem) -> Chat:
-        """A plain prompt gets the task's instruction. Any prompt without a system message gets the task's."""
+        """Return the chat. A plain prompt gets the task's instruction, and a missing system message is the task's."""
         chat = problem.prompt
         if isinstance(chat, str):
             chat = [{"role": "user", "content": " ".join(filter(None, (chat, self.task.instruction)))}]
@@ -51,8 +51,8 @@ class ChatFormat:
         return chat
 
     def render(self, problem: Problem) -> str:
-        """The prompt as text. A chat that ends with the start of the assistant's reply is left open there."""
-        chat, continues = self.messages(problem), _started_reply(problem) is not None
+        """Return the prompt as text. If the chat ends with a prefilled assistant reply, the model continues it."""
+        chat, continues = self.messages(problem), _prefill(problem) is not None
         tools: Any = problem.tools
         if tools and not (self.tokenizer.chat_template and "tools" in self.tokenizer.get_chat_template(tools=tools)):
             chat, tools = _with_tools_as_text(chat, tools), None
@@ -82,9 +82,9 @@ class ChatFormat:
         return len(self.encode(problem))
 
     def decode(self, problem: Problem, group: Sequence[Sequence[int]]) -> list[Response]:
-        """One problem's responses. Each is cut after its first end-of-sequence token."""
-        started = _started_reply(problem) or ""
-        think_opened = started.rfind("<think>") > started.rfind("</think>") or (
+        """Decode one problem's responses, each cut after its first end-of-sequence token."""
+        prefill = _prefill(problem) or ""
+        think_opened = prefill.rfind("<think>") > prefill.rfind("</think>") or (
             bool(self.tokenizer.chat_template) and self.render(problem).rstrip().endswith("<think>")
         )
         responses = []
@@ -107,12 +107,14 @@ class ChatFormat:
 
 
 def end_ids(generation: GenerationConfig, tokenizer: PreTrainedTokenizerBase) -> frozenset[int]:
+    """Return the ids that end a response: those of the generation config, and the tokenizer's own."""
     declared = generation.eos_token_id
     ids = [*declared] if isinstance(declared, list) else [declared]
     return frozenset(id_ for id_ in (*ids, tokenizer.eos_token_id) if id_ is not None)
 
 
-def _started_reply(problem: Problem) -> str | None:
+def _prefill(problem: Problem) -> str | None:
+    """Return the start of the assistant's reply, if the prompt ends with one."""
     last = problem.chat[-1]
     return last.get("content") if last["role"] == "assistant" and not last.get("tool_calls") else None
 

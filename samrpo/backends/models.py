@@ -1,6 +1,7 @@
-"""The version of how a model is prompted and trained. It reads only JSON and templates, to keep planning light.
+"""A run's starting model: where it comes from, and the version of how it is prompted and trained.
 
-Where a run's starting model comes from: the embedded one, a folder, the hub, or another run.
+The model is the embedded one, a folder, one on the hub, or another run's final model. Planning imports this module, so
+it does not load torch: the version is found from JSON files and chat templates alone.
 """
 
 import functools
@@ -29,6 +30,7 @@ CONTROL_TOKENS = ("bos_token", "eos_token", "pad_token", "unk_token")
 
 
 def starting_model(config: Config) -> ModelSource:
+    """Return the model that the run starts from. Raise if local weights are damaged."""
     if config.init_from:
         final = RunFolder(Path(config.init_from)).checkpoints.final
         if not final.is_dir():
@@ -42,17 +44,19 @@ def starting_model(config: Config) -> ModelSource:
 
 
 def model_version(config: Config) -> int:
-    """2 if a correction changes this run's results, as docs/runs.md lists them, and otherwise 1."""
+    """Return 2 if a correction listed in docs/runs.md changes this run's results, and otherwise 1."""
     model = replace(starting_model(config), needs_weights=False)
     folder = model.cached() if model.is_on_hub else Path(model.path) if model.is_folder else None
     if not folder:
         return 1
-    traits = _traits(folder)
+    traits = _read_traits(folder)
     adapts_experts = traits.has_experts and config.trains and config.lora.rank and not config.lora.modules
     return 2 if traits.always_affected or adapts_experts or tags_among(traits.special_tokens, config.task) else 1
 
 
 class EmbeddedModel(ModelSource):
+    """The tiny model that ships as code. It is trained on first use, and then cached."""
+
     @property
     def is_on_hub(self) -> bool:
         return False
@@ -66,7 +70,7 @@ class EmbeddedModel(ModelSource):
         folder = cache_dir() / "embedded" / f"v{EMBEDDED_VERSION}"
         if not folder.exists():
             with locked(folder.with_name("lock")):
-                if not folder.exists():  # Whoever held the lock may have made it.
+                if not folder.exists():  # Another process may have made it while this one waited.
                     discard_drafts(folder.parent)
                     with atomic(folder) as draft:
                         warm_start(draft)
@@ -80,29 +84,31 @@ def _check_weights(folder: Path) -> None:
 
 
 @dataclass(frozen=True)
-class Traits:
+class ModelTraits:
+    """The properties of a model that decide which corrections affect it."""
+
     always_affected: bool
     has_experts: bool
     special_tokens: frozenset[str]
 
 
 @functools.cache
-def _traits(folder: Path) -> Traits:
-    whole, tokenizer = _read(folder / "config.json"), _read(folder / "tokenizer_config.json")
-    architecture = whole.get("text_config") or whole
+def _read_traits(folder: Path) -> ModelTraits:
+    config, tokenizer = _read_json(folder / "config.json"), _read_json(folder / "tokenizer_config.json")
+    architecture = config.get("text_config") or config
     template = str(tokenizer.get("chat_template") or "") + "".join(f.read_text("utf-8") for f in folder.glob("*.jinja"))
     only_processor_has_template = not template and (folder / "chat_template.json").exists()
     is_capped = bool(architecture.get("attn_logit_softcapping"))
-    has_experts = any(map(architecture.get, EXPERT_COUNTS)) and whole.get("model_type") not in PEFT_FINDS_EXPERTS
+    has_experts = any(map(architecture.get, EXPERT_COUNTS)) and config.get("model_type") not in PEFT_FINDS_EXPERTS
 
     added = [*tokenizer.get("added_tokens_decoder", {}).values()]
-    added = added or _read(folder / "tokenizer.json").get("added_tokens", [])
+    added = added or _read_json(folder / "tokenizer.json").get("added_tokens", [])
     control = {token["content"] if isinstance(token, dict) else token for token in map(tokenizer.get, CONTROL_TOKENS)}
     special = frozenset(token["content"] for token in added if token.get("special")) - control
-    return Traits("strftime_now" in template or only_processor_has_template or is_capped, has_experts, special)
+    return ModelTraits("strftime_now" in template or only_processor_has_template or is_capped, has_experts, special)
 
 
-def _read(file: Path) -> dict[str, Any]:
+def _read_json(file: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(file.read_bytes())) if file.exists() else {}
     except (TypeError, ValueError) as error:

@@ -10,7 +10,7 @@ GRADED_NAMES = {"answer", "reasoning", "response", "solution", "think", "thinkin
 
 
 def tags_among(special_tokens: Set[str], task: TaskConfig) -> set[str]:
-    """Those that have a usual name, come as `<x>` and `</x>`, or are named in the task's prompts."""
+    """Return the tokens that have a usual tag name, come as a pair `<x>` and `</x>`, or are in the task's prompts."""
     asked_for = f"{task.system_prompt or ''} {task.instruction or ''}"
 
     def is_tag(token: str) -> bool:

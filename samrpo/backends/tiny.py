@@ -15,8 +15,8 @@ log = logging.getLogger(__name__)
 STEPS = 1500
 BATCH = 32
 PEAK_LR = 5e-3
-SHARE_WITH_STEPS = 0.2
-"""In the last fifth of the warm start. Before that, every example shows its steps, to teach the arithmetic."""
+FRACTION_WITH_STEPS = 0.2
+"""The fraction of examples that show their steps, in the last fifth. Before that all do, to teach the arithmetic."""
 IGNORED = -100
 CHAT_TEMPLATE = (
     "{% for message in messages %}{{ message['content'] }}"
@@ -25,7 +25,7 @@ CHAT_TEMPLATE = (
 
 
 def warm_start(folder: Path) -> None:
-    """Train on one thread from a fixed seed, so that the weights do not depend on who asked for them."""
+    """Train the model and save it. One thread and a fixed seed make the weights the same for every caller."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -40,7 +40,7 @@ def warm_start(folder: Path) -> None:
 
 
 def make_tokenizer() -> Qwen2Tokenizer:
-    """One token for each byte, so that any text can be read, and one for each tag."""
+    """Build a tokenizer with one token for each byte, so that it reads any text, and one for each tag."""
     symbols = ["<|endoftext|>", "<|im_end|>", *sorted(ByteLevel.alphabet())]
     vocabulary = {symbol: id_ for id_, symbol in enumerate(symbols)}
     tokenizer = Qwen2Tokenizer(vocab=vocabulary, merges=[], eos_token="<|im_end|>", chat_template=CHAT_TEMPLATE)
@@ -69,7 +69,7 @@ def _fit(model: Qwen2ForCausalLM, tokenizer: Qwen2Tokenizer) -> None:
     for step in range(STEPS):
         if step % (STEPS // 10) == 0:
             log.info("warm-starting the embedded model, once: %d%%", 100 * step // STEPS)
-        ids_NT, labels_NT = _examples(tokenizer, rng, 1.0 if step < 0.8 * STEPS else SHARE_WITH_STEPS)
+        ids_NT, labels_NT = _examples(tokenizer, rng, 1.0 if step < 0.8 * STEPS else FRACTION_WITH_STEPS)
         model(input_ids=ids_NT, labels=labels_NT, use_cache=False).loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
@@ -78,9 +78,9 @@ def _fit(model: Qwen2ForCausalLM, tokenizer: Qwen2Tokenizer) -> None:
 
 
 def _examples(
-    tokenizer: Qwen2Tokenizer, rng: random.Random, share_with_steps: float
+    tokenizer: Qwen2Tokenizer, rng: random.Random, fraction_with_steps: float
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    examples = [sums.worked_example(rng, share_with_steps) for _ in range(BATCH)]
+    examples = [sums.worked_example(rng, fraction_with_steps) for _ in range(BATCH)]
     prompts = tokenizer([f"{prompt}=" for prompt, _ in examples]).input_ids
     responses = tokenizer([f"{response}{tokenizer.eos_token}" for _, response in examples]).input_ids
     pairs = list(zip(prompts, responses, strict=True))

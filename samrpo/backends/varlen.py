@@ -1,4 +1,4 @@
-"""The flash attention that ships with PyTorch, for sequences that lie end to end. It needs CUDA and half precision."""
+"""PyTorch's built-in flash attention, for packed sequences. It needs CUDA and half precision."""
 
 import inspect
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention.varlen import varlen_attn
 
-# torch 2.11 takes fewer key heads than query heads as they come. Later versions have to be told.
+# torch 2.11 accepts grouped-query attention as it is. Later versions need this flag.
 GROUPED_HEADS: dict[str, Any] = (
     {"enable_gqa": True} if "enable_gqa" in inspect.signature(varlen_attn).parameters else {}
 )
@@ -18,6 +18,8 @@ GROUPED_HEADS: dict[str, Any] = (
 
 @dataclass(frozen=True)
 class Segments:
+    """The lengths of packed sequences, and their cumulative offsets (flash attention's `cu_seqlens`)."""
+
     lengths: Sequence[int]
     bounds: Tensor
 
@@ -29,9 +31,10 @@ class Segments:
 def flash_attention(
     parts: Sequence[Tensor], queries: Segments, keys: Segments, scaling: float | None, window: int | None = None
 ) -> Tensor:
-    """Causal attention in bfloat16, on a query, key and value of tokens x heads x width.
+    """Compute causal attention in bfloat16. `parts` is the query, key and value, each tokens x heads x width.
 
-    A segment's queries are the last of its keys. With a `window`, each sees that many keys, its own included.
+    A segment's last query is aligned with its last key. With a `window`, each query sees that many keys, its own
+    included.
     """
     query, key, value = (part.bfloat16() for part in parts)
     sizes = queries.bounds, keys.bounds, max(queries.lengths), max(keys.lengths)

@@ -8,4 +8,4 @@ VLLM_DEFAULTS = {
     "VLLM_USE_V2_MODEL_RUNNER": "0",  # One runner for every model, so that a smoke run tries the real one.
 }
 ON_LOOPBACK = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
-"""For a run on one node, whose processes have no need to be reached from another."""
+"""For a run on one node, whose processes need not be reachable from the network."""

@@ -1,4 +1,4 @@
-"""TRL's GRPOTrainer, with samrpo's advantages in the place of its own."""
+"""TRL's GRPOTrainer, with samrpo's advantages in place of its own."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -53,26 +53,26 @@ class GRPOTrainer(trl.GRPOTrainer):
         self.method, self.convention, self.bounds = method, convention, _checked_bounds(bounds)
         self.method_options = {name: keywords.pop(name) for name in keywords_for(find_method(method)) & keywords.keys()}
         self.estimator = RunningEstimator.for_other_trainer(method, self.method_options)
-        # All that can be is checked before the model loads. Only TRL can name the rewards.
-        self._rehearse([Objective("reward")], without=("gammas", "floors"))
+        # Check before the model loads. Options that name rewards have to wait, as TRL assigns the names.
+        self._validate_method([Objective("reward")], without=("gammas", "floors"))
         if args is not None:
             _check_nothing_ignored(args, self.estimator.method, method if isinstance(method, str) else "the method")
         super().__init__(model, reward_funcs, args, *positional, **keywords)
         _check_names(self.reward_func_names, self.bounds)
-        self._rehearse(self.objectives)
+        self._validate_method(self.objectives)
 
     @property
     def objectives(self) -> list[Objective]:
-        """Read at each batch, as TRL reads its `reward_weights`, so that a callback may change those."""
+        """The objectives, with TRL's current `reward_weights`, which a callback may change between batches."""
         weights = zip(self.reward_func_names, self.reward_weights.tolist(), strict=True)
         return [Objective(name, weight, *self.bounds.get(name, (None, None))) for name, weight in weights]
 
-    def _rehearse(self, objectives: Sequence[Objective], without: Sequence[str] = ()) -> None:
+    def _validate_method(self, objectives: Sequence[Objective], without: Sequence[str] = ()) -> None:
         options = {name: value for name, value in self.method_options.items() if name not in without}
         self.estimator.validate(objectives, self.convention, options)
 
     def _calculate_rewards(self, *arguments: Any, **keywords: Any) -> Tensor:
-        """TRL returns every process's rewards here, and does not keep them."""
+        """Keep the rewards of all processes, which TRL returns here and does not store."""
         rewards_NK: Tensor = super()._calculate_rewards(*arguments, **keywords)
         self._rewards_NK = rewards_NK.cpu().double().numpy()
         return rewards_NK
@@ -93,7 +93,7 @@ class GRPOTrainer(trl.GRPOTrainer):
         return output
 
     def _advantages(self, rewards_NK: Floats, lengths_N: Floats) -> Floats:
-        """For the whole batch. As in TRL, a row that no reward scored is in no statistic, and gets 0."""
+        """Return the whole batch's advantages. As in TRL, a row with no reward gets 0, and is in no statistic."""
         training, objectives = self.model.training, self.objectives
         groups_N = np.arange(len(rewards_NK)) // (self.num_generations if training else self.num_generations_eval)
         scored_N = ~np.isnan(rewards_NK).all(axis=1)
@@ -111,7 +111,7 @@ class GRPOTrainer(trl.GRPOTrainer):
         return advantages_N
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        # First, as the base class ends by uploading the folder and deleting older ones.
+        # The estimator is saved first, as the base class ends by uploading the folder and deleting older ones.
         if self.args.should_save:
             folder = Path(self._get_output_dir(trial=trial), f"{PREFIX_CHECKPOINT_DIR}-{self.state.global_step}")
             self.estimator.save(folder)
@@ -147,7 +147,7 @@ def _check_names(names: Sequence[str], bounds: Bounds) -> None:
 
 
 def _check_nothing_ignored(args: trl.GRPOConfig, method: Method, name: str) -> None:
-    """A default cannot be told from a choice, so defaults pass."""
+    """Raise for a TRL setting that the method would ignore. Defaults pass, as they may not have been chosen."""
     if args.scale_rewards != "group":
         raise UserError(f"scale_rewards={args.scale_rewards!r} would be ignored: {name} does the scaling. Remove it.")
     if args.multi_objective_aggregation == "normalize_then_sum" and method.normalise is not each_objective:

@@ -1,4 +1,4 @@
-"""Each short cut against the model as transformers runs it, one whole sequence at a time."""
+"""Each fast path against the model as transformers runs it, one whole sequence at a time."""
 
 import copy
 import random
@@ -11,7 +11,7 @@ from samrpo.analysis import load_evaluations
 from samrpo.backends.local import decoding, logprobs
 from samrpo.backends.local.fast_paths import speed_up
 from samrpo.backends.local.logprobs import LINEAR_HEAD, response_logprobs, shares_prompts
-from samrpo.backends.local.memory import recompute_layers
+from samrpo.backends.local.memory import enable_gradient_checkpointing
 from samrpo.backends.local.onednn import OneDnnLinear
 from samrpo.backends.local.policy import Policy
 from samrpo.pretrained import ModelSource
@@ -71,13 +71,13 @@ def kept_for_backward(model, rollouts):
 @pytest.mark.parametrize("recomputes", [False, True])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_log_probabilities_and_gradient_on_whichever_path_a_model_takes(architecture, recomputes, monkeypatch):
-    monkeypatch.setattr(logprobs, "LOGITS_AT_ONCE", 2000)
+    monkeypatch.setattr(logprobs, "LOGITS_PER_CHUNK", 2000)
     settings, *paths = ARCHITECTURES[architecture]
     plain = small_policy(architecture, **settings).model
     speed_up(fast := copy.deepcopy(plain))
     assert [shares_prompts(fast), getattr(fast, LINEAR_HEAD)] == paths
     if recomputes:
-        recompute_layers(fast)
+        enable_gradient_checkpointing(fast)
     found, expected = with_gradient(response_logprobs, fast), with_gradient(plainly, plain)
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4 * float(expected[1].abs().max()))
 
@@ -111,12 +111,12 @@ def test_shared_decoding_as_rows_branch_and_finish_and_the_cache_grows():
 
 
 def test_logits_are_never_all_kept_and_checkpointing_keeps_less_still(monkeypatch):
-    monkeypatch.setattr(logprobs, "LOGITS_AT_ONCE", 2**20)
+    monkeypatch.setattr(logprobs, "LOGITS_PER_CHUNK", 2**20)
     speed_up(model := small_policy(vocab_size=150_000).model)
     rollouts = rollouts_of((5, (256,)))
     kept = kept_for_backward(model, rollouts)
     assert kept < 256 * 150_000 / 20
-    recompute_layers(model)
+    enable_gradient_checkpointing(model)
     assert kept_for_backward(model, rollouts) < kept - 256 * 16 * 10
 
 

@@ -16,7 +16,7 @@ from samrpo.backends.local import logprobs, memory, update
 from samrpo.backends.local.fast_paths import speed_up
 from samrpo.backends.local.gpu_paths import speed_up_on_gpu
 from samrpo.backends.local.logprobs import COMPILED, VARLEN
-from samrpo.backends.local.memory import recompute_layers, recomputes_layers
+from samrpo.backends.local.memory import enable_gradient_checkpointing, has_gradient_checkpointing
 from samrpo.backends.local.policy import Policy
 from samrpo.backends.local.precision import WORKING_COPY
 from samrpo.backends.local.sampler import BuiltinSampler
@@ -25,7 +25,7 @@ from samrpo.pretrained import ModelSource
 from samrpo.records import Rollout
 from samrpo.sampling import Sampling, ignore
 
-MARKS = VARLEN, WORKING_COPY, COMPILED
+FLAGS = VARLEN, WORKING_COPY, COMPILED
 BUILTIN = "backend.sampler=builtin"
 _rng = random.Random(0)
 ROLLOUTS = [
@@ -48,8 +48,8 @@ def policy_for(architecture="qwen2", **settings):
     return policy
 
 
-def marks_of(model):
-    return {mark for mark in MARKS if getattr(model, mark, False)}
+def flags_of(model):
+    return {flag for flag in FLAGS if getattr(model, flag, False)}
 
 
 def learner_for(policy, *overrides):
@@ -62,33 +62,33 @@ def gradient_of(policy, rollouts=ROLLOUTS):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "settings", "marks"),
+    ("architecture", "settings", "flags"),
     [
-        ("qwen2", {}, MARKS),
-        ("llama", {"tie_word_embeddings": False}, MARKS),
+        ("qwen2", {}, FLAGS),
+        ("llama", {"tie_word_embeddings": False}, FLAGS),
         ("qwen3", {"head_dim": 8, "vocab_size": 300}, [VARLEN, WORKING_COPY]),
         ("mistral", {"sliding_window": 9}, [WORKING_COPY, COMPILED]),
         ("gemma2", {"head_dim": 8}, [WORKING_COPY]),
     ],
 )
-def test_the_short_cuts_that_a_model_takes_give_float32s_gradient(architecture, settings, marks):
+def test_the_fast_paths_that_a_model_takes_give_float32s_gradient(architecture, settings, flags):
     exact, fast = (policy_for(architecture, **settings) for _ in range(2))
     expected = gradient_of(exact)
     with pretend_gpu():
         speed_up_on_gpu(fast)
         torch.testing.assert_close(fast.model.state_dict(), exact.model.state_dict(), rtol=0, atol=0)
         found = gradient_of(fast)
-    assert marks_of(fast.model) == set(marks)
+    assert flags_of(fast.model) == set(flags)
     assert {weight.dtype for weight in fast.model.parameters()} == {torch.bfloat16}
     assert found.dtype == torch.float32
     assert 0 < (found - expected).norm() / expected.norm() < 0.03
 
 
-def test_a_real_model_takes_them_all(hub):
+def test_a_real_model_takes_every_fast_path(hub):
     policy = Policy.load(ModelSource("HuggingFaceTB/SmolLM2-135M-Instruct"), torch.device("cpu"))
     with pretend_gpu():
         speed_up_on_gpu(policy)
-    assert marks_of(policy.model) == set(MARKS)
+    assert flags_of(policy.model) == set(FLAGS)
 
 
 def sees_the_future(*parts, window_size, **options):
@@ -104,19 +104,19 @@ def no_kernel(*_, **__):
 
 
 @pytest.mark.parametrize(
-    ("module", "name", "fault", "mark", "reason"),
+    ("module", "name", "fault", "flag", "reason"),
     [
         (varlen, "varlen_attn", sees_the_future, VARLEN, "differs from float32"),
         (varlen, "varlen_attn", wrong_in_the_backward_pass, VARLEN, "differs from float32"),
         (varlen, "varlen_attn", no_kernel, VARLEN, "no kernel for this"),
-        (logprobs, "_compiled_of_tokens", no_kernel, COMPILED, "no kernel for this"),
-        (logprobs, "_compiled_of_tokens", lambda: lambda logits, *_: logits[:, 0] * torch.nan, COMPILED, "nan"),
+        (logprobs, "_compiled_token_logprobs", no_kernel, COMPILED, "no kernel for this"),
+        (logprobs, "_compiled_token_logprobs", lambda: lambda logits, *_: logits[:, 0] * torch.nan, COMPILED, "nan"),
     ],
 )
-def test_a_short_cut_that_disagrees_or_fails_gives_way(gpu, monkeypatch, caplog, module, name, fault, mark, reason):
+def test_a_fast_path_that_disagrees_or_fails_is_turned_off(gpu, monkeypatch, caplog, module, name, fault, flag, reason):
     monkeypatch.setattr(module, name, fault)
     speed_up_on_gpu(policy := policy_for())
-    assert marks_of(policy.model) == set(MARKS) - {mark}
+    assert flags_of(policy.model) == set(FLAGS) - {flag}
     assert reason in caplog.text
 
 
@@ -126,7 +126,7 @@ def test_weights_that_bfloat16_would_spoil_stay_in_float32(gpu):
     norm.weight.data += 1000.3  # The model reads only what rounding would drop.
     norm.register_forward_hook(lambda layer, _, output: output * (layer.weight - 1000.3) / layer.weight)
     speed_up_on_gpu(policy)
-    assert marks_of(policy.model) == {VARLEN, COMPILED}
+    assert flags_of(policy.model) == {VARLEN, COMPILED}
 
 
 def test_the_log_softmax_compiles_once_for_every_size(gpu):
@@ -134,7 +134,7 @@ def test_the_log_softmax_compiles_once_for_every_size(gpu):
     frames = torch._dynamo.utils.counters["frames"]["total"]
     learner = learner_for(policy, "train.mini_batch=2", "backend.micro_batch_tokens=1")
     learner.update(ROLLOUTS, ADVANTAGES)
-    learner.check_healthy(ROLLOUTS[0])
+    learner.check_finite(ROLLOUTS[0])
     assert torch._dynamo.utils.counters["frames"]["total"] == frames > 0
 
 
@@ -196,16 +196,16 @@ def test_the_micro_batch_is_as_large_as_free_memory_allows(gpu):
     model, sizes = learner_for(policy).model, []
     for gpu[0] in (2**20, 2**27, 2**28, 2**40):
         sizes.append(memory.micro_batch_tokens(model))
-    assert (sizes[0], sizes[-1]) == (memory.ROUND_TO, memory.MOST_MICRO_BATCH_TOKENS)
+    assert (sizes[0], sizes[-1]) == (memory.ROUND_TO, memory.MAX_MICRO_BATCH_TOKENS)
     for free, tokens in zip((2**27, 2**28), sizes[1:], strict=False):
-        needed = memory._bytes_kept_for_backward(model, tokens) + 4 * 2**14 * tokens
+        needed = memory._activation_bytes(model, tokens) + 4 * 2**14 * tokens
         assert 0.6 * free < needed < free
 
 
 def test_gradient_checkpointing_makes_room_for_more(gpu):
     model, gpu[0] = policy_for(vocab_size=300, intermediate_size=512).model, 2**24
     before = memory.micro_batch_tokens(model)
-    recompute_layers(model)
+    enable_gradient_checkpointing(model)
     assert memory.micro_batch_tokens(model) > 2 * before
 
 
@@ -244,7 +244,7 @@ def test_an_update_that_runs_out_of_memory_starts_its_mini_batch_again_smaller()
     weight = tight.model.model.norm.weight
     failed = runs_out_of_memory(tight.model, lambda _: tight.optimizer.state and weight.grad is not None and not failed)
     found, expected = tight.update(ROLLOUTS, ADVANTAGES), roomy.update(ROLLOUTS, ADVANTAGES)
-    assert (len(failed), tight.micro_batch_tokens, recomputes_layers(tight.model)) == (1, 30, False)
+    assert (len(failed), tight.micro_batch_tokens, has_gradient_checkpointing(tight.model)) == (1, 30, False)
     assert found == pytest.approx(expected, rel=1e-4)
     assert found["share/clipped"] > 0
 
@@ -252,9 +252,9 @@ def test_an_update_that_runs_out_of_memory_starts_its_mini_batch_again_smaller()
 def test_a_rollout_that_does_not_fit_alone_turns_on_gradient_checkpointing():
     tight = policy_for(vocab_size=300)
     expected = gradient_of(copy.deepcopy(tight))
-    runs_out_of_memory(tight.model, lambda tokens: tokens > 20 and not recomputes_layers(tight.model))
+    runs_out_of_memory(tight.model, lambda tokens: tokens > 20 and not has_gradient_checkpointing(tight.model))
     torch.testing.assert_close(gradient_of(tight), expected)
-    assert recomputes_layers(tight.model)
+    assert has_gradient_checkpointing(tight.model)
 
 
 def test_a_run_that_cannot_fit_says_what_to_change(workspace, monkeypatch):

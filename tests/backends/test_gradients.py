@@ -13,7 +13,7 @@ from samrpo import Objective, compute_advantages
 from samrpo.advantages.batch import Batch
 from samrpo.advantages.diagnostics import gradient_metrics
 from samrpo.advantages.normalise import standardised
-from samrpo.backends.local.update import KnownGradients, Learner
+from samrpo.backends.local.update import GradientCache, Learner
 from samrpo.records import Rollout
 
 GROUPS = [0] * 4 + [1] * 4
@@ -49,7 +49,7 @@ def surrogates(model, rollouts, advantages_NM):
 
 def measured(learner, rollouts, method, **options):
     passes = []
-    known = KnownGradients(lambda column: passes.append(column) or learner.gradient(rollouts, column), len(rollouts))
+    known = GradientCache(lambda column: passes.append(column) or learner.gradient(rollouts, column), len(rollouts))
     batch = Batch.checked(REWARDS, GROUPS, OBJECTIVES, "paper", None, known.products)
     result = compute_advantages(REWARDS, GROUPS, OBJECTIVES, method, gradient_products=known.products, **options)
     return standardised(batch), result, gradient_metrics(batch, result), len(passes)
@@ -95,7 +95,7 @@ def test_a_real_small_step_changes_each_objective_as_predicted(learner, rollouts
 
 
 def test_an_objective_without_signal_has_no_cosine_and_costs_no_pass(learner, rollouts):
-    known = KnownGradients(partial(pytest.fail, "no pass is needed"), len(rollouts))
+    known = GradientCache(partial(pytest.fail, "no pass is needed"), len(rollouts))
     batch = Batch.checked(np.ones((8, 2)), GROUPS, OBJECTIVES, "paper", None, known.products)
     metrics = gradient_metrics(batch, compute_advantages(batch.rewards_NK, GROUPS, OBJECTIVES))
     assert np.isnan(metrics.pop("cosine/hard/mastered"))

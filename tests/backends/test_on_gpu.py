@@ -41,12 +41,12 @@ def test_flash_attention_computes_what_stands_in_for_it_on_a_cpu(monkeypatch, wi
         return [tensor.cpu() for tensor in (output, *torch.autograd.grad(output.square().sum(), own))]
 
     found = on(CUDA)
-    assert attention._flash_agrees(CUDA, 64)
+    assert attention._flash_attention_works(CUDA, 64)
     monkeypatch.setattr(varlen, "varlen_attn", plain_varlen_attn)
     torch.testing.assert_close(found, on(torch.device("cpu")), rtol=0.05, atol=0.05)
 
 
-def test_every_short_cut_is_taken_and_a_full_gpu_gives_the_same_gradient():
+def test_every_fast_path_is_taken_and_a_full_gpu_gives_the_same_gradient():
     policy = small_policy(vocab_size=2**15, **SIZES)
     speed_up(policy.model.to(CUDA))
     speed_up_on_gpu(policy)

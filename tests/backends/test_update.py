@@ -22,7 +22,7 @@ def make_rollouts():
     rng = random.Random(0)
     prompts = [rng.choices(range(2, 12), k=rng.randint(1, 6)) for _ in ADVANTAGES[::GROUP]]
     rollouts = [Rollout(p, rng.choices(range(2, 12), k=rng.randint(1, 7))) for p in prompts for _ in range(GROUP)]
-    # Two pairs of twins, of which only the second shares its advantage.
+    # Two pairs of duplicates, of which only the second shares its advantage.
     return [*rollouts[:10], rollouts[0], rollouts[8]]
 
 
@@ -96,15 +96,15 @@ def make_learner(*overrides, fast=True):
 )
 def test_loss_gradient_and_weights_match_the_plain_version(overrides, micro_batch_tokens, fast):
     learner, reference = make_learner(*overrides.split(), f"backend.micro_batch_tokens={micro_batch_tokens}", fast=fast)
-    twin, gradients = copy.deepcopy(learner.model), []
+    plain, gradients = copy.deepcopy(learner.model), []
     learner.optimizer.register_step_pre_hook(lambda *_: gradients.append(gradient(learner.model)))
 
     metrics = learner.update(make_rollouts(), ADVANTAGES)
 
-    losses, expected = zip(*plain_update(twin, reference, make_rollouts(), ADVANTAGES, learner.config), strict=True)
+    losses, expected = zip(*plain_update(plain, reference, make_rollouts(), ADVANTAGES, learner.config), strict=True)
     assert metrics["loss"] == pytest.approx(sum(losses) / len(losses), abs=1e-8)
     torch.testing.assert_close(torch.stack(gradients), torch.stack(expected), atol=1e-7, rtol=0)
-    torch.testing.assert_close(learner.model.state_dict(), twin.state_dict(), atol=1e-7, rtol=0)
+    torch.testing.assert_close(learner.model.state_dict(), plain.state_dict(), atol=1e-7, rtol=0)
     assert (metrics["share/clipped"] > 0) == ("mini_batch" in overrides)
 
 
@@ -136,7 +136,7 @@ def test_packing_keeps_groups_whole_where_it_can_and_counts_a_prompt_once():
     assert list(pack_groups(rollouts[:5], max_tokens=26)) == [[0, 1, 2, 3, 4]]
 
 
-def test_twins_and_zero_advantages_cost_nothing_and_each_prompt_is_read_once():
+def test_duplicates_and_zero_advantages_cost_nothing_and_each_prompt_is_read_once():
     learner, _ = make_learner()
     read, (first, second, third) = [], (Rollout([3, 4, 5, 6], response) for response in ([7, 8, 9], [8, 9], [2] * 9))
     learner.model.get_input_embeddings().register_forward_pre_hook(lambda _, ids: read.extend(ids[0][0].tolist()))

@@ -61,7 +61,7 @@ def test_where_vllm_is_asked_for_its_failure_stops_the_run(run):
         ("crowded", "vLLM's memory is taken"),
     ],
 )
-def test_otherwise_it_gives_way_to_the_built_in_sampler(run, name, reason):
+def test_by_default_a_failing_vllm_falls_back_to_the_built_in_sampler(run, name, reason):
     assert run(name).status() == "complete"
     assert reason in about_vllm(run(name))
 

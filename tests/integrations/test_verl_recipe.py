@@ -80,7 +80,7 @@ def json_lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
-def test_main_ppo_trains_on_our_advantages_and_remarks_on_a_dropped_rollout(tmp_path, small_model):
+def test_main_ppo_trains_on_our_advantages_and_warns_of_a_dropped_rollout(tmp_path, small_model):
     require_verl()
     require_namespace()
     done = run_main_ppo(tmp_path, small_model)
@@ -169,7 +169,7 @@ def test_a_rollout_of_several_rows_counts_once(recipe, monkeypatch):
     assert put["advantages"].values().tolist() == pytest.approx(expected.advantages[[0, 1, 0, 2]].repeat(lengths))
 
 
-def test_a_dropped_validation_rollout_is_remarked_on(recipe, caplog):
+def test_a_dropped_validation_rollout_gives_a_warning(recipe, caplog):
     inner = SimpleNamespace(sample=lambda **_: (SimpleNamespace(keys=["a_0_0", "a_0_1"]), {}))
     recipe.CountingBuffer(inner, {"train": 8, "val": 1}).sample(global_steps=3, partition_id="val", batch_size=2)
     assert "Step 3: verl dropped 1 of 2 val rollouts" in caplog.text

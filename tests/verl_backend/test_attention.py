@@ -29,10 +29,10 @@ SETTINGS = {
 @pytest.fixture(autouse=True)
 def fresh_check():
     require_verl()
-    attention._flash_agrees.cache_clear()
+    attention._flash_attention_works.cache_clear()
 
 
-def test_every_architecture_that_takes_them_is_tested():
+def test_every_fast_architecture_is_tested():
     from samrpo.backends.verl.settings import FAST_ARCHITECTURES
 
     assert SETTINGS.keys() == FAST_ARCHITECTURES
@@ -74,7 +74,7 @@ def test_bfloat16_goes_through_flash_attention_if_that_agrees(monkeypatch, kerne
         attention.packed_attention(None, *(part.to(dtype) for part in parts), None, positions, 0.2, sliding_window=3)[0]
         for dtype in (torch.bfloat16, torch.float32)
     )
-    assert attention._flash_agrees(torch.device("cpu"), 8) == is_used
+    assert attention._flash_attention_works(torch.device("cpu"), 8) == is_used
     torch.testing.assert_close(found.float(), expected, rtol=0, atol=0.03)
 
 
@@ -87,7 +87,7 @@ def test_bfloat16_goes_through_flash_attention_if_that_agrees(monkeypatch, kerne
         ({"architecture": "granite"}, "seed=0", ("sdpa", False)),
     ],
 )
-def test_which_models_take_them(tmp_path, settings, override, expected):
+def test_which_models_get_packed_attention_and_fused_log_probabilities(tmp_path, settings, override, expected):
     from samrpo.backends.verl.settings import verl_settings
 
     config, folder = configure("backend=verl", override), save_small_model(tmp_path, **settings)

@@ -1,4 +1,4 @@
-"""One run on two FSDP ranks, which a reward brings down half way, and which is then launched again."""
+"""One run on two FSDP ranks, which fails half way at a reward's error, and is then launched again."""
 
 import json
 import shutil
@@ -78,7 +78,7 @@ def test_it_resumes_from_its_checkpoint(story):
     assert json.loads((story.run.checkpoints.final / "estimator.json").read_text()) == {"carried": 1}
 
 
-def test_but_not_on_another_number_of_gpus(story):
+def test_it_does_not_resume_on_another_number_of_gpus(story):
     assert story.on_four_gpus[0] == 1
     assert "sharded over 2 GPUs" in story.on_four_gpus[1]
 
@@ -142,7 +142,7 @@ def test_a_base_model_is_evaluated_through_the_rollout_engine(story):
     assert list(map(list, on_verl["response_ids"])) == list(map(list, locally["response_ids"]))
 
 
-def test_each_launchs_engines_have_their_own_sockets_and_are_deaf_to_slurms_warnings(story):
+def test_each_launchs_engines_have_their_own_sockets_and_block_slurms_stop_signals(story):
     sockets, masks = zip(*map(json.loads, (story.notes / "servers.jsonl").read_text().splitlines()), strict=True)
     assert len(set(sockets)) == len(sockets) > 1
     assert all({signal.SIGTERM, signal.SIGUSR2} <= set(mask) for mask in masks)

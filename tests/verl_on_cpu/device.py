@@ -1,4 +1,4 @@
-"""A verl platform that passes this machine's CPU off as eight GPUs."""
+"""A verl platform that presents the CPU as eight GPUs."""
 
 import os
 from contextlib import nullcontext

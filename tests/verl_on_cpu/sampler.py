@@ -1,4 +1,4 @@
-"""In vLLM's place. Like vLLM under verl, it has no weights until the actor sends them, and loses them in its sleep."""
+"""A stand-in for vLLM. As vLLM does under verl, it needs the actor's weights at the start and after each sleep."""
 
 import asyncio
 import json
@@ -24,7 +24,7 @@ from samrpo.sampling import Sampling
 def as_vllm_reads(
     *, max_tokens, temperature, top_p, top_k, stop_token_ids, logprobs, repetition_penalty=1.0, seed=None
 ):
-    """Each is a field of `SamplingParams` in vLLM 0.24.0, held to the rules of its `_verify_args`."""
+    """Check the arguments as `SamplingParams._verify_args` does in vLLM 0.24.0, and return them as a `Sampling`."""
     assert max_tokens >= 1
     assert temperature >= 0
     assert 0 < top_p <= 1
@@ -65,7 +65,7 @@ class Server:
         assert set(sampling_params["stop_token_ids"]) == self.policy.end_ids
         sampling, request = as_vllm_reads(**sampling_params), {"prompt": prompt_ids}
         self.queue.append(request)
-        await asyncio.sleep(0.05)  # Whoever wakes first serves all that have come.
+        await asyncio.sleep(0.05)  # The first request to wake serves all that are queued.
         if "output" not in request:
             requests, self.queue = self.queue, []
             self._serve(requests, sampling)

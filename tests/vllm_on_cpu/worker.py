@@ -1,4 +1,4 @@
-"""vLLM's CPU worker, which loses in its sleep what a GPU worker loses."""
+"""vLLM's CPU worker, whose sleep destroys the cache and weights as a GPU worker's does."""
 
 from vllm.v1.worker.cpu_worker import CPUWorker  # noqa: I001 (first: it stubs out CUDA's streams)
 

@@ -1,11 +1,11 @@
-"""Where each token of a flat batch belongs: when learning from whole rollouts, and when sampling them.
+"""Attention that computes each prompt once for its whole group, in training and in sampling.
 
-Shapes: T flat tokens, P prompts, N responses, L and R the longest prompt and response, H key heads, D a head's width.
+The model gets all tokens as one flat sequence, with no padding. Only attention needs to know which tokens belong
+together. So this module registers an attention function with transformers, which hands the work to the `layout` that is
+passed to the model's forward call.
 
-Attention that reads each prompt once for its whole group.
-
-The model is handed all tokens as one flat sequence, with no padding. Only attention needs to know which belong
-together, so transformers is given this one, which asks the `layout` that travels with the call.
+Shapes: T flat tokens, P prompts, N responses, L, R and K the longest prompt, response and rollout, H key heads, D a
+head's width.
 """
 
 from collections.abc import Iterable, Sequence
@@ -27,12 +27,14 @@ NO_MASK = (1, 1, 1, 1)
 
 
 class Layout(Protocol):
+    """Says which tokens of a flat batch attend to which."""
+
     def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
-        """Each is tokens x heads x width."""
+        """Return one layer's attention output. It and the inputs are tokens x heads x width."""
 
 
-def read_flat(model: PreTrainedModel, ids_T: Tensor, positions_T: Tensor, layout: Layout) -> Tensor:
-    """The last hidden state of each token."""
+def forward_flat(model: PreTrainedModel, ids_T: Tensor, positions_T: Tensor, layout: Layout) -> Tensor:
+    """Run the model on a flat batch, and return each token's last hidden state."""
     hidden_TD: Tensor = model.base_model(
         input_ids=ids_T[None],
         position_ids=positions_T[None],
@@ -43,7 +45,7 @@ def read_flat(model: PreTrainedModel, ids_T: Tensor, positions_T: Tensor, layout
     return hidden_TD
 
 
-class Prompts:
+class PromptLayout:
     """Distinct prompts, one after another. Each attends only to itself."""
 
     def __init__(self, prompts: Sequence[Sequence[int]], device: torch.device) -> None:
@@ -51,69 +53,69 @@ class Prompts:
         self.starts_P = self.lengths_P.cumsum(0) - self.lengths_P
         self.last_P = self.starts_P + self.lengths_P - 1
         self.ids_T = torch.from_numpy(np.concatenate(prompts)).to(device)
-        places_L = torch.arange(max(map(len, prompts)), device=device)
-        self.real_PL = places_L < self.lengths_P[:, None]
-        self.positions_T = places_L.expand_as(self.real_PL)[self.real_PL]
-        self.tokens_PL = (self.starts_P[:, None] + places_L) * self.real_PL
+        offsets_L = torch.arange(max(map(len, prompts)), device=device)
+        self.real_PL = offsets_L < self.lengths_P[:, None]
+        self.positions_T = offsets_L.expand_as(self.real_PL)[self.real_PL]
+        self.tokens_PL = (self.starts_P[:, None] + offsets_L) * self.real_PL
         self._unpad_T = self.real_PL.flatten().nonzero()[:, 0]
 
     def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
-        if len(self.ids_T) == self.real_PL.numel():  # Of one length, they need no copying.
+        if len(self.ids_T) == self.real_PL.numel():  # Prompts of equal length need no padding, so no copy.
             views = (part[: len(self.ids_T)].unflatten(0, self.real_PL.shape) for part in (query, key, value))
-            return fused(layer, views, None, scaling).flatten(0, 1)
+            return sdpa(layer, views, None, scaling).flatten(0, 1)
         # Padding on the right is invisible to causal attention.
         rows = (take(part, self.tokens_PL) for part in (query, key, value))
-        return take(fused(layer, rows, None, scaling).flatten(0, 1), self._unpad_T)
+        return take(sdpa(layer, rows, None, scaling).flatten(0, 1), self._unpad_T)
 
 
-class Groups:
-    """The prompts, then each response but for its last token, which predicts nothing."""
+class GroupLayout:
+    """For training: the distinct prompts, then each response without its last token, which predicts nothing."""
 
     def __init__(self, rollouts: Sequence[Rollout], device: torch.device) -> None:
         numbers = {prompt: n for n, prompt in enumerate(dict.fromkeys(tuple(r.prompt_ids) for r in rollouts))}
-        self._prompts = prompts = Prompts(list(numbers), device)
-        own_N1 = torch.tensor([[numbers[tuple(rollout.prompt_ids)]] for rollout in rollouts], device=device)
-        context_N1 = prompts.lengths_P[own_N1]
-        read_N1 = torch.tensor([[len(rollout.response_ids) - 1] for rollout in rollouts], device=device)
-        starts_N1 = len(prompts.ids_T) + read_N1.cumsum(0) - read_N1
+        self._prompts = prompts = PromptLayout(list(numbers), device)
+        prompt_N1 = torch.tensor([[numbers[tuple(rollout.prompt_ids)]] for rollout in rollouts], device=device)
+        context_N1 = prompts.lengths_P[prompt_N1]
+        inputs_N1 = torch.tensor([[len(rollout.response_ids) - 1] for rollout in rollouts], device=device)
+        starts_N1 = len(prompts.ids_T) + inputs_N1.cumsum(0) - inputs_N1
 
-        places_R = torch.arange(max(len(rollout.response_ids) for rollout in rollouts), device=device)
-        real_NR = places_R < read_N1
-        self._queries_NR = (starts_N1 + places_R) * real_NR
+        offsets_R = torch.arange(max(len(rollout.response_ids) for rollout in rollouts), device=device)
+        real_NR = offsets_R < inputs_N1
+        self._queries_NR = (starts_N1 + offsets_R) * real_NR
         self._unpad_T = real_NR.flatten().nonzero()[:, 0]
         # A response's keys are its prompt's, then its own.
-        places_K = torch.arange(max(map(len, rollouts)) - 1, device=device)
-        keys_NK = places_K + torch.where(places_K < context_N1, prompts.starts_P[own_N1], starts_N1 - context_N1)
-        self._real_NK = (places_K < context_N1 + read_N1) & (read_N1 > 0)
-        self._keys_NK, self._positions_NR = keys_NK * (places_K < context_N1 + read_N1), context_N1 + places_R
+        offsets_K = torch.arange(max(map(len, rollouts)) - 1, device=device)
+        keys_NK = offsets_K + torch.where(offsets_K < context_N1, prompts.starts_P[prompt_N1], starts_N1 - context_N1)
+        self._real_NK = (offsets_K < context_N1 + inputs_N1) & (inputs_N1 > 0)
+        self._keys_NK, self._positions_NR = keys_NK * (offsets_K < context_N1 + inputs_N1), context_N1 + offsets_R
         self._bias: Tensor | None = None
 
-        read = np.concatenate([rollout.response_ids[:-1] for rollout in rollouts]).astype(np.int64)
-        self.ids_T = torch.cat([prompts.ids_T, torch.from_numpy(read).to(device)])
+        inputs = np.concatenate([rollout.response_ids[:-1] for rollout in rollouts]).astype(np.int64)
+        self.ids_T = torch.cat([prompts.ids_T, torch.from_numpy(inputs).to(device)])
         self.positions_T = torch.cat([prompts.positions_T, self._positions_NR[real_NR]])
-        self.predictors_T = torch.where(places_R == 0, prompts.last_P[own_N1], starts_N1 + places_R - 1)[
-            places_R <= read_N1
+        self.predictors_T = torch.where(offsets_R == 0, prompts.last_P[prompt_N1], starts_N1 + offsets_R - 1)[
+            offsets_R <= inputs_N1
         ]
-        """For each response token, the flat token before it."""
+        """For each response token, the index of the flat token that predicts it."""
 
     def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
         if self._bias is None:  # Made once, or every layer would keep a copy for its backward pass.
-            places_K = torch.arange(self._keys_NK.shape[1], device=value.device)
-            hidden_N1RK = places_K > self._positions_NR[:, None, :, None]
-            self._bias = value.new_zeros(hidden_N1RK.shape).masked_fill_(hidden_N1RK, -torch.inf)
+            offsets_K = torch.arange(self._keys_NK.shape[1], device=value.device)
+            masked_N1RK = offsets_K > self._positions_NR[:, None, :, None]
+            self._bias = value.new_zeros(masked_N1RK.shape).masked_fill_(masked_N1RK, -torch.inf)
         rows = take(query, self._queries_NR), take(key, self._keys_NK), take(value, self._keys_NK)
-        responses = take(fused(layer, rows, self._bias, scaling).flatten(0, 1), self._unpad_T)
+        responses = take(sdpa(layer, rows, self._bias, scaling).flatten(0, 1), self._unpad_T)
         return torch.cat([self._prompts.attend(layer, query, key, value, scaling), responses])
 
 
-class VarlenGroups(Groups):
-    """The same through one call of flash attention, with no padding and no mask."""
+class VarlenGroupLayout(GroupLayout):
+    """`GroupLayout` in one call of flash attention, with no padding and no mask."""
 
     def __init__(self, rollouts: Sequence[Rollout], device: torch.device) -> None:
         super().__init__(rollouts, device)
-        prompts, read = self._prompts.lengths_P.tolist(), [r for r in rollouts if len(r.response_ids) > 1]
-        self._queries = Segments.of([*prompts, *(len(rollout.response_ids) - 1 for rollout in read)], device)
-        self._keys = Segments.of([*prompts, *(len(rollout) - 1 for rollout in read)], device)
+        prompts, longer = self._prompts.lengths_P.tolist(), [r for r in rollouts if len(r.response_ids) > 1]
+        self._queries = Segments.of([*prompts, *(len(rollout.response_ids) - 1 for rollout in longer)], device)
+        self._keys = Segments.of([*prompts, *(len(rollout) - 1 for rollout in longer)], device)
         self._keys_T = torch.cat([torch.arange(sum(prompts), device=device), self._keys_NK[self._real_NK]])
 
     def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
@@ -121,66 +123,70 @@ class VarlenGroups(Groups):
         return flash_attention(parts, self._queries, self._keys, scaling)
 
 
-class Decoding:
-    """First the prompts, then one token of each unfinished response at a time. A group shares its prompt's keys."""
+class DecodingLayout:
+    """For sampling: the prompts, then one token of each unfinished response at a time, with a key-value cache.
 
-    def __init__(self, prompts: Prompts) -> None:
+    The responses of a group share one copy of their prompt's keys and values.
+    """
+
+    def __init__(self, prompts: PromptLayout) -> None:
         self._prompts, self.step = prompts, 0
-        self._of_prompts: dict[nn.Module, Tensor] = {}
+        self._prompt_cache: dict[nn.Module, Tensor] = {}
         """For each layer, 2 x P x H x L x D: keys and values."""
-        self._of_responses: dict[nn.Module, Tensor] = {}
-        """For each layer, 2 x N x H x room x D."""
-        self.own_N = torch.arange(len(prompts.lengths_P), device=prompts.ids_T.device)
-        """Each response's prompt."""
+        self._response_cache: dict[nn.Module, Tensor] = {}
+        """For each layer, 2 x N x H x capacity x D."""
+        self.prompt_N = torch.arange(len(prompts.lengths_P), device=prompts.ids_T.device)
+        """The index of each response's prompt."""
 
     def advance(self, rows_N: Tensor) -> None:
         """Continue each listed row, which may be listed more than once, and drop the rest."""
-        if self.step == 0 or not torch.equal(rows_N, torch.arange(len(self.own_N)).to(rows_N)):
-            self.own_N = self.own_N[rows_N]
-            for layer, kept in self._of_responses.items():
-                self._of_responses[layer] = kept.index_select(1, rows_N)
-            # Each response takes a seat beside the others of its prompt, so that one product serves them all.
-            seat_N = nn.functional.one_hot(self.own_N).cumsum(0).gather(1, self.own_N[:, None])[:, 0] - 1
-            self._seats = int(seat_N.max()) + 1
-            self._seat_N = self.own_N * self._seats + seat_N
-            self._all_seated = self._seat_N.tolist() == list(range(len(self._prompts.lengths_P) * self._seats))
-            self._padding_N11L = ~self._prompts.real_PL[self.own_N, None, None]
+        if self.step == 0 or not torch.equal(rows_N, torch.arange(len(self.prompt_N)).to(rows_N)):
+            self.prompt_N = self.prompt_N[rows_N]
+            for layer, cache in self._response_cache.items():
+                self._response_cache[layer] = cache.index_select(1, rows_N)
+            # Each response gets a slot beside the others of its prompt, so that one matmul serves them all.
+            slot_N = nn.functional.one_hot(self.prompt_N).cumsum(0).gather(1, self.prompt_N[:, None])[:, 0] - 1
+            self._slots = int(slot_N.max()) + 1
+            self._slot_N = self.prompt_N * self._slots + slot_N
+            self._slots_are_full = self._slot_N.tolist() == list(range(len(self._prompts.lengths_P) * self._slots))
+            self._padding_N11L = ~self._prompts.real_PL[self.prompt_N, None, None]
         self.step += 1
 
     def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
         if self.step == 0:
             rows = [take(part, self._prompts.tokens_PL).transpose(1, 2) for part in (key, value)]
-            self._of_prompts[layer] = torch.stack(rows)
+            self._prompt_cache[layer] = torch.stack(rows)
             return self._prompts.attend(layer, query, key, value, scaling)
-        prompt_keys, prompt_values = self._of_prompts[layer]
-        own_keys, own_values = self._remember(layer, key, value)
+        prompt_keys, prompt_values = self._prompt_cache[layer]
+        own_keys, own_values = self._append_to_cache(layer, key, value)
         query = query.unflatten(1, (key.shape[1], -1)) * scaling
-        to_prompt = self._with_own_prompt(query, prompt_keys.mT).masked_fill_(self._padding_N11L, -torch.inf)
-        shares = torch.cat([to_prompt, query @ own_keys.mT], dim=-1).softmax(dim=-1)
-        from_prompt = self._with_own_prompt(shares[..., : -self.step], prompt_values)
-        return torch.flatten(from_prompt + shares[..., -self.step :] @ own_values, 1, 2)
+        to_prompt = self._matmul_by_prompt(query, prompt_keys.mT).masked_fill_(self._padding_N11L, -torch.inf)
+        weights = torch.cat([to_prompt, query @ own_keys.mT], dim=-1).softmax(dim=-1)
+        from_prompt = self._matmul_by_prompt(weights[..., : -self.step], prompt_values)
+        return torch.flatten(from_prompt + weights[..., -self.step :] @ own_values, 1, 2)
 
-    def _remember(self, layer: nn.Module, key: Tensor, value: Tensor) -> Tensor:
-        kept = self._of_responses.get(layer)
-        if kept is None or kept.shape[3] < self.step:
+    def _append_to_cache(self, layer: nn.Module, key: Tensor, value: Tensor) -> Tensor:
+        """Store this step's keys and values, and return all of the responses' so far. The cache grows in blocks."""
+        cache = self._response_cache.get(layer)
+        if cache is None or cache.shape[3] < self.step:
             grown = key.new_empty(2, *key.shape[:2], self.step + max(16, self.step // 4), key.shape[2])
-            if kept is not None:
-                grown[:, :, :, : self.step - 1] = kept
-            kept = self._of_responses[layer] = grown
-        kept[0, :, :, self.step - 1], kept[1, :, :, self.step - 1] = key, value
-        return kept[:, :, :, : self.step]
+            if cache is not None:
+                grown[:, :, :, : self.step - 1] = cache
+            cache = self._response_cache[layer] = grown
+        cache[0, :, :, self.step - 1], cache[1, :, :, self.step - 1] = key, value
+        return cache[:, :, :, : self.step]
 
-    def _with_own_prompt(self, rows: Tensor, matrices: Tensor) -> Tensor:
-        """Multiply each of N x H x queries x A by its prompt's one of P x H x A x B."""
-        if not self._all_seated:
-            rows = rows.new_zeros(len(matrices) * self._seats, *rows.shape[1:]).index_copy_(0, self._seat_N, rows)
-        products: Tensor = rows.unflatten(0, (-1, self._seats)).transpose(1, 2).flatten(2, 3) @ matrices
-        products = products.unflatten(2, (self._seats, -1)).transpose(1, 2).flatten(0, 1)
-        return products if self._all_seated else products.index_select(0, self._seat_N)
+    def _matmul_by_prompt(self, rows: Tensor, matrices: Tensor) -> Tensor:
+        """Multiply `rows` (N x H x queries x A), each by its prompt's matrix in `matrices` (P x H x A x B)."""
+        if not self._slots_are_full:
+            rows = rows.new_zeros(len(matrices) * self._slots, *rows.shape[1:]).index_copy_(0, self._slot_N, rows)
+        products: Tensor = rows.unflatten(0, (-1, self._slots)).transpose(1, 2).flatten(2, 3) @ matrices
+        products = products.unflatten(2, (self._slots, -1)).transpose(1, 2).flatten(0, 1)
+        return products if self._slots_are_full else products.index_select(0, self._slot_N)
 
 
-def fused(layer: nn.Module, parts: Iterable[Tensor], mask: Tensor | None, scaling: float) -> Tensor:
-    """PyTorch's fused attention, on a query, key and value of rows x tokens x heads x width. Causal if unmasked."""
+def sdpa(layer: nn.Module, parts: Iterable[Tensor], mask: Tensor | None, scaling: float) -> Tensor:
+    """Apply PyTorch's attention to a query, key and value of rows x tokens x heads x width. Causal if unmasked."""
     query, key, value = (part.transpose(1, 2) for part in parts)
     if mask is None or not query.is_cpu:
         return sdpa_attention_forward(layer, query, key, value, mask, scaling=scaling)[0]
@@ -190,7 +196,7 @@ def fused(layer: nn.Module, parts: Iterable[Tensor], mask: Tensor | None, scalin
 
 
 def take(tokens: Tensor, indices: Tensor) -> Tensor:
-    """`tokens[indices]`, with a faster backward pass."""
+    """Return `tokens[indices]`, with a faster backward pass."""
     return torch.unflatten(tokens.index_select(0, indices.flatten()), 0, indices.shape)
 
 

@@ -1,4 +1,4 @@
-"""Next-token logits for a batch of growing sequences, from which finished rows drop out."""
+"""Three decoders with one interface. Each gives next-token logits for a batch from which finished rows drop out."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from samrpo.backends.local.attention import Decoding, Prompts, read_flat
+from samrpo.backends.local.attention import DecodingLayout, PromptLayout, forward_flat
 from samrpo.backends.local.logprobs import accepts, only_last_logits, shares_prompts
 
 NO_CACHE = "_samrpo_no_cache"
-"""Marks a model whose cache gives other logits than reading the whole sequence does."""
+"""A model attribute, true if decoding with its cache gives other logits than a full forward pass."""
 
 
 class PlainDecoder:
-    """Reads every sequence from its start for each token. Slow, and right for any causal model."""
+    """Runs the model on every whole sequence for each token. Slow, but correct for any causal model."""
 
     def __init__(self, model: PreTrainedModel, prompts: Sequence[Sequence[int]]) -> None:
         self._model, self._sequences = model, [list(prompt) for prompt in prompts]
@@ -34,21 +34,21 @@ class PlainDecoder:
 
 
 class CachedDecoder:
-    """The same through the model's key-value cache, with prompts padded on the left."""
+    """Uses the model's own key-value cache, with prompts padded on the left."""
 
     def __init__(self, model: PreTrainedModel, prompts: Sequence[Sequence[int]]) -> None:
         width, device = max(map(len, prompts)), model.device
         self._model, self._only_last = model, only_last_logits(model, 1)
-        self._unread_NT = torch.tensor([[0] * (width - len(p)) + list(p) for p in prompts], device=device)
+        self._next_ids_NT = torch.tensor([[0] * (width - len(p)) + list(p) for p in prompts], device=device)
         self._mask_NT = torch.tensor([[0] * (width - len(p)) + [1] * len(p) for p in prompts], device=device)
         self._cache: Any = None
 
     def logits(self) -> Tensor:
         positions_NT = (self._mask_NT.cumsum(dim=1) - 1).clamp(min=0)
         output = self._model(
-            input_ids=self._unread_NT,
+            input_ids=self._next_ids_NT,
             attention_mask=self._mask_NT,
-            position_ids=positions_NT[:, -self._unread_NT.shape[1] :],
+            position_ids=positions_NT[:, -self._next_ids_NT.shape[1] :],
             past_key_values=self._cache,
             use_cache=True,
             **self._only_last,
@@ -60,32 +60,33 @@ class CachedDecoder:
     def advance(self, rows_N: Tensor, tokens_N: Tensor) -> None:
         if rows_N.tolist() != list(range(len(self._mask_NT))):
             self._cache.reorder_cache(rows_N)
-        self._unread_NT = tokens_N[:, None]
+        self._next_ids_NT = tokens_N[:, None]
         self._mask_NT = torch.nn.functional.pad(self._mask_NT[rows_N], (0, 1), value=1)
 
 
 class SharedDecoder:
-    """The same with one copy of each prompt's keys and values, and a cache that is not copied for each token."""
+    """Caches each prompt's keys and values once for its group, and does not copy the cache for each token."""
 
     def __init__(self, model: PreTrainedModel, prompts: Sequence[Sequence[int]]) -> None:
-        self._model, self._prompts = model, Prompts(prompts, model.device)
-        self._layout = Decoding(self._prompts)
-        self._unread = self._prompts.ids_T, self._prompts.positions_T
+        self._model, self._prompts = model, PromptLayout(prompts, model.device)
+        self._layout = DecodingLayout(self._prompts)
+        self._next_input = self._prompts.ids_T, self._prompts.positions_T
 
     def logits(self) -> Tensor:
-        hidden_TD = read_flat(self._model, *self._unread, self._layout)
+        hidden_TD = forward_flat(self._model, *self._next_input, self._layout)
         last_ND = hidden_TD if self._layout.step else hidden_TD[self._prompts.last_P]
         logits_NV: Tensor = self._model.get_output_embeddings()(last_ND)
         return logits_NV
 
     def advance(self, rows_N: Tensor, tokens_N: Tensor) -> None:
         self._layout.advance(rows_N)
-        self._unread = tokens_N, self._prompts.lengths_P[self._layout.own_N] + self._layout.step - 1
+        self._next_input = tokens_N, self._prompts.lengths_P[self._layout.prompt_N] + self._layout.step - 1
 
 
 def start_decoding(
     model: PreTrainedModel, prompts: Sequence[Sequence[int]]
 ) -> SharedDecoder | CachedDecoder | PlainDecoder:
+    """Return the fastest decoder that the model supports."""
     # On a GPU, decoding waits on kernel launches, and the model's own fused attention needs fewer.
     if shares_prompts(model) and model.device.type == "cpu":
         return SharedDecoder(model, prompts)

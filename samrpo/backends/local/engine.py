@@ -1,4 +1,4 @@
-"""`backend=local`: one model in this process learns, and either it or vLLM beside it samples."""
+"""`backend=local`: train one model in this process, and sample with that model or with a colocated vLLM."""
 
 import copy
 import gc
@@ -23,7 +23,7 @@ from samrpo.backends.local.gpu_paths import speed_up_on_gpu
 from samrpo.backends.local.logprobs import response_logprobs
 from samrpo.backends.local.policy import Policy
 from samrpo.backends.local.sampler import BuiltinSampler
-from samrpo.backends.local.update import KnownGradients, Learner
+from samrpo.backends.local.update import GradientCache, Learner
 from samrpo.backends.vllm_environment import ON_LOOPBACK, VLLM_DEFAULTS
 from samrpo.errors import UserError
 from samrpo.pretrained import choose_device
@@ -42,7 +42,7 @@ OPTIMIZER_FILE = "optimizer.pt"
 
 @contextmanager
 def open_local(run: RunContext) -> Iterator[Engine]:
-    torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for each shape, and no two batches share one.
+    torch.backends.cuda.enable_cudnn_sdp(False)  # It builds a plan for each shape, and every batch's differs.
     try:
         yield LocalEngine(run)
     except torch.OutOfMemoryError as error:
@@ -66,7 +66,7 @@ class LocalEngine:
                 from samrpo.backends.local import lora
 
                 self._adapters = lora.Adapters(self.policy.model, run.model, self.config, run.checkpoint)
-            self.learner = self._learner(run)
+            self.learner = self._build_learner(run)
         self._builtin = BuiltinSampler(self.policy, self.config.backend.sample_batch_tokens)
         self._vllm = self._start_vllm(run) if self._wants_vllm() else None
 
@@ -81,9 +81,7 @@ class LocalEngine:
         if self._vllm and self._vllm.can_wake():
             return self._vllm.sample(prompts, seeds, sampling, on_tokens, on_rollout)
         if self._vllm:
-            log.warning(
-                "vLLM's memory is taken, so the slower built-in sampler stands in. Lower backend.rollout_memory."
-            )
+            log.warning("vLLM's memory is taken, so the slower built-in sampler is used. Lower backend.rollout_memory.")
         # A sampler sizes its batches by its first request, which must not be the short check before step 1.
         sampler = copy.copy(self._builtin) if sampling.logprobs else self._builtin
         return sampler.sample(prompts, seeds, sampling, on_tokens, on_rollout)
@@ -98,10 +96,10 @@ class LocalEngine:
         return self.learner.update(rollouts, advantages)
 
     def gradient_products(self, rollouts: Sequence[Rollout]) -> GradientProducts:
-        return KnownGradients(partial(self.learner.gradient, rollouts), len(rollouts)).products
+        return GradientCache(partial(self.learner.gradient, rollouts), len(rollouts)).products
 
     def save(self, folder: Path, final: bool) -> None:
-        self.learner.check_healthy(self._probe)
+        self.learner.check_finite(self._probe)
         with self.learner.masters.in_model():
             if self._adapters:
                 self._adapters.save(folder)
@@ -112,18 +110,19 @@ class LocalEngine:
         if not final:
             torch.save(self.learner.optimizer.state_dict(), folder / OPTIMIZER_FILE)
 
-    def _learner(self, run: RunContext) -> Learner:
+    def _build_learner(self, run: RunContext) -> Learner:
+        """Build the learner, with the KL term's reference model and, on a resume, the optimiser's state."""
         model, reference = self.policy.model, None
         if self.config.loss.kl and self._adapters:
-            reference = self._adapters.without
+            reference = self._adapters.base_model
         elif self.config.loss.kl:
-            # It has to round as the policy does, or the KL would not start at 0.
+            # The reference must round as the policy does, or the KL would not start at 0.
             speed_up_on_gpu(initial := Policy.load(run.model, self._device))
             reference = initial.model
             if getattr(reference, precision.WORKING_COPY, False):
                 precision.cast_frozen_weights(reference.requires_grad_(False))
         if self.config.backend.gradient_checkpointing:
-            memory.recompute_layers(model)
+            memory.enable_gradient_checkpointing(model)
         learner = Learner(model, reference, self.config)
         if run.checkpoint:
             state = torch.load(run.checkpoint / OPTIMIZER_FILE, map_location="cpu", weights_only=True)
@@ -141,16 +140,18 @@ class LocalEngine:
         return installed
 
     def _start_vllm(self, run: RunContext) -> "VllmSampler | None":
+        """Start vLLM and check it against the policy. If that fails, return None, or raise if vLLM was required."""
         for reward in run.task.eval_rewards:
-            if reward.function is reward_model:  # It loads on first use, and vLLM takes what memory is left.
+            if reward.function is reward_model:  # Load it now, before vLLM takes the memory that is left.
                 reward.score([Response(Problem("Hello."), "Hello.")])
         log.info("starting vLLM")
         os.environ.update({**VLLM_DEFAULTS, **ON_LOOPBACK, **os.environ, "VLLM_ENABLE_V1_MULTIPROCESSING": "0"})
-        most = min(run.longest_prompt + longest_response(self.config), run.chat.context or 2**31)
+        max_length = min(run.longest_prompt + longest_response(self.config), run.chat.context or 2**31)
         try:
             from samrpo.backends.local.vllm_sampler import VllmSampler
 
-            sampler = VllmSampler(self.policy, self._weights, run.policy, most, self.config.backend.rollout_memory)
+            fraction = self.config.backend.rollout_memory
+            sampler = VllmSampler(self.policy, self._weights, run.policy, max_length, fraction)
             sampler.check_against_policy(run.chat.encode(run.task.first_problem))
             return sampler
         except Exception as error:
@@ -163,7 +164,7 @@ class LocalEngine:
         return None
 
     def _weights(self) -> Iterator[tuple[str, Tensor]]:
-        """The policy's weights, one at a time, named and shaped as in a saved model."""
+        """Yield the policy's weights, one at a time, named and shaped as in a saved model."""
         model = self.policy.model
         for name, weight in self._adapters.merged() if self._adapters else model.state_dict().items():
             yield from revert_weight_conversion(model, {name: weight}).items()

@@ -1,4 +1,4 @@
-"""Which short cuts a model can take. Each is tried against the plain path, so a new architecture cannot go wrong."""
+"""Choose a model's fast paths. Each is compared with eager attention, so an unknown architecture stays correct."""
 
 import logging
 
@@ -16,12 +16,12 @@ log = logging.getLogger(__name__)
 
 PROBE = [Rollout([3, 4, 5], [6, 7, 8]), Rollout([9, 3], [5, 4]), Rollout([3, 4, 5], [8, 9]), Rollout([9, 3], [7])]
 TOLERANCE = 2e-3
-"""As a share of the range of the probe's log-probabilities. Rounding in float32 reaches a twentieth of it."""
+"""As a fraction of the range of the probe's log-probabilities. Rounding in float32 reaches a twentieth of it."""
 
 
 @torch.no_grad()
 def speed_up(model: PreTrainedModel) -> None:
-    """Mark the model with each short cut that agrees with eager attention."""
+    """Turn on each fast path that gives the same log-probabilities as eager attention on the probe."""
     config, settings = model.config, model.config.get_text_config()
     parts = {"": config} | {name: getattr(config, name) for name in config.sub_configs}
     attention = {name: part._attn_implementation for name, part in parts.items() if part}
@@ -31,12 +31,13 @@ def speed_up(model: PreTrainedModel) -> None:
 
     def agrees(decoder: type[CachedDecoder | SharedDecoder] | None = None) -> bool:
         try:
-            found = _second_tokens(model, decoder) if decoder else response_logprobs(model, PROBE, 1)
+            found = _second_token_logprobs(model, decoder) if decoder else response_logprobs(model, PROBE, 1)
             return torch.allclose(found, expected[[1, 4]] if decoder else expected, rtol=0, atol=tolerance)
         except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError):
             return False
 
-    # A cap shows only at large logits, as a window does only in long texts, so the probe would miss both.
+    # The probe would miss soft-capping, which needs large logits, and a sliding window, which needs long texts.
+    # So both are read from the config.
     model.set_attn_implementation(attention)
     if getattr(settings, "attn_logit_softcapping", None) or not agrees():
         model.set_attn_implementation("eager")
@@ -63,8 +64,8 @@ def _has_only_full_attention(model: PreTrainedModel) -> bool:
     return is_full and is_replaceable and not config.sub_configs
 
 
-def _second_tokens(model: PreTrainedModel, kind: type[CachedDecoder | SharedDecoder]) -> Tensor:
-    """The log-probability of the second token of the probe's first two responses, as the sampler would find it."""
+def _second_token_logprobs(model: PreTrainedModel, kind: type[CachedDecoder | SharedDecoder]) -> Tensor:
+    """Decode the probe's first two responses, and return the log-probability of each one's second token."""
     first_N, second_N = torch.tensor([rollout.response_ids[:2] for rollout in PROBE[:2]], device=model.device).T
     decoder = kind(model, [PROBE[1].prompt_ids, PROBE[0].prompt_ids])
     decoder.logits()

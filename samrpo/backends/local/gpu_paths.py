@@ -1,4 +1,4 @@
-"""The update's short cuts on a GPU. Each is tried as the model loads, and kept only if it agrees with float32."""
+"""The update's fast paths on a GPU. Each is tried as the model loads, and kept only if it agrees with float32."""
 
 import logging
 from collections.abc import Sequence
@@ -19,20 +19,20 @@ PROBE_TEXTS = (
     "The river rises in the hills, and flows south to the sea through three towns.",
     "To add two numbers, write one under the other and start from the right.",
 )
-"""On arbitrary tokens, a trained model magnifies rounding twentyfold."""
+"""Real text, because on arbitrary tokens a trained model magnifies rounding errors twentyfold."""
 PROBE_TOKENS = 24
 TOLERANCE = 0.1
-"""For log-probabilities and their gradient, as a share of their size. It widens where bfloat16 alone comes near it."""
-COMPILED_FROM_VOCABULARY = 2**14
-"""Compiling takes about a minute, which small logits never win back."""
+"""The relative error allowed in log-probabilities and their gradient. It widens if bfloat16 alone comes near it."""
+MIN_VOCABULARY_TO_COMPILE = 2**14
+"""Compiling takes about a minute, which is not repaid with a smaller vocabulary."""
 
 
 def speed_up_on_gpu(policy: Policy) -> None:
-    """Mark a float32 model with the short cuts that it takes."""
+    """Turn on each GPU fast path that agrees with float32 for this model, and warn of any that does not."""
     if not precision.has_bfloat16((model := policy.model).device):
         return
-    is_large = model.config.get_text_config().vocab_size >= COMPILED_FROM_VOCABULARY
-    offered = {
+    is_large = model.config.get_text_config().vocab_size >= MIN_VOCABULARY_TO_COMPILE
+    candidates = {
         VARLEN: shares_prompts(model) and "flash attention",
         WORKING_COPY: "a bfloat16 working copy",
         COMPILED: is_large and getattr(model, LINEAR_HEAD) and "a compiled log-softmax",
@@ -40,24 +40,24 @@ def speed_up_on_gpu(policy: Policy) -> None:
     first, second = (policy.tokenizer.encode(text)[:PROBE_TOKENS] for text in PROBE_TEXTS)
     rollouts = [Rollout(first[:5], first[5:]), Rollout(second[:3], second[3:]), Rollout(first[:5], second[3:6])]
     exact = _probe(model, rollouts)
-    allowed = max(TOLERANCE, 3 * _error(model, rollouts, exact))
-    for mark, name in offered.items():
+    allowed = max(TOLERANCE, 3 * _relative_error(model, rollouts, exact))
+    for flag, name in candidates.items():
         if not name:
             continue
         log.info("trying %s", name)
-        setattr(model, mark, True)
+        setattr(model, flag, True)
         try:
-            error = _error(model, rollouts, exact)
+            error = _relative_error(model, rollouts, exact)
             fault = None if error <= allowed else f"it differs from float32 by {error:.0%}"
         except Exception as failure:  # Such as a kernel that lacks this head size, or a node without a compiler.
             fault = f"{type(failure).__name__}: {failure}".partition("\n")[0]
         if fault:
-            setattr(model, mark, False)
+            setattr(model, flag, False)
             log.warning(f"The update does without {name}, and is slower: {fault}")
 
 
-def _error(model: PreTrainedModel, rollouts: Sequence[Rollout], exact: Sequence[Tensor]) -> float:
-    """Run the probe as training would, with the short cuts that the model is marked with."""
+def _relative_error(model: PreTrainedModel, rollouts: Sequence[Rollout], exact: Sequence[Tensor]) -> float:
+    """Return the probe's relative error in mixed precision, with the fast paths that are now on."""
     originals = {weight: weight.data for weight in model.parameters() if getattr(model, WORKING_COPY, False)}
     try:
         for weight, data in originals.items():
@@ -71,7 +71,7 @@ def _error(model: PreTrainedModel, rollouts: Sequence[Rollout], exact: Sequence[
 
 
 def _probe(model: PreTrainedModel, rollouts: Sequence[Rollout], mixed: bool = False) -> tuple[Tensor, Tensor]:
-    """Log-probabilities, and their gradient for the smallest weights, which every layer has and which need no room."""
+    """Return log-probabilities and their gradient for the smallest weights: cheap, and found in every layer."""
     weights = sorted(model.parameters(), key=Tensor.numel)
     with mixed_precision(model.device) if mixed else torch.autocast(model.device.type, enabled=False):
         logprobs_T = response_logprobs(model, rollouts, temperature=1.0)

@@ -11,35 +11,36 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
-from samrpo.backends.local.attention import NAME, Groups, VarlenGroups, read_flat, take
+from samrpo.backends.local.attention import NAME, GroupLayout, VarlenGroupLayout, forward_flat, take
 from samrpo.records import Rollout
 
-LOGITS_AT_ONCE = 2**25
-COMPILED_LOGITS_AT_ONCE = 2**31 - 1
+LOGITS_PER_CHUNK = 2**25
+COMPILED_LOGITS_PER_CHUNK = 2**31 - 1
 LINEAR_HEAD = "_samrpo_linear_head"
-"""Marks a model whose logits are its output layer's, with no scaling or cap after it."""
+"""A model attribute, true if the logits are the output layer's result, with no scaling or soft-capping."""
 VARLEN, COMPILED = "_samrpo_varlen", "_samrpo_compiled"
-"""Mark a model that learns through flash attention, and through a compiled log-softmax."""
+"""Model attributes, true if training uses flash attention, and a compiled log-softmax."""
 
 
 def shares_prompts(model: PreTrainedModel) -> bool:
+    """Return whether the model uses the attention that computes each prompt once for its group."""
     return bool(model.config._attn_implementation == NAME)
 
 
 def response_logprobs(model: PreTrainedModel, rollouts: Sequence[Rollout], temperature: float) -> Tensor:
-    """By the fastest path that `speed_up` found this model fit for."""
+    """Return each response token's log-probability, by the fastest path that `speed_up` turned on."""
     tokens_T = torch.from_numpy(np.concatenate([rollout.response_ids for rollout in rollouts])).to(model.device)
     if shares_prompts(model):
-        layout = (VarlenGroups if getattr(model, VARLEN, False) else Groups)(rollouts, model.device)
-        hidden_TD = take(read_flat(model, layout.ids_T, layout.positions_T, layout), layout.predictors_T)
-        return _in_chunks(model, hidden_TD, tokens_T, temperature)
+        layout = (VarlenGroupLayout if getattr(model, VARLEN, False) else GroupLayout)(rollouts, model.device)
+        hidden_TD = take(forward_flat(model, layout.ids_T, layout.positions_T, layout), layout.predictors_T)
+        return _chunked_logprobs(model, hidden_TD, tokens_T, temperature)
     ids_NT, predicts_NT = _padded(rollouts, model.device)
     if getattr(model, LINEAR_HEAD, False):
         hidden_NTD = model.base_model(input_ids=ids_NT, use_cache=False).last_hidden_state
-        return _in_chunks(model, hidden_NTD[predicts_NT], tokens_T, temperature)
+        return _chunked_logprobs(model, hidden_NTD[predicts_NT], tokens_T, temperature)
     wanted = ids_NT.shape[1] + 1 - min(len(rollout.prompt_ids) for rollout in rollouts)
     logits_NTV = model(input_ids=ids_NT, use_cache=False, **only_last_logits(model, wanted)).logits
-    return _of_tokens(logits_NTV[:, -wanted:][predicts_NT[:, -wanted:]], tokens_T, temperature)
+    return _token_logprobs(logits_NTV[:, -wanted:][predicts_NT[:, -wanted:]], tokens_T, temperature)
 
 
 def accepts(model: PreTrainedModel, *arguments: str) -> bool:
@@ -47,12 +48,12 @@ def accepts(model: PreTrainedModel, *arguments: str) -> bool:
 
 
 def only_last_logits(model: PreTrainedModel, count: int) -> dict[str, int]:
-    """Arguments that spare a model the other positions' logits, if it knows how."""
+    """Return the arguments that make a model compute only its last `count` logits, if it supports that."""
     return {"logits_to_keep": count} if accepts(model, "logits_to_keep") else {}
 
 
 def _padded(rollouts: Sequence[Rollout], device: torch.device) -> tuple[Tensor, Tensor]:
-    """The tokens to read, and which of them come before a response token. Padding on the right needs no mask."""
+    """Return the input ids, padded on the right so as to need no mask, and which of them predict a response token."""
     width = max(map(len, rollouts))
     ids_NT = torch.tensor([[*r.prompt_ids, *r.response_ids, *[0] * (width - len(r))] for r in rollouts], device=device)
     spans_N2 = torch.tensor([(len(r.prompt_ids), len(r)) for r in rollouts], device=device)
@@ -60,40 +61,45 @@ def _padded(rollouts: Sequence[Rollout], device: torch.device) -> tuple[Tensor, 
     return ids_NT[:, :-1], (spans_N2[:, :1] <= next_T) & (next_T < spans_N2[:, 1:])
 
 
-def _in_chunks(model: PreTrainedModel, hidden_TD: Tensor, tokens_T: Tensor, temperature: float) -> Tensor:
-    """The logits of 4,096 tokens can take 2.5 GB. All but the last chunk's are made again in the backward pass."""
+def _chunked_logprobs(model: PreTrainedModel, hidden_TD: Tensor, tokens_T: Tensor, temperature: float) -> Tensor:
+    """Compute log-probabilities in chunks, as the logits of 4,096 tokens can take 2.5 GB.
+
+    The backward pass recomputes the logits of every chunk but the last.
+    """
     head = model.get_output_embeddings()
     # Without a gradient, or for one token, it would compile again and gain nothing.
     compiled = getattr(model, COMPILED, False) and torch.is_grad_enabled() and len(tokens_T) > 1
 
-    def of_chunk(hidden: Tensor, tokens: Tensor) -> Tensor:
+    def chunk_logprobs(hidden: Tensor, tokens: Tensor) -> Tensor:
         if compiled:
-            return _compiled_of_tokens()(head(hidden), tokens, torch.full((), temperature, device=tokens.device))
-        return _of_tokens(head(hidden), tokens, temperature)
+            return _compiled_token_logprobs()(head(hidden), tokens, torch.full((), temperature, device=tokens.device))
+        return _token_logprobs(head(hidden), tokens, temperature)
 
-    size = max(1, (COMPILED_LOGITS_AT_ONCE if compiled else LOGITS_AT_ONCE) // len(head.weight))
+    size = max(1, (COMPILED_LOGITS_PER_CHUNK if compiled else LOGITS_PER_CHUNK) // len(head.weight))
     *chunks, last = zip(hidden_TD.split(size), tokens_T.split(size), strict=True)
-    return torch.cat([*(checkpoint(of_chunk, *chunk, use_reentrant=False) for chunk in chunks), of_chunk(*last)])
+    return torch.cat(
+        [*(checkpoint(chunk_logprobs, *chunk, use_reentrant=False) for chunk in chunks), chunk_logprobs(*last)]
+    )
 
 
-def _of_tokens(logits_TV: Tensor, tokens_T: Tensor, temperature: float) -> Tensor:
+def _token_logprobs(logits_TV: Tensor, tokens_T: Tensor, temperature: float) -> Tensor:
     logits_TV = logits_TV.to(torch.promote_types(logits_TV.dtype, torch.float32))
     log_softmax_at: Callable[..., Tensor] = _LogSoftmaxAt.apply
     return log_softmax_at(logits_TV if temperature == 1 else logits_TV / temperature, tokens_T)
 
 
 @functools.cache
-def _compiled_of_tokens() -> Callable[[Tensor, Tensor, Tensor], Tensor]:
-    """Compiled, it keeps only the bfloat16 logits for the backward pass, so a whole micro-batch's can stay."""
+def _compiled_token_logprobs() -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+    """Compile the log-softmax. It then saves only bfloat16 logits for backward, so a whole micro-batch's fit."""
 
-    def of_tokens(logits_TV: Tensor, tokens_T: Tensor, temperature: Tensor) -> Tensor:
+    def token_logprobs(logits_TV: Tensor, tokens_T: Tensor, temperature: Tensor) -> Tensor:
         return -torch.nn.functional.cross_entropy(logits_TV.float() / temperature, tokens_T, reduction="none")
 
-    return torch.compile(of_tokens, dynamic=True)
+    return torch.compile(token_logprobs, dynamic=True)
 
 
 class _LogSoftmaxAt(torch.autograd.Function):
-    """`-cross_entropy`, with one new tensor of the logits' size where that makes three. So backward runs only once."""
+    """`-cross_entropy`, allocating one tensor of the logits' size, not three. Backward overwrites it, so runs once."""
 
     @staticmethod
     def forward(context: Any, logits_TV: Tensor, tokens_T: Tensor) -> Tensor:
@@ -105,6 +111,6 @@ class _LogSoftmaxAt(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient_T: Tensor) -> tuple[Tensor, None]:
-        odds_TV, total_T1, tokens_T = context.saved_tensors
+        exp_TV, total_T1, tokens_T = context.saved_tensors
         gradient_T1 = gradient_T[:, None]
-        return odds_TV.mul_(-gradient_T1 / total_T1).scatter_add_(1, tokens_T[:, None], gradient_T1), None
+        return exp_TV.mul_(-gradient_T1 / total_T1).scatter_add_(1, tokens_T[:, None], gradient_T1), None

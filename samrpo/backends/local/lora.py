@@ -30,10 +30,10 @@ class Adapters:
     def __init__(
         self, model: PreTrainedModel, source: ModelSource, config: Config, checkpoint: Path | None = None
     ) -> None:
-        """Adds them to `model`, which was loaded from `source`, as they are in the checkpoint if there is one."""
+        """Add adapters to `model`, which was loaded from `source`. Load them from the checkpoint if there is one."""
         self._model, self._source, self._config = model, source, config
-        self.without: PreTrainedModel = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
-        """The starting model, on the very same tensors."""
+        self.base_model: PreTrainedModel = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
+        """The model without adapters. It shares the frozen weights, so it takes no more memory."""
         saved = torch.load(checkpoint / ADAPTER_FILE, map_location="cpu", weights_only=True) if checkpoint else {}
         # A checkpoint that froze the experts has to resume with the same parameters.
         self._adapts_experts = not saved or any(".experts." in name for name in saved)
@@ -44,13 +44,13 @@ class Adapters:
         self._log_targets()
 
     def merged(self) -> Iterator[tuple[str, Tensor]]:
-        """The starting model's weights with the adapters added in, made one at a time."""
+        """Yield the starting model's weights with the adapters merged in, one at a time."""
         layers = self._layers()
-        for name, weight in self.without.state_dict(keep_vars=True).items():
+        for name, weight in self.base_model.state_dict(keep_vars=True).items():
             yield name, weight + layers[weight].get_delta_weight("default") if weight in layers else weight
 
     def save(self, folder: Path) -> None:
-        """The adapters, and an ordinary model that has them merged in, in float32."""
+        """Save the adapters, and an ordinary float32 model that has them merged in."""
         weights = {
             name: weight.detach().cpu() for name, weight in self._model.named_parameters() if weight.requires_grad
         }
@@ -62,13 +62,13 @@ class Adapters:
         save_model(model, folder)
 
     def _layers(self) -> dict[Tensor, Any]:
-        """Each adapted weight's layer. peft adapts stacked experts and routers through a `ParamWrapper`."""
+        """Map each adapted weight to its layer. peft adapts stacked experts and routers through a `ParamWrapper`."""
         layers: list[Any] = [layer for layer in self._model.modules() if isinstance(layer, LoraLayer)]
         return {x.get_param() if hasattr(x, "get_param") else x.get_base_layer().weight: x for x in layers}
 
     def _log_targets(self) -> None:
         layers, names = self._layers(), {True: set[str](), False: set[str]()}
-        for name, weight in self.without.named_parameters():
+        for name, weight in self.base_model.named_parameters():
             if weight.ndim > 1:
                 names[weight in layers].add(".".join(name.removesuffix(".weight").split(".")[-2:]))
         log.info("LoRA adapts %s; frozen: %s", ", ".join(sorted(names[True])), ", ".join(sorted(names[False])))
@@ -89,7 +89,7 @@ class Adapters:
 
 
 def _all_linear(model: PreTrainedModel, with_experts: bool) -> dict[str, Any]:
-    """peft's settings for every linear layer that it can adapt, and for experts, which are stacked parameters."""
+    """Return peft's settings for every linear layer that it can adapt, and for experts: stacked parameters."""
     experts = [name for name, weight in model.named_parameters() if ".experts." in name and weight.ndim == 3]
     targets: dict[str, Any] = {"target_modules": "all-linear", "target_parameters": experts * with_experts or None}
     if model.config.model_type in NO_ADAPTER_ON_OUT_PROJ:

@@ -1,4 +1,4 @@
-"""The clipped surrogate. T counts response tokens, rollout after rollout."""
+"""The terms of the loss: PPO's clipped surrogate, and the KL penalty. T counts response tokens, rollout by rollout."""
 
 from collections.abc import Sequence
 
@@ -11,10 +11,10 @@ MAX_LOG_RATIO = 20.0
 """Keeps exp() finite, and is far outside any clip range."""
 
 
-def token_shares(lengths: Sequence[int], config: LossConfig) -> list[float]:
-    """For each rollout of a mini-batch, how much one of its tokens counts in the loss.
+def loss_weights(lengths: Sequence[int], config: LossConfig) -> list[float]:
+    """Return, for each rollout of a mini-batch, the weight of each of its tokens in the loss.
 
-    Fixing these first is what lets micro-batches add up to the mini-batch's exact gradient.
+    The weights are fixed before the mini-batch is split, so that micro-batches add up to its exact gradient.
     """
     if config.aggregation == "token_mean":
         return [1 / sum(lengths)] * len(lengths)
@@ -24,7 +24,7 @@ def token_shares(lengths: Sequence[int], config: LossConfig) -> list[float]:
 def clipped_surrogate(
     logprobs_T: Tensor, old_logprobs_T: Tensor, advantages_T: Tensor, config: LossConfig
 ) -> tuple[Tensor, Tensor]:
-    """Each token's loss, and whether a clip set it."""
+    """Return each token's loss, and whether it was clipped."""
     ratio_T = (logprobs_T - old_logprobs_T).clamp(max=MAX_LOG_RATIO).exp()
     unclipped_T = ratio_T * advantages_T
     gain_T = torch.minimum(unclipped_T, ratio_T.clamp(1 - config.clip_low, 1 + config.clip_high) * advantages_T)
@@ -34,6 +34,6 @@ def clipped_surrogate(
 
 
 def kl_to_reference(logprobs_T: Tensor, reference_logprobs_T: Tensor) -> Tensor:
-    """GRPO's estimate of KL(policy, reference): unbiased, and never negative."""
+    """Return GRPO's estimate of KL(policy, reference) for each token. It is unbiased, and never negative."""
     log_ratio_T = (reference_logprobs_T - logprobs_T).clamp(max=MAX_LOG_RATIO)
     return log_ratio_T.exp() - log_ratio_T - 1

@@ -21,7 +21,7 @@ def use_onednn(model: nn.Module) -> None:
 
 @functools.cache
 def is_worthwhile() -> bool:
-    """Never by timing, so that one machine always rounds the same way."""
+    """Return whether to use oneDNN here. It goes by the CPU's vendor, not a timing, so rounding is reproducible."""
     cpuinfo = Path("/proc/cpuinfo")
     is_amd = cpuinfo.exists() and "AuthenticAMD" in cpuinfo.read_text()
     return is_amd and torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
@@ -52,7 +52,7 @@ class _Product(torch.autograd.Function):
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
-    """`left @ right.T`. oneDNN rearranges its second operand, so in decoding that should be the few rows."""
+    """Return `left @ right.T`. oneDNN repacks its second operand, so in decoding the few rows are put there."""
     if len(left) <= FEW_ROWS < len(right) and right.is_contiguous():
         return _product(right, left).T.contiguous()
     product: Tensor = torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")

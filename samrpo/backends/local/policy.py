@@ -34,7 +34,7 @@ class Policy:
 
 
 def save_model(model: PreTrainedModel, folder: Path) -> None:
-    """Save it with its generation settings as they are. transformers reads some that it refuses to write."""
+    """Save the model with its generation settings unchanged, even those that transformers refuses to write."""
     settings, model.generation_config = model.generation_config, GenerationConfig()
     try:
         model.save_pretrained(folder)

@@ -1,4 +1,4 @@
-"""The optimiser and its weights are float32 everywhere. On a GPU that has bfloat16, the model computes in that."""
+"""Mixed precision: the optimiser and its weights are float32, and a GPU that has bfloat16 computes in that."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 WORKING_COPY = "_samrpo_working_copy"
-"""Marks a model that holds its weights in bfloat16 while it trains, which spares casting them for every batch."""
+"""A model attribute, true if it holds its weights in bfloat16 while it trains, which saves a cast for every batch."""
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:
@@ -20,16 +20,16 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def cast_frozen_weights(model: nn.Module) -> None:
-    """Hold weights that never change in bfloat16, the only precision in which they are read."""
+    """Cast frozen weights to bfloat16, the only precision in which they are used."""
     for weight in model.parameters():
         if not weight.requires_grad:
             weight.data = weight.data.bfloat16()
 
 
 class MasterWeights:
-    """The float32 weights that the optimiser updates, and in which gradients add up.
+    """The float32 weights that the optimiser updates, and in which gradients accumulate.
 
-    They are the model's own, unless it is marked to keep a bfloat16 working copy of them.
+    They are the model's own weights, unless `WORKING_COPY` is set on it.
     """
 
     def __init__(self, model: nn.Module) -> None:
@@ -49,7 +49,7 @@ class MasterWeights:
 
     @contextmanager
     def in_model(self) -> Iterator[None]:
-        """Put them in the working copy's place for a while, as for saving."""
+        """Swap the float32 weights into the model while this context lasts, as for saving."""
         rounded = [working.data for working, _ in self._copies]
         for working, master in self._copies:
             working.data = master

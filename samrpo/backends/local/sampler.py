@@ -1,6 +1,6 @@
-"""Sampling from the policy itself: the model's own generation settings, such as top-k, play no part.
+"""The built-in sampler. It samples the policy itself, and ignores the model's generation settings, such as top-k.
 
-Each response draws on its own stream of random numbers, so how responses are batched does not matter.
+Each response has its own stream of random numbers, so how responses are batched does not matter.
 """
 
 import logging
@@ -40,7 +40,7 @@ class BuiltinSampler:
         self._batch_tokens = self._batch_tokens or memory.sample_batch_tokens(self._policy.model, shortest)
 
         def keep_first(row: int, rollout: Rollout) -> None:
-            if rollouts.setdefault(row, rollout) is rollout:  # A second try draws the finished rows again.
+            if rollouts.setdefault(row, rollout) is rollout:  # A retry samples the finished rows again.
                 on_rollout(row, rollout)
 
         def halve() -> bool:
@@ -48,7 +48,7 @@ class BuiltinSampler:
             log.info("out of memory: sampling again in batches of %d tokens", self._batch_tokens)
             return self._batch_tokens >= shortest
 
-        memory.retrying(
+        memory.retry_out_of_memory(
             lambda: sample(self._policy, prompts, seeds, sampling, self._batch_tokens, on_tokens, keep_first), halve
         )
         return in_groups(rollouts, sampling.n)
@@ -63,14 +63,14 @@ def sample(
     on_tokens: OnTokens = ignore,
     on_rollout: OnRollout = ignore,
 ) -> list[list[list[int]]]:
-    """For each prompt and its seed, `sampling.n` responses as token ids."""
+    """Sample `sampling.n` responses to each prompt, from that prompt's seed, and return their token ids."""
     requests = [(prompt, member) for prompt in range(len(prompts)) for member in range(sampling.n)]
     groups: list[list[list[int]]] = [[[] for _ in range(sampling.n)] for _ in prompts]
     for batch in pack([len(prompts[prompt]) + sampling.max_tokens for prompt, _ in requests], batch_tokens):
         chosen = [requests[index] for index in batch]
         draws = [np.random.default_rng([seeds[p], member]).random(sampling.max_tokens) for p, member in chosen]
         own_prompts = [tuple(prompts[prompt]) for prompt, _ in chosen]
-        # Around all the tokens, so that weights are cast once. Inference mode is faster, but would undo that.
+        # One autocast around the whole batch casts the weights once. Inference mode is faster, but would undo that.
         with mixed_precision(policy.model.device), torch.inference_mode(policy.model.device.type == "cpu"):
             for place, response, logprobs in _sample_batch(policy, own_prompts, np.stack(draws), sampling, on_tokens):
                 prompt, member = chosen[place]
@@ -109,30 +109,30 @@ def _sample_batch(
                 logprobs[response].append(float(logits_NV[row].log_softmax(dim=-1)[token]))
             if token in ends or place + 1 == sampling.max_tokens:
                 yield response, responses[response], logprobs[response]
-        going_on = ~torch.isin(tokens, end_ids)
-        if not going_on.any():
+        continues = ~torch.isin(tokens, end_ids)
+        if not continues.any():
             break
-        decoder.advance(rows[going_on], tokens[going_on])
-        unfinished = unfinished[going_on]
+        decoder.advance(rows[continues], tokens[continues])
+        unfinished = unfinished[continues]
         rows = torch.arange(len(unfinished), device=device)
 
 
 def choose_tokens(logits_NV: Tensor, draws_N: Tensor, sampling: Sampling) -> Tensor:
-    """Invert each row's cumulative distribution at its uniform draw."""
+    """Choose each row's next token, by inverting its cumulative distribution at its uniform draw."""
     if not logits_NV.amax(dim=-1).isfinite().all():
         raise DivergedError("logit")
     if sampling.temperature == 0:
         return logits_NV.argmax(dim=-1)
     probabilities_NV = (logits_NV / sampling.temperature).softmax(dim=-1)
     if sampling.top_p == 1:
-        return _invert(probabilities_NV, draws_N)[:, 0]
+        return _inverse_cdf(probabilities_NV, draws_N)[:, 0]
     # Tokens under this floor together hold less than 1 - top_p, so none of them needs sorting.
     floor = (1 - sampling.top_p) / logits_NV.shape[-1]
     ranked, tokens = probabilities_NV.topk(max(1, int((probabilities_NV >= floor).sum(dim=-1).max())))
     nucleus = ranked * (ranked.cumsum(dim=-1) - ranked < sampling.top_p)
-    return tokens.gather(1, _invert(nucleus, draws_N))[:, 0]
+    return tokens.gather(1, _inverse_cdf(nucleus, draws_N))[:, 0]
 
 
-def _invert(masses_NV: Tensor, draws_N: Tensor) -> Tensor:
+def _inverse_cdf(masses_NV: Tensor, draws_N: Tensor) -> Tensor:
     cumulative_NV = masses_NV.cumsum(dim=-1, dtype=torch.float64)
     return torch.searchsorted(cumulative_NV, draws_N[:, None] * cumulative_NV[:, -1:], right=True)

@@ -1,4 +1,4 @@
-"""Sampling with vLLM in the trainer's process. Between batches it sleeps, and leaves the GPU to the update."""
+"""Sampling with vLLM in the trainer's process. Between batches vLLM sleeps, which frees the GPU for the update."""
 
 import sys
 import tempfile
@@ -20,11 +20,11 @@ from samrpo.pretrained import ModelSource
 from samrpo.records import Rollout
 from samrpo.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore, in_groups
 
-SPARE = 0.08
-"""The share of the GPU that stays free while vLLM is awake, for weights on their way to it."""
+HEADROOM = 0.08
+"""The fraction of the GPU that stays free while vLLM is awake, for copying weights to it."""
 PROBE = Sampling(n=8, max_tokens=12, temperature=1.0, logprobs=True)
-TOLERANCE, LEAST_SPREAD = 0.1, 2.0
-"""Log-probabilities may differ by this share of their spread, or of the least spread where a model is very sure."""
+TOLERANCE, MIN_SPREAD = 0.1, 2.0
+"""Log-probabilities may differ by this fraction of their standard deviation, taken as at least `MIN_SPREAD`."""
 
 
 class VllmSampler:
@@ -33,17 +33,17 @@ class VllmSampler:
         policy: Policy,
         weights: Callable[[], Iterator[tuple[str, Tensor]]],
         source: ModelSource,
-        most: int,
-        share: float,
+        max_length: int,
+        memory_fraction: float,
     ) -> None:
-        """Start vLLM for rollouts of at most `most` tokens, in at most this `share` of the GPU.
+        """Start vLLM for rollouts of up to `max_length` tokens, in at most `memory_fraction` of the GPU.
 
         `source` gives the architecture, and `weights` the newest weights.
         """
         self._policy, self._weights, self._device = policy, weights, policy.model.device
         if before := memory.gpu_memory(self._device):
-            share = min(share, before.free / before.total - SPARE)
-            if before.free - SPARE * before.total <= 2 * policy.model.num_parameters():
+            memory_fraction = min(memory_fraction, before.free / before.total - HEADROOM)
+            if before.free - HEADROOM * before.total <= 2 * policy.model.num_parameters():
                 raise MemoryError("training leaves no memory for its copy of the weights")
         try:
             self._engine = LLM(
@@ -54,8 +54,8 @@ class VllmSampler:
                 skip_tokenizer_init=True,
                 generation_config="vllm",
                 enable_sleep_mode=True,
-                gpu_memory_utilization=share,
-                max_model_len=most,
+                gpu_memory_utilization=memory_fraction,
+                max_model_len=max_length,
             ).llm_engine
         except Exception:
             cumem = sys.modules.get("vllm.device_allocator.cumem")  # Importing it needs CUDA.
@@ -69,19 +69,19 @@ class VllmSampler:
 
     @torch.no_grad()
     def check_against_policy(self, prompt: Sequence[int]) -> None:
-        """Raise unless vLLM, woken with the policy's weights, gives its samples the policy's log-probabilities."""
+        """Sample the prompt with vLLM, and raise unless its log-probabilities agree with the policy's."""
         (rollouts,) = self.sample([prompt], [0], PROBE, ignore)
         found_T = torch.tensor([value for rollout in rollouts for value in rollout.sampler_logprobs or ()])
         with precision.mixed_precision(self._device):
             expected_T = response_logprobs(self._policy.model, rollouts, PROBE.temperature).cpu()
         gap = float((found_T - expected_T).square().mean().sqrt())
-        if not gap <= TOLERANCE * max(float(expected_T.std()), LEAST_SPREAD):
+        if not gap <= TOLERANCE * max(float(expected_T.std()), MIN_SPREAD):
             raise ValueError(f"its log-probabilities differ from the model's by {gap:.2f}")
 
     def can_wake(self) -> bool:
-        """Whether its memory is still free. It cannot shrink, nor recover from waking without enough."""
+        """Return whether vLLM's memory is still free. It cannot shrink, nor recover from waking with too little."""
         now = memory.gpu_memory(self._device)
-        return not now or now.free > self._bytes_to_wake + now.total * SPARE / 4
+        return not now or now.free > self._bytes_to_wake + now.total * HEADROOM / 4
 
     def sample(
         self,
@@ -122,7 +122,7 @@ class VllmSampler:
         self._engine.wake_up(["weights"])
         try:
             self._engine.apply_model(lambda model: model.load_weights(self._weights()))
-        finally:  # Half awake, it could not be put back to sleep.
+        finally:  # vLLM cannot go back to sleep with only its weights awake.
             memory.gpu_memory(self._device)
             self._engine.wake_up(["kv_cache"])
 
@@ -138,10 +138,10 @@ def _rollout(output: Any) -> Rollout:
 
 def _executor_on(device: torch.device) -> type:
     class Executor(UniProcExecutor):  # type: ignore[misc]
-        """Meets itself in a file, where vLLM's own executor would open a port to the network."""
+        """Uses a file for torch.distributed's rendezvous, where vLLM's own executor would open a network port."""
 
         def _distributed_args(self) -> tuple[str, int, int]:
-            self._meeting = tempfile.TemporaryDirectory()
-            return Path(self._meeting.name, "store").as_uri(), 0, device.index or 0
+            self._store_folder = tempfile.TemporaryDirectory()
+            return Path(self._store_folder.name, "store").as_uri(), 0, device.index or 0
 
     return Executor

@@ -1,7 +1,7 @@
 """Attention over verl's packed rollouts without flash-attn, in time that is linear in the micro-batch.
 
-transformers' SDPA would read a mask of every token against every other. It builds none for this attention, which finds
-where each rollout starts from the position ids.
+transformers' SDPA would build a mask of every token against every other. For this attention it builds none, and the
+position ids show where each rollout starts.
 """
 
 import functools
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 NAME = "samrpo_packed"
 TOLERANCE = 0.05
-"""For values of about 1, which bfloat16 rounds by a tenth of this."""
+"""For values of about 1, where bfloat16's rounding error is a tenth of this."""
 
 
 def packed_attention(
@@ -35,21 +35,23 @@ def packed_attention(
 ) -> tuple[Tensor, None]:
     parts = [part.transpose(1, 2).flatten(0, 1) for part in (query, key, value)]
     rollouts = _segments(position_ids)
-    if value.dtype == torch.bfloat16 and _flash_agrees(value.device, query.shape[-1]):
+    if value.dtype == torch.bfloat16 and _flash_attention_works(value.device, query.shape[-1]):
         output = flash_attention(parts, rollouts, rollouts, scaling, sliding_window)
     else:
-        output = _one_by_one(parts, rollouts, scaling, sliding_window)
+        output = _per_rollout_attention(parts, rollouts, scaling, sliding_window)
     return output.unflatten(0, position_ids.shape), None
 
 
 @functools.lru_cache(maxsize=1)
 def _segments(position_ids: Tensor) -> Segments:
-    """Cached, as every layer asks about the same tensor, and reading it waits for the GPU."""
+    """Find the rollouts' boundaries. Cached, as every layer passes the same tensor, and reading it syncs the GPU."""
     starts = (position_ids.flatten() == 0).nonzero()[:, 0]
     return Segments.of(starts.diff(append=starts.new_tensor([position_ids.numel()])).tolist(), position_ids.device)
 
 
-def _one_by_one(parts: Sequence[Tensor], rollouts: Segments, scaling: float | None, window: int | None) -> Tensor:
+def _per_rollout_attention(
+    parts: Sequence[Tensor], rollouts: Segments, scaling: float | None, window: int | None
+) -> Tensor:
     query, key, value = (part.to(parts[2].dtype).transpose(0, 1)[None] for part in parts)
     key, value = (part.repeat_interleave(query.shape[1] // part.shape[1], dim=1) for part in (key, value))
     attend: Callable[..., Tensor] = nn.functional.scaled_dot_product_attention
@@ -64,15 +66,15 @@ def _one_by_one(parts: Sequence[Tensor], rollouts: Segments, scaling: float | No
 
 @functools.cache
 @torch.no_grad()
-def _flash_agrees(device: torch.device, width: int) -> bool:
-    """Whether flash attention runs here, and gives what plain attention does."""
+def _flash_attention_works(device: torch.device, width: int) -> bool:
+    """Return whether flash attention runs on this device, and agrees with plain attention."""
     rollouts, generator = Segments.of([7, 1, 4], device), torch.Generator().manual_seed(0)
     parts = [torch.randn(12, heads, width, generator=generator).to(device, torch.bfloat16) for heads in (4, 2, 2)]
     try:
         for window in (None, 3):
             found, expected = (
                 flash_attention(parts, rollouts, rollouts, None, window),
-                _one_by_one(parts, rollouts, None, window),
+                _per_rollout_attention(parts, rollouts, None, window),
             )
             torch.testing.assert_close(found, expected, rtol=TOLERANCE, atol=TOLERANCE)
     except (AssertionError, RuntimeError) as error:

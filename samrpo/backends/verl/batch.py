@@ -1,4 +1,4 @@
-"""A step's rollouts as verl's trainer reads them from its TransferQueue."""
+"""Put a step's rollouts in verl's TransferQueue, in the form that its trainer reads."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,8 +13,8 @@ from samrpo.records import Rollout
 PARTITION = "train"
 
 
-class OneBatch:
-    """In the place of verl's replay buffer, which would wait for rollouts, and pad over any that failed."""
+class SingleBatchBuffer:
+    """Replaces verl's replay buffer, which would wait for rollouts, and put padding in place of any that failed."""
 
     batch: tq.KVBatchMeta
 
@@ -32,7 +32,7 @@ class OneBatch:
 def as_fields(
     rollouts: Sequence[Rollout], scores: Sequence[float], keys: Sequence[str], skipped: Sequence[bool] = ()
 ) -> Any:
-    """What verl's agent loop would have stored.
+    """Return the fields that verl's agent loop would have stored for these rollouts.
 
     A skipped rollout is cut to two masked tokens. It keeps its row, and its length in `loss_mask`, as verl takes the
     loss's denominators from those. So the gradient is that of the whole batch.
@@ -61,6 +61,6 @@ def as_fields(
 
 
 def _nested(rows: Sequence[np.ndarray]) -> Any:
-    """Through numpy, which reads lists several times faster than torch does."""
+    """Build a nested tensor. The rows come as arrays, since numpy reads lists several times faster than torch."""
     offsets = torch.from_numpy(np.cumsum([0, *map(len, rows)]))
     return torch.nested.nested_tensor_from_jagged(torch.from_numpy(np.concatenate(rows)), offsets)

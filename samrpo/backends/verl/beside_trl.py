@@ -1,4 +1,7 @@
-"""Loaded in verl's workers. With TRL installed, verl patches its value head, and fails if, as in 1.20, it has none."""
+"""Import this to let verl build a model where TRL is installed. verl's workers load it as their `external_lib`.
+
+verl patches TRL's value head, and fails if TRL has none, as in 1.20. This hides such a TRL from that patch.
+"""
 
 from importlib import util
 

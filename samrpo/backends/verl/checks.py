@@ -1,19 +1,19 @@
-"""What can be known to be wrong with a verl run before it queues. Imports neither verl nor torch."""
+"""Checks of a verl run's settings, made before it queues. Imports neither verl nor torch."""
 
 from importlib import metadata, util
 
-from samrpo.backends.verl.overrides import check_none_need_critic, check_overrides
+from samrpo.backends.verl.overrides import check_no_critic_overrides, check_overrides
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.runs.labels import flatten
 
 VERL_VERSION = "0.9.1"
-"""Exact, as the trainer's subclass overrides private methods."""
+"""The exact version that is required, because our trainers override verl's private methods."""
 NO_GRADIENTS = "needs each objective's own gradient, which verl does not give. Use backend=local."
 
 
 def training_gpus(config: Config) -> int:
-    """On each node."""
+    """Return how many GPUs verl has on each node."""
     return config.resources.gpus - config.backend.reserved_gpus
 
 
@@ -59,4 +59,4 @@ def check_verl_run(config: Config) -> None:
         if key.endswith("ulysses_sequence_parallel_size") and size != 1 and not util.find_spec("flash_attn"):
             raise UserError(f"verl.{key} needs flash-attn. Without it, each GPU would see only part of a rollout.")
     if config.trains and not config.method.chosen.critic:
-        check_none_need_critic(config.verl, config.method.name)
+        check_no_critic_overrides(config.verl, config.method.name)

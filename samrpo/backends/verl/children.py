@@ -1,8 +1,8 @@
 """Patches multiprocessing for vLLM's engines, in this process and in every one that is spawned from it.
 
-They are deaf to SIGTERM, so that a run can save when Slurm sends it. So a parent has to end its child with SIGKILL, or
-an engine that failed would wait for ever for its workers. And as they are killed in the end, their shared memory is
-named so that the run can delete it.
+The engines block SIGTERM, so that a run can save when Slurm sends it. So `terminate` has to send SIGKILL, or an engine
+that failed would wait for ever for its workers. A killed process leaves its shared memory behind, so that is given a
+name by which the run can delete it.
 """
 
 import os
@@ -13,7 +13,7 @@ from typing import Any
 
 
 def preparation_data(name: str) -> dict[str, Any]:
-    """What a spawned process reads first. To unpickle this function, it imports this module."""
+    """Add this function to a spawned process's start-up data. Unpickling it there imports this module."""
     return _preparation_data(name) | {__name__: preparation_data}
 
 

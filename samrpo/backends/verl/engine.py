@@ -1,4 +1,4 @@
-"""`backend=verl`: vLLM samples and FSDP2 learns, taking turns on the same GPUs."""
+"""`backend=verl`: vLLM samples and FSDP2 trains, taking turns on the same GPUs."""
 
 import json
 import logging
@@ -37,7 +37,7 @@ SHARDS = "shards"
 SETTINGS_FILE = "verl.yaml"
 LOG_DELAY_SECONDS = 2
 MAX_SAMPLER_GAP = 0.1
-"""In a token's mean probability. Rounding to bfloat16 explains about a tenth of this."""
+"""Warn if vLLM's and the trainer's token probabilities differ by more, on average. bfloat16 explains about 0.01."""
 
 
 @contextmanager
@@ -55,7 +55,7 @@ def open_verl(run: RunContext) -> Iterator[Engine]:
     write_text(run.folder.path / SETTINGS_FILE, OmegaConf.to_yaml(settings))
     log.info("starting Ray and verl")
     with ray_head(run, settings):
-        with _naming_vllms_error(run):
+        with _explain_vllm_failure(run):
             engine = VerlEngine(run, settings, shards)
         try:
             yield engine
@@ -64,8 +64,8 @@ def open_verl(run: RunContext) -> Iterator[Engine]:
 
 
 @contextmanager
-def _naming_vllms_error(run: RunContext) -> Iterator[None]:
-    """If vLLM's engine fails to start, raise its own error, which it only prints, and Ray copies to the run's log."""
+def _explain_vllm_failure(run: RunContext) -> Iterator[None]:
+    """If vLLM fails to start, raise its real error. vLLM only prints that, and Ray copies it to the run's log."""
     log_file = run.folder.log_file
     earlier = log_file.stat().st_size if log_file.exists() else 0
     try:
@@ -109,21 +109,21 @@ class VerlEngine:
     ) -> list[list[Rollout]]:
         with simple_timer("sample", self.trainer.timing_raw if sampling.trains else {}):
             if not self._vllm_awake:
-                self.trainer.on_step_end()  # Wakes it, with the newest weights.
+                self.trainer.on_step_end()  # Wakes vLLM, with the newest weights.
                 self._vllm_awake = True
             return self._sampler.sample(prompts, seeds, sampling, on_tokens, on_rollout)
 
     def logprobs(self, rollouts: Sequence[Rollout]) -> list[float]:
-        self._free_vllms_memory()
+        self._sleep_vllm()
         return self.trainer.logprobs(rollouts)
 
     def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> dict[str, float]:
         metrics = self.trainer.train_on(rollouts, advantages)
         self._vllm_awake = False
         self.tracking.log(data=metrics, step=self.trainer.global_steps)
-        # The critic is checked first, as its values would take the actor down with it.
-        shared = _finite(_critic_metrics(metrics), "loss or gradient of the critic", "verl.critic.optim.lr")
-        shared |= _finite(_actor_metrics(metrics), "loss or gradient", "optim.lr")
+        # The critic is checked first, as its non-finite values would make the actor diverge too.
+        shared = _checked_finite(_critic_metrics(metrics), "loss or gradient of the critic", "verl.critic.optim.lr")
+        shared |= _checked_finite(_actor_metrics(metrics), "loss or gradient", "optim.lr")
         if (gap := metrics.get("training/rollout_probs_diff_mean", 0.0)) > MAX_SAMPLER_GAP:
             log.warning("vLLM and the trainer differ by %.2f in a token's mean probability: see docs/verl.md.", gap)
         return shared | {f"verl/{name}": value for name, value in metrics.items()}
@@ -132,7 +132,7 @@ class VerlEngine:
         raise UserError(f"This run {NO_GRADIENTS}")
 
     def save(self, folder: Path, final: bool) -> None:
-        self._free_vllms_memory()
+        self._sleep_vllm()
         self.trainer.save_shards(folder / SHARDS, final)
         exported = folder / SHARDS / "huggingface"
         for file in list(exported.iterdir()):
@@ -143,7 +143,7 @@ class VerlEngine:
         shutil.rmtree(folder / SHARDS if final else exported)
         self._source.copy_processor(folder)
 
-    def _free_vllms_memory(self) -> None:
+    def _sleep_vllm(self) -> None:
         if self._vllm_awake:
             self.trainer.checkpoint_manager.sleep_replicas()
             self._vllm_awake = False
@@ -164,14 +164,14 @@ def _critic_metrics(metrics: Mapping[str, float]) -> dict[str, float]:
     return {name: metrics[name] for name in ("critic/loss", "critic/grad_norm") if name in metrics}
 
 
-def _finite(metrics: dict[str, float], what: str, rate: str) -> dict[str, float]:
+def _checked_finite(metrics: dict[str, float], what: str, rate: str) -> dict[str, float]:
     if not all(map(math.isfinite, metrics.values())):  # verl would skip the update and carry on.
         raise DivergedError(what, rate)
     return metrics
 
 
 def _check_gpus(config: Config) -> None:
-    """Ray would wait for ever for GPUs that are not there."""
+    """Raise if this node has too few GPUs, for which Ray would wait for ever, or if vLLM is missing."""
     platform = get_platform()
     found = platform.device_count() if platform.is_available() else 0
     if found < config.resources.gpus:

@@ -1,4 +1,4 @@
-"""A Ray cluster of the run's own, from its start to its end. This process is its head."""
+"""Start and stop a Ray cluster for one run, with this process as its head."""
 
 import logging
 import os
@@ -21,10 +21,10 @@ from samrpo.backends.verl import ports
 from samrpo.backends.verl.checks import training_gpus
 from samrpo.backends.verl.ray_cluster import (
     OBJECT_STORE_BYTES,
-    chosen_address,
-    inviting,
     kill_trees,
     logical_cpus,
+    node_address,
+    publish_head_address,
     scratch_folder,
     starting_ray,
     with_descendants,
@@ -41,18 +41,19 @@ JOIN_SECONDS = 600
 
 @contextmanager
 def ray_head(run: RunContext, settings: DictConfig) -> Iterator[None]:
+    """Start Ray and wait for the job's nodes. On exit, kill its processes, and keep its logs after a crash."""
     config, folder = run.config, run.folder
     # Without a token, anyone who can reach Ray's ports can run code as this user.
     os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": (token := secrets.token_hex())}
     with scratch_folder() as scratch:
         if config.resources.nodes == 1:
-            _close_to_the_network(scratch)
+            _keep_off_the_network(scratch)
         arguments, others = _init_arguments(config, settings, scratch), set(psutil.Process().children())
         with starting_ray(scratch):
             address = ray.init(**arguments).address_info["gcs_address"]
         daemons = set(psutil.Process().children()) - others
         try:
-            with inviting(folder, address, token):
+            with publish_head_address(folder, address, token):
                 _wait_for_nodes(config.resources.nodes, run.stop)
                 yield
         except (UserError, Interrupted):
@@ -67,7 +68,7 @@ def ray_head(run: RunContext, settings: DictConfig) -> Iterator[None]:
             kill_trees(started)
 
 
-def _close_to_the_network(scratch: Path) -> None:
+def _keep_off_the_network(scratch: Path) -> None:
     """Keep Ray, vLLM and the ranks on loopback, and TransferQueue in the private scratch folder."""
     os.environ |= ON_LOOPBACK | dict(os.environ) | {ports.SOCKETS: str(scratch)}
     os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR], ray_constants.ENABLE_RAY_CLUSTER = "0", False
@@ -75,7 +76,7 @@ def _close_to_the_network(scratch: Path) -> None:
 
 
 def _init_arguments(config: Config, settings: DictConfig, scratch: Path) -> dict[str, Any]:
-    """As verl's `run_ppo` builds them, with the user's `ray_kwargs.ray_init` last."""
+    """Return the arguments of `ray.init` as verl's `run_ppo` builds them, with the user's `ray_init` applied last."""
     rollout = settings.actor_rollout_ref.rollout
     if rollout.full_determinism:
         os.environ |= {"VERL_FULL_DETERMINISM": "1", "VLLM_BATCH_INVARIANT": "1", "PYTHONHASHSEED": str(rollout.seed)}
@@ -95,7 +96,7 @@ def _init_arguments(config: Config, settings: DictConfig, scratch: Path) -> dict
         "object_store_memory": OBJECT_STORE_BYTES,
         "runtime_env": runtime_env,
         "_temp_dir": str(scratch),
-    } | ({"_node_ip_address": address} if config.resources.nodes > 1 and (address := chosen_address()) else {})
+    } | ({"_node_ip_address": address} if config.resources.nodes > 1 and (address := node_address()) else {})
     arguments: Any = OmegaConf.to_container(OmegaConf.merge(ours, settings.ray_kwargs.ray_init))
     return {**arguments, "num_cpus": max(arguments["num_cpus"] or 0, logical_cpus(config))}
 

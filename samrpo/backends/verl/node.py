@@ -1,6 +1,6 @@
-"""Lend this node to a run's Ray head: `python -m samrpo.backends.verl.node FOLDER`, on a job's other nodes.
+"""Join a run's Ray cluster as a worker node: `python -m samrpo.backends.verl.node FOLDER`, on a job's other nodes.
 
-It leaves when the head does, or when its standard input closes.
+It exits when the head stops, or when its standard input closes.
 """
 
 import os
@@ -14,10 +14,10 @@ import psutil
 from samrpo.backends.verl.checks import training_gpus
 from samrpo.backends.verl.ray_cluster import (
     OBJECT_STORE_BYTES,
-    chosen_address,
-    invitation,
     kill_trees,
     logical_cpus,
+    node_address,
+    read_head_address,
     scratch_folder,
     starting_ray,
 )
@@ -30,8 +30,8 @@ PORTS = ("min-worker-port", "max-worker-port", "dashboard-agent-listen-port")
 
 
 def main(folder: RunFolder) -> int:
-    while not (found := invitation(folder)):
-        if _told_to_leave():
+    while not (found := read_head_address(folder)):
+        if _stdin_closed():
             return 0
     address, token = found
     os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token}
@@ -40,8 +40,8 @@ def main(folder: RunFolder) -> int:
             command = _join_command(Config.model_validate(folder.record()["config"]), address, scratch)
             ray = psutil.Popen(command, stdin=subprocess.DEVNULL)
         try:
-            while invitation(folder) and not _told_to_leave():
-                if ray.poll() is not None and invitation(folder):
+            while read_head_address(folder) and not _stdin_closed():
+                if ray.poll() is not None and read_head_address(folder):
                     print(f"Ray ended on this node with status {ray.returncode}.", file=sys.stderr)
                     return 1
         finally:
@@ -57,13 +57,14 @@ def _join_command(config: Config, address: str, scratch: Path) -> list[str]:
         "num-gpus": training_gpus(config),
         "object-store-memory": OBJECT_STORE_BYTES,
         "temp-dir": scratch,
-        "node-ip-address": chosen_address(),
+        "node-ip-address": node_address(),
     }
     flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
     return [sys.executable, "-P", "-m", "ray.scripts.scripts", "start", "--block", *flags]
 
 
-def _told_to_leave() -> bool:
+def _stdin_closed() -> bool:
+    """Wait up to `POLL_SECONDS` for standard input to close."""
     return bool(select.select([sys.stdin], [], [], POLL_SECONDS)[0])
 
 

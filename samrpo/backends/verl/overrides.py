@@ -1,4 +1,4 @@
-"""Users' `verl.*` keys. verl would pass over a mistyped one, and over one whose job samrpo does, in silence."""
+"""Check users' `verl.*` keys. verl would silently ignore a mistyped key, and one whose job samrpo does."""
 
 import dataclasses
 from collections.abc import Collection, Mapping
@@ -51,6 +51,7 @@ SET_ELSEWHERE = {
     **dict.fromkeys(("trainer.rollout_data_dir", "trainer.validation_data_dir"), "the keys under log"),
     **dict.fromkeys(("trainer.default_local_dir", "trainer.resume_mode", "trainer.resume_from_path"), "results_dir"),
 }
+"""verl's keys that would have no effect, each with the setting to use in its place."""
 UNSUPPORTED = {
     **dict.fromkeys((f"{ROLLOUT}.agent", f"{ROLLOUT}.multi_turn"), "a rollout is one turn"),
     **dict.fromkeys(("model_engine", "trainer.v1", "trainer.use_v1", "skip"), "it runs verl's synchronous FSDP step"),
@@ -75,8 +76,9 @@ UNSUPPORTED = {
         ),
         "the critic is a whole copy of the policy's starting model",
     ),
-    "distillation": "no teacher is asked",
+    "distillation": "it runs no teacher model",
 }
+"""verl's keys that are refused, each with the reason."""
 NEED_CRITIC = ("critic", "algorithm.gamma", "algorithm.lam", "trainer.critic_warmup")
 FREE_FORM = ("ray_kwargs.ray_init", f"{ROLLOUT}.engine_kwargs")
 
@@ -101,7 +103,7 @@ def check_overrides(overrides: Mapping[str, Any]) -> None:
             _check_exists(key, defaults)
 
 
-def check_none_need_critic(overrides: Mapping[str, Any], method: str) -> None:
+def check_no_critic_overrides(overrides: Mapping[str, Any], method: str) -> None:
     for key, _ in flatten(overrides):
         if _section_of(key, NEED_CRITIC):
             raise UserError(

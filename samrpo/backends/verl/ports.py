@@ -1,4 +1,4 @@
-"""Closes the ports through which verl would let anyone on the network use the policy, or run code."""
+"""Close the ports through which verl would let anyone on the network use the policy, or run code."""
 
 import os
 import secrets
@@ -9,11 +9,11 @@ from transfer_queue.storage import simple_storage
 from transfer_queue.utils import zmq_utils
 
 SOCKETS = "SAMRPO_QUEUE_SOCKETS"
-"""The variable that names a folder which only the run's owner can enter."""
+"""The environment variable that names the folder of the queue's sockets. Only the run's owner can enter it."""
 
 
 def keep_queue_private() -> None:
-    """Move TransferQueue, which unpickles whatever it is sent, from ports to sockets in that folder.
+    """Move TransferQueue, which unpickles whatever it is sent, from TCP ports to sockets in the private folder.
 
     Ray copies the queue's actor classes to their processes, together with the functions that they name.
     """
@@ -22,7 +22,7 @@ def keep_queue_private() -> None:
 
 
 def serve_only_metrics() -> None:
-    """Strip the HTTP server that verl starts for each vLLM replica. Rollouts go through Ray, behind its token."""
+    """Leave only /metrics on each vLLM replica's HTTP server. Rollouts go through Ray, which needs its token."""
     from verl.workers.rollout import utils
 
     serve = utils.run_uvicorn

@@ -1,6 +1,7 @@
-"""Ray's processes on one node: started so that they report to no one and outlive Slurm's warnings, and ended by id.
+"""What the head and the worker nodes of a run's Ray cluster share. Imports neither Ray nor verl.
 
-How the other nodes of a job find its Ray head: a file in the run's folder that only its owner can read.
+Ray's processes start with usage reports off and stop signals blocked, and are killed by process id. Worker nodes find
+the head through a file in the run's folder, which only its owner can read.
 """
 
 import json
@@ -23,7 +24,7 @@ from samrpo.storage import atomic
 
 OBJECT_STORE_BYTES = 2**30
 """Batches travel through TransferQueue, so Ray's own store needs little."""
-LONGEST_TEMP_PATH = 24
+MAX_TEMP_PATH = 24
 """Ray puts its sockets deep under this folder, and a socket's path holds 107 bytes."""
 ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -35,12 +36,12 @@ STOP_SIGNALS = {signal.SIGTERM, signal.SIGUSR2, signal.SIGHUP}
 
 
 def logical_cpus(config: Config) -> int:
-    """Ray's CPUs are only counted, and it waits for ever if they are too few. So it is told of plenty."""
+    """Overstate the CPU count: Ray uses it only for scheduling, and hangs if it is too low."""
     return 8 * training_gpus(config) + 64
 
 
-def chosen_address() -> str | None:
-    """This node's address on the network that the site wants Ray to use. None leaves it to the default route."""
+def node_address() -> str | None:
+    """Return this node's address on SAMRPO_RAY_INTERFACE, or None to let Ray use the default route."""
     if not (name := os.environ.get("SAMRPO_RAY_INTERFACE")):
         return None
     interfaces = psutil.net_if_addrs()
@@ -52,8 +53,8 @@ def chosen_address() -> str | None:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """A private folder for Ray on this node. The shared memory that bears its name is deleted with it."""
-    parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= LONGEST_TEMP_PATH else "/tmp"
+    """Make a private folder for Ray on this node. On exit, delete it and the shared memory named after it."""
+    parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= MAX_TEMP_PATH else "/tmp"
     with tempfile.TemporaryDirectory(prefix="ray", dir=parent, ignore_cleanup_errors=True) as folder:
         os.environ["SAMRPO_SHARED_MEMORY_TAG"] = tag = Path(folder).name
         try:
@@ -65,17 +66,17 @@ def scratch_folder() -> Iterator[Path]:
 
 @contextmanager
 def starting_ray(scratch: Path) -> Iterator[None]:
-    """Processes that start inside this inherit what Ray needs. A run must be able to save after a stop signal."""
+    """Set the environment for Ray's processes to inherit, and block stop signals in them, so that a run can save."""
     # Without this file in its home, Ray asks cloud metadata servers where it is.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
-    theirs = {
+    for_ray = {
         "PYTHONUSERBASE": site.getuserbase(),
         "HOME": str(scratch),
         "OMP_NUM_THREADS": "1",
         "MKL_NUM_THREADS": "1",
     }
-    ours = {name: os.environ.get(name) for name in theirs}
-    os.environ |= ENVIRONMENT | theirs
+    previous = {name: os.environ.get(name) for name in for_ray}
+    os.environ |= ENVIRONMENT | for_ray
     if "CUDA_VISIBLE_DEVICES" in os.environ:  # Slurm sets both, which verl refuses.
         os.environ.pop("ROCR_VISIBLE_DEVICES", None)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
@@ -83,9 +84,9 @@ def starting_ray(scratch: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, handler)  # Ray's own exits at once.
+        signal.signal(signal.SIGTERM, handler)  # Ray installs a handler that exits at once.
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        for name, value in ours.items():
+        for name, value in previous.items():
             os.environ.pop(name)
             os.environ |= {} if value is None else {name: value}
 
@@ -99,35 +100,36 @@ def with_descendants(roots: Iterable[psutil.Process]) -> list[psutil.Process]:
 
 
 def kill_trees(roots: Iterable[psutil.Process]) -> None:
-    """vLLM's engines are grandchildren of Ray's workers, and would keep their GPUs."""
+    """Kill the processes and all their descendants. vLLM's engines are among those, and would keep their GPUs."""
     for process in with_descendants(roots):
         with suppress(psutil.NoSuchProcess):
             process.kill()
 
 
 @contextmanager
-def inviting(folder: RunFolder, address: str, token: str) -> Iterator[None]:
+def publish_head_address(folder: RunFolder, address: str, token: str) -> Iterator[None]:
+    """Write the Ray head's address and token where worker nodes read them, and delete the file on exit."""
     for stale in folder.path.glob(".ray-head-*"):
         stale.unlink()
-    with atomic(_file(folder), private=True) as draft:
+    with atomic(_address_file(folder), private=True) as draft:
         draft.touch(mode=0o600)
         draft.write_text(json.dumps([address, token]))
     try:
         yield
     finally:
-        _file(folder).unlink()
+        _address_file(folder).unlink()
 
 
-def invitation(folder: RunFolder) -> tuple[str, str] | None:
-    """The head's address and token, for as long as it wants company."""
+def read_head_address(folder: RunFolder) -> tuple[str, str] | None:
+    """Return the Ray head's address and token, or None if no head is running."""
     try:
-        address, token = json.loads(_file(folder).read_text())
+        address, token = json.loads(_address_file(folder).read_text())
     except FileNotFoundError:
         return None
     return address, token
 
 
-def _file(folder: RunFolder) -> Path:
-    """Named for this start of this job, so that no node follows one that a killed head left."""
+def _address_file(folder: RunFolder) -> Path:
+    """Return a path named for this job and restart, so that no node reads a file that a killed head left."""
     job, restart = os.environ.get("SLURM_JOB_ID"), os.environ.get("SLURM_RESTART_COUNT", "0")
     return folder.path / f".ray-head-{job}-{restart}"

@@ -84,7 +84,7 @@ def _look_up(name: str, returned: Mapping[str, Any]) -> Any:
 
 
 def check_recipe(config: DictConfig) -> None:
-    """Refuse what would be ignored, or would keep the scores from us."""
+    """Raise for a setting that would be ignored, or that would hide the rewards from the estimator."""
     from samrpo.backends.verl.checks import VERL_VERSION  # Loads samrpo's whole schema, which workers can do without.
 
     if (found := metadata.version("verl")) != VERL_VERSION:
@@ -103,12 +103,15 @@ def check_recipe(config: DictConfig) -> None:
 
 
 def rollout_of(key: str) -> str:
-    """Keys are UID_ROLLOUT_OUTPUT: an agent loop may store one rollout as several rows, all with its scores."""
+    """Return the rollout that a row's key, UID_ROLLOUT_OUTPUT, belongs to.
+
+    An agent loop may store one rollout as several rows, each with the rollout's scores.
+    """
     return key.rpartition("_")[0]
 
 
 class CountingBuffer:
-    """Around verl's replay buffer, which leaves out a rollout whose sampling or reward raised, and carries on."""
+    """Wraps verl's replay buffer to count and warn of dropped rollouts: those whose sampling or reward raised."""
 
     def __init__(self, buffer: Any, group_sizes: Mapping[str, int]) -> None:
         self._buffer, self._group_sizes = buffer, group_sizes
@@ -172,7 +175,7 @@ class RecipeTrainer(PPOTrainerSync):
         return tq.kv_batch_put(**rows, fields=get_tensordict({"advantages": nested, "returns": nested}))
 
     def _save_checkpoint(self) -> None:
-        # First, as verl ends by marking the checkpoint as the one to resume from.
+        # The estimator is saved first, as verl ends by marking the checkpoint as the one to resume from.
         self.estimator.save(self._step_folder())
         super()._save_checkpoint()
 

@@ -1,4 +1,4 @@
-"""Requests to verl's rollout engine, as token ids, so that prompts are the same as on the local backend."""
+"""Sample with verl's rollout engine. Prompts are sent as token ids, so they are the same as on the local backend."""
 
 import asyncio
 import uuid
@@ -13,7 +13,7 @@ from samrpo.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore, in_g
 from samrpo.seeds import derive
 
 QUEUE_DEPTH = 2
-"""Requests in flight, as a multiple of what the engines can decode at once. The rest can still be called off."""
+"""Requests in flight, as a multiple of what the engines can decode at once. The rest can still be cancelled."""
 
 
 @dataclass(frozen=True)
@@ -33,16 +33,16 @@ class Sampler:
         on_tokens: OnTokens,
         on_rollout: OnRollout = ignore,
     ) -> list[list[Rollout]]:
-        """Every rollout, or an error: verl's own agent loop would drop one that failed, and carry on."""
+        """Return every rollout, or raise. verl's own agent loop would drop one that failed, and carry on."""
         requests = [
             (prompt, self.parameters(sampling, derive(seed, member)))
             for prompt, seed in zip(prompts, seeds, strict=True)
             for member in range(sampling.n)
         ]
-        return in_groups(asyncio.run(self._draw_all(requests, on_tokens, on_rollout)), sampling.n)
+        return in_groups(asyncio.run(self._generate_all(requests, on_tokens, on_rollout)), sampling.n)
 
     def parameters(self, sampling: Sampling, seed: int) -> dict[str, Any]:
-        """For vLLM's `SamplingParams`. verl's own filters, which are off by default, apply to training only."""
+        """Return vLLM's sampling parameters. verl's top-p and top-k, off by default, apply to training only."""
         filters = {"top_p": float(self.settings.top_p), "top_k": self.settings.top_k}
         return {
             "max_tokens": sampling.max_tokens,
@@ -54,27 +54,27 @@ class Sampler:
             **({"seed": seed} if self.settings.full_determinism else {}),
         }
 
-    async def _draw_all(
+    async def _generate_all(
         self, requests: Sequence[tuple[Sequence[int], dict[str, Any]]], on_tokens: OnTokens, on_rollout: OnRollout
     ) -> dict[int, Rollout]:
         waiting, done, errors = iter(enumerate(requests)), dict[int, Rollout](), list[Exception]()
 
-        async def take_turns() -> None:
+        async def worker() -> None:
             try:
-                while not errors and (turn := next(waiting, None)):
-                    row, request = turn
-                    done[row] = await self._draw(*request)
+                while not errors and (item := next(waiting, None)):
+                    row, request = item
+                    done[row] = await self._generate(*request)
                     on_rollout(row, done[row])
                     on_tokens(len(done[row].response_ids))
             except Exception as error:
                 errors.append(error)  # Requests in flight finish first, as vLLM cannot sleep until they have.
 
-        await asyncio.gather(*(take_turns() for _ in range(QUEUE_DEPTH * self.replicas * self.settings.max_num_seqs)))
+        await asyncio.gather(*(worker() for _ in range(QUEUE_DEPTH * self.replicas * self.settings.max_num_seqs)))
         if errors:
             raise errors[0]
         return done
 
-    async def _draw(self, prompt: Sequence[int], parameters: dict[str, Any]) -> Rollout:
+    async def _generate(self, prompt: Sequence[int], parameters: dict[str, Any]) -> Rollout:
         output = await self.client.generate(uuid.uuid4().hex, prompt_ids=list(prompt), sampling_params=parameters)
         if output.stop_reason != "completed" or not output.token_ids:
             raise RuntimeError(f"The rollout engine gave up on a request ({output.stop_reason}).")

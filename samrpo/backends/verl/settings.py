@@ -1,4 +1,4 @@
-"""A run's settings, in verl's words."""
+"""Translate a run's config into verl's."""
 
 import json
 import math
@@ -25,30 +25,30 @@ AGGREGATIONS = {"sequence_mean": "seq-mean-token-mean", "token_mean": "token-mea
 FAST_ARCHITECTURES = {
     *("gemma3_text", "llama", "mistral", "mixtral", "olmo2", "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3"),
 }
-"""Those for which the tests show that packed attention and fused log-probabilities change nothing."""
+"""The architectures for which the tests show that packed attention and fused log-probabilities change nothing."""
 MICRO_BATCH_TOKENS = 8192
-LEAST_SEQUENCES, MOST_SEQUENCES = 256, 1024
-"""For each vLLM replica at once: verl's default, and vLLM's own for a large GPU."""
+MIN_SEQUENCES, MAX_SEQUENCES = 256, 1024
+"""Bounds on each vLLM replica's `max_num_seqs`: verl's default, and vLLM's own for a large GPU."""
 NO_DUAL_CLIP = 1e9
-"""verl's cannot be turned off, but this is beyond its largest ratio, e^20. Infinity times an advantage of 0 is NaN."""
+"""A dual clip above verl's largest ratio, e^20, as verl cannot turn it off. Infinity would give NaN at advantage 0."""
 
 
 def verl_settings(config: Config, model: Path, longest_prompt: int, context: int | None, step: int) -> DictConfig:
-    """verl's defaults, then ours, then the user's `verl.*`, passed through verl's own validation."""
+    """Return verl's defaults, overridden by ours and then by the user's `verl.*`, and validated by verl."""
     # vLLM's random stream cannot be checkpointed, so a resumed run takes a new one. Replicas add their rank.
     seed = derive(config.seed, "verl", step) % 2**30
     response_tokens, micro_batch = longest_response(config), config.backend.micro_batch_tokens or MICRO_BATCH_TOKENS
-    tokens_at_once = max(micro_batch, longest_prompt + config.train.max_response_tokens)
+    micro_batch_tokens = max(micro_batch, longest_prompt + config.train.max_response_tokens)
     has_critic = step < config.train.steps and config.method.chosen.critic  # Evaluation needs none.
     ours = {
         "actor_rollout_ref": {
-            "model": _model(model) | {"use_fused_kernels": _has_plain_head(model, config)},
-            "actor": _actor(config, seed, tokens_at_once),
+            "model": _model(model) | {"use_fused_kernels": _can_fuse_logprobs(model, config)},
+            "actor": _actor(config, seed, micro_batch_tokens),
             "ref": {"fsdp_config": {"seed": seed}},
             "rollout": _rollout(config, seed, min(longest_prompt + response_tokens, context or math.inf)),
         },
         "algorithm": {"adv_estimator": "gae" if has_critic else NAME},
-        "critic": _critic(config, model, seed, tokens_at_once) if has_critic else {"enable": False},
+        "critic": _critic(config, model, seed, micro_batch_tokens) if has_critic else {"enable": False},
         "data": {
             "train_batch_size": config.train.prompts_per_step,
             "max_prompt_length": longest_prompt,
@@ -91,8 +91,8 @@ def _architecture(folder: Path) -> dict[str, Any]:
     return dict(json.loads(file.read_bytes())) if file.exists() else {}
 
 
-def _has_plain_head(folder: Path, config: Config) -> bool:
-    """Whether verl's fused log-probabilities, which never hold a micro-batch's logits, give the model's own."""
+def _can_fuse_logprobs(folder: Path, config: Config) -> bool:
+    """Return whether this run can use verl's fused log-probabilities, which never hold a micro-batch's logits."""
     architecture, overrides = _architecture(folder), dict(flatten(config.verl))
     needs_logits = overrides.get("actor_rollout_ref.actor.calculate_sum_pi_squared")
     is_capped = architecture.get("final_logit_softcapping")
@@ -104,7 +104,7 @@ def _model(folder: Path) -> dict[str, Any]:
     if util.find_spec("flash_attn"):
         attention = "flash_attention_2"
     elif (architecture.get("text_config") or architecture).get("attn_logit_softcapping"):
-        attention = "eager"  # SDPA drops the cap.
+        attention = "eager"  # SDPA ignores soft-capping.
     else:
         attention = PACKED if architecture.get("model_type") in FAST_ARCHITECTURES else "sdpa"
     return {
@@ -114,7 +114,7 @@ def _model(folder: Path) -> dict[str, Any]:
     }
 
 
-def _actor(config: Config, seed: int, tokens_at_once: int) -> dict[str, Any]:
+def _actor(config: Config, seed: int, micro_batch_tokens: int) -> dict[str, Any]:
     loss, optim = config.loss, config.optim
     max_grad_norm = optim.max_grad_norm or math.inf
     return {
@@ -123,7 +123,7 @@ def _actor(config: Config, seed: int, tokens_at_once: int) -> dict[str, Any]:
         "data_loader_seed": seed,
         "ppo_mini_batch_size": config.train.mini_batch or config.train.prompts_per_step,
         "use_dynamic_bsz": True,
-        "ppo_max_token_len_per_gpu": tokens_at_once,
+        "ppo_max_token_len_per_gpu": micro_batch_tokens,
         "loss_agg_mode": AGGREGATIONS[loss.aggregation],
         "clip_ratio_low": loss.clip_low,
         "clip_ratio_high": loss.clip_high,
@@ -141,15 +141,15 @@ def _actor(config: Config, seed: int, tokens_at_once: int) -> dict[str, Any]:
     }
 
 
-def _critic(config: Config, model: Path, seed: int, tokens_at_once: int) -> dict[str, Any]:
-    """verl gives it the actor's mini-batch, epochs and loss aggregation."""
+def _critic(config: Config, model: Path, seed: int, micro_batch_tokens: int) -> dict[str, Any]:
+    """Return the critic's settings. verl copies the mini-batch, epochs and loss aggregation from the actor's."""
     return {
         "enable": True,
         "strategy": "fsdp2",
         "model": _model(model),
         "fsdp": _fsdp(config, seed),
         "data_loader_seed": seed,
-        "ppo_infer_max_token_len_per_gpu": tokens_at_once,  # verl reads this one for the backward pass too.
+        "ppo_infer_max_token_len_per_gpu": micro_batch_tokens,  # verl reads this one for the backward pass too.
         "optim": {"total_training_steps": config.train.steps},
     }
 
@@ -169,5 +169,5 @@ def _rollout(config: Config, seed: int, longest_rollout: float) -> dict[str, Any
         "temperature": config.train.temperature,
         "tensor_model_parallel_size": config.backend.tensor_parallel,
         "gpu_memory_utilization": config.backend.rollout_memory,
-        "max_num_seqs": min(max(sequences, LEAST_SEQUENCES), MOST_SEQUENCES),
+        "max_num_seqs": min(max(sequences, MIN_SEQUENCES), MAX_SEQUENCES),
     }

@@ -1,7 +1,7 @@
-"""verl's synchronous trainer, fed with rollouts that are already sampled, scored and credited.
+"""verl's synchronous trainer, given rollouts that are already sampled and have their advantages.
 
-verl keeps its own step: balancing, old and reference log-probabilities, rollout correction and the update.
-With a critic, the scores are rewards, and its step also has the values, GAE and the critic's update.
+verl runs its own step: balancing, old and reference log-probabilities, rollout correction and the update. With a
+critic, the scores are rewards, and the step also computes values and GAE, and updates the critic.
 """
 
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ from verl.utils.seqlen_balancing import calculate_workload, get_seqlen_balanced_
 from verl.workers.rollout.router import get_router_handle
 from verl.workers.utils.padding import response_from_nested
 
-from samrpo.backends.verl.batch import OneBatch
+from samrpo.backends.verl.batch import SingleBatchBuffer
 from samrpo.backends.verl.workers import ActorWorker, CriticWorker
 from samrpo.records import Rollout
 
@@ -33,13 +33,13 @@ CRITIC_SHARDS = "critic"
 
 @register_adv_est(NAME)
 def spread_over_tokens(token_level_rewards: Tensor, response_mask: Tensor, **_: Any) -> tuple[Tensor, Tensor]:
-    """Each rollout's one score is already its advantage."""
+    """Copy each rollout's score, which is already its advantage, to each of its tokens."""
     advantages_NT = token_level_rewards.sum(dim=-1, keepdim=True) * response_mask
     return advantages_NT, advantages_NT
 
 
-def only_advantages_count(config: DictConfig) -> bool:
-    """Whether a rollout whose advantage is 0 adds nothing to the loss but its share of the denominator."""
+def can_skip_zero_advantages(config: DictConfig) -> bool:
+    """Return whether a rollout whose advantage is 0 affects only the loss's denominator."""
     actor, correction = config.actor_rollout_ref.actor, config.algorithm.rollout_correction
     other_terms = config.critic.enable or actor.use_kl_loss or actor.entropy_coeff
     is_plain = actor.policy_loss.loss_mode == "vanilla" and actor.loss_agg_mode in ("token-mean", "seq-mean-token-mean")
@@ -47,7 +47,10 @@ def only_advantages_count(config: DictConfig) -> bool:
 
 
 def value_metrics(batch: tq.KVBatchMeta) -> dict[str, float]:
-    """Over tokens, before the update. Named as in verl's own loop, which needs fields that we do not store."""
+    """Return the critic's metrics over tokens, from before the update.
+
+    They are named as in verl's own loop, whose code for them needs fields that we do not store.
+    """
     fields = tq.kv_batch_get(keys=batch.keys, partition_id=batch.partition_id, select_fields=["values", "returns"])
     values_T, returns_T = (torch.cat(fields[name].unbind()).double() for name in ("values", "returns"))
     return {
@@ -68,7 +71,7 @@ class RolloutTrainer(PPOTrainerSync):
         self.prev_step_profile = False
 
     def init(self) -> None:
-        """Start the queue and the load balancer beside the model. In turn, each would spend seconds on imports."""
+        """Start the queue and the load balancer while the model loads, as each spends seconds on imports."""
         rollout = self.config.actor_rollout_ref.rollout
         balancer = get_router_handle({}, rollout.get("router_config_path"), rollout.full_determinism)
         with ThreadPoolExecutor() as threads:
@@ -81,10 +84,10 @@ class RolloutTrainer(PPOTrainerSync):
         ray.get(balancer.add_servers.remote(dict(zip(manager.server_addresses, manager.server_handles, strict=True))))
 
     def train_on(self, rollouts: Sequence[Rollout], scores: Sequence[float]) -> dict[str, float]:
-        """One of verl's steps. It leaves vLLM asleep, and returns verl's metrics."""
+        """Run one of verl's steps on these rollouts, and return verl's metrics. It leaves vLLM asleep."""
         self.global_steps += 1
         self.curr_step_profile = self.global_steps in (self.config.global_profiler.steps or ())
-        skipped = [not score for score in scores] if only_advantages_count(self.config) else [False] * len(scores)
+        skipped = [not score for score in scores] if can_skip_zero_advantages(self.config) else [False] * len(scores)
         skipped[0] &= not all(skipped)  # verl needs one token.
         self.replay_buffer.put(rollouts, scores, self.global_steps, skipped)
         metrics: dict[str, float] = {}
@@ -98,11 +101,11 @@ class RolloutTrainer(PPOTrainerSync):
         metrics["share/skipped_tokens"] = sum(compress(lengths, skipped)) / sum(lengths)
         tq.kv_clear(keys=batch.keys, partition_id=batch.partition_id)
         timings, self.timing_raw = self.timing_raw, {}
-        timings["sleep"] = timings.pop("gen")  # All that is left of that stage.
+        timings["sleep"] = timings.pop("gen")  # Sampling is done earlier, so that stage only puts vLLM to sleep.
         return metrics | {f"timing_s/{stage}": seconds for stage, seconds in timings.items()}
 
     def logprobs(self, rollouts: Sequence[Rollout]) -> list[float]:
-        """The actor's log-probability of each response token. Every rank gets the same number of rollouts."""
+        """Return the actor's log-probability of each response token. Rollouts are repeated to divide among ranks."""
         repeated = list(rollouts) * self.actor_rollout_wg.world_size
         self.replay_buffer.put(repeated, [0.0] * len(repeated), self.global_steps, [False] * len(repeated))
         batch = self.replay_buffer.batch
@@ -114,7 +117,7 @@ class RolloutTrainer(PPOTrainerSync):
         return torch.cat(rows[: len(rollouts)]).tolist()
 
     def save_shards(self, shards: Path, final: bool) -> None:
-        """The actor's come with its export, under huggingface/. The critic's serve only to resume."""
+        """Save the actor's export, under huggingface/, and unless `final` the shards that a resume needs."""
         contents = ["hf_model"] if final else self.config.actor_rollout_ref.actor.checkpoint.save_contents
         self.actor_rollout_wg.set_save_contents(list(contents))
         self.actor_rollout_wg.save_checkpoint(str(shards), None, self.global_steps)
@@ -131,20 +134,20 @@ class RolloutTrainer(PPOTrainerSync):
         ranks = self.actor_rollout_wg.world_size // actor.fsdp_config.ulysses_sequence_parallel_size
         if len(batch) % self._get_required_batch_multiple(ranks):  # A user's own sizes, which verl pads to.
             return super()._balance_batch(batch, metrics)
-        lengths, shares = [tag["seq_len"] for tag in batch.tags], [list[int]() for _ in range(ranks)]
+        lengths, partitions = [tag["seq_len"] for tag in batch.tags], [list[int]() for _ in range(ranks)]
         for first in range(0, len(batch), size):
             work = calculate_workload(torch.tensor(lengths[first : first + size]))
-            for share, rows in zip(shares, get_seqlen_balanced_partitions(work, ranks, equal_size=True), strict=True):
-                share.extend(first + row for row in rows)
-        metrics |= log_seqlen_unbalance(lengths, shares, "global_seqlen")
-        batch.reorder([row for share in shares for row in share])
+            for own, rows in zip(partitions, get_seqlen_balanced_partitions(work, ranks, equal_size=True), strict=True):
+                own.extend(first + row for row in rows)
+        metrics |= log_seqlen_unbalance(lengths, partitions, "global_seqlen")
+        batch.reorder([row for own in partitions for row in own])
         return batch
 
-    def _build_replay_buffer(self) -> OneBatch:
-        return OneBatch()
+    def _build_replay_buffer(self) -> SingleBatchBuffer:
+        return SingleBatchBuffer()
 
     def _init_dataloader(self) -> None:
-        """The order of the data is a function of seed and step, so there is no loader to keep."""
+        """Build no data loader: the order of the data is a function of the seed and the step."""
 
     def _init_resource_pool_mgr(self) -> None:
         super()._init_resource_pool_mgr()

@@ -1,6 +1,6 @@
-"""verl's critic worker, mended where it builds its model.
+"""verl's actor and critic workers, with patches to how they build, shard and save a model.
 
-verl's actor worker, whose saves can leave out the optimiser.
+Importing this module patches verl and transformers. The actor and the critic share each rank's process.
 """
 
 from pathlib import Path
@@ -24,12 +24,16 @@ from samrpo.errors import UserError
 
 
 class ActorWorker(ActorRolloutRefWorker):
+    """verl's actor, whose saves can leave out the optimiser."""
+
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def set_save_contents(self, contents: list[str]) -> None:
         self.actor.engine.checkpoint_manager.checkpoint_save_contents = contents
 
 
 class CriticWorker(TrainingWorker):
+    """verl's critic, built by `load_value_model` with a seeded value head."""
+
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def reset(self) -> None:
         import_external_libs(self.model_config.external_lib)  # For a critic, verl does so only in the driver.
@@ -48,18 +52,23 @@ def check_has_value_head(model: Path) -> None:
 
 
 def load_value_model(local_path: str, torch_dtype: torch.dtype, model_config: Any, trust_remote_code: bool) -> Any:
-    """verl's own asks for flash-attn whatever the settings say, then for a value head that TRL no longer has."""
+    """Load the critic. verl's loader always asks for flash-attn, then for a value head that TRL no longer has."""
     return AutoModelForTokenClassification.from_pretrained(
         local_path, dtype=torch_dtype, config=model_config, trust_remote_code=trust_remote_code
     )
 
 
 def modules_to_shard(model: Any, layer_classes: list[str]) -> list[Any]:
-    """Leave the output layer with the root, where fused log-probabilities read its weight without calling it."""
+    """Return the modules for FSDP to shard separately, without the output layer if log-probabilities are fused.
+
+    The fused kernel reads that layer's weight without calling the layer, so the weight has to stay with the root.
+    """
     is_fused = hasattr(model, "_verl_fused_kernels_backend")
-    return [module for module in _verls_choice(model, layer_classes) if not (is_fused and module is model.lm_head)]
+    return [
+        module for module in _original_wrap_targets(model, layer_classes) if not (is_fused and module is model.lm_head)
+    ]
 
 
 # transformers reads generation settings that it refuses to write, such as a temperature without `do_sample`.
 GenerationConfig.validate = lambda *_, **__: None  # type: ignore[method-assign]
-_verls_choice, fsdp_utils._select_fsdp2_wrap_targets = fsdp_utils._select_fsdp2_wrap_targets, modules_to_shard
+_original_wrap_targets, fsdp_utils._select_fsdp2_wrap_targets = fsdp_utils._select_fsdp2_wrap_targets, modules_to_shard
