@@ -19,17 +19,66 @@ from samrpo.records import Response
 from samrpo.rewards.code.blocks import find_program
 from samrpo.rewards.code.detection import find_sandbox
 from samrpo.rewards.code.execution import Scores, execute
-from samrpo.rewards.code.imports import PRIME_PRELUDE
+from samrpo.rewards.code.interpreter import PRIME_PRELUDE
 from samrpo.rewards.code.process import Limits
 from samrpo.rewards.code.references import UnusableReference, function_name, read_suite
 from samrpo.rewards.code.sandbox import Sandbox
 from samrpo.rewards.thinking import without_unclosed_think
 from samrpo.rewards.workers import worker_count
 
+DEFAULT_SECONDS = 4.0
+DEFAULT_MEMORY_MB = 1024
 MAX_WORKERS = 32
 REMEMBERED = 20_000
 
 Key = tuple[bytes, bytes, str, Limits, Sandbox | None]
+
+logger = logging.getLogger(__name__)
+
+
+def pass_rate(
+    responses: Sequence[Response],
+    *,
+    sandbox: bool = True,
+    seconds: PositiveFloat = DEFAULT_SECONDS,
+    memory_mb: PositiveInt = DEFAULT_MEMORY_MB,
+    prelude: bool = False,
+    require_closed_think: bool = False,
+) -> list[float | None]:
+    """The share of its tests that each program passes; None where the grader could not tell."""
+    responses = without_unclosed_think(responses) if require_closed_think else responses
+    limits = Limits(seconds, memory_mb)
+    return [scores.pass_rate if scores else None for scores in _score(responses, sandbox, limits, prelude)]
+
+
+def executability(
+    responses: Sequence[Response],
+    *,
+    sandbox: bool = True,
+    seconds: PositiveFloat = DEFAULT_SECONDS,
+    memory_mb: PositiveInt = DEFAULT_MEMORY_MB,
+    prelude: bool = False,
+    require_closed_think: bool = False,
+) -> list[float | None]:
+    """1 where the program compiles and ends every test, rightly or wrongly, without an error or a time-out."""
+    responses = without_unclosed_think(responses) if require_closed_think else responses
+    limits = Limits(seconds, memory_mb)
+    return [scores.executability if scores else None for scores in _score(responses, sandbox, limits, prelude)]
+
+
+def _score(responses: Sequence[Response], sandbox: bool, limits: Limits, prelude: bool) -> list[Scores | None]:
+    first = PRIME_PRELUDE if prelude else ""
+    references = [response.problem.reference or "" for response in responses]
+    names = {reference: function_name(reference) for reference in set(references)}
+    submissions = [
+        Submission(find_program(response.text, names[reference]), reference, first)
+        for response, reference in zip(responses, references, strict=True)
+    ]
+    results = _grader.grade(submissions, limits, find_sandbox() if sandbox else None)
+    for row, (response, result) in enumerate(zip(responses, results, strict=True)):
+        if isinstance(result, Fault):
+            logger.warning("No code score for %s: %s", response.problem.origin or f"row {row}", result.reason)
+    return [None if isinstance(result, Fault) else result for result in results]
 
 
 class Submission(NamedTuple):
@@ -95,62 +144,11 @@ def _digest(text: str) -> bytes:
     return hashlib.sha256(text.encode(errors="surrogatepass")).digest()
 
 
-DEFAULT_SECONDS = 4.0
-DEFAULT_MEMORY_MB = 1024
-
-logger = logging.getLogger(__name__)
-_grader = Grader()
-
-
-def pass_rate(
-    responses: Sequence[Response],
-    *,
-    sandbox: bool = True,
-    seconds: PositiveFloat = DEFAULT_SECONDS,
-    memory_mb: PositiveInt = DEFAULT_MEMORY_MB,
-    prelude: bool = False,
-    require_closed_think: bool = False,
-) -> list[float | None]:
-    """The share of its tests that each program passes; None where the grader could not tell."""
-    responses = without_unclosed_think(responses) if require_closed_think else responses
-    limits = Limits(seconds, memory_mb)
-    return [scores.pass_rate if scores else None for scores in _score(responses, sandbox, limits, prelude)]
-
-
-def executability(
-    responses: Sequence[Response],
-    *,
-    sandbox: bool = True,
-    seconds: PositiveFloat = DEFAULT_SECONDS,
-    memory_mb: PositiveInt = DEFAULT_MEMORY_MB,
-    prelude: bool = False,
-    require_closed_think: bool = False,
-) -> list[float | None]:
-    """1 where the program compiles and ends every test, rightly or wrongly, without an error or a time-out."""
-    responses = without_unclosed_think(responses) if require_closed_think else responses
-    limits = Limits(seconds, memory_mb)
-    return [scores.executability if scores else None for scores in _score(responses, sandbox, limits, prelude)]
-
-
-def _score(responses: Sequence[Response], sandbox: bool, limits: Limits, prelude: bool) -> list[Scores | None]:
-    first = PRIME_PRELUDE if prelude else ""
-    references = [response.problem.reference or "" for response in responses]
-    names = {reference: function_name(reference) for reference in set(references)}
-    submissions = [
-        Submission(find_program(response.text, names[reference]), reference, first)
-        for response, reference in zip(responses, references, strict=True)
-    ]
-    results = _grader.grade(submissions, limits, find_sandbox() if sandbox else None)
-    for row, (response, result) in enumerate(zip(responses, results, strict=True)):
-        if isinstance(result, Fault):
-            logger.warning("No code score for %s: %s", response.problem.origin or f"row {row}", result.reason)
-    return [None if isinstance(result, Fault) else result for result in results]
-
-
 def _replace_grader() -> None:
     """A forked child has none of the threads that may hold the grader's locks."""
     global _grader
     _grader = Grader()
 
 
+_grader = Grader()
 os.register_at_fork(after_in_child=_replace_grader)

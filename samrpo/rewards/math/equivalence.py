@@ -16,7 +16,7 @@ import sympy
 from samrpo.rewards.math.algebra import constant_ratio, equal
 from samrpo.rewards.math.expressions import expression, is_label
 from samrpo.rewards.math.notation import Numeral, conflict, numeral, same_text, without_grouping
-from samrpo.rewards.math.shapes import Ordered, Relation, Shape, Unordered, Value, shape
+from samrpo.rewards.math.structure import Ordered, Relation, Shape, Unordered, Value, shape
 
 # Units that are also numbers: 25% may be written 25 or 0.25.
 _SCALES = {"%": sympy.Rational(1, 100), "°": sympy.pi / 180}
@@ -24,124 +24,6 @@ _WORDS = re.compile(r"\\text\{\(?([^{}]*?)\)?[. ]*\}|([a-zA-Z]{3,}(?: [a-zA-Z]+)
 # No reference is a subtraction left undone, so `10-20` is a range there. An answer has to look like a date.
 _DATE = re.compile(r"\d{4}([-/])\d\d?\1\d\d?|\d\d?([-/])\d\d?\2\d{4}|(?=.*\b0\d)\d+(?: ?[-/] ?\d+)+")
 _JOINED_NUMBERS = re.compile(rf"[\d.]+(?: ?- ?[\d.]+)+|\d+(?:/\d+){{2,}}|{_DATE.pattern}")
-
-
-def same_value(reference: Value, answer: Value) -> bool:
-    if same_text(reference.text, answer.text) and not conflict(reference.unit, answer.unit):
-        return True
-    if _JOINED_NUMBERS.fullmatch(reference.text) or _DATE.fullmatch(answer.text):
-        return _fields(reference.text) == _fields(answer.text) and not conflict(reference.unit, answer.unit)
-    if _same_words(reference.text, answer.text):
-        return True
-    if words(reference.text) and words(answer.text):
-        return False  # As products of letters, anagrams would be equal.
-    expected, found = formula(reference), formula(answer)
-    if expected is None or found is None:
-        return False
-    written = numeral(reference.text)
-    if not conflict(reference.unit, answer.unit) and _matches(expected, written, found):
-        return True
-    if {reference.unit, answer.unit} in ({"%", ""}, {"°", ""}, {"°", "rad"}):
-        return _matches(expected, written, found * _SCALES.get(answer.unit, 1) / _SCALES.get(reference.unit, 1))
-    return False
-
-
-def formula(value: Value) -> sympy.Expr | None:
-    if plain := numeral(value.text):
-        return sympy.Rational(plain.value)
-    return expression(value.text)
-
-
-def words(text: str) -> str | None:
-    """What an answer says, if it is a word, a phrase or the letter of a choice."""
-    found = _WORDS.fullmatch(text)
-    return found[1] or found[2] if found else None
-
-
-def _fields(text: str) -> list[str]:
-    """The parts of a date or range, with `01` as `1`. A plain `1/2` is neither, and stays whole."""
-    text = re.sub(r"(?<![\d.])0(?=\d\b)| ", "", text)
-    return re.split("[-/]" if text.count("/") > 1 else "-", text)
-
-
-def _same_words(reference: str, answer: str) -> bool:
-    expected, found = words(reference), words(answer)
-    return bool(expected or found) and same_text((expected or reference).lower(), (found or answer).lower())
-
-
-def _matches(expected: sympy.Expr, written: Numeral | None, found: sympy.Expr) -> bool:
-    if not written or not written.tolerance:
-        return equal(expected, found)
-    estimate = found if found.is_Rational else found.evalf(50)
-    if not (estimate.is_Rational or estimate.is_Float):
-        return False
-    exact = sympy.Rational(estimate)
-    return written.admits(Fraction(exact.p, exact.q))
-
-
-def label(shape: Shape) -> Shape | None:
-    """The `x` of `x = 5`, or the `(x, y)` of `(x, y) = (1, 2)`."""
-    if isinstance(shape, Relation) and set(shape.signs) <= {"=", "≈"} and _is_name(shape.items[0]):
-        return shape.items[0]
-    return None
-
-
-def stated_values(relation: Relation) -> list[Shape]:
-    """What a relation gives as the answer: 5 for `x = 5` or `2 + 3 = 5`, but nothing for `2x + y = 5`."""
-    if not set(relation.signs) <= {"=", "≈"}:
-        return _interval(relation)
-    sides = list(relation.items[1:] if label(relation) else relation.items)
-    signs = relation.signs[len(relation.items) - len(sides) :]
-    # A chain must hold, or `1 = 2 = 3` would be three guesses.
-    links = zip(signs, pairwise(sides), strict=True)
-    if all(_holds(left, sign, right) for sign, (left, right) in links):
-        return sides
-    return [sides[-1]] if label(relation) and relation.is_equation else []
-
-
-def rearranged(reference: Relation, answer: Relation) -> bool:
-    """Whether terms have only been moved across the sign, or both sides scaled."""
-    if reference.signs != answer.signs or len(reference.signs) > 1:
-        return False
-    expected, found = _difference(reference), _difference(answer)
-    ratio = None if expected is None or found is None else constant_ratio(expected, found)
-    return ratio is not None and (reference.signs[0] in "=≠" or bool(ratio.evalf().is_positive))
-
-
-def _is_name(shape: Shape) -> bool:
-    if isinstance(shape, Ordered):
-        return all(map(_is_name, shape.items))
-    return isinstance(shape, Value) and is_label(shape.text)
-
-
-def _holds(left: Shape, sign: str, right: Shape) -> bool:
-    if not isinstance(left, Value) or not isinstance(right, Value):
-        return False
-    if sign == "=":
-        return same_value(right, left)
-    exact, rounded = formula(left), formula(right)
-    if exact is None or rounded is None or exact.free_symbols or rounded.free_symbols:
-        return False
-    return bool(abs(exact - rounded).evalf() <= abs(exact).evalf() / 20)
-
-
-def _interval(relation: Relation) -> list[Shape]:
-    if not set(relation.signs) <= {"<", "≤"}:
-        return []
-    items, signs = relation.items, relation.signs
-    if len(items) == 2 and _is_name(items[0]):
-        items, signs = (Value(r"-\infty"), *items), ("<", *signs)
-    elif len(items) == 2:
-        items, signs = (*items, Value(r"\infty")), (*signs, "<")
-    if len(items) != 3 or not _is_name(items[1]):
-        return []
-    kind = ("[" if signs[0] == "≤" else "(") + ("]" if signs[1] == "≤" else ")")
-    return [Ordered((items[0], items[2]), kind)]
-
-
-def _difference(relation: Relation) -> sympy.Expr | None:
-    left, right = (formula(side) if isinstance(side, Value) and not side.unit else None for side in relation.items)
-    return None if left is None or right is None else left - right
 
 
 def equivalent(reference: str, answer: str) -> bool:
@@ -160,6 +42,14 @@ def unreadable_part(reference: str) -> str | None:
     """The first value in a reference that is neither words nor a formula."""
     values = _values(shape(without_grouping(reference)))
     return next((value.text for value in values if not words(value.text) and formula(value) is None), None)
+
+
+def _values(whole: Shape) -> Iterator[Value]:
+    if isinstance(whole, Value):
+        yield whole
+    else:
+        for item in whole.items[1:] if label(whole) else whole.items:
+            yield from _values(item)
 
 
 def _same(reference: Shape, answer: Shape) -> bool:
@@ -261,9 +151,119 @@ def _in_any_order(expected: Sequence[Shape], found: Sequence[Shape]) -> bool:
     return True
 
 
-def _values(whole: Shape) -> Iterator[Value]:
-    if isinstance(whole, Value):
-        yield whole
-    else:
-        for item in whole.items[1:] if label(whole) else whole.items:
-            yield from _values(item)
+def label(shape: Shape) -> Shape | None:
+    """The `x` of `x = 5`, or the `(x, y)` of `(x, y) = (1, 2)`."""
+    if isinstance(shape, Relation) and set(shape.signs) <= {"=", "≈"} and _is_name(shape.items[0]):
+        return shape.items[0]
+    return None
+
+
+def stated_values(relation: Relation) -> list[Shape]:
+    """What a relation gives as the answer: 5 for `x = 5` or `2 + 3 = 5`, but nothing for `2x + y = 5`."""
+    if not set(relation.signs) <= {"=", "≈"}:
+        return _interval(relation)
+    sides = list(relation.items[1:] if label(relation) else relation.items)
+    signs = relation.signs[len(relation.items) - len(sides) :]
+    # A chain must hold, or `1 = 2 = 3` would be three guesses.
+    links = zip(signs, pairwise(sides), strict=True)
+    if all(_holds(left, sign, right) for sign, (left, right) in links):
+        return sides
+    return [sides[-1]] if label(relation) and relation.is_equation else []
+
+
+def rearranged(reference: Relation, answer: Relation) -> bool:
+    """Whether terms have only been moved across the sign, or both sides scaled."""
+    if reference.signs != answer.signs or len(reference.signs) > 1:
+        return False
+    expected, found = _difference(reference), _difference(answer)
+    ratio = None if expected is None or found is None else constant_ratio(expected, found)
+    return ratio is not None and (reference.signs[0] in "=≠" or bool(ratio.evalf().is_positive))
+
+
+def _is_name(shape: Shape) -> bool:
+    if isinstance(shape, Ordered):
+        return all(map(_is_name, shape.items))
+    return isinstance(shape, Value) and is_label(shape.text)
+
+
+def _holds(left: Shape, sign: str, right: Shape) -> bool:
+    if not isinstance(left, Value) or not isinstance(right, Value):
+        return False
+    if sign == "=":
+        return same_value(right, left)
+    exact, rounded = formula(left), formula(right)
+    if exact is None or rounded is None or exact.free_symbols or rounded.free_symbols:
+        return False
+    return bool(abs(exact - rounded).evalf() <= abs(exact).evalf() / 20)
+
+
+def _interval(relation: Relation) -> list[Shape]:
+    if not set(relation.signs) <= {"<", "≤"}:
+        return []
+    items, signs = relation.items, relation.signs
+    if len(items) == 2 and _is_name(items[0]):
+        items, signs = (Value(r"-\infty"), *items), ("<", *signs)
+    elif len(items) == 2:
+        items, signs = (*items, Value(r"\infty")), (*signs, "<")
+    if len(items) != 3 or not _is_name(items[1]):
+        return []
+    kind = ("[" if signs[0] == "≤" else "(") + ("]" if signs[1] == "≤" else ")")
+    return [Ordered((items[0], items[2]), kind)]
+
+
+def _difference(relation: Relation) -> sympy.Expr | None:
+    left, right = (formula(side) if isinstance(side, Value) and not side.unit else None for side in relation.items)
+    return None if left is None or right is None else left - right
+
+
+def same_value(reference: Value, answer: Value) -> bool:
+    if same_text(reference.text, answer.text) and not conflict(reference.unit, answer.unit):
+        return True
+    if _JOINED_NUMBERS.fullmatch(reference.text) or _DATE.fullmatch(answer.text):
+        return _fields(reference.text) == _fields(answer.text) and not conflict(reference.unit, answer.unit)
+    if _same_words(reference.text, answer.text):
+        return True
+    if words(reference.text) and words(answer.text):
+        return False  # As products of letters, anagrams would be equal.
+    expected, found = formula(reference), formula(answer)
+    if expected is None or found is None:
+        return False
+    written = numeral(reference.text)
+    if not conflict(reference.unit, answer.unit) and _matches(expected, written, found):
+        return True
+    if {reference.unit, answer.unit} in ({"%", ""}, {"°", ""}, {"°", "rad"}):
+        return _matches(expected, written, found * _SCALES.get(answer.unit, 1) / _SCALES.get(reference.unit, 1))
+    return False
+
+
+def formula(value: Value) -> sympy.Expr | None:
+    if plain := numeral(value.text):
+        return sympy.Rational(plain.value)
+    return expression(value.text)
+
+
+def words(text: str) -> str | None:
+    """What an answer says, if it is a word, a phrase or the letter of a choice."""
+    found = _WORDS.fullmatch(text)
+    return found[1] or found[2] if found else None
+
+
+def _fields(text: str) -> list[str]:
+    """The parts of a date or range, with `01` as `1`. A plain `1/2` is neither, and stays whole."""
+    text = re.sub(r"(?<![\d.])0(?=\d\b)| ", "", text)
+    return re.split("[-/]" if text.count("/") > 1 else "-", text)
+
+
+def _same_words(reference: str, answer: str) -> bool:
+    expected, found = words(reference), words(answer)
+    return bool(expected or found) and same_text((expected or reference).lower(), (found or answer).lower())
+
+
+def _matches(expected: sympy.Expr, written: Numeral | None, found: sympy.Expr) -> bool:
+    if not written or not written.tolerance:
+        return equal(expected, found)
+    estimate = found if found.is_Rational else found.evalf(50)
+    if not (estimate.is_Rational or estimate.is_Float):
+        return False
+    exact = sympy.Rational(estimate)
+    return written.admits(Fraction(exact.p, exact.q))

@@ -12,7 +12,104 @@ from typing import Any
 import sympy
 from latex2sympy2_extended.latex2sympy2 import ConversionConfig, _Latex2Sympy
 
-from samrpo.rewards.math.shapes import group_end
+from samrpo.rewards.math.structure import group_end
+
+_FUNCTIONS = "sqrt|exp|ln|log|(?:arc)?(?:sin|cos|tan|cot|sec|csc)|sinh|cosh|tanh"
+_SPELLING = [
+    (rf"\\text\{{({_FUNCTIONS}) ?\}}", r"\\\1 "),
+    (rf"(?<![a-zA-Z\\])(?:np\.|math\.)?({_FUNCTIONS}|pi)(?![a-zA-Z])", r"\\\1"),
+    (r"^([-+]?)(?:inf|infinity|\\text\{infinity\})$", r"\1\\infty"),
+    (r"\{([^{}]*)\\choose([^{}]*)\}", r"\\binom{\1}{\2}"),
+    (r"\{([^{}]*)\\over(?![a-z])([^{}]*)\}", r"\\frac{\1}{\2}"),
+    (r"(?<=\d),(?=\d{3})|(?<=\d)\.(?![\d\\])", ""),
+]
+# What the parser would misread, or not read: mixed numbers, e-notation, degrees and percentages.
+_MEANING = [
+    (r"(?<![\d.^_])(\d+) ?\\frac\{(\d+)\}\{(\d+)\}(?! ?\^)", r"(\1+\\frac{\2}{\3})"),
+    (r"(?<![\d.^_])(\d+) (\d+)/(\d+)", r"(\1+\\frac{\2}{\3})"),
+    (r"(?<![\d.])(\d*\.?\d+)[eE]([-+]?\d+)", r"(\1\\cdot 10^{\2})"),
+    (r"(\d*\.?\d+) ?°", r"(\\frac{\1\\pi}{180})"),
+    (r"(\d*\.?\d+) ?%", r"(\\frac{\1}{100})"),
+    (r"(?<!\d)\.(?=\d)", "0."),
+    (r"\\pi ?(?=\()", r"\\pi\\cdot"),  # Not a function.
+    (r"\\sqrt ?\[(\d*[13579])\]\{- ?([\d.]+|\\frac\{\d+\}\{\d+\})\}", r"(-\\sqrt[\1]{\2})"),  # The real root.
+    (r"(?<=[\^_])(\d+) (?=\d)", r"{\1}"),  # `2^2 3`
+    (rf"\\({_FUNCTIONS}) (\w+|\\[a-z]+) ?(?=/ ?\\(?:{_FUNCTIONS}))", r"\\\1(\2)"),  # `\ln 2 / \ln 3`
+]
+_REPEATING = re.compile(r"(\d*)\.(\d*)\\(?:overline|bar)\{(\d+)\}")
+_TAKES_ARGUMENTS = re.compile(r"\\frac|\\binom|\\sqrt(?: ?\[[^\]]*\])?|\^(?= ?\()")
+_ARGUMENT = re.compile(r" ?(?:(?P<group>[({])|\\[a-zA-Z]+|\w)")
+_RADICAND = re.compile(r" ?(?:(?P<group>[({])|\\[a-zA-Z]+|[\d.]+|\w)")
+_BINDS_A_VARIABLE = re.compile(r"\\(?:sum|prod|int|lim)(?![a-z])")
+# The parser would multiply these together: adjacent numbers, and the letters of prose.
+_NOT_A_FORMULA = re.compile(r"\d \d|(?<![a-zA-Z\\])[a-z]{2,} [a-z]{4,}")
+
+
+@lru_cache(maxsize=4096)
+def expression(text: str) -> sympy.Expr | None:
+    """The value of a formula, or None if it has none."""
+    text = _brace_arguments(_rewrite(text, _SPELLING))
+    text = _rewrite(_REPEATING.sub(_repeating_as_fraction, text), _MEANING)
+    if _NOT_A_FORMULA.search(text):
+        return None
+    # The index of a sum or the `dx` of an integral must stay as the parser expects it.
+    binds = _BINDS_A_VARIABLE.search(text)
+    text = text if binds else mark_variables(text)
+    try:
+        parsed = _ExactParser(config=ConversionConfig(lowercase_symbols=False)).parse(text)
+        if parsed is None:
+            return None
+        value = (_with_marked_names(parsed) if binds else parsed).xreplace(_CONSTANTS).doit()
+    except MemoryError:
+        raise
+    except Exception:  # The parser reports bad syntax as a bare Exception.
+        return None
+    is_number_or_formula = isinstance(value, sympy.Expr) and not value.is_Matrix
+    return value if is_number_or_formula and not value.has(sympy.nan, sympy.zoo) else None
+
+
+class _ExactParser(_Latex2Sympy):  # type: ignore[misc]
+    def parse(self, latex_str: str) -> sympy.Expr | None:
+        # The grammar's top rule tries sets and relations first, which is slow, and those are gone by now.
+        parser = self.create_parser(latex_str)
+        tree = parser.expr()
+        return self.convert_expr(tree) if parser.getCurrentToken().type == parser.EOF else None
+
+    def parse_number(self, text: str) -> sympy.Expr:
+        return sympy.Rational(text.replace(",", ""))
+
+    def convert_postfix_list(self, arr: list[Any], i: int = 0) -> sympy.Expr:
+        # The base class takes any adjacent rationals for a mixed number, so that `8(2)` is 10.
+        rest = super().convert_postfix_list(arr, i)
+        return sympy.UnevaluatedExpr(rest) if i > 0 and isinstance(rest, sympy.Rational) else rest
+
+
+def _rewrite(text: str, rules: list[tuple[str, str]]) -> str:
+    for pattern, replacement in rules:
+        text = re.sub(pattern, replacement, text)
+    return text
+
+
+def _repeating_as_fraction(number: re.Match[str]) -> str:
+    whole, fixed, cycle = number.groups()
+    return rf"({whole or 0}.{fixed}0+\frac{{{cycle}}}{{{'9' * len(cycle)}{'0' * len(fixed)}}})"
+
+
+def _brace_arguments(text: str) -> str:
+    r"""Write `\frac12`, `\sqrt 2` and `2^(n+1)` with braces."""
+    for command in reversed(list(_TAKES_ARGUMENTS.finditer(text))):
+        takes_two = command[0] in (r"\frac", r"\binom")
+        position = command.end()
+        for pattern in [_ARGUMENT, _ARGUMENT] if takes_two else [_RADICAND]:
+            argument = pattern.match(text, position)
+            end = argument and (group_end(text, position) if argument["group"] else argument.end())
+            if not argument or not end:
+                break
+            inside = text[argument.end() : end - 1] if argument["group"] else argument[0]
+            braced = f"{text[:position]}{{{inside.strip()}}}"
+            text, position = braced + text[end:], len(braced)
+    return text
+
 
 _GREEK = (
     "alpha|beta|gamma|delta|epsilon|zeta|eta|theta|iota|kappa|lambda|mu|nu|xi|rho|sigma|tau|upsilon|phi|chi"
@@ -55,107 +152,12 @@ def _mark(token: re.Match[str]) -> str:
     return rf"\variable{{{symbol_name(token[0])}}}" if token["name"] else token[0]
 
 
-_FUNCTIONS = "sqrt|exp|ln|log|(?:arc)?(?:sin|cos|tan|cot|sec|csc)|sinh|cosh|tanh"
-_SPELLING = [
-    (rf"\\text\{{({_FUNCTIONS}) ?\}}", r"\\\1 "),
-    (rf"(?<![a-zA-Z\\])(?:np\.|math\.)?({_FUNCTIONS}|pi)(?![a-zA-Z])", r"\\\1"),
-    (r"^([-+]?)(?:inf|infinity|\\text\{infinity\})$", r"\1\\infty"),
-    (r"\{([^{}]*)\\choose([^{}]*)\}", r"\\binom{\1}{\2}"),
-    (r"\{([^{}]*)\\over(?![a-z])([^{}]*)\}", r"\\frac{\1}{\2}"),
-    (r"(?<=\d),(?=\d{3})|(?<=\d)\.(?![\d\\])", ""),
-]
-# What the parser would misread, or not read: mixed numbers, e-notation, degrees and percentages.
-_MEANING = [
-    (r"(?<![\d.^_])(\d+) ?\\frac\{(\d+)\}\{(\d+)\}(?! ?\^)", r"(\1+\\frac{\2}{\3})"),
-    (r"(?<![\d.^_])(\d+) (\d+)/(\d+)", r"(\1+\\frac{\2}{\3})"),
-    (r"(?<![\d.])(\d*\.?\d+)[eE]([-+]?\d+)", r"(\1\\cdot 10^{\2})"),
-    (r"(\d*\.?\d+) ?°", r"(\\frac{\1\\pi}{180})"),
-    (r"(\d*\.?\d+) ?%", r"(\\frac{\1}{100})"),
-    (r"(?<!\d)\.(?=\d)", "0."),
-    (r"\\pi ?(?=\()", r"\\pi\\cdot"),  # Not a function.
-    (r"\\sqrt ?\[(\d*[13579])\]\{- ?([\d.]+|\\frac\{\d+\}\{\d+\})\}", r"(-\\sqrt[\1]{\2})"),  # The real root.
-    (r"(?<=[\^_])(\d+) (?=\d)", r"{\1}"),  # `2^2 3`
-    (rf"\\({_FUNCTIONS}) (\w+|\\[a-z]+) ?(?=/ ?\\(?:{_FUNCTIONS}))", r"\\\1(\2)"),  # `\ln 2 / \ln 3`
-]
-_REPEATING = re.compile(r"(\d*)\.(\d*)\\(?:overline|bar)\{(\d+)\}")
-_TAKES_ARGUMENTS = re.compile(r"\\frac|\\binom|\\sqrt(?: ?\[[^\]]*\])?|\^(?= ?\()")
-_ARGUMENT = re.compile(r" ?(?:(?P<group>[({])|\\[a-zA-Z]+|\w)")
-_RADICAND = re.compile(r" ?(?:(?P<group>[({])|\\[a-zA-Z]+|[\d.]+|\w)")
-_BINDS_A_VARIABLE = re.compile(r"\\(?:sum|prod|int|lim)(?![a-z])")
-# The parser would multiply these together: adjacent numbers, and the letters of prose.
-_NOT_A_FORMULA = re.compile(r"\d \d|(?<![a-zA-Z\\])[a-z]{2,} [a-z]{4,}")
-_CONSTANTS = {
-    sympy.Symbol(symbol_name("e")): sympy.E,
-    sympy.Symbol(symbol_name("i")): sympy.I,
-}
-
-
-class _ExactParser(_Latex2Sympy):  # type: ignore[misc]
-    def parse(self, latex_str: str) -> sympy.Expr | None:
-        # The grammar's top rule tries sets and relations first, which is slow, and those are gone by now.
-        parser = self.create_parser(latex_str)
-        tree = parser.expr()
-        return self.convert_expr(tree) if parser.getCurrentToken().type == parser.EOF else None
-
-    def parse_number(self, text: str) -> sympy.Expr:
-        return sympy.Rational(text.replace(",", ""))
-
-    def convert_postfix_list(self, arr: list[Any], i: int = 0) -> sympy.Expr:
-        # The base class takes any adjacent rationals for a mixed number, so that `8(2)` is 10.
-        rest = super().convert_postfix_list(arr, i)
-        return sympy.UnevaluatedExpr(rest) if i > 0 and isinstance(rest, sympy.Rational) else rest
-
-
-@lru_cache(maxsize=4096)
-def expression(text: str) -> sympy.Expr | None:
-    """The value of a formula, or None if it has none."""
-    text = _brace_arguments(_rewrite(text, _SPELLING))
-    text = _rewrite(_REPEATING.sub(_repeating_as_fraction, text), _MEANING)
-    if _NOT_A_FORMULA.search(text):
-        return None
-    # The index of a sum or the `dx` of an integral must stay as the parser expects it.
-    binds = _BINDS_A_VARIABLE.search(text)
-    text = text if binds else mark_variables(text)
-    try:
-        parsed = _ExactParser(config=ConversionConfig(lowercase_symbols=False)).parse(text)
-        if parsed is None:
-            return None
-        value = (_with_marked_names(parsed) if binds else parsed).xreplace(_CONSTANTS).doit()
-    except MemoryError:
-        raise
-    except Exception:  # The parser reports bad syntax as a bare Exception.
-        return None
-    is_number_or_formula = isinstance(value, sympy.Expr) and not value.is_Matrix
-    return value if is_number_or_formula and not value.has(sympy.nan, sympy.zoo) else None
-
-
 def _with_marked_names(parsed: sympy.Expr) -> sympy.Expr:
     symbols = parsed.atoms(sympy.Symbol)
     return parsed.xreplace({symbol: sympy.Symbol(symbol_name(symbol.name)) for symbol in symbols})
 
 
-def _rewrite(text: str, rules: list[tuple[str, str]]) -> str:
-    for pattern, replacement in rules:
-        text = re.sub(pattern, replacement, text)
-    return text
-
-
-def _repeating_as_fraction(number: re.Match[str]) -> str:
-    whole, fixed, cycle = number.groups()
-    return rf"({whole or 0}.{fixed}0+\frac{{{cycle}}}{{{'9' * len(cycle)}{'0' * len(fixed)}}})"
-
-
-def _brace_arguments(text: str) -> str:
-    r"""Write `\frac12`, `\sqrt 2` and `2^(n+1)` with braces."""
-    for command in reversed(list(_TAKES_ARGUMENTS.finditer(text))):
-        takes_two = command[0] in (r"\frac", r"\binom")
-        position = command.end()
-        for pattern in [_ARGUMENT, _ARGUMENT] if takes_two else [_RADICAND]:
-            argument = pattern.match(text, position)
-            end = argument and (group_end(text, position) if argument["group"] else argument.end())
-            if not argument or not end:
-                break
-            inside = text[argument.end() : end - 1] if argument["group"] else argument[0]
-            braced = f"{text[:position]}{{{inside.strip()}}}"
-            text, position = braced + text[end:], len(braced)
-    return text
+_CONSTANTS = {
+    sympy.Symbol(symbol_name("e")): sympy.E,
+    sympy.Symbol(symbol_name("i")): sympy.I,
+}

@@ -18,22 +18,15 @@ from samrpo.rewards.math.notation import numeral, same_text, tidy, without_group
 from samrpo.rewards.math.pool import Pool, Reply, Request
 from samrpo.rewards.thinking import without_unclosed_think
 
+MAX_ANSWER_CHARACTERS = 2000
 
-def formatted(responses: Sequence[Response]) -> list[float]:
-    """1 where the whole response is `<think>...</think>`, a newline and one `<answer>...</answer>`."""
-    return [float(_is_formatted(response)) for response in responses]
+Key = TypeVar("Key")
 
-
-def _is_formatted(response: Response) -> bool:
-    text = response.text
-    return (
-        (response.think_opened or text.startswith("<think>"))
-        and "</think>\n<answer>" in text
-        and text.endswith("</answer>")
-        and text.count("<answer>") == text.count("</answer>") == 1
-    )
-
-
+logger = logging.getLogger(__name__)
+_pool = Pool()
+_TWO_TERMS = re.compile(r"\$?\d+ ?: ?[1-9]\d\$?")
+_ASKS_FOR_RATIO = re.compile(r"(?i)\b(?:ratio|odds|scale)\b")
+_NO_REFERENCE = Reply(fault=f"the reference is empty, or longer than {MAX_ANSWER_CHARACTERS:,} characters")
 _CHOICE = re.compile(
     r"(?P<text>\\text\{)?(?i:option |choice )?"
     r"(?P<label>\{?\(?(?:\\text\{[A-J]\}|[A-J]|(?<=text\{\()[a-j])(?:\)\}?[.:]?|[.:]|(?= ?\}?$)))"
@@ -44,33 +37,6 @@ _NOT_ONE_CHOICE = re.compile(
     r"|(?<![\w\\°'])(?<!° )(?!A [a-z]{2}|I\b(?!\)))[A-J](?![\w'])|\([a-j]\)"  # Another letter.
     r"|(?i:\b(?:wrong|incorrect)\b|^is(?: not|n't))"
 )
-
-
-class Choice(NamedTuple):
-    letter: str
-    value: str
-
-
-def choice(text: str) -> Choice | None:
-    r"""Read tidied text such as `B`, `B. 36` or `\text{(B) } 36`. None if it is not exactly one choice."""
-    if not (found := _CHOICE.fullmatch(text)):
-        return None
-    letter = re.sub(r"\\text|\W", "", found["label"]).upper()
-    within_text = found["text"] and found["label"].count("}") == found["label"].count("{")
-    value = tidy((r"\text{" if within_text else "") + found["value"])
-    rest = re.sub(rf"\b{letter}\b", "x", value.removeprefix(r"\text{"))
-    return None if _NOT_ONE_CHOICE.search(rest) else Choice(letter, value)
-
-
-MAX_ANSWER_CHARACTERS = 2000
-
-Key = TypeVar("Key")
-
-logger = logging.getLogger(__name__)
-_pool = Pool()
-_TWO_TERMS = re.compile(r"\$?\d+ ?: ?[1-9]\d\$?")
-_ASKS_FOR_RATIO = re.compile(r"(?i)\b(?:ratio|odds|scale)\b")
-_NO_REFERENCE = Reply(fault=f"the reference is empty, or longer than {MAX_ANSWER_CHARACTERS:,} characters")
 
 
 def correctness(
@@ -90,11 +56,26 @@ def correctness(
     return scores
 
 
+def formatted(responses: Sequence[Response]) -> list[float]:
+    """1 where the whole response is `<think>...</think>`, a newline and one `<answer>...</answer>`."""
+    return [float(_is_formatted(response)) for response in responses]
+
+
 def unusable_references(references: Sequence[str]) -> dict[int, str]:
     """Why each reference that cannot be parsed is unusable, by index."""
     replies = _resolve({reference: _inspect(reference) for reference in set(references)})
     reasons = {reference: _reason(reply) for reference, reply in replies.items()}
     return {index: reason for index, reference in enumerate(references) if (reason := reasons[reference])}
+
+
+def _is_formatted(response: Response) -> bool:
+    text = response.text
+    return (
+        (response.think_opened or text.startswith("<think>"))
+        and "</think>\n<answer>" in text
+        and text.endswith("</answer>")
+        and text.count("<answer>") == text.count("</answer>") == 1
+    )
 
 
 def _pair(response: Response, answer_after: str | None) -> tuple[str, str]:
@@ -123,6 +104,22 @@ def _compare(reference: str, answer: str) -> Reply | Request:
     if expected and found:
         return Reply(expected.admits(found.value))
     return ("equivalent", reference, answer)
+
+
+class Choice(NamedTuple):
+    letter: str
+    value: str
+
+
+def choice(text: str) -> Choice | None:
+    r"""Read tidied text such as `B`, `B. 36` or `\text{(B) } 36`. None if it is not exactly one choice."""
+    if not (found := _CHOICE.fullmatch(text)):
+        return None
+    letter = re.sub(r"\\text|\W", "", found["label"]).upper()
+    within_text = found["text"] and found["label"].count("}") == found["label"].count("{")
+    value = tidy((r"\text{" if within_text else "") + found["value"])
+    rest = re.sub(rf"\b{letter}\b", "x", value.removeprefix(r"\text{"))
+    return None if _NOT_ONE_CHOICE.search(rest) else Choice(letter, value)
 
 
 def _without_letter(text: str) -> str:

@@ -16,8 +16,11 @@ from dataclasses import dataclass
 
 from samrpo.rewards.workers import deaf_to_warnings, worker_count
 
-Request = tuple[str, ...]
+CPU_SECONDS = 3.0
+WALL_SECONDS = 300.0
+MAX_WORKERS = 8
 
+Request = tuple[str, ...]
 # Not multiprocessing, which would import the caller's main module again, and torch with it.
 _COMMAND = [sys.executable, "-P", "-m", "samrpo.rewards.math.worker"]
 
@@ -71,24 +74,6 @@ class Worker:
     def disconnect(self) -> None:
         self._channel.close()
         self._lifeline.close()
-
-
-def _environment() -> dict[str, str]:
-    return os.environ | {
-        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-        "PYTHONHASHSEED": "0",  # sympy's choices can follow the order of a set.
-        "OMP_NUM_THREADS": "1",  # Each of numpy's threads would reserve part of the memory limit.
-        "OPENBLAS_NUM_THREADS": "1",
-    }
-
-
-CPU_SECONDS = 3.0
-WALL_SECONDS = 300.0
-MAX_WORKERS = 8
-
-
-def default_size() -> int:
-    return worker_count(MAX_WORKERS)
 
 
 class Pool:
@@ -153,3 +138,16 @@ class Pool:
     def _retire(self, worker: Worker) -> None:
         self._workers.discard(worker)
         worker.stop()
+
+
+def default_size() -> int:
+    return worker_count(MAX_WORKERS)
+
+
+def _environment() -> dict[str, str]:
+    return os.environ | {
+        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+        "PYTHONHASHSEED": "0",  # sympy's choices can follow the order of a set.
+        "OMP_NUM_THREADS": "1",  # Each of numpy's threads would reserve part of the memory limit.
+        "OPENBLAS_NUM_THREADS": "1",
+    }

@@ -18,33 +18,7 @@ MAX_INTEGER_CHARACTERS = 640  # The lowest that Python's own limit can be set.
 
 _DEPTH_CHANGE = {"[": 1, "{": 1, "]": -1, "}": -1}
 
-
-def parse_json(text: str) -> Any:
-    """Raises ValueError, and nothing else, for text that is invalid or over a limit."""
-    _check_nesting(text)
-    try:
-        return _DECODER.decode(text)
-    except json.JSONDecodeError as error:
-        raise ValueError(f"invalid JSON near {text[max(0, error.pos - 20) : error.pos + 20]!r}") from None
-
-
-def _check_nesting(text: str) -> None:
-    # Once escaped backslashes and quotes are gone, every second piece between quotes is a string.
-    pieces = text.replace(r"\\", "").replace(r"\"", "").split('"')
-    depth = 0
-    for character in "".join(pieces[::2]):
-        depth += _DEPTH_CHANGE.get(character, 0)
-        if depth > MAX_NESTING:
-            raise ValueError(f"JSON is nested beyond the limit of {MAX_NESTING} levels")
-
-
-def _integer(written: str) -> int:
-    if len(written) > MAX_INTEGER_CHARACTERS:
-        raise ValueError(f"an integer is over the limit of {MAX_INTEGER_CHARACTERS} characters")
-    return int(written)
-
-
-_DECODER = json.JSONDecoder(parse_int=_integer)
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,34 +26,6 @@ class Call:
     name: str | None
     """None for a number, a boolean or null, which ToolRL counts as a call to the wrong tool."""
     parameters: dict[str, Any]
-
-
-def call_block(text: str) -> str:
-    """What lies between the first `<tool_call>` and the next `</tool_call>`; empty unless the text has both tags."""
-    if "</tool_call>" not in text:
-        return ""
-    return text.partition("<tool_call>")[2].partition("</tool_call>")[0]
-
-
-def parse_calls(block: str) -> list[Call]:
-    """Raises ValueError unless every line is a call."""
-    return [parse_call(line) for line in block.strip().split("\n")]
-
-
-def parse_call(line: str) -> Call:
-    return as_call(parse_json(line))
-
-
-def as_call(value: Any) -> Call:
-    match value:
-        case {"name": str(name), "parameters": dict(parameters)}:
-            return Call(name, parameters)
-        case {"name": None | int() | float(), "parameters": dict(parameters)}:
-            return Call(None, parameters)
-    raise ValueError('a call must be an object with a "name" and an object of "parameters"')
-
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +54,31 @@ def unusable_references(references: Sequence[str]) -> dict[int, str]:
         except ValueError as error:
             reasons[index] = str(error)
     return reasons
+
+
+def call_block(text: str) -> str:
+    """What lies between the first `<tool_call>` and the next `</tool_call>`; empty unless the text has both tags."""
+    if "</tool_call>" not in text:
+        return ""
+    return text.partition("<tool_call>")[2].partition("</tool_call>")[0]
+
+
+def parse_calls(block: str) -> list[Call]:
+    """Raises ValueError unless every line is a call."""
+    return [parse_call(line) for line in block.strip().split("\n")]
+
+
+def parse_call(line: str) -> Call:
+    return as_call(parse_json(line))
+
+
+def as_call(value: Any) -> Call:
+    match value:
+        case {"name": str(name), "parameters": dict(parameters)}:
+            return Call(name, parameters)
+        case {"name": None | int() | float(), "parameters": dict(parameters)}:
+            return Call(None, parameters)
+    raise ValueError('a call must be an object with a "name" and an object of "parameters"')
 
 
 def parse_reference(text: str) -> Reference:
@@ -146,3 +117,31 @@ def _reference_of(response: Response, row: int) -> Reference | None:
         where = response.problem.origin or f"row {row}"
         logger.warning("No tool score for %s, whose reference is unusable: %s", where, error)
         return None
+
+
+def parse_json(text: str) -> Any:
+    """Raises ValueError, and nothing else, for text that is invalid or over a limit."""
+    _check_nesting(text)
+    try:
+        return _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"invalid JSON near {text[max(0, error.pos - 20) : error.pos + 20]!r}") from None
+
+
+def _check_nesting(text: str) -> None:
+    # Once escaped backslashes and quotes are gone, every second piece between quotes is a string.
+    pieces = text.replace(r"\\", "").replace(r"\"", "").split('"')
+    depth = 0
+    for character in "".join(pieces[::2]):
+        depth += _DEPTH_CHANGE.get(character, 0)
+        if depth > MAX_NESTING:
+            raise ValueError(f"JSON is nested beyond the limit of {MAX_NESTING} levels")
+
+
+def _integer(written: str) -> int:
+    if len(written) > MAX_INTEGER_CHARACTERS:
+        raise ValueError(f"an integer is over the limit of {MAX_INTEGER_CHARACTERS} characters")
+    return int(written)
+
+
+_DECODER = json.JSONDecoder(parse_int=_integer)

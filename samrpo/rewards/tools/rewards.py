@@ -16,45 +16,8 @@ from samrpo.records import Response
 from samrpo.rewards.thinking import without_unclosed_think
 from samrpo.rewards.tools.calls import Call, Reference, call_block, parse_call, parse_calls, score_each
 
-WORDS_FOR_FULL_REWARD = 512
-
-
-def length(responses: Sequence[Response]) -> list[float | None]:
-    """The words in the think block over 512, to two decimals, and at most 1."""
-    counts = [len(_thought(with_opening_tag(response)).split()) for response in responses]
-    return [min(1.0, round(words / WORDS_FOR_FULL_REWARD, 2)) for words in counts]
-
-
-def with_opening_tag(response: Response) -> str:
-    """The response's text, after the `<think>` that the chat template wrote, if it wrote one."""
-    return "<think>" + response.text if response.think_opened else response.text
-
-
-def _thought(text: str) -> str:
-    if "<think>" not in text or "</think>" not in text:
-        return ""
-    return text.rpartition("<think>")[2].partition("</think>")[0]
-
-
-def formatted(responses: Sequence[Response]) -> list[float | None]:
-    """1 where the response, without the white space around it, has the reference's layout."""
-    return score_each(responses, _formatted)
-
-
-def _formatted(response: Response, reference: Reference) -> float:
-    pattern, tags = "<think>.*</think>", []
-    if reference.calls:
-        pattern += "\n<tool_call>\n.*\n</tool_call>"
-        tags += ["<tool_call>", "</tool_call>"]
-    if reference.has_response_block:
-        pattern += "\n<response>.*</response>"
-        tags += ["<response>", "</response>"]
-    text = with_opening_tag(response).strip()
-    # Count first: with each tag there once, every `.*` has one place to end, and the match takes linear time.
-    return float(all(text.count(tag) == 1 for tag in tags) and bool(re.fullmatch(pattern, text, re.DOTALL)))
-
-
 LOWEST, HIGHEST = -3.0, 3.0
+WORDS_FOR_FULL_REWARD = 512
 
 
 def correctness(responses: Sequence[Response], *, require_closed_think: bool = False) -> list[float | None]:
@@ -98,6 +61,41 @@ def _jaccard(first: Iterable[Hashable], second: Iterable[Hashable]) -> float:
     """Of multisets. 1 if both are empty."""
     left, right = Counter(first), Counter(second)
     return (left & right).total() / (left | right).total() if left or right else 1.0
+
+
+def formatted(responses: Sequence[Response]) -> list[float | None]:
+    """1 where the response, without the white space around it, has the reference's layout."""
+    return score_each(responses, _formatted)
+
+
+def _formatted(response: Response, reference: Reference) -> float:
+    pattern, tags = "<think>.*</think>", []
+    if reference.calls:
+        pattern += "\n<tool_call>\n.*\n</tool_call>"
+        tags += ["<tool_call>", "</tool_call>"]
+    if reference.has_response_block:
+        pattern += "\n<response>.*</response>"
+        tags += ["<response>", "</response>"]
+    text = with_opening_tag(response).strip()
+    # Count first: with each tag there once, every `.*` has one place to end, and the match takes linear time.
+    return float(all(text.count(tag) == 1 for tag in tags) and bool(re.fullmatch(pattern, text, re.DOTALL)))
+
+
+def length(responses: Sequence[Response]) -> list[float | None]:
+    """The words in the think block over 512, to two decimals, and at most 1."""
+    counts = [len(_thought(with_opening_tag(response)).split()) for response in responses]
+    return [min(1.0, round(words / WORDS_FOR_FULL_REWARD, 2)) for words in counts]
+
+
+def with_opening_tag(response: Response) -> str:
+    """The response's text, after the `<think>` that the chat template wrote, if it wrote one."""
+    return "<think>" + response.text if response.think_opened else response.text
+
+
+def _thought(text: str) -> str:
+    if "<think>" not in text or "</think>" not in text:
+        return ""
+    return text.rpartition("<think>")[2].partition("</think>")[0]
 
 
 def api_bank_accuracy(responses: Sequence[Response], *, require_closed_think: bool = False) -> list[float | None]:

@@ -11,28 +11,13 @@ from itertools import groupby
 from samrpo.rewards.math.notation import split_unit
 
 _BRACKET = r"(?P<open>\\begin\b|\\langle|\\?\{|[(\[])|(?P<close>\\end\b|\\rangle|\\?\}|[)\]])"
-
-
-def split(text: str, separator: str) -> tuple[list[str], list[str]]:
-    """The parts between matches of a pattern outside all brackets, and those matches."""
-    parts, separators, depth, start = [], [], 0, 0
-    for token in re.finditer(rf"(?P<separator>{separator})|{_BRACKET}", text):
-        depth += bool(token["open"]) - bool(token["close"])
-        if token["separator"] and depth == 0:
-            parts.append(text[start : token.start()].strip())
-            separators.append(token[0])
-            start = token.end()
-    return [*parts, text[start:].strip()], separators
-
-
-def group_end(text: str, start: int = 0) -> int | None:
-    """Where the bracket that opens at `start` has closed."""
-    depth = 0
-    for token in re.compile(_BRACKET).finditer(text, start):
-        depth += 1 if token["open"] else -1
-        if depth == 0:
-            return token.end()
-    return None
+_BRACKETED = re.compile(r"(\(|\[|\\?\{|\\langle)(.*?)(\)|\]|\\?\}|\\rangle)")
+_MATRIX = re.compile(
+    r"(?P<factor>-|-?\d+|-?\\frac[\d{}]+)? ?[(\[]? ?\\begin\{(?:[pb]?matrix|array\} ?\{[lcr ]*)\}"
+    r"(?P<rows>(?:(?!\\begin).)*)\\end\{\w+\} ?[)\]]?"
+)
+_CLOCK = re.compile(r"([01]?\d|2[0-4]):([0-5]\d)")
+_TURNED = str.maketrans(">≥", "<≤")
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,14 +53,6 @@ class Relation:
 
 
 Shape = Value | Unordered | Ordered | Relation
-
-_BRACKETED = re.compile(r"(\(|\[|\\?\{|\\langle)(.*?)(\)|\]|\\?\}|\\rangle)")
-_MATRIX = re.compile(
-    r"(?P<factor>-|-?\d+|-?\\frac[\d{}]+)? ?[(\[]? ?\\begin\{(?:[pb]?matrix|array\} ?\{[lcr ]*)\}"
-    r"(?P<rows>(?:(?!\\begin).)*)\\end\{\w+\} ?[)\]]?"
-)
-_CLOCK = re.compile(r"([01]?\d|2[0-4]):([0-5]\d)")
-_TURNED = str.maketrans(">≥", "<≤")
 
 
 def shape(text: str) -> Shape:
@@ -175,3 +152,25 @@ def _matrix(body: str, factor: str | None) -> Shape:
     if len(rows) == 1 or all(len(row) == 1 for row in rows):
         return Ordered(tuple(cell for row in rows for cell in row))
     return Ordered(tuple(map(Ordered, rows)), "matrix")
+
+
+def split(text: str, separator: str) -> tuple[list[str], list[str]]:
+    """The parts between matches of a pattern outside all brackets, and those matches."""
+    parts, separators, depth, start = [], [], 0, 0
+    for token in re.finditer(rf"(?P<separator>{separator})|{_BRACKET}", text):
+        depth += bool(token["open"]) - bool(token["close"])
+        if token["separator"] and depth == 0:
+            parts.append(text[start : token.start()].strip())
+            separators.append(token[0])
+            start = token.end()
+    return [*parts, text[start:].strip()], separators
+
+
+def group_end(text: str, start: int = 0) -> int | None:
+    """Where the bracket that opens at `start` has closed."""
+    depth = 0
+    for token in re.compile(_BRACKET).finditer(text, start):
+        depth += 1 if token["open"] else -1
+        if depth == 0:
+            return token.end()
+    return None
