@@ -1,4 +1,4 @@
-"""Code grading beside a fresh interpreter for each test, and how finding the program scales with a response's length.
+"""Time code grading against a fresh interpreter for each test, and check that finding the program takes linear time.
 
 python benchmarks/code_grading.py
 """
@@ -34,25 +34,25 @@ SOLUTIONS: dict[str, Callable[[list[int]], int]] = {
 
 
 def generate(seed: int) -> list[Response]:
-    """No two problems are alike, so the grader's memory is of no help. A fifth of the outputs are spoilt."""
-    chance = random.Random(seed)
+    """Return responses to distinct problems, so the grader's cache never hits. A fifth of the outputs are wrong."""
+    rng = random.Random(seed)
     responses = []
     for program, solve in list(SOLUTIONS.items()) * (PROBLEMS // len(SOLUTIONS)):
-        cases = [chance.choices(range(1000), k=100) for _ in range(TESTS)]
+        cases = [rng.choices(range(1000), k=100) for _ in range(TESTS)]
         inputs = [" ".join(map(str, numbers)) + "\n" for numbers in cases]
-        outputs = [f"{solve(numbers) + (chance.random() < 0.2)}\n" for numbers in cases]
+        outputs = [f"{solve(numbers) + (rng.random() < 0.2)}\n" for numbers in cases]
         reference = json.dumps({"inputs": inputs, "outputs": outputs})
         responses.append(Response(Problem("", reference), f"```python\n{program}\n```"))
     return responses
 
 
 def fresh_interpreters(responses: Sequence[Response]) -> list[float]:
-    """On the same cores, with no sandbox or limits. -S keeps the start-up hooks of installed packages out of it."""
+    """Grade with one new Python a test, with no sandbox or limits. -S skips installed packages' start-up hooks."""
 
     def score(response: Response) -> float:
         tests = json.loads(response.problem.reference or "")
         command = [str(EXECUTABLE), "-I", "-S", "-c", "import site\n" + find_program(response.text)]
-        # Linux shares a busy machine out by session, and the grader's programs have their own too.
+        # Linux divides CPU time between process sessions, so give each its own, as the grader does.
         run = partial(subprocess.run, command, capture_output=True, text=True, start_new_session=True)
         printed = [run(input=given).stdout for given in tests["inputs"]]
         return sum(found == wanted for found, wanted in zip(printed, tests["outputs"], strict=True)) / TESTS
@@ -62,7 +62,7 @@ def fresh_interpreters(responses: Sequence[Response]) -> list[float]:
 
 
 def speed_up() -> float:
-    """The two take turns, so that a change in the machine's load falls on both."""
+    """Return the baseline's time over the grader's. They alternate, so that a change in load affects both."""
     totals = dict.fromkeys((fresh_interpreters, pass_rate), 0.0)
     for grader in totals:
         grader(generate(seed=ROUNDS)[:4])

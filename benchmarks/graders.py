@@ -1,4 +1,4 @@
-"""What the graders' benchmarks share."""
+"""Timing helpers for the benchmarks of the math and code graders."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -17,7 +17,7 @@ def timed(work: Callable[[], Result]) -> tuple[float, Result]:
 
 
 def worst_growth(parse: Callable[[str], object], opening: str, pieces: Iterable[str]) -> float:
-    """How much longer a parser takes on ten times as many repeats of a piece."""
+    """Return the largest factor by which parsing slows down when a piece is repeated ten times as often."""
 
     def seconds(text: str) -> float:
         return min(timed(partial(parse, text))[0] for _ in range(5))
@@ -26,7 +26,7 @@ def worst_growth(parse: Callable[[str], object], opening: str, pieces: Iterable[
 
 
 def report(speed_up: float, min_speed_up: float, growth: float) -> int:
-    """Returns the exit status."""
+    """Print the results beside their targets, and return the exit status."""
     print(f"speed-up: {speed_up:.1f} (target: at least {min_speed_up})")
     print(f"time for ten times the text, at worst: {growth:.1f} times (target: at most {MAX_GROWTH})")
     return 0 if speed_up >= min_speed_up and growth <= MAX_GROWTH else 1

@@ -1,4 +1,4 @@
-"""Math grading beside a plain math-verify loop, and how finding the answer scales with a response's length.
+"""Time math grading against a plain math-verify loop, and check that finding the answer takes linear time.
 
 python benchmarks/math_grading.py DATA    # the folder that holds math500/ and qwen_math_graded_outputs/
 """
@@ -45,9 +45,9 @@ def read(path: Path) -> list[dict[str, Any]]:
 
 
 def speed_up(data: Path) -> float:
-    """One pass each, since a second would find the file in both graders' caches."""
+    """Return math-verify's time over the grader's. Each gets one pass, since a second would hit their caches."""
     others = read(data / "math500/test.jsonl")[:100]
-    # Each solution meets its own answer and its neighbour's, to warm the paths for right and wrong alike.
+    # Grade each solution against its own answer and the previous one, to warm up on both right and wrong answers.
     warm_up = [
         Response(Problem("", others[index - shift]["answer"]), row["solution"])
         for index, row in enumerate(others)

@@ -1,4 +1,4 @@
-"""Processor time of the four tool rewards on degenerate responses, at two sizes. Linear growth is a ratio of 10."""
+"""Measure the four tool rewards' CPU time on degenerate responses of two sizes. Linear time gives a ratio of 10."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""What the tests of the code grader share."""
+"""Helpers for the tests of the code grader."""
 
 import json
 import os
@@ -14,7 +14,7 @@ PASSES, WRONG, BUG, UNSCORED = (1.0, 1.0), (0.0, 1.0), (0.0, 0.0), (None, None)
 
 @pytest.fixture(autouse=True)
 def working_sandbox():
-    """Import it, and it holds for every test of the module."""
+    """Skip every test of a module that imports this fixture, if there is no sandbox. In CI, fail instead."""
     try:
         pass_rate([])
     except UserError as error:
@@ -26,11 +26,11 @@ def reference(*tests, fn_name=None):
 
 
 def grade_all(programs, tests, **options):
-    """Each program's pass rate and executability."""
+    """Return each program's pass rate and executability."""
     responses = [Response(Problem("", tests), program) for program in programs]
     return list(zip(pass_rate(responses, **options), executability(responses, **options), strict=True))
 
 
 def grade(program, tests=None, **options):
-    """By default, the program must print `ok`."""
+    """Return one program's pass rate and executability. The default test expects it to print `ok`."""
     return grade_all([program], tests or reference(("", "ok")), **options)[0]

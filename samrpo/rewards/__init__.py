@@ -1,1 +1,1 @@
-"""Rewards: built-in ones, and users' own functions."""
+"""Reward functions. `builtin.py` lists the built-in ones, and `reward.py` loads and calls those or a user's."""

@@ -11,21 +11,23 @@ from samrpo.versions import REWARD_VERSIONS
 
 @dataclass(frozen=True)
 class Builtin:
+    """A built-in reward function, with its bounds and what planning needs to know about it."""
+
     function: Callable[..., Sequence[float | None]]
     """Takes the responses. Its keyword-only arguments are the objective's options."""
     version: int = 1
-    """Part of a run's identity. It comes from `REWARD_VERSIONS`."""
+    """From `REWARD_VERSIONS`. It is hashed into the run's id."""
     low: float | None = 0.0
     high: float | None = 1.0
     needs_reference: bool = False
     unusable_references: Callable[[Sequence[str]], dict[int, str]] | None = None
-    """Finds the references that it cannot grade against: index to reason."""
-    identify: Callable[..., dict[str, Any]] = dict
-    """From its options to what stands for them in a run's identity."""
+    """Maps the index of each reference that the reward cannot grade against to the reason."""
+    identity_options: Callable[..., dict[str, Any]] = dict
+    """Takes the reward's options, and returns the form of them that is hashed into the run's id."""
     runs_code: bool = False
     """Whether it takes the config's `sandbox` settings."""
     version_on: Callable[[Sequence[Problem], str], int] | None = None
-    """Where a correction reaches only some data: its version on these problems, with the task's own prompts."""
+    """Returns the version for given problems and task prompts, where a correction changes only some data's scores."""
 
 
 BUILTIN = {
@@ -47,7 +49,7 @@ BUILTIN = {
     "api_bank_accuracy": Builtin(
         tools.api_bank_accuracy, needs_reference=True, unusable_references=tools.unusable_references
     ),
-    "reward_model": Builtin(classifier.reward_model, low=None, high=None, identify=classifier.identify),
+    "reward_model": Builtin(classifier.reward_model, low=None, high=None, identity_options=classifier.identity_options),
     "exact_answer": Builtin(exact.exact_answer, needs_reference=True, version_on=exact.exact_answer_version),
     "last_number": Builtin(
         exact.last_number,

@@ -1,4 +1,4 @@
-"""Correctness for generated problems, whose answers are whole numbers and need no algebra."""
+"""Correctness rewards that compare text, for problems whose answers are plain numbers and need no algebra."""
 
 import re
 from collections.abc import Sequence
@@ -16,7 +16,10 @@ _WHOLE_FLOAT = re.compile(r"-?(?:(?:0|[1-9]\d*(?:,\d{3})*)\.0+|[1-9](?:\.\d{1,16
 def exact_answer(
     responses: Sequence[Response], *, answer_after: str | None = None, require_closed_think: bool = False
 ) -> list[float | None]:
-    """1 if the line that the prompt asks for, or else the answer block or last box, holds exactly the reference."""
+    """Score 1 if the answer is exactly the reference.
+
+    The answer is the labelled last line, if the prompt asks for one, or else the answer block or the last box.
+    """
     responses = without_unclosed_think(responses) if require_closed_think else responses
     return [
         _score(answer_line(each, answer_after) or block_or_box(each.text), (each.problem.reference or "").strip())
@@ -25,7 +28,7 @@ def exact_answer(
 
 
 def last_number(responses: Sequence[Response], *, require_closed_think: bool = False) -> list[float | None]:
-    """1 if the response is finished and the last number in it is written as the reference is, commas aside."""
+    """Score 1 if the response is not truncated and its last number has the reference's digits, ignoring commas."""
     responses = without_unclosed_think(responses) if require_closed_think else responses
     return [
         _score(None if each.truncated else _last_number(each.text), _only_number(each.problem.reference or ""))
@@ -34,21 +37,23 @@ def last_number(responses: Sequence[Response], *, require_closed_think: bool = F
 
 
 def unusable_numbers(references: Sequence[str]) -> dict[int, str]:
+    """Map the index of each reference that is not a number to the reason."""
     return {row: f"{text[:30]!r} is not a number" for row, text in enumerate(references) if not _only_number(text)}
 
 
 def exact_answer_version(problems: Sequence[Problem], prompts: str) -> int:
-    """Version 2 reads `Answer: 58` where a prompt asks for it, and a reference `12.0` as 12."""
+    """Return 2 if version 2 changes these scores: it reads `Answer: 58` where a prompt asks, and `12.0` as 12."""
     asks = any(map(requested_label, [prompts, *map(prompt_text, problems)]))
     return 2 if asks else last_number_version(problems, prompts)
 
 
 def last_number_version(problems: Sequence[Problem], _prompts: str) -> int:
-    """Version 2 reads a reference `12.0` as 12."""
+    """Return 2 if version 2 changes these scores: it reads a reference `12.0` as 12."""
     return 2 if any(_WHOLE_FLOAT.fullmatch((problem.reference or "").strip()) for problem in problems) else 1
 
 
 def _only_number(text: str) -> str | None:
+    """Return the number, if the text is a number and nothing else."""
     text = text.strip()
     if _WHOLE_FLOAT.fullmatch(text):
         return text
@@ -61,7 +66,7 @@ def _last_number(text: str) -> str | None:
 
 
 def _score(answer: str | None, reference: str | None) -> float | None:
-    if answer and reference and _WHOLE_FLOAT.fullmatch(reference):  # pandas makes floats of a column with a gap.
+    if answer and reference and _WHOLE_FLOAT.fullmatch(reference):  # pandas stores integers as floats beside a NaN.
         return float(_as_integer(answer) == _as_integer(reference))
     return float(answer == reference) if reference else None
 

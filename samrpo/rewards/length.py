@@ -9,14 +9,14 @@ from samrpo.records import Response
 
 
 def length_budget(responses: Sequence[Response], *, max_tokens: PositiveInt = 4000) -> list[float]:
-    """1 for a response within the budget."""
+    """Score 1 if the response has at most `max_tokens` tokens, and 0 if not."""
     return [float(len(response.token_ids) <= max_tokens) for response in responses]
 
 
 def graded_length(
     responses: Sequence[Response], *, full_until: NonNegativeInt = 1024, zero_from: PositiveInt = 2048
 ) -> list[float]:
-    """1 up to one length, falling linearly to 0 at the other."""
+    """Score 1 up to `full_until` tokens, falling linearly to 0 at `zero_from`."""
     if full_until >= zero_from:
         raise UserError(f"graded_length needs full_until ({full_until}) below zero_from ({zero_from}).")
     return [min(1.0, max(0.0, (zero_from - len(r.token_ids)) / (zero_from - full_until))) for r in responses]

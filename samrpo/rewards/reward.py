@@ -1,4 +1,4 @@
-"""A reward that is ready to call, built-in or a user's, and the N x K matrix that several of them fill."""
+"""Load a reward, built-in or a user's, and score N responses with K rewards."""
 
 import inspect
 import math
@@ -29,18 +29,23 @@ class RewardError(UserError):
 
 @dataclass(frozen=True)
 class Reward:
+    """A reward function with its options, ready to score responses."""
+
     name: str
     function: Callable[..., Any]
     options: Mapping[str, Any]
-    """Without those of a built-in that are at their default."""
+    """For a built-in, only the options that differ from their defaults."""
     fingerprint: str
-    """Changes when its scores may: a built-in's version, or a hash of a user's source."""
+    """A built-in's version, or a hash of a user's source: it changes whenever the scores may."""
     builtin: Builtin | None = None
 
     @property
     def per_response(self) -> bool:
-        """Whether it may score responses as they finish. A user's function may compare them, unless it says so."""
-        if self.function is reward_model:  # Beside the sampler it would want the same memory or cores.
+        """Whether it can score each response as soon as that is sampled.
+
+        A user's function may compare responses, so it waits for the whole batch unless it sets `per_response = True`.
+        """
+        if self.function is reward_model:  # On the sampler's device, it would compete for memory or cores.
             return bool(self.options.get("url") or re.fullmatch(r"cuda:[1-9]\d*", self.options.get("device", "")))
         return self.builtin is not None or getattr(self.function, "per_response", False) is True
 
@@ -49,11 +54,12 @@ class Reward:
         return self.builtin is not None and self.function is not reward_model
 
     def identity(self) -> dict[str, Any]:
-        options = self.builtin.identify(**self.options) if self.builtin else dict(self.options)
+        """Return what is hashed into the run's id."""
+        options = self.builtin.identity_options(**self.options) if self.builtin else dict(self.options)
         return {"options": options, "fingerprint": self.fingerprint}
 
     def score(self, responses: Sequence[Response], trainer: TrainerState | None = None) -> list[float]:
-        """NaN where the reward does not apply."""
+        """Return one score for each response, with NaN where the reward does not apply."""
         try:
             returned = self._call(responses, trainer)
         except UserError:
@@ -62,11 +68,11 @@ class Reward:
             _raise_if_ctrl_c(error)
             where = self._find_failing_row(responses, trainer)
             raise RewardError(f"Reward {self.name} raised {error!r} {where}.") from error
-        scores = _plain(returned)
+        scores = _to_python(returned)
         if not isinstance(scores, list | tuple) or len(scores) != len(responses):
             got = f"{len(scores)} scores" if isinstance(scores, list | tuple) else f"{returned!r:.60}"
             raise RewardError(f"Reward {self.name} returned {got} for {len(responses)} responses.")
-        return [self._as_number(_plain(score), row, responses) for row, score in enumerate(scores)]
+        return [self._as_number(_to_python(score), row, responses) for row, score in enumerate(scores)]
 
     def _call(self, responses: Sequence[Response], trainer: TrainerState | None) -> Any:
         if self.builtin:
@@ -78,29 +84,30 @@ class Reward:
             return math.nan
         if isinstance(score, numbers.Real) and not math.isinf(score):
             return float(score)
-        raise RewardError(
-            f"Reward {self.name} returned {score!r:.60} {_place(row, responses)}. Return a finite number or None."
-        )
+        where = _describe_row(row, responses)
+        raise RewardError(f"Reward {self.name} returned {score!r:.60} {where}. Return a finite number or None.")
 
     def _find_failing_row(self, responses: Sequence[Response], trainer: TrainerState | None) -> str:
+        """Call the reward on one response at a time, and describe the first on which it raises."""
         for row, response in enumerate(responses):
             try:
                 self._call([response], trainer)
             except BaseException as error:
                 _raise_if_ctrl_c(error)
-                return _place(row, responses)
+                return _describe_row(row, responses)
         return f"on a batch of {len(responses)} responses, but on no single row"
 
 
 def load_reward(key: str, reward: str, options: Mapping[str, Any], prompts: str = "") -> Reward:
-    """`key` is its place in the config. `reward` is a built-in's name or the dotted path of a user's function.
+    """Load `reward`, which is a built-in's name or the dotted path of a user's function.
 
-    `prompts` is what the task adds to each problem, which may say where the answer goes.
+    `key` is the objective's key in the config. `prompts` is the text that the task adds to each problem, which may
+    say where the answer goes.
     """
     name = key.split(".", 2)[-1]
     if builtin := BUILTIN.get(reward):
         checked = _checked_options(f"{key}.options", builtin.function, options)
-        builtin.function([], **checked)  # So that it can refuse its options before any model loads.
+        builtin.function([], **checked)  # An empty batch lets it reject bad options before any model loads.
         function = builtin.function
         if (label := requested_label(prompts)) and "answer_after" in inspect.signature(function).parameters:
             function = partial(function, answer_after=label)
@@ -117,11 +124,12 @@ def load_reward(key: str, reward: str, options: Mapping[str, Any], prompts: str 
 def score_all(
     rewards: Sequence[Reward], responses: Sequence[Response], trainer: TrainerState | None = None
 ) -> NDArray[np.float64]:
+    """Return the N x K matrix of scores, with NaN where a reward does not apply."""
     return np.column_stack([reward.score(responses, trainer) for reward in rewards])
 
 
 def unusable_references(rewards: Sequence[Reward], problems: Sequence[Problem]) -> dict[int, str]:
-    """The rows that these rewards cannot grade against, each with the reason."""
+    """Map the index of each problem that these rewards cannot grade to the reason."""
     references = [problem.reference or "" for problem in problems]
     graders = [reward.builtin for reward in rewards if reward.builtin and reward.builtin.needs_reference]
     reasons: dict[int, str] = {}
@@ -131,12 +139,13 @@ def unusable_references(rewards: Sequence[Reward], problems: Sequence[Problem]) 
 
 
 def _checked_options(key: str, function: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Validate options against the function's keyword-only parameters, and return those not at their default."""
     parameters = inspect.signature(function).parameters.values()
-    taken = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
-    for name in given.keys() - taken.keys():
-        raise UserError(f"Unknown key {key}.{name}. {suggest(name, taken) if taken else 'It takes none.'}")
+    accepted = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
+    for name in given.keys() - accepted.keys():
+        raise UserError(f"Unknown key {key}.{name}. {suggest(name, accepted) if accepted else 'It takes none.'}")
     checked = {}
-    for name, parameter in taken.items():
+    for name, parameter in accepted.items():
         if name not in given and parameter.default is parameter.empty:
             raise UserError(f"Set {key}.{name}: this reward has no default for it.")
         value = given.get(name, parameter.default)
@@ -144,18 +153,19 @@ def _checked_options(key: str, function: Callable[..., Any], given: Mapping[str,
             checked[name] = TypeAdapter(parameter.annotation).validate_python(value, strict=True)
         except ValidationError as error:
             raise UserError(f"{key}.{name}={value}: {error.errors()[0]['msg']}.") from error
-    return {name: value for name, value in checked.items() if value != taken[name].default}
+    return {name: value for name, value in checked.items() if value != accepted[name].default}
 
 
 def _raise_if_ctrl_c(error: BaseException) -> None:
-    """A run's process ignores Ctrl-C, so there a KeyboardInterrupt is the reward's own."""
+    """Re-raise a real Ctrl-C. A run's process ignores SIGINT, so there any KeyboardInterrupt came from the reward."""
     if isinstance(error, KeyboardInterrupt) and signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
         raise error
 
 
-def _place(row: int, responses: Sequence[Response]) -> str:
+def _describe_row(row: int, responses: Sequence[Response]) -> str:
     return f"on row {row} of the batch ({responses[row].problem.origin})"
 
 
-def _plain(value: Any) -> Any:
+def _to_python(value: Any) -> Any:
+    """Convert an array or tensor to a list or number."""
     return value.tolist() if hasattr(value, "tolist") else value

@@ -1,4 +1,4 @@
-"""The option `require_closed_think`, which the rewards for right answers share."""
+"""The option `require_closed_think` of the correctness rewards: ignore answers in thinking that never ends."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from samrpo.records import Response
 
 
 def without_unclosed_think(responses: Sequence[Response]) -> list[Response]:
-    """Cut each response at a `<think>` that never closes, whether it or the chat template wrote the tag."""
+    """Cut each response at a `<think>` that never closes, whether the model or the chat template wrote the tag."""
     return [replace(response, text=_closed_part(response)) for response in responses]
 
 

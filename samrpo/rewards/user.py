@@ -1,4 +1,4 @@
-"""Users' reward functions, called as TRL calls them."""
+"""Call a user's reward function with the arguments that TRL's GRPOTrainer would pass."""
 
 import asyncio
 import atexit
@@ -15,10 +15,10 @@ from samrpo.records import Response
 
 @dataclass
 class TrainerState:
-    """What TRL's rewards expect to learn of the run, and to add to its metrics."""
+    """TRL's `trainer_state` argument. It also collects the values that rewards pass to `log_metric`."""
 
     global_step: int = 0
-    """Steps that are finished."""
+    """The number of finished steps."""
     max_steps: int = 0
     _logged: dict[str, list[float]] = field(default_factory=dict)
 
@@ -32,6 +32,7 @@ class TrainerState:
 def call_like_trl(
     function: Callable[..., Any], responses: Sequence[Response], trainer: TrainerState, options: Mapping[str, Any]
 ) -> Any:
+    """Call a plain or async function with TRL's keyword arguments, leaving out those that it does not accept."""
     problems = [response.problem for response in responses]
     columns = dict.fromkeys(column for problem in problems for column in problem.columns)
     arguments: dict[str, Any] = {
@@ -53,7 +54,7 @@ def call_like_trl(
 
 @cache
 def _runner() -> asyncio.Runner:
-    """One event loop for every call, as a reward's semaphores and clients belong to the loop that first used them."""
+    """Return the event loop that all calls share: a reward's semaphores and clients are tied to their first loop."""
     runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
     atexit.register(runner.close)
     return runner

@@ -1,4 +1,4 @@
-"""The graders' worker processes: how many to keep busy, and how to start one."""
+"""Helpers for the worker processes of the math and code graders."""
 
 import os
 import signal
@@ -10,15 +10,15 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def worker_count(most: int) -> int:
-    """One for each available core. Runs that share a machine divide it through OMP_NUM_THREADS."""
+def worker_count(maximum: int) -> int:
+    """Return one per available core, capped by `maximum` and by OMP_NUM_THREADS, which is a run's share of cores."""
     cores, threads = available_cores(), os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, min(cores, int(threads) if threads.isdecimal() else cores, most))
+    return max(1, min(cores, int(threads) if threads.isdecimal() else cores, maximum))
 
 
 @contextmanager
-def deaf_to_warnings() -> Iterator[None]:
-    """A child inherits this mask, so Ctrl-C and Slurm's warning never reach it, even while it starts."""
+def block_stop_signals() -> Iterator[None]:
+    """Block Ctrl-C and Slurm's time-limit warning. A child started here inherits the mask, so neither can stop it."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGUSR2})
     try:
         yield

@@ -23,7 +23,7 @@ PAIR = reference(([3], [3, 4]), fn_name="pair")
 
 @pytest.fixture
 def executed(monkeypatch):
-    """The programs that a new grader, which remembers two, has run."""
+    """Install a grader with a cache of two, and return the list of programs that it runs."""
     programs = []
 
     def execute(program, *rest):
@@ -31,7 +31,7 @@ def executed(monkeypatch):
         return execution.execute(program, *rest)
 
     monkeypatch.setattr(rewards, "execute", execute)
-    monkeypatch.setattr(rewards, "_grader", Grader(remembered=2))
+    monkeypatch.setattr(rewards, "_grader", Grader(cache_size=2))
     return programs
 
 
@@ -150,7 +150,7 @@ def test_output_may_be_as_large_as_the_reference_expects():
     assert grade("print('x' * 10**7)", reference(("", "x" * 10**7))) == PASSES
 
 
-def test_chance_and_the_order_of_sets_repeat():
+def test_random_numbers_and_the_order_of_sets_are_seeded():
     program = "import random; print(random.random(), hash('a'))"
     seeded = [sys.executable, "-c", f"import random; random.seed(0); {program}"]
     expected = subprocess.check_output(seeded, env=os.environ | {"PYTHONHASHSEED": "0"}, text=True)
@@ -181,7 +181,7 @@ def test_many_threads_at_once():
         assert list(threads.map(grade_for, range(16))) == [[PASSES, WRONG]] * 16
 
 
-def test_both_rewards_share_one_execution_and_memory_is_bounded(executed):
+def test_both_rewards_share_one_execution_and_the_cache_is_bounded(executed):
     batch = [f"print({number})" for number in range(5)]
     grade_all(batch * 2, DOUBLE)
     assert sorted(executed) == batch

@@ -10,7 +10,7 @@ from samrpo.records import Problem, Response
 from samrpo.rewards.code import pass_rate, unusable_references
 from samrpo.rewards.code.blocks import find_program
 from samrpo.rewards.code.execution import same_output, same_result
-from samrpo.rewards.code.references import CallTest, StreamTest, read_suite
+from samrpo.rewards.code.references import CallTest, StdinTest, read_suite
 
 PIECES = ["```", "````", "`", "python", "text", "\n", "\r\n", " ", "\t", "print(1)", "</answer>", "<", "\ud800"]
 fenced_text = st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=40).map("".join)
@@ -157,8 +157,8 @@ def test_a_value_matches_itself_and_no_output_raises(value, output):
 @pytest.mark.parametrize(
     ("reference", "test"),
     [
-        ({"inputs": ["1\r\n2"], "outputs": ["3\n"], "fn_name": None}, StreamTest(b"1\n2\n", b"3\n")),
-        ({"inputs": [["1", "", "2 3"]], "outputs": [[4, "5"]]}, StreamTest(b"1\n\n2 3\n", b"4\n5\n")),
+        ({"inputs": ["1\r\n2"], "outputs": ["3\n"], "fn_name": None}, StdinTest(b"1\n2\n", b"3\n")),
+        ({"inputs": [["1", "", "2 3"]], "outputs": [[4, "5"]]}, StdinTest(b"1\n\n2 3\n", b"4\n5\n")),
         ({"inputs": [[[1], 2]], "outputs": [[3, 4]], "fn_name": "f"}, CallTest([[1], 2], ([3, 4],))),
         ({"inputs": [[]], "outputs": [[3]], "fn_name": "f"}, CallTest([], ([3], 3))),
         ({"inputs": [[], []], "outputs": [[3], [3, 4]], "fn_name": "f"}, CallTest([], ([3],))),

@@ -28,7 +28,7 @@ PATIENT = 60.0
 
 
 @pytest.fixture(autouse=True)
-def nothing_remembered(monkeypatch):
+def empty_cache(monkeypatch):
     monkeypatch.setattr(rewards, "_grader", Grader())
 
 
@@ -136,7 +136,7 @@ def test_600_gradings_leak_nothing():
 
 
 @either_way
-def test_signals_meant_for_the_trainer_are_not_felt(background, sandbox):
+def test_signals_meant_for_the_trainer_do_not_reach_a_test(background, sandbox):
     scores = background(grade, WAITS, seconds=PATIENT, sandbox=sandbox)
     running = running_program()
     for child in running.processes:
@@ -165,7 +165,7 @@ def test_a_sandbox_that_is_killed_starts_again(background):
     assert scores.result() == PASSES
 
 
-def test_a_test_that_is_always_killed_has_no_score_and_is_not_remembered(background, caplog):
+def test_a_test_that_is_always_killed_has_no_score_and_is_not_cached(background, caplog):
     responses = [Response(Problem("", reference(("", "ok"))), WAITS)]
     scores = background(rewards.pass_rate, responses, seconds=PATIENT)
     for _ in range(ATTEMPTS):

@@ -82,8 +82,8 @@ def test_a_bubblewrap_too_old_to_bound_a_folder_gets_none(monkeypatch):
 
 @pytest.mark.parametrize(("fn_name", "given"), [(None, "question"), ("f", ["question"])])
 def test_expected_outputs_never_enter(fn_name, given, monkeypatch):
-    sent, refill = bytearray(), process._refill
-    monkeypatch.setattr(process, "_refill", lambda file, content: (sent.extend(content), refill(file, content)))
+    sent, refill = bytearray(), process._overwrite
+    monkeypatch.setattr(process, "_overwrite", lambda file, content: (sent.extend(content), refill(file, content)))
     assert grade("def f(_): pass", reference((given, "the needle"), fn_name=fn_name)) == WRONG
     assert b"question" in sent
     assert b"the needle" not in sent

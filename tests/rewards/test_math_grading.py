@@ -106,7 +106,7 @@ def test_plain_numbers_and_repeats_skip_the_workers(own_pool, monkeypatch):
     asked = []
     monkeypatch.setattr(own_pool, "map", lambda requests: [asked.append(each) or Reply() for each in requests])
     assert unusable_references([*map(str, range(1000)), "1,000", "4.5e33", r"\frac{1}{2}", "x", "x"]) == {}
-    assert asked == [("unreadable_part", "x")]
+    assert asked == [("unparsable_part", "x")]
 
 
 @given(latex | st.text(max_size=20))
@@ -125,6 +125,6 @@ def test_exact_references_have_no_tolerance(value, scale, places):
 
 
 @given(st.integers(100, 998), st.integers(-60, 60))
-def test_a_measured_reference_admits_what_rounds_to_it(digits, power):
+def test_a_measured_reference_accepts_what_rounds_to_it(digits, power):
     answers = [rf"{mantissa} \times 10^{{{power - 2}}}" for mantissa in (digits, f"{digits}.4", f"{digits}.6")]
     assert correctness([response(f"{digits / 100:.2f}e{power}", answer) for answer in answers]) == [1, 1, 0]

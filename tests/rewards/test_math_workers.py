@@ -1,4 +1,4 @@
-"""The life of the worker processes."""
+"""How worker processes start, hit their limits, are replaced and exit."""
 
 import os
 import resource
@@ -119,7 +119,7 @@ pool.map([{ENDLESS!r}])
     wait_until(lambda: has_ended(worker))
 
 
-def test_a_script_runs_once_stays_light_and_may_fork(tmp_path):
+def test_a_script_runs_once_imports_no_sympy_and_may_fork(tmp_path):
     script = tmp_path / "train.py"
     script.write_text(r"""
 import os, sys, psutil

@@ -105,7 +105,7 @@ WEIGHT = torch.randn(3, 16, generator=torch.Generator().manual_seed(0))
     ],
     ids=str,
 )
-def test_the_head_is_told_from_the_weights_whatever_the_config_says(tmp_path, name, bias, layout):
+def test_the_head_is_inferred_from_the_weights_whatever_the_config_says(tmp_path, name, bias, layout):
     head = {f"{name}.weight": WEIGHT[:1]} | ({f"{name}.bias": torch.tensor([bias])} if bias else {})
     expected = save_with_head(tmp_path, head, **layout) @ WEIGHT[0] + (bias or 0)
     assert reward_model(RESPONSES, model=str(tmp_path)) == pytest.approx(expected.tolist(), abs=1e-4)
@@ -174,7 +174,7 @@ def served(tmp_path, monkeypatch):
             self.wfile.write(json.dumps(body).encode())
 
     monkeypatch.setenv("VLLM_API_KEY", "secret")
-    monkeypatch.setattr(endpoint, "PAUSES_SECONDS", (0, 0))
+    monkeypatch.setattr(endpoint, "RETRY_DELAYS_SECONDS", (0, 0))
     with ThreadingHTTPServer(("127.0.0.1", 0), Classify) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         options = {"model": str(tmp_path), "url": f"http://127.0.0.1:{server.server_port}", "batch_size": 3}
@@ -182,7 +182,7 @@ def served(tmp_path, monkeypatch):
         server.shutdown()
 
 
-def test_an_endpoint_gives_the_same_scores_through_passing_faults(served):
+def test_an_endpoint_gives_the_same_scores_despite_transient_errors(served):
     options, faults, expected = served
     faults += [(503, {}), (429, {})]
     assert reward_model(RESPONSES, **options) == pytest.approx(expected, abs=1e-5)
@@ -237,7 +237,7 @@ def test_a_resumed_run_keeps_the_commits_of_its_models_when_their_branches_move(
             save(repository / "snapshots" / commit, **settings)
             (repository / "refs").mkdir(exist_ok=True)
             (repository / "refs" / "main").write_text(commit)
-        scoring._open.cache_clear()  # As in a new process.
+        scoring._load_metadata.cache_clear()  # As in a new process.
 
     judge = "{reward:reward_model,options:{model:org/judge}}"
     run = "model.path=org/policy", "method=gdpo", "loss.kl=0.1", f"task.objectives.a={judge}", f"task.metrics.b={judge}"

@@ -46,7 +46,7 @@ def test_every_api_bank_reference_gets_full_marks(api_bank):
     assert correctness(responses) == [3] * 597
 
 
-def test_no_altered_api_bank_reference_does(api_bank):
+def test_no_altered_api_bank_reference_gets_full_marks(api_bank):
     responses = [calling(problem, *altered) for problem, call in api_bank for altered in alterations(**call)]
     assert set(api_bank_accuracy(responses)) == {0}
     assert max(correctness(responses)) < 3

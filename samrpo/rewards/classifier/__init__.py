@@ -9,7 +9,7 @@ from samrpo.pretrained import DEVICE_PATTERN, ModelSource
 from samrpo.records import Response
 
 PLACEMENT = ("device", "batch_size", "url")
-"""The options that only say where and how fast the model runs, and so are no part of a run's identity."""
+"""The options that only say where and how fast the model runs. They do not affect a run's id."""
 
 
 def reward_model(
@@ -23,20 +23,21 @@ def reward_model(
     batch_size: PositiveInt = 8,
     url: Annotated[str, Field(pattern=r"^https?://")] | None = None,
 ) -> list[float]:
-    """The model's one output, or else the log-odds of `label`, times `scale`."""
+    """Score each response by the model's output, times `scale`. With several outputs, use the log-odds of `label`."""
     if not responses:
         return []
-    from samrpo.rewards.classifier.scoring import score
+    from samrpo.rewards.classifier.scoring import score  # Imported late, since it loads torch.
 
     source = source_of(model=model, revision=revision, url=url)
     return [scale * value for value in score(responses, source, label, device, batch_size, url)]
 
 
 def source_of(*, model: str, revision: str | None = None, url: str | None = None, **_: Any) -> ModelSource:
-    """The model that an objective's options name."""
+    """Return the model that an objective's options name."""
     return ModelSource(model, revision, needs_weights=not url)
 
 
-def identify(*, model: str, revision: str | None = None, **options: Any) -> dict[str, Any]:
-    counted = {name: value for name, value in options.items() if name not in PLACEMENT}
-    return {"model": ModelSource(model, revision).fingerprint(), **counted}
+def identity_options(*, model: str, revision: str | None = None, **options: Any) -> dict[str, Any]:
+    """Return the options that are hashed into the run's id, with the model's fingerprint in place of its path."""
+    hashed = {name: value for name, value in options.items() if name not in PLACEMENT}
+    return {"model": ModelSource(model, revision).fingerprint(), **hashed}

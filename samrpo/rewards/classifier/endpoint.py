@@ -1,4 +1,4 @@
-"""A classifier behind vLLM's /classify endpoint."""
+"""Get a reward model's logits from vLLM's /classify endpoint."""
 
 import os
 import time
@@ -9,13 +9,13 @@ import httpx
 
 from samrpo.errors import UserError
 
-PAUSES_SECONDS = (1, 4, 15)
+RETRY_DELAYS_SECONDS = (1, 4, 15)
 TIMEOUT = httpx.Timeout(300, connect=10)
 
 
 def logits(url: str, batch: Sequence[Mapping[str, list[int]]]) -> list[list[float]]:
     address = f"{url.rstrip('/').removesuffix('/classify')}/classify"
-    # Token ids, so that the server reads what a model loaded here would. Without activation, `probs` holds logits.
+    # Send token ids, so that the server's input equals a local model's. Without activation, `probs` holds logits.
     reply = _post(address, {"input": [encoded["input_ids"] for encoded in batch], "use_activation": False})
     try:
         by_index = {item["index"]: [float(value) for value in item["probs"]] for item in reply.json()["data"]}
@@ -25,10 +25,11 @@ def logits(url: str, batch: Sequence[Mapping[str, list[int]]]) -> list[list[floa
 
 
 def _post(address: str, body: dict[str, Any]) -> httpx.Response:
+    """Send the request, retrying after a connection error, a server error or a rate limit."""
     key = os.environ.get("VLLM_API_KEY")
     headers = {"Authorization": f"Bearer {key}"} if key else {}
-    for pause in (0, *PAUSES_SECONDS):
-        time.sleep(pause)
+    for delay in (0, *RETRY_DELAYS_SECONDS):
+        time.sleep(delay)
         try:
             reply = httpx.post(address, json=body, headers=headers, timeout=TIMEOUT)
         except httpx.TransportError as error:

@@ -1,7 +1,4 @@
-"""A classifier that is loaded into this process, once.
-
-A reward model's head, told from the names and shapes of its weights. Its config often names another class.
-"""
+"""Load a reward model into this process, once, and compute its logits."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -21,8 +18,10 @@ Shapes = dict[str, tuple[int, ...]]
 
 @dataclass(frozen=True)
 class Head:
+    """A reward model's output layer."""
+
     config: Any
-    """The model's, with as many labels as the head has outputs."""
+    """The model's config, with `num_labels` set to the head's number of outputs."""
     linear: dict[str, tuple[Path, str]]
     """For a linear layer that transformers would not load: the file and key of its `weight`, and of any `bias`."""
 
@@ -32,9 +31,10 @@ class Head:
 
 @torch.no_grad()
 def logits(source: ModelSource, device: str, batch: Sequence[Mapping[str, list[int]]]) -> list[list[float]]:
+    """Pad a batch of tokenised texts on the right, and return each text's logits."""
     model, linear, pad_id = _load(source, device)
     if pad_id is None:
-        # A decoder scores the last token that is not padding, so any id will do that ends no text.
+        # A decoder scores the last token that is not padding, so pad with any id that no text ends in.
         ends = {encoded["input_ids"][-1] for encoded in batch}
         pad_id = model.config.get_text_config().pad_token_id = min(set(range(len(batch) + 1)) - ends)
     lengths = [len(encoded["input_ids"]) for encoded in batch]
@@ -56,7 +56,7 @@ def logits(source: ModelSource, device: str, batch: Sequence[Mapping[str, list[i
 
 @functools.cache
 def _load(source: ModelSource, device_setting: str) -> tuple[Any, dict[str, torch.Tensor], int | None]:
-    """The model, its head's tensors if the head is not part of it, and its padding token."""
+    """Return the model, its head's tensors if the head is separate, and its padding token's id."""
     device, head = choose_device(device_setting), find_head(source)
     auto_class = AutoModel if head.linear else AutoModelForSequenceClassification
     dtype = "auto" if device.type == "cuda" else torch.float32
@@ -66,7 +66,10 @@ def _load(source: ModelSource, device_setting: str) -> tuple[Any, dict[str, torc
 
 
 def find_head(source: ModelSource) -> Head:
-    """Refuses a model with no usable head. It reads no weight's values."""
+    """Find the head from the weights' names and shapes, without reading their values. Raise if there is none.
+
+    The config is no guide, since it often names another class.
+    """
     config = source.load(AutoConfig)
     files, shapes = _list_weights(source)
     # align-anything and Safe RLHF save `score_head`. transformers' decoders have `score`, but would drop its bias.
@@ -75,7 +78,7 @@ def find_head(source: ModelSource) -> Head:
     expected: Shapes
     if "weight" in keys and (name == "score_head" or "bias" in keys):
         config.num_labels = outputs = shapes[keys["weight"]][0]
-        width = _without_weights(source, AutoModel, config).get_input_embeddings().embedding_dim
+        width = _meta_model(source, AutoModel, config).get_input_embeddings().embedding_dim
         expected = {key: (outputs, width) if part == "weight" else (outputs,) for part, key in keys.items()}
     else:
         keys = {}
@@ -91,7 +94,7 @@ def find_head(source: ModelSource) -> Head:
 
 
 def _list_weights(source: ModelSource) -> tuple[dict[str, Path], Shapes]:
-    """Each weight's file and shape."""
+    """Return each weight's file and shape."""
     files, shapes = dict[str, Path](), Shapes()
     for file in weight_files(source.as_folder()):
         try:
@@ -106,13 +109,14 @@ def _list_weights(source: ModelSource) -> tuple[dict[str, Path], Shapes]:
 
 
 def _classifier_shapes(source: ModelSource, config: Any) -> Shapes:
-    """The weights that transformers' classifier adds to this architecture, with the output layer last."""
-    model = _without_weights(source, AutoModelForSequenceClassification, config)
+    """Return the shapes of the weights that transformers' classifier adds to the base model, output layer last."""
+    model = _meta_model(source, AutoModelForSequenceClassification, config)
     body = f"{model.base_model_prefix}."
     return {key: tuple(weight.shape) for key, weight in model.named_parameters() if not key.startswith(body)}
 
 
-def _without_weights(source: ModelSource, auto_class: Any, config: Any) -> Any:
+def _meta_model(source: ModelSource, auto_class: Any, config: Any) -> Any:
+    """Build the model on the meta device, which allocates no weights."""
     try:
         with torch.device("meta"):
             return auto_class.from_config(config)

@@ -1,4 +1,4 @@
-"""From responses to the classifier's inputs, and from its logits to scores, wherever it runs."""
+"""Tokenise responses for a reward model, and turn its logits into scores, whether it is local or served."""
 
 import functools
 import logging
@@ -18,8 +18,8 @@ log = logging.getLogger(__name__)
 
 
 def check(source: ModelSource, label: str | int | None) -> None:
-    """Refuse a model or label that could give no score, without loading the weights."""
-    source, _, config = _open(source)
+    """Raise if the model or label could give no score. This loads no weights."""
+    source, _, config = _load_metadata(source)
     _label_index(source, label, config.id2label)
 
 
@@ -31,7 +31,8 @@ def score(
     batch_size: int,
     url: str | None,
 ) -> list[float]:
-    source, tokenizer, config = _open(source)
+    """Return each response's score. Texts are batched by length, to reduce padding."""
+    source, tokenizer, config = _load_metadata(source)
     index = _label_index(source, label, config.id2label)
     limit = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", tokenizer.model_max_length))
     inputs = [_encode(tokenizer, response, limit) for response in responses]
@@ -45,13 +46,14 @@ def score(
         batch = [inputs[row] for row in rows]
         logits = endpoint.logits(url, batch) if url else in_process.logits(source, device, batch)
         scores[rows] = [_to_score(row, index) for row in logits]
-    if not np.isfinite(scores).all():  # NaN would pass for "does not apply".
+    if not np.isfinite(scores).all():  # NaN would be read as "the reward does not apply".
         raise UserError(f"The reward model {source.path} gave a score that is not finite.")
     return [float(value) for value in scores]
 
 
 @functools.cache
-def _open(source: ModelSource) -> tuple[ModelSource, Any, Any]:
+def _load_metadata(source: ModelSource) -> tuple[ModelSource, Any, Any]:
+    """Return the model's source, pinned to a revision, with its tokenizer and config."""
     pinned, revision = source.pin()
     log.info("loading the reward model %s at %s", source.path, revision)
     config = find_head(pinned).config if source.needs_weights else pinned.load(AutoConfig)
@@ -78,4 +80,5 @@ def _label_index(source: ModelSource, label: str | int | None, names: dict[int, 
 
 
 def _to_score(logits: Sequence[float], index: int) -> float:
+    """Return the only logit, or else the log-odds of the label at `index`."""
     return logits[0] if len(logits) == 1 else float(logits[index] - np.logaddexp.reduce(np.delete(logits, index)))

@@ -1,4 +1,4 @@
-"""Finding the program in a response, in time linear in its length."""
+"""Find the program among a response's Markdown code blocks, in time linear in its length."""
 
 import re
 from collections.abc import Iterator
@@ -25,12 +25,12 @@ class Block(NamedTuple):
 
     @property
     def is_python(self) -> bool:
-        """A block that names no language is often a sample of input or output."""
+        """Whether it is marked as Python, or looks like it. An unmarked block is often sample input or output."""
         return bool(_PYTHON.fullmatch(self.language) if self.language else _DEFINES_OR_PRINTS.search(self.text))
 
 
 def find_program(text: str, function_name: str | None = None) -> str:
-    """The last block of Python that is no mere example of use. A response without a fence is all program."""
+    """Return the last Python block that is not a usage example, or the whole text if it has no code fence."""
     text = text.replace("\r\n", "\n")
     if not _FENCE.search(text):
         return text
@@ -41,19 +41,19 @@ def find_program(text: str, function_name: str | None = None) -> str:
 
 
 def _defining(name: str, programs: list[str]) -> list[str]:
-    # `f = Solution().f` only fetches it.
+    """Return the programs that define `name`. A line such as `f = Solution().f` does not count."""
     definition = re.compile(rf"^[ \t]*+def ++{name}\b|^{name} *+=(?!=|.*\.{name}\b)", re.MULTILINE)
     return list(filter(definition.search, programs))
 
 
 def _without_examples(programs: list[str]) -> Iterator[str]:
     """Leave out each block that reads no input, and calls something that only an earlier block defines."""
-    earlier: set[str] = set()
+    defined_earlier: set[str] = set()
     for program in programs:
-        own = set(_DEFINITION.findall(program))
-        if _READS_INPUT.search(program) or earlier.isdisjoint(set(_CALL.findall(program)) - own):
+        defined_here = set(_DEFINITION.findall(program))
+        if _READS_INPUT.search(program) or defined_earlier.isdisjoint(set(_CALL.findall(program)) - defined_here):
             yield program
-        earlier |= own
+        defined_earlier |= defined_here
 
 
 def _blocks(text: str) -> Iterator[Block]:

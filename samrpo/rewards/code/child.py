@@ -1,4 +1,4 @@
-"""Inside the sandbox: the process that takes on the limits and becomes the program, for one test."""
+"""The process that runs one test, inside the sandbox: it applies the resource limits, then executes the program."""
 
 import gc
 import marshal
@@ -24,19 +24,19 @@ FUNCTION_RECURSION_LIMIT = 500_000
 
 
 def prepare(function_name: str | None, prelude: str, preload: list[str]) -> dict[str, object]:
-    """What all tests share, done once before the forks. Returns the names that the program starts with."""
+    """Do the imports that all tests share, once, before forking. Return the program's initial globals."""
     site.setquit()  # `python -S` leaves out exit() and quit().
     sys.argv = [FILE_NAME]
     for name in [*preload, "json"] if function_name else preload:
         __import__(name)
     if "threading" in sys.modules:
-        vars(sys.modules["threading"])["excepthook"] = _crash
+        vars(sys.modules["threading"])["excepthook"] = _exit_on_thread_error
     names: dict[str, object] = {"__file__": FILE_NAME}
     exec(prelude, names)
     return names
 
 
-def confine(seconds: float, memory_bytes: int, output_bytes: int, processes: int | None, user: int | None) -> None:
+def apply_limits(seconds: float, memory_bytes: int, output_bytes: int, processes: int | None, user: int | None) -> None:
     os.setsid()
     signal.set_wakeup_fd(-1)
     for number in (signal.SIGCHLD, signal.SIGPROF, signal.SIGXFSZ):
@@ -46,20 +46,21 @@ def confine(seconds: float, memory_bytes: int, output_bytes: int, processes: int
         os.setgid(user)
         os.setuid(user)
     if processes:
-        _limit(resource.RLIMIT_NPROC, processes)
+        _set_limit(resource.RLIMIT_NPROC, processes)
     if sys.platform == "linux":  # macOS refuses both.
-        _limit(resource.RLIMIT_AS, memory_bytes)
-        _limit(resource.RLIMIT_STACK, STACK_BYTES, may_be_raised=True)
-    _limit(resource.RLIMIT_FSIZE, output_bytes)
-    _limit(resource.RLIMIT_NOFILE, MAX_OPEN_FILES)
-    _limit(resource.RLIMIT_CORE, 0)
-    _limit(resource.RLIMIT_CPU, int(seconds) + 2)  # For a program that turns off the timer.
+        _set_limit(resource.RLIMIT_AS, memory_bytes)
+        _set_limit(resource.RLIMIT_STACK, STACK_BYTES, may_be_raised=True)
+    _set_limit(resource.RLIMIT_FSIZE, output_bytes)
+    _set_limit(resource.RLIMIT_NOFILE, MAX_OPEN_FILES)
+    _set_limit(resource.RLIMIT_CORE, 0)
+    _set_limit(resource.RLIMIT_CPU, int(seconds) + 2)  # For a program that turns off the timer.
     signal.setitimer(signal.ITIMER_PROF, seconds)
-    _discard(2)  # Last, since it was the channel to the grader.
+    _redirect_to_null(2)  # Last, since it was the channel to the grader.
     os.closerange(3, MAX_OPEN_FILES)
 
 
 def run(code: "CodeType", names: dict[str, object], function_name: str | None) -> None:
+    """Execute the program, or call its function. Exit with status 1 if it raises."""
     # A function's file is imported, so that a demonstration under `if __name__ == "__main__"` does not run.
     module = ModuleType("program" if function_name else "__main__")
     vars(module).update(names)
@@ -82,7 +83,7 @@ def run(code: "CodeType", names: dict[str, object], function_name: str | None) -
 
 
 def _has_work_at_exit() -> bool:
-    """Whether threads, exit handlers, other streams or finalisers may yet write something."""
+    """Return whether threads, exit handlers, other streams or finalisers may still write output."""
     if sys.modules.keys() & {"atexit", "ctypes", "threading"}:
         return True
     if sys.__stdout__ is None or sys.stdout is not sys.__stdout__ or sys.__stdout__.closed:
@@ -92,25 +93,25 @@ def _has_work_at_exit() -> bool:
 
 
 def _call(code: "CodeType", module: ModuleType, function_name: str) -> None:
-    """Arguments come on stdin, and the result leaves as JSON on what was stdout."""
+    """Call the function with the arguments on stdin, and write its result to stdout as JSON. Drop what it prints."""
     from json import dumps
 
     arguments = marshal.loads(sys.stdin.buffer.read())
     with os.fdopen(os.dup(1), "w") as result:
-        _discard(1)
+        _redirect_to_null(1)
         sys.setrecursionlimit(FUNCTION_RECURSION_LIMIT)
         exec(code, vars(module))
         is_method = hasattr(getattr(module, "Solution", None), function_name)
         returned = getattr(module.Solution() if is_method else module, function_name)(*arguments)
         try:
-            result.write(dumps(returned, default=_plain))
+            result.write(dumps(returned, default=_to_json))
         except (TypeError, ValueError):
             result.write("something that JSON cannot hold")
     os._exit(0)
 
 
-def _plain(value: object) -> object:
-    """numpy's arrays and numbers, Fraction and Decimal."""
+def _to_json(value: object) -> object:
+    """Convert numpy's arrays and numbers, Fraction and Decimal to values that JSON can hold."""
     if hasattr(value, "tolist"):
         return value.tolist()
     if hasattr(value, "as_integer_ratio"):
@@ -119,20 +120,20 @@ def _plain(value: object) -> object:
     raise TypeError
 
 
-def _crash(failure: "ExceptHookArgs") -> None:
-    """Python would print a thread's exception and still exit with 0."""
+def _exit_on_thread_error(failure: "ExceptHookArgs") -> None:
+    """Exit with status 1 if a thread raises. Python would print the exception and still exit with 0."""
     if failure.exc_type is not SystemExit:
         os._exit(1)
 
 
-def _limit(kind: int, value: int, *, may_be_raised: bool = False) -> None:
-    _, ceiling = resource.getrlimit(kind)
-    if ceiling != resource.RLIM_INFINITY:
-        value = min(value, ceiling)
-    resource.setrlimit(kind, (value, ceiling if may_be_raised else value))
+def _set_limit(kind: int, value: int, *, may_be_raised: bool = False) -> None:
+    _, hard_limit = resource.getrlimit(kind)
+    if hard_limit != resource.RLIM_INFINITY:
+        value = min(value, hard_limit)
+    resource.setrlimit(kind, (value, hard_limit if may_be_raised else value))
 
 
-def _discard(descriptor: int) -> None:
-    nowhere = os.open(os.devnull, os.O_WRONLY)
-    os.dup2(nowhere, descriptor)
-    os.close(nowhere)
+def _redirect_to_null(descriptor: int) -> None:
+    null = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(null, descriptor)
+    os.close(null)

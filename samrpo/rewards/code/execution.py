@@ -1,7 +1,4 @@
-"""One program against one problem's tests. Outputs are judged here, outside the sandbox.
-
-Whether what a program printed or returned is what was expected.
-"""
+"""Run one program on one problem's tests, and compare its outputs with the expected ones, outside the sandbox."""
 
 import json
 import marshal
@@ -16,8 +13,16 @@ from threading import Event
 from typing import Any, NamedTuple
 
 from samrpo.rewards.code import interpreter
-from samrpo.rewards.code.process import MIN_OUTPUT_BYTES, Ending, Job, Limits, Signalled, Supervisor, supervised
-from samrpo.rewards.code.references import CallTest, StreamTest, Suite
+from samrpo.rewards.code.process import (
+    MIN_OUTPUT_BYTES,
+    Job,
+    Limits,
+    Outcome,
+    Supervisor,
+    UnexpectedSignal,
+    start_supervisor,
+)
+from samrpo.rewards.code.references import CallTest, StdinTest, Suite
 from samrpo.rewards.code.sandbox import Sandbox
 
 ATTEMPTS = 3
@@ -28,7 +33,7 @@ TOLERANCE = Decimal("1e-6")
 _SENDS_SIGNALS = re.compile(r"\b(?:kill|killpg|pthread_kill|raise_signal|send_signal)\b")
 _NUMBER = re.compile(rb"[-+]?+(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?+\d{1,3})?")
 _HAS_FRACTION = re.compile(rb"\.|[eE]-")
-_WORD = re.compile(rb"\S+")
+_TOKEN = re.compile(rb"\S+")
 _ARITHMETIC = Context(traps=[])
 _MAX_INT_DIGITS = 600  # Beyond this, int() may refuse, and takes quadratic time.
 
@@ -48,25 +53,28 @@ class Scores(NamedTuple):
 def execute(
     program: str, prelude: str, suite: Suite, limits: Limits, sandbox: Sandbox | None, cancelled: Event
 ) -> Scores:
-    """Raises OSError if a test cannot be run to a verdict."""
+    """Run the tests and score the program. After a fault, retry the test in a new sandbox.
+
+    Raise OSError if a test has no verdict after ATTEMPTS tries.
+    """
     if not program.strip() or len(program) > MAX_PROGRAM_CHARACTERS:
         return Scores(0.0, 0.0)
     job = _job(program, prelude, suite)
     verdicts: list[Verdict] = []
     faults_at: Counter[int] = Counter()
-    while not _is_settled(verdicts, suite):
+    while not _is_done(verdicts, suite):
         try:
-            with supervised(job, limits, sandbox) as supervisor:
-                while not _is_settled(verdicts, suite):
+            with start_supervisor(job, limits, sandbox) as supervisor:
+                while not _is_done(verdicts, suite):
                     if cancelled.is_set():
                         raise KeyboardInterrupt
-                    verdicts.append(_judge(supervisor, suite.tests[len(verdicts)]))
+                    verdicts.append(_run_test(supervisor, suite.tests[len(verdicts)]))
         except OSError as fault:
             faults_at[len(verdicts)] += 1
             if faults_at[len(verdicts)] < ATTEMPTS:
                 continue
-            # A program that could earn None by killing itself would escape the penalty for a wrong answer.
-            if not (isinstance(fault, Signalled) and _SENDS_SIGNALS.search(program)):
+            # Count a program that kills itself as crashed. A score of None would let it avoid the penalty.
+            if not (isinstance(fault, UnexpectedSignal) and _SENDS_SIGNALS.search(program)):
                 raise
             verdicts.append(Verdict.CRASHED)
     ran_cleanly = {*verdicts} <= {Verdict.PASSED, Verdict.WRONG}
@@ -77,53 +85,57 @@ def _job(program: str, prelude: str, suite: Suite) -> Job:
     return Job(
         program,
         suite.function_name,
-        prelude=f"{interpreter.prelude(program)}\n{prelude}" if suite.function_name else prelude,
+        prelude=f"{interpreter.implicit_imports(program)}\n{prelude}" if suite.function_name else prelude,
         preload=interpreter.modules_to_preload(program),
         output_bytes=MIN_OUTPUT_BYTES + 4 * suite.characters,
     )
 
 
-def _is_settled(verdicts: list[Verdict], suite: Suite) -> bool:
-    """An endless loop would otherwise hold a core for the time limit of each of hundreds of tests."""
-    is_hopeless = verdicts[-MAX_TIME_OUTS_IN_A_ROW:].count(Verdict.TIMED_OUT) == MAX_TIME_OUTS_IN_A_ROW
-    return is_hopeless or len(verdicts) == len(suite.tests)
+def _is_done(verdicts: list[Verdict], suite: Suite) -> bool:
+    """Return whether every test has run, or so many timed out in a row that the rest are skipped.
+
+    An endless loop would otherwise use the whole time limit on each of hundreds of tests.
+    """
+    keeps_timing_out = verdicts[-MAX_TIME_OUTS_IN_A_ROW:].count(Verdict.TIMED_OUT) == MAX_TIME_OUTS_IN_A_ROW
+    return keeps_timing_out or len(verdicts) == len(suite.tests)
 
 
-def _judge(supervisor: Supervisor, test: StreamTest | CallTest) -> Verdict:
+def _run_test(supervisor: Supervisor, test: StdinTest | CallTest) -> Verdict:
     is_call = isinstance(test, CallTest)
-    ending, output = supervisor.run(test.stdin if isinstance(test, StreamTest) else marshal.dumps(test.arguments))
-    if ending is Ending.TIMED_OUT:
+    outcome, output = supervisor.run(test.stdin if isinstance(test, StdinTest) else marshal.dumps(test.arguments))
+    if outcome is Outcome.TIMED_OUT:
         return Verdict.TIMED_OUT
-    if ending is Ending.CRASHED or (is_call and not output):  # It exited before the function returned.
+    if outcome is Outcome.CRASHED or (is_call and not output):  # It exited before the function returned.
         return Verdict.CRASHED
-    right = same_output(test.stdout, output) if isinstance(test, StreamTest) else same_result(test.accepted, output)
+    right = same_output(test.stdout, output) if isinstance(test, StdinTest) else same_result(test.accepted, output)
     return Verdict.PASSED if right else Verdict.WRONG
 
 
 def same_output(expected: bytes, printed: bytes) -> bool:
-    """The same words on the same lines. The amount of white space, and blank lines, do not count."""
+    """Return whether both have the same tokens on the same lines, ignoring blank lines and the amount of space."""
     if expected.rstrip() == printed.rstrip():
         return True
-    return all(_same_word(*pair) for pair in zip_longest(_words(expected), _words(printed), fillvalue=b""))
+    return all(_same_token(*pair) for pair in zip_longest(_tokens(expected), _tokens(printed), fillvalue=b""))
 
 
 def same_result(accepted: tuple[Any, ...], returned_json: bytes) -> bool:
+    """Return whether a function's result, as JSON, matches any accepted value."""
     try:
-        returned = json.loads(returned_json, parse_int=_integer)
+        returned = json.loads(returned_json, parse_int=_parse_integer)
     except (ValueError, RecursionError):
         return False
     return any(_same_value(expected, returned) for expected in accepted)
 
 
-def _words(output: bytes) -> Iterator[bytes]:
-    """Lazily, so that a flood of wrong output costs neither time nor memory."""
+def _tokens(output: bytes) -> Iterator[bytes]:
+    """Yield the tokens and line ends lazily, so that a huge wrong output costs neither time nor memory."""
     for line in BytesIO(output):
         if not line.isspace():
-            yield from (word[0] for word in _WORD.finditer(line))
+            yield from (token[0] for token in _TOKEN.finditer(line))
             yield b"\n"
 
 
-def _same_word(expected: bytes, printed: bytes) -> bool:
+def _same_token(expected: bytes, printed: bytes) -> bool:
     if expected == printed:
         return True
     if not (_NUMBER.fullmatch(expected) and _NUMBER.fullmatch(printed)):
@@ -151,5 +163,5 @@ def _close(expected: Decimal, found: Decimal, *, relative: bool) -> bool:
     return _ARITHMETIC.subtract(expected, found).copy_abs() <= _ARITHMETIC.multiply(TOLERANCE, scale)
 
 
-def _integer(digits: str) -> int | Decimal:
+def _parse_integer(digits: str) -> int | Decimal:
     return int(digits) if len(digits) <= _MAX_INT_DIGITS else Decimal(digits)

@@ -1,4 +1,7 @@
-"""The Python that runs programs: the caller's own, without its environment or any package but numpy."""
+"""The Python that runs programs, and what it imports for them.
+
+It is the caller's interpreter, without the caller's environment variables or any package but numpy.
+"""
 
 import builtins
 import importlib.util
@@ -11,10 +14,10 @@ from pathlib import Path
 EXECUTABLE = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
 COMMAND = [str(EXECUTABLE), "-S", "-P", "-B", "-X", "utf8", "-X", "int_max_str_digits=0"]
 
-# Later ones win: Counter is the one from collections.
-_OPEN_MODULES = ("typing", "string", "math", "itertools", "functools", "heapq", "bisect", "copy", "collections")
+# A function may use these modules' names without importing them. Later ones win: Counter is from collections.
+_STAR_MODULES = ("typing", "string", "math", "itertools", "functools", "heapq", "bisect", "copy", "collections")
 _COMMON_MODULES = {
-    *_OPEN_MODULES,
+    *_STAR_MODULES,
     *("array", "datetime", "decimal", "fractions", "io", "json", "operator", "random", "re", "statistics", "sys"),
 }
 _SLOW_TO_IMPORT = {*_COMMON_MODULES, "dataclasses", "numpy", "queue", "threading"}
@@ -31,12 +34,12 @@ PRIME_PRELUDE = "\n".join(
         "sys.setrecursionlimit(600_000)",
     ]
 )
-"""What any program may take for granted in PRIME's harness, which ships with Eurus-2-RL."""
+"""What PRIME's harness, which ships with Eurus-2-RL, runs before every program."""
 
 
 @cache
 def library_folders() -> list[Path]:
-    """The standard library and the shared libraries beside it. The rest of a prefix may hold a user's files."""
+    """Return the folders of the standard library and shared libraries. The rest of a prefix may hold user files."""
     prefixes = (Path(sys.base_prefix), Path(sys.base_exec_prefix), EXECUTABLE.parent.parent)
     folders = dict.fromkeys(prefix / name for prefix in prefixes for name in ("lib", sys.platlibdir))
     return [folder for folder in folders if folder.is_dir()]
@@ -53,7 +56,7 @@ def environment() -> dict[str, str]:
     return {
         "PATH": os.defpath,
         "LD_LIBRARY_PATH": os.pathsep.join(map(str, library_folders())),
-        "PYTHONHASHSEED": "0",  # An answer can follow the order of a set.
+        "PYTHONHASHSEED": "0",  # An output can depend on a set's iteration order.
         # Each thread of numpy, and each arena of malloc, would reserve part of the memory limit.
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
@@ -62,20 +65,21 @@ def environment() -> dict[str, str]:
 
 
 def modules_to_preload(program: str) -> list[str]:
-    """Importing these once, and not in every test, changes nothing but the time taken."""
+    """Return the slow modules that the program mentions. Importing them once, not in every test, only saves time."""
     return sorted(_SLOW_TO_IMPORT.intersection(_WORD.findall(program)))
 
 
-def prelude(program: str) -> str:
-    """The imports that a function may take for granted, as LeetCode's starter code does with `List`."""
+def implicit_imports(program: str) -> str:
+    """Return imports for the common names that a function uses. LeetCode's starter code, say, uses `List` bare."""
     statements = _import_statements()
     return "\n".join(statements[name] for name in sorted(statements.keys() & _WORD.findall(program)))
 
 
 @cache
 def _import_statements() -> dict[str, str]:
+    """Map each name that needs no import to the statement that imports it."""
     statements = {}
-    for name in _OPEN_MODULES:
+    for name in _STAR_MODULES:
         module = importlib.import_module(name)
         for member in getattr(module, "__all__", dir(module)):
             if not member.startswith("_") and not hasattr(builtins, member):  # math.pow is not pow.

@@ -1,7 +1,8 @@
-"""The grader's handle on one program's supervisor.
+"""Start one program's supervisor process, and send it tests. This is the grader's side of `supervisor.py`.
 
-The supervisor's stdin and stdout are two nameless files, refilled for each test. Its stderr is a socket: one byte
-starts a test, and one line tells how it ended. Any other line there, such as bubblewrap's complaint, explains a fault.
+The supervisor's stdin and stdout are anonymous files, overwritten for each test. Its stderr is a socket: the grader
+sends one byte to start a test, and reads one line with the outcome. Any other line, such as an error from bubblewrap,
+is reported as the cause of a fault.
 """
 
 import importlib.util
@@ -21,14 +22,14 @@ from typing import IO, NamedTuple
 
 from samrpo.rewards.code import interpreter
 from samrpo.rewards.code.sandbox import Sandbox, socket_filter
-from samrpo.rewards.workers import deaf_to_warnings
+from samrpo.rewards.workers import block_stop_signals
 
 MIN_OUTPUT_BYTES = 8 << 20
 STALL_SECONDS = 120.0
 STALL_FACTOR = 30
 EXIT_SECONDS = 5.0
 
-# The supervisor's modules arrive compiled, so the sandbox needs neither this package's files nor time to compile them.
+# These are sent as bytecode on stdin, so the sandbox needs neither this package's files nor time to compile them.
 _MODULES = ("samrpo.rewards.code.child", "samrpo.rewards.code.supervisor")
 _BOOTSTRAP = """
 import marshal, sys
@@ -47,6 +48,8 @@ class Limits(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
+    """A program, and what the supervisor needs to run it."""
+
     program: str
     function_name: str | None = None
     prelude: str = ""
@@ -54,64 +57,64 @@ class Job:
     output_bytes: int = MIN_OUTPUT_BYTES
 
 
-class Ending(StrEnum):
+class Outcome(StrEnum):
     FINISHED = "finished"
     CRASHED = "crashed"
     TIMED_OUT = "timed out"
 
 
-class Signalled(ChildProcessError):
+class UnexpectedSignal(ChildProcessError):
     """A test got a signal that neither a crash nor a limit sends."""
 
 
 class Supervisor:
-    """Raises OSError for whatever is not the program's doing."""
+    """The grader's handle on a supervisor process. Raises OSError for any failure that the program did not cause."""
 
     def __init__(self, channel: socket.socket, replies: IO[bytes], stdin: IO[bytes], stdout: IO[bytes]) -> None:
         self._channel, self._replies, self._stdin, self._stdout = channel, replies, stdin, stdout
 
-    def run(self, stdin: bytes) -> tuple[Ending, bytes]:
-        """How the program ended on this input, and its output if it finished."""
-        _refill(self._stdin, stdin)
-        _refill(self._stdout, b"")
+    def run(self, stdin: bytes) -> tuple[Outcome, bytes]:
+        """Run the program on this input. Return the outcome, and the output if it finished."""
+        _overwrite(self._stdin, stdin)
+        _overwrite(self._stdout, b"")
         self._channel.sendall(b"!")
-        ending = Ending(self.await_reply(*Ending))
+        outcome = Outcome(self.wait_for(*Outcome))
         self._stdout.seek(0)
-        return ending, self._stdout.read() if ending is Ending.FINISHED else b""
+        return outcome, self._stdout.read() if outcome is Outcome.FINISHED else b""
 
-    def await_reply(self, *expected: str) -> str:
-        complaint = "the supervisor ended"
+    def wait_for(self, *expected: str) -> str:
+        last_message = "the supervisor ended"
         for line in self._replies:
             reply = line.decode(errors="replace").strip()
             if reply in expected:
                 return reply
             if reply.startswith("signal "):
-                raise Signalled(f"the test received {reply}")
+                raise UnexpectedSignal(f"the test received {reply}")
             if reply.startswith("fault: "):
                 raise ChildProcessError(reply.removeprefix("fault: "))
-            complaint = reply or complaint
-        raise ChildProcessError(complaint)
+            last_message = reply or last_message
+        raise ChildProcessError(last_message)
 
 
 @contextmanager
-def supervised(job: Job, limits: Limits, sandbox: Sandbox | None) -> Iterator[Supervisor]:
-    """Enter and leave in one thread: the sandbox dies with the thread that started it."""
+def start_supervisor(job: Job, limits: Limits, sandbox: Sandbox | None) -> Iterator[Supervisor]:
+    """Start a supervisor, and stop it on exit. Enter and exit in one thread: the sandbox dies with its thread."""
     with ExitStack() as stack:
-        stdin, stdout = stack.enter_context(_nameless_file()), stack.enter_context(_nameless_file())
-        _refill(stdin, marshal.dumps((_compiled_modules(), _settings(job, limits, sandbox))))
+        stdin, stdout = stack.enter_context(_anonymous_file()), stack.enter_context(_anonymous_file())
+        _overwrite(stdin, marshal.dumps((_compiled_modules(), _serve_arguments(job, limits, sandbox))))
         folder = "/" if sandbox else stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         seccomp = None
         if sandbox and sandbox.filters_sockets:
-            _refill(file := stack.enter_context(_nameless_file()), socket_filter())
+            _overwrite(file := stack.enter_context(_anonymous_file()), socket_filter())
             seccomp = file.fileno()
-        channel, their_channel = map(stack.enter_context, socket.socketpair())
+        channel, child_channel = map(stack.enter_context, socket.socketpair())
         channel.settimeout(STALL_SECONDS + STALL_FACTOR * limits.seconds)
-        with their_channel, deaf_to_warnings():
+        with child_channel, block_stop_signals():
             process = subprocess.Popen(
                 [*(sandbox.command(seccomp) if sandbox else ()), *interpreter.COMMAND, "-c", _BOOTSTRAP],
                 stdin=stdin,
                 stdout=stdout,
-                stderr=their_channel.fileno(),
+                stderr=child_channel.fileno(),
                 pass_fds=[] if seccomp is None else [seccomp],
                 cwd=folder,
                 env=interpreter.environment(),
@@ -119,11 +122,11 @@ def supervised(job: Job, limits: Limits, sandbox: Sandbox | None) -> Iterator[Su
             )
         stack.callback(_stop, process, channel)
         supervisor = Supervisor(channel, stack.enter_context(channel.makefile("rb")), stdin, stdout)
-        supervisor.await_reply("ready")
+        supervisor.wait_for("ready")
         yield supervisor
 
 
-def _settings(job: Job, limits: Limits, sandbox: Sandbox | None) -> dict[str, object]:
+def _serve_arguments(job: Job, limits: Limits, sandbox: Sandbox | None) -> dict[str, object]:
     return {
         "source": job.program,
         "function_name": job.function_name,
@@ -151,7 +154,7 @@ def _compiled_modules() -> dict[str, CodeType | None]:
 
 
 def _stop(process: subprocess.Popen[bytes], channel: socket.socket) -> None:
-    with suppress(OSError):  # Asking first lets each process reap its own children.
+    with suppress(OSError):  # Ask it to exit before killing it, so that each process reaps its children.
         channel.settimeout(EXIT_SECONDS)
         channel.shutdown(socket.SHUT_WR)
         while channel.recv(4096):
@@ -161,15 +164,18 @@ def _stop(process: subprocess.Popen[bytes], channel: socket.socket) -> None:
 
 
 @contextmanager
-def _nameless_file() -> Iterator[IO[bytes]]:
-    """A file and not a pipe, since fast readers ask for the size of stdin. Some builds of Python lack memfd_create."""
+def _anonymous_file() -> Iterator[IO[bytes]]:
+    """Open a file with no name, in memory if this build of Python has memfd_create.
+
+    A pipe would not do, since programs that read their input quickly ask for the size of stdin.
+    """
     in_memory = hasattr(os, "memfd_create")
     with os.fdopen(os.memfd_create("test"), "r+b", 0) if in_memory else tempfile.TemporaryFile(buffering=0) as file:
         os.fchmod(file.fileno(), 0o666)  # A test that runs as another user may open /dev/stdin.
         yield file
 
 
-def _refill(file: IO[bytes], content: bytes) -> None:
+def _overwrite(file: IO[bytes], content: bytes) -> None:
     file.seek(0)
     file.truncate()
     if file.write(content) < len(content):

@@ -1,4 +1,4 @@
-"""Reading a problem's tests, in the conventions of APPS, TACO, CodeContests and Codeforces."""
+"""Parse a problem's tests, in the formats of APPS, TACO, CodeContests and Codeforces."""
 
 import json
 import re
@@ -13,11 +13,11 @@ _INTEGER_KEY = re.compile(r"0|-?[1-9][0-9]{0,99}")
 
 
 class UnusableReference(ValueError):
-    """No program can be graded against it."""
+    """The reference holds no tests that a program can be graded against."""
 
 
 @dataclass(frozen=True, slots=True)
-class StreamTest:
+class StdinTest:
     stdin: bytes
     stdout: bytes
 
@@ -31,14 +31,14 @@ class CallTest:
 
 @dataclass(frozen=True, slots=True)
 class Suite:
-    tests: Sequence[StreamTest | CallTest]
+    tests: Sequence[StdinTest | CallTest]
     function_name: str | None
     characters: int
     """The length of the reference, which no expected output exceeds."""
 
 
 def unusable_references(references: Sequence[str]) -> dict[int, str]:
-    """Why each reference that holds no usable tests is unusable, by index."""
+    """Map the index of each reference without usable tests to the reason."""
     reasons = {}
     for index, reference in enumerate(references):
         try:
@@ -49,7 +49,7 @@ def unusable_references(references: Sequence[str]) -> dict[int, str]:
 
 
 def function_name(reference: str) -> str | None:
-    """The function that the tests call, if they are usable and call one."""
+    """Return the name of the function that the tests call, or None if they use stdin or are unusable."""
     try:
         return read_suite(reference).function_name if '"fn_name"' in reference else None
     except UnusableReference:
@@ -68,14 +68,14 @@ def read_suite(reference: str) -> Suite:
     if not inputs:
         raise UnusableReference("the reference has no tests")
     if name in (None, ""):
-        tests = [StreamTest(_stream(given), _stream(wanted)) for given, wanted in zip(inputs, outputs, strict=True)]
+        tests = [StdinTest(_encode(given), _encode(wanted)) for given, wanted in zip(inputs, outputs, strict=True)]
         return Suite(tests, None, len(reference))
     if not (isinstance(name, str) and name.isidentifier()):
         raise UnusableReference("`fn_name` is not the name of a function")
     return Suite(_call_tests(inputs, outputs), name, len(reference))
 
 
-def _stream(value: Any) -> bytes:
+def _encode(value: Any) -> bytes:
     lines = value if isinstance(value, list) else [value]
     if not all(type(line) in (str, int, float) for line in lines):
         raise UnusableReference("without `fn_name`, each input and output must be text or a list of lines")
@@ -85,7 +85,7 @@ def _stream(value: Any) -> bytes:
 
 
 def _call_tests(inputs: list[Any], outputs: list[Any]) -> list[CallTest]:
-    if all(isinstance(value, str) for value in inputs + outputs):  # JSON again, one argument a line.
+    if all(isinstance(value, str) for value in inputs + outputs):  # Each is itself JSON, one argument a line.
         inputs = [[_parse(line, "an argument") for line in given.split("\n") if line.strip()] for given in inputs]
         outputs = [_parse(wanted, "an output") for wanted in outputs]
     if not all(isinstance(arguments, list) for arguments in inputs):
@@ -99,7 +99,7 @@ def _call_tests(inputs: list[Any], outputs: list[Any]) -> list[CallTest]:
 
 
 def _with_integer_keys(argument: Any) -> Any:
-    """Undoes what JSON did to a dict's keys."""
+    """Restore a dict's integer keys, which JSON turned into strings."""
     if isinstance(argument, dict) and all(map(_INTEGER_KEY.fullmatch, argument)):
         return {int(key): value for key, value in argument.items()}
     return argument

@@ -1,7 +1,4 @@
-"""The two rewards, which share one execution of each program.
-
-Runs programs in parallel for any number of threads, and remembers their latest scores.
-"""
+"""The two code rewards. They share a cache of scores, so that each program runs once for both."""
 
 import hashlib
 import logging
@@ -29,9 +26,9 @@ from samrpo.rewards.workers import worker_count
 DEFAULT_SECONDS = 4.0
 DEFAULT_MEMORY_MB = 1024
 MAX_WORKERS = 32
-REMEMBERED = 20_000
+CACHE_SIZE = 20_000
 
-Key = tuple[bytes, bytes, str, Limits, Sandbox | None]
+CacheKey = tuple[bytes, bytes, str, Limits, Sandbox | None]
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +42,7 @@ def pass_rate(
     prelude: bool = False,
     require_closed_think: bool = False,
 ) -> list[float | None]:
-    """The share of its tests that each program passes; None where the grader could not tell."""
+    """Return the fraction of its tests that each program passes, or None if the grader could not tell."""
     responses = without_unclosed_think(responses) if require_closed_think else responses
     limits = Limits(seconds, memory_mb)
     return [scores.pass_rate if scores else None for scores in _score(responses, sandbox, limits, prelude)]
@@ -60,18 +57,18 @@ def executability(
     prelude: bool = False,
     require_closed_think: bool = False,
 ) -> list[float | None]:
-    """1 where the program compiles and ends every test, rightly or wrongly, without an error or a time-out."""
+    """Score 1 if the program compiles and runs every test without an error or a time-out, even with wrong output."""
     responses = without_unclosed_think(responses) if require_closed_think else responses
     limits = Limits(seconds, memory_mb)
     return [scores.executability if scores else None for scores in _score(responses, sandbox, limits, prelude)]
 
 
 def _score(responses: Sequence[Response], sandbox: bool, limits: Limits, prelude: bool) -> list[Scores | None]:
-    first = PRIME_PRELUDE if prelude else ""
+    prelude_source = PRIME_PRELUDE if prelude else ""
     references = [response.problem.reference or "" for response in responses]
     names = {reference: function_name(reference) for reference in set(references)}
     submissions = [
-        Submission(find_program(response.text, names[reference]), reference, first)
+        Submission(find_program(response.text, names[reference]), reference, prelude_source)
         for response, reference in zip(responses, references, strict=True)
     ]
     results = _grader.grade(submissions, limits, find_sandbox() if sandbox else None)
@@ -89,26 +86,30 @@ class Submission(NamedTuple):
 
 
 class Fault(NamedTuple):
+    """A failure of the grader or the reference, which leaves the program unscored."""
+
     reason: str
 
 
 class Grader:
-    def __init__(self, workers: int | None = None, remembered: int = REMEMBERED) -> None:
+    """Runs programs in parallel, and keeps their scores in an LRU cache. It is thread-safe."""
+
+    def __init__(self, workers: int | None = None, cache_size: int = CACHE_SIZE) -> None:
         self._workers = workers or worker_count(MAX_WORKERS)
         self._slots = threading.Semaphore(self._workers)
-        self._capacity = remembered
-        self._memory: OrderedDict[Key, Scores] = OrderedDict()
+        self._cache_size = cache_size
+        self._cache: OrderedDict[CacheKey, Scores] = OrderedDict()
         self._lock = threading.Lock()
 
     def grade(self, submissions: Sequence[Submission], limits: Limits, sandbox: Sandbox | None) -> list[Scores | Fault]:
-        """One result for each submission, in order."""
+        """Return one result for each submission, in order."""
         digest = cache(_digest)  # A group shares its reference, which can run to megabytes.
         keys = [(digest(each.program), digest(each.reference), each.prelude, limits, sandbox) for each in submissions]
         with self._lock:
-            known = {key: self._memory[key] for key in keys if key in self._memory}
-        new = {key: submission for key, submission in zip(keys, submissions, strict=True) if key not in known}
-        results = known | dict(zip(new, self._run_all(list(new.values()), limits, sandbox), strict=True))
-        self._remember({key: result for key, result in results.items() if isinstance(result, Scores)})
+            cached = {key: self._cache[key] for key in keys if key in self._cache}
+        new = {key: submission for key, submission in zip(keys, submissions, strict=True) if key not in cached}
+        results = cached | dict(zip(new, self._run_all(list(new.values()), limits, sandbox), strict=True))
+        self._store({key: result for key, result in results.items() if isinstance(result, Scores)})
         return [results[key] for key in keys]
 
     def _run_all(self, submissions: list[Submission], limits: Limits, sandbox: Sandbox | None) -> list[Scores | Fault]:
@@ -130,25 +131,25 @@ class Grader:
             finally:
                 cancelled.set()  # So that Ctrl-C waits for one test, and not for all of a program's.
 
-    def _remember(self, batch: dict[Key, Scores]) -> None:
-        """Keeps the whole of a batch, however large, since the other reward is about to ask for it."""
+    def _store(self, batch: dict[CacheKey, Scores]) -> None:
+        """Cache the whole batch, even beyond the cache's size, since the other reward is about to ask for it."""
         with self._lock:
             for key, scores in batch.items():
-                self._memory[key] = scores
-                self._memory.move_to_end(key)
-            while len(self._memory) > max(self._capacity, len(batch)):
-                self._memory.popitem(last=False)
+                self._cache[key] = scores
+                self._cache.move_to_end(key)
+            while len(self._cache) > max(self._cache_size, len(batch)):
+                self._cache.popitem(last=False)
 
 
 def _digest(text: str) -> bytes:
     return hashlib.sha256(text.encode(errors="surrogatepass")).digest()
 
 
-def _replace_grader() -> None:
-    """A forked child has none of the threads that may hold the grader's locks."""
+def _reset_grader_after_fork() -> None:
+    """Replace the grader, whose locks may be held by threads that a forked child does not have."""
     global _grader
     _grader = Grader()
 
 
 _grader = Grader()
-os.register_at_fork(after_in_child=_replace_grader)
+os.register_at_fork(after_in_child=_reset_grader_after_fork)

@@ -1,7 +1,4 @@
-"""What a program may see and do, as arguments for bubblewrap.
-
-A seccomp filter that keeps programs off the network, for machines that allow no network namespace.
-"""
+"""Build the bubblewrap command that limits what a program can see and do."""
 
 import errno
 import os
@@ -22,11 +19,11 @@ _SYSTEM_PATHS = (
     *("/usr/bin", "/usr/lib", "/usr/lib64", "/bin", "/lib", "/lib64"),
     *("/etc/alternatives", "/etc/ld.so.cache"),
 )
-_SPARE_USERS = range(61184, 65520)  # Set aside by systemd for short-lived users, so no account has one.
+_UNUSED_UIDS = range(61184, 65520)  # Set aside by systemd for short-lived users, so no account has one.
 
 # Linux's AUDIT_ARCH, and its numbers for socket, bind and socketpair.
 MACHINES = {"x86_64": (0xC000003E, 41, 49, 53), "aarch64": (0xC00000B7, 198, 200, 199)}
-_IO_URING_SETUP = 425  # A ring opens sockets without a system call.
+_IO_URING_SETUP = 425  # io_uring can open sockets without the socket call.
 _FIRST_X32_CALL = 0x40000000
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 _CALL, _ARCH, _DOMAIN, _TYPE = 0, 4, 16, 24  # Offsets in seccomp_data.
@@ -35,16 +32,18 @@ _ALLOW, _REFUSE = 0x7FFF0000, 0x00050000 | errno.EACCES
 
 @dataclass(frozen=True)
 class Sandbox:
+    """The bubblewrap settings that work on this machine."""
+
     bwrap: str
     switches_user: bool
-    """For root, whom the process limit does not bind. Others get a user namespace."""
+    """Whether root runs tests as another user, since the process limit ignores root. Others get a user namespace."""
     has_scratch: bool
-    """Before 0.7, bubblewrap cannot bound a folder's size, so nothing is writable."""
+    """Whether /tmp and /dev/shm are writable. They are not before bubblewrap 0.7, which cannot limit their size."""
     filters_sockets: bool = False
-    """Whether a seccomp filter takes the place of a network namespace."""
+    """Whether a seccomp filter blocks the network, for machines that allow no network namespace."""
 
     def command(self, filter_descriptor: int | None) -> list[str]:
-        # As process 1, the supervisor is deaf to the program's signals, and takes everything with it when it ends.
+        # As process 1, the supervisor ignores the program's signals, and its exit kills every other process.
         isolation = "--unshare-pid --as-pid-1 --die-with-parent --unshare-ipc --unshare-cgroup-try"
         network = f"--seccomp {filter_descriptor}" if self.filters_sockets else "--unshare-net"
         identity = "--unshare-uts --hostname sandbox --cap-drop ALL"
@@ -53,16 +52,16 @@ class Sandbox:
         )
         scratch = f"--perms 1777 --size {SCRATCH_BYTES} --tmpfs" if self.has_scratch else "--dir"
         folders = f"--proc /proc --dev /dev {scratch} /dev/shm {scratch} /tmp --chdir /tmp"
-        seal = "--remount-ro /proc --remount-ro /dev --remount-ro /"
+        read_only = "--remount-ro /proc --remount-ro /dev --remount-ro /"
         options = f"{isolation} {network} {identity} {user} {folders}"
-        return [self.bwrap, *options.split(), *_read_only_files(), *seal.split()]
+        return [self.bwrap, *options.split(), *_read_only_files(), *read_only.split()]
 
     def user(self) -> int | None:
-        """Processes are counted by user, so sandboxes that run at once must not share one."""
-        return _SPARE_USERS[threading.get_native_id() % len(_SPARE_USERS)] if self.switches_user else None
+        """Return this thread's user id. The process limit is per user, so concurrent sandboxes must not share one."""
+        return _UNUSED_UIDS[threading.get_native_id() % len(_UNUSED_UIDS)] if self.switches_user else None
 
     def max_processes(self) -> int | None:
-        """Before Linux 5.14, the user's processes outside the namespace would use up the limit."""
+        """Return the process limit, or None before Linux 5.14, where it would count processes outside too."""
         kernel = [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]]
         return MAX_PROCESSES if self.switches_user or kernel >= [5, 14] else None
 
@@ -95,7 +94,7 @@ def _read_only_files() -> list[str]:
     for path in python:
         if not any(map(path.is_relative_to, system)):
             arguments += _bind(path)
-    # An empty folder hides numpy's neighbours, so that scores do not depend on what else is installed.
+    # An empty folder hides the packages beside numpy, so that scores do not depend on what else is installed.
     numpy = interpreter.numpy_folder()
     arguments += [*_parents(numpy.parent), "--tmpfs", str(numpy.parent)]
     for path in filter(Path.exists, (numpy, numpy.with_suffix(".libs"))):
@@ -108,5 +107,5 @@ def _bind(path: Path) -> list[str]:
 
 
 def _parents(path: Path) -> list[str]:
-    """Left to itself, bubblewrap makes folders that only their owner may enter."""
+    """Create the path's parent folder. If bubblewrap made it implicitly, only its owner could enter."""
     return ["--dir", str(path.parent)]

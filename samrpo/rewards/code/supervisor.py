@@ -1,6 +1,6 @@
-"""Inside the sandbox: compiles one program, then forks, watches and clears away a child for each test.
+"""The sandbox's first process: compile one program, then fork, time and reap a child for each test.
 
-Starting this is most of what a program costs, so it and `child` import only what is built in and quick.
+Starting this process is most of the cost of grading, so it and `child` import only fast, built-in modules.
 """
 
 import gc
@@ -9,7 +9,7 @@ import select
 import sys
 import time
 
-from samrpo.rewards.code.child import FILE_NAME, confine, prepare, run
+from samrpo.rewards.code.child import FILE_NAME, apply_limits, prepare, run
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,10 +21,10 @@ else:
 
 CHANNEL = 2
 TICK_SECONDS = 0.05
-SPARE_IDLE_SECONDS = 1.0
+IDLE_GRACE_SECONDS = 1.0
 
-_OUT_OF_TIME = {signal.SIGPROF, signal.SIGXCPU}
-_OWN_DOING = {
+_TIME_OUT_SIGNALS = {signal.SIGPROF, signal.SIGXCPU}
+_CRASH_SIGNALS = {
     *(signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV, signal.SIGSYS, signal.SIGTRAP),
     *(signal.SIGALRM, signal.SIGVTALRM, signal.SIGPIPE, signal.SIGXFSZ),
 }
@@ -33,21 +33,22 @@ _OWN_DOING = {
 def serve(
     source: str, function_name: str | None, prelude: str, preload: list[str], packages: str, limits: "dict[str, Any]"
 ) -> None:
+    """Run one test for each byte that the grader sends, and reply with its outcome."""
     sys.path.append(packages)
-    code = _compile(source)  # First: under a prelude's recursion limit, deep nesting would overflow the stack.
+    code = _compile(source)  # Before the prelude, whose recursion limit lets deep nesting overflow the stack.
     names = prepare(function_name, prelude, preload)
-    wake_up = _wake_when_a_child_ends()
-    gc.freeze()  # Or each child would copy the pages that its collector visits.
+    wake_up = _sigchld_pipe()
+    gc.freeze()  # Otherwise each child would copy the pages that its garbage collector visits.
     _reply("ready")
     while os.read(CHANNEL, 1):
         if code is None:
             _reply("crashed")
         elif pid := os.fork():
-            ending = _watch(pid, wake_up, limits["seconds"])
-            _clear_away(pid)
-            _reply(ending)
+            outcome = _wait_for_test(pid, wake_up, limits["seconds"])
+            _kill_and_reap(pid)
+            _reply(outcome)
         else:
-            _confine_or_report(limits)
+            _apply_limits_or_report(limits)
             run(code, names, function_name)
             return  # Through Python's own exit, which joins threads and flushes files.
     os._exit(0)
@@ -60,7 +61,8 @@ def _compile(source: str) -> "CodeType | None":
         return None
 
 
-def _wake_when_a_child_ends() -> int:
+def _sigchld_pipe() -> int:
+    """Return a descriptor that becomes readable when a child exits."""
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
@@ -69,43 +71,46 @@ def _wake_when_a_child_ends() -> int:
     return reader
 
 
-def _confine_or_report(limits: "dict[str, Any]") -> None:
+def _apply_limits_or_report(limits: "dict[str, Any]") -> None:
     try:
-        confine(**limits)
+        apply_limits(**limits)
     except Exception as error:
-        _reply(f"fault: cannot confine the test: {error!r}")
+        _reply(f"fault: cannot apply the test's limits: {error!r}")
         os._exit(1)
 
 
-def _watch(pid: int, wake_up: int, seconds: float) -> str:
-    """The kernel limits CPU time. This limits time asleep, which a busy machine does not add to."""
-    idle, last_look = 0.0, time.monotonic()
-    while idle < seconds + SPARE_IDLE_SECONDS:
+def _wait_for_test(pid: int, wake_up: int, seconds: float) -> str:
+    """Wait for the child, and return its outcome. Time it out if it sleeps for too long.
+
+    The kernel limits CPU time. Sleep is limited in place of wall time, which would grow on a busy machine.
+    """
+    idle, last_check = 0.0, time.monotonic()
+    while idle < seconds + IDLE_GRACE_SECONDS:
         readable, _, _ = select.select([wake_up, CHANNEL], [], [], TICK_SECONDS)
-        if CHANNEL in readable:  # The grader has gone.
-            _clear_away(pid)
+        if CHANNEL in readable:  # The grader closed the socket.
+            _kill_and_reap(pid)
             os._exit(0)
         if readable:
             os.read(wake_up, 4096)
         changed, status, usage = os.wait4(pid, os.WNOHANG | os.WUNTRACED)
         if changed:
-            return "timed out" if usage.ru_utime + usage.ru_stime > seconds else _ending(status)
-        if time.monotonic() >= last_look + TICK_SECONDS:
-            idle, last_look = idle + TICK_SECONDS * _is_asleep(pid), time.monotonic()
+            return "timed out" if usage.ru_utime + usage.ru_stime > seconds else _outcome(status)
+        if time.monotonic() >= last_check + TICK_SECONDS:
+            idle, last_check = idle + TICK_SECONDS * _is_asleep(pid), time.monotonic()
     return "timed out"
 
 
-def _ending(status: int) -> str:
+def _outcome(status: int) -> str:
     if os.WIFEXITED(status):
         return "crashed" if os.WEXITSTATUS(status) else "finished"
     number = os.WSTOPSIG(status) if os.WIFSTOPPED(status) else os.WTERMSIG(status)
-    if number in _OUT_OF_TIME:
+    if number in _TIME_OUT_SIGNALS:
         return "timed out"
-    return "crashed" if number in _OWN_DOING else f"signal {number}"
+    return "crashed" if number in _CRASH_SIGNALS else f"signal {number}"
 
 
 def _is_asleep(pid: int) -> bool:
-    """Whether none of its threads has, or waits for, a core or a disk."""
+    """Return whether none of the process's threads is running, or waiting for a core or a disk."""
     try:
         for thread in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208
             with open(f"/proc/{pid}/task/{thread}/stat", "rb") as stat:  # noqa: PTH123
@@ -116,7 +121,7 @@ def _is_asleep(pid: int) -> bool:
     return True
 
 
-def _clear_away(pid: int) -> None:
+def _kill_and_reap(pid: int) -> None:
     everything_in_the_sandbox, its_group = -1, -pid
     try:  # noqa: SIM105
         os.kill(everything_in_the_sandbox if os.getpid() == 1 else its_group, signal.SIGKILL)

@@ -1,7 +1,7 @@
-"""Whether two expressions are equal.
+"""Test whether two sympy expressions are equal, by evaluating both at fixed points.
 
-Values at fixed points decide where they can. math-verify rounds to six decimal places, which makes all small
-numbers equal, so it decides only what has no finite value at any point.
+math-verify is only the fallback, for expressions with no finite value at any point: it rounds to six decimal places,
+which makes all small numbers equal.
 """
 
 import random
@@ -10,67 +10,69 @@ from collections.abc import Iterator
 import math_verify
 import sympy
 
-_STEPWISE = (sympy.floor, sympy.ceiling, sympy.Mod, sympy.factorial, sympy.binomial, sympy.Sum, sympy.Product)
+_DISCRETE = (sympy.floor, sympy.ceiling, sympy.Mod, sympy.factorial, sympy.binomial, sympy.Sum, sympy.Product)
 _PIECEWISE = (sympy.Abs, sympy.Max, sympy.Min)
 _WORKING_DIGITS = 300
-_NOISE = sympy.Float("1e-100")
+_ROUND_OFF = sympy.Float("1e-100")
 # What sympy raises on a well-formed formula that has no value it can compute.
-_NO_VALUE = (ArithmeticError, NotImplementedError, RecursionError, TypeError, ValueError)
+_EVALUATION_ERRORS = (ArithmeticError, NotImplementedError, RecursionError, TypeError, ValueError)
 
 
 def equal(reference: sympy.Expr, answer: sympy.Expr) -> bool:
     if reference == answer:
         return True
     compared = False
-    for expected, found in _samples(reference, answer):
-        if not _vanishes(expected - found):
+    for expected, found in _values_at_points(reference, answer):
+        if not _is_zero(expected - found):
             return False
         compared = True
     return compared or bool(math_verify.verify(reference, answer, timeout_seconds=None))
 
 
 def constant_ratio(reference: sympy.Expr, answer: sympy.Expr) -> sympy.Expr | None:
-    """The non-zero number that scales one formula into the other, if there is one."""
+    """Return answer / reference, if that is a non-zero constant."""
     if not reference.free_symbols:
         return None
-    for expected, found in _samples(reference, answer):
-        if not _vanishes(expected) and not _vanishes(found):
+    for expected, found in _values_at_points(reference, answer):
+        if not _is_zero(expected) and not _is_zero(found):
             return found / expected if equal(reference * found, answer * expected) else None
     return None
 
 
-def _samples(*formulas: sympy.Expr) -> Iterator[list[sympy.Expr]]:
-    """The formulas' exact values at each point where all are defined."""
+def _values_at_points(*formulas: sympy.Expr) -> Iterator[list[sympy.Expr]]:
+    """Yield the formulas' exact values at each test point where all are defined."""
     both = sympy.Tuple(*formulas)
     may_be_complex = both.has(sympy.I) or not both.free_symbols
     for point in _points(both):
         try:
             values = [formula.xreplace(point).doit() for formula in formulas]
             estimates = [value.evalf() for value in values]
-        except _NO_VALUE:
+        except _EVALUATION_ERRORS:
             continue
         if all(_is_finite_number(each) and (may_be_complex or each.is_real) for each in estimates):
             yield values
 
 
 def _points(formulas: sympy.Tuple) -> list[dict[sympy.Symbol, sympy.Rational]]:
+    """Return the test points, which are the same on every call. Each gives a value to every variable."""
     symbols = sorted(formulas.free_symbols, key=str)
     if not symbols:
         return [{}]
-    draw = random.Random(0)
-    if formulas.has(*_STEPWISE) or any(_alternates(power) for power in formulas.atoms(sympy.Pow)):
-        # Such formulas count things, and two of them may differ only at every fifth integer.
-        columns = [draw.sample(range(1, 61), 60) for _ in symbols]
+    rng = random.Random(0)
+    if formulas.has(*_DISCRETE) or any(_alternates(power) for power in formulas.atoms(sympy.Pow)):
+        # Test such formulas on every integer to 60, since two of them may differ only at, say, every fifth one.
+        columns = [rng.sample(range(1, 61), 60) for _ in symbols]
         return [dict(zip(symbols, map(sympy.Integer, row), strict=True)) for row in zip(*columns, strict=True)]
-    # Variables are positive, as in `sqrt(ab) = sqrt(a) sqrt(b)`, unless a formula is about their signs.
-    signs, rounds = ([1, -1], 8) if formulas.has(*_PIECEWISE) else ([1], 1)
+    # Variables are positive, as in `sqrt(ab) = sqrt(a) sqrt(b)`, unless a formula has an abs, max or min.
+    signs, repeats = ([1, -1], 8) if formulas.has(*_PIECEWISE) else ([1], 1)
     return [
-        {symbol: sympy.Rational(draw.choice(signs) * scale * draw.randrange(101, 997), 997) for symbol in symbols}
-        for scale in [1, 2, 5, 50] * rounds
+        {symbol: sympy.Rational(rng.choice(signs) * scale * rng.randrange(101, 997), 997) for symbol in symbols}
+        for scale in [1, 2, 5, 50] * repeats
     ]
 
 
 def _alternates(power: sympy.Pow) -> bool:
+    """Return whether it is a power such as `(-1)^n`."""
     return bool(power.base.is_negative and power.exp.free_symbols)
 
 
@@ -78,7 +80,7 @@ def _is_finite_number(estimate: sympy.Expr) -> bool:
     return all(part.is_Number and part.is_finite for part in estimate.as_real_imag())
 
 
-def _vanishes(difference: sympy.Expr) -> bool:
-    """Zero, or so near it that no digit survives the cancellation. A small number has digits, and is not."""
+def _is_zero(difference: sympy.Expr) -> bool:
+    """Return whether it is zero, or so tiny that evalf finds no significant digit. A merely small number has some."""
     parts = difference.evalf(30, maxn=_WORKING_DIGITS).as_real_imag()
-    return all(part.is_zero or (not part.is_comparable and abs(part).n(2) < _NOISE) for part in parts)
+    return all(part.is_zero or (not part.is_comparable and abs(part).n(2) < _ROUND_OFF) for part in parts)

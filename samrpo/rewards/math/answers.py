@@ -1,4 +1,4 @@
-"""Finding the final answer in a response, in time linear in its length."""
+"""Find the final answer in a response, in time linear in its length."""
 
 import re
 
@@ -14,7 +14,7 @@ _ASKS_FOR_LABEL = {
 
 
 def final_answer(text: str) -> str | None:
-    """Return the block or box after the thinking, or else the one within it."""
+    """Return the answer block or box after `</think>`. If there is none, look in the whole text."""
     reply = block_or_box(_after_placeholder(text.rpartition("</think>")[2]))
     return block_or_box(_after_placeholder(text)) if reply is None and "</think>" in text else reply
 
@@ -29,9 +29,12 @@ def prompt_text(problem: Problem) -> str:
 
 
 def answer_line(response: Response, label: str | None) -> str | None:
-    """Return the one line that follows the label and ends the response. Without a label, the prompt's is used."""
+    """Return the answer after a label such as `Answer:`, if it is the response's last line.
+
+    If `label` is None, use the one that the problem's prompt asks for.
+    """
     if response.truncated or not (label := label or requested_label(prompt_text(response.problem))):
-        return None  # A cut `58` would read as `5`.
+        return None  # A truncated `58` would read as `5`.
     reply = re.sub("</?answer>", "\n", response.text.rpartition("</think>")[2])
     written = re.escape(label).replace(":", r"\**+:")
     _, *labelled = re.split(rf"(?im)(?:^|(?<=[.!] ))[ \t*]*+(?:#{{1,6}} \**+)?(?:final )?{written}", reply)
@@ -43,7 +46,7 @@ def answer_line(response: Response, label: str | None) -> str | None:
 
 
 def block_or_box(text: str) -> str | None:
-    """The last answer block, or the last box inside it; without a block, the last box."""
+    """Return the last box in the last answer block, or else that whole block. With no block, return the last box."""
     block = _last_block(text)
     if block is None:
         return last_box(text)
@@ -52,7 +55,7 @@ def block_or_box(text: str) -> str | None:
 
 
 def last_box(text: str) -> str | None:
-    """The content of the last box that closes: one that is cut off holds no answer."""
+    r"""Return the content of the last `\boxed{}` whose brace closes. A truncated box holds no answer."""
     limit = len(text)
     for start in reversed([box.end() for box in _BOX.finditer(text)]):
         if text[start - 1] != "{":  # `$\boxed 9$`
@@ -66,7 +69,7 @@ def last_box(text: str) -> str | None:
 
 
 def _after_placeholder(text: str) -> str:
-    """Skip to the box that follows a mere mention of `<answer></answer>`."""
+    """If the last answer block is only a placeholder and a box follows it, return the text after the block."""
     block, rest = _last_block(text), text.rpartition("</answer>")[2]
     return rest if block is not None and _PLACEHOLDER.fullmatch(block) and last_box(rest) else text
 

@@ -1,9 +1,4 @@
-"""From the LaTeX of one value to an exact sympy expression, through math-verify's parser.
-
-Naming the variables in a formula before the parser can misread them.
-
-Left alone, it folds `R` into `r`, reads `n(n+1)` as a call and `I` as the imaginary unit, and rejects primes.
-"""
+"""Parse the LaTeX of one value into an exact sympy expression, with math-verify's parser."""
 
 import re
 from functools import lru_cache
@@ -12,10 +7,10 @@ from typing import Any
 import sympy
 from latex2sympy2_extended.latex2sympy2 import ConversionConfig, _Latex2Sympy
 
-from samrpo.rewards.math.structure import group_end
+from samrpo.rewards.math.structure import bracket_end
 
 _FUNCTIONS = "sqrt|exp|ln|log|(?:arc)?(?:sin|cos|tan|cot|sec|csc)|sinh|cosh|tanh"
-_SPELLING = [
+_SPELLING_RULES = [
     (rf"\\text\{{({_FUNCTIONS}) ?\}}", r"\\\1 "),
     (rf"(?<![a-zA-Z\\])(?:np\.|math\.)?({_FUNCTIONS}|pi)(?![a-zA-Z])", r"\\\1"),
     (r"^([-+]?)(?:inf|infinity|\\text\{infinity\})$", r"\1\\infty"),
@@ -23,8 +18,8 @@ _SPELLING = [
     (r"\{([^{}]*)\\over(?![a-z])([^{}]*)\}", r"\\frac{\1}{\2}"),
     (r"(?<=\d),(?=\d{3})|(?<=\d)\.(?![\d\\])", ""),
 ]
-# What the parser would misread, or not read: mixed numbers, e-notation, degrees and percentages.
-_MEANING = [
+# Rewrite what the parser would misread or reject: mixed numbers, e-notation, degrees and percentages.
+_VALUE_RULES = [
     (r"(?<![\d.^_])(\d+) ?\\frac\{(\d+)\}\{(\d+)\}(?! ?\^)", r"(\1+\\frac{\2}{\3})"),
     (r"(?<![\d.^_])(\d+) (\d+)/(\d+)", r"(\1+\\frac{\2}{\3})"),
     (r"(?<![\d.])(\d*\.?\d+)[eE]([-+]?\d+)", r"(\1\\cdot 10^{\2})"),
@@ -46,15 +41,15 @@ _NOT_A_FORMULA = re.compile(r"\d \d|(?<![a-zA-Z\\])[a-z]{2,} [a-z]{4,}")
 
 
 @lru_cache(maxsize=4096)
-def expression(text: str) -> sympy.Expr | None:
-    """The value of a formula, or None if it has none."""
-    text = _brace_arguments(_rewrite(text, _SPELLING))
-    text = _rewrite(_REPEATING.sub(_repeating_as_fraction, text), _MEANING)
+def parse_expression(text: str) -> sympy.Expr | None:
+    """Return the formula as a sympy expression, or None if it cannot be parsed or has no value."""
+    text = _brace_arguments(_rewrite(text, _SPELLING_RULES))
+    text = _rewrite(_REPEATING.sub(_repeating_as_fraction, text), _VALUE_RULES)
     if _NOT_A_FORMULA.search(text):
         return None
     # The index of a sum or the `dx` of an integral must stay as the parser expects it.
     binds = _BINDS_A_VARIABLE.search(text)
-    text = text if binds else mark_variables(text)
+    text = text if binds else _mark_variables(text)
     try:
         parsed = _ExactParser(config=ConversionConfig(lowercase_symbols=False)).parse(text)
         if parsed is None:
@@ -69,8 +64,10 @@ def expression(text: str) -> sympy.Expr | None:
 
 
 class _ExactParser(_Latex2Sympy):  # type: ignore[misc]
+    """math-verify's LaTeX parser, limited to one expression, and with decimals read as exact rationals."""
+
     def parse(self, latex_str: str) -> sympy.Expr | None:
-        # The grammar's top rule tries sets and relations first, which is slow, and those are gone by now.
+        # The grammar's top rule tries sets and relations first, which is slow, and `structure.py` has removed those.
         parser = self.create_parser(latex_str)
         tree = parser.expr()
         return self.convert_expr(tree) if parser.getCurrentToken().type == parser.EOF else None
@@ -102,7 +99,7 @@ def _brace_arguments(text: str) -> str:
         position = command.end()
         for pattern in [_ARGUMENT, _ARGUMENT] if takes_two else [_RADICAND]:
             argument = pattern.match(text, position)
-            end = argument and (group_end(text, position) if argument["group"] else argument.end())
+            end = argument and (bracket_end(text, position) if argument["group"] else argument.end())
             if not argument or not end:
                 break
             inside = text[argument.end() : end - 1] if argument["group"] else argument[0]
@@ -110,6 +107,8 @@ def _brace_arguments(text: str) -> str:
             text, position = braced + text[end:], len(braced)
     return text
 
+
+# Variables' names
 
 _GREEK = (
     "alpha|beta|gamma|delta|epsilon|zeta|eta|theta|iota|kappa|lambda|mu|nu|xi|rho|sigma|tau|upsilon|phi|chi"
@@ -129,35 +128,38 @@ _OBJECT = rf"(?:[A-Z]{_SUBSCRIPT}{_PRIMES} ?)++|\\(?:vec|overline|overrightarrow
 # A length, size or norm. `|x| = 5` is not one: it leaves the sign of x open.
 _VECTORS_OR_SETS = r"(?=[^|]*\\(?:vec|overrightarrow|cap|cup))[^|]*?|\{[a-z]\}"
 _SIZE = rf"\| ?(?:{_OBJECT}|{_VECTORS_OR_SETS}|z) ?\||\\\|[^|]+\\\||\\det ?(?:[A-Z]|\([^()]*\))"
-_LABEL = re.compile(rf"{_DERIVATIVE}|{_SIZE}|{_OBJECT}|(?:{_FIGURE})?(?:{_NAME} ?)++(?:\([^()]*\)|\[[A-Z]\])?")
+_NAMED_QUANTITY = re.compile(rf"{_DERIVATIVE}|{_SIZE}|{_OBJECT}|(?:{_FIGURE})?(?:{_NAME} ?)++(?:\([^()]*\)|\[[A-Z]\])?")
 
 
-def mark_variables(text: str) -> str:
-    r"""Write each variable as `\variable{...}`, which the parser takes as it stands."""
+def _mark_variables(text: str) -> str:
+    r"""Write each variable as `\variable{...}`, which the parser reads literally.
+
+    Otherwise it folds `R` into `r`, reads `n(n+1)` as a call and `I` as the imaginary unit, and rejects primes.
+    """
     return _NAME_OR_COMMAND.sub(_mark, text)
 
 
-def symbol_name(variable: str) -> str:
-    """The same for `x_1` and `x_{1}`, and in hexadecimal, since the parser allows only letters and digits."""
+def _symbol_name(variable: str) -> str:
+    """Return one name for `x_1` and `x_{1}`. It is hexadecimal, since the parser allows only letters and digits."""
     spelling = re.sub(r"\^?\{?\\prime", "'", variable)
     return "v" + re.sub(r"\\text|[{} ]", "", spelling).encode().hex()
 
 
-def is_label(text: str) -> bool:
-    r"""Whether the left of an equation only names the answer: `x`, `f(n)`, `AB`, `|AB|`, `\text{area}`."""
-    return bool(_LABEL.fullmatch(text))
+def is_name(text: str) -> bool:
+    r"""Return whether the text only names a quantity: `x`, `f(n)`, `AB`, `|AB|`, `\text{area}`."""
+    return bool(_NAMED_QUANTITY.fullmatch(text))
 
 
 def _mark(token: re.Match[str]) -> str:
-    return rf"\variable{{{symbol_name(token[0])}}}" if token["name"] else token[0]
+    return rf"\variable{{{_symbol_name(token[0])}}}" if token["name"] else token[0]
 
 
 def _with_marked_names(parsed: sympy.Expr) -> sympy.Expr:
     symbols = parsed.atoms(sympy.Symbol)
-    return parsed.xreplace({symbol: sympy.Symbol(symbol_name(symbol.name)) for symbol in symbols})
+    return parsed.xreplace({symbol: sympy.Symbol(_symbol_name(symbol.name)) for symbol in symbols})
 
 
 _CONSTANTS = {
-    sympy.Symbol(symbol_name("e")): sympy.E,
-    sympy.Symbol(symbol_name("i")): sympy.I,
+    sympy.Symbol(_symbol_name("e")): sympy.E,
+    sympy.Symbol(_symbol_name("i")): sympy.I,
 }

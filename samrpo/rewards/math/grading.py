@@ -1,8 +1,6 @@
-"""The correctness reward. Identical text and plain numbers are settled here, and the rest in the workers.
+"""The math correctness and format rewards.
 
-Answers to multiple-choice questions: a letter, perhaps with the value that it stands for.
-
-The format reward: a think block, a newline, an answer block, and nothing else.
+Identical text, plain numbers and multiple-choice letters are compared here. The rest goes to the sympy workers.
 """
 
 import atexit
@@ -14,7 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from samrpo.records import Response
 from samrpo.rewards.math.answers import answer_line, final_answer, prompt_text
-from samrpo.rewards.math.notation import numeral, same_text, tidy, without_grouping
+from samrpo.rewards.math.notation import normalise, parse_number, same_text, strip_thousands_commas
 from samrpo.rewards.math.pool import Pool, Reply, Request
 from samrpo.rewards.thinking import without_unclosed_think
 
@@ -24,7 +22,7 @@ Key = TypeVar("Key")
 
 logger = logging.getLogger(__name__)
 _pool = Pool()
-_TWO_TERMS = re.compile(r"\$?\d+ ?: ?[1-9]\d\$?")
+_LIKE_TIME = re.compile(r"\$?\d+ ?: ?[1-9]\d\$?")
 _ASKS_FOR_RATIO = re.compile(r"(?i)\b(?:ratio|odds|scale)\b")
 _NO_REFERENCE = Reply(fault=f"the reference is empty, or longer than {MAX_ANSWER_CHARACTERS:,} characters")
 _CHOICE = re.compile(
@@ -42,9 +40,9 @@ _NOT_ONE_CHOICE = re.compile(
 def correctness(
     responses: Sequence[Response], *, answer_after: str | None = None, require_closed_think: bool = False
 ) -> list[float | None]:
-    """1 where the final answer equals the reference and 0 where not; None where the grader could not tell."""
+    """Score 1 if the final answer equals the reference, 0 if not, and None if the grader could not tell."""
     responses = without_unclosed_think(responses) if require_closed_think else responses
-    pairs = [_pair(response, answer_after) for response in responses]
+    pairs = [_reference_and_answer(response, answer_after) for response in responses]
     replies = _resolve({pair: _compare(*pair) for pair in set(pairs)})
     scores: list[float | None] = []
     for response, pair in zip(responses, pairs, strict=True):
@@ -57,14 +55,14 @@ def correctness(
 
 
 def formatted(responses: Sequence[Response]) -> list[float]:
-    """1 where the whole response is `<think>...</think>`, a newline and one `<answer>...</answer>`."""
+    """Score 1 if the whole response is `<think>...</think>`, a newline and one `<answer>...</answer>`."""
     return [float(_is_formatted(response)) for response in responses]
 
 
 def unusable_references(references: Sequence[str]) -> dict[int, str]:
-    """Why each reference that cannot be parsed is unusable, by index."""
-    replies = _resolve({reference: _inspect(reference) for reference in set(references)})
-    reasons = {reference: _reason(reply) for reference, reply in replies.items()}
+    """Map the index of each reference that cannot be parsed to the reason."""
+    replies = _resolve({reference: _check_reference(reference) for reference in set(references)})
+    reasons = {reference: _unusable_reason(reply) for reference, reply in replies.items()}
     return {index: reason for index, reference in enumerate(references) if (reason := reasons[reference])}
 
 
@@ -78,82 +76,88 @@ def _is_formatted(response: Response) -> bool:
     )
 
 
-def _pair(response: Response, answer_after: str | None) -> tuple[str, str]:
-    """Return the reference and the answer. Where the problem asks for a ratio, `3:10` is no time of day."""
+def _reference_and_answer(response: Response, answer_after: str | None) -> tuple[str, str]:
+    """Return the two texts to compare. If the problem asks for a ratio, read `3:10` as 3/10 and not as a time."""
     reference = response.problem.reference or ""
     answer = answer_line(response, answer_after) or final_answer(response.text) or ""
-    if _TWO_TERMS.fullmatch(reference) and ":" not in answer and _ASKS_FOR_RATIO.search(prompt_text(response.problem)):
+    if _LIKE_TIME.fullmatch(reference) and ":" not in answer and _ASKS_FOR_RATIO.search(prompt_text(response.problem)):
         reference = reference.replace(":", "/")
     return reference, answer
 
 
 def _compare(reference: str, answer: str) -> Reply | Request:
-    if not (reference := _tidy_reference(reference)):
+    """Return the result if it needs no sympy, or else a request for a worker."""
+    if not (reference := _normalise_reference(reference)):
         return _NO_REFERENCE
-    if len(answer) > MAX_ANSWER_CHARACTERS or not (answer := tidy(answer)):
+    if len(answer) > MAX_ANSWER_CHARACTERS or not (answer := normalise(answer)):
         return Reply(False)
-    if "≠" in reference + answer:  # Elsewhere, `n!=6` is about a factorial.
+    if "≠" in reference + answer:  # Otherwise, `n!=6` means that n factorial is 6.
         reference, answer = reference.replace("!=", "≠"), answer.replace("!=", "≠")
-    right, chosen = choice(reference), choice(answer)
+    right, chosen = _parse_choice(reference), _parse_choice(answer)
     if right and chosen and not (right.letter == chosen.letter and right.value and chosen.value):
         return Reply(right.letter == chosen.letter)
     reference, answer = _without_letter(reference), _without_letter(answer)
     if same_text(reference, answer):
         return Reply(True)
-    expected, found = numeral(without_grouping(reference)), numeral(without_grouping(answer))
+    expected, found = parse_number(strip_thousands_commas(reference)), parse_number(strip_thousands_commas(answer))
     if expected and found:
-        return Reply(expected.admits(found.value))
+        return Reply(expected.accepts(found.value))
     return ("equivalent", reference, answer)
 
 
 class Choice(NamedTuple):
+    """A multiple-choice answer: its letter, and any value written after it."""
+
     letter: str
     value: str
 
 
-def choice(text: str) -> Choice | None:
-    r"""Read tidied text such as `B`, `B. 36` or `\text{(B) } 36`. None if it is not exactly one choice."""
+def _parse_choice(text: str) -> Choice | None:
+    r"""Parse normalised text such as `B`, `B. 36` or `\text{(B) } 36`. Return None unless it is exactly one choice."""
     if not (found := _CHOICE.fullmatch(text)):
         return None
     letter = re.sub(r"\\text|\W", "", found["label"]).upper()
     within_text = found["text"] and found["label"].count("}") == found["label"].count("{")
-    value = tidy((r"\text{" if within_text else "") + found["value"])
+    value = normalise((r"\text{" if within_text else "") + found["value"])
     rest = re.sub(rf"\b{letter}\b", "x", value.removeprefix(r"\text{"))
     return None if _NOT_ONE_CHOICE.search(rest) else Choice(letter, value)
 
 
 def _without_letter(text: str) -> str:
-    found = choice(text)
+    """Return `36` for `B. 36`, and other text unchanged."""
+    found = _parse_choice(text)
     return found.value if found and found.value else text
 
 
-def _inspect(reference: str) -> Reply | Request:
-    if not (reference := _without_letter(_tidy_reference(reference))):
+def _check_reference(reference: str) -> Reply | Request:
+    """Return the result for a reference that is missing or a plain number, or else a request for a worker."""
+    if not (reference := _without_letter(_normalise_reference(reference))):
         return _NO_REFERENCE
-    return Reply() if numeral(without_grouping(reference)) else ("unreadable_part", reference)
+    return Reply() if parse_number(strip_thousands_commas(reference)) else ("unparsable_part", reference)
 
 
-def _tidy_reference(reference: str) -> str:
-    return tidy(reference) if len(reference) <= MAX_ANSWER_CHARACTERS else ""
+def _normalise_reference(reference: str) -> str:
+    return normalise(reference) if len(reference) <= MAX_ANSWER_CHARACTERS else ""
 
 
-def _reason(reply: Reply) -> str | None:
+def _unusable_reason(reply: Reply) -> str | None:
     if reply.over_limit:
         return "evaluating it takes too much time or memory"
     return reply.fault if reply.result is None else f"cannot parse `{reply.result}`"
 
 
 def _resolve(work: dict[Key, Reply | Request]) -> dict[Key, Reply]:
-    settled = {key: item for key, item in work.items() if isinstance(item, Reply)}
+    """Send the requests to the workers, and return a reply for every key."""
+    decided = {key: item for key, item in work.items() if isinstance(item, Reply)}
     requests = {key: item for key, item in work.items() if not isinstance(item, Reply)}
-    return settled | dict(zip(requests, _pool.map(list(requests.values())), strict=True))
+    return decided | dict(zip(requests, _pool.map(list(requests.values())), strict=True))
 
 
-def _replace_pool() -> None:
+def _reset_pool_after_fork() -> None:
     global _pool
-    _pool.disown()
+    _pool.disconnect()
     _pool = Pool()
 
 
-os.register_at_fork(after_in_child=_replace_pool)
+os.register_at_fork(after_in_child=_reset_pool_after_fork)
 atexit.register(lambda: _pool.close())

@@ -1,9 +1,4 @@
-"""One spelling for each piece of notation, so that later steps meet fewer forms.
-
-Separating a value from its unit. A percent sign and a number's base count as units.
-
-Plain numbers, read exactly, and the tolerance that a reference's digits imply.
-"""
+"""Read an answer's text without sympy: normalise its LaTeX, parse plain numbers, and split off units."""
 
 import math
 import re
@@ -12,6 +7,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
+
+# Normalising
 
 _SPELLINGS = {
     "": r"$ \$ £ € \( \) \[ \] \! \boxed \displaystyle \textstyle \rm \bf \boldsymbol \mathbf"
@@ -54,9 +51,9 @@ _STANDARD |= {  # Small Greek letters by their commands. Unicode spells one of t
     for letter in map(chr, range(0x3B1, 0x3CA))
 }
 _STANDARD |= {chr(code + 0xFEE0): chr(code) for code in range(0x21, 0x7F)}  # Full-width forms.
-_RAISED, _LOWERED = "[⁰¹²³⁴-⁹⁺⁻ⁿ]+", "[₀-₉]+"
+_SUPERSCRIPT, _SUBSCRIPT = "[⁰¹²³⁴-⁹⁺⁻ⁿ]+", "[₀-₉]+"
 _SMALL_DIGITS = re.compile(
-    f"(?P<fraction>[¼-¾⅐-⅞]|{_RAISED}\N{FRACTION SLASH}{_LOWERED})|(?P<power>{_RAISED})|{_LOWERED}"
+    f"(?P<fraction>[¼-¾⅐-⅞]|{_SUPERSCRIPT}\N{FRACTION SLASH}{_SUBSCRIPT})|(?P<power>{_SUPERSCRIPT})|{_SUBSCRIPT}"
 )
 _TOKEN = re.compile(r"\\[a-zA-Z]+|\\.|[^\w\s]|[^\x00-\x7f]")
 
@@ -86,11 +83,11 @@ _REWRITES = [
 ]
 _THOUSANDS_MARK = re.compile(r"(?<=\d)(?:\{,\}|,\\!) ?(?=\d{3})")
 _GROUPED_DIGITS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)")
-_IDLE_SPACE = re.compile(r"(?<!\d) | (?!\d)")
+_IGNORED_SPACE = re.compile(r"(?<!\d) | (?!\d)")
 
 
-def tidy(text: str) -> str:
-    """Drop what only affects the look of an answer: delimiters, sizes, spacing and a closing full stop."""
+def normalise(text: str) -> str:
+    """Give each symbol one spelling, and drop math delimiters, sizes, spacing and a closing full stop."""
     text = _SMALL_DIGITS.sub(_as_latex, _THOUSANDS_MARK.sub("", text))
     text = _TOKEN.sub(lambda token: _STANDARD.get(token[0], token[0]), text)
     for pattern, replacement in _REWRITES:
@@ -107,15 +104,17 @@ def _as_latex(found: re.Match[str]) -> str:
 
 
 def same_text(first: str, second: str) -> bool:
-    """Equal but for spaces. One between digits counts: `2 1/2` is not `21/2`."""
-    return _IDLE_SPACE.sub("", first) == _IDLE_SPACE.sub("", second)
+    """Compare two texts, ignoring spaces except between digits: `2 1/2` is not `21/2`."""
+    return _IGNORED_SPACE.sub("", first) == _IGNORED_SPACE.sub("", second)
 
 
-def without_grouping(text: str) -> str:
-    """Read `58,500` as one number, unless brackets or other commas show that it is a list."""
+def strip_thousands_commas(text: str) -> str:
+    """Write `58,500` as `58500`, unless brackets or other commas show that it is a list."""
     joined = _GROUPED_DIGITS.sub(lambda number: number[0].replace(",", ""), text)
     return text if "," in joined or joined.endswith((")", "]", r"\}")) else joined
 
+
+# Plain numbers
 
 MAX_RELATIVE_ERROR = Fraction(1, 100)
 MIN_MEASURED_DIGITS = 3
@@ -130,20 +129,22 @@ _ROUND_OFF = re.compile(r"(?:0{6}|9{6})(\d{1,4})$")
 
 
 @dataclass(frozen=True, slots=True)
-class Numeral:
+class Number:
+    """An exact value, with the tolerance that its written digits imply when it is the reference."""
+
     value: Fraction
     tolerance: Fraction = Fraction(0)
 
-    def admits(self, answer: Fraction) -> bool:
+    def accepts(self, answer: Fraction) -> bool:
         return answer == self.value or abs(answer - self.value) < self.tolerance
 
 
-def numeral(text: str) -> Numeral | None:
-    """An integer, decimal, fraction, mixed number or number in scientific notation; otherwise None."""
+def parse_number(text: str) -> Number | None:
+    """Parse an integer, decimal, fraction, mixed number or scientific notation. Return None for anything else."""
     if fraction := _FRACTION.fullmatch(text):
         sign, whole, numerator, denominator = fraction.groups()
         size = int(whole or 0) + Fraction(int(numerator), int(denominator))
-        return Numeral(-size if sign else size)
+        return Number(-size if sign else size)
     if not (parts := _DECIMAL.fullmatch(text)):
         return None
     decimals = parts["decimals"] or ""
@@ -151,27 +152,29 @@ def numeral(text: str) -> Numeral | None:
     last_place = Fraction(10) ** (int(parts["e"] or parts["power"] or 0) - len(decimals))
     value = digits * last_place
     if decimals and len(str(abs(digits)).rstrip("0")) in FLOAT_DIGITS and 1e-300 < abs(value) < 1e14:
-        return Numeral(value, max(last_place / 2, _float_error(value, decimals, last_place)))
+        return Number(value, max(last_place / 2, _float_error(value, decimals, last_place)))
     scientific = parts["e"] or (parts["power"] and decimals)
-    # 27.0, 326.5 and 1.25 come from halving, not from rounding.
-    halved = value.denominator.bit_count() == 1
-    if scientific or (len(str(abs(digits)).rstrip("0")) >= MIN_MEASURED_DIGITS and not halved):
-        return Numeral(value, min(last_place / 2, abs(value) * MAX_RELATIVE_ERROR))
-    return Numeral(value)
+    # 27.0, 326.5 and 1.25 have a power of two as denominator, so they are taken as exact, not as rounded.
+    is_dyadic = value.denominator.bit_count() == 1
+    if scientific or (len(str(abs(digits)).rstrip("0")) >= MIN_MEASURED_DIGITS and not is_dyadic):
+        return Number(value, min(last_place / 2, abs(value) * MAX_RELATIVE_ERROR))
+    return Number(value)
 
 
 def _float_error(value: Fraction, decimals: str, last_place: Fraction) -> Fraction:
-    """How far a printed float may lie from the number meant, as 6.6000000000000005 does from 6.6."""
-    meant = value
+    """Return how far a printed float may be from the intended number, as 6.6000000000000005 is from 6.6."""
+    intended = value
     if noise := _ROUND_OFF.search(decimals):
         place = last_place * 10 ** len(noise[1])
-        meant = round(value / place) * place
+        intended = round(value / place) * place
     elif float(np.float32(value)) == float(value) == float(np.float32(short := f"{float(value):.6g}")):
-        meant = Fraction(short)  # It was stored in single precision.
-    return abs(value - meant) + Fraction(math.ulp(value))
+        intended = Fraction(short)  # It was stored in single precision.
+    return abs(value - intended) + Fraction(math.ulp(value))
 
 
-_NAMES = {
+# Units. A percent sign and a number's base count as units.
+
+_UNIT_NAMES = {
     "°": "deg degree",
     "%": "percent",
     "rad": "radian",
@@ -202,10 +205,10 @@ _NAMES = {
     "2": "sq square squared",
     "3": "cubic cubed",
 }
-_KNOWN = {name: unit for unit, names in _NAMES.items() for name in [unit, *names.split()]}
+_UNIT_OF_NAME = {name: unit for unit, names in _UNIT_NAMES.items() for name in [unit, *names.split()]}
 
-# Outside \text, short runs of letters are products of variables, but for the commonest units.
-_BARE = "|".join(sorted((name for name in _KNOWN if len(name) > 2), key=len, reverse=True))
+# Outside \text, short runs of letters are products of variables, except for the commonest units.
+_BARE = "|".join(sorted((name for name in _UNIT_OF_NAME if len(name) > 2), key=len, reverse=True))
 _WORD = rf"(?<![a-zA-Z\\])(?:(?:{_BARE})s?|cm|km|kg|mph|(?<= )(?:mm|ft|eV|[a-z]{{3,}}s))(?![a-zA-Z])"
 _CLOCK = r"(?<![a-zA-Z\\])(?i:[ap]\.m\.?)|(?:(?<=^\d\d)|(?<=^\d\d ))(?i:[ap]m)"
 _TEXT = r"(?:\\mu ?)?\\text\{(?:[^{}]|\{[^{}]*\})*\}"
@@ -225,8 +228,8 @@ _BARE_POWER = re.compile(r"(?i)(?:\\text\{)?(?:squared|cubed) ?\}?")
 
 
 def split_unit(text: str) -> tuple[str, str]:
-    """The value, and its unit or else an empty string."""
-    text = _multiplied_out(text)
+    """Return the value and its unit, which is "" if it has none."""
+    text = _expand_multiples(text)
     if based := _BASE.fullmatch(text):
         return based["value"], f"_{based['base']}"
     parts = _UNIT.fullmatch(text)
@@ -235,23 +238,23 @@ def split_unit(text: str) -> tuple[str, str]:
     if "°" in parts["unit"] and re.search(r"sin|cos|tan|cot|sec|csc", parts["value"]):
         return text, ""
     words = re.findall(r"[a-z]+|[°%2-9]", re.sub(r"\\text|\\cdot|\bper\b|\.", "", parts["unit"].lower()))
-    names = sorted(_KNOWN.get(word) or _KNOWN.get(word.removesuffix("s"), word) for word in words)
+    names = sorted(_UNIT_OF_NAME.get(word) or _UNIT_OF_NAME.get(word.removesuffix("s"), word) for word in words)
     return parts["value"], " ".join(names)
 
 
-def conflict(first: str, second: str) -> bool:
-    """Whether two units certainly differ. One that is missing or unfamiliar conflicts with none."""
-    return first != second and _is_familiar(first) and _is_familiar(second)
+def units_conflict(first: str, second: str) -> bool:
+    """Return whether both units are known and they differ. A missing or unknown unit conflicts with none."""
+    return first != second and _is_known_unit(first) and _is_known_unit(second)
 
 
-def _multiplied_out(text: str) -> str:
+def _expand_multiples(text: str) -> str:
     """Write `4.5 million dollars` as `4500000 dollars`."""
-    while (parts := _MULTIPLE.fullmatch(text)) and (number := numeral(parts["number"])):
+    while (parts := _MULTIPLE.fullmatch(text)) and (number := parse_number(parts["number"])):
         value = number.value * _MULTIPLES[parts["word"].lower()]
         written = str(value) if value.denominator == 1 else rf"\frac{{{value.numerator}}}{{{value.denominator}}}"
         text = f"{written} " + f"{parts['text'] or ''}{parts['rest']}".removeprefix(r"\text{}").strip()
     return text.strip()
 
 
-def _is_familiar(unit: str) -> bool:
-    return unit.startswith("_") or all(word in _NAMES or word.isdigit() for word in unit.split(" "))
+def _is_known_unit(unit: str) -> bool:
+    return unit.startswith("_") or all(word in _UNIT_NAMES or word.isdigit() for word in unit.split(" "))

@@ -1,7 +1,4 @@
-"""Worker processes that start when needed, are shared by threads and are replaced when they end.
-
-The parent's handle on one worker process.
-"""
+"""A pool of sympy worker processes. They start on demand, are shared by threads, and are replaced when they exit."""
 
 import json
 import os
@@ -14,19 +11,22 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from samrpo.rewards.workers import deaf_to_warnings, worker_count
+from samrpo.rewards.workers import block_stop_signals, worker_count
 
 CPU_SECONDS = 3.0
 WALL_SECONDS = 300.0
 MAX_WORKERS = 8
 
 Request = tuple[str, ...]
+"""The name of a function in `equivalence.py`, and then its arguments."""
 # Not multiprocessing, which would import the caller's main module again, and torch with it.
 _COMMAND = [sys.executable, "-P", "-m", "samrpo.rewards.math.worker"]
 
 
 @dataclass(frozen=True, slots=True)
 class Reply:
+    """A worker's reply to one request."""
+
     result: bool | str | None = None
     over_limit: bool = False
     """The request used up its CPU time or memory."""
@@ -35,13 +35,18 @@ class Reply:
 
 
 class Worker:
+    """The parent's handle on one worker process.
+
+    Requests and replies use one socket. A second carries no data: the worker exits when the parent's end closes.
+    """
+
     def __init__(self, cpu_seconds: float, wall_seconds: float) -> None:
-        self._channel, their_channel = socket.socketpair()
-        self._lifeline, their_lifeline = socket.socketpair()
+        self._channel, child_channel = socket.socketpair()
+        self._liveness, child_liveness = socket.socketpair()
         self._channel.settimeout(wall_seconds)
         try:
-            with their_channel, their_lifeline, deaf_to_warnings():
-                descriptors = [their_channel.fileno(), their_lifeline.fileno()]
+            with child_channel, child_liveness, block_stop_signals():
+                descriptors = [child_channel.fileno(), child_liveness.fileno()]
                 self._process = subprocess.Popen(
                     [*_COMMAND, *map(str, descriptors), str(cpu_seconds)],
                     stdin=subprocess.DEVNULL,
@@ -53,8 +58,8 @@ class Worker:
             self.disconnect()
             raise
 
-    def ask(self, request: Request) -> Reply:
-        """Raises OSError if the worker stalls, or ends for any reason but its limits."""
+    def call(self, request: Request) -> Reply:
+        """Send a request and return the reply. Raise OSError if the worker hangs, or dies other than by a limit."""
         self._channel.sendall(json.dumps(request).encode() + b"\n")
         line = b""
         while not line.endswith(b"\n"):
@@ -73,7 +78,7 @@ class Worker:
 
     def disconnect(self) -> None:
         self._channel.close()
-        self._lifeline.close()
+        self._liveness.close()
 
 
 class Pool:
@@ -87,39 +92,39 @@ class Pool:
         self._workers: set[Worker] = set()
 
     def map(self, requests: Sequence[Request]) -> list[Reply]:
-        """One reply to each request, in order."""
+        """Return one reply for each request, in order."""
         with ThreadPoolExecutor(self._size) as threads:
-            return list(threads.map(self._ask, requests))
+            return list(threads.map(self._call_with_retry, requests))
 
     def close(self) -> None:
         for worker in list(self._workers):
-            self._retire(worker)
+            self._stop(worker)
         self._idle.clear()
 
-    def disown(self) -> None:
-        """In a forked child: let go of the parent's workers, without disturbing them."""
+    def disconnect(self) -> None:
+        """Close a forked child's copies of the sockets, and leave the parent's workers running."""
         for worker in self._workers:
             worker.disconnect()
 
-    def _ask(self, request: Request) -> Reply:
+    def _call_with_retry(self, request: Request) -> Reply:
         with self._slots:
             try:
-                return self._attempt(request, self._take_idle() or self._start())
+                return self._call(request, self._take_idle() or self._start())
             except OSError:
-                pass  # Something else may have ended that worker, so a new one gets a second try.
+                pass  # The worker may have been killed from outside, so retry once on a new one.
             try:
-                return self._attempt(request, self._start())
+                return self._call(request, self._start())
             except OSError as error:
                 return Reply(fault=str(error))
 
-    def _attempt(self, request: Request, worker: Worker) -> Reply:
+    def _call(self, request: Request, worker: Worker) -> Reply:
         try:
-            reply = worker.ask(request)
+            reply = worker.call(request)
         except OSError:
-            self._retire(worker)
+            self._stop(worker)
             raise
         if reply.over_limit:
-            self._retire(worker)
+            self._stop(worker)
         else:
             self._idle.append(worker)
         return reply
@@ -135,7 +140,7 @@ class Pool:
         self._workers.add(worker)
         return worker
 
-    def _retire(self, worker: Worker) -> None:
+    def _stop(self, worker: Worker) -> None:
         self._workers.discard(worker)
         worker.stop()
 
@@ -147,7 +152,7 @@ def default_size() -> int:
 def _environment() -> dict[str, str]:
     return os.environ | {
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-        "PYTHONHASHSEED": "0",  # sympy's choices can follow the order of a set.
+        "PYTHONHASHSEED": "0",  # sympy's results can depend on a set's iteration order.
         "OMP_NUM_THREADS": "1",  # Each of numpy's threads would reserve part of the memory limit.
         "OPENBLAS_NUM_THREADS": "1",
     }

@@ -1,4 +1,4 @@
-"""The process that runs sympy: one JSON request a line in, one JSON reply a line out."""
+"""The worker process that runs sympy. It reads one JSON request a line, and writes one JSON reply a line."""
 
 import fcntl
 import json
@@ -14,19 +14,19 @@ from contextlib import suppress
 MAX_MEMORY_BYTES = 2 << 30
 
 
-def serve(channel: int, lifeline: int, cpu_seconds: float) -> None:
-    _end_with_parent(lifeline)
+def serve(channel: int, liveness: int, cpu_seconds: float) -> None:
+    _exit_with_parent(liveness)
     with suppress(ValueError):  # A lower limit is in force, or the system has none to set.
         resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
-    jobs = _load_jobs()
+    functions = _load_functions()
     with suppress(ConnectionError), socket.socket(fileno=channel) as parent:
         parent.setblocking(True)
         for line in parent.makefile():
-            job, *arguments = json.loads(line)
-            # The kernel ends the process when this runs out, even inside one long multiplication.
+            name, *arguments = json.loads(line)
+            # The kernel kills the process when this CPU timer expires, even inside one long multiplication.
             signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
             try:
-                reply = {"result": jobs[job](*arguments)}
+                reply = {"result": functions[name](*arguments)}
             except (MemoryError, OverflowError):
                 reply = {"over_limit": True}
             except Exception as error:
@@ -35,25 +35,25 @@ def serve(channel: int, lifeline: int, cpu_seconds: float) -> None:
             parent.sendall(json.dumps(reply).encode() + b"\n")
 
 
-def _end_with_parent(lifeline: int) -> None:
-    """Only the parent holds the other end of this socket. When that closes, SIGIO ends this process."""
+def _exit_with_parent(liveness: int) -> None:
+    """Have SIGIO kill this process when the socket's other end closes. Only the parent holds that end."""
     fatal = {signal.SIGIO, signal.SIGPROF}
     for number in fatal:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, fatal)
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    fcntl.fcntl(liveness, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(liveness, fcntl.F_SETFL, os.O_ASYNC)
 
 
-def _load_jobs() -> dict[str, Callable[..., object]]:
-    from samrpo.rewards.math.equivalence import equivalent, unreadable_part
+def _load_functions() -> dict[str, Callable[..., object]]:
+    from samrpo.rewards.math.equivalence import equivalent, unparsable_part
 
     logging.getLogger("math_verify").setLevel(logging.ERROR)  # It warns that its own time-out is off.
-    # The parser builds its tables on first use, which no answer's deadline should pay for.
+    # Warm up: the parser builds its tables on first use, which should not count against an answer's time limit.
     if not equivalent(r"\frac{\sqrt{2}}{2} \sin(2x)", r"2^{1/2} \sin x \cos x"):
         # A broken parser looks like bad syntax, and would have every formula scored as wrong.
         sys.exit("The installed math-verify cannot parse a known formula. Reinstall samrpo's dependencies.")
-    return {"equivalent": equivalent, "unreadable_part": unreadable_part}
+    return {"equivalent": equivalent, "unparsable_part": unparsable_part}
 
 
 if __name__ == "__main__":

@@ -1,8 +1,6 @@
-"""What a reference asks for. It is a whole response, as in ToolRL's data, or bare JSON calls, as in API-Bank.
+"""Parse tool calls from responses and references. A `<tool_call>` block holds one JSON object a line.
 
-Tool calls, and the block that holds them, one JSON object a line.
-
-JSON in linear time. The limits are our own: Python's vary with the stack's depth and with global settings.
+A reference is a whole response, as in ToolRL's data, or bare JSON calls, as in API-Bank.
 """
 
 import json
@@ -37,7 +35,7 @@ class Reference:
 def score_each(
     responses: Sequence[Response], score: Callable[[Response, Reference], float | None]
 ) -> list[float | None]:
-    """`score` for each response that has a usable reference, and None for the rest."""
+    """Apply `score` to each response and its parsed reference. Give None where the reference is unusable."""
     references = [_reference_of(response, row) for row, response in enumerate(responses)]
     return [
         None if reference is None else score(response, reference)
@@ -46,7 +44,7 @@ def score_each(
 
 
 def unusable_references(references: Sequence[str]) -> dict[int, str]:
-    """Why each reference that is empty, or whose calls cannot be parsed, is unusable, by index."""
+    """Map the index of each empty or unparsable reference to the reason."""
     reasons = {}
     for index, text in enumerate(references):
         try:
@@ -57,14 +55,14 @@ def unusable_references(references: Sequence[str]) -> dict[int, str]:
 
 
 def call_block(text: str) -> str:
-    """What lies between the first `<tool_call>` and the next `</tool_call>`; empty unless the text has both tags."""
+    """Return the text between the first `<tool_call>` and the next `</tool_call>`, or "" if either is missing."""
     if "</tool_call>" not in text:
         return ""
     return text.partition("<tool_call>")[2].partition("</tool_call>")[0]
 
 
 def parse_calls(block: str) -> list[Call]:
-    """Raises ValueError unless every line is a call."""
+    """Parse one call from each line. Raise ValueError if any line is not a call."""
     return [parse_call(line) for line in block.strip().split("\n")]
 
 
@@ -82,7 +80,7 @@ def as_call(value: Any) -> Call:
 
 
 def parse_reference(text: str) -> Reference:
-    """Raises ValueError with the reason why it is unusable."""
+    """Parse a reference in either form. Raise ValueError, with the reason, if it is unusable."""
     if not (text := text.strip()):
         raise ValueError("the reference is empty")
     reference = _from_json(text) if text.startswith(("[", "{")) else _from_blocks(text)
@@ -120,7 +118,10 @@ def _reference_of(response: Response, row: int) -> Reference | None:
 
 
 def parse_json(text: str) -> Any:
-    """Raises ValueError, and nothing else, for text that is invalid or over a limit."""
+    """Parse JSON in linear time. Raise only ValueError, for text that is invalid or over a limit.
+
+    We set our own limits, since Python's vary with the stack's depth and with global settings.
+    """
     _check_nesting(text)
     try:
         return _DECODER.decode(text)
@@ -138,10 +139,10 @@ def _check_nesting(text: str) -> None:
             raise ValueError(f"JSON is nested beyond the limit of {MAX_NESTING} levels")
 
 
-def _integer(written: str) -> int:
+def _parse_integer(written: str) -> int:
     if len(written) > MAX_INTEGER_CHARACTERS:
         raise ValueError(f"an integer is over the limit of {MAX_INTEGER_CHARACTERS} characters")
     return int(written)
 
 
-_DECODER = json.JSONDecoder(parse_int=_integer)
+_DECODER = json.JSONDecoder(parse_int=_parse_integer)

@@ -1,11 +1,4 @@
-"""API-Bank's accuracy, for which one right call is enough.
-
-ToolRL's correctness reward: partial credit for tool names, parameter names and parameter values.
-
-ToolRL's format reward: a think block, then the blocks that the reference has, each on a new line.
-
-The think block, and ToolRL's length reward, which pays for a longer one.
-"""
+"""ToolRL's correctness, format and length rewards, and API-Bank's accuracy."""
 
 import re
 from collections import Counter
@@ -21,7 +14,11 @@ WORDS_FOR_FULL_REWARD = 512
 
 
 def correctness(responses: Sequence[Response], *, require_closed_think: bool = False) -> list[float | None]:
-    """From -3, for missing or unparsable calls, to 3, for the reference's in any order. 0 where it has none."""
+    """Give partial credit for tool names, parameter names and parameter values, from -3 to 3.
+
+    Missing or unparsable calls score -3, and the reference's calls in any order score 3. If the reference has no
+    calls, every response scores 0.
+    """
     responses = without_unclosed_think(responses) if require_closed_think else responses
     return score_each(responses, _correctness)
 
@@ -39,14 +36,14 @@ def _correctness(response: Response, reference: Reference) -> float:
 
 
 def _credit(expected: Sequence[Call], predicted: Sequence[Call]) -> float:
-    """The tool names' overlap, plus each expected call's credit for the best prediction that is still unused."""
+    """Return the Jaccard index of the tool names, plus each expected call's credit for its best unused prediction."""
     credit = _jaccard((call.name for call in expected), (call.name for call in predicted))
     unused = list(predicted)
     for call in expected:
-        offers = [_pair_credit(call, prediction) for prediction in unused]
-        if best := max(offers, default=0.0):
+        pair_credits = [_pair_credit(call, prediction) for prediction in unused]
+        if best := max(pair_credits, default=0.0):
             credit += best
-            del unused[offers.index(best)]
+            del unused[pair_credits.index(best)]
     return credit
 
 
@@ -58,13 +55,13 @@ def _pair_credit(expected: Call, predicted: Call) -> float:
 
 
 def _jaccard(first: Iterable[Hashable], second: Iterable[Hashable]) -> float:
-    """Of multisets. 1 if both are empty."""
+    """Return the Jaccard index of two multisets, or 1 if both are empty."""
     left, right = Counter(first), Counter(second)
     return (left & right).total() / (left | right).total() if left or right else 1.0
 
 
 def formatted(responses: Sequence[Response]) -> list[float | None]:
-    """1 where the response, without the white space around it, has the reference's layout."""
+    """Score 1 if the stripped response is a think block and then the reference's blocks, each on a new line."""
     return score_each(responses, _formatted)
 
 
@@ -76,39 +73,39 @@ def _formatted(response: Response, reference: Reference) -> float:
     if reference.has_response_block:
         pattern += "\n<response>.*</response>"
         tags += ["<response>", "</response>"]
-    text = with_opening_tag(response).strip()
+    text = _with_opening_tag(response).strip()
     # Count first: with each tag there once, every `.*` has one place to end, and the match takes linear time.
     return float(all(text.count(tag) == 1 for tag in tags) and bool(re.fullmatch(pattern, text, re.DOTALL)))
 
 
 def length(responses: Sequence[Response]) -> list[float | None]:
-    """The words in the think block over 512, to two decimals, and at most 1."""
-    counts = [len(_thought(with_opening_tag(response)).split()) for response in responses]
+    """Reward longer thinking: the think block's word count divided by 512, to two decimals, and at most 1."""
+    counts = [len(_think_block(_with_opening_tag(response)).split()) for response in responses]
     return [min(1.0, round(words / WORDS_FOR_FULL_REWARD, 2)) for words in counts]
 
 
-def with_opening_tag(response: Response) -> str:
-    """The response's text, after the `<think>` that the chat template wrote, if it wrote one."""
+def _with_opening_tag(response: Response) -> str:
+    """Return the response's text, with `<think>` in front if the chat template wrote that tag."""
     return "<think>" + response.text if response.think_opened else response.text
 
 
-def _thought(text: str) -> str:
+def _think_block(text: str) -> str:
     if "<think>" not in text or "</think>" not in text:
         return ""
     return text.rpartition("<think>")[2].partition("</think>")[0]
 
 
 def api_bank_accuracy(responses: Sequence[Response], *, require_closed_think: bool = False) -> list[float | None]:
-    """1 where any predicted call equals the reference's first. None where the reference has no calls."""
+    """Score 1 if any predicted call equals the reference's first, and None if the reference has no calls."""
     responses = without_unclosed_think(responses) if require_closed_think else responses
     return score_each(responses, _accuracy)
 
 
 def _accuracy(response: Response, reference: Reference) -> float | None:
-    return float(reference.calls[0] in _readable_calls(response.text)) if reference.calls else None
+    return float(reference.calls[0] in _parsable_calls(response.text)) if reference.calls else None
 
 
-def _readable_calls(text: str) -> Iterator[Call]:
+def _parsable_calls(text: str) -> Iterator[Call]:
     for line in call_block(text).split("\n"):
         with suppress(ValueError):
             yield parse_call(line.strip())
