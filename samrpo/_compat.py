@@ -29,7 +29,7 @@ MOVED = {
     "stage_checks": "stages",
     "variation": "baselines",
 }
-RENAMED = {
+RENAMED: dict[object, dict[str, object]] = {
     arrays: {"denoise": arrays.zero_roundoff},
     normalise: {
         "groups_with_signal": normalise.nonconstant_groups,
