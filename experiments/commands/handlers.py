@@ -75,7 +75,7 @@ def data(arguments: Namespace) -> int:
 
 
 def doctor(arguments: Namespace) -> int:
-    from samrpo.experiments.doctor.report import examine
+    from samrpo.experiments.commands.doctor import examine
     from samrpo.experiments.settings.compose import compose_sweep
 
     names, overrides = _split(arguments.words)

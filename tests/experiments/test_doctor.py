@@ -11,7 +11,8 @@ from slurm_support import SlurmCluster
 from support import configure
 
 from samrpo.experiments.cli import main
-from samrpo.experiments.doctor import hardware, inputs, report, slurm, software
+from samrpo.experiments.commands import doctor
+from samrpo.experiments.doctor import hardware, inputs, slurm, software
 
 SLURM = {"sinfo": "echo gpu; echo cpu", "squeue": "true", "scancel": "true", "sbatch": "true", "sacctmgr": "echo lab"}
 SLEEP = shutil.which("sleep")
@@ -39,8 +40,8 @@ def test_only_what_the_runs_need_fails(folder, programs, capsys):
 def test_a_check_that_hangs_or_raises_hides_no_other(monkeypatch, capsys):
     release = threading.Event()
     checks = {"stuck": lambda _: release.wait() and [], "broken": lambda _: 1 / 0, "data": inputs.check_data}
-    monkeypatch.setattr(report, "CHECKS", checks)
-    monkeypatch.setattr(report, "DEADLINE_SECONDS", 1)
+    monkeypatch.setattr(doctor, "CHECKS", checks)
+    monkeypatch.setattr(doctor, "DEADLINE_SECONDS", 1)
     assert main(["doctor"]) == 1
     release.set()
     assert re.search(r"FAIL +stuck +No answer.*ZeroDivisionError.*ok +data", capsys.readouterr().out, re.DOTALL)
