@@ -1,15 +1,15 @@
-"""The `samrpo` command: its arguments, and its exit status."""
+"""The `samrpo` command: parse its arguments, call the subcommand, and turn errors into an exit status."""
 
 import argparse
+import importlib
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from samrpo import __version__
 from samrpo.errors import UserError
-from samrpo.experiments.commands import handlers
 
 BAD_INPUT = 2
 RESULTS_HELP = "by default the site's results_dir, or outputs"
@@ -48,7 +48,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.words += rest
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
-        status: int = arguments.command(arguments) or 0
+        # Imported only now, so that light commands start at once.
+        status: int = importlib.import_module(f"samrpo.experiments.commands.{arguments.module}").main(arguments)
     except BrokenPipeError:  # As under `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
@@ -65,20 +66,20 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"samrpo {__version__}")
     subcommands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def add(name: str, command: Callable[[argparse.Namespace], int | None], job: str) -> argparse.ArgumentParser:
+    def add(name: str, job: str, module: str | None = None) -> argparse.ArgumentParser:
         layout, examples = argparse.RawDescriptionHelpFormatter, f"examples:\n{EXAMPLES[name]}"
         added = subcommands.add_parser(name, help=job, description=job, epilog=examples, formatter_class=layout)
-        added.set_defaults(command=command)
+        added.set_defaults(module=module or name)
         return added
 
-    run = add("run", handlers.run, "train and evaluate one run or a sweep; repeat it to resume")
+    run = add("run", "train and evaluate one run or a sweep; repeat it to resume")
     run.add_argument("words", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
 
-    reproduce = add("reproduce", handlers.reproduce, "launch every run behind one of the papers' tables, or our study")
+    reproduce = add("reproduce", "launch every run behind one of the papers' tables, or our study")
     names = "table1 to table4, gd2po_tools, gd2po_safety, all, an ablation, or study; and overrides"
     reproduce.add_argument("words", nargs="*", metavar="NAME KEY=VALUE", help=names)
 
-    evaluate = add("eval", handlers.evaluate, "evaluate a run, a checkpoint or a hub model")
+    evaluate = add("eval", "evaluate a run, a checkpoint or a hub model", module="evaluate")
     evaluate.add_argument("words", nargs="*", metavar="MODEL KEY=VALUE", help="a folder or hub id, and overrides")
     evaluate.add_argument("--regrade", action="store_true", help="score a run's stored responses again")
 
@@ -87,35 +88,35 @@ def _parser() -> argparse.ArgumentParser:
         sweep.add_argument("--cfg", action="store_true", help="print every setting and stop")
         sweep.add_argument("--dry-run", action="store_true", help="list the runs and stop; nothing is downloaded")
 
-    score = add("score", handlers.score, "grade a file of responses; prints one JSON line for each row")
+    score = add("score", "grade a file of responses; prints one JSON line for each row")
     score.add_argument("file", type=Path, metavar="FILE", help="with the columns response and reference")
     score.add_argument("--task", required=True, choices=["math", "code", "tools"])
     score.add_argument("--no-sandbox", action="store_true", help="run programs with your own user's rights")
     score.add_argument("--prelude", action="store_true", help="give programs common imports and deep recursion")
 
-    data = add("data", handlers.data, "fetch and verify named data sets; lists them if given none")
+    data = add("data", "fetch and verify named data sets; lists them if given none")
     data.add_argument("words", nargs="*", metavar="NAME|KEY=VALUE", help="data sets, `all`, a table, or overrides")
     data.add_argument("--mirror", metavar="DIR", help="verify this local folder instead of downloading")
 
-    doctor = add("doctor", handlers.doctor, "check that this machine has what the chosen runs need")
+    doctor = add("doctor", "check that this machine has what the chosen runs need")
     doctor.add_argument("words", nargs="*", metavar="NAME KEY=VALUE", help="a table to reproduce, or a run's overrides")
 
     for composer in (run, reproduce, evaluate, data, doctor):
         composer.add_argument("--config-dir", type=Path, metavar="DIR", help="your own configs, laid out like conf/")
 
-    status = add("status", handlers.status, "list each run's state, step and job id")
+    status = add("status", "list each run's state, step and job id")
 
-    cancel = add("cancel", handlers.cancel, "stop runs' Slurm jobs; repeat their launch to resume them")
+    cancel = add("cancel", "stop runs' Slurm jobs; repeat their launch to resume them")
     cancel.add_argument("words", nargs="*", metavar="RUN|JOB_ID", help="as samrpo status lists them")
     cancel.add_argument("--all", action="store_true", help="every queued or running job of the results folder")
 
-    report = add("report", handlers.report, "write tables, figures and report.html from run folders")
+    report = add("report", "write tables, figures and report.html from run folders")
     report.add_argument("--results", type=Path, metavar="DIR", action="append", help=f"may repeat; {RESULTS_HELP}")
     report.add_argument("--out", type=Path, metavar="DIR", help="by default report, in the first results folder")
     report.add_argument("--export", type=Path, metavar="DIR", help="also write a compact copy of the runs' figures")
     report.add_argument("--wandb", action="store_true", help="also create or update a W&B Report")
 
-    upload = add("upload", handlers.upload, "send finished runs to W&B; repeating it duplicates nothing")
+    upload = add("upload", "send finished runs to W&B; repeating it duplicates nothing")
     upload.add_argument("words", nargs="*", metavar="RUN", help="as samrpo status lists them; by default all")
     upload.add_argument("--offline", action="store_true", help="only write W&B's files, in each run's folder")
 

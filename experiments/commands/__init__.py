@@ -1,1 +1,1 @@
-"""The subcommands of `samrpo`."""
+"""The subcommands of `samrpo`. Each has a module, whose `main(arguments)` returns the exit status."""

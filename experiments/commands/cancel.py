@@ -1,25 +1,28 @@
 """`samrpo cancel`: stop runs' Slurm jobs. A job is found through its run, so no other job can be touched."""
 
 import os
-import sys
 import time
+from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
 from samrpo.errors import UserError
+from samrpo.experiments.commands.common import check_results_dir, default_results_dir, print_errors
 from samrpo.experiments.slurm.claims import POLL_SECONDS, release
-from samrpo.runs import DEFAULT_RESULTS_DIR
 from samrpo.runs.folder import RunFolder, find_runs
 from samrpo.runs.slurm import Sighting, ask_slurm, forget_answers
 
 SAVING_SECONDS = 60
 
 
-def cancel_runs(results: Path, targets: Sequence[str], everything: bool) -> int:
-    """With no targets, every run under `results`. The exit status is 1 if any job could not be cancelled."""
-    if targets and everything:
+def main(arguments: Namespace) -> int:
+    """Cancel the named runs' jobs, or else all in the results folder. Return 1 if any could not be cancelled."""
+    results, targets = arguments.results or default_results_dir(), arguments.words
+    if targets and arguments.all:
         raise UserError("Name runs or jobs, or give --all, but not both.")
-    folders, faults = _readable_runs(results, must_exist=not targets)
+    if not targets:
+        check_results_dir(results)
+    folders, faults = _readable_runs(results)
     if targets:
         folders, faults = list(dict.fromkeys(run for target in targets for run in _named(target, folders))), []
     live: dict[RunFolder, str] = {}
@@ -42,9 +45,7 @@ def cancel_runs(results: Path, targets: Sequence[str], everything: bool) -> int:
         _cancel(live)
     elif not faults:
         print("No job to cancel.")
-    for fault in faults:
-        print(f"error: {fault}", file=sys.stderr)
-    return int(bool(faults))
+    return print_errors(faults)
 
 
 def _cancel(jobs: dict[RunFolder, str]) -> None:
@@ -62,9 +63,8 @@ def _cancel(jobs: dict[RunFolder, str]) -> None:
     print(f"{len(stopping)} still stopping. " * bool(stopping) + "Repeat the launch to resume.")
 
 
-def _readable_runs(results: Path, must_exist: bool) -> tuple[list[RunFolder], list[str]]:
-    if must_exist and not results.is_dir() and results != Path(DEFAULT_RESULTS_DIR):
-        raise UserError(f"There is no folder {results}. Give your runs' results_dir with --results.")
+def _readable_runs(results: Path) -> tuple[list[RunFolder], list[str]]:
+    """Return the runs whose run.json can be read, and an error for each of the others."""
     folders, faults = [], []
     for folder in find_runs(results.resolve()) if results.is_dir() else ():
         try:

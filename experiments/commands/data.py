@@ -1,10 +1,11 @@
 """`samrpo data`: fetch and verify named data sets ahead of time, for nodes that are offline."""
 
 import sys
-from collections.abc import Sequence
+from argparse import Namespace
 from pathlib import Path
 
 from samrpo.errors import UserError, suggest
+from samrpo.experiments.commands.common import print_site, split_words
 from samrpo.experiments.commands.reproduce import EXPERIMENTS, compose_reproduction
 from samrpo.experiments.settings.compose import compose_sweep
 from samrpo.experiments.settings.paths import mirror_folder
@@ -14,8 +15,11 @@ from samrpo.tasks.task import named_sources
 from samrpo.text import aligned
 
 
-def fetch_data(names: Sequence[str], overrides: Sequence[str], mirror: str | None, config_dir: Path | None) -> int:
+def main(arguments: Namespace) -> int:
     """Fetch the named sets, and those that the named tables or these overrides would read. With neither, list all."""
+    names, overrides = split_words(arguments.words)
+    mirror, config_dir = arguments.mirror, arguments.config_dir
+    print_site(None if names or not overrides else overrides)
     if not names and not overrides:
         print(aligned([("name", "licence"), *((name, source.licence) for name, source in SOURCES.items())]))
         print("\nFetch some by name, `all`, or what runs need, as in `samrpo data task=math` or `samrpo data table4`.")

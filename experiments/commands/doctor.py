@@ -1,12 +1,17 @@
-"""Run every check, and print what each found."""
+"""`samrpo doctor`: run every check for the chosen runs, and print what each found."""
 
 import threading
 import time
+from argparse import Namespace
 from collections.abc import Callable, Iterable, Sequence
 
 from samrpo.config import Config
+from samrpo.errors import UserError
+from samrpo.experiments.commands.common import print_site, split_words
+from samrpo.experiments.commands.reproduce import compose_for_this_site
 from samrpo.experiments.doctor import hardware, inputs, slurm, software
 from samrpo.experiments.doctor.finding import Finding
+from samrpo.experiments.settings.compose import compose_sweep
 
 Check = Callable[[Sequence[Config]], Iterable[Finding]]
 
@@ -24,8 +29,18 @@ CHECKS: dict[str, Check] = {
 DEADLINE_SECONDS = 120.0
 
 
-def examine(configs: Sequence[Config]) -> int:
-    """The exit status is 1 only if something that these runs need is wrong."""
+def main(arguments: Namespace) -> int:
+    """Return 1 only if something that the chosen runs need is wrong."""
+    names, overrides = split_words(arguments.words)
+    if len(names) > 1:
+        raise UserError("Name at most one thing to reproduce, then any KEY=VALUE overrides.")
+    if names:
+        return _check_all(compose_for_this_site(names[0], overrides, arguments.config_dir))
+    print_site(overrides)
+    return _check_all(compose_sweep(overrides, multirun=True, config_dir=arguments.config_dir))
+
+
+def _check_all(configs: Sequence[Config]) -> int:
     choices: dict[str, list[str]] = {
         "experiment": [config.experiment for config in configs],
         "backend": [config.backend.name for config in configs],

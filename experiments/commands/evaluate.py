@@ -1,20 +1,39 @@
-"""`samrpo eval`: a run of no steps, so that an evaluation has an identity, provenance and stored samples too."""
+"""`samrpo eval`: evaluate a model as a run of zero steps, so that it gets an id, provenance and stored samples."""
 
+from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from samrpo.config import Config
 from samrpo.errors import UserError
-from samrpo.experiments.settings.compose import compose_sweep
+from samrpo.experiments.commands.common import print_site, show_warnings, split_words
+from samrpo.experiments.commands.run import launch
+from samrpo.experiments.settings.compose import compose_sweep, stored_settings
 from samrpo.experiments.settings.overrides import group_chosen_by, quoted
 from samrpo.runs.folder import RunFolder
+
+
+def main(arguments: Namespace) -> int:
+    targets, overrides = split_words(arguments.words)
+    if len(targets) > 1 or not arguments.words or (arguments.regrade and not targets):
+        raise UserError("Name one run, checkpoint or hub model, then any KEY=VALUE overrides: see samrpo eval --help.")
+    print_site()
+    if arguments.regrade:
+        from samrpo.experiments.commands.regrade import regrade_runs
+
+        if arguments.dry_run:
+            raise UserError("--regrade has no dry run. It leaves the run as it is, and writes to regraded/.")
+        show_warnings()
+        regrade_runs(Path(targets[0]), overrides)
+        return 0
+    target = targets[0] if targets else None
+    return launch(compose_evaluations(target, overrides, arguments.multirun, arguments.config_dir), arguments)
 
 
 def compose_evaluations(
     target: str | None, overrides: Sequence[str], multirun: bool, config_dir: Path | None
 ) -> list[Config]:
-    """`target` is a run, a checkpoint, a model's folder or a hub id.
+    """Return the configs that evaluate `target`: a run, a checkpoint, a model's folder or a hub id.
 
     A run or its checkpoint brings that run's settings, unless overrides choose an experiment, task, method or model.
     """
@@ -27,14 +46,8 @@ def compose_evaluations(
     return compose_sweep([*overrides, *fixed], multirun, config_dir, base)
 
 
-def stored_settings(run: RunFolder) -> dict[str, Any]:
-    """A run's config, with results going beside it even if it has been moved."""
-    settings: dict[str, Any] = run.record()["config"]
-    parent = run.path.absolute().parent
-    return settings | {"results_dir": str(parent.parent if parent.name == "runs" else parent)}
-
-
 def _locate(target: str) -> tuple[RunFolder | None, str]:
+    """Return the run that `target` belongs to, if any, and the model's path or hub id."""
     path = Path(target).expanduser().absolute()
     run = RunFolder(path)
     if not run.exists():

@@ -11,9 +11,8 @@ import pandas as pd
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.evaluation import score_benchmark
-from samrpo.experiments.commands.evaluate import stored_settings
 from samrpo.experiments.launch.identity import grading_identity, run_id
-from samrpo.experiments.settings.compose import compose_sweep
+from samrpo.experiments.settings.compose import compose_sweep, stored_settings
 from samrpo.records import Response
 from samrpo.runs.checkpoints import step_of
 from samrpo.runs.folder import RunFolder, find_runs

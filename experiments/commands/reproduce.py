@@ -1,12 +1,16 @@
-"""`samrpo reproduce`: every run behind one of the papers' tables, or behind our study."""
+"""`samrpo reproduce`: launch every run behind one of the papers' tables, or behind our study."""
 
 import shutil
+import sys
+from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from samrpo.config import Config
 from samrpo.errors import UserError, suggest
+from samrpo.experiments.commands.common import print_site, split_words
+from samrpo.experiments.commands.run import launch
 from samrpo.experiments.launch.identity import outline
 from samrpo.experiments.launch.machine import NoAnswer, visible_gpus
 from samrpo.experiments.launch.progress import reporting
@@ -35,11 +39,33 @@ EXPERIMENTS = {
     "study_embedded": STUDY_EMBEDDED,
     "study_smollm": ["study_smollm"],
 }
-"""For each name that can be reproduced."""
+"""The files of conf/experiment/ behind each name that `samrpo reproduce` accepts."""
+
+
+def main(arguments: Namespace) -> int:
+    names, overrides = split_words(arguments.words)
+    if len(names) != 1:
+        raise UserError(f"Name one of {', '.join(EXPERIMENTS)}, then any KEY=VALUE overrides.")
+    configs = compose_for_this_site(names[0], overrides, arguments.config_dir)
+    if not (arguments.dry_run or arguments.cfg):
+        _check_has_gpu(configs)
+    return launch(configs, arguments)
+
+
+def compose_for_this_site(name: str, overrides: Sequence[str], config_dir: Path | None) -> list[Config]:
+    """Compose a reproduction, on Slurm if it is installed and no cluster is chosen: this may be a login node."""
+    print_site()
+    given = given_by(overrides)
+    is_chosen = "cluster.name" in given or "cluster.name" in load_site().values or given.get("scale") == "smoke"
+    if is_chosen or not shutil.which("sbatch"):
+        return compose_reproduction(name, overrides, config_dir)
+    configs = compose_reproduction(name, ["cluster=slurm", *overrides], config_dir)
+    print("Using cluster=slurm, as sbatch is installed. cluster=local runs on this machine instead.", file=sys.stderr)
+    return configs
 
 
 def compose_reproduction(name: str, overrides: Sequence[str], config_dir: Path | None = None) -> list[Config]:
-    """Each distinct run once. The overrides apply to all, except that a base model is never trained."""
+    """Return one config for each distinct run. The overrides apply to all, but a base model is never trained."""
     if name not in EXPERIMENTS:
         raise UserError(f"There is nothing called {name} to reproduce. {suggest(name, EXPERIMENTS)}")
     if "experiment" in given_by(overrides):
@@ -56,14 +82,8 @@ def compose_reproduction(name: str, overrides: Sequence[str], config_dir: Path |
     return list(runs.values())
 
 
-def defaults_to_slurm(overrides: Sequence[str]) -> bool:
-    """Where nothing names a cluster, the papers' runs belong on Slurm rather than on its login node."""
-    given = given_by(overrides)
-    settled = "cluster.name" in given or "cluster.name" in load_site().values or given.get("scale") == "smoke"
-    return not settled and shutil.which("sbatch") is not None
-
-
-def check_machine_can_run(configs: Sequence[Config]) -> None:
+def _check_has_gpu(configs: Sequence[Config]) -> None:
+    """Raise if a run needs a GPU on this machine, and none is visible."""
     if not any(config.needs_gpu and config.cluster.name == "local" for config in configs):
         return
     with suppress(NoAnswer):

@@ -1,10 +1,11 @@
-"""`samrpo score`: grade a file of responses, one JSON line for each row."""
+"""`samrpo score`: grade a file of responses, and print one JSON line for each row."""
 
 import json
 import logging
 import math
-from pathlib import Path
+from argparse import Namespace
 
+from samrpo.experiments.commands.common import show_warnings
 from samrpo.records import Problem, Response
 from samrpo.rewards.builtin import BUILTIN
 from samrpo.rewards.reward import load_reward, score_all, unusable_references
@@ -20,12 +21,13 @@ GRADERS = {
 ROWS_AT_ONCE = 256
 
 
-def score_file(task: str, path: Path, sandbox: bool, prelude: bool = False) -> None:
+def main(arguments: Namespace) -> int:
+    show_warnings()
+    graders, code_options = GRADERS[arguments.task], {"sandbox": not arguments.no_sandbox, "prelude": arguments.prelude}
     rewards = [
-        load_reward(name, reward, {"sandbox": sandbox, "prelude": prelude} if BUILTIN[reward].runs_code else {})
-        for name, reward in GRADERS[task].items()
+        load_reward(name, reward, code_options if BUILTIN[reward].runs_code else {}) for name, reward in graders.items()
     ]
-    rows = read_rows(path, required=["response", "reference"])
+    rows = read_rows(arguments.file, required=["response", "reference"])
     responses = [
         Response(Problem(r.text("prompt"), r.text("reference").strip() or None, origin=r.origin), r.text("response"))
         for r in rows
@@ -35,4 +37,5 @@ def score_file(task: str, path: Path, sandbox: bool, prelude: bool = False) -> N
     for start in range(0, len(responses), ROWS_AT_ONCE):
         for scores in score_all(rewards, responses[start : start + ROWS_AT_ONCE]).tolist():
             values = [None if math.isnan(score) else score for score in scores]
-            print(json.dumps(dict(zip(GRADERS[task], values, strict=True))))
+            print(json.dumps(dict(zip(graders, values, strict=True))))
+    return 0

@@ -1,20 +1,19 @@
-"""`samrpo status`: one line for each run."""
+"""`samrpo status`: print each run's state, step and job id."""
 
-import sys
-from pathlib import Path
+from argparse import Namespace
 
 from samrpo.errors import UserError
-from samrpo.runs import DEFAULT_RESULTS_DIR
+from samrpo.experiments.commands.common import check_results_dir, default_results_dir, print_errors
 from samrpo.runs.damage import DAMAGED, find_damage
 from samrpo.runs.folder import RunFolder, find_runs
 from samrpo.text import aligned
 from samrpo.versions import made_with, older_parts
 
 
-def print_status(results: Path) -> int:
-    """The exit status is 1 if any run's folder could not be read, or is damaged."""
-    if not results.is_dir() and results != Path(DEFAULT_RESULTS_DIR):
-        raise UserError(f"There is no folder {results}. Give your runs' results_dir with --results.")
+def main(arguments: Namespace) -> int:
+    """Return 1 if any run's folder is unreadable or damaged."""
+    results = arguments.results or default_results_dir()
+    check_results_dir(results)
     rows, faults = [], list[object]()
     for folder in find_runs(results) if results.is_dir() else ():
         try:
@@ -23,9 +22,7 @@ def print_status(results: Path) -> int:
         except (UserError, OSError) as error:
             faults.append(error)
     print(aligned([("run", "status", "step", "job", ""), *rows]) if rows else f"No runs in {results}.")
-    for fault in faults:
-        print(f"error: {fault}", file=sys.stderr)
-    return int(bool(faults))
+    return print_errors(faults)
 
 
 def _row(folder: RunFolder, is_damaged: bool) -> tuple[str, ...]:

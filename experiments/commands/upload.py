@@ -1,13 +1,22 @@
-"""`samrpo upload`, and the W&B step of `samrpo report`."""
+"""`samrpo upload`: send runs to W&B. `samrpo report --wandb` saves its W&B Report here too."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from argparse import Namespace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from samrpo.analysis.tracking.wandb_client import Destination, WandbError, prepare_environment, sign_in, wandb_errors
+from samrpo.analysis.tracking.wandb_client import (
+    Destination,
+    WandbError,
+    check_installed,
+    prepare_environment,
+    sign_in,
+    wandb_errors,
+)
 from samrpo.config.wandb import checked_name
 from samrpo.errors import UserError
+from samrpo.experiments.commands.common import default_results_dir
 from samrpo.experiments.settings.site_file import load_site
 from samrpo.experiments.tracking.wandb_follower import wandb_folder
 from samrpo.runs.folder import RunFolder, find_runs
@@ -16,13 +25,12 @@ if TYPE_CHECKING:
     from samrpo.analysis.report import Report
 
 
-def asked_destination(project: str | None, entity: str | None) -> Destination:
-    return Destination(*(name if name is None else checked_name(name) for name in (project, entity)))
-
-
-def upload_runs(results: Path, targets: Sequence[str], asked: Destination, offline: bool) -> int:
-    """With no targets, every run under `results`. The exit status is 1 if any that has ended could not be sent."""
-    named = [run for target in targets for run in _named(target, results)]
+def main(arguments: Namespace) -> int:
+    """Send the named runs, or else all in the results folder. Return 1 if one that has ended could not be sent."""
+    check_installed("samrpo upload")
+    asked, offline = destination_from_flags(arguments), arguments.offline
+    results = arguments.results or default_results_dir()
+    named = [run for target in arguments.words for run in _named(target, results)]
     folders = list(dict.fromkeys(named or _named(None, results)))
     site = _site_destination()
     prepare_environment()
@@ -42,6 +50,11 @@ def upload_runs(results: Path, targets: Sequence[str], asked: Destination, offli
             print(f"error: {folder.path.name}: {error}", file=sys.stderr)
             faults += 1
     return int(bool(faults))
+
+
+def destination_from_flags(arguments: Namespace) -> Destination:
+    names = arguments.project, arguments.entity
+    return Destination(*(name if name is None else checked_name(name) for name in names))
 
 
 def publish_report(report: "Report", asked: Destination, out: Path) -> int:

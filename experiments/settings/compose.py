@@ -78,6 +78,13 @@ def compose_sweep(
     return list({config.model_dump_json(): config for config in configs}.values())
 
 
+def stored_settings(run: RunFolder) -> dict[str, Any]:
+    """Return a run's config as a `base`. Its results_dir is where the run is now, as it may have been moved."""
+    settings: dict[str, Any] = run.record()["config"]
+    parent = run.path.absolute().parent
+    return settings | {"results_dir": str(parent.parent if parent.name == "runs" else parent)}
+
+
 def _check_options_are_read(configs: Sequence[Config], given: set[str]) -> None:
     """Each method ignores the others' options, so a mistyped one shows only over the whole sweep."""
     trained = [config for config in configs if config.trains]

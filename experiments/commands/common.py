@@ -1,0 +1,52 @@
+"""Helpers that several subcommands share. The site file is imported on use, as it loads Hydra."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from samrpo.errors import UserError
+from samrpo.runs import DEFAULT_RESULTS_DIR
+
+
+def split_words(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Split a command's positional arguments into names or paths, and overrides."""
+    overrides = [word for word in words if ("=" in word or word.startswith("~")) and not os.path.lexists(word)]
+    return [word for word in words if word not in overrides], overrides
+
+
+def print_site(overrides: Sequence[str] | None = None) -> None:
+    """Print the site file's path, if there is one. Given `overrides`, add the experiment that it would choose."""
+    from samrpo.experiments.settings.overrides import given_by
+    from samrpo.experiments.settings.site_file import load_site
+
+    if (site := load_site()).path:
+        choices = [] if overrides is None else site.choices(given_by(overrides))
+        experiment = [choice for choice in choices if choice.startswith("experiment=")]
+        print(", with ".join([f"Site file: {site.path}", *experiment]), file=sys.stderr)
+
+
+def default_results_dir() -> Path:
+    from samrpo.experiments.settings.site_file import load_site
+
+    if chosen := load_site().values.get("results_dir"):
+        print_site()
+    return Path(chosen or DEFAULT_RESULTS_DIR)
+
+
+def check_results_dir(results: Path) -> None:
+    """Raise if the folder is missing, unless it is the default one, which does not exist before the first run."""
+    if not results.is_dir() and results != Path(DEFAULT_RESULTS_DIR):
+        raise UserError(f"There is no folder {results}. Give your runs' results_dir with --results.")
+
+
+def print_errors(errors: Sequence[object]) -> int:
+    """Print each error, and return the exit status: 1 if there are any."""
+    for error in errors:
+        print(f"error: {error}", file=sys.stderr)
+    return int(bool(errors))
+
+
+def show_warnings() -> None:
+    logging.basicConfig(format="warning: %(message)s")
