@@ -12,7 +12,7 @@ from samrpo import __version__
 from samrpo.errors import UserError
 
 BAD_INPUT = 2
-RESULTS_HELP = "by default the site's results_dir, or outputs"
+RESULTS_HELP = "by default the site file's results_dir, or outputs"
 
 EXAMPLES = {
     "run": """  samrpo run -m gamma=0,0.25,0.5,0.75,1
@@ -40,7 +40,7 @@ EXAMPLES = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
-    # argparse alone would stop collecting words at the first flag between them.
+    # argparse stops collecting positional arguments at the first flag, so the later ones arrive in `rest`.
     arguments, rest = parser.parse_known_args(argv)
     if rest and ("words" not in arguments or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
@@ -66,9 +66,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"samrpo {__version__}")
     subcommands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def add(name: str, job: str, module: str | None = None) -> argparse.ArgumentParser:
+    def add(name: str, summary: str, module: str | None = None) -> argparse.ArgumentParser:
         layout, examples = argparse.RawDescriptionHelpFormatter, f"examples:\n{EXAMPLES[name]}"
-        added = subcommands.add_parser(name, help=job, description=job, epilog=examples, formatter_class=layout)
+        added = subcommands.add_parser(name, help=summary, description=summary, epilog=examples, formatter_class=layout)
         added.set_defaults(module=module or name)
         return added
 
@@ -83,47 +83,49 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("words", nargs="*", metavar="MODEL KEY=VALUE", help="a folder or hub id, and overrides")
     evaluate.add_argument("--regrade", action="store_true", help="score a run's stored responses again")
 
-    for sweep in (run, reproduce, evaluate):
-        sweep.add_argument("-m", "--multirun", action="store_true", help="run every combination of listed values")
-        sweep.add_argument("--cfg", action="store_true", help="print every setting and stop")
-        sweep.add_argument("--dry-run", action="store_true", help="list the runs and stop; nothing is downloaded")
+    for command in (run, reproduce, evaluate):
+        command.add_argument("-m", "--multirun", action="store_true", help="run every combination of listed values")
+        command.add_argument("--cfg", action="store_true", help="print every setting and stop")
+        command.add_argument("--dry-run", action="store_true", help="list the runs and stop; nothing is downloaded")
 
     score = add("score", "grade a file of responses; prints one JSON line for each row")
-    score.add_argument("file", type=Path, metavar="FILE", help="with the columns response and reference")
+    score.add_argument("file", type=Path, metavar="FILE", help="a file with the columns response and reference")
     score.add_argument("--task", required=True, choices=["math", "code", "tools"])
-    score.add_argument("--no-sandbox", action="store_true", help="run programs with your own user's rights")
+    score.add_argument(
+        "--no-sandbox", action="store_true", help="run programs without the sandbox, with your own rights"
+    )
     score.add_argument("--prelude", action="store_true", help="give programs common imports and deep recursion")
 
-    data = add("data", "fetch and verify named data sets; lists them if given none")
+    data = add("data", "fetch and verify named data sets; with no names, list them")
     data.add_argument("words", nargs="*", metavar="NAME|KEY=VALUE", help="data sets, `all`, a table, or overrides")
     data.add_argument("--mirror", metavar="DIR", help="verify this local folder instead of downloading")
 
     doctor = add("doctor", "check that this machine has what the chosen runs need")
     doctor.add_argument("words", nargs="*", metavar="NAME KEY=VALUE", help="a table to reproduce, or a run's overrides")
 
-    for composer in (run, reproduce, evaluate, data, doctor):
-        composer.add_argument("--config-dir", type=Path, metavar="DIR", help="your own configs, laid out like conf/")
+    for command in (run, reproduce, evaluate, data, doctor):
+        command.add_argument("--config-dir", type=Path, metavar="DIR", help="your own configs, laid out like conf/")
 
     status = add("status", "list each run's state, step and job id")
 
     cancel = add("cancel", "stop runs' Slurm jobs; repeat their launch to resume them")
-    cancel.add_argument("words", nargs="*", metavar="RUN|JOB_ID", help="as samrpo status lists them")
-    cancel.add_argument("--all", action="store_true", help="every queued or running job of the results folder")
+    cancel.add_argument("words", nargs="*", metavar="RUN|JOB_ID", help="runs or job ids, from samrpo status")
+    cancel.add_argument("--all", action="store_true", help="cancel every queued or running job in the results folder")
 
     report = add("report", "write tables, figures and report.html from run folders")
-    report.add_argument("--results", type=Path, metavar="DIR", action="append", help=f"may repeat; {RESULTS_HELP}")
-    report.add_argument("--out", type=Path, metavar="DIR", help="by default report, in the first results folder")
+    report.add_argument("--results", type=Path, metavar="DIR", action="append", help=f"repeatable; {RESULTS_HELP}")
+    report.add_argument("--out", type=Path, metavar="DIR", help="by default report/ in the first results folder")
     report.add_argument("--export", type=Path, metavar="DIR", help="also write a compact copy of the runs' figures")
     report.add_argument("--wandb", action="store_true", help="also create or update a W&B Report")
 
     upload = add("upload", "send finished runs to W&B; repeating it duplicates nothing")
-    upload.add_argument("words", nargs="*", metavar="RUN", help="as samrpo status lists them; by default all")
+    upload.add_argument("words", nargs="*", metavar="RUN", help="runs, from samrpo status; by default all")
     upload.add_argument("--offline", action="store_true", help="only write W&B's files, in each run's folder")
 
-    for sender in (report, upload):
-        sender.add_argument("--project", help="in W&B; by default the one that the runs or the site file name")
-        sender.add_argument("--entity", help="the W&B user or team that owns the project")
+    for command in (report, upload):
+        command.add_argument("--project", help="the W&B project; by default that of the runs, or of the site file")
+        command.add_argument("--entity", help="the W&B user or team that owns the project")
 
-    for reader in (status, cancel, upload):
-        reader.add_argument("--results", type=Path, metavar="DIR", help=RESULTS_HELP)
+    for command in (status, cancel, upload):
+        command.add_argument("--results", type=Path, metavar="DIR", help=RESULTS_HELP)
     return parser

@@ -22,33 +22,34 @@ def main(arguments: Namespace) -> int:
         raise UserError("Name runs or jobs, or give --all, but not both.")
     if not targets:
         check_results_dir(results)
-    folders, faults = _readable_runs(results)
+    folders, errors = _readable_runs(results)
     if targets:
-        folders, faults = list(dict.fromkeys(run for target in targets for run in _named(target, folders))), []
+        folders, errors = list(dict.fromkeys(run for target in targets for run in _find_named(target, folders))), []
     live: dict[RunFolder, str] = {}
     for folder in folders:
         job, sighting = folder.job(), folder.sighting()
         if not job or not sighting or sighting.has_ended:
             if not job and folder.status() in ("queued", "running"):
-                faults.append(f"{folder.path.name} is not in Slurm. Stop it with Ctrl-C where it was launched.")
+                errors.append(f"{folder.path.name} is not in Slurm. Stop it with Ctrl-C where it was launched.")
         elif job.user != os.getuid():
-            faults.append(f"{folder.path.name} has another user's job, which is left alone.")
+            errors.append(f"{folder.path.name} has another user's job, so it was not cancelled.")
         elif sighting.is_live and sighting.id:
             live[folder] = sighting.id
         else:
             release(folder, Sighting("CANCELLED"))
-            faults.append(
+            errors.append(
                 f"Job {job.id} of {folder.path.name} cannot be cancelled: {sighting.reason}. "
-                "If it has yet to start, it will leave the run alone."
+                "If it starts later, it will not touch the run."
             )
     if live:
         _cancel(live)
-    elif not faults:
+    elif not errors:
         print("No job to cancel.")
-    return print_errors(faults)
+    return print_errors(errors)
 
 
 def _cancel(jobs: dict[RunFolder, str]) -> None:
+    """Cancel the jobs, wait while their runs save, and record how each job ended."""
     ask_slurm("scancel", *jobs.values(), seconds=SAVING_SECONDS)
     for folder, job_id in jobs.items():
         print(f"Cancelled job {job_id} of {folder.path.name}", flush=True)
@@ -65,17 +66,18 @@ def _cancel(jobs: dict[RunFolder, str]) -> None:
 
 def _readable_runs(results: Path) -> tuple[list[RunFolder], list[str]]:
     """Return the runs whose run.json can be read, and an error for each of the others."""
-    folders, faults = [], []
+    folders, errors = [], []
     for folder in find_runs(results.resolve()) if results.is_dir() else ():
         try:
             folder.record()
             folders.append(folder)
         except (UserError, OSError) as error:
-            faults.append(str(error))
-    return folders, faults
+            errors.append(str(error))
+    return folders, errors
 
 
-def _named(target: str, folders: Sequence[RunFolder]) -> list[RunFolder]:
+def _find_named(target: str, folders: Sequence[RunFolder]) -> list[RunFolder]:
+    """Return the runs that `target` names: by folder name, run id, job id or array id, or else by path."""
     found = [folder for folder in folders if target in _names(folder)]
     if not found and Path(target).is_dir():
         found = list(find_runs(Path(target).resolve()))

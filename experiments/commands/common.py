@@ -18,11 +18,11 @@ def split_words(words: Sequence[str]) -> tuple[list[str], list[str]]:
 
 def print_site(overrides: Sequence[str] | None = None) -> None:
     """Print the site file's path, if there is one. Given `overrides`, add the experiment that it would choose."""
-    from samrpo.experiments.settings.overrides import given_by
+    from samrpo.experiments.settings.overrides import values_set_by
     from samrpo.experiments.settings.site_file import load_site
 
     if (site := load_site()).path:
-        choices = [] if overrides is None else site.choices(given_by(overrides))
+        choices = [] if overrides is None else site.choices(values_set_by(overrides))
         experiment = [choice for choice in choices if choice.startswith("experiment=")]
         print(", with ".join([f"Site file: {site.path}", *experiment]), file=sys.stderr)
 

@@ -16,7 +16,7 @@ from samrpo.text import aligned
 
 
 def main(arguments: Namespace) -> int:
-    """Fetch the named sets, and those that the named tables or these overrides would read. With neither, list all."""
+    """Fetch the named data sets, and those that the named tables or the overrides need. With neither, list all."""
     names, overrides = split_words(arguments.words)
     mirror, config_dir = arguments.mirror, arguments.config_dir
     print_site(None if names or not overrides else overrides)

@@ -48,7 +48,7 @@ def _check_all(configs: Sequence[Config]) -> int:
     }
     print("For", *(f"{group}={','.join(dict.fromkeys(names))}" for group, names in choices.items()), flush=True)
 
-    # Each in a thread that can be abandoned: on a stale network mount, even a look at a file blocks.
+    # Each check gets a thread that can be abandoned: on a stale network mount, even `stat` blocks.
     results: dict[str, list[Finding]] = {}
     threads = {topic: threading.Thread(target=_run, args=(topic, configs, results), daemon=True) for topic in CHECKS}
     for thread in threads.values():
@@ -62,7 +62,7 @@ def _check_all(configs: Sequence[Config]) -> int:
             print(f"{finding.verdict:<6}{topic:<10}{finding.fact}", flush=True)
             if finding.remedy:
                 print(f"{'':<16}{finding.remedy}", flush=True)
-    print(f"{failures} to mend before these runs can start." if failures else "Nothing that these runs need is amiss.")
+    print(f"{failures} to fix before these runs can start." if failures else "These runs have all that they need.")
     return int(bool(failures))
 
 
@@ -70,4 +70,4 @@ def _run(topic: str, configs: Sequence[Config], results: dict[str, list[Finding]
     try:
         results[topic] = list(dict.fromkeys(CHECKS[topic](configs)))
     except Exception as error:  # One broken check must not hide the others.
-        results[topic] = [Finding(f"Could not be checked: {error!r}", "Mend that, and check again.", needed=True)]
+        results[topic] = [Finding(f"Could not be checked: {error!r}", "Fix that, and check again.", needed=True)]

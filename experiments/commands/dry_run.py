@@ -1,4 +1,4 @@
-"""`--dry-run`: what a launch would run. It checks the user's data files, and downloads and writes nothing."""
+"""`--dry-run`: list the runs that a launch would start. Checks the user's data files; downloads and writes nothing."""
 
 import json
 import sys
@@ -10,8 +10,8 @@ from pydantic import ValidationError
 
 from samrpo.config import Config
 from samrpo.errors import UserError
-from samrpo.experiments.launch.corrections import unless_replaced
-from samrpo.experiments.launch.identity import method_identity, outline
+from samrpo.experiments.launch.corrections import folder_to_reuse
+from samrpo.experiments.launch.identity import config_key, method_identity
 from samrpo.experiments.launch.plan import check_backend, with_twins
 from samrpo.experiments.launch.progress import reporting
 from samrpo.experiments.slurm.request import launcher_settings
@@ -25,17 +25,17 @@ NEW = "new"
 
 
 def print_dry_run(configs: Sequence[Config]) -> int:
-    """Standard output has one line for each run, under a header."""
+    """Print a table of the runs to standard output, and a summary to standard error."""
     with reporting("Checking the runs"):
         for config in configs:
             check_backend(config)
             check_references(config, config.trains, named=False)
             if config.cluster.name == "slurm":
                 launcher_settings(config)
-        distinct = {(config.results_dir, outline(config)): config for config in with_twins(configs)}
-        found = {results: _runs_by_outline(Path(results)) for results in {config.results_dir for config in configs}}
+        distinct = {(config.results_dir, config_key(config)): config for config in with_twins(configs)}
+        found = {results: _runs_by_config_key(Path(results)) for results in {config.results_dir for config in configs}}
         runs = list(distinct.values())
-        states = [_state(unless_replaced(found[results].get(key), run)) for (results, key), run in distinct.items()]
+        states = [_state(folder_to_reuse(found[results].get(key), run)) for (results, key), run in distinct.items()]
         rows = [(*_describe(config), state) for config, state in zip(runs, states, strict=True)]
     print(aligned([HEADER, *rows]))
 
@@ -53,13 +53,13 @@ def _state(folder: RunFolder | None) -> str:
     return NEW if folder is None else DAMAGED if find_damage(folder) else folder.status()
 
 
-def _runs_by_outline(results: Path) -> dict[str, RunFolder]:
-    """Where the data or a reward has changed between launches, the later run."""
+def _runs_by_config_key(results: Path) -> dict[str, RunFolder]:
+    """Return the stored runs by config key. If changed data or rewards left two with one key, the later wins."""
     runs = []
     for folder in find_runs(results / "runs") if (results / "runs").is_dir() else ():
         try:
             record = folder.record()
-            runs.append((record.get("created", ""), outline(Config.model_validate(record["config"])), folder))
+            runs.append((record.get("created", ""), config_key(Config.model_validate(record["config"])), folder))
         except (UserError, ValidationError, OSError):
             print(f"warning: cannot read the run in {folder.path}, so it is not counted.", file=sys.stderr)
     return {key: folder for _, key, folder in sorted(runs, key=lambda run: run[0])}
@@ -78,6 +78,7 @@ def _describe(config: Config) -> tuple[str, ...]:
 
 
 def _method(config: Config) -> tuple[str, str]:
+    """Return the table's method and gamma cells. The method is followed by its options that are not defaults."""
     changed = {
         key: value for key, value in method_identity(config).items() if key not in ("name", "convention", "gamma")
     }

@@ -36,6 +36,7 @@ def regrade_runs(root: Path, overrides: Sequence[str]) -> None:
 
 
 def regrade(run: RunFolder, config: Config) -> tuple[Path, list[Sequence[str]]]:
+    """Write a run's regraded samples. Return their folder, and table rows that compare old and new scores."""
     task = load_task(config, for_training=False)
     if len(task.benchmarks) != len(run.record()["identity"]["content"]["eval"]):
         raise UserError(f"data.eval must list the benchmarks of {run.path.name}, in the same order.")
@@ -57,7 +58,7 @@ def regrade(run: RunFolder, config: Config) -> tuple[Path, list[Sequence[str]]]:
 
 
 def _response(row: Mapping[Any, Any], benchmark: Dataset) -> Response:
-    """The problem comes from the data, which has the columns that rewards need, and any corrected reference."""
+    """Rebuild a stored response. Its problem is read from the data, for rewards' columns and corrected references."""
     problems = benchmark.problems
     if row["problem"] >= len(problems) or stored_prompt(problems[row["problem"]]) != row["prompt"]:
         raise UserError(f"Problem {row['problem']} of {benchmark.name} is not the one that this run was asked.")
@@ -66,6 +67,7 @@ def _response(row: Mapping[Any, Any], benchmark: Dataset) -> Response:
 
 
 def _compare(stored: pd.DataFrame, rows: Sequence[Mapping[str, Any]], column: str) -> tuple[str, str, str]:
+    """Return the stored mean, the regraded mean, and how many scores changed."""
     new = pd.Series([row[column] for row in rows])
     if column not in stored:
         return "-", f"{new.mean():.3f}", "-"

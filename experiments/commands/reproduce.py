@@ -11,11 +11,11 @@ from samrpo.config import Config
 from samrpo.errors import UserError, suggest
 from samrpo.experiments.commands.common import print_site, split_words
 from samrpo.experiments.commands.run import launch
-from samrpo.experiments.launch.identity import outline
+from samrpo.experiments.launch.identity import config_key
 from samrpo.experiments.launch.machine import NoAnswer, visible_gpus
 from samrpo.experiments.launch.progress import reporting
 from samrpo.experiments.settings.compose import compose_sweep
-from samrpo.experiments.settings.overrides import given_by
+from samrpo.experiments.settings.overrides import values_set_by
 from samrpo.experiments.settings.scales import with_estimated_hours
 from samrpo.experiments.settings.site_file import load_site
 
@@ -55,7 +55,7 @@ def main(arguments: Namespace) -> int:
 def compose_for_this_site(name: str, overrides: Sequence[str], config_dir: Path | None) -> list[Config]:
     """Compose a reproduction, on Slurm if it is installed and no cluster is chosen: this may be a login node."""
     print_site()
-    given = given_by(overrides)
+    given = values_set_by(overrides)
     is_chosen = "cluster.name" in given or "cluster.name" in load_site().values or given.get("scale") == "smoke"
     if is_chosen or not shutil.which("sbatch"):
         return compose_reproduction(name, overrides, config_dir)
@@ -68,7 +68,7 @@ def compose_reproduction(name: str, overrides: Sequence[str], config_dir: Path |
     """Return one config for each distinct run. The overrides apply to all, but a base model is never trained."""
     if name not in EXPERIMENTS:
         raise UserError(f"There is nothing called {name} to reproduce. {suggest(name, EXPERIMENTS)}")
-    if "experiment" in given_by(overrides):
+    if "experiment" in values_set_by(overrides):
         raise UserError(f"{name} chooses its own experiments. For another, use samrpo run -m experiment=NAME.")
     runs: dict[tuple[str, str], Config] = {}
     with reporting("Composing configs", runs):
@@ -76,9 +76,11 @@ def compose_reproduction(name: str, overrides: Sequence[str], config_dir: Path |
             for config in compose_sweep([f"experiment={experiment}", *overrides], multirun=True, config_dir=config_dir):
                 if experiment.startswith("base_"):
                     untrained = config.train.model_copy(update={"steps": 0, "epochs": None})
-                    config = with_estimated_hours(config.model_copy(update={"train": untrained}), given_by(overrides))
+                    config = with_estimated_hours(
+                        config.model_copy(update={"train": untrained}), values_set_by(overrides)
+                    )
                 if config.trains or config.data.eval:
-                    runs.setdefault((config.results_dir, outline(config)), config)
+                    runs.setdefault((config.results_dir, config_key(config)), config)
     return list(runs.values())
 
 

@@ -14,15 +14,15 @@ def main(arguments: Namespace) -> int:
     """Return 1 if any run's folder is unreadable or damaged."""
     results = arguments.results or default_results_dir()
     check_results_dir(results)
-    rows, faults = [], list[object]()
+    rows, errors = [], list[object]()
     for folder in find_runs(results) if results.is_dir() else ():
         try:
-            faults += (damage := find_damage(folder))
+            errors += (damage := find_damage(folder))
             rows.append(_row(folder, bool(damage)))
         except (UserError, OSError) as error:
-            faults.append(error)
+            errors.append(error)
     print(aligned([("run", "status", "step", "job", ""), *rows]) if rows else f"No runs in {results}.")
-    return print_errors(faults)
+    return print_errors(errors)
 
 
 def _row(folder: RunFolder, is_damaged: bool) -> tuple[str, ...]:

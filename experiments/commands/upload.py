@@ -28,28 +28,30 @@ if TYPE_CHECKING:
 def main(arguments: Namespace) -> int:
     """Send the named runs, or else all in the results folder. Return 1 if one that has ended could not be sent."""
     check_installed("samrpo upload")
-    asked, offline = destination_from_flags(arguments), arguments.offline
+    from_flags, offline = destination_from_flags(arguments), arguments.offline
     results = arguments.results or default_results_dir()
-    named = [run for target in arguments.words for run in _named(target, results)]
-    folders = list(dict.fromkeys(named or _named(None, results)))
+    named = [run for target in arguments.words for run in _find_named(target, results)]
+    folders = list(dict.fromkeys(named or _find_named(None, results)))
     site = _site_destination()
     prepare_environment()
     if not offline:
         try:
             with wandb_errors():
-                sign_in(asked)
+                sign_in(from_flags)
         except WandbError as error:
             raise WandbError(f"Nothing was sent to W&B: {error}") from error
-    faults = 0
+    failures = 0
     for folder in folders:
         try:
             with wandb_errors():
-                outcome = _upload(folder, asked.or_else(_own_destination(folder.record())).or_else(site), offline)
+                outcome = _upload(
+                    folder, from_flags.or_else(_stored_destination(folder.record())).or_else(site), offline
+                )
             print(f"{folder.path.name}: {outcome}", flush=True)
         except (UserError, OSError) as error:
             print(f"error: {folder.path.name}: {error}", file=sys.stderr)
-            faults += 1
-    return int(bool(faults))
+            failures += 1
+    return int(bool(failures))
 
 
 def destination_from_flags(arguments: Namespace) -> Destination:
@@ -57,13 +59,13 @@ def destination_from_flags(arguments: Namespace) -> Destination:
     return Destination(*(name if name is None else checked_name(name) for name in names))
 
 
-def publish_report(report: "Report", asked: Destination, out: Path) -> int:
-    """The exit status is 1 if it was not saved, or plots what W&B lacks."""
+def publish_report(report: "Report", from_flags: Destination, out: Path) -> int:
+    """Save the W&B Report. Return 1 if that failed, or if it plots runs that W&B does not have in full."""
     prepare_environment()
     from samrpo.analysis.tracking.wandb_report import save_report
 
     try:
-        url, gaps = save_report(report, _shared_destination(report, asked).or_else(_site_destination()), out)
+        url, gaps = save_report(report, _shared_destination(report, from_flags).or_else(_site_destination()), out)
     except (UserError, OSError) as error:
         print(f"error: The W&B Report was not saved: {error}", file=sys.stderr)
         return 1
@@ -80,7 +82,7 @@ def _upload(folder: RunFolder, destination: Destination, offline: bool) -> str:
 
     if (status := folder.status()) in ("queued", "running"):
         return f"left out, as it is {status}"
-    if damage := load_results(folder.path).skipped:  # What W&B has taken cannot be mended.
+    if damage := load_results(folder.path).skipped:  # Steps cannot be corrected once W&B has them.
         raise UserError(damage[0])
     with open_copy(folder, "offline" if offline else "online", destination) as copy:
         place = copy.url or wandb_folder(folder)
@@ -88,20 +90,22 @@ def _upload(folder: RunFolder, destination: Destination, offline: bool) -> str:
     return f"{status}, in {place}"
 
 
-def _named(target: str | None, results: Path) -> list[RunFolder]:
+def _find_named(target: str | None, results: Path) -> list[RunFolder]:
+    """Return the runs that `target` names, by path, folder name or id. None names every run in `results`."""
     if target and Path(target).is_dir():
         found = list(find_runs(Path(target).resolve()))
     else:
         runs = find_runs(results.resolve()) if results.is_dir() else ()
         found = [run for run in runs if target is None or run.is_called(target)]
     if not found:
-        fault = f"{target} is not a run" if target else f"There are no runs in {results}"
-        raise UserError(f"{fault}. `samrpo status` lists them; --results says where.")
+        problem = f"{target} is not a run" if target else f"There are no runs in {results}"
+        raise UserError(f"{problem}. `samrpo status` lists them; --results says where.")
     return found
 
 
-def _shared_destination(report: "Report", asked: Destination) -> Destination:
-    own = [asked.or_else(_own_destination(run.record)) for run in report.results.runs]
+def _shared_destination(report: "Report", from_flags: Destination) -> Destination:
+    """Return the project and entity of the report's runs. Raise if they differ and no flag chooses one."""
+    own = [from_flags.or_else(_stored_destination(run.record)) for run in report.results.runs]
     chosen = {}
     for key in ("project", "entity"):
         names = sorted({getattr(destination, key) for destination in own} - {None})
@@ -111,7 +115,7 @@ def _shared_destination(report: "Report", asked: Destination) -> Destination:
     return Destination(**chosen)
 
 
-def _own_destination(record: Mapping[str, Any]) -> Destination:
+def _stored_destination(record: Mapping[str, Any]) -> Destination:
     settings = record["config"].get("wandb", {})
     return Destination(settings.get("project"), settings.get("entity"))
 

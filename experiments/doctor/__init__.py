@@ -1,1 +1,1 @@
-"""`samrpo doctor`: check the environment, and say how to mend each fault."""
+"""The checks of `samrpo doctor`. Each yields findings, which say what is wrong and how to fix it."""

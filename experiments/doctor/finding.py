@@ -7,9 +7,9 @@ from dataclasses import dataclass
 class Finding:
     fact: str
     remedy: str | None = None
-    """None if all is well."""
+    """How to fix it, or None if nothing is wrong."""
     needed: bool = False
-    """Whether the chosen runs cannot do without the remedy."""
+    """Whether the chosen runs fail without the remedy."""
 
     @property
     def verdict(self) -> str:

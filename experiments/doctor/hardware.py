@@ -1,4 +1,4 @@
-"""GPUs and disk."""
+"""Check the GPUs and the free disk space."""
 
 import os
 import re
@@ -45,11 +45,11 @@ def check_gpus(configs: Sequence[Config]) -> Iterator[Finding]:
 def check_disk(configs: Sequence[Config]) -> Iterator[Finding]:
     for results in dict.fromkeys(config.results_dir for config in configs):
         sizes = [_parameters(config) for config in configs if config.results_dir == results and config.trains]
-        # A checkpoint is written whole before the last one is deleted.
+        # Twice, as a new checkpoint is written before the previous one is deleted.
         one = 2 * CHECKPOINT_BYTES * max(sizes, default=0)
         every = (CHECKPOINT_BYTES + FINAL_BYTES) * sum(sizes)
-        yield _room(Path(results), "results_dir", least=max(GB, one), ample=every, needed=True)
-    yield _room(cache_dir(), "SAMRPO_CACHE", least=GB, ample=0, needed=False)
+        yield _check_space(Path(results), "results_dir", minimum=max(GB, one), for_all=every, needed=True)
+    yield _check_space(cache_dir(), "SAMRPO_CACHE", minimum=GB, for_all=0, needed=False)
 
 
 def _gpus_needed_here(config: Config) -> int:
@@ -61,19 +61,20 @@ def _gpus_needed_here(config: Config) -> int:
 
 
 def _parameters(config: Config) -> float:
-    """From a name such as Qwen2.5-7B, as the model may not have been downloaded. 0 if it does not say."""
+    """Read the parameter count from a name such as Qwen2.5-7B, or return 0. The model may not be downloaded yet."""
     size = re.search(r"(?<![\w.])(\d+(?:\.\d+)?)([BM])\b", Path(config.model.path).name, re.IGNORECASE)
     return float(size[1]) * (1e9 if size[2].upper() == "B" else 1e6) if size else 0
 
 
-def _room(folder: Path, setting: str, least: float, ample: float, needed: bool) -> Finding:
+def _check_space(folder: Path, setting: str, minimum: float, for_all: float, needed: bool) -> Finding:
+    """Check that a folder is writable, with `minimum` bytes free for one run and `for_all` for all runs at once."""
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         return Finding(f"Cannot write to {folder}.", f"Set {setting} to a folder of your own.", needed)
     free = shutil.disk_usage(nearest).free
     fact = f"{free / GB:,.0f} GB free for {folder}."
-    if free < least:
-        return Finding(fact, f"A run needs about {least / GB:,.0f} GB. Free some, or set {setting}.", needed)
-    if free < ample:
-        return Finding(fact, f"All runs at once may take {ample / GB:,.0f} GB. Launch fewer, or set {setting}.")
+    if free < minimum:
+        return Finding(fact, f"A run needs about {minimum / GB:,.0f} GB. Free some, or set {setting}.", needed)
+    if free < for_all:
+        return Finding(fact, f"All runs at once may take {for_all / GB:,.0f} GB. Launch fewer, or set {setting}.")
     return Finding(fact)

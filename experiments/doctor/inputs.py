@@ -1,4 +1,4 @@
-"""Settings, data and models. Nothing is downloaded."""
+"""Check the settings, data and models, without downloading anything."""
 
 import glob
 from collections.abc import Iterator, Sequence
@@ -80,6 +80,7 @@ def _is_intact(name: str, copy: Path) -> bool:
 
 
 def _models(config: Config) -> Iterator[tuple[str, ModelSource]]:
+    """Yield the policy and each reward model, with the config key that names it."""
     if config.init_from:
         yield "init_from", ModelSource(str(RunFolder(Path(config.init_from)).checkpoints.final))
     else:

@@ -1,4 +1,4 @@
-"""Slurm: its controller, and the partition, account and sizes that the runs ask for. No job is submitted."""
+"""Check Slurm's controller, and the partition, account and sizes that the runs ask for. No job is submitted."""
 
 import getpass
 import shutil
@@ -71,11 +71,12 @@ def _check_account(account: str | None) -> Iterator[Finding]:
         yield Finding(f"You may use the account {account}.")
     elif accounts:
         yield Finding(f"You have no account {account}.", f"Set cluster.account. {suggest(account, accounts)}", True)
-    else:  # The trial shows whether Slurm insists on one.
+    else:  # `sbatch --test-only` will show whether Slurm requires one.
         yield Finding("Slurm lists no account for you.", "If it refuses your jobs, ask the cluster's staff for one.")
 
 
 def _try_request(request: dict[str, Any]) -> Finding:
+    """Ask `sbatch --test-only` whether Slurm would accept the job."""
     size = {key: request[key] for key in SIZE_KEYS} | {"mem": request["mem_gb"] and f"{request['mem_gb']}G"}
     size["time"] = request["timeout_min"]
     shown = " ".join(_flags(size))

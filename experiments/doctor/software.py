@@ -1,4 +1,4 @@
-"""Packages, the sandbox and W&B."""
+"""Check the installed packages, the code sandbox and W&B."""
 
 import netrc
 import os
@@ -45,7 +45,7 @@ def check_sandbox(configs: Sequence[Config]) -> Iterator[Finding]:
 
 
 def check_wandb(configs: Sequence[Config]) -> Iterator[Finding]:
-    """The service is never contacted."""
+    """Check that wandb is installed and has credentials. The service is never contacted."""
     modes = {config.wandb.mode for config in configs}
     if not (version := _version("wandb")):
         yield Finding("wandb is not installed.", "To use W&B, in a clone: pip install '.[wandb]'", modes != {"off"})
@@ -64,7 +64,7 @@ def _version(package: str) -> str | None:
 
 
 def _requirements(package: str, extra: str = "") -> list[Requirement]:
-    """Those of the package itself, or those that one of its extras adds."""
+    """Return a package's own requirements, or those that `extra` adds."""
     listed = map(Requirement, metadata.requires(package) or ()) if _version(package) else ()
     return [r for r in listed if (r.marker.evaluate({"extra": extra}) if r.marker else not extra)]
 

@@ -1,1 +1,1 @@
-"""From configs to finished runs: planning, launching and following them."""
+"""Turn configs into finished runs. Start at sweep.py: it plans each run (plan.py) and starts its worker.py."""

@@ -1,4 +1,7 @@
-"""Which corrections reach a run, and what a launch does with the same run from before them."""
+"""Find which corrections apply to a run, and whether a launch resumes or replaces a run made before them.
+
+A correction is a fix that can change results. It raises a version in samrpo/versions.py, and so changes the run's id.
+"""
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,7 +21,7 @@ from samrpo.tasks.sources import SOURCES
 from samrpo.versions import LOSS_VERSIONS, METHOD, TRAINER_VERSION, Record, behind, made_with, versions_in
 
 RESUMED_AS = "resumed_as"
-"""The key of run.json that holds the newer versions with which an older run went on."""
+"""The key of run.json that records the newer versions with which an older run was resumed."""
 
 _versions_on_data: dict[tuple[str, str, int, str], int] = {}
 
@@ -44,8 +47,8 @@ def raised_versions(config: Config, train: Dataset, benchmarks: Sequence[Dataset
     return {part: version for part, version in versions.items() if version > 1}
 
 
-def goes_on(older: RunFolder) -> bool:
-    """Whether a launch keeps to an older run: it has work to resume, or a job, or was resumed and has finished."""
+def should_resume(older: RunFolder) -> bool:
+    """Return whether to keep an older run: it has saved work or a job, or it has finished after being resumed."""
     if older.is_complete():
         return RESUMED_AS in older.record()
     return bool(older.checkpoints.steps() or older.tables("eval") or older.checkpoints.final.exists()) or (
@@ -60,11 +63,11 @@ def resume_warning(parts: Sequence[str]) -> str:
     )
 
 
-def warn_of_older(found: Iterable[tuple[RunFolder, Mapping[str, int]]]) -> None:
-    """Say what a launch does with each older run, given today's versions."""
+def warn_about_older_runs(found: Iterable[tuple[RunFolder, Mapping[str, int]]]) -> None:
+    """Warn that each older run will be resumed or replaced. `found` pairs its folder with today's versions."""
     for folder, versions in found:
         parts = behind(versions_in(folder.record()["identity"]), versions)
-        if goes_on(folder):
+        if should_resume(folder):
             print(f"warning: {folder.path.name} {resume_warning(parts)}", file=sys.stderr)
         elif folder.is_complete():
             print(
@@ -74,14 +77,14 @@ def warn_of_older(found: Iterable[tuple[RunFolder, Mapping[str, int]]]) -> None:
             )
 
 
-def unless_replaced(folder: RunFolder | None, config: Config) -> RunFolder | None:
-    """For a dry run: return the folder of `config`, or None if a launch would start a corrected run in its place."""
+def folder_to_reuse(folder: RunFolder | None, config: Config) -> RunFolder | None:
+    """Return the folder that a launch would use, or None if it would start a new run. For dry runs."""
     if folder is None:
         return None
     if not (versions := newer_versions(folder.record(), config)):
         return folder
-    warn_of_older([(folder, versions)])
-    return folder if goes_on(folder) else None
+    warn_about_older_runs([(folder, versions)])
+    return folder if should_resume(folder) else None
 
 
 def newer_versions(record: Record, config: Config | None = None) -> dict[str, int]:

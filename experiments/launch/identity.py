@@ -1,4 +1,4 @@
-"""A run's identity: everything that affects its result, and nothing else."""
+"""A run's identity: everything that affects its result, and nothing else. The run's id is its hash."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -26,7 +26,8 @@ NO_EFFECT: dict[str, Any] = {
     # These change only rounding, and a run that met a memory limit has to resume with other values.
     "backend": BackendConfig.model_fields.keys() - {"name"},
 }
-COUNTED_ANOTHER_WAY: dict[str, Any] = {
+# These do affect the result. They enter the identity by content, or without their defaults, in the functions below.
+HANDLED_SEPARATELY: dict[str, Any] = {
     "gamma": True,
     "method": True,
     "loss": True,
@@ -47,8 +48,12 @@ def identity(config: Config, task: Task, model: ModelSource) -> dict[str, Any]:
     return {key: value for key, value in parts.items() if value != {}}
 
 
-def outline(config: Config) -> str:
-    """As near to the identity as a config comes without reading a file: names stand in for contents."""
+def run_id(identity: dict[str, Any]) -> str:
+    return digest(identity)
+
+
+def config_key(config: Config) -> str:
+    """Return a key that approximates the run's identity without reading a file: names stand in for contents."""
     settings = _settings(config)
     if config.train.epochs is not None:
         settings["train"] = settings.get("train", {}) | {"steps": None, "epochs": config.train.epochs}
@@ -62,7 +67,7 @@ def outline(config: Config) -> str:
 
 
 def grading_identity(config: Config, task: Task) -> dict[str, Any]:
-    """The part that decides how a given response is scored."""
+    """Return the part of the identity that decides how a response is scored."""
     return {
         "objectives": _rewards(config, task, config.task.objectives, task.rewards),
         "metrics": _rewards(config, task, config.task.metrics, task.metrics),
@@ -70,21 +75,8 @@ def grading_identity(config: Config, task: Task) -> dict[str, Any]:
     }
 
 
-def run_id(identity: dict[str, Any]) -> str:
-    return digest(identity)
-
-
-def _settings(config: Config) -> dict[str, Any]:
-    """Settings at their default are left out, so that adding a setting changes no existing identity."""
-    config = _simplest_equivalent(config)
-    settings = config.model_dump(exclude=NO_EFFECT | COUNTED_ANOTHER_WAY, exclude_defaults=True)
-    if config.trains:
-        return settings | {"method": method_identity(config), "loss": _loss(config)}
-    return {key: value for key, value in settings.items() if key not in TRAINING_ONLY} | {"train": {"steps": 0}}
-
-
 def method_identity(config: Config) -> dict[str, Any]:
-    """Only what the method reads, and of that only what is not its own default."""
+    """Return the settings that the method reads and that differ from its own defaults."""
     method, defaults = config.method, options_of(config.method.chosen)
     # Through JSON, so that 2 is 2.0, and a tuple a list.
     given, own = json.loads(json.dumps([config.method_options, defaults]), parse_int=float)
@@ -95,8 +87,20 @@ def method_identity(config: Config) -> dict[str, Any]:
     return method.model_dump(include=plain, exclude_defaults=True) | method.changed_stages | options
 
 
+def _settings(config: Config) -> dict[str, Any]:
+    """Return the settings that differ from their defaults, so that adding a setting changes no existing id."""
+    config = _canonical(config)
+    settings = config.model_dump(exclude=NO_EFFECT | HANDLED_SEPARATELY, exclude_defaults=True)
+    if config.trains:
+        return settings | {"method": method_identity(config), "loss": _loss(config)}
+    return {key: value for key, value in settings.items() if key not in TRAINING_ONLY} | {"train": {"steps": 0}}
+
+
 def _loss(config: Config) -> dict[str, Any]:
-    """A method's own loss is part of that method, and so no difference in the conditions of a comparison."""
+    """Return the loss settings that differ from the method's defaults.
+
+    Those defaults are part of the method, so they do not count as a difference in conditions when methods are compared.
+    """
     defaults = LossConfig(**config.method.chosen.loss)
     return {key: value for key, value in config.loss if value != getattr(defaults, key)}
 
@@ -110,8 +114,8 @@ def _rewards(
     return entries
 
 
-def _simplest_equivalent(config: Config) -> Config:
-    """One spelling for settings that mean the same."""
+def _canonical(config: Config) -> Config:
+    """Rewrite settings that mean the same in one form, so that they give the same id."""
     train, evaluation = config.train, config.eval
     if train.mini_batch == train.prompts_per_step:
         train = train.model_copy(update={"mini_batch": None})

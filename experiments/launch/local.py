@@ -1,6 +1,6 @@
-"""`cluster=local`: each run in a process of its own, so that no failure can take another run down.
+"""`cluster=local`: divide this machine's cores and GPUs into slots, and run a worker process in each.
 
-How this machine's cores and GPUs are shared out among runs.
+Each run has its own process, so that a crash cannot take down another run.
 """
 
 import os
@@ -17,55 +17,23 @@ from typing import IO
 
 from samrpo.config import Config
 from samrpo.experiments.launch.plan import Plan
-from samrpo.experiments.slurm.claims import slurm_has
+from samrpo.experiments.slurm.claims import has_live_job
 from samrpo.rewards.workers import available_cores
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.lock import allow_open_locks
 from samrpo.runs.process import WORKER, cause_of_death, spawn
 
-Slot = dict[str, str]
-"""The environment variables that confine one run to its share."""
-
-
-def local_slots(config: Config) -> list[Slot]:
-    """A run's threads never depend on the rest of its sweep, as they decide how its sums are rounded."""
-    cores = available_cores()
-    gpus = _gpus() if config.backend.device in ("auto", "cuda") else []
-    if config.backend.name == "verl":
-        return _verl_slots(config, cores, gpus)
-    threads = config.cluster.threads or max(1, cores // max(1, len(gpus)))
-    on_one_gpu = config.backend.device.startswith("cuda:")
-    count = config.cluster.workers or len(gpus) or (1 if on_one_gpu else max(1, cores // threads))
-    slot = {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
-    return [slot | ({"CUDA_VISIBLE_DEVICES": gpus[n % len(gpus)]} if gpus else {}) for n in range(count)]
-
-
-def _verl_slots(config: Config, cores: int, gpus: list[str]) -> list[Slot]:
-    """One run at a time has the whole machine, unless `cluster.workers` divides it."""
-    count = config.cluster.workers or 1
-    slot = {"OMP_NUM_THREADS": str(config.cluster.threads or max(1, cores // count))}
-    shares = [gpus[n * len(gpus) // count : (n + 1) * len(gpus) // count] for n in range(count)]
-    return [slot | ({"CUDA_VISIBLE_DEVICES": ",".join(share)} if gpus else {}) for share in shares]
-
-
-def _gpus() -> list[str]:
-    if metadata.version("torch").endswith("+cpu"):
-        return []
-    # Asked in another process, so that the launcher does not hold torch in memory for days.
-    probe = [sys.executable, "-c", "import torch; print(torch.cuda.device_count())"]
-    count = int(subprocess.run(probe, stdout=subprocess.PIPE, check=True).stdout.split()[-1])
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return visible.split(",")[:count] if visible else [str(index) for index in range(count)]
-
-
 POLL_SECONDS = 0.1
+
+Slot = dict[str, str]
+"""The environment variables that confine one run to its cores and GPUs."""
 
 
 @dataclass
 class Job:
     plan: Plan
     lock: IO[str] | None = None
-    """None while another launch has the run."""
+    """None while another launch holds the run's lock."""
     process: subprocess.Popen[bytes] | None = None
     slot: Slot | None = None
 
@@ -73,18 +41,18 @@ class Job:
 class LocalLauncher:
     def __init__(self, plans: Sequence[Plan]) -> None:
         self.errors: dict[RunFolder, str] = {}
-        """Why a worker died. Kept here too, as a full disk cannot record it."""
+        """Why each worker died. Also kept in memory, as a full disk cannot record it."""
         self.stop_requests = self._signals = 0
         self._jobs = [Job(plan) for plan in plans]
         self._free = local_slots(plans[0].config)
 
     def run(self, report: Callable[[], None]) -> None:
-        """Return when every run has ended. One that another launch holds is waited for, not run again."""
+        """Run the jobs until all have ended. A run that another launch holds is waited for, not repeated."""
         allow_open_locks(len(self._jobs))
         handlers = {number: signal.signal(number, self._on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
         try:
             while self._jobs:
-                self.stop_requests = self._signals  # One value for a whole round, whenever a signal lands.
+                self.stop_requests = self._signals  # Read once, so that all jobs see the same count.
                 self._jobs = [job for job in self._jobs if self._advance(job)]
                 report()
                 time.sleep(POLL_SECONDS)
@@ -98,7 +66,7 @@ class LocalLauncher:
         self._signals += 1
 
     def _advance(self, job: Job) -> bool:
-        """Take a job one move further, and say whether it is still ours to watch."""
+        """Claim, start or poll a job, whichever is next. Return False once it needs no more attention."""
         if job.process:
             return self._watch(job, job.process)
         folder = job.plan.folder
@@ -120,6 +88,7 @@ class LocalLauncher:
         return True
 
     def _watch(self, job: Job, process: subprocess.Popen[bytes]) -> bool:
+        """Poll a worker, pass on any stop request, and record how it ended. Returns as `_advance` does."""
         if self.stop_requests and process.stdin:
             process.stdin.close()
         if self.stop_requests > 1:
@@ -128,7 +97,7 @@ class LocalLauncher:
             return True
         folder = job.plan.folder
         self._free.append(job.slot or {})
-        if folder.lock.other_host():  # The worker gave way to it, so wait as for any other launch.
+        if folder.lock.other_host():  # Another host took the run, so wait for it as for any other launch.
             _release(job)
             job.lock = job.process = None
             return True
@@ -141,16 +110,51 @@ class LocalLauncher:
         return _release(job)
 
 
+def local_slots(config: Config) -> list[Slot]:
+    """Return a slot for each concurrent run. Threads affect rounding, so they never depend on the sweep's size."""
+    cores = available_cores()
+    gpus = _gpus() if config.backend.device in ("auto", "cuda") else []
+    if config.backend.name == "verl":
+        return _verl_slots(config, cores, gpus)
+    threads = config.cluster.threads or max(1, cores // max(1, len(gpus)))
+    on_one_gpu = config.backend.device.startswith("cuda:")
+    count = config.cluster.workers or len(gpus) or (1 if on_one_gpu else max(1, cores // threads))
+    slot = {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
+    return [slot | ({"CUDA_VISIBLE_DEVICES": gpus[n % len(gpus)]} if gpus else {}) for n in range(count)]
+
+
+def _verl_slots(config: Config, cores: int, gpus: list[str]) -> list[Slot]:
+    """Return one slot with the whole machine, or `cluster.workers` slots that divide it."""
+    count = config.cluster.workers or 1
+    slot = {"OMP_NUM_THREADS": str(config.cluster.threads or max(1, cores // count))}
+    shares = [gpus[n * len(gpus) // count : (n + 1) * len(gpus) // count] for n in range(count)]
+    return [slot | ({"CUDA_VISIBLE_DEVICES": ",".join(share)} if gpus else {}) for share in shares]
+
+
+def _gpus() -> list[str]:
+    if metadata.version("torch").endswith("+cpu"):
+        return []
+    # Asked in another process, so that the launcher does not hold torch in memory for days.
+    probe = [sys.executable, "-c", "import torch; print(torch.cuda.device_count())"]
+    count = int(subprocess.run(probe, stdout=subprocess.PIPE, check=True).stdout.split()[-1])
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return visible.split(",")[:count] if visible else [str(index) for index in range(count)]
+
+
 def _try_claim(folder: RunFolder) -> IO[str] | None:
-    """Slurm is asked first, so as not to keep its job from the lock, and again in case one has just been submitted."""
-    lock = None if slurm_has(folder) else folder.lock.try_acquire()
-    if lock and slurm_has(folder):
+    """Take the run's lock, unless a Slurm job has the run.
+
+    Slurm is asked before, so as not to block its job, and again after, in case a job has just been submitted.
+    """
+    lock = None if has_live_job(folder) else folder.lock.try_acquire()
+    if lock and has_live_job(folder):
         lock.close()
         return None
     return lock
 
 
 def _release(job: Job) -> bool:
+    """Close the job's lock and its worker's input. Always returns False, for `_advance` to pass on."""
     for file in (job.lock, job.process and job.process.stdin):
         if file:
             file.close()
@@ -158,6 +162,7 @@ def _release(job: Job) -> bool:
 
 
 def _record(folder: RunFolder, **fields: str) -> None:
+    """Update run.json, unless the run has finished or another host has taken it."""
     with suppress(OSError):  # On a full disk, the freed lock still shows that the run has stopped.
         if not (folder.lock.other_host() or folder.is_complete()):
             folder.update(**fields)

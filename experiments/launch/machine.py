@@ -1,4 +1,4 @@
-"""Asking this machine what it has, without waiting for ever on a stuck driver or controller."""
+"""Query this machine's GPUs and programs, with a timeout in case a driver or controller hangs."""
 
 import os
 import subprocess
@@ -35,7 +35,7 @@ def ask(*command: str, seconds: float | None = None) -> str:
 
 
 def visible_gpus() -> list[Gpu]:
-    """Raises NoAnswer without a working NVIDIA driver."""
+    """Return the GPUs that CUDA_VISIBLE_DEVICES allows. Raise NoAnswer without a working NVIDIA driver."""
     lines = ask("nvidia-smi", "--query-gpu=name,memory.total,driver_version", "--format=csv,noheader").splitlines()
     gpus = [Gpu(*fields) for line in lines if len(fields := line.rsplit(", ", 2)) == 3]
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:

@@ -1,4 +1,4 @@
-"""A launch fetches its runs' models and fixes their hub commits. Every start uses those, and records them."""
+"""Download the runs' models at launch and pin their hub commits. Every start or resume uses and records those."""
 
 import functools
 import logging
@@ -23,11 +23,19 @@ from samrpo.tasks.task import Task, named_sources
 log = logging.getLogger(__name__)
 
 POLICY = "model"
-"""Its key among a run's commits. A reward model's is its column."""
+"""The policy's key in a run's `commits`. A reward model's key is its column's name."""
+
+
+def fetch_tokenizers(configs: Sequence[Config]) -> None:
+    """Download the hub models' configs and tokenizers, which planning needs to tell each model's version."""
+    for model in {ModelSource(c.model.path, c.model.revision, needs_weights=False) for c in configs if not c.init_from}:
+        if model.path != EMBEDDED and model.is_on_hub and not model.cached():
+            with suppress(UserError):  # Finished runs need no model. For the others, `fetch_models` reports the error.
+                model.fetch()
 
 
 def fetch_models(plans: Sequence[Plan]) -> list[Plan]:
-    """Download the runs' hub models and check all that needs no weights. Returns the plans with their commits."""
+    """Download the runs' hub models, run the checks that load no weights, and return the plans with their commits."""
     why_unreachable.cache_clear()  # Each launch tries the hub afresh.
     fetch, checked = functools.cache(ModelSource.fetch), set[object]()
 
@@ -40,7 +48,7 @@ def fetch_models(plans: Sequence[Plan]) -> list[Plan]:
         known, sources = _known_commits(plan.folder), {}
         for column, reward in zip(plan.task.eval_columns, plan.task.eval_rewards, strict=True):
             if reward.function is reward_model:
-                from samrpo.rewards.classifier.scoring import check  # Spares other launches the import of torch.
+                from samrpo.rewards.classifier.scoring import check  # Only here, as it imports torch.
 
                 sources[column] = fetched(source_of(**reward.options), known.get(column))
                 check(sources[column], reward.options.get("label"))
@@ -52,29 +60,8 @@ def fetch_models(plans: Sequence[Plan]) -> list[Plan]:
     return [with_commits(plan) for plan in plans]
 
 
-def _check_prompts(plan: Plan, model: ModelSource, checked: set[object]) -> None:
-    """Once for all the runs that have the same model, prompts and lengths."""
-    from samrpo.backends.chat import ChatFormat  # These import torch.
-    from samrpo.training.preflight import check_prompts
-
-    config = plan.config
-    prompts = config.model_dump_json(include={"task", "data"})
-    key = model, prompts, config.trains, Sampling.for_training(config), Sampling.for_evaluation(config)
-    if key not in checked:
-        checked.add(key)
-        check_prompts(config, plan.task, model, ChatFormat.load(model, config.task))
-
-
-def fetch_tokenizers(configs: Sequence[Config]) -> None:
-    """Download the hub models' configs and tokenizers, from which planning tells each run's version."""
-    for model in {ModelSource(c.model.path, c.model.revision, needs_weights=False) for c in configs if not c.init_from}:
-        if model.path != EMBEDDED and model.is_on_hub and not model.cached():
-            with suppress(UserError):  # A finished run needs no model, and for the rest `fetch_models` gives the cause.
-                model.fetch()
-
-
 def pin_models(plan: Plan, folder: RunFolder) -> tuple[Task, ModelSource]:
-    """The task and the starting model, fixed at the run's commits. Records this start's provenance."""
+    """Return the task and the starting model, pinned to the run's commits, and record this start's provenance."""
     record, commits = folder.record(), _known_commits(folder)
     log.info("preparing the model %s", plan.model.path)
     model, revision = plan.model.pin(commits.get(POLICY))
@@ -97,8 +84,21 @@ def pin_models(plan: Plan, folder: RunFolder) -> tuple[Task, ModelSource]:
     return task, model
 
 
+def _check_prompts(plan: Plan, model: ModelSource, checked: set[object]) -> None:
+    """Check the prompts against the model, once for all runs with the same model, prompts and lengths."""
+    from samrpo.backends.chat import ChatFormat  # These import torch.
+    from samrpo.training.preflight import check_prompts
+
+    config = plan.config
+    prompts = config.model_dump_json(include={"task", "data"})
+    key = model, prompts, config.trains, Sampling.for_training(config), Sampling.for_evaluation(config)
+    if key not in checked:
+        checked.add(key)
+        check_prompts(config, plan.task, model, ChatFormat.load(model, config.task))
+
+
 def _known_commits(folder: RunFolder) -> dict[str, str]:
-    """Those that the run first started with, or else those that it was launched with."""
+    """Return the commits that the run first started with, or else those that it was launched with."""
     record = folder.record() if folder.exists() else {}
     first = record.get("provenance", {})
     used = {POLICY: first["model"], **first.get("reward_models", {})} if "model" in first else {}
@@ -106,7 +106,7 @@ def _known_commits(folder: RunFolder) -> dict[str, str]:
 
 
 def _pin_reward_models(task: Task, commits: Mapping[str, str]) -> tuple[Task, dict[str, Any]]:
-    """Also gives each one's path and revision, by its column."""
+    """Return the task with its reward models pinned, and each one's path and revision by column."""
     pins, rewards = {}, list[Reward]()
     for column, reward in zip(task.eval_columns, task.eval_rewards, strict=True):
         if reward.function is reward_model:

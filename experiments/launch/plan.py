@@ -1,6 +1,7 @@
-"""From a config to the run that it names. Planning checks the data and rewards, and loads no model.
+"""Plan runs: load and check each config's data and rewards, and work out its id and folder. No model is loaded.
 
-`method=gdpo_matched` waits for its twin: the SA-MRPO run with the same settings and seed, whose weights it takes.
+A control (`method=gdpo_matched`) takes its weights from its twin, the SA-MRPO run with the same settings and seed.
+So a sweep also plans each twin, and the control waits for it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,7 +18,7 @@ from samrpo.backends.models import starting_model
 from samrpo.backends.verl.checks import check_verl_installed, check_verl_run
 from samrpo.config import Config
 from samrpo.errors import UserError
-from samrpo.experiments.launch.corrections import goes_on, warn_of_older
+from samrpo.experiments.launch.corrections import should_resume, warn_about_older_runs
 from samrpo.experiments.launch.identity import identity, run_id
 from samrpo.experiments.settings.length import with_steps
 from samrpo.pretrained import ModelSource
@@ -27,32 +28,18 @@ from samrpo.tasks.task import Task, load_task
 from samrpo.versions import earlier_identities, versions_in
 
 
-def with_twins(configs: Sequence[Config]) -> list[Config]:
-    """Each twin comes before the run that needs it, and may be there twice."""
-    return [run for config in configs for run in (config.twin, config) if run]
-
-
-def state_from_twin(twin: RunFolder) -> dict[str, Any]:
-    """The estimator's first state."""
-    if not twin.is_complete():
-        raise UserError(f"This run takes its weights from {twin.path.name}, which has not finished. Launch both again.")
-    lines = twin.metrics.read()
-    if len(lines) != twin.record()["config"]["train"]["steps"]:
-        raise UserError(f"This run takes its weights from {twin.metrics.path}, which lacks steps. Restore it.")
-    names = [key.removeprefix("weight/") for key in lines[0] if key.startswith("weight/")]
-    return {MATCHED: {name: fmean(line[f"weight/{name}"] for line in lines) for name in names}}
-
-
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """One run, checked and ready to launch."""
+
     config: Config
     task: Task
     model: ModelSource
     identity: dict[str, Any]
     commits: Mapping[str, str | None] = field(default_factory=dict)
-    """Of its hub models, once the launch has fetched them."""
+    """The commit of each hub model, once the launch has downloaded it."""
     is_older: bool = False
-    """Whether it stands for a run from before a correction, and has that run's identity."""
+    """Whether this is a run from before a correction, with the identity that it had then."""
 
     @cached_property
     def id(self) -> str:
@@ -60,7 +47,7 @@ class Plan:
 
     @cached_property
     def folder(self) -> RunFolder:
-        """Named from the identity alone, so that one run can never have two folders."""
+        """The run's folder. Its name depends only on the identity, so that one run never has two."""
         config = self.config
         gamma = [f"gamma{config.gamma:g}"] if "gamma" in config.method_options else []
         work = [config.method.name, *gamma] if config.trains else ["eval"]
@@ -73,7 +60,7 @@ class Plan:
         if not (config := self.config.twin):
             return None
         twin = Plan(config, self.task, self.model, identity(config, self.task, self.model))
-        return (twin.older if self.is_older and twin.older else twin.or_resumed()).folder
+        return (twin.older if self.is_older and twin.older else twin.or_older()).folder
 
     @cached_property
     def older(self) -> "Plan | None":
@@ -81,12 +68,12 @@ class Plan:
         earlier = (replace(self, identity=older, is_older=True) for older in earlier_identities(self.identity))
         return next((plan for plan in earlier if plan.folder.exists()), None)
 
-    def or_resumed(self) -> "Plan":
-        """Return the older run in place of this one, if a launch keeps to it."""
-        return self.older if self.older and not self.folder.exists() and goes_on(self.older.folder) else self
+    def or_older(self) -> "Plan":
+        """Return the older run if it should be resumed, or else this one."""
+        return self.older if self.older and not self.folder.exists() and should_resume(self.older.folder) else self
 
     def record(self) -> dict[str, Any]:
-        """The part of run.json that is known before the run starts."""
+        """Return the part of run.json that is known before the run starts."""
         return {
             "id": self.id,
             "config": self.config.model_dump(),
@@ -100,23 +87,9 @@ class Plan:
         self.folder.error_file.unlink(missing_ok=True)
 
 
-def check_backend(config: Config) -> None:
-    if reason := why_refused(config):
-        raise UserError(reason)
-    if config.backend.name == "verl":
-        check_verl_run(config)
-
-
-def plan_run(config: Config) -> Plan:
-    check_backend(config)
-    task, model = load_task(config, for_training=config.trains), starting_model(config)
-    config = with_steps(config, len(task.train.problems))
-    return Plan(config, task, model, identity(config, task, model))
-
-
 def plan_sweep(configs: Sequence[Config]) -> list[Plan]:
-    """One plan for each distinct run."""
-    # These come first, as planning may download data.
+    """Return one plan for each distinct run, twins included."""
+    # Check settings and packages first, as planning may download data.
     for config in configs:
         check_backend(config)
     if any(config.backend.name == "verl" for config in configs):
@@ -126,7 +99,7 @@ def plan_sweep(configs: Sequence[Config]) -> list[Plan]:
     if any(config.backend.sampler == "vllm" for config in configs) and not util.find_spec("vllm"):
         raise UserError("backend.sampler=vllm needs vLLM, which is not installed. Build environment.yml.")
     for mode in {config.wandb.mode for config in configs} - {"off"}:
-        from samrpo.analysis.tracking.wandb_client import check_installed  # Spares every worker the import of pandas.
+        from samrpo.analysis.tracking.wandb_client import check_installed  # Only here, as it imports pandas.
 
         check_installed(f"wandb.mode={mode}")
     plans: dict[RunFolder, Plan] = {}
@@ -134,5 +107,36 @@ def plan_sweep(configs: Sequence[Config]) -> list[Plan]:
         plans.setdefault(plan.folder, plan)
     check_data((plan.config.task, plan.task) for plan in plans.values())
     unstarted = [plan for folder, plan in plans.items() if not folder.exists()]
-    warn_of_older((plan.older.folder, versions_in(plan.identity)) for plan in unstarted if plan.older)
-    return [plan.or_resumed() for plan in plans.values()]
+    warn_about_older_runs((plan.older.folder, versions_in(plan.identity)) for plan in unstarted if plan.older)
+    return [plan.or_older() for plan in plans.values()]
+
+
+def plan_run(config: Config) -> Plan:
+    check_backend(config)
+    task, model = load_task(config, for_training=config.trains), starting_model(config)
+    config = with_steps(config, len(task.train.problems))
+    return Plan(config, task, model, identity(config, task, model))
+
+
+def check_backend(config: Config) -> None:
+    """Raise if the chosen backend cannot run this config."""
+    if reason := why_refused(config):
+        raise UserError(reason)
+    if config.backend.name == "verl":
+        check_verl_run(config)
+
+
+def with_twins(configs: Sequence[Config]) -> list[Config]:
+    """Return the configs, with each control preceded by its twin. A twin may then appear twice."""
+    return [run for config in configs for run in (config.twin, config) if run]
+
+
+def state_from_twin(twin: RunFolder) -> dict[str, Any]:
+    """Return a control's initial estimator state: its twin's mean weight for each objective."""
+    if not twin.is_complete():
+        raise UserError(f"This run takes its weights from {twin.path.name}, which has not finished. Launch both again.")
+    lines = twin.metrics.read()
+    if len(lines) != twin.record()["config"]["train"]["steps"]:
+        raise UserError(f"This run takes its weights from {twin.metrics.path}, which lacks steps. Restore it.")
+    names = [key.removeprefix("weight/") for key in lines[0] if key.startswith("weight/")]
+    return {MATCHED: {name: fmean(line[f"weight/{name}"] for line in lines) for name in names}}

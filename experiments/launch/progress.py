@@ -1,4 +1,4 @@
-"""Progress on standard error: of planning, and of runs, which is read from their folders."""
+"""Show progress on standard error: of slow planning steps, and of runs, as read from their folders."""
 
 import math
 import os
@@ -18,13 +18,13 @@ from samrpo.runs.folder import RunFolder
 
 REFRESH_SECONDS = 0.25
 RUNS_READ_A_SECOND = 100
-"""Beyond this, watching a large sweep would take a noticeable share of a core from it."""
+"""A cap, so that polling a large sweep's folders takes little CPU from its runs."""
 LINE_SECONDS = 15
 LOG_MARK = " samrpo: "
 BLOCK_BYTES = 2**16
 QUIET_SECONDS = 1.0
 _counted: list[Sized] = []
-"""One for each `reporting` block that is open."""
+"""The `done` collection of each open `reporting` block."""
 
 
 @contextmanager
@@ -53,7 +53,7 @@ def reporting(activity: str, done: Sized = ()) -> Iterator[None]:
 
 
 class SweepProgress:
-    """Live bars on a terminal, and occasional lines anywhere else."""
+    """Shows each run's step: as live bars on a terminal, and as occasional lines anywhere else."""
 
     def __init__(self, labels: Mapping[RunFolder, str]) -> None:
         self._labels = dict(labels)
@@ -73,7 +73,7 @@ class SweepProgress:
         }
         self._refreshed = -math.inf
         self._printed: dict[RunFolder, tuple[str, float]] = {}
-        self._said: set[str] = set()
+        self._warned: set[str] = set()
 
     def __enter__(self) -> Self:
         self._bars.start()
@@ -85,9 +85,9 @@ class SweepProgress:
         if self._console.is_terminal:
             self._bars.stop()
 
-    def say_once(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
+    def print_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
             self._console.print(message, style="bold yellow")
 
     def refresh(self) -> None:
@@ -101,7 +101,7 @@ class SweepProgress:
     def _show(self, folder: RunFolder) -> None:
         record = folder.record()
         for warning in record.get("warnings", []):
-            self.say_once(f"WARNING: {warning}")
+            self.print_once(f"WARNING: {warning}")
         step, steps = folder.metrics.steps(), record["config"]["train"]["steps"]
         status = folder.status() if record.get("job") else record["status"]
         running, in_slurm_queue = status == "running", status == "queued" and bool(record.get("job"))
@@ -122,7 +122,7 @@ class SweepProgress:
 
 
 def _latest_activity(folder: RunFolder) -> str:
-    """The run's own last line, however much its libraries have printed since."""
+    """Return the last line that samrpo itself wrote to the run's log, skipping libraries' output."""
     with folder.log_file.open("rb") as file:
         end = file.seek(0, os.SEEK_END)
         for start in range(end - BLOCK_BYTES, -BLOCK_BYTES, -BLOCK_BYTES):

@@ -1,4 +1,4 @@
-"""`samrpo run`: plan every run, carry out those that are unfinished, then show what came of them."""
+"""Run a sweep: plan every run, launch the unfinished ones here or on Slurm, and summarise the results."""
 
 import os
 import shlex
@@ -27,7 +27,7 @@ INTERRUPTED = 130
 
 
 def run_sweep(configs: Sequence[Config]) -> int:
-    """Returns the exit status."""
+    """Launch the runs that are unfinished, print a summary, and return the exit status."""
     with reporting("Checking the data, rewards and models"):
         fetch_tokenizers(configs)
         plans = plan_sweep(configs)
@@ -44,17 +44,17 @@ def run_sweep(configs: Sequence[Config]) -> int:
     with reporting("Fetching the models"):
         pending = fetch_models(pending)
     errors: dict[RunFolder, str] = {}
-    # A control waits for its twin, so it goes in a second wave.
-    held = [plan for plan in pending if _lacks_twin(plan)]
+    # A control (gdpo_matched) needs its twin's weights, so it starts in a second wave.
+    waiting = [plan for plan in pending if _lacks_twin(plan)]
     never_started: list[Plan] = []
-    for candidates in ([plan for plan in pending if plan not in held], held):
+    for candidates in ([plan for plan in pending if plan not in waiting], waiting):
         never_started += filter(_lacks_twin, candidates)
         if not (wave := [plan for plan in candidates if plan not in never_started]):
             continue
         if wave[0].config.cluster.name == "slurm":
             if (status := _launch_on_slurm(plans, wave, results)) is not None:
-                if held and candidates is not held:
-                    print(f"{len(held)} control run(s) wait for these. Once they finish, repeat the command.")
+                if waiting and candidates is not waiting:
+                    print(f"{len(waiting)} control run(s) wait for these. Once they finish, repeat the command.")
                 return status or (FAILED if damaged else 0)
             continue
         launcher = _launch_here(plans, wave)
@@ -93,7 +93,7 @@ def _launch_here(plans: Sequence[Plan], pending: Sequence[Plan]) -> LocalLaunche
     configs = [plan.config for plan in pending]
     if len({(config.cluster.threads, config.cluster.workers, config.backend.device) for config in configs}) > 1:
         raise UserError(
-            "These runs would share out the machine in different ways. "
+            "These runs would divide the machine in different ways. "
             "Give all of them the same cluster.threads, cluster.workers and backend.device."
         )
     launcher = LocalLauncher(pending)
@@ -101,7 +101,7 @@ def _launch_here(plans: Sequence[Plan], pending: Sequence[Plan]) -> LocalLaunche
 
         def report() -> None:
             if launcher.stop_requests:
-                progress.say_once("Saving and stopping. Press Ctrl-C again to stop without saving.")
+                progress.print_once("Saving and stopping. Press Ctrl-C again to stop without saving.")
             progress.refresh()
 
         launcher.run(report)
@@ -109,7 +109,7 @@ def _launch_here(plans: Sequence[Plan], pending: Sequence[Plan]) -> LocalLaunche
 
 
 def _launch_on_slurm(plans: Sequence[Plan], pending: Sequence[Plan], results: Path) -> int | None:
-    """An exit status, if the launch ends before its jobs do."""
+    """Submit the runs and wait for them. Return None once they end, or an exit status if it stops waiting sooner."""
     from samrpo.experiments.slurm.submission import submit_runs
 
     option = "" if _shown(results) == DEFAULT_RESULTS_DIR else f" --results {shlex.quote(_shown(results))}"
@@ -123,7 +123,7 @@ def _launch_on_slurm(plans: Sequence[Plan], pending: Sequence[Plan], results: Pa
         with _progress(plans, pending) as progress:
             wait_for_runs([plan.folder for plan in pending], progress.refresh)
     except KeyboardInterrupt:
-        print(f"Stopped waiting. The jobs go on. {commands}", file=sys.stderr)
+        print(f"Stopped waiting. The jobs keep running. {commands}", file=sys.stderr)
         return INTERRUPTED
     finally:
         signal.signal(signal.SIGTERM, terminate)
@@ -131,7 +131,7 @@ def _launch_on_slurm(plans: Sequence[Plan], pending: Sequence[Plan], results: Pa
 
 
 def _progress(plans: Sequence[Plan], pending: Sequence[Plan]) -> SweepProgress:
-    """Runs are labelled within their task, as tasks differ in more settings than a line can hold."""
+    """Build the progress display. Runs are labelled within their task, as tasks differ in too many settings."""
     tasks, labels = dict.fromkeys(plan.config.task.name for plan in plans), {}
     for task in tasks:
         own = [plan for plan in plans if plan.config.task.name == task]

@@ -1,6 +1,6 @@
-"""The process that carries out one queued run: `python -m samrpo.experiments.launch.worker FOLDER`.
+"""The worker process, which trains and evaluates one queued run: `python -m samrpo.experiments.launch.worker FOLDER`.
 
-Its launcher passes down the run's lock, and closes its standard input, or dies, to make it stop.
+It inherits the run's lock from its launcher. It saves and stops when the launcher closes its standard input, or dies.
 """
 
 import gc
@@ -32,15 +32,25 @@ MAX_WARNINGS_OF_A_KIND = 3
 TRAINER = "samrpo.training.trainer"
 
 
+def main(path: Path) -> int:
+    folder, stop = RunFolder(path), StopRequest()
+    stop.listen_for(signal.SIGTERM, signal.SIGHUP)
+    _stop_when_input_ends(stop)
+    _mark_own_log_lines()
+    with folder.lock.heartbeat():
+        # Where flock is local to a node, another host may have finished the run while this one waited for a slot.
+        return 0 if folder.is_complete() or execute(folder, stop) else 1
+
+
 def execute(folder: RunFolder, stop: StopRequest) -> bool:
-    """Carry out the run, record how it ended, and say whether it is complete. The caller holds its lock."""
+    """Train and evaluate the run, record how it ended, and return whether it is complete. The caller holds its lock."""
     warnings, follower = WarningRecorder(folder), Follower(folder)
     log.addHandler(warnings)
     try:
         log.info("starting")  # First, or the launcher would show an earlier start's last line.
         folder.update(status="running")
         plan = _replan(folder)
-        step, checkpoint = folder.rewind()  # First, so that W&B is not sent steps that will be done again.
+        step, checkpoint = folder.rewind()  # First, so that W&B is not sent steps that will be repeated.
         first_state = state_from_twin(plan.twin) if plan.twin and not checkpoint else {}
         follower.start(plan.config.wandb)
         _import_trainer()
@@ -48,7 +58,7 @@ def execute(folder: RunFolder, stop: StopRequest) -> bool:
 
         from samrpo.training.trainer import prepare, train
 
-        torch.set_grad_enabled(True)  # A reward's module may have turned them off as it was imported.
+        torch.set_grad_enabled(True)  # Importing a reward's module may have turned gradients off.
         task, model = pin_models(plan, folder)
         train(prepare(plan.config, task, model, folder, stop, step, checkpoint), first_state)
         folder.update(status="complete")
@@ -63,6 +73,7 @@ def execute(folder: RunFolder, stop: StopRequest) -> bool:
 
 
 def _replan(folder: RunFolder) -> Plan:
+    """Plan the run again from its stored config. Raise if its id has changed since launch, except by a correction."""
     record = folder.record()
     plan = plan_run(Config.model_validate(record["config"]))
     if plan.older and plan.older.id == record["id"]:
@@ -76,7 +87,10 @@ def _replan(folder: RunFolder) -> Plan:
 
 
 def _import_trainer() -> None:
-    """torch and transformers make many objects that stay. Collecting among them is a quarter of the start."""
+    """Import the trainer with garbage collection off.
+
+    torch and transformers create many long-lived objects, and scanning them takes a quarter of the start-up time.
+    """
     if TRAINER not in sys.modules:
         gc.disable()
         try:
@@ -95,14 +109,14 @@ def _record_failure(folder: RunFolder, error: Exception) -> None:
 
 
 def _summary(error: Exception) -> str:
-    """Ray's errors hold another process's whole traceback, which ends with the cause."""
+    """Return the error's message. Of Ray's errors, which hold a whole remote traceback, keep only the last line."""
     lines = str(error).strip().splitlines()
     from_ray = type(error).__module__.startswith("ray.")
     return lines[-1] if from_ray and lines else f"{type(error).__name__}: {error}"
 
 
 class WarningRecorder(logging.Handler):
-    """Keeps a run's warnings in its record, where the launcher and later readers find them."""
+    """Copies a run's warnings into run.json, where the launcher and reports read them."""
 
     def __init__(self, folder: RunFolder) -> None:
         super().__init__(logging.WARNING)
@@ -119,7 +133,7 @@ class WarningRecorder(logging.Handler):
 
 
 def _stop_when_input_ends(stop: StopRequest) -> None:
-    """Takes standard input for itself, or a reward that reads it would wait for ever."""
+    """Request a stop when standard input closes. Other code gets /dev/null, or a reward that read it would hang."""
     from_launcher = os.dup(0)
     with Path(os.devnull).open() as nothing:
         os.dup2(nothing.fileno(), 0)
@@ -133,22 +147,12 @@ def _stop_when_input_ends(stop: StopRequest) -> None:
 
 
 def _mark_own_log_lines() -> None:
-    """The launcher shows the last of them, among whatever libraries print."""
+    """Prefix samrpo's log lines, so that the launcher can find the latest among libraries' output."""
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s samrpo: %(message)s", "%H:%M:%S"))
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
-
-
-def main(path: Path) -> int:
-    folder, stop = RunFolder(path), StopRequest()
-    stop.listen_for(signal.SIGTERM, signal.SIGHUP)
-    _stop_when_input_ends(stop)
-    _mark_own_log_lines()
-    with folder.lock.heartbeat():
-        # Where flock is local to a node, another host may have finished the run while this one waited for a slot.
-        return 0 if folder.is_complete() or execute(folder, stop) else 1
 
 
 if __name__ == "__main__":

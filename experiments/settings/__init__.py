@@ -1,1 +1,1 @@
-"""From command-line overrides and YAML files to checked configs."""
+"""Turn command-line overrides and YAML files into checked configs. Start at compose.py."""

@@ -1,4 +1,4 @@
-"""From command-line overrides to checked configs, through Hydra.
+"""Compose checked configs from command-line overrides, with Hydra.
 
 A key takes its value from the last of these: the files of conf/, the experiment's sweep, the site file,
 `scale`, the command line.
@@ -26,16 +26,16 @@ from samrpo.errors import UserError, suggest
 from samrpo.experiments.launch.progress import reporting
 from samrpo.experiments.settings.composer import SCHEMA, Choices, Composer
 from samrpo.experiments.settings.explain import explain_hydra_error, explain_invalid_config
-from samrpo.experiments.settings.length import LENGTH_KEYS, settle_length
+from samrpo.experiments.settings.length import LENGTH_KEYS, choose_steps_or_epochs
 from samrpo.experiments.settings.overrides import (
     GROUPS,
     Given,
     combinations,
-    given_by,
     group_chosen_by,
+    is_given,
     literal,
     quoted,
-    touches,
+    values_set_by,
     warn_if_text_is_split,
     with_all_methods,
 )
@@ -55,7 +55,7 @@ def compose_sweep(
     config_dir: Path | None = None,
     base: dict[str, Any] | None = None,
 ) -> list[Config]:
-    """One config for each combination of the overrides' values and, in a multirun, of the experiment's own.
+    """Return a config for each combination of the overrides' values and, in a multirun, of the experiment's sweep.
 
     A `config_dir` is laid out like conf/. A `base`, such as a run's stored config, takes the place of conf/.
     """
@@ -65,12 +65,12 @@ def compose_sweep(
     for override in overrides if multirun else ():
         warn_if_text_is_split(override)
     with reporting("Composing configs", configs), _hydra(overrides):
-        composer = _composer_over(base) if base else Composer("config", search)
+        composer = _stored_composer(base) if base else Composer("config", search)
         for line in combinations(overrides, multirun):
-            given = given_by(line)
+            given = values_set_by(line)
             given_keys.update(given)
             if base:
-                configs.append(_compose_over(composer, line, given, site))
+                configs.append(_compose_from_stored(composer, line, given, site))
             else:
                 configs += _compose_from_files(composer, line, given, site, multirun)
     _check_options_are_read(configs, given_keys)
@@ -86,7 +86,10 @@ def stored_settings(run: RunFolder) -> dict[str, Any]:
 
 
 def _check_options_are_read(configs: Sequence[Config], given: set[str]) -> None:
-    """Each method ignores the others' options, so a mistyped one shows only over the whole sweep."""
+    """Raise for a `method.options` key that no method in the sweep reads, and warn of other unread method keys.
+
+    Each method ignores the others' options, so a typo shows only over the whole sweep.
+    """
     trained = [config for config in configs if config.trains]
     read = {name for config in trained for name in options_of(config.method.chosen)}
     for name in {name for config in trained for name in config.method.options} - read:
@@ -100,9 +103,10 @@ def _check_options_are_read(configs: Sequence[Config], given: set[str]) -> None:
 
 @contextmanager
 def _hydra(overrides: Sequence[str]) -> Iterator[None]:
+    """Initialise Hydra with the schema's defaults and our resolvers, and turn its errors into UserError."""
     defaults = _defaults(Config)
-    defaults["train"]["steps"] = None  # So that a file that sets steps can be told from one that does not.
-    defaults["loss"] = {}  # These depend on the method.
+    defaults["train"]["steps"] = None  # To detect whether a config file sets it.
+    defaults["loss"] = {}  # The loss's defaults depend on the method.
     ConfigStore.instance().store(SCHEMA, defaults)
     OmegaConf.register_new_resolver("scaled", _scaled, replace=True)
     OmegaConf.register_new_resolver("gpu_from_end", _gpu_from_end, replace=True)
@@ -115,18 +119,18 @@ def _hydra(overrides: Sequence[str]) -> Iterator[None]:
 
 
 def _scaled(tokens: int, cap: Any) -> int:
-    """One of the paper's lengths, shrunk in proportion under a lower cap, where it could otherwise never bind."""
+    """Shrink one of the paper's lengths in proportion to a lower response cap, or it might never be reached."""
     return max(1, tokens * min(cap, PAPER_CAP) // PAPER_CAP) if isinstance(cap, int) else tokens
 
 
 def _gpu_from_end(place: int, gpus: Any, reserved: Any) -> str:
-    """The device that is last (1), last but one (2) and so on among a node's reserved GPUs, or else the first."""
+    """Return the GPU that is `place` from the node's last (1 is the last), or else the first reserved one."""
     valid = isinstance(gpus, int) and isinstance(reserved, int) and 0 < reserved <= gpus
     return f"cuda:{gpus - min(place, reserved)}" if valid else "auto"
 
 
 def _unless_eurus(instruction: str, train: Any, benchmarks: Any) -> str | None:
-    """Return None if all of the data is Eurus-2-RL's, whose chats no instruction would reach."""
+    """Return the instruction, or None if all of the data is Eurus-2-RL's, whose chats take no instruction."""
     used = [train, *(benchmarks if OmegaConf.is_list(benchmarks) else filter(None, [benchmarks]))]
     return None if all(name in EURUS for name in used) else instruction
 
@@ -144,6 +148,7 @@ def _defaults(schema: type[BaseModel]) -> dict[str, Any]:
 def _compose_from_files(
     composer: Composer, line: list[str], given: Given, site: Site, multirun: bool
 ) -> Iterator[Config]:
+    """Yield the configs for one combination of overrides: one for each point of the experiment's own sweep."""
     first = site.choices(given)
     try:
         composed, choices = _from_files(composer, [*first, *line])
@@ -151,7 +156,7 @@ def _compose_from_files(
         if "experiment" not in given and error.missing_cfg_file == f"experiment/{site.values.get('experiment')}":
             raise UserError(f"Site file {site.path}: {explain_hydra_error(error)}") from error
         raise
-    for swept in combinations(_own_sweep(composed, given) if multirun else [], multirun):
+    for swept in combinations(_experiment_sweep(composed, given) if multirun else [], multirun):
         overrides = [*first, *swept, *line]
         if swept:
             composed, choices = _from_files(composer, overrides)
@@ -170,14 +175,14 @@ def _from_files(composer: Composer, overrides: list[str]) -> tuple[DictConfig, C
     return composed, choices
 
 
-def _own_sweep(composed: DictConfig, given: Given) -> list[str]:
-    """The experiment's `hydra.sweeper.params`, less those whose values are settled elsewhere."""
-    settled = {*given, *(LENGTH_KEYS if given.keys() & LENGTH_KEYS else ())}
+def _experiment_sweep(composed: DictConfig, given: Given) -> list[str]:
+    """Return the experiment's `hydra.sweeper.params` as overrides, less those set by `given` or `scale`."""
+    fixed = {*given, *(LENGTH_KEYS if given.keys() & LENGTH_KEYS else ())}
     if composed.scale != "full":
-        settled.add("seed")
+        fixed.add("seed")
     params = composed.hydra.sweeper.params or {}
     sweep = [f"{key}={values}" for key, values in params.items()]
-    return [override for override in sweep if not given_by([override]).keys() & settled]
+    return [override for override in sweep if not values_set_by([override]).keys() & fixed]
 
 
 def _model_path(config: Config) -> str:
@@ -186,7 +191,7 @@ def _model_path(config: Config) -> str:
     return config.model.path
 
 
-def _composer_over(base: dict[str, Any]) -> Composer:
+def _stored_composer(base: dict[str, Any]) -> Composer:
     stored = literal(base)
     if stored["train"].get("epochs"):
         stored["train"]["steps"] = None
@@ -194,7 +199,8 @@ def _composer_over(base: dict[str, Any]) -> Composer:
     return Composer("stored")
 
 
-def _compose_over(composer: Composer, line: list[str], given: Given, site: Site) -> Config:
+def _compose_from_stored(composer: Composer, line: list[str], given: Given, site: Site) -> Config:
+    """Apply one combination of overrides to a stored config."""
     overrides = []
     for override in line:
         if (group := group_chosen_by(override)) in ("backend", "cluster"):
@@ -207,13 +213,14 @@ def _compose_over(composer: Composer, line: list[str], given: Given, site: Site)
 
 
 def _finish(settings: DictConfig, given: Given, from_site: Given, shrink: bool) -> Config:
+    """Apply the site file and, if `shrink`, the `scale`. Then validate the settings as a Config."""
     del settings["hydra"]
-    _put_under(given, settings, from_site)
-    settle_length(settings, given)
+    _set_unless_given(given, settings, from_site)
+    choose_steps_or_epochs(settings, given)
     if shrink and settings.get("scale") == "smoke":
-        _put_under(given, settings, smoke_settings(settings, given))
+        _set_unless_given(given, settings, smoke_settings(settings, given))
     if shrink and settings.get("scale") == "one_gpu":
-        _put_under(given, settings, one_gpu_settings(settings, given))
+        _set_unless_given(given, settings, one_gpu_settings(settings, given))
     try:
         config = Config.model_validate(OmegaConf.to_container(settings, resolve=True, throw_on_missing=True))
         if config.trains:
@@ -225,7 +232,8 @@ def _finish(settings: DictConfig, given: Given, from_site: Given, shrink: bool) 
     return with_absolute_paths(with_estimated_hours(config, given) if shrink else config)
 
 
-def _put_under(given: Given, settings: DictConfig, values: Given) -> None:
+def _set_unless_given(given: Given, settings: DictConfig, values: Given) -> None:
+    """Write each of `values` into `settings`, unless the command line sets that key."""
     for key, value in values.items():
-        if not touches(key, given):
+        if not is_given(key, given):
             OmegaConf.update(settings, key, literal(value), merge=False, force_add=True)

@@ -1,7 +1,7 @@
-"""Hydra's `compose` for the many runs of a sweep: the same configs, without reading and merging the files for each.
+"""A faster `hydra.compose` for sweeps. It gives the same configs, but reads and merges each set of files only once.
 
 Hydra still chooses the files, loads them and applies the overrides. Only the merge is done here, on plain dicts,
-and whatever is unusual about a merge is left to Hydra too.
+and any unusual merge falls back to Hydra.
 """
 
 import functools
@@ -28,7 +28,7 @@ Choices = dict[str, Any]
 
 
 class NeedsHydra(Exception):
-    """A merge of plain dicts might differ from Hydra's."""
+    """Raised where merging plain dicts might not give Hydra's result."""
 
 
 class Composer:
@@ -45,7 +45,7 @@ class Composer:
         """Pickled, as loading a pickle is many times as fast as copying a DictConfig."""
 
     def compose(self, overrides: Sequence[str]) -> tuple[DictConfig, Choices]:
-        """Return a config that the caller may change. Of `hydra`, it is sure to hold only `sweeper.params`."""
+        """Return a config that the caller may change. Under `hydra`, only `sweeper.params` is guaranteed."""
         values = defaults_list.Overrides(self._repository, list(map(parse, overrides))).config_overrides
         lines = {override.input_line for override in values}
         groups = tuple(override for override in overrides if override not in lines)
@@ -84,13 +84,13 @@ class Composer:
 
 
 def _interpolation_map_if_used(overrides: Any, defaults: list[InputDefault], self_added: bool) -> DictConfig | None:
-    """Hydra builds one for every file, which is most of the time that it takes to choose the files."""
+    """Build Hydra's interpolation map only if it is used: one per file is most of the cost of choosing files."""
     is_used = any(default.is_interpolation() for default in defaults)
     return _interpolation_map(overrides, defaults, self_added) if is_used else None
 
 
 def _is_sweep(hydra: Any) -> bool:
-    """Whether a file's `hydra` section holds only a well-formed `sweeper.params`. Hydra has a schema for the rest."""
+    """Return whether a `hydra` section holds only a valid `sweeper.params`. Anything else needs Hydra's schema."""
     match hydra:
         case {"sweeper": {"params": dict() | None as params}} if hydra == {"sweeper": {"params": params}}:
             return all(isinstance(value, str | int | float) for value in (params or {}).values())
@@ -98,7 +98,7 @@ def _is_sweep(hydra: Any) -> bool:
 
 
 def _merge(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    """Return what `OmegaConf.merge` would, and change neither."""
+    """Return what `OmegaConf.merge` would, without changing either argument."""
     merged = dict(under)
     for key, new in over.items():
         old = under.get(key)
@@ -114,5 +114,5 @@ def _merge(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=1024)
 def _section(pickled: bytes) -> DictConfig:
-    """Build a section once for all the configs that have it. They are pickled before anything can change it."""
+    """Build a section once for all configs that share it. Sharing is safe, as each is pickled before any change."""
     return DictConfig(pickle.loads(pickled))

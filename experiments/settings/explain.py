@@ -1,4 +1,4 @@
-"""Hydra's and pydantic's errors, in a line that says what to change."""
+"""Turn Hydra's and pydantic's errors into one line that says what to change."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from samrpo.config import Config, ObjectiveConfig
 from samrpo.errors import suggest
-from samrpo.experiments.settings.overrides import as_text, given_by, parse
+from samrpo.experiments.settings.overrides import as_text, parse, values_set_by
 
 
 def explain_hydra_error(error: Exception, overrides: Sequence[str] = ()) -> str:
@@ -23,13 +23,6 @@ def explain_hydra_error(error: Exception, overrides: Sequence[str] = ()) -> str:
         if isinstance(cause, InterpolationResolutionError | GrammarParseError):
             return _explain_interpolation(cause, overrides)
     return " ".join(str(error).partition("\n\n")[0].split())
-
-
-def _explain_interpolation(error: InterpolationResolutionError | GrammarParseError, overrides: Sequence[str]) -> str:
-    key, cause = str(error.full_key or "A config file"), str(error).partition("\n")[0].rstrip(".")
-    text = given_by(override for override in overrides if not parse(override).is_sweep_override()).get(key)
-    hint = f"write: {as_text(key, text)}" if isinstance(text, str) else "put a backslash before it: \\${"
-    return f"{key}: {cause}. ${{ starts a reference to another key. To keep it as text, {hint}"
 
 
 def explain_invalid_config(error: ValidationError) -> str:
@@ -54,6 +47,22 @@ def explain_invalid_config(error: ValidationError) -> str:
     return f"{key}={first['input']!r}: {first['msg'].replace('Input should', 'it should')}."
 
 
+def schema_keys(schema: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    """Yield the dotted key of every setting in the schema."""
+    for name, field in schema.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from schema_keys(field.annotation, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}"
+
+
+def _explain_interpolation(error: InterpolationResolutionError | GrammarParseError, overrides: Sequence[str]) -> str:
+    key, cause = str(error.full_key or "A config file"), str(error).partition("\n")[0].rstrip(".")
+    text = values_set_by(override for override in overrides if not parse(override).is_sweep_override()).get(key)
+    hint = f"write: {as_text(key, text)}" if isinstance(text, str) else "put a backslash before it: \\${"
+    return f"{key}: {cause}. ${{ starts a reference to another key. To keep it as text, {hint}"
+
+
 def _explain_unknown_key(path: Sequence[str], value: Any) -> str:
     while isinstance(value, dict) and value:  # In `trian.steps=1`, pydantic stops at `trian`.
         name, value = next(iter(value.items()))
@@ -70,11 +79,3 @@ def _explain_unknown_key(path: Sequence[str], value: Any) -> str:
     if siblings := [name.rpartition(".")[2] for name in known if name.rpartition(".")[0] == prefix]:
         return f"Unknown key {key}. {suggest(leaf, siblings if section else Config.model_fields)}"
     return f"Unknown key {key}. {suggest(section[0], Config.model_fields)}"
-
-
-def schema_keys(schema: type[BaseModel], prefix: str = "") -> Iterator[str]:
-    for name, field in schema.model_fields.items():
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            yield from schema_keys(field.annotation, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}"

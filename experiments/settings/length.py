@@ -11,13 +11,13 @@ from samrpo.experiments.settings.overrides import Given
 LENGTH_KEYS = ("train.steps", "train.epochs")
 
 
-def settle_length(settings: DictConfig, given: Given) -> None:
-    """Whichever of the two the command line gives replaces the other. Files must choose one."""
+def choose_steps_or_epochs(settings: DictConfig, given: Given) -> None:
+    """Choose steps or epochs. The one on the command line replaces the other; config files must not set both."""
     steps_given, epochs_given = (given.get(key) is not None for key in LENGTH_KEYS)
     if steps_given and epochs_given:
         raise UserError("Give train.steps or train.epochs, not both. An evaluation takes neither.")
     if not isinstance(train := settings.get("train"), DictConfig):
-        return  # The schema explains that.
+        return  # Validation reports this later.
     with open_dict(train):
         if steps_given:
             train.epochs = None
@@ -31,7 +31,7 @@ def settle_length(settings: DictConfig, given: Given) -> None:
 
 
 def with_steps(config: Config, problems: int) -> Config:
-    """As in verl, an epoch is as many whole batches as the data holds."""
+    """Convert `train.epochs` to `train.steps`. As in verl, an epoch is as many whole batches as the data holds."""
     train = config.train
     if train.epochs is None:
         return config

@@ -1,4 +1,4 @@
-"""Hydra overrides: reading and checking them, and finding which settings they give."""
+"""Parse and check Hydra overrides, expand sweeps, and find which settings they set."""
 
 import functools
 import itertools
@@ -30,26 +30,30 @@ GROUPS = {
 LAUNCHERS = {"submitit_slurm": "slurm", "basic": "local"}
 
 Given = dict[str, Any]
-"""Values by dotted key. A key that is deleted has None."""
+"""Values by dotted key; a deleted key has None. A variable called `given` holds those of the command line."""
+
+
+@functools.cache
+def parse(override: str) -> Override:
+    try:
+        (parsed,) = OverridesParser.create().parse_overrides([override])
+    except HydraException as error:
+        match = re.fullmatch(r"""(\+{0,2}\w[\w.-]*)=(['"]?)(.*)\2""", override, re.DOTALL | re.ASCII)
+        hint = f"If its value is text, write: {as_text(match[1], match[3])}" if match else "Write key=value."
+        raise UserError(f"Cannot read the override {override!r}. {hint}") from error
+    return parsed
 
 
 def combinations(overrides: Sequence[str], multirun: bool) -> list[list[str]]:
-    """Plain overrides, ready for Hydra, for each combination of the listed values."""
-    parsed = [parse(_in_our_terms(override)) for override in overrides]
+    """Return a list of single-valued overrides, ready for Hydra, for each combination of the swept values."""
+    parsed = [parse(_translate_hydra_key(override)) for override in overrides]
     for override in parsed:
         _check(override, multirun)
-    return [list(map(_forgiving, combination)) for combination in itertools.product(*map(_split, parsed))]
-
-
-def _split(override: Override) -> list[str]:
-    """One override for each value. Given both of `train={a:1} train={b:2}`, the sweeper would keep only the second."""
-    if not override.is_sweep_override():
-        return [str(override.input_line)]  # As it was typed, for messages.
-    return [line for (line,) in BasicSweeper.split_arguments([override], max_batch_size=None)[0]]
+    return [list(map(_force_set, combination)) for combination in itertools.product(*map(_split, parsed))]
 
 
 def with_all_methods(overrides: Sequence[str]) -> tuple[list[str], set[str]]:
-    """With `all` in `method=all,my.method` written out, and the methods that only `all` brought in."""
+    """Expand `all` in `method=all,my.method`. Return the overrides, and the methods that only `all` added."""
     written, implied = [], set()
     for override in overrides:
         named = override.partition("=")[2].split(",")
@@ -60,17 +64,17 @@ def with_all_methods(overrides: Sequence[str]) -> tuple[list[str], set[str]]:
     return written, implied
 
 
-def given_by(overrides: Iterable[str]) -> Given:
-    """The same whether it is spelled `a.b=1`, `+a.b=1` or `a={b:1}`."""
+def values_set_by(overrides: Iterable[str]) -> Given:
+    """Return the values that the overrides set. `a.b=1`, `+a.b=1` and `a={b:1}` all give the same."""
     given: Given = {}
-    for override in (parse(_in_our_terms(override)) for override in overrides):
+    for override in (parse(_translate_hydra_key(override)) for override in overrides):
         key, value = override.key_or_group, None if override.is_delete() else override.value()
         given.update(flatten(value, f"{key}.") if isinstance(value, dict) else [(GROUPS.get(key, key), value)])
     return given
 
 
-def touches(key: str, given: Iterable[str]) -> bool:
-    """Whether the key is given, in part, or with a section that holds it."""
+def is_given(key: str, given: Iterable[str]) -> bool:
+    """Return whether `given` has this key, a key inside it, or a section that holds it."""
     return any(f"{key}.".startswith(f"{other}.") or other.startswith(f"{key}.") for other in given)
 
 
@@ -80,7 +84,7 @@ def group_chosen_by(override: str) -> str | None:
 
 
 def quoted(text: str) -> str:
-    """Any text, as the value of an override."""
+    """Quote any text for use as an override's value."""
     return QuotedString(text, Quote.single).with_quotes()
 
 
@@ -99,23 +103,30 @@ def as_text(key: str, text: str) -> str:
 
 
 def warn_if_text_is_split(override: str) -> None:
-    """Under -m, a sentence with a comma is a sweep over its halves."""
-    parsed = parse(_in_our_terms(override))
+    """Warn if a sweep looks like one sentence that Hydra has split at its commas."""
+    parsed = parse(_translate_hydra_key(override))
     parts = list(parsed.sweep_iterator()) if parsed.is_choice_sweep() else []
-    if any(isinstance(part, str) and " " in part for part in parts) and (hint := _if_one_text(parsed)):
+    if any(isinstance(part, str) and " " in part for part in parts) and (hint := _quoting_hint(parsed)):
         print(f"warning: {override} sweeps over {len(parts)} values.{hint}", file=sys.stderr)
 
 
-def _if_one_text(sweep: Override) -> str:
-    """Say how to quote a list of values that may be one text with commas."""
+def _split(override: Override) -> list[str]:
+    """Return an override for each value. Hydra gets one at a time, or `train={b:2}` would replace `train={a:1}`."""
+    if not override.is_sweep_override():
+        return [str(override.input_line)]  # As it was typed, for messages.
+    return [line for (line,) in BasicSweeper.split_arguments([override], max_batch_size=None)[0]]
+
+
+def _quoting_hint(sweep: Override) -> str:
+    """Return a hint on quoting if a sweep's values may be one text with commas, or else an empty string."""
     key, _, text = str(sweep.input_line).partition("=")
     has_text = sweep.is_choice_sweep() and any(isinstance(part, str) for part in sweep.sweep_iterator())
     is_deliberate = sweep.key_or_group in GROUPS or text.startswith(("'", '"', "choice("))
     return f" If it is one text, write: {as_text(key, text)}" if has_text and not is_deliberate else ""
 
 
-def _in_our_terms(override: str) -> str:
-    """Hydra only composes here, so its own settings would have no effect. Those of its launcher have a place."""
+def _translate_hydra_key(override: str) -> str:
+    """Translate Hydra's launcher settings to `cluster` keys. Raise for its others, which would have no effect."""
     key, _, value = override.lstrip("+~").partition("=")
     if not key.startswith(("hydra.", "hydra/")) and key != "hydra":
         return override
@@ -129,23 +140,12 @@ def _in_our_terms(override: str) -> str:
     )
 
 
-@functools.cache
-def parse(override: str) -> Override:
-    try:
-        (parsed,) = OverridesParser.create().parse_overrides([override])
-    except HydraException as error:
-        match = re.fullmatch(r"""(\+{0,2}\w[\w.-]*)=(['"]?)(.*)\2""", override, re.DOTALL | re.ASCII)
-        hint = f"If its value is text, write: {as_text(match[1], match[3])}" if match else "Write key=value."
-        raise UserError(f"Cannot read the override {override!r}. {hint}") from error
-    return parsed
-
-
 def _check(override: Override, multirun: bool) -> None:
     values = [override.value()]
     if override.is_sweep_override():
         if not multirun:
             raise UserError(
-                f"{override.input_line} lists several values. Add -m to sweep over them.{_if_one_text(override)}"
+                f"{override.input_line} lists several values. Add -m to sweep over them.{_quoting_hint(override)}"
             )
         values = list(override.sweep_iterator())
     if not values:
@@ -154,8 +154,8 @@ def _check(override: Override, multirun: bool) -> None:
         raise UserError(f"{override.input_line} does not name a {group}. Write {group}=NAME, or -m {group}=ONE,OTHER.")
 
 
-def _forgiving(override: str) -> str:
-    """With or without `+`, an override sets its key. The schema, which can say more, judges the key."""
+def _force_set(override: str) -> str:
+    """Make an override set its key with or without `+`, so that the schema, with its better errors, checks the key."""
     if override.startswith("~"):
         return override
     if group_chosen_by(override) == "method" and is_dotted_path(path := override.partition("=")[2]):

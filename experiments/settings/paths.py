@@ -1,4 +1,4 @@
-"""The paths in a config, made absolute so that it means the same in any process and folder."""
+"""Make a config's paths absolute, so that it means the same in any process and working folder."""
 
 import os
 from pathlib import Path
@@ -40,7 +40,7 @@ def _dataset(source: str) -> str:
 
 
 def _run_folder(run: str, results_dir: Path) -> str:
-    """A run may be given by its folder, by that folder's name, or by its id."""
+    """Return the folder of a run that is given by its path, its folder's name or its id."""
     named = [path for path in results_dir.glob("runs/*") if RunFolder(path).is_called(run)]
     return str(named[0]) if named else _absolute(run)
 

@@ -1,8 +1,7 @@
-"""`scale=one_gpu`: a paper's experiment with a small model, cut so that one 80 GB GPU finishes its table overnight.
+"""Shrink an experiment, keeping its data, rewards and method, and move it to the local backend.
 
-`scale=smoke`: an experiment's own data, rewards and method, in a run that takes minutes on a CPU.
-
-What `scale=smoke` and `scale=one_gpu` share: an experiment is cut down, and moved to the local backend.
+`scale=smoke` takes minutes on a CPU. `scale=one_gpu` uses a small model, and lets one 80 GB GPU finish a paper's table
+overnight.
 """
 
 import math
@@ -15,35 +14,15 @@ from samrpo.backends.models import EMBEDDED
 from samrpo.config import BackendConfig, Config, ResourcesConfig
 from samrpo.evaluation import is_evaluation_step
 from samrpo.experiments.settings.length import LENGTH_KEYS
-from samrpo.experiments.settings.overrides import Given, touches
+from samrpo.experiments.settings.overrides import Given, is_given
 from samrpo.rewards.builtin import BUILTIN
 from samrpo.runs.labels import flatten
 from samrpo.sampling import Sampling
 
+# scale=smoke
 
-def shrunk(settings: DictConfig, given: Given, caps: Mapping[str, int], resources: ResourcesConfig) -> Given:
-    """Return the settings that keep each key within its cap, and put the policy and reward models on one device."""
-    values = {key: OmegaConf.select(settings, key) for key in caps}
-    changes: Given = {key: min(value, caps[key]) for key, value in values.items() if isinstance(value, int)}
-    if any(given.get(key) is not None for key in LENGTH_KEYS):
-        changes.pop("train.steps", None)
-    else:
-        changes["train.epochs"] = None
-    changes |= flatten({"backend": BackendConfig().model_dump(), "resources": resources.model_dump()})
-    return changes | {"verl": {}} | {f"{options}.device": "auto" for options in reward_model_options(settings)}
-
-
-def reward_model_options(settings: DictConfig) -> Iterator[str]:
-    """Yield the key of each reward model's options."""
-    for section in ("task.objectives", "task.metrics"):
-        rewards = OmegaConf.select(settings, section)
-        for name in rewards if isinstance(rewards, DictConfig) else ():
-            if OmegaConf.select(settings, f"{section}.{name!s}.reward") == "reward_model":
-                yield f"{section}.{name!s}.options"
-
-
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-CAPS = {
+SMOKE_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOKE_CAPS = {
     "train.steps": 2,
     "train.prompts_per_step": 2,
     "train.group_size": 4,
@@ -51,24 +30,28 @@ CAPS = {
     "eval.samples": 2,
     "eval.max_response_tokens": 64,
 }
-FIXED: Given = {"train.mini_batch": None, "eval.limit": 2, "cluster.name": "local"}
+SMOKE_FIXED: Given = {"train.mini_batch": None, "eval.limit": 2, "cluster.name": "local"}
 SMOKE_RESOURCES = ResourcesConfig(cpus=16, hours=1.0)
-"""For a smoke run that is sent to Slurm or verl after all."""
-STAND_INS = {
+"""Used only if the command line sends a smoke run to Slurm or verl."""
+SMOKE_REWARD_MODELS = {
     "Qwen2.5-7B-SafeRLHF-RM": "cross-encoder/ms-marco-MiniLM-L6-v2",
     "Qwen2.5-7B-SafeRLHF-CM": "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
 }
-"""For GD2PO's 7B reward models. They score relevance and sentiment, which exercises the path and means nothing."""
+"""Small replacements for GD2PO's 7B reward models. They score relevance and sentiment, so they only test the code."""
 
 
 def smoke_settings(settings: DictConfig, given: Given) -> Given:
-    smoke = shrunk(settings, given, CAPS, SMOKE_RESOURCES) | FIXED
+    """Return the settings that `scale=smoke` changes."""
+    smoke = _shrink(settings, given, SMOKE_CAPS, SMOKE_RESOURCES) | SMOKE_FIXED
     if not given.keys() & {"model.path", "init_from"} and OmegaConf.select(settings, "model.path") != EMBEDDED:
-        smoke |= {"model.path": MODEL, "model.revision": None, "init_from": None}
-    for options in reward_model_options(settings):
+        smoke |= {"model.path": SMOKE_MODEL, "model.revision": None, "init_from": None}
+    for options in _reward_model_keys(settings):
         folder = str(OmegaConf.select(settings, f"{options}.model")).rpartition("/")[2]
-        smoke |= {f"{options}.model": STAND_INS[folder]} if folder in STAND_INS else {}
+        smoke |= {f"{options}.model": SMOKE_REWARD_MODELS[folder]} if folder in SMOKE_REWARD_MODELS else {}
     return smoke
+
+
+# scale=one_gpu
 
 
 class Size(NamedTuple):
@@ -77,25 +60,25 @@ class Size(NamedTuple):
     response_tokens: int = 1024
 
 
-SIZES = {
+ONE_GPU_SIZES = {
     "adaptive": Size(steps=30, response_tokens=4096),  # A reasoning model seldom finishes in fewer.
     "tools": Size(steps=20, prompts_per_step=64),
     "tools_2obj": Size(steps=20, prompts_per_step=64),
     "safety": Size(steps=40, prompts_per_step=64),
 }
 """By task. A step is 256 rollouts, and a table with more runs has fewer steps in each."""
-MODELS = {
+ONE_GPU_MODELS = {
     "Qwen/Qwen2.5-3B-Instruct": "Qwen/Qwen2.5-1.5B-Instruct",
     "Qwen/Qwen2.5-7B-Instruct": "Qwen/Qwen2.5-1.5B-Instruct",
     "deepseek-ai/DeepSeek-R1-Distill-Qwen-7B": "deepseek-ai/DeepSeek-R1-Distill-Qwen-1.5B",
 }
 BESIDE_REWARD_MODELS = {"Qwen/Qwen2.5-1.5B-Instruct": "Qwen/Qwen2.5-0.5B-Instruct"}
-"""GD2PO's two take 28 GB of the same GPU."""
+"""A still smaller policy, as GD2PO's two reward models take 28 GB of the same GPU."""
 MINI_BATCHES = 4
 EVAL_SAMPLES = 4
 RESPONSES_PER_BENCHMARK = 400
 NIGHT_HOURS = 12.0
-RESOURCES = ResourcesConfig(cpus=16, memory_gb=96, hours=NIGHT_HOURS)
+ONE_GPU_RESOURCES = ResourcesConfig(cpus=16, memory_gb=96, hours=NIGHT_HOURS)
 
 # Tokens a second, from one trial on an H200 with a 3B model and no vLLM. The other two figures are guesses.
 SAMPLING_RATE, UPDATE_RATE = 2980, 14_380
@@ -104,7 +87,8 @@ START_AND_SAVE_SECONDS = 900
 
 
 def one_gpu_settings(settings: DictConfig, given: Given) -> Given:
-    size = SIZES.get(str(OmegaConf.select(settings, "task.name")), Size())
+    """Return the settings that `scale=one_gpu` changes."""
+    size = ONE_GPU_SIZES.get(str(OmegaConf.select(settings, "task.name")), Size())
     caps = {
         "train.steps": size.steps,
         "train.prompts_per_step": size.prompts_per_step,
@@ -113,29 +97,29 @@ def one_gpu_settings(settings: DictConfig, given: Given) -> Given:
         "eval.max_response_tokens": size.response_tokens,
         "eval.samples": EVAL_SAMPLES,
     }
-    changes = shrunk(settings, given, caps, RESOURCES)
+    changes = _shrink(settings, given, caps, ONE_GPU_RESOURCES)
     prompts = given.get("train.prompts_per_step", changes.get("train.prompts_per_step"))
     if isinstance(prompts, int) and "train.mini_batch" in changes:
         changes["train.mini_batch"] = math.gcd(prompts, changes["train.mini_batch"])
     if OmegaConf.select(settings, "eval.limit") is None:
         changes["eval.limit"] = RESPONSES_PER_BENCHMARK // max(1, changes.get("eval.samples", 1))
-    model = MODELS.get(str(OmegaConf.select(settings, "model.path")))
+    model = ONE_GPU_MODELS.get(str(OmegaConf.select(settings, "model.path")))
     if model and not given.keys() & {"model.path", "init_from"}:
-        model = BESIDE_REWARD_MODELS.get(model, model) if any(reward_model_options(settings)) else model
+        model = BESIDE_REWARD_MODELS.get(model, model) if any(_reward_model_keys(settings)) else model
         changes |= {"model.path": model, "model.revision": None}
     return changes
 
 
 def with_estimated_hours(config: Config, given: Given) -> Config:
-    """Set `resources.hours` to a one-GPU run's estimated time. It stays a night where that depends on the data."""
+    """Set `resources.hours` to a one-GPU run's estimated time. If that depends on the data, leave NIGHT_HOURS."""
     is_sized = config.train.epochs is None and config.eval.limit is not None
-    if config.scale != "one_gpu" or touches("resources.hours", given) or not is_sized:
+    if config.scale != "one_gpu" or is_given("resources.hours", given) or not is_sized:
         return config
-    hours = math.ceil(_seconds(config) / 360) / 10
+    hours = math.ceil(_estimate_seconds(config) / 360) / 10
     return config.model_copy(update={"resources": config.resources.model_copy(update={"hours": hours})})
 
 
-def _seconds(config: Config) -> float:
+def _estimate_seconds(config: Config) -> float:
     """Estimate a run's time, as if every response reached its cap and every benchmark filled `eval.limit`."""
     train, evaluation = config.train, Sampling.for_evaluation(config)
     rewards = {entry.reward for entry in config.task.objectives.values()}
@@ -149,3 +133,24 @@ def _seconds(config: Config) -> float:
         + rollouts * (train.max_response_tokens * (1 / SAMPLING_RATE + 1 / UPDATE_RATE) + scoring)
         + samples * (evaluation.max_tokens / SAMPLING_RATE + scoring)
     )
+
+
+def _shrink(settings: DictConfig, given: Given, caps: Mapping[str, int], resources: ResourcesConfig) -> Given:
+    """Return the settings that keep each key within its cap, and put the policy and reward models on one device."""
+    values = {key: OmegaConf.select(settings, key) for key in caps}
+    changes: Given = {key: min(value, caps[key]) for key, value in values.items() if isinstance(value, int)}
+    if any(given.get(key) is not None for key in LENGTH_KEYS):
+        changes.pop("train.steps", None)
+    else:
+        changes["train.epochs"] = None
+    changes |= flatten({"backend": BackendConfig().model_dump(), "resources": resources.model_dump()})
+    return changes | {"verl": {}} | {f"{options}.device": "auto" for options in _reward_model_keys(settings)}
+
+
+def _reward_model_keys(settings: DictConfig) -> Iterator[str]:
+    """Yield the key of each reward model's options."""
+    for section in ("task.objectives", "task.metrics"):
+        rewards = OmegaConf.select(settings, section)
+        for name in rewards if isinstance(rewards, DictConfig) else ():
+            if OmegaConf.select(settings, f"{section}.{name!s}.reward") == "reward_model":
+                yield f"{section}.{name!s}.options"

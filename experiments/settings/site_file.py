@@ -1,4 +1,4 @@
-"""The site file: where runs go on this machine or cluster. It cannot change what an experiment computes."""
+"""Read the site file, which says where runs go on this machine or cluster. It cannot change what they compute."""
 
 import os
 from dataclasses import dataclass, field
@@ -41,12 +41,12 @@ class Site:
     values: Given = field(default_factory=dict)
 
     def choices(self, given: Given) -> list[str]:
-        """The groups that it chooses, as overrides."""
+        """Return overrides for the site's experiment and cluster, unless the command line chooses them."""
         keys = {group: GROUPS[group] for group in ("experiment", "cluster")}
         return [f"{group}={self.values[key]}" for group, key in keys.items() if key in self.values and key not in given]
 
     def settings(self, given: Given) -> Given:
-        """Its cluster settings are for its own kind of cluster only."""
+        """Return the site's values. Its cluster settings are left out if `given` chooses another kind of cluster."""
         own = self.values.get("cluster.name")
         elsewhere = own is not None and given.get("cluster.name", own) != own
         skipped = ("experiment", "cluster.") if elsewhere else ("experiment",)
@@ -74,7 +74,7 @@ def _read(path: Path) -> Given:
         # OmegaConf's loader refuses a repeated key, of which PyYAML's would keep the last.
         content = yaml.load(path.read_bytes(), Loader=get_yaml_loader())
     except OSError as error:
-        raise UserError(f"{error.strerror}. Mend it, or set {VARIABLE}=none to do without.") from error
+        raise UserError(f"{error.strerror}. Fix it, or set {VARIABLE}=none to use no site file.") from error
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         raise UserError(f"{line}{error.problem}. It must be valid YAML.") from error

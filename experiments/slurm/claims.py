@@ -1,6 +1,7 @@
-"""Waiting for jobs through their runs' folders and squeue. submitit's own waiting never ends without sacct.
+"""Prevent double launches, and wait for jobs.
 
-Who has a run. A process has it by its lock, and a waiting job by its name in run.json.
+A running process holds the run's lock; a queued job is recorded in run.json. Waiting polls those and squeue, as
+submitit's own wait never ends on a cluster without sacct.
 """
 
 import sys
@@ -17,13 +18,14 @@ POLL_SECONDS = 1
 ENDING_SECONDS = 120
 
 
-def slurm_has(folder: RunFolder) -> bool:
-    """Whether a job is, or for all that is known may be, waiting for the run or carrying it out."""
+def has_live_job(folder: RunFolder) -> bool:
+    """Return whether the run has a queued or running job, or may have one because Slurm does not answer."""
     sighting = folder.sighting()
     return sighting is not None and (sighting.is_live or sighting.state == NO_ANSWER)
 
 
 def check_jobs_are_known(folders: Sequence[RunFolder]) -> None:
+    """Raise if Slurm cannot say whether a run still has a job. Mention runs on other hosts or unreachable clusters."""
     for folder in folders:
         sighting = folder.sighting()
         if (host := folder.lock.other_host()) and not (sighting and sighting.is_live):
@@ -31,21 +33,21 @@ def check_jobs_are_known(folders: Sequence[RunFolder]) -> None:
         if sighting and sighting.state == NO_ANSWER:
             raise UserError(
                 f"{folder.path.name} may still have a job, and Slurm cannot say: {sighting.reason}. "
-                f"Try again, or take the run from its job with `samrpo cancel {folder.path}`."
+                f"Try again, or detach the run from its job with `samrpo cancel {folder.path}`."
             )
         if sighting and sighting.state == OUT_OF_REACH and not folder.lock.is_held():
             print(f"Taking {folder.path.name} from a job that cannot be checked: {sighting.reason}.", file=sys.stderr)
 
 
 def claim(folder: RunFolder) -> IO[str] | None:
-    """The lock of a run that is neither finished, queued nor running."""
+    """Take and return the run's lock, or return None if the run is finished, queued or running."""
     deadline = time.monotonic() + ENDING_SECONDS
     while True:
         sighting = folder.sighting()
-        # Slurm shows a job that was cancelled and one that was requeued alike, until its processes have gone.
+        # Cancelled and requeued jobs both show as COMPLETING until their processes have exited.
         undecided = sighting is not None and sighting.state == "COMPLETING"
         if not undecided:
-            if slurm_has(folder) or folder.is_complete():
+            if has_live_job(folder) or folder.is_complete():
                 return None
             if lock := folder.lock.try_acquire():
                 if folder.is_complete():
@@ -61,7 +63,7 @@ def claim(folder: RunFolder) -> IO[str] | None:
 
 
 def release(folder: RunFolder, sighting: Sighting) -> None:
-    """Record how a run's job ended, which Slurm forgets within minutes. A run that someone holds is left to them."""
+    """Record how a run's job ended, which Slurm forgets within minutes. Do nothing if the run is locked."""
     job = folder.job()
     if not job or job.ending or not (lock := folder.lock.try_acquire()):
         return
@@ -79,7 +81,8 @@ def wait_for_runs(folders: Sequence[RunFolder], report: Callable[[], None]) -> N
 
 
 def _is_taken(folder: RunFolder) -> bool:
-    if folder.lock.is_held() or slurm_has(folder):
+    """Return whether a process or job has the run. If its job has ended, record how."""
+    if folder.lock.is_held() or has_live_job(folder):
         return True
     if (sighting := folder.sighting()) and sighting.has_ended:
         release(folder, sighting)

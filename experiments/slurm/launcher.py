@@ -14,7 +14,7 @@ from hydra_plugins.hydra_submitit_launcher.submitit_launcher import SlurmLaunche
 from submitit.core.utils import FailedJobError
 
 from samrpo.errors import UserError
-from samrpo.experiments.slurm.nodes import Nodes, lend_node
+from samrpo.experiments.slurm.nodes import Nodes, run_worker_node
 from samrpo.experiments.slurm.task import HeadTask
 from samrpo.runs.folder import RunFolder
 
@@ -28,14 +28,14 @@ OVERRIDING = {
     "mem_gb": "SBATCH_MEM_PER_NODE",
     **{key: f"SBATCH_{key.upper()}" for key in ("partition", "account", "qos", "constraint", "gres", "gpus_per_node")},
 }
-NOT_OF_A_JOB = ("SLURM_CONF", "SLURM_JWT", "SLURM_CLUSTERS")
+KEPT_VARIABLES = ("SLURM_CONF", "SLURM_JWT", "SLURM_CLUSTERS")
 
 
 class RunLauncher(SlurmLauncher):  # type: ignore[misc]
-    """The stock launcher composes again inside the job, hides a run's failure, and always waits."""
+    """Replaces the stock launcher, which composes again inside the job, hides a run's failure, and always waits."""
 
     def submit(self, folders: Sequence[RunFolder], code: Path) -> list[submitit.Job[None]]:
-        """One array, which imports from `code`."""
+        """Submit the runs as one array, whose jobs import from the snapshot in `code`."""
         params: dict[str, Any] = dict(self.params)
         executor = submitit.SlurmExecutor(params.pop("submitit_folder"), python=f"{shlex.quote(sys.executable)} -P")
         del params["max_num_timeout"]  # The task requeues itself, once the run has saved.
@@ -57,12 +57,12 @@ class RunLauncher(SlurmLauncher):  # type: ignore[misc]
             raise UserError(f"Slurm refused the request ({self.describe()}): {reasons}.") from error
 
     def __call__(self, folder: RunFolder) -> None:
-        """Runs in the job, once on each node."""
+        """Run inside the job, once on each node."""
         job = submitit.JobEnvironment()
         restart = os.environ.get("SLURM_RESTART_COUNT", "0")
         nodes = Nodes(job.paths.folder / f"{job.job_id}_start{restart}", job.num_tasks)
         if job.global_rank:
-            lend_node(folder, nodes, job.global_rank)
+            run_worker_node(folder, nodes, job.global_rank)
         else:
             params = self.params
             HeadTask(folder, nodes, params["name"], params["signal_delay_s"], params["max_num_timeout"]).run()
@@ -72,9 +72,10 @@ class RunLauncher(SlurmLauncher):  # type: ignore[misc]
         return " ".join(f"{key}={self.params[key]}" for key in shown if self.params[key] is not None)
 
     def _interfering_variables(self) -> list[str]:
+        """Return the environment variables that would override this request."""
         names = [name for key, name in OVERRIDING.items() if self.params[key] is not None]
         if "SLURM_JOB_ID" in os.environ:  # Launched inside an allocation, whose sizes would reach the new job's srun.
-            names += [n for n in os.environ if n.startswith(("SLURM_", "SRUN_")) and not n.startswith(NOT_OF_A_JOB)]
+            names += [n for n in os.environ if n.startswith(("SLURM_", "SRUN_")) and not n.startswith(KEPT_VARIABLES)]
         return names
 
 

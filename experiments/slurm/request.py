@@ -1,4 +1,4 @@
-"""What a run asks of Slurm, as the settings of Hydra's submitit launcher."""
+"""Translate a run's `resources` and `cluster` into the settings of Hydra's submitit launcher."""
 
 import math
 import re
@@ -15,7 +15,7 @@ from samrpo.config import Config
 from samrpo.errors import UserError, suggest
 from samrpo.runs.slurm import ask_slurm
 
-NOT_THE_USERS = {
+RESERVED_KEYS = {
     "_target_": "samrpo brings its own launcher",
     "submitit_folder": "Slurm's logs go under results_dir",
     "nodes": "set resources.nodes",
@@ -29,7 +29,7 @@ NOT_THE_USERS = {
     "additional_parameters.time": "set resources.hours",
 }
 # sbatch refuses two ways of asking for one thing.
-RIVALS = {
+CONFLICTS = {
     "gpus_per_node": {"gres", "gpus_per_task"},
     "gres": {"gpus_per_node", "gpus_per_task"},
     "cpus_per_task": {"cpus_per_gpu"},
@@ -38,10 +38,10 @@ RIVALS = {
 
 
 def launcher_settings(config: Config) -> dict[str, Any]:
-    """Every setting of SlurmQueueConf, but for the folder. Runs that agree on these share an array."""
+    """Return every setting of SlurmQueueConf except the folder. Runs with equal settings share an array."""
     _check(config)
     chosen = {key: value for key, value in config.cluster.launcher.items() if value is not None}
-    derived = {key: value for key, value in _derived(config).items() if not RIVALS.get(key, set()) & chosen.keys()}
+    derived = {key: value for key, value in _derived(config).items() if not CONFLICTS.get(key, set()) & chosen.keys()}
     try:
         merged = OmegaConf.merge(OmegaConf.structured(SlurmQueueConf), derived, config.cluster.launcher)
     except OmegaConfBaseException as error:
@@ -50,7 +50,7 @@ def launcher_settings(config: Config) -> dict[str, Any]:
     for key in ("timeout_min", "signal_delay_s", "array_parallelism"):
         if settings[key] < 1:
             raise UserError(f"cluster.launcher.{key}={settings[key]}: it should be greater than 0.")
-    # A warning that came at the start would requeue the job before it had done anything.
+    # A time-limit signal at the very start would requeue the job before it had done anything.
     settings["signal_delay_s"] = min(settings["signal_delay_s"], settings["timeout_min"] * 60 // 2)
     return {key: value for key, value in settings.items() if key not in ("_target_", "submitit_folder")}
 
@@ -75,7 +75,7 @@ def _derived(config: Config) -> dict[str, Any]:
 
 
 def _gpus(config: Config) -> int:
-    """As on one machine, `backend.device=auto` means a GPU where there is one."""
+    """Return how many GPUs to request. With `backend.device=auto`, that is none on a partition that has none."""
     backend, partition = config.backend, config.cluster.launcher.get("partition") or config.cluster.partition
     if backend.name != "local" or not config.resources.gpus:
         return config.resources.gpus
@@ -101,17 +101,18 @@ def _check(config: Config) -> None:
         raise UserError(f"Slurm reads the % in {config.results_dir} as a pattern. Choose another results_dir.")
     known = {field.name for field in fields(SlurmQueueConf)}
     for key in launcher.keys() - known:
-        hint = suggest(key, known - NOT_THE_USERS.keys())
+        hint = suggest(key, known - RESERVED_KEYS.keys())
         raise UserError(f"Unknown key cluster.launcher.{key}. {hint} sbatch's others go in additional_parameters.")
     extra = launcher.get("additional_parameters", {})
     if not isinstance(extra, dict):
         raise UserError("cluster.launcher.additional_parameters is a section of sbatch's options, as {exclusive:true}.")
-    given = {key for key, value in launcher.items() if (key, value) not in _harmless(config)}
-    for key in (given | {f"additional_parameters.{name.replace('_', '-')}" for name in extra}) & NOT_THE_USERS.keys():
-        raise UserError(f"cluster.launcher.{key} cannot be set: {NOT_THE_USERS[key]}.")
+    given = {key for key, value in launcher.items() if (key, value) not in _redundant_settings(config)}
+    for key in (given | {f"additional_parameters.{name.replace('_', '-')}" for name in extra}) & RESERVED_KEYS.keys():
+        raise UserError(f"cluster.launcher.{key} cannot be set: {RESERVED_KEYS[key]}.")
     if config.backend.name == "verl" and launcher.get("gpus_per_node") not in (None, resources.gpus):
         raise UserError("verl is sized by resources.gpus. Set that in place of cluster.launcher.gpus_per_node.")
 
 
-def _harmless(config: Config) -> list[tuple[str, int]]:
+def _redundant_settings(config: Config) -> list[tuple[str, int]]:
+    """Return the reserved settings that a user may still give, as they equal samrpo's own."""
     return [("nodes", config.resources.nodes), ("tasks_per_node", 1)]

@@ -1,4 +1,4 @@
-"""A copy of the code at submission, so that what is edited while a job waits is not what it runs."""
+"""Copy the code at submission, so that edits made while a job is queued do not change what it runs."""
 
 import importlib
 import inspect
@@ -13,12 +13,12 @@ from samrpo.rewards.builtin import BUILTIN
 from samrpo.runs.provenance import ORIGIN_FILE, code_origin
 from samrpo.user_code import LIBRARY_FOLDERS, import_named, imported_names, is_dotted_path, users_files
 
-# In a checkout these lie side by side, and only the installer's map puts them inside one another.
+# A checkout has these as sibling folders. Only the install nests them, so each is copied separately.
 PACKAGES = ("samrpo", "samrpo.analysis", "samrpo.conf", "samrpo.experiments")
 
 
 def take_snapshot(target: Path, configs: Iterable[Config]) -> None:
-    """Fill a folder that goes first on the jobs' import path."""
+    """Copy samrpo and the user's reward and method modules to `target`, which goes first on the jobs' import path."""
     clutter = shutil.ignore_patterns("__pycache__", ".*")
     for package in PACKAGES:
         source = importlib.import_module(package).__path__[0]
@@ -31,18 +31,18 @@ def take_snapshot(target: Path, configs: Iterable[Config]) -> None:
         place.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, place / file.name)
     for folder, place in dict.fromkeys((file.parent, place) for file, place in places.items()):
-        _link_neighbours(folder, place, target)
+        _link_siblings(folder, place, target)
 
 
 def users_code(config: Config) -> set[str]:
-    """The dotted paths of a run's rewards and method."""
+    """Return the dotted paths of the run's rewards and method that are not built in."""
     rewards = {entry.reward for entry in (*config.task.objectives.values(), *config.task.metrics.values())}
     is_users_method = config.trains and is_dotted_path(config.method.name)
     return (rewards - {*BUILTIN}) | ({config.method.name} if is_users_method else set())
 
 
 def _users_modules(paths: Iterable[str]) -> dict[Path, str]:
-    """The files that the runs' identities cover and the packages that hold them, each with its package's name."""
+    """Return the user's files that these dotted paths need, imports included, each with its package's name."""
     pending = [found for path in sorted(paths) for found in _defining_files(path)]
     modules: dict[Path, str] = {}
     while pending:
@@ -64,8 +64,8 @@ def _defining_files(path: str) -> Iterator[tuple[Path, str]]:
                 yield Path(file), module.__package__ or ""
 
 
-def _link_neighbours(folder: Path, place: Path, snapshot: Path) -> None:
-    """A module may read files that it finds through its own `__file__`."""
+def _link_siblings(folder: Path, place: Path, snapshot: Path) -> None:
+    """Symlink a module's sibling files into the snapshot, as it may read them relative to its `__file__`."""
     for entry in folder.absolute().iterdir():
         link = place / entry.name
         if entry.name.startswith((".", "__pycache__")) or link.exists() or link.is_symlink():

@@ -1,4 +1,4 @@
-"""Giving Slurm the runs that nobody has: one array for each distinct request."""
+"""Submit the runs that are not already queued or running, as one job array for each distinct resource request."""
 
 import json
 import os
@@ -33,7 +33,7 @@ def submit_runs(plans: Sequence[Plan]) -> None:
     requests = [json.dumps(launcher_settings(plan.config), sort_keys=True) for plan in plans]
     submissions = Path(plans[0].config.results_dir) / SUBMISSIONS
     allow_open_locks(len(plans))
-    # Launches take turns, so that two of one sweep do not split it between them.
+    # One launch at a time, so that two launches of the same sweep do not split it between them.
     with locked(submissions / "lock"), ExitStack() as stack:
         forget_answers()
         arrays: dict[str, list[tuple[Plan, IO[str]]]] = defaultdict(list)
@@ -58,7 +58,7 @@ def _submit_array(plans: Sequence[Plan], settings: dict[str, Any], submission: P
     # submitit sends a single run as a plain job.
     places = range(len(plans)) if len(plans) > 1 else [None]
     jobs = [SlurmJob(name, index, cluster_name(), os.getuid(), time.time()) for index in places]
-    # Recorded first, so that a launch that dies in between leaves no job that its run does not know of.
+    # Record the jobs before submitting, so that a crash in between cannot leave a job that no run.json names.
     for plan, job in zip(plans, jobs, strict=True):
         plan.queue()
         plan.folder.update_job(job)

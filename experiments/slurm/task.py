@@ -1,4 +1,4 @@
-"""A job's first task: it holds the run, minds its worker, and then ends, fails or requeues the job."""
+"""The task on a job's head node. It locks the run, supervises the worker, then ends, fails or requeues the job."""
 
 import math
 import os
@@ -21,18 +21,18 @@ from samrpo.runs.slurm import SlurmError, SlurmJob, ask_slurm
 from samrpo.storage import write_text
 
 LOCK_SECONDS = 300
-"""The launch holds the lock until sbatch has answered it."""
+"""How long to wait for the run's lock, which the launch holds until sbatch returns."""
 RESERVE_SECONDS = 60
-"""Kept back from the time to save, for the nodes to leave and the job to be requeued."""
-DOOMED_SECONDS = 30
-"""For a worker that has lost a node, and so can hardly save."""
+"""Taken off the time for saving, so that the nodes can shut down and the job can be requeued."""
+LOST_NODE_SECONDS = 30
+"""How long a worker gets after a node fails, when it is unlikely to manage a save."""
 MAX_STALLS = 2
 ATTEMPTS = 3
 LOG_TAIL_LINES = 60
 
 
 class RunFailed(Exception):
-    """Makes the job FAILED."""
+    """Ends the job in the state FAILED."""
 
 
 class HeadTask:
@@ -41,15 +41,15 @@ class HeadTask:
         self._seconds_to_save = signal_seconds - min(RESERVE_SECONDS, signal_seconds / 2)
         self._signals: set[int] = set()
         self._kill_at = math.inf
-        self._cut_short = False
+        self._killed_while_saving = False
         """The worker was still saving when the time ran out."""
 
     def run(self) -> None:
-        for number in STOP_SIGNALS:  # In place of submitit's handlers, which requeue before anything is saved.
+        for number in STOP_SIGNALS:  # Replace submitit's handlers, which requeue before anything is saved.
             signal.signal(number, self._on_signal)
         lock = self._acquire()
         if not lock or not (job := self._own_job()):
-            self._nodes.dismiss()
+            self._nodes.stop_all()
             print(f"{self._folder.path} is finished, cancelled or with another launch, so this job leaves it alone.")
             return
         with lock:
@@ -79,27 +79,29 @@ class HeadTask:
         return None
 
     def _own_job(self) -> SlurmJob | None:
+        """Return the run's job record if it names this job and the run still needs it, or else None."""
         job = self._folder.job()
         is_ours = job and job.name == self._name and not job.ending
         return job if is_ours and self._folder.record()["status"] != "complete" else None
 
     def _attempt(self, job: SlurmJob, lock: IO[str]) -> None:
+        """Run the worker once. Then return if the run is complete, raise if it failed, or requeue the job."""
         folder, saved = self._folder, self._saved_work()
         folder.update(status="queued", error=None)
         folder.error_file.unlink(missing_ok=True)
         try:
-            code = self._mind(spawn(WORKER, folder, folder.log_file, self._environment(), lock, STOP_SIGNALS))
+            code = self._supervise(spawn(WORKER, folder, folder.log_file, self._environment(), lock, STOP_SIGNALS))
         finally:
-            self._nodes.dismiss()
+            self._nodes.stop_all()
         if host := folder.lock.other_host():
             sys.exit(f"The host {host} has {folder.path}, so this job leaves it alone.")
         status = folder.record()["status"]
         if status != "complete" and signal.SIGTERM in self._signals:
-            # Whatever died of Slurm's own signal is no failure of the run.
+            # A process that Slurm's own signal killed is not a failure of the run.
             folder.update(status="interrupted", error=None)
             self._requeue(job, only_if_preempted=signal.SIGUSR2 not in self._signals)
             sys.exit(128 + signal.SIGTERM)
-        if not self._cut_short or status == "failed":
+        if not self._killed_while_saving or status == "failed":
             self._raise_if_failed(status, code)
         if status != "complete":
             stalls = job.stalls + 1 if self._saved_work() == saved else 0
@@ -107,16 +109,17 @@ class HeadTask:
             folder.update(status="interrupted")
             self._requeue(replace(job, requeues=job.requeues + 1, stalls=stalls), only_if_preempted=False)
 
-    def _mind(self, worker: subprocess.Popen[bytes]) -> int:
+    def _supervise(self, worker: subprocess.Popen[bytes]) -> int:
+        """Return the worker's exit status. Ask it to stop on a signal or a failed node; kill it at the deadline."""
         assert worker.stdin
         with worker:
             while worker.poll() is None:
                 if lost_a_node := self._nodes.failures():
-                    self._kill_within(DOOMED_SECONDS)
+                    self._kill_within(LOST_NODE_SECONDS)
                 if self._signals or lost_a_node:
                     worker.stdin.close()
                 if time.monotonic() > self._kill_at:
-                    self._cut_short |= not lost_a_node
+                    self._killed_while_saving |= not lost_a_node
                     worker.kill()
                 time.sleep(POLL_SECONDS)
         return worker.returncode
@@ -130,6 +133,7 @@ class HeadTask:
         return environment
 
     def _saved_work(self) -> object:
+        """Return a value that changes whenever the run saves a checkpoint or an evaluation."""
         checkpoints = self._folder.checkpoints
         return checkpoints.steps(), checkpoints.final.exists(), self._folder.tables("eval")
 
@@ -162,9 +166,9 @@ class HeadTask:
             )
 
     def _requeue(self, job: SlurmJob, only_if_preempted: bool) -> None:
-        """A job that is no longer RUNNING has been cancelled, or already requeued, by Slurm.
+        """Requeue the job if it is still RUNNING. In any other state, Slurm has cancelled or requeued it already.
 
-        One that is preempted with a grace time still runs, and would be lost if it just ended.
+        A job that is preempted with a grace time is still RUNNING, and would be lost if it just exited.
         """
         job_id = os.environ["SLURM_JOB_ID"]
         if job.index is not None:  # The id of an array's last job also means the whole array.

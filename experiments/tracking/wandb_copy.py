@@ -1,4 +1,4 @@
-"""A run's copy in W&B. It is made from the run's files alone, so it is the same live, resumed or uploaded later."""
+"""Copy a run to W&B. Only the run's files are read, so the copy is the same live, resumed or uploaded later."""
 
 import os
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ EXIT_CODES = {"complete": 0, "failed": 1, "interrupted": 143}
 LONGEST_TEXT = 20_000
 FINISH_SECONDS = 600
 DELETED = "previously created and deleted"
-"""The server's words for an id that cannot be used again. The client has no error class for it."""
+"""The server's message for a deleted run's id, which cannot be reused. The client has no error class for it."""
 # None of these would describe the run: this process only copies it, perhaps later and on another machine.
 QUIET: dict[str, Any] = {
     "console": "off",
@@ -48,7 +48,7 @@ QUIET: dict[str, Any] = {
 
 
 class WandbCopy:
-    """W&B's own counter is the run's step, so a resumed W&B run says where to go on from."""
+    """An open W&B run. Its step counter is the training step, so after a resume it tells which step to send next."""
 
     def __init__(self, folder: RunFolder, config: Config, remote: wandb.Run) -> None:
         self._folder, self._config, self._remote = folder, config, remote
@@ -65,7 +65,7 @@ class WandbCopy:
         self._remote.summary.update({"status": "running", "error": ""})
 
     def catch_up(self) -> None:
-        """A step is sent once, whole, so one that is to be evaluated waits for that."""
+        """Send the new steps. Each is sent only once, so an evaluation step waits until its results are written."""
         if self._folder.metrics.steps() < self._next_step:
             return
         for line in [{STEP: 0}, *self._folder.metrics.read()][self._next_step :]:
@@ -99,7 +99,7 @@ class WandbCopy:
 
 @contextmanager
 def open_copy(folder: RunFolder, mode: Mode, destination: Destination) -> Iterator[WandbCopy]:
-    """The caller finishes it. Waits for any other process that is copying this run."""
+    """Open the run's W&B copy, waiting for any other process that has it open. The caller calls `finish`."""
     record, home = folder.record(), wandb_folder(folder).absolute()
     config = Config.model_validate(record["config"])
     run = Run(record, record["status"], pd.DataFrame(), pd.DataFrame(), folder)
@@ -113,7 +113,7 @@ def open_copy(folder: RunFolder, mode: Mode, destination: Destination) -> Iterat
         try:
             yield WandbCopy(folder, config, remote)
         finally:
-            with suppress(Exception):  # Does nothing once it is finished, and must not hide why it is not.
+            with suppress(Exception):  # A no-op if the caller finished it, and must not hide the caller's error.
                 remote.finish(EXIT_CODES.get(record["status"], EXIT_CODES["interrupted"]))
 
 
@@ -150,7 +150,7 @@ def _init(run: Run, home: Path, mode: Mode, destination: Destination) -> wandb.R
 
 @contextmanager
 def _own_service() -> Iterator[None]:
-    """wandb keeps its service process for the next run, even if it has crashed."""
+    """Shut down wandb's service process on exit. wandb would reuse it for the next run, even after a crash."""
     try:
         yield
     finally:
@@ -159,7 +159,7 @@ def _own_service() -> Iterator[None]:
 
 
 def _settings(run: Run) -> dict[str, Any]:
-    """Without `cluster`, whose shell lines may hold tokens, and with no gamma for a method that ignores it."""
+    """Return the config to send. It omits `cluster`, whose shell lines may hold tokens, and any unused gamma."""
     settings = {key: value for key, value in run.config.items() if key not in ("cluster", "wandb")}
     return settings | {"gamma": run.gamma, "run": run.id, SETTING: run.setting}
 

@@ -1,4 +1,4 @@
-"""The worker's side of W&B. The mirror is a process of its own, so nothing that it does can reach the run."""
+"""Start and stop the W&B mirror from the worker. The mirror is a separate process, so it cannot fail a run."""
 
 import logging
 import signal
@@ -14,10 +14,10 @@ from samrpo.runs.process import StopRequest, spawn
 log = logging.getLogger(__name__)
 
 MIRROR = "samrpo.experiments.tracking.wandb_mirror"
-RUNS_OWN_SIGNALS = (signal.SIGTERM, signal.SIGUSR2, signal.SIGHUP)
+WORKER_SIGNALS = (signal.SIGTERM, signal.SIGUSR2, signal.SIGHUP)
 POLL_SECONDS = 0.05
 GRACE_SECONDS = 2
-"""Beyond the mirror's own time limit, so that it can say why it gave up."""
+"""Added to the mirror's own time limit, so that it can say why it gave up."""
 
 
 def wandb_folder(folder: RunFolder) -> Path:
@@ -36,12 +36,12 @@ class Follower:
         self._seconds = settings.wait_seconds
         try:
             self._log_file.parent.mkdir(exist_ok=True)
-            self._process = spawn(MIRROR, self._folder, self._log_file, {}, blocked=RUNS_OWN_SIGNALS)
+            self._process = spawn(MIRROR, self._folder, self._log_file, {}, blocked=WORKER_SIGNALS)
         except OSError as error:
             _warn(f"{error}.")
 
     def close(self, stop: StopRequest) -> None:
-        """Called once the run's ending is recorded. A run that is to be requeued leaves the mirror to end alone."""
+        """Wait for the mirror to finish, once the run's status is recorded. A stopped, unfinished run does not wait."""
         if not (process := self._process):
             return
         assert process.stdin

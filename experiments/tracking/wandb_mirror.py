@@ -1,4 +1,4 @@
-"""The process that keeps a live run's copy in W&B up to date, until its standard input ends with the worker."""
+"""The mirror process. It keeps a live run's W&B copy up to date until the worker closes its standard input."""
 
 import os
 import sys
@@ -13,12 +13,12 @@ from samrpo.runs.folder import RunFolder, Status
 
 POLL_SECONDS = 2
 RETRY_SECONDS = 60
-VERDICT_SECONDS = 3
-"""For a launcher to record what became of a worker that was killed."""
+STATUS_SECONDS = 3
+"""How long to wait for the launcher to record the status of a killed worker."""
 
 
 def main(folder: RunFolder) -> str | None:
-    """Why the copy is not whole, if it is not."""
+    """Mirror the run, retrying after errors. Return why the copy is incomplete, or None if it is complete."""
     settings, ended = WandbConfig.model_validate(folder.record()["config"]["wandb"]), threading.Event()
     threading.Thread(target=_watch_worker, args=(ended, settings.wait_seconds), daemon=True).start()
     prepare_environment()
@@ -48,7 +48,7 @@ def _follow(folder: RunFolder, settings: WandbConfig, ended: threading.Event) ->
 
 
 def _ending(folder: RunFolder) -> Status:
-    deadline = time.monotonic() + VERDICT_SECONDS
+    deadline = time.monotonic() + STATUS_SECONDS
     while (status := folder.record()["status"]) == "running" and time.monotonic() < deadline:
         time.sleep(0.1)
     ending: Status = status if status in ("complete", "failed") else "interrupted"
@@ -56,7 +56,7 @@ def _ending(folder: RunFolder) -> Status:
 
 
 def _watch_worker(ended: threading.Event, seconds: float) -> None:
-    """There may be nobody left to end this process, and W&B retries for hours."""
+    """Set `ended` when the worker ends, and exit `seconds` later: W&B retries for hours, and nothing may kill us."""
     os.read(0, 1)
     ended.set()
     time.sleep(seconds)

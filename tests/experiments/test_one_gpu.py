@@ -9,7 +9,7 @@ from support import ROOT, configure
 from samrpo.config import BackendConfig
 from samrpo.experiments.cli import main
 from samrpo.experiments.commands.reproduce import EXPERIMENTS, compose_reproduction
-from samrpo.experiments.launch.identity import outline
+from samrpo.experiments.launch.identity import config_key
 from samrpo.experiments.launch.plan import check_backend
 from samrpo.experiments.slurm.request import launcher_settings
 
@@ -54,8 +54,8 @@ def test_the_real_reward_models_share_the_gpu_with_a_smaller_policy():
 
 
 def test_runs_that_become_the_same_are_done_once():
-    assert list(map(outline, runs_of("table4"))) == list(map(outline, runs_of("gamma_ablation_7b")))
-    assert len(set(map(outline, runs_of("table1"))) & set(map(outline, runs_of("table4")))) == 2
+    assert list(map(config_key, runs_of("table4"))) == list(map(config_key, runs_of("gamma_ablation_7b")))
+    assert len(set(map(config_key, runs_of("table1"))) & set(map(config_key, runs_of("table4")))) == 2
 
 
 @pytest.mark.parametrize(
@@ -99,6 +99,6 @@ def test_it_needs_a_gpu_or_slurm_and_says_what_it_is(folder, programs, launched,
 
 def test_a_run_trains_under_an_id_of_its_own(workspace):
     small = workspace.plan("scale=one_gpu", "train.steps=1")
-    assert outline(small.config) != outline(small.config.model_copy(update={"scale": "full"}))
+    assert config_key(small.config) != config_key(small.config.model_copy(update={"scale": "full"}))
     assert small.identity["scale"] == "one_gpu"
     assert workspace.train("scale=one_gpu", "train.steps=1").status() == "complete"

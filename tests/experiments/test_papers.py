@@ -11,10 +11,10 @@ from support import ROOT, configure, require
 
 from samrpo.advantages import METHODS
 from samrpo.experiments.commands.reproduce import EXPERIMENTS, compose_reproduction
-from samrpo.experiments.launch.identity import outline
+from samrpo.experiments.launch.identity import config_key
 from samrpo.experiments.launch.plan import check_backend, plan_run
 from samrpo.experiments.settings.compose import compose_sweep
-from samrpo.experiments.settings.scales import MODEL
+from samrpo.experiments.settings.scales import SMOKE_MODEL
 
 SHIPPED = sorted(path.stem for path in ROOT.glob("conf/experiment/*.yaml"))
 FROM_PAPERS = [name for name in SHIPPED if not name.startswith(("quickstart", "smollm", "gpu_smoke", "study_"))]
@@ -30,7 +30,7 @@ def runs_of(name):
 @pytest.mark.parametrize("name", FROM_PAPERS)
 def test_every_experiment_passes_our_checks_and_says_how_it_is_sized(name):
     configs = compose_sweep([f"experiment={name}", "seed=0"], multirun=True)
-    assert len(set(map(outline, configs))) == len(configs)
+    assert len(set(map(config_key, configs))) == len(configs)
     for config in configs:
         check_backend(config)
         assert (config.experiment, config.backend.name, config.verl) == (name, "verl", {})
@@ -101,11 +101,11 @@ def test_the_ablations_of_gd2po():
     assert {(c.method.drop, c.method.reweight) for c in runs} == {(True, True), (True, False), (False, True)}
     assert {c.method.tau for c in runs} == {0.2, 0.4, 0.6, 0.8}
     assert {c.train.group_size for c in runs} == {4, 8, 16}
-    assert len(set(map(outline, runs)) & set(map(outline, runs_of("gd2po_tools")))) == 2
+    assert len(set(map(config_key, runs)) & set(map(config_key, runs_of("gd2po_tools")))) == 2
 
 
 def test_tables_share_a_base_run_and_every_name_has_its_files():
-    assert outline(runs_of("table4")[0]) in map(outline, runs_of("table1"))
+    assert config_key(runs_of("table4")[0]) in map(config_key, runs_of("table1"))
     assert {name for names in EXPERIMENTS.values() for name in names} <= set(SHIPPED)
 
 
@@ -120,7 +120,7 @@ def test_reward_models_take_the_reserved_gpus(more, first):
 @pytest.mark.parametrize("name", [*FROM_PAPERS, "gpu_smoke"])
 def test_any_experiment_shrinks_and_keeps_its_data_rewards_and_method(name):
     real, smoke = configure(f"experiment={name}"), configure(f"experiment={name}", "scale=smoke")
-    assert (smoke.backend, smoke.cluster.name, smoke.model.path) == (type(real.backend)(), "local", MODEL)
+    assert (smoke.backend, smoke.cluster.name, smoke.model.path) == (type(real.backend)(), "local", SMOKE_MODEL)
     assert (smoke.train.steps, smoke.train.epochs, smoke.eval.limit) == (2 if real.trains else 0, None, 2)
     assert (smoke.data, smoke.method, smoke.gamma, smoke.loss) == (real.data, real.method, real.gamma, real.loss)
     assert [o.reward for o in smoke.task.objectives.values()] == [o.reward for o in real.task.objectives.values()]

@@ -8,7 +8,7 @@ from samrpo.errors import UserError
 from samrpo.experiments.commands.evaluate import compose_evaluations
 from samrpo.experiments.launch.plan import plan_run, plan_sweep
 from samrpo.experiments.settings.compose import compose_sweep
-from samrpo.experiments.settings.scales import MODEL
+from samrpo.experiments.settings.scales import SMOKE_MODEL
 
 
 @pytest.fixture
@@ -113,7 +113,7 @@ def test_smoke_keeps_a_users_reward_model_and_scales_the_length_budget():
 def test_smoke_shrinks_a_users_own_experiment(mine):
     text = "model: {path: org/70B}\nbackend: {name: verl}\nverl: {a: 1}\nhydra: {sweeper: {params: {seed: '1,2'}}}"
     (config,) = mine(text, "scale=smoke")
-    assert (config.model.path, config.backend.name, config.verl, config.optim.lr) == (MODEL, "local", {}, 1e-6)
+    assert (config.model.path, config.backend.name, config.verl, config.optim.lr) == (SMOKE_MODEL, "local", {}, 1e-6)
 
 
 def test_a_smoke_run_is_never_the_real_one():
