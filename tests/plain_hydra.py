@@ -1,4 +1,4 @@
-"""What `Composer` is tested and timed against."""
+"""The reference that `Composer` is tested and timed against."""
 
 from hydra import compose
 from omegaconf import OmegaConf

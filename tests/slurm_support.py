@@ -92,13 +92,13 @@ class SlurmCluster:
         self._stack.close()
 
     def run(self, *command):
-        """The output of a command that has to succeed."""
+        """Run a command that has to succeed, and return its output."""
         done = subprocess.run([*self.prefix, *map(str, command)], capture_output=True, text=True, timeout=300)
         assert done.returncode == 0, f"{command}: {done.stdout}{done.stderr}"
         return done.stdout
 
     def job(self, job_id):
-        """What scontrol shows of a job, such as its JobState, Restarts and ExitCode."""
+        """Return scontrol's fields for a job, such as JobState, Restarts and ExitCode."""
         words = self.run("scontrol", "--oneliner", "show", "job", job_id).split()
         return dict(word.split("=", 1) for word in words if "=" in word)
 
@@ -174,7 +174,7 @@ def _find(program):
 
 
 def _kill_jobs_in(namespace):
-    """Jobs may be deaf to SIGTERM. They are the processes in this cluster's own namespace that have a job id."""
+    """Kill the processes in this cluster's own namespace that have a job id, as jobs may ignore SIGTERM."""
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             if Path(f"/proc/{process.pid}/ns/net").readlink() == namespace and "SLURM_JOB_ID" in process.environ():
@@ -190,7 +190,7 @@ def _stop(daemon):
         daemon.wait()
 
 
-# What follows is for tests of runs on that cluster.
+# Helpers for tests of runs on that cluster.
 
 DETACHED = "cluster=slurm", "cluster.wait=false"
 HELD = "cluster.launcher.additional_parameters.hold=true"
@@ -198,7 +198,7 @@ HELD = "cluster.launcher.additional_parameters.hold=true"
 
 
 def samrpo(slurm, *arguments, environment=()):
-    """The exit status and output of the command, on the cluster's login node."""
+    """Run `samrpo` on the cluster's login node, and return its exit status and output."""
     command = [*slurm.prefix, "env", *environment, Path(sys.executable).with_name("samrpo"), *arguments]
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=300)
     return done.returncode, done.stdout

@@ -6,5 +6,5 @@ defaults:
   - _self_
 
 experiment: base_code
-# An estimate: 16,000 programs, whose tests take longer than writing them.
+# An estimate: 16,000 programs, which take longer to test than to generate.
 resources: {gpus: 2, cpus: 32, memory_gb: 128, hours: 4}

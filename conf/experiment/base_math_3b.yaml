@@ -1,5 +1,5 @@
 # @package _global_
-# The 3B base column of Tables 1 and 4. Our assumption: the prompt of two objectives, which asks for a box.
+# The 3B base column of Tables 1 and 4. Our assumption: the two-objective prompt, which asks for a boxed answer.
 defaults:
   - math_2obj_3b
   - shared/base

@@ -1,5 +1,5 @@
 # @package _global_
-# The 7B base column of Table 1. Our assumption: the prompt of two objectives, as at 3B.
+# The 7B base column of Table 1. Our assumption: the two-objective prompt, as at 3B.
 defaults:
   - math_2obj_7b
   - shared/base

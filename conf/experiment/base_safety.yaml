@@ -1,5 +1,5 @@
 # @package _global_
-# The model before GD2PO's helpfulness and safety, against which win rates are counted.
+# The untrained model of GD2PO's helpfulness and safety experiment. Win rates are counted against it.
 defaults:
   - safety
   - shared/base

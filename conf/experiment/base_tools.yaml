@@ -1,5 +1,5 @@
 # @package _global_
-# The model before GD2PO's tool calling. The data brings the prompts, so this serves both sets of rewards.
+# The untrained model of GD2PO's tool calling. The prompts come from the data, so one run serves both reward sets.
 defaults:
   - tools_2obj
   - shared/base

@@ -1,6 +1,6 @@
 # @package _global_
 # GD2PO against GDPO as groups grow. The runs with 4 rollouts are those of tools_2obj.
-# Our assumption: the task, the methods and the values. Sized as tools_2obj, but for the time.
+# Our assumption: the task, the methods and the values. Sized as tools_2obj, except for the hours.
 defaults:
   - tools_2obj
   - _self_

@@ -1,6 +1,6 @@
 # @package _global_
 # The first thing to run on a GPU: verl and vLLM train, save and evaluate a small model on generated problems.
-# It checks the installation, and is no result.
+# It only checks the installation: its scores mean nothing.
 defaults:
   - override /task: word_problems
   - override /model: smollm2_135m

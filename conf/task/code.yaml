@@ -1,6 +1,6 @@
 # @package _global_
 # SA-MRPO's code setting. Programs run in a sandbox. The benchmarks' source is our assumption.
-# The instruction is for plain prompts of your own: Eurus's chats bring theirs.
+# The instruction applies to your own plain prompts. Eurus's chats already contain one.
 task:
   name: code
   instruction: Write a Python program that solves this, and end with it in a ```python code block.

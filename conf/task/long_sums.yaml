@@ -1,5 +1,5 @@
 # @package _global_
-# Sums of five to seven digits. The embedded model gets few right, and nearly always keeps to the budget.
+# Sums of five to seven digits. The embedded model gets few right, and nearly always stays within the length budget.
 defaults:
   - sums
   - _self_

@@ -1,5 +1,5 @@
 # @package _global_
-# Sums of three to five digits. Written-out steps help accuracy, and on the longest sums they break the budget.
+# Sums of three to five digits. Written-out steps help accuracy, and on the longest sums they exceed the length budget.
 task:
   name: sums
   objectives:

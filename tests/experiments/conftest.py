@@ -3,7 +3,7 @@ import pytest
 
 @pytest.fixture
 def programs(tmp_path_factory, monkeypatch):
-    """An empty PATH, and a way to put shell scripts on it. No real Slurm or driver can then be asked."""
+    """Empty PATH, so that no real Slurm or driver is called, and return a function that puts shell scripts on it."""
     folder = tmp_path_factory.mktemp("bin")
     monkeypatch.setenv("PATH", str(folder))
 
@@ -25,7 +25,7 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def launched(monkeypatch):
-    """The configs of each launch, which goes no further."""
+    """Record the configs of each launch in a list, instead of running them."""
     launches = []
     monkeypatch.setattr("samrpo.experiments.launch.sweep.run_sweep", lambda configs: launches.append(configs) or 0)
     return launches

@@ -39,7 +39,7 @@ VALID = {
 
 
 def both(monkeypatch, *arguments, **keywords):
-    """What each way of composing gives: configs, or an error's message."""
+    """Return the configs, or the error's message, from our composer and from Hydra's."""
     outcomes = []
     for composer in (compose.Composer, PlainComposer):
         with monkeypatch.context() as patch:

@@ -1,4 +1,4 @@
-"""What a job's tasks do on two nodes of a real Slurm, when the processes that they mind end in each way.
+"""What a job's tasks do on two nodes of a real Slurm, when the processes that they supervise end in each way.
 
 Those processes are small scripts, put into the jobs' snapshot, so that one can hang or fail on cue.
 """

@@ -1,7 +1,7 @@
 # @package _global_
 # What the GD2PO paper's experiments share, from its authors' scripts. docs/experiments.md explains the estimates of size.
-# From the scripts, at our defaults: learning rate 1e-6, clip 0.2, no KL, tau 0.8.
-# Our assumptions, at our defaults: weights 1, gradient norm 1.
+# From the scripts, and already the defaults: learning rate 1e-6, clip 0.2, no KL, tau 0.8.
+# Our assumptions, and already the defaults: weights 1, gradient norm 1.
 method:
   convention: verl
 train:

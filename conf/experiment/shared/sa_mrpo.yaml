@@ -1,9 +1,9 @@
 # @package _global_
 # What the SA-MRPO paper's experiments share. docs/experiments.md explains it, and the estimates of size.
-# From the paper, at our defaults: 8 rollouts, a mean over tokens and then responses, and evaluation with 16 samples
-# at temperature 0.6 and top-p 0.95.
-# Our assumptions, at our defaults: weights 1, learning rate 1e-6, clip 0.2, no dual clip, no KL, no weight decay,
-# gradient norm 1, training temperature 1. The task's prompt is our assumption too.
+# From the paper, and already the defaults: 8 rollouts, a mean over tokens and then responses, and evaluation with
+# 16 samples at temperature 0.6 and top-p 0.95.
+# Our assumptions, and already the defaults: weights 1, learning rate 1e-6, clip 0.2, no dual clip, no KL, no weight
+# decay, gradient norm 1, training temperature 1. The task's prompt is our assumption too.
 gamma: 0.25 # Our assumption: the paper gives it only for the 3B run with two objectives.
 data:
   eval: [aime24, minerva, amc23, math500, olympiadbench]
