@@ -11,9 +11,8 @@ import pandas as pd
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.evaluation import score_benchmark
-from samrpo.experiments.commands.evaluate import stored_settings
 from samrpo.experiments.launch.identity import grading_identity, run_id
-from samrpo.experiments.settings.compose import compose_sweep
+from samrpo.experiments.settings.compose import compose_sweep, stored_settings
 from samrpo.records import Response
 from samrpo.runs.checkpoints import step_of
 from samrpo.runs.folder import RunFolder, find_runs
@@ -37,6 +36,7 @@ def regrade_runs(root: Path, overrides: Sequence[str]) -> None:
 
 
 def regrade(run: RunFolder, config: Config) -> tuple[Path, list[Sequence[str]]]:
+    """Write a run's regraded samples. Return their folder, and table rows that compare old and new scores."""
     task = load_task(config, for_training=False)
     if len(task.benchmarks) != len(run.record()["identity"]["content"]["eval"]):
         raise UserError(f"data.eval must list the benchmarks of {run.path.name}, in the same order.")
@@ -58,7 +58,7 @@ def regrade(run: RunFolder, config: Config) -> tuple[Path, list[Sequence[str]]]:
 
 
 def _response(row: Mapping[Any, Any], benchmark: Dataset) -> Response:
-    """The problem comes from the data, which has the columns that rewards need, and any corrected reference."""
+    """Rebuild a stored response. Its problem is read from the data, for rewards' columns and corrected references."""
     problems = benchmark.problems
     if row["problem"] >= len(problems) or stored_prompt(problems[row["problem"]]) != row["prompt"]:
         raise UserError(f"Problem {row['problem']} of {benchmark.name} is not the one that this run was asked.")
@@ -67,6 +67,7 @@ def _response(row: Mapping[Any, Any], benchmark: Dataset) -> Response:
 
 
 def _compare(stored: pd.DataFrame, rows: Sequence[Mapping[str, Any]], column: str) -> tuple[str, str, str]:
+    """Return the stored mean, the regraded mean, and how many scores changed."""
     new = pd.Series([row[column] for row in rows])
     if column not in stored:
         return "-", f"{new.mean():.3f}", "-"
