@@ -1,9 +1,11 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run, its flags are the commands' own, and its links lead somewhere."""
 
+import argparse
 import itertools
 import re
 import shlex
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,14 +18,24 @@ from samrpo.experiments.commands.evaluate import compose_evaluations
 from samrpo.experiments.launch.plan import plan_run
 from samrpo.experiments.settings.compose import compose_sweep
 
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+COMMANDS = re.findall(r"^## samrpo (\w+)$", (ROOT / "docs/cli.md").read_text(), re.MULTILINE)
+OWN_METHOD = "extending.md", "## A method of your own"
 
-def blocks(page):
-    """The first code block of each language."""
-    return dict(reversed(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)))
+
+def section(page, heading):
+    """Return the text under a heading, up to the next one of level 2."""
+    _, text = f"\n{(ROOT / 'docs' / page).read_text()}".split(f"\n{heading}\n")
+    return text.partition("\n## ")[0]
+
+
+def blocks(page, heading):
+    """Return the first code block of each language in a section."""
+    return dict(reversed(re.findall(r"```(\w+)\n(.*?)```", section(page, heading), re.DOTALL)))
 
 
 def test_the_example_of_a_users_own_data_and_reward(workspace, hub):
-    example = blocks("extending.md")
+    example = blocks("extending.md", "## Your own data and rewards")
     (workspace.path / "phrases.csv").write_text(example["csv"])
     (workspace.path / "my_rewards.py").write_text(example["python"])
     assert main(shlex.split(example["bash"].replace("\\\n", ""))[1:]) == 0
@@ -32,7 +44,7 @@ def test_the_example_of_a_users_own_data_and_reward(workspace, hub):
 
 def test_the_guide_to_a_method_of_your_own(workspace, capsys):
     """Its own command, but on the workspace's small task and with one seed of the other methods."""
-    example = blocks("extending.md")
+    example = blocks(*OWN_METHOD)
     (workspace.path / "my_methods.py").write_text(example["python"])
     compare, report = (shlex.split(line)[1:] for line in example["bash"].splitlines())
     overrides = [word for word in compare if "=" in word]
@@ -56,7 +68,7 @@ def test_the_guide_to_a_method_of_your_own(workspace, capsys):
 
 
 def test_a_method_of_your_own_is_named_by_its_source_and_options(workspace):
-    source = blocks("extending.md")["python"]
+    source = blocks(*OWN_METHOD)["python"]
 
     def run_id(text, *overrides):
         (workspace.path / "my_methods.py").write_text(text)
@@ -78,13 +90,13 @@ def test_a_method_of_your_own_is_named_by_its_source_and_options(workspace):
     ],
 )
 def test_a_slip_in_a_method_of_your_own_is_named_before_anything_starts(workspace, slip, message):
-    (workspace.path / "my_methods.py").write_text(blocks("extending.md")["python"].replace(*slip))
+    (workspace.path / "my_methods.py").write_text(blocks(*OWN_METHOD)["python"].replace(*slip))
     with pytest.raises(ValueError, match=message):
         workspace.plan("method=my_methods.laggard")
 
 
 def test_a_run_of_your_own_method_can_be_evaluated_without_its_source(workspace):
-    (workspace.path / "my_methods.py").write_text(blocks("extending.md")["python"])
+    (workspace.path / "my_methods.py").write_text(blocks(*OWN_METHOD)["python"])
     folder = workspace.train("method=my_methods.laggard", "train.steps=1")
     (workspace.path / "my_methods.py").unlink()
     workspace.forget_modules()
@@ -106,11 +118,54 @@ def test_the_studys_table_quotes_the_report():
 
 def test_the_library_example():
     names = {}
-    exec(blocks("methods.md")["python"], names)
+    exec(blocks("methods.md", "# Methods")["python"], names)
     assert names["result"].keep.all()
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def help_text(capsys, *command):
+    with pytest.raises(SystemExit, match="0"):
+        main([*command, "--help"])
+    return capsys.readouterr().out.partition("examples:")[0]
+
+
+def flags_in(text):
+    return set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", text)) - {"-h", "--help"}
+
+
+def test_every_command_has_a_section(capsys):
+    assert sorted(COMMANDS) == sorted(re.findall(r"^    (\w+)", help_text(capsys), re.MULTILINE))
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_commands_section_has_the_flags_of_its_help(command, capsys):
+    def explained_under(heading):
+        return flags_in(" ".join(re.findall(r"^\| (`-.*?) \|", section("cli.md", heading), re.MULTILINE)))
+
+    real, heading = help_text(capsys, command), f"## samrpo {command}"
+    usage = blocks("cli.md", heading)["text"]
+    assert flags_in(usage) == flags_in(real)
+    assert explained_under(heading) == flags_in(real) - explained_under("## Shared flags")
+    assert set(re.findall(r"\{.*?\}", usage)) == set(re.findall(r"\{.*?\}", real))  # A flag's choices.
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_commands_examples_parse(command):
+    caught = mock.patch.object(argparse.ArgumentParser, "parse_known_args", autospec=True, side_effect=SystemExit)
+    with caught as parse, pytest.raises(SystemExit):
+        main([])
+    parser = parse.call_args.args[0]
+    for line in blocks("cli.md", f"## samrpo {command}")["bash"].splitlines():
+        words = shlex.split(line, comments=True)
+        assert words[:2] == ["samrpo", command]
+        parser.parse_args(words[1:])
+
+
+def test_the_readme_links_to_every_page():
+    readme, *others = PAGES
+    assert [page.name for page in others if f"]({page.relative_to(ROOT)})" not in readme.read_text()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
     for target, anchor in re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
         path = page.parent / target if target else page
