@@ -10,7 +10,7 @@ from samrpo.errors import UserError
 from samrpo.experiments.commands.common import check_results_dir, default_results_dir, print_errors
 from samrpo.experiments.slurm.claims import POLL_SECONDS, release
 from samrpo.runs.folder import RunFolder, find_runs
-from samrpo.runs.slurm import Sighting, ask_slurm, forget_answers
+from samrpo.runs.slurm import JobStatus, clear_squeue_cache, run_slurm
 
 SAVING_SECONDS = 60
 
@@ -27,18 +27,18 @@ def main(arguments: Namespace) -> int:
         folders, errors = list(dict.fromkeys(run for target in targets for run in _find_named(target, folders))), []
     live: dict[RunFolder, str] = {}
     for folder in folders:
-        job, sighting = folder.job(), folder.sighting()
-        if not job or not sighting or sighting.has_ended:
+        job, job_status = folder.job(), folder.job_status()
+        if not job or not job_status or job_status.has_ended:
             if not job and folder.status() in ("queued", "running"):
                 errors.append(f"{folder.path.name} is not in Slurm. Stop it with Ctrl-C where it was launched.")
         elif job.user != os.getuid():
             errors.append(f"{folder.path.name} has another user's job, so it was not cancelled.")
-        elif sighting.is_live and sighting.id:
-            live[folder] = sighting.id
+        elif job_status.is_live and job_status.id:
+            live[folder] = job_status.id
         else:
-            release(folder, Sighting("CANCELLED"))
+            release(folder, JobStatus("CANCELLED"))
             errors.append(
-                f"Job {job.id} of {folder.path.name} cannot be cancelled: {sighting.reason}. "
+                f"Job {job.id} of {folder.path.name} cannot be cancelled: {job_status.reason}. "
                 "If it starts later, it will not touch the run."
             )
     if live:
@@ -50,17 +50,17 @@ def main(arguments: Namespace) -> int:
 
 def _cancel(jobs: dict[RunFolder, str]) -> None:
     """Cancel the jobs, wait while their runs save, and record how each job ended."""
-    ask_slurm("scancel", *jobs.values(), seconds=SAVING_SECONDS)
+    run_slurm("scancel", *jobs.values(), seconds=SAVING_SECONDS)
     for folder, job_id in jobs.items():
         print(f"Cancelled job {job_id} of {folder.path.name}", flush=True)
     deadline, stopping = time.monotonic() + SAVING_SECONDS, list(jobs)
     while stopping and time.monotonic() < deadline:
         time.sleep(POLL_SECONDS)
-        forget_answers()
+        clear_squeue_cache()
         for folder in stopping:
-            if (sighting := folder.sighting()) and sighting.has_ended:
-                release(folder, sighting)
-        stopping = [folder for folder in stopping if (sighting := folder.sighting()) and not sighting.has_ended]
+            if (job_status := folder.job_status()) and job_status.has_ended:
+                release(folder, job_status)
+        stopping = [folder for folder in stopping if (job_status := folder.job_status()) and not job_status.has_ended]
     print(f"{len(stopping)} still stopping. " * bool(stopping) + "Repeat the launch to resume.")
 
 

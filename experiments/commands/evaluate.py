@@ -21,8 +21,8 @@ def main(arguments: Namespace) -> int:
     if arguments.regrade:
         from samrpo.experiments.commands.regrade import regrade_runs
 
-        if arguments.dry_run:
-            raise UserError("--regrade has no dry run. It leaves the run as it is, and writes to regraded/.")
+        if arguments.dry_run or arguments.cfg:
+            raise UserError("--regrade has no dry run or --cfg. It leaves the run as it is, and writes to regraded/.")
         show_warnings()
         regrade_runs(Path(targets[0]), overrides)
         return 0

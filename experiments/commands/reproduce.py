@@ -12,12 +12,13 @@ from samrpo.errors import UserError, suggest
 from samrpo.experiments.commands.common import print_site, split_words
 from samrpo.experiments.commands.run import launch
 from samrpo.experiments.launch.identity import config_key
-from samrpo.experiments.launch.machine import NoAnswer, visible_gpus
+from samrpo.experiments.launch.machine import visible_gpus
 from samrpo.experiments.launch.progress import reporting
 from samrpo.experiments.settings.compose import compose_sweep
 from samrpo.experiments.settings.overrides import values_set_by
 from samrpo.experiments.settings.scales import with_estimated_hours
 from samrpo.experiments.settings.site_file import load_site
+from samrpo.runs.process import CommandError
 
 TABLES = {
     "table1": ["base_math_7b", "math_3obj_7b", "base_math_3b", "math_2obj_3b", "math_3obj_3b"],
@@ -88,7 +89,7 @@ def _check_has_gpu(configs: Sequence[Config]) -> None:
     """Raise if a run needs a GPU on this machine, and none is visible."""
     if not any(config.needs_gpu and config.cluster.name == "local" for config in configs):
         return
-    with suppress(NoAnswer):
+    with suppress(CommandError):
         if visible_gpus():
             return
     slurm = "send them to Slurm with cluster=slurm" if shutil.which("sbatch") else "move to a machine with either"

@@ -96,7 +96,7 @@ def _find_named(target: str | None, results: Path) -> list[RunFolder]:
         found = list(find_runs(Path(target).resolve()))
     else:
         runs = find_runs(results.resolve()) if results.is_dir() else ()
-        found = [run for run in runs if target is None or run.is_called(target)]
+        found = [run for run in runs if target is None or run.matches_name(target)]
     if not found:
         problem = f"{target} is not a run" if target else f"There are no runs in {results}"
         raise UserError(f"{problem}. `samrpo status` lists them; --results says where.")

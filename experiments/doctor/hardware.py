@@ -9,7 +9,8 @@ from pathlib import Path
 
 from samrpo.config import Config
 from samrpo.experiments.doctor.finding import Finding
-from samrpo.experiments.launch.machine import NoAnswer, ask, visible_gpus
+from samrpo.experiments.launch.machine import visible_gpus
+from samrpo.runs.process import CommandError, run_command
 from samrpo.storage import cache_dir
 
 TORCH_PROBE = "import torch; torch.zeros(1, device='cuda')"
@@ -24,7 +25,7 @@ def check_gpus(configs: Sequence[Config]) -> Iterator[Finding]:
     wanted = max(map(_gpus_needed_here, configs))
     try:
         gpus, reason = visible_gpus(), "none is visible"
-    except NoAnswer as error:
+    except CommandError as error:
         gpus, reason = [], str(error)
     if not gpus and all(config.cluster.name == "slurm" for config in configs):
         yield Finding("None here, as is usual on a login node.", "To try a node: samrpo run experiment=gpu_smoke")
@@ -36,8 +37,8 @@ def check_gpus(configs: Sequence[Config]) -> Iterator[Finding]:
         remedy = f"These runs ask for {wanted}. Lower resources.gpus, or use cluster=slurm."
         yield Finding(fact, remedy if len(gpus) < wanted else None, needed=True)
         try:
-            ask(sys.executable, "-c", TORCH_PROBE, seconds=TORCH_SECONDS)
-        except NoAnswer as error:
+            run_command(sys.executable, "-c", TORCH_PROBE, seconds=TORCH_SECONDS)
+        except CommandError as error:
             remedy = "environment.yml installs torch for CUDA 13, which needs driver 580 or later."
             yield Finding(f"torch cannot use them: {error}.", remedy, wanted > 0)
 

@@ -8,8 +8,8 @@ from typing import Any
 from samrpo.config import Config
 from samrpo.errors import UserError, suggest
 from samrpo.experiments.doctor.finding import Finding
-from samrpo.experiments.launch.machine import NoAnswer, ask
 from samrpo.experiments.slurm.request import launcher_settings
+from samrpo.runs.process import CommandError, run_command
 
 PROGRAMS = ("sbatch", "squeue", "scancel", "sinfo")
 SIZE_KEYS = (
@@ -35,8 +35,8 @@ def check_slurm(configs: Sequence[Config]) -> Iterator[Finding]:
         yield Finding("sbatch is installed. Add cluster=slurm to check the cluster.")
         return
     try:
-        partitions = ask("sinfo", "--all", "--noheader", "--format=%R").split()
-    except NoAnswer as error:
+        partitions = run_command("sinfo", "--all", "--noheader", "--format=%R").split()
+    except CommandError as error:
         yield Finding(f"Slurm does not answer: {error}.", "Try `sinfo`, and ask the cluster's staff.", needed=True)
         return
     yield Finding(f"The controller answers. Partitions: {', '.join(partitions)}.")
@@ -63,8 +63,8 @@ def _check_account(account: str | None) -> Iterator[Finding]:
         return
     query = ("show", "associations", f"user={getpass.getuser()}", "format=account")
     try:
-        accounts = set(ask("sacctmgr", "--noheader", "--parsable2", *query).split())
-    except NoAnswer as error:
+        accounts = set(run_command("sacctmgr", "--noheader", "--parsable2", *query).split())
+    except CommandError as error:
         yield Finding(f"Cannot look up the account {account}: {error}.", "Without accounting, any name will do.")
         return
     if account.lower() in accounts:
@@ -82,8 +82,8 @@ def _try_request(request: dict[str, Any]) -> Finding:
     shown = " ".join(_flags(size))
     others = {"ntasks_per_node": 1} | {key: request[key] for key in PLACE_KEYS} | request["additional_parameters"]
     try:
-        ask("sbatch", "--test-only", "--wrap=true", *_flags(size | others))
-    except NoAnswer as error:
+        run_command("sbatch", "--test-only", "--wrap=true", *_flags(size | others))
+    except CommandError as error:
         remedy = "Change cluster.partition or resources.*; under a shorter time limit, set cluster.max_hours."
         return Finding(f"It would refuse {shown}: {error}.", remedy, needed=True)
     return Finding(f"It would accept {shown}.")

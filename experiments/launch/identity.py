@@ -9,7 +9,7 @@ from samrpo.advantages.stages import options_for
 from samrpo.config import BackendConfig, Config, LossConfig, RewardConfig
 from samrpo.experiments.launch.corrections import raised_versions, reward_version
 from samrpo.pretrained import ModelSource
-from samrpo.rewards.classifier import PLACEMENT
+from samrpo.rewards.classifier import PLACEMENT_OPTIONS
 from samrpo.rewards.reward import Reward
 from samrpo.runs.digest import digest
 from samrpo.tasks.task import Task
@@ -60,7 +60,9 @@ def config_key(config: Config) -> str:
     rewards = config.task.model_dump(include={"objectives", "metrics"})
     for entry in (*rewards["objectives"].values(), *rewards["metrics"].values()):
         if entry["reward"] == "reward_model":
-            entry["options"] = {name: value for name, value in entry["options"].items() if name not in PLACEMENT}
+            entry["options"] = {
+                name: value for name, value in entry["options"].items() if name not in PLACEMENT_OPTIONS
+            }
     names = [config.init_from or config.model.model_dump(), config.trains and config.data.train, config.data.eval]
     counted = {key: value for key, value in settings.items() if value != {}}
     return json.dumps([counted, rewards, names, config.sandbox.model_dump()], sort_keys=True)

@@ -20,8 +20,8 @@ from samrpo.experiments.launch.plan import Plan
 from samrpo.experiments.slurm.claims import has_live_job
 from samrpo.rewards.workers import available_cores
 from samrpo.runs.folder import RunFolder
-from samrpo.runs.lock import allow_open_locks
-from samrpo.runs.process import WORKER, cause_of_death, spawn
+from samrpo.runs.lock import raise_open_file_limit
+from samrpo.runs.process import WORKER, explain_exit, spawn
 
 POLL_SECONDS = 0.1
 
@@ -48,7 +48,7 @@ class LocalLauncher:
 
     def run(self, report: Callable[[], None]) -> None:
         """Run the jobs until all have ended. A run that another launch holds is waited for, not repeated."""
-        allow_open_locks(len(self._jobs))
+        raise_open_file_limit(len(self._jobs))
         handlers = {number: signal.signal(number, self._on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
         try:
             while self._jobs:
@@ -105,7 +105,7 @@ class LocalLauncher:
             if self.stop_requests:
                 _record(folder, status="interrupted")
             else:
-                self.errors[folder] = cause_of_death(folder, process.returncode)
+                self.errors[folder] = explain_exit(folder, process.returncode)
                 _record(folder, status="failed", error=self.errors[folder])
         return _release(job)
 

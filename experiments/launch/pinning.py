@@ -12,7 +12,7 @@ from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.experiments.launch.plan import Plan
 from samrpo.pretrained import ModelSource, why_unreachable
-from samrpo.rewards.classifier import reward_model, source_of
+from samrpo.rewards.classifier import reward_model, reward_model_source
 from samrpo.rewards.reward import Reward
 from samrpo.runs.folder import RunFolder, now
 from samrpo.runs.provenance import environment
@@ -50,7 +50,7 @@ def fetch_models(plans: Sequence[Plan]) -> list[Plan]:
             if reward.function is reward_model:
                 from samrpo.rewards.classifier.scoring import check  # Only here, as it imports torch.
 
-                sources[column] = fetched(source_of(**reward.options), known.get(column))
+                sources[column] = fetched(reward_model_source(**reward.options), known.get(column))
                 check(sources[column], reward.options.get("label"))
         sources[POLICY] = fetched(plan.model, known.get(POLICY))
         if not isinstance(plan.model, EmbeddedModel) and not plan.folder.checkpoints.steps():
@@ -110,7 +110,7 @@ def _pin_reward_models(task: Task, commits: Mapping[str, str]) -> tuple[Task, di
     pins, rewards = {}, list[Reward]()
     for column, reward in zip(task.eval_columns, task.eval_rewards, strict=True):
         if reward.function is reward_model:
-            source = source_of(**reward.options)
+            source = reward_model_source(**reward.options)
             pinned, revision = source.pin(commits.get(column))
             pins[column] = {"path": source.path, "revision": revision}
             reward = replace(reward, options={**reward.options, "revision": pinned.revision})

@@ -106,8 +106,8 @@ class SweepProgress:
         status = folder.status() if record.get("job") else record["status"]
         running, in_slurm_queue = status == "running", status == "queued" and bool(record.get("job"))
         activity = _latest_activity(folder) if running else status
-        if in_slurm_queue and (sighting := folder.sighting()) and sighting.reason:
-            activity = f"queued ({sighting.reason})"
+        if in_slurm_queue and (job_status := folder.job_status()) and job_status.reason:
+            activity = f"queued ({job_status.reason})"
         visible = running or in_slurm_queue
         self._bars.update(self._tasks[folder], completed=step, total=steps, activity=activity, visible=visible)
 

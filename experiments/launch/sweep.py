@@ -15,7 +15,7 @@ from samrpo.experiments.launch.plan import Plan, plan_sweep
 from samrpo.experiments.launch.progress import SweepProgress, reporting
 from samrpo.experiments.slurm.claims import check_jobs_are_known, wait_for_runs
 from samrpo.runs import DEFAULT_RESULTS_DIR
-from samrpo.runs.checkpoints import fault_of
+from samrpo.runs.checkpoints import describe_damage
 from samrpo.runs.damage import find_damage, reopen_to_evaluate
 from samrpo.runs.digest import digest
 from samrpo.runs.folder import RunFolder
@@ -32,7 +32,7 @@ def run_sweep(configs: Sequence[Config]) -> int:
         fetch_tokenizers(configs)
         plans = plan_sweep(configs)
         for file in (file for plan in plans for file in reopen_to_evaluate(plan.folder)):
-            print(f"warning: {fault_of(file)} The run will be evaluated again.", file=sys.stderr)
+            print(f"warning: {describe_damage(file)} The run will be evaluated again.", file=sys.stderr)
         damaged = _report_damage(plans)
     pending = [plan for plan in plans if not plan.folder.is_complete() and plan not in damaged]
     results, finished = Path(plans[0].config.results_dir), len(plans) - len(pending) - len(damaged)

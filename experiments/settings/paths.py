@@ -41,7 +41,7 @@ def _dataset(source: str) -> str:
 
 def _run_folder(run: str, results_dir: Path) -> str:
     """Return the folder of a run that is given by its path, its folder's name or its id."""
-    named = [path for path in results_dir.glob("runs/*") if RunFolder(path).is_called(run)]
+    named = [path for path in results_dir.glob("runs/*") if RunFolder(path).matches_name(run)]
     return str(named[0]) if named else _absolute(run)
 
 

@@ -12,7 +12,7 @@ from typing import IO
 
 from samrpo.errors import UserError
 from samrpo.runs.folder import RunFolder
-from samrpo.runs.slurm import FAILURES, NO_ANSWER, OUT_OF_REACH, Sighting, forget_answers
+from samrpo.runs.slurm import FAILURES, NO_ANSWER, OUT_OF_REACH, JobStatus, clear_squeue_cache
 
 POLL_SECONDS = 1
 ENDING_SECONDS = 120
@@ -20,32 +20,32 @@ ENDING_SECONDS = 120
 
 def has_live_job(folder: RunFolder) -> bool:
     """Return whether the run has a queued or running job, or may have one because Slurm does not answer."""
-    sighting = folder.sighting()
-    return sighting is not None and (sighting.is_live or sighting.state == NO_ANSWER)
+    job_status = folder.job_status()
+    return job_status is not None and (job_status.is_live or job_status.state == NO_ANSWER)
 
 
 def check_jobs_are_known(folders: Sequence[RunFolder]) -> None:
     """Raise if Slurm cannot say whether a run still has a job. Mention runs on other hosts or unreachable clusters."""
     for folder in folders:
-        sighting = folder.sighting()
-        if (host := folder.lock.other_host()) and not (sighting and sighting.is_live):
+        job_status = folder.job_status()
+        if (host := folder.lock.other_host()) and not (job_status and job_status.is_live):
             print(f"{folder.path.name} is running on the host {host}.", file=sys.stderr)
-        if sighting and sighting.state == NO_ANSWER:
+        if job_status and job_status.state == NO_ANSWER:
             raise UserError(
-                f"{folder.path.name} may still have a job, and Slurm cannot say: {sighting.reason}. "
+                f"{folder.path.name} may still have a job, and Slurm cannot say: {job_status.reason}. "
                 f"Try again, or detach the run from its job with `samrpo cancel {folder.path}`."
             )
-        if sighting and sighting.state == OUT_OF_REACH and not folder.lock.is_held():
-            print(f"Taking {folder.path.name} from a job that cannot be checked: {sighting.reason}.", file=sys.stderr)
+        if job_status and job_status.state == OUT_OF_REACH and not folder.lock.is_held():
+            print(f"Taking {folder.path.name} from a job that cannot be checked: {job_status.reason}.", file=sys.stderr)
 
 
 def claim(folder: RunFolder) -> IO[str] | None:
     """Take and return the run's lock, or return None if the run is finished, queued or running."""
     deadline = time.monotonic() + ENDING_SECONDS
     while True:
-        sighting = folder.sighting()
+        job_status = folder.job_status()
         # Cancelled and requeued jobs both show as COMPLETING until their processes have exited.
-        undecided = sighting is not None and sighting.state == "COMPLETING"
+        undecided = job_status is not None and job_status.state == "COMPLETING"
         if not undecided:
             if has_live_job(folder) or folder.is_complete():
                 return None
@@ -59,18 +59,18 @@ def claim(folder: RunFolder) -> IO[str] | None:
         if time.monotonic() > deadline:
             raise UserError(f"{folder.path.name} is still stopping. Repeat the command when it has.")
         time.sleep(POLL_SECONDS)
-        forget_answers()
+        clear_squeue_cache()
 
 
-def release(folder: RunFolder, sighting: Sighting) -> None:
+def release(folder: RunFolder, job_status: JobStatus) -> None:
     """Record how a run's job ended, which Slurm forgets within minutes. Do nothing if the run is locked."""
     job = folder.job()
     if not job or job.ending or not (lock := folder.lock.try_acquire()):
         return
     with lock:
         if folder.job() == job and folder.record()["status"] not in ("complete", "failed"):
-            status = "failed" if sighting.state in FAILURES else "interrupted"
-            folder.update_job(replace(job, ending=sighting.state), status=status, error=job.explain(sighting))
+            status = "failed" if job_status.state in FAILURES else "interrupted"
+            folder.update_job(replace(job, ending=job_status.state), status=status, error=job.explain(job_status))
 
 
 def wait_for_runs(folders: Sequence[RunFolder], report: Callable[[], None]) -> None:
@@ -84,6 +84,6 @@ def _is_taken(folder: RunFolder) -> bool:
     """Return whether a process or job has the run. If its job has ended, record how."""
     if folder.lock.is_held() or has_live_job(folder):
         return True
-    if (sighting := folder.sighting()) and sighting.has_ended:
-        release(folder, sighting)
+    if (job_status := folder.job_status()) and job_status.has_ended:
+        release(folder, job_status)
     return False

@@ -13,7 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from samrpo.config import Config
 from samrpo.errors import UserError, suggest
-from samrpo.runs.slurm import ask_slurm
+from samrpo.runs.slurm import run_slurm
 
 RESERVED_KEYS = {
     "_target_": "samrpo brings its own launcher",
@@ -85,7 +85,7 @@ def _gpus(config: Config) -> int:
 
 @cache
 def _has_no_gpus(partition: str) -> bool:
-    offered = ask_slurm("sinfo", "--noheader", "--format=%G", f"--partition={partition}" if partition else "--all")
+    offered = run_slurm("sinfo", "--noheader", "--format=%G", f"--partition={partition}" if partition else "--all")
     if not offered or re.search(r"\bgpu\b", offered):
         return False
     place = f"The partition {partition}" if partition else "This cluster"

@@ -18,8 +18,8 @@ from samrpo.experiments.slurm.claims import claim
 from samrpo.experiments.slurm.launcher import RunLauncher
 from samrpo.experiments.slurm.request import launcher_settings
 from samrpo.experiments.slurm.snapshot import take_snapshot
-from samrpo.runs.lock import allow_open_locks
-from samrpo.runs.slurm import SlurmJob, cluster_name, forget_answers
+from samrpo.runs.lock import raise_open_file_limit
+from samrpo.runs.slurm import SlurmJob, clear_squeue_cache, cluster_name
 from samrpo.storage import locked
 
 SUBMISSIONS = ".slurm"
@@ -32,10 +32,10 @@ def submit_runs(plans: Sequence[Plan]) -> None:
             raise UserError(f"cluster=slurm needs {program}, which is not on PATH. Launch from a login node.")
     requests = [json.dumps(launcher_settings(plan.config), sort_keys=True) for plan in plans]
     submissions = Path(plans[0].config.results_dir) / SUBMISSIONS
-    allow_open_locks(len(plans))
+    raise_open_file_limit(len(plans))
     # One launch at a time, so that two launches of the same sweep do not split it between them.
     with locked(submissions / "lock"), ExitStack() as stack:
-        forget_answers()
+        clear_squeue_cache()
         arrays: dict[str, list[tuple[Plan, IO[str]]]] = defaultdict(list)
         for plan, request in zip(plans, requests, strict=True):
             if lock := claim(plan.folder):

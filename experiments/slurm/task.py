@@ -16,8 +16,8 @@ from samrpo.config import Config
 from samrpo.experiments.slurm.nodes import POLL_SECONDS, STOP_SIGNALS, Nodes
 from samrpo.experiments.slurm.snapshot import users_code
 from samrpo.runs.folder import RunFolder
-from samrpo.runs.process import WORKER, cause_of_death, spawn
-from samrpo.runs.slurm import SlurmError, SlurmJob, ask_slurm
+from samrpo.runs.process import WORKER, CommandError, explain_exit, spawn
+from samrpo.runs.slurm import SlurmJob, run_slurm
 from samrpo.storage import write_text
 
 LOCK_SECONDS = 300
@@ -149,7 +149,7 @@ class HeadTask:
         if status == "failed":
             raise RunFailed(worker_error)
         if status in ("queued", "running"):
-            raise RunFailed(cause_of_death(folder, code))
+            raise RunFailed(explain_exit(folder, code))
         if status == "interrupted" and not self._signals:
             raise RunFailed("Its worker was stopped by a signal that did not come from Slurm.")
 
@@ -175,15 +175,15 @@ class HeadTask:
             job_id = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{job.index}"
         for attempt in range(1, ATTEMPTS + 1):
             try:
-                answer = ask_slurm(
+                answer = run_slurm(
                     "squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--Format=State,PreemptTime"
                 )
                 state, preempted = answer.split()[-2:]
                 if state == "RUNNING" and (preempted[0].isdecimal() or not only_if_preempted):
                     self._folder.update_job(job, status="queued")
-                    ask_slurm("scontrol", "requeue", job_id)
+                    run_slurm("scontrol", "requeue", job_id)
                 return
-            except SlurmError as error:
+            except CommandError as error:
                 if attempt == ATTEMPTS:
                     raise RunFailed(f"It could not be requeued ({error}). Repeat the command to resume it.") from error
                 time.sleep(attempt)

@@ -14,7 +14,7 @@ from samrpo.backends.tags import tags_among
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource
-from samrpo.runs.checkpoints import fault_of, is_whole
+from samrpo.runs.checkpoints import describe_damage, is_intact
 from samrpo.runs.folder import RunFolder
 from samrpo.storage import atomic, cache_dir, discard_drafts, locked
 
@@ -79,8 +79,8 @@ class EmbeddedModel(ModelSource):
 
 def _check_weights(folder: Path) -> None:
     for file in sorted(folder.glob("[!.]*.safetensors")):
-        if not is_whole(file):
-            raise UserError(f"{fault_of(file)} Restore it, or choose another model.")
+        if not is_intact(file):
+            raise UserError(f"{describe_damage(file)} Restore it, or choose another model.")
 
 
 @dataclass(frozen=True)

@@ -33,15 +33,15 @@ class Checkpoints:
     def check(self, checkpoint: Path) -> None:
         """Raise an error that names the first of a checkpoint's files that is missing or cut short."""
         index = checkpoint / WEIGHTS_INDEX
-        has_index = index.exists() and is_whole(index)
+        has_index = index.exists() and is_intact(index)
         weights = json.loads(index.read_bytes())["weight_map"].values() if has_index else [WEIGHTS]
         needed = ["config.json", "estimator.json", *sorted(set(weights))]
         if checkpoint != self.final and not (checkpoint / "shards").exists():  # verl keeps its optimiser there.
             needed.append("optimizer.pt")
         present = sorted(filter(Path.is_file, checkpoint.rglob("[!.]*")))
         for file in dict.fromkeys([*present, *(checkpoint / name for name in needed)]):
-            if not is_whole(file):
-                raise UserError(f"{fault_of(file)} {RESTORE}")
+            if not is_intact(file):
+                raise UserError(f"{describe_damage(file)} {RESTORE}")
 
     @contextmanager
     def writing(self, target: Path) -> Iterator[Path]:
@@ -54,7 +54,7 @@ class Checkpoints:
             discard(self.at(step))
 
 
-def is_whole(file: Path) -> bool:
+def is_intact(file: Path) -> bool:
     """Return whether a file exists and is not truncated, without reading its weights or rows."""
     try:
         with file.open("rb") as stream:
@@ -77,7 +77,7 @@ def is_whole(file: Path) -> bool:
     return True
 
 
-def fault_of(file: Path) -> str:
+def describe_damage(file: Path) -> str:
     return f"{file} is {'cut short or damaged' if file.exists() else 'missing'}."
 
 

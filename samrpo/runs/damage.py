@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from samrpo.errors import UserError
-from samrpo.runs.checkpoints import RESTORE, fault_of, is_whole
+from samrpo.runs.checkpoints import RESTORE, describe_damage, is_intact
 from samrpo.runs.folder import RunFolder
 
 DAMAGED = "damaged"
@@ -17,12 +17,12 @@ def find_damage(folder: RunFolder) -> list[str]:
     lost = _lost_evaluations(folder)
     error = _resume_error(folder) if lost or not folder.is_complete() else _metrics_error(folder)
     remedy = "Restore it." if error else "Repeat the launch to evaluate again."
-    messages = [*filter(None, [error]), *(f"{fault_of(file)} {remedy}" for file in lost)]
+    messages = [*filter(None, [error]), *(f"{describe_damage(file)} {remedy}" for file in lost)]
     if folder.is_complete():
         optional = [*folder.tables("eval"), *folder.tables("samples")]
         optional += [] if error else sorted(folder.checkpoints.final.glob("*.safetensors"))
-        truncated = [file for file in optional if file not in lost and not is_whole(file)]
-        messages += [f"{fault_of(file)} Restore it, or delete it to go on without it." for file in truncated]
+        truncated = [file for file in optional if file not in lost and not is_intact(file)]
+        messages += [f"{describe_damage(file)} Restore it, or delete it to go on without it." for file in truncated]
     return messages
 
 
@@ -43,7 +43,7 @@ def _lost_evaluations(folder: RunFolder) -> list[Path]:
     record = folder.record()
     steps, benchmarks = sorted({0, record["config"]["train"]["steps"]}), len(record["config"]["data"]["eval"])
     files = (folder.eval_file(step, number) for step in steps for number in range(benchmarks))
-    return [file for file in files if not is_whole(file)]
+    return [file for file in files if not is_intact(file)]
 
 
 def _resume_error(folder: RunFolder) -> str:
@@ -52,7 +52,7 @@ def _resume_error(folder: RunFolder) -> str:
     except UserError as error:
         return str(error)
     if folder.is_complete() and step < folder.record()["config"]["train"]["steps"]:
-        return f"{fault_of(folder.checkpoints.final)} {RESTORE}"
+        return f"{describe_damage(folder.checkpoints.final)} {RESTORE}"
     return ""
 
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from samrpo.errors import UserError
-from samrpo.runs.checkpoints import RESTORE, Checkpoints, is_whole, step_of
+from samrpo.runs.checkpoints import RESTORE, Checkpoints, is_intact, step_of
 from samrpo.runs.lock import RunLock
-from samrpo.runs.slurm import FAILURES, Sighting, SlurmJob
+from samrpo.runs.slurm import FAILURES, JobStatus, SlurmJob
 from samrpo.storage import discard_drafts, write_text
 
 FORMAT = 1
@@ -66,7 +66,7 @@ class RunFolder:
     def tables(self, kind: Literal["eval", "samples"]) -> list[Path]:
         return sorted(path for path in (self.path / kind).glob("step-*") if re.fullmatch(TABLE_NAME, path.name))
 
-    def is_called(self, name: str) -> bool:
+    def matches_name(self, name: str) -> bool:
         """Return whether `name` is the folder's name, or the run id at the end of that name."""
         return name in (self.path.name, self.path.name.rpartition("-")[2])
 
@@ -97,7 +97,7 @@ class RunFolder:
     def update_job(self, job: SlurmJob, **fields: Any) -> None:
         self.update(job=asdict(job), **fields)
 
-    def sighting(self) -> Sighting | None:
+    def job_status(self) -> JobStatus | None:
         """Return the state of the run's Slurm job. None if it has no job, or is recorded as complete or failed."""
         job = self.job()
         return job.look_up() if job and self.record()["status"] not in ("complete", "failed") else None
@@ -111,11 +111,11 @@ class RunFolder:
         recorded: Status = self.record()["status"]
         if recorded in ("complete", "failed") or (recorded != "interrupted" and (held or self.lock.is_held())):
             return recorded
-        if not (sighting := self.sighting()):
+        if not (job_status := self.job_status()):
             recorded = self.record()["status"]
             return recorded if recorded in ("complete", "failed") else "interrupted"
         # Read the record again: the run may have ended while Slurm answered.
-        return _status_of_job(sighting, self.record()["status"])
+        return _status_of_job(job_status, self.record()["status"])
 
     def is_complete(self) -> bool:
         return self.exists() and self.record()["status"] == "complete"
@@ -123,8 +123,8 @@ class RunFolder:
     def explain(self) -> str:
         """Return why the run is neither running nor complete: its error, or else its job's state."""
         error: str | None = self.record().get("error")
-        job, sighting = self.job(), self.sighting()
-        return error or (job.explain(sighting) if job and sighting else "")
+        job, job_status = self.job(), self.job_status()
+        return error or (job.explain(job_status) if job and job_status else "")
 
     def resume_point(self) -> tuple[int, Path | None]:
         """Return the newest checkpoint's step and folder. Raise if it, or the metrics up to it, are damaged."""
@@ -146,7 +146,7 @@ class RunFolder:
         self.metrics.truncate(step)
         for file in (*self.tables("eval"), *self.tables("samples")):
             is_evaluated_again = file.parent.name == "eval" and step_of(file) in (0, step)
-            if step_of(file) > step or (is_evaluated_again and not is_whole(file)):
+            if step_of(file) > step or (is_evaluated_again and not is_intact(file)):
                 file.unlink()
         return step, checkpoint
 
@@ -205,11 +205,11 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def _status_of_job(sighting: Sighting, recorded: Status) -> Status:
+def _status_of_job(job_status: JobStatus, recorded: Status) -> Status:
     if recorded in ("complete", "failed"):
         return recorded
-    if sighting.is_live:
-        return "running" if sighting.state in ("RUNNING", "COMPLETING") and recorded != "queued" else "queued"
-    if sighting.has_ended:
-        return "failed" if sighting.state in FAILURES else "interrupted"
+    if job_status.is_live:
+        return "running" if job_status.state in ("RUNNING", "COMPLETING") and recorded != "queued" else "queued"
+    if job_status.has_ended:
+        return "failed" if job_status.state in FAILURES else "interrupted"
     return "queued" if recorded == "queued" else "interrupted"

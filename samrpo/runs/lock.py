@@ -88,7 +88,7 @@ class RunLock:
         return host if host != HOST else None
 
 
-def allow_open_locks(runs: int) -> None:
+def raise_open_file_limit(runs: int) -> None:
     """Raise the limit on open files, because each waiting run keeps its lock file open."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < 2 * runs + 256:

@@ -77,7 +77,7 @@ def spawn(
         )
 
 
-def cause_of_death(folder: os.PathLike[str], code: int) -> str:
+def explain_exit(folder: os.PathLike[str], code: int) -> str:
     """Return the likely reason why a worker exited with this status and recorded no error."""
     if disk_is_full(Path(folder)):
         return f"{DISK_FULL}."

@@ -25,11 +25,9 @@ ENDED = {*FAILURES, FORGOTTEN, "COMPLETED", "CANCELLED", "DEADLINE", "NODE_FAIL"
 NO_ANSWER = "NO_ANSWER"  # squeue or scontrol failed, or timed out.
 OUT_OF_REACH = "OUT_OF_REACH"  # The job is on another cluster, or this machine has no squeue.
 
-SlurmError = CommandError
-
 
 @dataclass(frozen=True)
-class Sighting:
+class JobStatus:
     state: str
     """A Slurm job state, or FORGOTTEN, NO_ANSWER or OUT_OF_REACH."""
     reason: str = ""
@@ -66,33 +64,33 @@ class SlurmJob:
         stored = record.get("job")
         return cls(**{f.name: stored[f.name] for f in fields(cls) if f.name in stored}) if stored else None
 
-    def look_up(self) -> Sighting:
+    def look_up(self) -> JobStatus:
         """Return the job's state, from a cached listing if that is recent and was made after the job's submission."""
         if self.ending:
-            return Sighting(self.ending, id=self.id)
+            return JobStatus(self.ending, id=self.id)
         if not shutil.which("squeue"):
-            return Sighting(OUT_OF_REACH, "this machine has no squeue")
+            return JobStatus(OUT_OF_REACH, "this machine has no squeue")
         listing, now = _listings.get(self.user), time.time()
         if not listing or now - listing.finished > CACHE_SECONDS or listing.started < self.submitted <= now:
             listing = _listings[self.user] = _list_jobs(self.user)
         if listed := listing.jobs.get((self.name, self.index)):
             return listed
         if listing.error:
-            return Sighting(NO_ANSWER, listing.error)
+            return JobStatus(NO_ANSWER, listing.error)
         try:
             is_here = cluster_name() == self.cluster
         except CommandError as error:
             _listings[self.user] = Listing(listing.started, time.time(), listing.jobs, str(error))
-            return Sighting(NO_ANSWER, str(error))
-        return Sighting(FORGOTTEN) if is_here else Sighting(OUT_OF_REACH, f"it is on the cluster {self.cluster}")
+            return JobStatus(NO_ANSWER, str(error))
+        return JobStatus(FORGOTTEN) if is_here else JobStatus(OUT_OF_REACH, f"it is on the cluster {self.cluster}")
 
-    def explain(self, sighting: Sighting) -> str:
+    def explain(self, job_status: JobStatus) -> str:
         """Return a sentence that says why the run is not running."""
-        if sighting.is_live:
-            return f"{sighting.state} in Slurm" + (f": {sighting.reason}" if sighting.reason else "")
-        if not sighting.has_ended:
-            return f"Its job was not checked: {sighting.reason}."
-        return "Its job has ended." if sighting.state == FORGOTTEN else f"Its job ended as {sighting.state}."
+        if job_status.is_live:
+            return f"{job_status.state} in Slurm" + (f": {job_status.reason}" if job_status.reason else "")
+        if not job_status.has_ended:
+            return f"Its job was not checked: {job_status.reason}."
+        return "Its job has ended." if job_status.state == FORGOTTEN else f"Its job ended as {job_status.state}."
 
 
 @dataclass(frozen=True)
@@ -101,7 +99,7 @@ class Listing:
 
     started: float
     finished: float
-    jobs: dict[tuple[str, int | None], Sighting]
+    jobs: dict[tuple[str, int | None], JobStatus]
     """By job name and array index."""
     error: str | None = None
 
@@ -109,17 +107,17 @@ class Listing:
 _listings: dict[int, Listing] = {}
 
 
-def forget_answers() -> None:
+def clear_squeue_cache() -> None:
     _listings.clear()
 
 
 @cache
 def cluster_name() -> str:
-    found = re.search(r"^ClusterName *= *(\S+)", ask_slurm("scontrol", "show", "config"), re.MULTILINE)
+    found = re.search(r"^ClusterName *= *(\S+)", run_slurm("scontrol", "show", "config"), re.MULTILINE)
     return found[1] if found else ""
 
 
-def ask_slurm(*command: str, seconds: float | None = None) -> str:
+def run_slurm(*command: str, seconds: float | None = None) -> str:
     """Run one of Slurm's programs without the user's default options for it, and return its output."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith(IGNORED_VARIABLES)}
     return run_command(*command, seconds=seconds or TIMEOUT_SECONDS, environment=environment)
@@ -129,12 +127,12 @@ def _list_jobs(user: int) -> Listing:
     started, jobs = time.time(), {}
     everything = "--all", "--array", "--states=all"
     try:
-        output = ask_slurm("squeue", "--noheader", *everything, f"--user={user}", "--format=%i|%K|%T|%r|%j")
+        output = run_slurm("squeue", "--noheader", *everything, f"--user={user}", "--format=%i|%K|%T|%r|%j")
     except CommandError as error:
         return Listing(started, time.time(), {}, str(error))
     for line in output.splitlines():
         if len(columns := line.split("|", 4)) == 5:
             job_id, index, state, reason, name = columns
             array_index = int(index) if index.isdecimal() else None
-            jobs[name, array_index] = Sighting(state, "" if reason == "None" else reason, job_id)
+            jobs[name, array_index] = JobStatus(state, "" if reason == "None" else reason, job_id)
     return Listing(started, time.time(), jobs)

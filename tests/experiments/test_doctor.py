@@ -79,7 +79,7 @@ def test_gpus(programs, monkeypatch):
     ],
 )
 def test_slurms_answers(programs, monkeypatch, scripts, overrides, expected):
-    monkeypatch.setattr("samrpo.experiments.launch.machine.TIMEOUT_SECONDS", 2)
+    monkeypatch.setattr("samrpo.runs.process.TIMEOUT_SECONDS", 2)
     programs(**SLURM | scripts)
     assert re.search(expected, found(slurm.check_slurm, f"experiment=gpu_smoke cluster=slurm {overrides}"))
 

@@ -9,7 +9,7 @@ from support import StopAt, logged, snapshot
 
 from samrpo.experiments.cli import main
 from samrpo.experiments.launch.worker import execute
-from samrpo.runs.checkpoints import is_whole
+from samrpo.runs.checkpoints import is_intact
 from samrpo.runs.damage import find_damage
 from samrpo.runs.process import StopRequest
 from samrpo.storage import atomic
@@ -144,9 +144,9 @@ def test_a_checkpoint_in_shards(workspace):
 def test_a_file_that_lacks_only_its_last_byte_is_not_whole(workspace):
     folder = workspace.train(stop=StopAt(workspace.plan().folder, 2))
     for file in [folder.path / FIRST, *folder.checkpoints.at(2).glob("[moe]*")]:
-        assert is_whole(file)
+        assert is_intact(file)
         os.truncate(file, file.stat().st_size - 1)
-        assert not is_whole(file), file
+        assert not is_intact(file), file
 
 
 @pytest.mark.parametrize("mask", [0o022, 0o007], ids=oct)

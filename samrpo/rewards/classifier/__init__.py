@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt
 from samrpo.pretrained import DEVICE_PATTERN, ModelSource
 from samrpo.records import Response
 
-PLACEMENT = ("device", "batch_size", "url")
+PLACEMENT_OPTIONS = ("device", "batch_size", "url")
 """The options that only say where and how fast the model runs. They do not affect a run's id."""
 
 
@@ -28,16 +28,16 @@ def reward_model(
         return []
     from samrpo.rewards.classifier.scoring import score  # Imported late, since it loads torch.
 
-    source = source_of(model=model, revision=revision, url=url)
+    source = reward_model_source(model=model, revision=revision, url=url)
     return [scale * value for value in score(responses, source, label, device, batch_size, url)]
 
 
-def source_of(*, model: str, revision: str | None = None, url: str | None = None, **_: Any) -> ModelSource:
+def reward_model_source(*, model: str, revision: str | None = None, url: str | None = None, **_: Any) -> ModelSource:
     """Return the model that an objective's options name."""
     return ModelSource(model, revision, needs_weights=not url)
 
 
 def identity_options(*, model: str, revision: str | None = None, **options: Any) -> dict[str, Any]:
     """Return the options that are hashed into the run's id, with the model's fingerprint in place of its path."""
-    hashed = {name: value for name, value in options.items() if name not in PLACEMENT}
+    hashed = {name: value for name, value in options.items() if name not in PLACEMENT_OPTIONS}
     return {"model": ModelSource(model, revision).fingerprint(), **hashed}
