@@ -1,6 +1,5 @@
 """Run folders as pandas DataFrames, tables and figures. Needs neither torch nor Hydra."""
 
-from samrpo.analysis.load import load_evaluations, load_metrics, load_runs, load_samples
-from samrpo.analysis.scores import load_scores
+from samrpo.analysis.load import load_evaluations, load_metrics, load_runs, load_samples, load_scores
 
 __all__ = ["load_evaluations", "load_metrics", "load_runs", "load_samples", "load_scores"]

@@ -1,6 +1,6 @@
 """Loaders. Each takes a results folder, a run's folder or a list of them, and gives a `run` column to join on."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from samrpo.analysis.export import INDEX_FILE
+from samrpo.analysis.measures import Measure, papers_measures, pools_of
 from samrpo.errors import UserError
 from samrpo.runs.folder import RunFolder, find_runs
 from samrpo.runs.labels import flatten, label_runs
@@ -93,3 +94,29 @@ def _why_empty(roots: Sequence[Path]) -> str:
             "Use samrpo.analysis.results.load_results, or samrpo report."
         )
     return f"There are no runs in {', '.join(map(str, roots))}."
+
+
+KEYS = ["run", "step", "benchmark"]
+
+
+def load_scores(where: Where) -> pd.DataFrame:
+    """One row for each run, step and benchmark: accuracy, EXCEED, PASS and BUG in percent, and LEN in tokens.
+
+    Where all three levels of API-Bank were evaluated, the benchmark `api_bank` pools their problems.
+    """
+    frames = [
+        _run_scores(papers_measures(RunFolder(path).record()["config"]), samples)
+        for path in load_runs(where)["path"]
+        if len(samples := load_evaluations(path, text=False))
+    ]
+    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=KEYS)
+
+
+def _run_scores(measures: Mapping[str, Measure], samples: pd.DataFrame) -> pd.DataFrame:
+    figures = samples[KEYS].copy()
+    for name, measure in measures.items():
+        if measure.column in samples:
+            figures[name] = measure.in_units(samples[measure.column].to_numpy(dtype=float))
+    for pool, parts in pools_of(set(figures["benchmark"])).items():
+        figures = pd.concat([figures, figures[figures["benchmark"].isin(parts)].assign(benchmark=pool)])
+    return figures.groupby(KEYS, sort=False).mean().reset_index()

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from samrpo.analysis.load import Where, load_evaluations, load_metrics, load_runs
+from samrpo.analysis.load import Where, load_evaluations, load_metrics, load_runs, load_scores
 from samrpo.analysis.measures import label_of, tenth_of
-from samrpo.analysis.scale import scale_note
-from samrpo.analysis.scores import load_scores
+from samrpo.analysis.run import scale_note
 from samrpo.text import aligned
 
 LEGEND = "Mean before -> after training; ± is the standard deviation over seeds, where there are several."

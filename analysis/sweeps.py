@@ -10,8 +10,7 @@ from pathlib import PurePath
 import pandas as pd
 
 from samrpo.analysis.measures import Measure, benchmarks_of, own_measures
-from samrpo.analysis.run import Run
-from samrpo.analysis.scale import SMALL_SCALE
+from samrpo.analysis.run import SMALL_SCALE, Run
 from samrpo.runs.digest import digest
 from samrpo.runs.labels import label_runs
 

@@ -11,9 +11,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from samrpo.analysis.figures import Chart
 from samrpo.analysis.page import samples
-from samrpo.analysis.page.credit import METHODS_SHOWN, caveat_of, gammas_at
-from samrpo.analysis.page.provenance import facts_of
+from samrpo.analysis.page.advantages import METHODS_SHOWN, caveat_of, gammas_at
 from samrpo.analysis.paper.protocols import Column
+from samrpo.analysis.provenance import facts_of
 from samrpo.analysis.report import Report
 from samrpo.analysis.tables.table import Table
 

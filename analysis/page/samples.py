@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow.parquet as pq
 
-from samrpo.analysis.page.credit import Credit, credits_of
+from samrpo.analysis.page.advantages import Credit, credits_of
 from samrpo.analysis.run import Run
 from samrpo.analysis.sweeps import Sweep
 

@@ -18,7 +18,7 @@ from samrpo.analysis.figures.series import in_panels, series_of
 from samrpo.analysis.figures.worked_example import example_advantages
 from samrpo.analysis.report import build_report
 from samrpo.analysis.results import Results, load_results
-from samrpo.analysis.scale import SMALL_SCALE
+from samrpo.analysis.run import SMALL_SCALE
 from samrpo.analysis.sweeps import Setting
 
 SWEEP = "sweep-sums-embedded"

@@ -16,7 +16,7 @@ from samrpo.advantages.estimator import estimate
 from samrpo.analysis.export import write_export
 from samrpo.analysis.figures import figures_of
 from samrpo.analysis.page import render_page, samples
-from samrpo.analysis.page.credit import METHODS_SHOWN, credits_of, objectives_at
+from samrpo.analysis.page.advantages import METHODS_SHOWN, credits_of, objectives_at
 from samrpo.analysis.report import build_report
 from samrpo.analysis.results import load_results
 

@@ -15,7 +15,7 @@ from samrpo.analysis.page import render_page
 from samrpo.analysis.paper.protocols import PAPER_TABLES
 from samrpo.analysis.report import build_report
 from samrpo.analysis.results import Results, load_results
-from samrpo.analysis.scale import SMALL_SCALE
+from samrpo.analysis.run import SMALL_SCALE
 from samrpo.analysis.summary import summary_table
 from samrpo.analysis.tables.forms import FORMS
 from samrpo.versions import with_versions
@@ -248,5 +248,5 @@ def test_every_output_of_a_one_gpu_table_says_that_it_is_not_the_papers(tmp_path
     assert {SMALL_SCALE in form(table) for table in section.tables for form in (FORMS["md"], FORMS["csv"])} == {True}
     assert SMALL_SCALE in summary_table(tmp_path)
     assert SMALL_SCALE in html.unescape(render_page(report, []))
-    layout = pytest.importorskip("samrpo.analysis.tracking.wandb_layout")
+    layout = pytest.importorskip("samrpo.analysis.tracking.wandb_report")
     assert SMALL_SCALE in [getattr(block, "text", None) for block in layout.blocks_of(report)]
