@@ -19,7 +19,7 @@ FIGURES = {
     "executability": ("BUG", True),
 }
 """For a built-in reward, the figure that it gives, and whether that counts its failures."""
-SOLVING = ("math_correctness", "api_bank_accuracy", "pass_rate", "exact_answer", "last_number")
+CORRECTNESS_REWARDS = ("math_correctness", "api_bank_accuracy", "pass_rate", "exact_answer", "last_number")
 """Rewards that give 1 to a wholly right answer."""
 POOLS = {"api_bank": ("api_bank_1", "api_bank_2", "api_bank_3")}
 POOL_STRIDE = 2**32

@@ -1,38 +1,63 @@
-"""Everything that a report is made from: run folders and compact exports, with any that cannot be read named."""
+"""Finds and reads runs. The report, the notebook loaders and the launch's summary all read them through this module.
 
-from collections.abc import Iterator
+`load_results` is for reports: it reads run folders and exports whole, and skips what is damaged. `open_runs` is for
+the loaders: it reads only each folder's run.json, leaves the rest until it is asked for, and raises on damage.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-from samrpo.analysis.export import is_export, read_export
-from samrpo.analysis.load import Where, read_table, roots_of
-from samrpo.analysis.measures import SOLVING, own_measures, rewards_of
+from samrpo.analysis.export import INDEX_FILE, is_export, read_export
+from samrpo.analysis.measures import CORRECTNESS_REWARDS, own_measures, rewards_of
 from samrpo.analysis.run import KEYS, Run
 from samrpo.errors import UserError
-from samrpo.runs.folder import RECORD_FILE, RunFolder
+from samrpo.runs.folder import RECORD_FILE, RunFolder, find_runs
 from samrpo.runs.labels import label_runs
 
+Where = str | Path | Iterable[str | Path]
+"""A results folder, a run's folder, or a list of them."""
 RUN_PARTS = ("metrics.jsonl", "checkpoints")
+TEXT_COLUMNS = ("prompt", "reference", "response", "response_ids")
 
 
 @dataclass(frozen=True)
 class Results:
     runs: list[Run]
-    """Of any status, each once, in order of id."""
+    """Each run once, whatever its status, in order of id."""
     skipped: list[str]
-    """For each folder that could not be read, why."""
+    """The reason for each folder that could not be read."""
+
+
+class RunReader:
+    """Reads one run's folder: run.json at once, and the other files on demand."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
+        self.record: dict[str, Any] = folder.record()
+
+    def metrics(self) -> pd.DataFrame:
+        """Return a row for each training step."""
+        return pd.DataFrame(self.folder.metrics.read() or {"step": []}, dtype=float)
+
+    def samples(self, kind: Literal["eval", "samples"], text: bool) -> list[pa.Table]:
+        """Return the stored evaluations or training rollouts: a table for each file, with a row for each sample."""
+        return [read_table(path, text) for path in self.folder.tables(kind)]
 
 
 def load_results(where: Where) -> Results:
-    """Of two copies of a run, a complete one is preferred, and then a folder to an export."""
+    """Read every run folder and export. Of two copies of a run, prefer a complete one, and then a folder."""
     found: list[Run] = []
     skipped: list[str] = []
-    for path in dict.fromkeys(path for root in roots_of(where) for path in _sources(root, skipped)):
+    for path in dict.fromkeys(path for root in _roots(where) for path in _find_folders_and_exports(root, skipped)):
         try:
-            found += [_checked(run) for run in (read_export(path) if is_export(path) else [_read_run(RunFolder(path))])]
+            runs = read_export(path) if is_export(path) else [_read_run(RunReader(RunFolder(path)))]
+            found += [_check_record(run) for run in runs]
         except (UserError, OSError) as error:
             skipped.append(str(error))
         except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -41,7 +66,48 @@ def load_results(where: Where) -> Results:
     return Results(list({run.id: run for run in ranked}.values()), skipped)
 
 
-def _sources(path: Path, skipped: list[str]) -> Iterator[Path]:
+def open_runs(where: Where) -> list[RunReader]:
+    """Return a reader for each run folder, in the order found. Of two copies of a run, prefer a complete one."""
+    roots = _roots(where)
+    by_id: dict[str, RunReader] = {}
+    for run in (RunReader(folder) for root in roots for folder in find_runs(root)):
+        if run.record["id"] not in by_id or run.record["status"] == "complete":
+            by_id[run.record["id"]] = run
+    if not by_id:
+        raise UserError(_no_runs_message(roots))
+    return list(by_id.values())
+
+
+def read_table(path: Path, text: bool) -> pa.Table:
+    """Read a Parquet file of samples. `text=False` leaves out the prompts, references and responses."""
+    try:
+        file = pq.ParquetFile(path)
+        return file.read(
+            [name for name in file.schema_arrow.names if text or name not in TEXT_COLUMNS], use_threads=False
+        )
+    except (OSError, ValueError) as error:
+        raise UserError(f"{path} is damaged: {error}") from error
+
+
+def _roots(where: Where) -> list[Path]:
+    roots = [Path(root) for root in ([where] if isinstance(where, str | Path) else where)]
+    for root in roots:
+        if not root.is_dir():
+            raise UserError(f"There is no folder {root}.")
+    return roots
+
+
+def _no_runs_message(roots: Sequence[Path]) -> str:
+    if exports := sorted(index.parent for root in roots for index in root.rglob(INDEX_FILE)):
+        return (
+            f"{exports[0]} is an export, and this loader reads run folders. "
+            "Use samrpo.analysis.results.load_results, or samrpo report."
+        )
+    return f"There are no runs in {', '.join(map(str, roots))}."
+
+
+def _find_folders_and_exports(path: Path, skipped: list[str]) -> Iterator[Path]:
+    """Yield each run folder and export at or under `path`, and add to `skipped` any folder that cannot be opened."""
     try:
         if is_export(path) or (path / RECORD_FILE).exists():
             yield path
@@ -50,36 +116,38 @@ def _sources(path: Path, skipped: list[str]) -> Iterator[Path]:
         else:
             for child in sorted(path.iterdir()):
                 if child.is_dir() and not child.name.startswith("."):
-                    yield from _sources(child, skipped)
+                    yield from _find_folders_and_exports(child, skipped)
     except OSError as error:
         skipped.append(str(error))
 
 
-def _read_run(folder: RunFolder) -> Run:
-    record, status = folder.record(), folder.status()
-    metrics = pd.DataFrame(folder.metrics.read() or {"step": []}, dtype=float).astype({"step": int}).set_index("step")
-    solving = next((column for column, entry in rewards_of(record["config"]) if entry["reward"] in SOLVING), None)
-    # An unfinished run is only named, and its files may be changing.
-    tables = [read_table(file, text=False) for file in folder.tables("eval")] if status == "complete" else []
-    scores = _by_problem(pa.concat_tables(tables).to_pandas(), solving) if tables else pd.DataFrame(columns=KEYS)
-    run = Run(record, status, metrics, scores, folder)
+def _read_run(reader: RunReader) -> Run:
+    record, status = reader.record, reader.folder.status()
+    metrics = reader.metrics().astype({"step": int}).set_index("step")
+    rewards = rewards_of(record["config"])
+    correctness = next((column for column, entry in rewards if entry["reward"] in CORRECTNESS_REWARDS), None)
+    # A report uses no scores of an unfinished run, whose files may still be changing.
+    tables = reader.samples("eval", text=False) if status == "complete" else []
+    scores = _by_problem(pa.concat_tables(tables).to_pandas(), correctness) if tables else pd.DataFrame(columns=KEYS)
+    run = Run(record, status, metrics, scores, reader.folder)
     if status == "complete":
-        _check_whole(run, folder)
+        _check_files(run, reader.folder)
     return run
 
 
-def _by_problem(samples: pd.DataFrame, solving: str | None) -> pd.DataFrame:
+def _by_problem(samples: pd.DataFrame, correctness: str | None) -> pd.DataFrame:
+    """Average each problem's samples, and count those that lack a score and those that score 1 in `correctness`."""
     how = {column: (column, "mean") for column in ("tokens", *samples.filter(regex="^(reward|metric)/").columns)}
     samples["unscored"] = samples[list(how)].isna().any(axis="columns")
     how["unscored"] = "unscored", "sum"
-    if solving:
-        samples["solved"] = samples[solving] == 1
-        how |= {"samples": (solving, "count"), "solved": ("solved", "sum")}
+    if correctness:
+        samples["solved"] = samples[correctness] == 1
+        how |= {"samples": (correctness, "count"), "solved": ("solved", "sum")}
     return samples.groupby(KEYS, sort=False).agg(**how).reset_index()
 
 
-def _check_whole(run: Run, folder: RunFolder) -> None:
-    """A copy that was cut short must not pass for the run."""
+def _check_files(run: Run, folder: RunFolder) -> None:
+    """Raise if a complete run lacks a step's metrics or an evaluation, as a partial copy of its folder would."""
     if run.metrics.index.tolist() != list(range(1, run.steps + 1)):
         raise UserError(f"{folder.metrics.path} is damaged: it holds {len(run.metrics)} of {run.steps} steps.")
     for number in range(len(run.record["identity"]["content"]["eval"])):
@@ -88,17 +156,9 @@ def _check_whole(run: Run, folder: RunFolder) -> None:
                 raise UserError(f"{folder.path} is damaged: eval/{file.name} is missing.")
 
 
-def _checked(run: Run) -> Run:
-    """Reads what the report will, so that a damaged record is met while it can still be skipped."""
-    _ = (
-        run.seed,
-        run.gamma,
-        run.is_small,
-        run.starts_trained,
-        run.conditions,
-        run.twin,
-        own_measures(run),
-        label_runs([run.record]),
-    )
+def _check_record(run: Run) -> Run:
+    """Read each field that the report needs, so that a damaged record raises while it can still be skipped."""
+    _ = run.seed, run.gamma, run.is_small, run.starts_trained, run.conditions, run.twin
+    _ = own_measures(run), label_runs([run.record])
     _ = run.config["eval"]["samples"], run.config["data"]["eval"], run.record["identity"]["model"]
     return run

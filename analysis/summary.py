@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from samrpo.analysis.load import Where, load_evaluations, load_metrics, load_runs, load_scores
+from samrpo.analysis.load import load_evaluations, load_metrics, load_runs, load_scores
 from samrpo.analysis.measures import label_of, tenth_of
-from samrpo.analysis.run import scale_note
+from samrpo.analysis.results import Where
+from samrpo.analysis.run import SMALL_SCALE, is_small
 from samrpo.text import aligned
 
 LEGEND = "Mean before -> after training; ± is the standard deviation over seeds, where there are several."
@@ -20,7 +21,7 @@ def summary_table(where: Where) -> str:
         f"Missing: {run['label']} seed={run['seed']} ({run['status']})"
         for _, run in runs[runs["status"] != "complete"].iterrows()
     ]
-    notes = [*missing, LEGEND if runs["train.steps"].any() else "", scale_note(runs)]
+    notes = [*missing, LEGEND if runs["train.steps"].any() else "", _scale_note(runs)]
     return "\n\n".join(filter(None, [*sections, "\n".join(filter(None, notes))]))
 
 
@@ -98,6 +99,11 @@ def _papers_figures(complete: pd.DataFrame) -> Iterator[str]:
         for (label, benchmark), rows in final.groupby(["label", "benchmark"], sort=False)
     ]
     yield f"Final model, in the papers' terms (percent; LEN in tokens)\n{aligned([['', '', *figures], *table])}"
+
+
+def _scale_note(runs: pd.DataFrame) -> str:
+    settings = runs.reindex(columns=["model.path", "task.name", "scale"]).itertuples(index=False)
+    return SMALL_SCALE if any(is_small(*setting) for setting in settings) else ""
 
 
 def _over_seeds(values: "pd.Series[float]", digits: int) -> str:

@@ -12,11 +12,10 @@ from samrpo.analysis.figures.forest import Forest
 from samrpo.analysis.figures.series import MOST_IN_A_PANEL, Panel, Role, Series, in_panels, series_of
 from samrpo.analysis.figures.trade_off import TradeOff
 from samrpo.analysis.figures.worked_example import NOTE, draw_example
-from samrpo.analysis.load import Where
 from samrpo.analysis.measures import TRAINING
 from samrpo.analysis.paper.matching import Block
 from samrpo.analysis.report import Report, Section
-from samrpo.analysis.results import load_results
+from samrpo.analysis.results import Where, load_results
 from samrpo.analysis.run import Run
 from samrpo.analysis.sweeps import Setting, Sweep, settings_of, sweeps_of
 from samrpo.storage import atomic
