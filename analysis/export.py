@@ -82,10 +82,16 @@ def _shareable(run: Run) -> dict[str, Any]:
     record = {key: run.record[key] for key in (*RECORD_KEYS, NEWER) if key in run.record} | {"status": run.status}
     record["config"] = {key: value for key, value in run.config.items() if key not in SITE_KEYS}
     if provenance := run.record.get("provenance"):
-        record["provenance"] = {**provenance, "diff": "(left out)" if provenance.get("diff") else ""}
+        record["provenance"] = _without_diff(provenance)
+    if resumes := run.record.get("resumes"):
+        record["resumes"] = [_without_diff(resume) for resume in resumes]
     shareable: dict[str, Any] = _without_folders(record)
     # Without their folders, two settings could have one identity, and be averaged.
     return shareable | {"identity": run.record["identity"]}
+
+
+def _without_diff(provenance: Mapping[str, Any]) -> dict[str, Any]:
+    return {**provenance, "diff": "(left out)" if provenance.get("diff") else ""}
 
 
 def _keys_with_folders(settings: Mapping[str, Any]) -> list[str]:

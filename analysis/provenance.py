@@ -1,10 +1,28 @@
-"""What a run's record says of the code, data and machine behind it, as lines to read."""
+"""Describes the code, data and machine behind each run, and warns where a figure mixes runs from different commits."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from samrpo.analysis.run import Run
-from samrpo.runs.labels import flatten
+from samrpo.runs.labels import Record, flatten
+
+SHORT_COMMIT = 7
+
+
+def commits_note(groups: Iterable[tuple[str, Iterable[Record]]], verb: str = "averaged") -> str:
+    """Return a note that names each group whose runs come from more than one commit, or "" if there is none.
+
+    A group is a label, and the records of the runs behind one figure. A run's id does not include its commit.
+    """
+    labels: dict[str, dict[str, None]] = defaultdict(dict)
+    for label, records in groups:
+        if len(commits := {commit for record in records for commit in _commits(record)}) > 1:
+            labels[", ".join(commit[:SHORT_COMMIT] for commit in sorted(commits))][label] = None
+    return " ".join(
+        f"Runs from different commits ({commits}) are {verb} in: {'; '.join(names)}."
+        for commits, names in labels.items()
+    )
 
 
 def facts_of(run: Run) -> dict[str, str]:
@@ -21,6 +39,12 @@ def facts_of(run: Run) -> dict[str, str]:
         changed = {name: fact for name, fact in _of_start(start).items() if fact != facts[name]}
         facts[f"Resume {number}"] = changed or "as the first start"
     return {name: text for name, fact in facts.items() if (text := _text(fact))}
+
+
+def _commits(record: Record) -> set[str]:
+    """Return the known commits of a run's first start and of its resumes."""
+    starts = [record.get("provenance"), *(record.get("resumes") or ())]
+    return {str(start["commit"]) for start in starts if isinstance(start, Mapping) and start.get("commit")}
 
 
 def _of_start(start: Mapping[str, Any]) -> dict[str, Any]:

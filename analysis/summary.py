@@ -6,7 +6,8 @@ import pandas as pd
 
 from samrpo.analysis.load import load_evaluations, load_metrics, load_runs, load_scores
 from samrpo.analysis.measures import label_of, tenth_of
-from samrpo.analysis.results import Where
+from samrpo.analysis.provenance import commits_note
+from samrpo.analysis.results import Where, open_runs
 from samrpo.analysis.run import SMALL_SCALE, is_small
 from samrpo.text import aligned
 
@@ -16,12 +17,13 @@ LEGEND = "Mean before -> after training; ± is the standard deviation over seeds
 def summary_table(where: Where) -> str:
     """Only complete runs count, and the others are named."""
     runs = load_runs(where)
-    sections = [section for part in _labelled_apart(runs) for section in _sections(part)]
+    parts = _labelled_apart(runs)
+    sections = [section for part in parts for section in _sections(part)]
     missing = [
         f"Missing: {run['label']} seed={run['seed']} ({run['status']})"
         for _, run in runs[runs["status"] != "complete"].iterrows()
     ]
-    notes = [*missing, LEGEND if runs["train.steps"].any() else "", _scale_note(runs)]
+    notes = [*missing, *map(_commits_note, parts), LEGEND if runs["train.steps"].any() else "", _scale_note(runs)]
     return "\n\n".join(filter(None, [*sections, "\n".join(filter(None, notes))]))
 
 
@@ -99,6 +101,11 @@ def _papers_figures(complete: pd.DataFrame) -> Iterator[str]:
         for (label, benchmark), rows in final.groupby(["label", "benchmark"], sort=False)
     ]
     yield f"Final model, in the papers' terms (percent; LEN in tokens)\n{aligned([['', '', *figures], *table])}"
+
+
+def _commits_note(runs: pd.DataFrame) -> str:
+    settings = runs[runs["status"] == "complete"].groupby("label", sort=False)["path"]
+    return commits_note((str(label), [run.record for run in open_runs(paths)]) for label, paths in settings)
 
 
 def _scale_note(runs: pd.DataFrame) -> str:

@@ -12,7 +12,7 @@ import pandas as pd
 from samrpo.analysis.measures import Measure, benchmarks_of, own_measures
 from samrpo.analysis.run import SMALL_SCALE, Run
 from samrpo.runs.digest import digest
-from samrpo.runs.labels import label_runs
+from samrpo.runs.labels import Record, label_runs
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +25,11 @@ class Setting:
     @property
     def complete(self) -> list[Run]:
         return [run for run in self.runs if run.status == "complete"]
+
+    @property
+    def records(self) -> list[Record]:
+        """The records of the complete runs, which are those that a mean counts."""
+        return [run.record for run in self.complete]
 
     @property
     def first(self) -> Run:

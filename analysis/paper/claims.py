@@ -7,6 +7,7 @@ from enum import StrEnum
 from samrpo.analysis.paper.matching import Block
 from samrpo.analysis.paper.protocols import CODE, GAMMAS, MATH, Column
 from samrpo.analysis.paper.published import SOURCE, published
+from samrpo.analysis.provenance import commits_note
 from samrpo.analysis.statistics import ALPHA, Estimate, contrast, holm
 from samrpo.analysis.tables.table import Cell, Table
 
@@ -59,6 +60,12 @@ class Claim:
             return theirs, f"{ours}; n=1, so seed variance is unknown", Verdict.INCONCLUSIVE
         return theirs, f"{ours}; n={seeds}", verdict
 
+    def commits_note(self) -> str:
+        """Return the note on commits for a claim that was run."""
+        settings = {block.settings[column] for effect in self.effects for _, block, column in effect.terms}
+        records = [record for setting in settings for record in setting.records]
+        return commits_note([(f'"{self.statement}"', records)], "averaged or compared")
+
 
 def claims_of(blocks: Blocks) -> list[Claim]:
     gammas = blocks["table4"][-1]
@@ -83,7 +90,8 @@ def claims_of(blocks: Blocks) -> list[Claim]:
 
 def claims_table(blocks: Blocks) -> Table:
     header = ["Claim", "Published", "Ours", "Verdict"]
-    lines = [(claim.statement, *claim.outcome()) for claim in claims_of(blocks)]
+    claims = claims_of(blocks)
+    lines = [(claim.statement, *claim.outcome()) for claim in claims]
     notes = [
         f"Published values are recomputed from the tables of {SOURCE}. Differences are in points.",
         "Ours have 95% intervals that count both seeds and problems. Only runs with the paper's models, data and "
@@ -93,6 +101,10 @@ def claims_table(blocks: Blocks) -> Table:
     notes += dict.fromkeys(note for block in involved for note in (block.assumptions_note, block.version_note) if note)
     notes += [f"Not counted: {'; '.join(absent)}."] if (absent := [a for b in involved for a in b.absences()]) else []
     records = [dict(zip(map(str.lower, header), map(str, line), strict=True)) for line in lines]
+    for claim, record in zip(claims, records, strict=True):
+        if record["verdict"] != Verdict.NOT_RUN and (note := claim.commits_note()):
+            notes.append(note)
+            record["note"] = note
     rows = [[Cell(str(text)) for text in line] for line in lines]
     return Table("claims", "The SA-MRPO paper's claims", [header], rows, 1, notes, records, prose=True)
 

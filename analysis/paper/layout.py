@@ -7,6 +7,7 @@ from samrpo.analysis.measures import pools_of, unscored_note
 from samrpo.analysis.paper.matching import Block
 from samrpo.analysis.paper.protocols import Column, PaperTable
 from samrpo.analysis.paper.published import SOURCE, published
+from samrpo.analysis.provenance import commits_note
 from samrpo.analysis.statistics import mean_of
 from samrpo.analysis.tables.table import NO_RUN, Cell, Table, estimate_cell, estimate_record, notes_for
 
@@ -50,7 +51,8 @@ def _ours(block: Block, column: Column, name: str, benchmarks: Sequence[str]) ->
     scores, measure = block.scores(column, name, benchmarks), block.measure(name)
     if scores and measure:
         estimate = mean_of(scores)
-        return estimate_cell(estimate, measure), estimate_record(estimate, measure)
+        note = commits_note([(block.label(column), block.settings[column].records)])
+        return estimate_cell(estimate, measure), estimate_record(estimate, measure) | ({"note": note} if note else {})
     has_run = column in block.settings and block.settings[column].complete
     cell = Cell("-") if has_run or (block.group.is_base and name.endswith("win rate")) else NO_RUN
     return cell, {"note": NO_RUN.text if cell is NO_RUN else "does not apply"}
@@ -80,6 +82,7 @@ def _choices(paper: PaperTable, blocks: Sequence[Block]) -> Iterator[str]:
             ids = ", ".join(run.id for run in block.passed_over)
             yield f"{block.heading}: runs with other settings or versions appear only in their sweep's table: {ids}."
     yield unscored_note(run for block in blocks for setting in block.settings.values() for run in setting.runs)
+    yield commits_note((block.label(c), setting.records) for block in blocks for c, setting in block.settings.items())
     if paper.reward_models:
         models = " and ".join(f"{model} for {name}" for name, model in paper.reward_models.items())
         yield f"The reward models, known by their names alone, are {models}."

@@ -52,8 +52,10 @@ class Block:
 
     def absences(self) -> Iterator[str]:
         for column, setting in self.settings.items():
-            label = f"{self.heading}, {column.heading}"
-            yield from Setting(label, setting.runs).absences(ASSUMED_SEEDS)
+            yield from Setting(self.label(column), setting.runs).absences(ASSUMED_SEEDS)
+
+    def label(self, column: Column) -> str:
+        return f"{self.heading}, {column.heading}"
 
     @property
     def heading(self) -> str:

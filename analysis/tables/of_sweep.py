@@ -6,6 +6,7 @@ from typing import Any
 
 from samrpo.analysis.comparisons import Difference, benchmark_sets, count_tested
 from samrpo.analysis.measures import TRAINING, Measure, scores_of, unscored_note
+from samrpo.analysis.provenance import commits_note
 from samrpo.analysis.statistics import mean_of
 from samrpo.analysis.sweeps import Sweep
 from samrpo.analysis.tables.table import NO_RUN, Cell, Table, estimate_cell, estimate_record, notes_for
@@ -23,28 +24,30 @@ def tables_of(sweep: Sweep, differences: Sequence[Difference]) -> list[Table]:
 
 
 def _scores(sweep: Sweep, name: str, title: str, measures: Sequence[Measure]) -> Table:
-    lines = [(setting.label, setting.complete, None) for setting in sweep.settings]
+    lines = [(setting.label, setting, None) for setting in sweep.settings]
     trained = [setting for setting in sweep.settings if setting.complete and setting.first.steps]
     fullest = max(trained, key=lambda setting: len(setting.complete), default=None)
-    before = [(BEFORE, fullest.complete, 0)] if fullest else []
+    before = [(BEFORE, fullest, 0)] if fullest else []
     rows: list[list[Cell]] = []
     records: list[dict[str, Any]] = []
     for benchmark, parts in (benchmark_sets(sweep) or {"-": []}).items():
-        for label, runs, step in [*(before if benchmark != TRAINING else ()), *lines]:
+        for label, setting, step in [*(before if benchmark != TRAINING else ()), *lines]:
+            note = f"{sweep.scale_note} {commits_note([(label, setting.records)])}".strip()
             rows.append([Cell(benchmark), Cell(label)])
             for measure in measures:
                 place = {"benchmark": benchmark, "setting": label, "measure": measure.name}
-                if scores := scores_of(runs, measure, parts, step):
+                if scores := scores_of(setting.complete, measure, parts, step):
                     estimate = mean_of(scores)
                     rows[-1].append(estimate_cell(estimate, measure))
-                    records.append(place | estimate_record(estimate, measure) | {"note": sweep.scale_note})
+                    records.append(place | estimate_record(estimate, measure) | {"note": note})
                 else:
-                    rows[-1].append(Cell("not scored") if runs else NO_RUN)
+                    rows[-1].append(Cell("not scored") if setting.complete else NO_RUN)
                     records.append(place | {"note": rows[-1][-1].text})
     others = [
         sweep.scale_note,
         f"The row {BEFORE} is step 0 of {fullest.label}." if fullest and sweep.benchmarks != [TRAINING] else "",
         unscored_note(sweep.runs),
+        commits_note((setting.label, setting.records) for setting in sweep.settings),
     ]
     header = [["Benchmark", "Setting", *(measure.name for measure in measures)]]
     return Table(name, title, header, rows, 2, notes_for(rows, sweep.absences, *others), records)
@@ -64,7 +67,7 @@ def _differences(sweep: Sweep, differences: Sequence[Difference]) -> Table:
                 "p": found.estimate.p,
                 "adjusted_p": found.adjusted_p,
                 "finding": found.finding,
-                "note": sweep.scale_note,
+                "note": f"{sweep.scale_note} {_commits_note([found])}".strip(),
             }
         )
     tested = count_tested(differences)
@@ -74,8 +77,16 @@ def _differences(sweep: Sweep, differences: Sequence[Difference]) -> Table:
         f"p and the finding are corrected for these {tested} comparisons by Holm's method{untested}."
     )
     header = [["Benchmark", "Measure", "Setting", "Against", "Difference", "p", "Finding"]]
-    notes = notes_for(rows, sweep.absences, sweep.scale_note, method, unscored_note(sweep.runs))
+    notes = notes_for(
+        rows, sweep.absences, sweep.scale_note, method, unscored_note(sweep.runs), _commits_note(differences)
+    )
     return Table(f"{sweep.name}-differences", f"{sweep.title}: differences", header, rows, 4, notes, records)
+
+
+def _commits_note(differences: Sequence[Difference]) -> str:
+    pairs = dict.fromkeys((found.setting, found.baseline) for found in differences)
+    groups = [(f"{ours.label} against {theirs.label}", ours.records + theirs.records) for ours, theirs in pairs]
+    return commits_note(groups, "averaged or compared")
 
 
 def _pass_measures(sweep: Sweep) -> list[Measure]:
