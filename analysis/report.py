@@ -10,7 +10,7 @@ from samrpo.analysis.paper.matching import Block, match_runs
 from samrpo.analysis.paper.protocols import PAPER_TABLES
 from samrpo.analysis.results import Results
 from samrpo.analysis.sweeps import Sweep, sweeps_of
-from samrpo.analysis.tables.of_sweep import tables_of
+from samrpo.analysis.tables.sweep import tables_of
 from samrpo.analysis.tables.table import Table
 
 

@@ -10,7 +10,7 @@ from samrpo.analysis.figures import figures_of
 from samrpo.analysis.page import render_page
 from samrpo.analysis.report import Report, build_report
 from samrpo.analysis.results import load_results
-from samrpo.analysis.tables.forms import FORMS
+from samrpo.analysis.tables.formats import FORMS
 from samrpo.errors import UserError
 from samrpo.storage import atomic, write_text
 from samrpo.versions import NEWER, Record

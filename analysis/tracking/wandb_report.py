@@ -12,7 +12,7 @@ from wandb_workspaces.reports.v2 import interface as wr
 from samrpo.analysis.report import Report, Section
 from samrpo.analysis.run import Run
 from samrpo.analysis.sweeps import Setting
-from samrpo.analysis.tables.forms import as_markdown
+from samrpo.analysis.tables.formats import as_markdown
 from samrpo.analysis.tracking.wandb_client import Destination, WandbError, sign_in, wandb_errors
 from samrpo.analysis.tracking.wandb_names import SETTING, STEP, evaluation_metrics, wandb_id, wandb_name
 from samrpo.errors import UserError

@@ -10,7 +10,7 @@ from samrpo.analysis.page import render_page
 from samrpo.analysis.report import build_report
 from samrpo.analysis.results import load_results
 from samrpo.analysis.summary import summary_table
-from samrpo.analysis.tables.forms import FORMS
+from samrpo.analysis.tables.formats import FORMS
 
 A, B = "a" * 40, "b" * 40
 MIXED = "Runs from different commits (aaaaaaa, bbbbbbb) are"

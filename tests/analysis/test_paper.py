@@ -17,7 +17,7 @@ from samrpo.analysis.report import build_report
 from samrpo.analysis.results import Results, load_results
 from samrpo.analysis.run import SMALL_SCALE
 from samrpo.analysis.summary import summary_table
-from samrpo.analysis.tables.forms import FORMS
+from samrpo.analysis.tables.formats import FORMS
 from samrpo.versions import with_versions
 
 ONE_RUN = "experiment=adaptive", "method=gdpo", "seed=0", "cluster=slurm"

@@ -14,7 +14,7 @@ from samrpo.analysis.export import write_export
 from samrpo.analysis.figures.forest import Forest
 from samrpo.analysis.report import build_report
 from samrpo.analysis.results import load_results
-from samrpo.analysis.tables.forms import as_csv, as_latex, as_markdown
+from samrpo.analysis.tables.formats import as_csv, as_latex, as_markdown
 from samrpo.analysis.tables.table import Cell, Table
 from samrpo.experiments.cli import main
 
