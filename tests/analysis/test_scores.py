@@ -1,4 +1,5 @@
 from samrpo.analysis import load_scores
+from samrpo.analysis.results import load_results
 from samrpo.analysis.summary import summary_table
 from samrpo.runs.tables import write_table
 
@@ -18,6 +19,14 @@ def test_accuracy_exceed_and_len(workspace):
     folder = invent_evaluation(workspace, "math", {"math500": columns})
     assert load_scores(folder)[["accuracy", "EXCEED", "LEN"]].to_numpy().tolist() == [[50, 25, 4]]
     assert summary_table(folder).splitlines()[-1].split()[1:] == ["math500", "50.0", "25.0", "4.0"]
+
+
+def test_the_loaders_and_the_summary_average_samples_where_a_run_averages_each_problem(workspace):
+    columns = {"problem": [0, 0, 0, 1, 1, 1], "reward/correctness": [1, 1, 1, 0, None, None], "tokens": [1] * 6}
+    folder = invent_evaluation(workspace, "math", {"math500": columns})
+    assert load_scores(folder)["accuracy"].tolist() == [75]
+    assert summary_table(folder).splitlines()[-1].split()[1:] == ["math500", "75.0", "1.0"]
+    assert load_results(folder).runs[0].scores["reward/correctness"].tolist() == [1, 0]
 
 
 def test_api_bank_is_pooled_over_problems_and_not_over_levels(workspace):
