@@ -1,4 +1,4 @@
-"""Which settings of a sweep are compared, and what the comparisons show."""
+"""Chooses which settings of a sweep to compare, and estimates the differences between them."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ class Difference:
     measure: Measure
     estimate: Estimate
     adjusted_p: float
-    """By Holm's method, over all of the sweep's differences."""
+    """The p-value after Holm's correction over all of the sweep's differences."""
 
     @property
     def is_with_control(self) -> bool:
@@ -36,6 +36,7 @@ class Difference:
 
 
 def differences_in(sweep: Sweep) -> list[Difference]:
+    """Return each setting's difference from its baseline, for every benchmark and measure."""
     found = [
         (setting, baseline, benchmark, measure, difference(ours, theirs))
         for benchmark, parts in benchmark_sets(sweep).items()
@@ -50,30 +51,33 @@ def differences_in(sweep: Sweep) -> list[Difference]:
 
 
 def count_tested(differences: Sequence[Difference]) -> int:
-    """The size of Holm's family. A difference with no p-value, as with one seed, is no part of it."""
+    """Count the differences in Holm's correction. One with no p-value, as with one seed, does not count."""
     return sum(not math.isnan(found.adjusted_p) for found in differences)
 
 
 def benchmark_sets(sweep: Sweep) -> dict[str, list[str]]:
-    """Each benchmark alone, each pool and, where there are several benchmarks that no pool sums up, their mean."""
+    """Return the benchmarks behind each table section: each alone, each pool, and their mean if there is no pool."""
     names, pools = sweep.benchmarks, pools_of(sweep.benchmarks)
     return {name: [name] for name in (*names, *pools)} | ({MEAN: names} if len(names) > 1 and not pools else {})
 
 
 def rank_as_baseline(run: Run) -> list[bool]:
-    """Plain GDPO, which plain SA-MRPO at gamma 0 also is, then plain GRPO, then any trained run that is no control."""
+    """Return a sort key that puts the best baseline first.
+
+    The order is plain GDPO, plain SA-MRPO at gamma 0 (which is GDPO), plain GRPO, then any trained run but a control.
+    """
     plain = [run.is_plain("gdpo"), run.is_plain("sa_mrpo") and run.gamma == 0, run.is_plain("grpo")]
     return [not wanted for wanted in (*plain, run.steps > 0, not run.twin, run.is_plain(run.method))]
 
 
 def _pairs(settings: Sequence[Setting]) -> list[tuple[Setting, Setting]]:
-    """Each setting against its baseline, and then each twin against its control. No two are compared twice."""
+    """Pair each setting with its baseline, and each control's source setting with the control. No pair repeats."""
     twins = [(twin, control) for control in settings for twin in settings if control.first.twin == twin.first.setting]
     return [pair for pair in _with_baselines(settings) if pair not in twins and pair[::-1] not in twins] + twins
 
 
 def _with_baselines(settings: Sequence[Setting]) -> Iterator[tuple[Setting, Setting]]:
-    """Each setting against the baseline under the same conditions, and each such baseline against the first."""
+    """Pair each setting with the best baseline under its conditions, and each such baseline with the best overall."""
     ranked = sorted(settings, key=lambda setting: rank_as_baseline(setting.first))
     for setting in settings:
         peer = next(other for other in ranked if other.first.conditions == setting.first.conditions)
@@ -82,7 +86,7 @@ def _with_baselines(settings: Sequence[Setting]) -> Iterator[tuple[Setting, Sett
 
 
 def _scoring(setting: Setting, measure: Measure) -> Any:
-    """Scores compare only if one reward, with the same options, gave both, on one reading of the benchmarks."""
+    """Return what must match for two scores to be comparable: the reward, its options and the benchmarks' version."""
     kind, _, name = measure.column_in(setting.first).partition("/")
     identity = setting.first.record["identity"]
     entry = identity.get("objectives" if kind == "reward" else "metrics", {}).get(name, {})

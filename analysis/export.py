@@ -1,4 +1,4 @@
-"""The compact export: settings, main curves and per-problem scores, without checkpoints or response text."""
+"""Writes and reads exports: runs' settings, main curves and per-problem scores, without checkpoints or responses."""
 
 import json
 import re
@@ -21,7 +21,7 @@ TABLES = ("metrics", "scores")
 MAIN_CURVES = r"^(reward|saturation|weight|share|tokens|floor|boost|margin|cosine|low|high)/|^rounds$"
 RECORD_KEYS = ("format", "id", "created", "config", "method_options", "identity", "problems", "error", "warnings")
 FOLDERS = r"""^/(?:[^/\n]+/)+|(?<=[\s'"(])/(?:[^/\s]+/)+"""
-"""Of an absolute path: a whole value, or one within a message."""
+"""Matches the folders of an absolute path, whether the path is a whole value or is inside a message."""
 SITE_KEYS = ("cluster", "results_dir")
 
 
@@ -55,6 +55,7 @@ def write_export(runs: Sequence[Run], folder: Path) -> None:
 
 
 def check_replaceable(folder: Path) -> None:
+    """Raise if `folder` exists and holds anything but an export, since writing one replaces the whole folder."""
     own = {INDEX_FILE, *(f"{name}.parquet" for name in TABLES)}
     if folder.exists() and not (folder.is_dir() and {path.name for path in folder.iterdir()} <= own):
         raise UserError(f"{folder} holds more than an export, and would be replaced. Name a new folder.")
@@ -78,7 +79,7 @@ def read_export(folder: Path) -> list[Run]:
 
 
 def _shareable(run: Run) -> dict[str, Any]:
-    """Without the site's settings, the code's diff, or the folders that files were in."""
+    """Return the run's record without the site's settings, the code's diff, or the folders of absolute paths."""
     record = {key: run.record[key] for key in (*RECORD_KEYS, NEWER) if key in run.record} | {"status": run.status}
     record["config"] = {key: value for key, value in run.config.items() if key not in SITE_KEYS}
     if provenance := run.record.get("provenance"):
@@ -86,7 +87,7 @@ def _shareable(run: Run) -> dict[str, Any]:
     if resumes := run.record.get("resumes"):
         record["resumes"] = [_without_diff(resume) for resume in resumes]
     shareable: dict[str, Any] = _without_folders(record)
-    # Without their folders, two settings could have one identity, and be averaged.
+    # The identity keeps its paths: without them, two settings could look the same and be averaged.
     return shareable | {"identity": run.record["identity"]}
 
 

@@ -1,4 +1,4 @@
-"""What is reported of a run: the papers' figures, its own rewards, and their values for each problem and seed."""
+"""Defines what a report measures, such as accuracy or a reward's mean, and gets its value for each problem and seed."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,14 +18,14 @@ FIGURES = {
     "pass_rate": ("PASS", False),
     "executability": ("BUG", True),
 }
-"""For a built-in reward, the figure that it gives, and whether that counts its failures."""
+"""For a built-in reward, the papers' measure that it gives, and whether that measure is 1 minus the reward."""
 CORRECTNESS_REWARDS = ("math_correctness", "api_bank_accuracy", "pass_rate", "exact_answer", "last_number")
 """Rewards that give 1 to a wholly right answer."""
 POOLS = {"api_bank": ("api_bank_1", "api_bank_2", "api_bank_3")}
 POOL_STRIDE = 2**32
-"""Keeps apart the numbers of a pool's parts' problems."""
+"""Added to the problem numbers of each further benchmark in a pool, so that they do not collide."""
 TRAINING = "training, last tenth"
-"""In a benchmark's place, for runs that were not evaluated."""
+"""Replaces the benchmark's name for runs that were not evaluated."""
 
 ByProblem = tuple[NDArray[np.int64], NDArray[np.float64]]
 """Problems, in rising order, and a value for each."""
@@ -41,18 +41,18 @@ class Measure:
     bounds: tuple[float | None, float | None] = (None, None)
     k: int | None = None
     """For pass@k."""
-    against_base: bool = False
-    """A win rate: whether the problem's score is above the one before training, with a tie as half."""
+    win_rate: bool = False
+    """Whether to score a problem 1 if it improved on step 0, 0 if it got worse, and 0.5 for a tie."""
     other_column: str | None = None
-    """For runs that lack `column`: one setting's objective can be another's metric."""
+    """The column to use in runs that lack `column`: one setting's objective can be another's metric."""
 
     def column_in(self, run: Run) -> str:
         return self.column if self.column in dict(rewards_of(run.config)) else self.other_column or self.column
 
     def of(self, run: Run, benchmark: str, step: int | None = None) -> ByProblem:
-        """By default after training. NaN for a problem that has no score."""
+        """Return the run's value for each problem at `step`, by default the last. An unscored problem has NaN."""
         problems, values = self._stored(run, benchmark, run.steps if step is None else step)
-        if self.against_base:
+        if self.win_rate:
             earlier, base = self._stored(run, benchmark, 0)
             problems, after, before = np.intersect1d(problems, earlier, return_indices=True)
             values = (np.sign(values[after] - base[before]) + 1) / 2
@@ -79,7 +79,7 @@ class Measure:
 def scores_of(
     runs: Sequence[Run], measure: Measure, benchmarks: Sequence[str], step: int | None = None
 ) -> Scores | None:
-    """Of runs that share a setting, on the problems that all of them scored. None if a benchmark has none."""
+    """Return one setting's scores on the problems that all of its runs scored, or None if a benchmark has none."""
     if not (runs and benchmarks):
         return None
     runs, tables, problems, left_out = sorted(runs, key=lambda run: run.seed), [], [], 0
@@ -98,14 +98,14 @@ def scores_of(
 
 
 def rewards_of(config: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    """Each score's column, and its entry in the config."""
+    """Yield the column name and config entry of each objective and metric."""
     for prefix, section in (("reward", "objectives"), ("metric", "metrics")):
         for name, entry in sorted(config["task"][section].items()):
             yield f"{prefix}/{name}", entry
 
 
 def papers_measures(config: Mapping[str, Any]) -> dict[str, Measure]:
-    """Those of accuracy, EXCEED, PASS and BUG that a run's rewards give, and LEN."""
+    """Return those of accuracy, EXCEED, PASS and BUG that a run's rewards give, and LEN."""
     found: dict[str, Measure] = {}
     for column, entry in rewards_of(config):
         if entry["reward"] in FIGURES:
@@ -115,9 +115,9 @@ def papers_measures(config: Mapping[str, Any]) -> dict[str, Measure]:
 
 
 def own_measures(*runs: Run) -> list[Measure]:
-    """Each reward under its own name and in its own units, and the response's length.
+    """Return a measure for each reward, under its own name and in its own units, and one for response length.
 
-    An objective and a metric of one name are one measure, unless some run has both.
+    An objective and a metric of the same name are one measure, unless some run has both.
     """
     own = [dict(rewards_of(run.config)) for run in runs]
     entries = {column: entry for rewards in own for column, entry in rewards.items()}
@@ -127,24 +127,25 @@ def own_measures(*runs: Run) -> list[Measure]:
         other = f"{'metric' if kind == 'reward' else 'reward'}/{name}"
         apart = any({column, other} <= rewards.keys() for rewards in own)
         label = label_of(column, entries if apart else ())
-        measure = Measure(label, column, bounds=_sure_bounds(entry), other_column=None if apart else other)
+        measure = Measure(label, column, bounds=_known_bounds(entry), other_column=None if apart else other)
         measures.setdefault(column if apart else name, measure)
     return [*measures.values(), Measure("tokens", "tokens", 1, bounds=(0, None))]
 
 
 def label_of(column: str, beside: Collection[str] = ()) -> str:
-    """A score's name, with its kind where an objective or the token count has that name too."""
+    """Return a score's heading: its name, plus its kind if an objective or the token count has the same name."""
     kind, _, name = column.partition("/")
     is_taken = name == "tokens" or (kind == "metric" and f"reward/{name}" in beside)
     return f"{name} ({kind})" if is_taken else name or column
 
 
-def _sure_bounds(entry: Mapping[str, Any]) -> tuple[float | None, float | None]:
-    """A user's reward has bounds of 0 and 1 by default, which only some methods hold it to."""
+def _known_bounds(entry: Mapping[str, Any]) -> tuple[float | None, float | None]:
+    """Return a built-in reward's bounds. A user's reward defaults to 0 and 1, but only some methods enforce that."""
     return (None, None) if "." in entry["reward"] else (entry.get("low"), entry.get("high"))
 
 
 def unscored_note(runs: Iterable[Run]) -> str:
+    """Return a note on how many final samples lack a score, or "" if none does."""
     count = sum(
         int(run.scores.loc[run.scores["step"] == run.steps, "unscored"].sum())
         for run in runs
@@ -162,10 +163,10 @@ def benchmarks_of(run: Run) -> list[str]:
 
 
 def pools_of(benchmarks: Collection[str]) -> dict[str, Sequence[str]]:
-    """The pools that have all their parts here. A user's benchmark of a pool's name stays itself."""
+    """Return the pools whose parts are all in `benchmarks`, unless a user's benchmark has the pool's name."""
     return {pool: parts for pool, parts in POOLS.items() if {*parts} <= {*benchmarks} and pool not in benchmarks}
 
 
 def tenth_of(steps: int) -> int:
-    """How many steps stand for the start or the end of training."""
+    """Return how many steps to average at the start or the end of training."""
     return max(1, round(steps / 10))

@@ -15,18 +15,18 @@ def commits_note(groups: Iterable[tuple[str, Iterable[Record]]], verb: str = "av
 
     A group is a label, and the records of the runs behind one figure. A run's id does not include its commit.
     """
-    labels: dict[str, dict[str, None]] = defaultdict(dict)
+    mixed: dict[str, dict[str, None]] = defaultdict(dict)
     for label, records in groups:
         if len(commits := {commit for record in records for commit in _commits(record)}) > 1:
-            labels[", ".join(commit[:SHORT_COMMIT] for commit in sorted(commits))][label] = None
+            mixed[", ".join(commit[:SHORT_COMMIT] for commit in sorted(commits))][label] = None
     return " ".join(
-        f"Runs from different commits ({commits}) are {verb} in: {'; '.join(names)}."
-        for commits, names in labels.items()
+        f"Runs from different commits ({commits}) are {verb} in: {'; '.join(labels)}."
+        for commits, labels in mixed.items()
     )
 
 
 def facts_of(run: Run) -> dict[str, str]:
-    """Only what is recorded: a run that never started has no provenance."""
+    """Return the run's provenance as text, by heading. Leave out what is not recorded: a queued run has none."""
     record, first = run.record, run.record.get("provenance") or {}
     facts = {
         "Error": record.get("error"),
@@ -61,7 +61,7 @@ def _of_start(start: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _code(start: Mapping[str, Any]) -> str:
-    """The commit that one start of a run had, and whether the checkout differed from it."""
+    """Describe the commit of a start or resume, and whether the checkout had uncommitted changes."""
     if not start.get("commit"):
         return "commit not recorded"
     return f"{start['commit']}, with uncommitted changes" if start.get("diff") else f"{start['commit']}, clean"

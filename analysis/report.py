@@ -1,4 +1,4 @@
-"""What a report holds, whichever way it is shown."""
+"""Builds a report's tables and comparisons. `write` and `tracking` publish them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

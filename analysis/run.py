@@ -1,4 +1,4 @@
-"""A run as a report sees it: its settings, its curves, and a score for each problem."""
+"""`Run`: one run's settings, training curves and per-problem scores."""
 
 import re
 from collections.abc import Mapping
@@ -23,6 +23,7 @@ SMALL_SCALE = "Small-scale check, not the paper's result."
 
 
 def is_small(model: str, task: str, scale: str | None) -> bool:
+    """Return whether a run is only a small-scale check, which every output must mark as not the paper's result."""
     return model in SMALL_MODELS or task in GENERATED_TASKS or scale in ("smoke", "one_gpu")
 
 
@@ -36,7 +37,8 @@ class Run:
     scores: pd.DataFrame
     """One row for each `step`, `benchmark` and `problem`: the means of `tokens`, `reward/NAME` and `metric/NAME`.
 
-    Where the task has right answers, `solved` of its `samples` were wholly right. `unscored` samples lack some score.
+    `unscored` counts the samples that lack some score. Where the task has right answers, `samples` counts the graded
+    samples, and `solved` the wholly right ones.
     """
     folder: RunFolder | None = None
     """None for a run from a compact export."""
@@ -61,7 +63,7 @@ class Run:
 
     @property
     def method(self) -> str:
-        """`base` for a model that was only evaluated."""
+        """The method's name, or `base` for a model that was only evaluated."""
         return str(self.config["method"]["name"]) if self.steps else "base"
 
     @property
@@ -70,12 +72,12 @@ class Run:
         return gamma
 
     def is_plain(self, method: str) -> bool:
-        """Whether it ran that method with no stage or option changed, other than gamma."""
+        """Return whether the run used `method` with no stage or option changed, other than gamma."""
         return self.method == method and not method_changes(self.record)
 
     @property
     def starts_trained(self) -> bool:
-        """Whether its starting model is another run's, and so is one seed's luck itself."""
+        """Whether it starts from another run's checkpoint, and so inherits that run's variance over seeds."""
         is_checkpoint = re.fullmatch(r"final|step-\d+", PurePath(self.config["model"]["path"]).name)
         return bool(self.config["init_from"] or is_checkpoint)
 
@@ -85,7 +87,7 @@ class Run:
 
     @cached_property
     def evaluations(self) -> dict[tuple[int, str], dict[str, NDArray[Any]]]:
-        """`scores` by step and benchmark, as plain columns in order of problem: a report reads them very often."""
+        """`scores` by step and benchmark, as arrays sorted by problem. A report reads them too often for pandas."""
         columns = {str(name): values.to_numpy() for name, values in self.scores.items()}
         groups: dict[Any, Any] = dict(self.scores.groupby(["step", "benchmark"], sort=False).indices)
         ordered = {key: rows[columns["problem"][rows].argsort()] for key, rows in groups.items()}
@@ -93,12 +95,12 @@ class Run:
 
     @cached_property
     def setting(self) -> str:
-        """Shared by exactly the runs that differ in nothing but the seed, which alone may be averaged."""
+        """A hash shared by the runs that differ only by seed. Only such runs may be averaged."""
         return _digest_without(self.record["identity"], "seed")
 
     @cached_property
     def twin(self) -> str | None:
-        """For a control, the `setting` of the runs that it took its weights from."""
+        """For a control, the `setting` of the runs that it took its weights from. None for any other run."""
         if not (name := self.method in METHODS and METHODS[self.method].twin):
             return None
         identity = self.record["identity"]
@@ -106,7 +108,7 @@ class Run:
 
     @cached_property
     def conditions(self) -> str:
-        """Shared by runs that differ in nothing but the seed and the method, which makes a comparison fair."""
+        """A hash shared by the runs that differ only by seed and method, and so can be compared fairly."""
         identity = self.record["identity"]
         convention = identity.get("method", {}).get("convention")
         identity = with_versions(identity, versions_in(identity) | {METHOD: 1})

@@ -1,9 +1,9 @@
-"""Intervals that count both seeds and problems, for a mean or for any difference of means.
+"""Confidence intervals over both seeds and problems, for a mean or any difference of means.
 
-A mean over S seeds and P problems has two independent errors. The seeds' comes from the S per-seed means, with S - 1
-degrees of freedom. The problems' comes from the P per-problem means, less the sampling noise that the first already
-holds. Each is scaled by its own t quantile before they are added in quadrature (Banerjee, 1961), which keeps the
-coverage at three seeds, where a bootstrap or pooled degrees of freedom would lose it.
+A mean over S seeds and P problems has two independent errors. The seed error comes from the S per-seed means, with S -
+1 degrees of freedom. The problem error comes from the P per-problem means, minus the sampling noise that the seed error
+already includes. Each is scaled by its own t quantile before they are added in quadrature (Banerjee, 1961). This keeps
+the coverage at three seeds, where a bootstrap or pooled degrees of freedom would lose it.
 """
 
 import math
@@ -20,8 +20,8 @@ from scipy import optimize, special
 ALPHA = 0.05
 SMALLEST_P = 1e-12
 ROUNDING = 1e-12
-FEWEST_TIES = 10
-"""Fewer scores of 0 or 1 can all agree by chance, so that their lack of spread proves nothing."""
+MIN_FREEDOM_WITHOUT_SPREAD = 10
+"""With fewer degrees of freedom, scores of 0 or 1 can all agree by chance, so zero spread gives no p-value."""
 
 Table = NDArray[np.float64]
 """Problems x seeds."""
@@ -35,11 +35,11 @@ class Scores:
     problems: Sequence[NDArray[np.int64]]
     """For each benchmark, its rows' problems, in rising order."""
     seeds: tuple[int, ...]
-    """The columns, in rising order."""
+    """Each column's seed, in rising order."""
     trained: bool = True
-    """An untrained model has no variance over seeds to miss, so one evaluation of it is enough."""
+    """False for an untrained model, which has no variance over training seeds, so one evaluation is enough."""
     left_out: int = 0
-    """How many more problems there were, which some seed did not score."""
+    """How many problems were dropped because some seed did not score them."""
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,10 @@ class Estimate:
     seeds: int
     seed_variance_known: bool
     left_out: int = 0
-    """How many problems it does without, as some run did not score them."""
+    """How many problems were dropped because some run did not score them."""
 
     def margin(self, alpha: float = ALPHA) -> float:
+        """Return half the width of the 1 - `alpha` interval."""
         if not self.errors:
             return math.nan
         variances, freedoms = np.array(self.errors).T
@@ -68,12 +69,12 @@ class Estimate:
 
     @property
     def p(self) -> float:
-        """Two-sided, against 0: the level at which the interval reaches it. NaN if seed variance is unknown."""
+        """The two-sided p-value: the level at which the interval reaches 0. NaN if seed variance is unknown."""
         if not (self.errors and self.seed_variance_known):
             return math.nan
         if abs(self.mean) <= self.margin(1 - 1e-9) + ROUNDING:
             return 1.0
-        if self.margin() == 0 and sum(freedom for _, freedom in self.errors) < FEWEST_TIES:
+        if self.margin() == 0 and sum(freedom for _, freedom in self.errors) < MIN_FREEDOM_WITHOUT_SPREAD:
             return math.nan
         if abs(self.mean) >= self.margin(SMALLEST_P):
             return SMALLEST_P
@@ -90,7 +91,7 @@ def difference(scores: Scores, baseline: Scores) -> Estimate:
 
 
 def contrast(terms: Sequence[tuple[float, Scores]]) -> Estimate:
-    """A weighted sum of means: paired by problem, and by seed among settings that have the same seeds."""
+    """Estimate a weighted sum of means, paired by problem, and by seed among settings that have the same seeds."""
     shared = [reduce(np.intersect1d, rows) for rows in zip(*(scores.problems for _, scores in terms), strict=True)]
     if not all(map(len, shared)):
         return Estimate(math.nan, [], 0, seed_variance_known=True)
@@ -114,7 +115,7 @@ def _seed_errors(arms: Sequence[Sequence[Table]]) -> Iterator[tuple[float, int]]
         if len(by_seed) > 1:
             seen = float(by_seed.var(ddof=1))
             yield seen / len(by_seed), len(by_seed) - 1
-            # A few seeds can agree by chance more closely than sampling noise allows, and that noise is well known.
+            # A few seeds can agree by chance, so floor their variance at the sampling noise, which is well estimated.
             noise = sum(_residual_variance(table) / len(table) for table in tables)
             if noise > seen:
                 yield (noise - seen) / len(by_seed), sum(len(table) - 1 for table in tables) * (len(by_seed) - 1)
@@ -129,14 +130,14 @@ def _problem_errors(arms: Sequence[Sequence[Table]]) -> Iterator[tuple[float, in
 
 
 def _residual_variance(table: Table) -> float:
-    """What neither the problem nor the seed explains. With one seed, that stays in the problems' error."""
+    """Return the variance that neither problem nor seed explains. With one seed it is 0: the problem error has it."""
     problems, seeds = table.shape
     residuals = table - table.mean(axis=0) - table.mean(axis=1, keepdims=True) + table.mean()
     return float((residuals**2).sum() / ((problems - 1) * (seeds - 1))) if min(table.shape) > 1 else 0.0
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Adjusted so that the chance of any false difference in the family is at most the level. NaN is no test."""
+    """Adjust p-values by Holm's method, which bounds the chance of any false positive among them. NaNs do not count."""
     p = pd.Series(p_values, dtype=float)
     ranked = p.dropna().sort_values()
     adjusted = (ranked * np.arange(len(ranked), 0, -1)).cummax().clip(upper=1)
@@ -144,7 +145,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def pass_at_k(samples: ArrayLike, solved: ArrayLike, k: int) -> NDArray[np.float64]:
-    """The unbiased estimate, 1 - C(n - c, k) / C(n, k), for each problem. NaN where there are fewer than k samples."""
+    """Return each problem's unbiased pass@k, 1 - C(n - c, k) / C(n, k), or NaN with fewer than k samples."""
     n, c = np.asarray(samples, dtype=np.float64), np.asarray(solved, dtype=np.float64)
     with np.errstate(invalid="ignore"):
         return 1 - np.divide(special.comb(n - c, k), special.comb(n, k), dtype=np.float64)

@@ -1,4 +1,4 @@
-"""The table at the end of a sweep: each score before and after training, with its spread over seeds."""
+"""The table printed at the end of a launch: each score before and after training, with its spread over seeds."""
 
 from collections.abc import Iterator
 
@@ -15,9 +15,9 @@ LEGEND = "Mean before -> after training; ± is the standard deviation over seeds
 
 
 def summary_table(where: Where) -> str:
-    """Only complete runs count, and the others are named."""
+    """Return the summary as text. Its means count only complete runs, and a note names the others."""
     runs = load_runs(where)
-    parts = _labelled_apart(runs)
+    parts = _split_by_task(runs)
     sections = [section for part in parts for section in _sections(part)]
     missing = [
         f"Missing: {run['label']} seed={run['seed']} ({run['status']})"
@@ -27,8 +27,8 @@ def summary_table(where: Where) -> str:
     return "\n\n".join(filter(None, [*sections, "\n".join(filter(None, notes))]))
 
 
-def _labelled_apart(runs: pd.DataFrame) -> list[pd.DataFrame]:
-    """Tasks that share no benchmark share no table, so their labels need not tell them apart."""
+def _split_by_task(runs: pd.DataFrame) -> list[pd.DataFrame]:
+    """Label each task's runs separately if the tasks share no benchmark: they then share no table either."""
     tasks = [own for _, own in runs.groupby("task.name", sort=False)]
     benchmarks = [{name for names in own["data.eval"] for name in names} for own in tasks]
     apart = len(tasks) > 1 and all(benchmarks) and sum(map(len, benchmarks)) == len(set().union(*benchmarks))
@@ -37,11 +37,11 @@ def _labelled_apart(runs: pd.DataFrame) -> list[pd.DataFrame]:
 
 def _sections(runs: pd.DataFrame) -> list[str]:
     complete = runs[runs["status"] == "complete"]
-    return [*_held_out(runs, complete), *_papers_figures(complete)] if len(complete) else []
+    return [*_reward_sections(runs, complete), *_papers_section(complete)] if len(complete) else []
 
 
-def _held_out(runs: pd.DataFrame, complete: pd.DataFrame) -> Iterator[str]:
-    """One section for each benchmark, and one of training rewards for runs that have none."""
+def _reward_sections(runs: pd.DataFrame, complete: pd.DataFrame) -> Iterator[str]:
+    """Yield a section for each benchmark, and one of training rewards for the runs that were not evaluated."""
     evaluations = load_evaluations(complete["path"], text=False)
     steps = complete.set_index("run")["train.steps"]
     for benchmark, rows in evaluations.groupby("benchmark", sort=False) if len(evaluations) else ():
@@ -58,7 +58,7 @@ def _held_out(runs: pd.DataFrame, complete: pd.DataFrame) -> Iterator[str]:
 
 
 def _section(title: str, runs: pd.DataFrame, before: pd.DataFrame, after: pd.DataFrame) -> str:
-    # A method may log a reward of its own, as DAPO does its penalty, and that is no score of the task.
+    # Leave out rewards that the method adds, such as DAPO's length penalty: they are not the task's scores.
     columns = [*(c for c in after.filter(regex="^(reward|metric)/").columns if _config_key(c) in runs), "tokens"]
     start, end = (rows.groupby("run")[columns].mean() for rows in (before, after))
     table = [["", "seeds", *(label_of(column, columns) for column in columns)]]
@@ -70,13 +70,13 @@ def _section(title: str, runs: pd.DataFrame, before: pd.DataFrame, after: pd.Dat
         for column in columns:
             digits, first = 1 if column == "tokens" else 3, start[column].reindex(own).mean()
             arrow = f"{first:.{digits}f} -> " if members["train.steps"].any() and pd.notna(first) else ""
-            row.append(arrow + _over_seeds(end.loc[own, column], digits))
+            row.append(arrow + _mean_and_std(end.loc[own, column], digits))
         table.append(row)
-    return "\n".join([title, aligned(table), *_unscored(runs, pd.concat([before, after]), columns)])
+    return "\n".join([title, aligned(table), *_unscored_notes(runs, pd.concat([before, after]), columns)])
 
 
-def _unscored(runs: pd.DataFrame, rows: pd.DataFrame, columns: list[str]) -> Iterator[str]:
-    """A mean over the samples that happened to be scored can mislead, so say how many were not."""
+def _unscored_notes(runs: pd.DataFrame, rows: pd.DataFrame, columns: list[str]) -> Iterator[str]:
+    """Yield how many samples lack each score, since a mean over only the scored ones can mislead."""
     rows = rows[~rows.index.duplicated()]
     for column in columns:
         key, name = _config_key(column), label_of(column, columns)
@@ -90,14 +90,14 @@ def _config_key(column: str) -> str:
     return f"task.{'objectives' if prefix == 'reward' else 'metrics'}.{name}.reward"
 
 
-def _papers_figures(complete: pd.DataFrame) -> Iterator[str]:
+def _papers_section(complete: pd.DataFrame) -> Iterator[str]:
     scores = load_scores(complete["path"])
     if not {"accuracy", "PASS"} & set(scores.columns):
         return
     figures = list(scores.columns.drop(["run", "step", "benchmark"]))
     final = scores.merge(complete[["run", "label", "train.steps"]]).query("step == `train.steps`")
     table = [
-        [str(label), str(benchmark), *(_over_seeds(rows[figure], 1) for figure in figures)]
+        [str(label), str(benchmark), *(_mean_and_std(rows[figure], 1) for figure in figures)]
         for (label, benchmark), rows in final.groupby(["label", "benchmark"], sort=False)
     ]
     yield f"Final model, in the papers' terms (percent; LEN in tokens)\n{aligned([['', '', *figures], *table])}"
@@ -113,6 +113,6 @@ def _scale_note(runs: pd.DataFrame) -> str:
     return SMALL_SCALE if any(is_small(*setting) for setting in settings) else ""
 
 
-def _over_seeds(values: "pd.Series[float]", digits: int) -> str:
+def _mean_and_std(values: "pd.Series[float]", digits: int) -> str:
     spread = f" ± {values.std():.{digits}f}" if values.count() > 1 else ""
     return f"{values.mean():.{digits}f}{spread}" if values.count() else "-"

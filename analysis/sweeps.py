@@ -1,4 +1,4 @@
-"""Runs, sorted into settings that may be averaged and sweeps that may be compared."""
+"""Groups runs into settings, whose runs are averaged, and settings into sweeps, within which they are compared."""
 
 import re
 from collections import Counter, defaultdict
@@ -35,8 +35,8 @@ class Setting:
     def first(self) -> Run:
         return self.runs[0]
 
-    def absences(self, expected_seeds: Iterable[int]) -> Iterator[str]:
-        """Each run that a mean lacks."""
+    def missing_runs(self, expected_seeds: Iterable[int]) -> Iterator[str]:
+        """Name each run that the mean lacks: the unfinished ones, and expected seeds that have no run."""
         for run in self.runs:
             if run.status != "complete":
                 yield f"{self.label} seed={run.seed} ({run.status})"
@@ -70,9 +70,9 @@ class Sweep:
         return list(dict.fromkeys(name for s in self.settings for run in s.complete[:1] for name in benchmarks_of(run)))
 
     @property
-    def absences(self) -> list[str]:
+    def missing_runs(self) -> list[str]:
         seeds = {run.seed for run in self.runs if run.steps}
-        return [absence for setting in self.settings for absence in setting.absences(seeds)]
+        return [missing for setting in self.settings for missing in setting.missing_runs(seeds)]
 
 
 def grouped(runs: Iterable[Run], key: Callable[[Run], Hashable]) -> list[list[Run]]:
@@ -83,31 +83,32 @@ def grouped(runs: Iterable[Run], key: Callable[[Run], Hashable]) -> list[list[Ru
 
 
 def settings_of(runs: Sequence[Run]) -> list[Setting]:
-    """Labelled by what varies among them: the base model first, and the rest in the order of their labels' numbers."""
+    """Group runs into settings, labelled by what varies. The base model is first, and the rest are sorted by label."""
     groups = [sorted(group, key=lambda run: run.seed) for group in grouped(runs, lambda run: run.setting)]
     settings = map(Setting, label_runs([group[0].record for group in groups]), groups)
-    return sorted(settings, key=lambda setting: (setting.first.steps > 0, _natural(setting.label)))
+    return sorted(settings, key=lambda setting: (setting.first.steps > 0, _natural_sort_key(setting.label)))
 
 
 def sweeps_of(runs: Sequence[Run]) -> list[Sweep]:
+    """Group runs into sweeps, each with a unique name and title."""
     titled = []
-    for peers in grouped(runs, _common_ground):
-        studies = _studies(peers)
+    for peers in grouped(runs, _sweep_key):
+        studies = _split_exports(peers)
         for group in studies:
             exports = sorted({run.export for run in group} - {""}) if len(studies) > 1 else []
-            ground = _common_ground(group[0])
-            mark = digest([ground, exports]) if exports else ground
-            titled.append((", ".join([_title(group[0]), *exports]), mark, group))
+            key = _sweep_key(group[0])
+            unique_id = digest([key, exports]) if exports else key
+            titled.append((", ".join([_title(group[0]), *exports]), unique_id, group))
     counts = Counter(_slug(title) for title, _, _ in titled)
     sweeps = []
-    for title, mark, group in sorted(titled, key=lambda found: found[:2]):
-        title += f" #{mark[:6]}" if counts[_slug(title)] > 1 else ""
-        sweeps.append(Sweep(_slug(title), title, settings_of(_named_alike(group))))
+    for title, unique_id, group in sorted(titled, key=lambda found: found[:2]):
+        title += f" #{unique_id[:6]}" if counts[_slug(title)] > 1 else ""
+        sweeps.append(Sweep(_slug(title), title, settings_of(_unify_benchmark_names(group))))
     return sweeps
 
 
-def _studies(runs: Sequence[Run]) -> list[list[Run]]:
-    """An export joins other runs only if they share some conditions. Otherwise it would change their p-values."""
+def _split_exports(runs: Sequence[Run]) -> list[list[Run]]:
+    """Split off each export that shares no conditions with the other runs, as it would change their p-values."""
     studies: list[list[Run]] = []
     for source in grouped(runs, lambda run: run.export):
         conditions = {run.conditions for run in source}
@@ -116,8 +117,8 @@ def _studies(runs: Sequence[Run]) -> list[list[Run]]:
     return studies
 
 
-def _named_alike(runs: Sequence[Run]) -> list[Run]:
-    """These runs' benchmarks have the same content, in the same order, but their files may have had other names."""
+def _unify_benchmark_names(runs: Sequence[Run]) -> list[Run]:
+    """Give the runs' benchmarks the same names. Their content and order match, but their file names may not."""
     own = [list(run.scores["benchmark"].unique()) for run in runs]
     shared = min(filter(None, own), default=[])
     return [
@@ -132,7 +133,7 @@ def _renamed(scores: pd.DataFrame, names: dict[str, str]) -> pd.DataFrame:
     return scores.assign(benchmark=scores["benchmark"].map(names))
 
 
-def _common_ground(run: Run) -> str:
+def _sweep_key(run: Run) -> str:
     identity = run.record["identity"]
     problems = identity["content"]["eval"], identity.get("eval", {}).get("limit")
     return digest([run.config["task"]["name"], identity["model"], problems])
@@ -146,6 +147,6 @@ def _slug(title: str) -> str:
     return "sweep-" + re.sub(r"[^a-z0-9_]+", "-", title.lower()).strip("-")[-100:]
 
 
-def _natural(label: str) -> list[tuple[str, float]]:
+def _natural_sort_key(label: str) -> list[tuple[str, float]]:
     parts = re.findall(r"(\D*)(\d+\.?\d*(?:e-?\d+)?)?", label)
     return [(text, float(number or "-inf")) for text, number in parts]

@@ -1,4 +1,4 @@
-"""`samrpo report`: from run folders to tables, figures and report.html."""
+"""`samrpo report`: writes tables, figures and report.html from run folders and exports."""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -10,14 +10,14 @@ from samrpo.analysis.figures import figures_of
 from samrpo.analysis.page import render_page
 from samrpo.analysis.report import Report, build_report
 from samrpo.analysis.results import load_results
-from samrpo.analysis.tables.formats import FORMS
+from samrpo.analysis.tables.formats import FORMATS
 from samrpo.errors import UserError
 from samrpo.storage import atomic, write_text
 from samrpo.versions import NEWER, Record
 
 PAGE = "report.html"
 LIST_FILE = ".report-files"
-"""What the last report wrote, so that its outdated files can go and the user's own can stay."""
+"""Lists the last report's files, so that the next deletes the outdated ones and keeps the user's own."""
 
 
 def write_report(
@@ -26,9 +26,10 @@ def write_report(
     export: Path | None = None,
     newer_versions: Callable[[Record], Mapping[str, int]] | None = None,
 ) -> Report:
-    """Folders that cannot be read are named, and are in the result's `results.skipped`.
+    """Write the report to `out`. Folders that cannot be read are printed, and listed in its `results.skipped`.
 
-    `newer_versions` finds the corrections that reach a run's data or model, which analysis does not read.
+    `newer_versions` finds the corrections that affect a run's data or model. The caller supplies it, because analysis
+    reads neither.
     """
     if out.exists() and not out.is_dir():
         raise UserError(f"{out} is a file. Give --out a folder.")
@@ -53,7 +54,7 @@ def write_report(
 def files_of(report: Report) -> dict[str, bytes]:
     charts = figures_of(report)
     return {
-        **{f"tables/{t.name}.{suffix}": form(t).encode() for t in report.tables for suffix, form in FORMS.items()},
+        **{f"tables/{t.name}.{suffix}": write(t).encode() for t in report.tables for suffix, write in FORMATS.items()},
         **{f"figures/{chart.name}.{suffix}": chart.render(suffix) for chart in charts for suffix in ("pdf", "png")},
         PAGE: render_page(report, charts).encode(errors="replace"),
     }
@@ -75,8 +76,8 @@ def _summarise(report: Report, out: Path, export: Path | None) -> None:
     print(f"{sum(run.status == 'complete' for run in runs)} of {len(runs)} run(s) are complete.")
     for section in report.sections:
         print(f"{section.sweep.title}: {len(section.sweep.settings)} setting(s). {section.sweep.scale_note}".strip())
-        for absence in section.sweep.absences:
-            print(f"  Missing: {absence}")
+        for missing in section.sweep.missing_runs:
+            print(f"  Missing: {missing}")
     verdicts = [record["verdict"] for record in report.claims.records]
     print(f"The paper's claims: {', '.join(f'{verdicts.count(v)} {v}' for v in dict.fromkeys(verdicts))}.")
     print(f"Report: {out / PAGE}, with tables/ and figures/ beside it.")

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from samrpo.advantages.methods import fixed_weights
+from samrpo.advantages.stages import fixed_weights
 from samrpo.analysis.results import load_results
 from samrpo.experiments.commands.reproduce import compose_reproduction
 from samrpo.experiments.launch.identity import identity, run_id
@@ -22,7 +22,7 @@ from samrpo.tasks.task import Task
 
 @functools.cache
 def paper_configs(name, *overrides):
-    """For seed 0. `with_seeds` is quicker than composing each."""
+    """Return a reproduction's configs for seed 0. `with_seeds` is quicker than composing each seed."""
     return compose_reproduction(name, ["seed=0", "cluster=slurm", *overrides])
 
 
@@ -35,12 +35,12 @@ def with_seeds(configs, seeds=(0, 1, 2)):
 
 
 def chance(config, step, benchmark, column):
-    """Of a score of 1, on a problem of average difficulty."""
+    """Return the probability of a score of 1 on a problem of average difficulty."""
     return 0.5 if step else 0.3
 
 
 def invent_folder(root, config, chance=chance, status="complete", problems=20, steps=5, text="", spread=0.1):
-    """`steps` stands in for a length in epochs. Each problem keeps its difficulty, within `spread`, across runs."""
+    """Write a run's folder. `steps` replaces a length in epochs, and `spread` bounds each problem's difficulty."""
     if config.train.epochs:
         config = config.model_copy(update={"train": config.train.model_copy(update={"steps": steps})})
     counted = identity(config, _task(config), ModelSource(config.model.path))
@@ -54,7 +54,7 @@ def invent_folder(root, config, chance=chance, status="complete", problems=20, s
     curves = pd.DataFrame({"step": np.arange(1, config.train.steps + 1)})
     for name in (f"{kind}/{name}" for kind in ("reward", "saturation", "weight") for name in names):
         curves[name] = 0.3 + 0.5 * curves["step"] / config.train.steps + 0.1 * rng.random(len(curves))
-    curves = curves.assign(**_of_method(config, curves, rng))
+    curves = curves.assign(**_method_metrics(config, curves, rng))
     curves = curves.assign(**{"share/conflicts": 0.2, "share/kept": 0.9, "tokens/mean": 30.0})
     folder.metrics.path.write_text(curves.to_json(orient="records", lines=True) if len(curves) else "")
 
@@ -77,8 +77,8 @@ def invent_results(root, configs, **how):
     return load_results(root)
 
 
-def _of_method(config, curves, rng):
-    """Weights that are fixed unless the method moves them, and what only some methods log."""
+def _method_metrics(config, curves, rng):
+    """Return constant weights for a method with fixed ones, and the metrics that only some methods log."""
     if not config.trains:
         return {}
     method, logged = config.method.chosen, {}
@@ -94,7 +94,7 @@ def _of_method(config, curves, rng):
 
 
 def _task(config):
-    """Names stand in for data and rewards, which need not be on this machine."""
+    """Return a task with names in place of data and rewards, so that neither has to be available."""
     rewards = [
         [Reward(name, print, entry.options, "invented") for name, entry in sorted(entries.items())]
         for entries in (config.task.objectives, config.task.metrics)

@@ -1,4 +1,4 @@
-"""Simulated evaluations whose truth is known. Problems differ in difficulty, seeds in luck, and methods by problem."""
+"""Simulated evaluations with a known true mean. Scores vary by problem, by seed, and by method within a problem."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from samrpo.analysis.statistics import Scores, difference, holm, mean_of
 
 
 def scores(*tables, trained=True):
-    """From a table of problems x seeds for each benchmark."""
+    """Build `Scores` from a table of problems x seeds for each benchmark."""
     tables = [np.array(table, dtype=float) for table in tables]
     return Scores(tables, [np.arange(len(table)) for table in tables], tuple(range(tables[0].shape[1])), trained)
 
@@ -25,27 +25,30 @@ class Case:
     # In log-odds:
     level: float = 0.0
     difficulty: float = 1.5
-    luck: float = 0.3
-    aptitude: float = 0.3
+    seed_std: float = 0.3
+    interaction_std: float = 0.3
 
     def draw(self, rng, gains):
-        """One set of problems, and each method's scores on it."""
+        """Draw one set of problems, and yield each method's scores on it."""
         difficulties = [rng.normal(0, self.difficulty, (count, 1)) for count in self.problems]
         for number, gain in enumerate(gains):
-            luck = rng.normal(0, self.luck, self.other_seeds if number else self.seeds)
-            odds = [self.level + gain + luck + d + rng.normal(0, self.aptitude, d.shape) for d in difficulties]
+            seed_effects = rng.normal(0, self.seed_std, self.other_seeds if number else self.seeds)
+            odds = [
+                self.level + gain + seed_effects + d + rng.normal(0, self.interaction_std, d.shape)
+                for d in difficulties
+            ]
             yield scores(*(rng.binomial(self.samples, expit(o)) / self.samples for o in odds))
 
     def truth(self, gain):
         points, weights = np.polynomial.hermite_e.hermegauss(80)
-        spread = np.linalg.norm([self.difficulty, self.luck, self.aptitude])
+        spread = np.linalg.norm([self.difficulty, self.seed_std, self.interaction_std])
         return np.average(expit(self.level + gain + spread * points), weights=weights)
 
 
 CASES = [
     Case("500 problems, 3 seeds", (500,)),
     Case("30 hard problems, 3 seeds", (30,), level=-2),
-    Case("100 problems, no seed effect", (100,), luck=0),
+    Case("100 problems, no seed effect", (100,), seed_std=0),
     Case("five benchmarks' mean", (30, 40, 272, 500, 675)),
     Case("greedy, 10 seeds", (200,), seeds=10, other_seeds=10, samples=1),
     Case("5 seeds against 3", (200,), seeds=5),
@@ -68,7 +71,7 @@ def coverage(case, trials, bootstrap=False):
 
 
 def false_findings(case, trials, comparisons):
-    """How often any of several methods is called different from a baseline that equals them all."""
+    """Return how often any of several methods, all equal to the baseline, is found to differ from it."""
     rng, found = np.random.default_rng(1), []
     for _ in range(trials):
         baseline, *others = case.draw(rng, [0] * (1 + comparisons))
@@ -78,6 +81,6 @@ def false_findings(case, trials, comparisons):
 
 
 def _bootstrap(rng, table, resamples=200):
-    """The percentile interval from resampling both problems and seeds."""
+    """Return the percentile interval from resampling both problems and seeds."""
     problems, seeds = (rng.multinomial(size, np.full(size, 1 / size), resamples) / size for size in table.shape)
     return np.quantile(((problems @ table) * seeds).sum(axis=1), [0.025, 0.975])

@@ -1,4 +1,4 @@
-"""A figure, apart from the format that it is saved in."""
+"""`Chart`: a figure with its caption and note, rendered as PDF or PNG in one shared style."""
 
 import io
 import textwrap
@@ -14,8 +14,8 @@ from PIL import Image
 DPI = 150
 NOTE_CHARACTERS_PER_INCH = 18
 NOTE_LINE_INCHES = 0.125
-UNDATED = {"CreationDate": None, "Creator": None, "Producer": None}
-"""The metadata of a PDF that would differ from day to day, or from version to version."""
+NO_METADATA = {"CreationDate": None, "Creator": None, "Producer": None}
+"""Removes the PDF metadata that would change with the date or the version."""
 STYLE = {
     "figure.dpi": DPI,
     "font.size": 8,
@@ -54,7 +54,7 @@ class Chart:
     _files: dict[str, bytes] = field(default_factory=dict, init=False, repr=False)
 
     def render(self, format: str) -> bytes:
-        """`pdf` or `png`. Both come from one drawing, as the layout is most of the work."""
+        """Return the figure as `pdf` or `png`. Both come from one drawing, since the layout is most of the work."""
         if not self._files:
             with style.context(["default", STYLE]):
                 figure = self._laid_out()
@@ -74,22 +74,22 @@ class Chart:
 
 
 def blank_figure(width: float, height: float) -> Figure:
-    """In inches."""
+    """Return an empty figure of this size, in inches."""
     return Figure(figsize=(width, height), layout=ConstrainedLayoutEngine(hspace=0, w_pad=0.06))
 
 
-def sentences(parts: Iterable[str]) -> str:
+def join_sentences(parts: Iterable[str]) -> str:
     return " ".join(filter(None, parts))
 
 
 def _as_pdf(figure: Figure) -> bytes:
     file = io.BytesIO()
-    figure.savefig(file, format="pdf", metadata=UNDATED)
+    figure.savefig(file, format="pdf", metadata=NO_METADATA)
     return file.getvalue()
 
 
 def _as_png(figure: Figure) -> bytes:
-    """In 256 colours, which takes a third of the space. Median cut keeps the hues of pale bands."""
+    """Return a PNG in 256 colours, which takes a third of the space. Median cut keeps the hues of pale bands."""
     pixels, size = FigureCanvasAgg(figure).print_to_buffer()  # type: ignore[no-untyped-call]
     image, file = Image.frombytes("RGBA", size, pixels).convert("RGB"), io.BytesIO()
     image.quantize(256, Image.Quantize.MEDIANCUT).save(file, "png", dpi=(DPI, DPI))

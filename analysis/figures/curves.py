@@ -1,4 +1,4 @@
-"""Metrics against the training step: a line for each setting, and a band over its seeds."""
+"""Plots metrics against the training step: a line for each setting, and a band for the spread over its seeds."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from samrpo.analysis.figures.chart import sentences
-from samrpo.analysis.figures.panels import folded, panel_grids
+from samrpo.analysis.figures.chart import join_sentences
+from samrpo.analysis.figures.panels import panel_grids, wrap_label
 from samrpo.analysis.figures.series import Panel, Series
 
 STEPS_PER_SMOOTHED_STEP = 12
@@ -20,13 +20,13 @@ MARKERS_ON_A_LINE = 5
 @dataclass(frozen=True)
 class Curves:
     parts: Sequence[Panel]
-    """Each gets the rows of panels to itself."""
+    """Each part is drawn in its own grid of panels."""
     rows: Mapping[str, Mapping[str, str]]
-    """For each row of panels, under its axis label: the metric and the title of each."""
+    """Maps each row's axis label to its panels, as metric: title."""
 
     @classmethod
     def of_objectives(cls, parts: Sequence[Panel], kinds: Mapping[str, str]) -> Self:
-        """A column for each objective. A row for each kind of metric, with its axis label, that any run logged."""
+        """Lay out a column for each objective, and a row for each logged kind of metric. `kinds` gives their labels."""
         series = [one for part in parts for one in part]
         names = dict.fromkeys(name for one in series for name in one.runs[0].config["task"]["objectives"])
         rows = {label: {f"{kind}/{name}": name for name in names} for kind, label in kinds.items()}
@@ -39,7 +39,7 @@ class Curves:
 
     @property
     def window(self) -> int:
-        """Odd, so that it has a centre, and short enough for the shortest run."""
+        """The moving average's length in steps: odd, so that it has a centre, and scaled to the shortest run."""
         return min(one.runs[0].steps for one in self.series) // STEPS_PER_SMOOTHED_STEP // 2 * 2 + 1
 
     @property
@@ -47,7 +47,7 @@ class Curves:
         fewest, most = (extreme(len(one.runs) for one in self.series) for extreme in (min, max))
         bands = f"Mean of {most if fewest == most else 'n'} seeds; bands are ± one standard deviation over seeds."
         smoothing = f"Moving average of {self.window} steps." if self.window > 1 else ""
-        return sentences([bands if most > 1 else "One seed.", smoothing])
+        return join_sentences([bands if most > 1 else "One seed.", smoothing])
 
     def draw(self) -> Figure:
         columns = max(map(len, self.rows.values()))
@@ -60,7 +60,7 @@ class Curves:
                 panels[0].set_ylabel(axis_label)
                 for axes, (metric, title), top in zip(panels, row.items(), grid[0], strict=True):
                     self._draw_panel(axes, series, metric)
-                    top.set_title(folded(title), y=1)
+                    top.set_title(wrap_label(title), y=1)
             for axes in grid[-1]:
                 axes.set_xlabel("step")
         return figure

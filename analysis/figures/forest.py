@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from samrpo.analysis.comparisons import Difference, count_tested
-from samrpo.analysis.figures.chart import blank_figure, sentences
-from samrpo.analysis.figures.panels import PAGE_INCHES, folded
+from samrpo.analysis.figures.chart import blank_figure, join_sentences
+from samrpo.analysis.figures.panels import PAGE_INCHES, wrap_label
 
 MOST_ROWS = 40
 LABEL_CHARACTERS = 36
@@ -36,7 +36,7 @@ class Forest:
 
     @classmethod
     def of(cls, differences: Sequence[Difference]) -> Self:
-        """With too many rows for a page, only those of the last benchmark, which is the mean where there is one."""
+        """Show all differences if they fit a page, or else the last benchmark's, which is the mean if there is one."""
         fits = len(set(map(_row, differences))) <= MOST_ROWS
         shown = [d for d in differences if fits or d.benchmark == differences[-1].benchmark]
         return cls(shown, len(differences), count_tested(differences))
@@ -44,10 +44,10 @@ class Forest:
     @property
     def note(self) -> str:
         family = f"all {self.tested} comparisons" + (" that have a p-value" if self.tested < self.compared else "")
-        return sentences(
+        return join_sentences(
             [
-                "Each setting less its baseline, paired by problem, and by seed where both have the same seeds.",
-                "Each 95% interval stands alone.",
+                "Each setting minus its baseline, paired by problem, and by seed where both have the same seeds.",
+                "The 95% intervals are not corrected for multiple comparisons.",
                 "A control has fixed weights: the means of those that the setting used."
                 if any(found.is_with_control for found in self.differences)
                 else "",
@@ -64,7 +64,7 @@ class Forest:
         panels = frame.subplots(1, len(measures), squeeze=False)[0]
         for axes, measure in zip(panels, measures, strict=True):
             _draw_panel(axes, [found for found in self.differences if found.measure.name == measure], places)
-            axes.set_title(folded(measure, 16), y=1)
+            axes.set_title(wrap_label(measure, 16), y=1)
             axes.set(ylim=(lines, 0), yticks=[])
         panels[0].set_yticks(list(labels), list(labels.values()))
         panels[0].tick_params(axis="y", length=0)
@@ -76,14 +76,14 @@ class Forest:
         return figure
 
     def _rows(self) -> tuple[dict[Row, float], dict[float, str], float]:
-        """Each row's place, the text at each place, headings included, and the height. All in lines of text."""
+        """Return each row's position, the label or heading at each position, and the height, all in lines of text."""
         groups: dict[tuple[str, str], dict[str, None]] = {}
         for benchmark, baseline, setting in map(_row, self.differences):
             groups.setdefault((benchmark, baseline), {})[setting] = None
         places, labels, lines = {}, {}, 0.0
         for (benchmark, baseline), settings in groups.items():
             for n, text in enumerate([f"{benchmark}, against {baseline}", *settings]):
-                label = folded(text, LABEL_CHARACTERS)
+                label = wrap_label(text, LABEL_CHARACTERS)
                 height = label.count("\n") + (1.3 if n else 1.7)
                 labels[lines + height / 2] = label
                 if n:

@@ -1,4 +1,4 @@
-"""A grid of panels with a legend below it, repeated down the figure when there are many settings."""
+"""Lays out a grid of panels with a legend below it. A figure with many settings stacks several grids."""
 
 import math
 import textwrap
@@ -24,7 +24,7 @@ Grid = Any
 def panel_grids(
     parts: Sequence[Panel], rows: int, columns: int, row_inches: float, dashes: bool = True, shared: bool = True
 ) -> tuple[Figure, list[Grid]]:
-    """A grid for each part. Panels in the same place of each grid have `shared` scales."""
+    """Return a figure with a grid for each part. With `shared`, matching panels of the grids share their scales."""
     width = max(PAGE_INCHES if columns > 1 else 4.6, NARROWEST_PANEL_INCHES * columns)
     legends = [_legend_layout(part, width) for part in parts]
     heights = [rows * row_inches + 0.5 + LEGEND_LINE_INCHES * lines for _, _, lines in legends]
@@ -41,13 +41,13 @@ def panel_grids(
     return figure, grids
 
 
-def folded(text: str, width: int = 26) -> str:
+def wrap_label(text: str, width: int = 26) -> str:
     return textwrap.fill(text, width, break_on_hyphens=False)
 
 
 def _legend_layout(series: Panel, inches: float) -> tuple[list[str], int, int]:
-    """The labels, how many stand side by side, and the lines of text that they take."""
+    """Return the legend's wrapped labels, its number of columns, and its height in lines."""
     room = int(inches * LEGEND_CHARACTERS_PER_INCH)
-    labels = [folded(one.label, room - LEGEND_KEY_CHARACTERS) for one in series]
+    labels = [wrap_label(one.label, room - LEGEND_KEY_CHARACTERS) for one in series]
     rows = math.ceil(len(labels) / max(1, room // (max(map(len, labels)) + LEGEND_KEY_CHARACTERS)))
     return labels, math.ceil(len(labels) / rows), rows + sum(label.count("\n") for label in labels)

@@ -1,12 +1,13 @@
-"""Which figures a report has, and which a sweep leaves when it ends. Only complete runs are drawn."""
+"""Chooses the figures of a report, and those drawn at the end of a launch. Only complete runs are drawn."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from samrpo.advantages import METHODS, Method
-from samrpo.advantages.methods import keep_all, with_stages
+from samrpo.advantages.methods import with_stages
+from samrpo.advantages.stages import keep_all
 from samrpo.analysis.comparisons import benchmark_sets
-from samrpo.analysis.figures.chart import Chart, sentences
+from samrpo.analysis.figures.chart import Chart, join_sentences
 from samrpo.analysis.figures.curves import Curves
 from samrpo.analysis.figures.forest import Forest
 from samrpo.analysis.figures.series import MOST_IN_A_PANEL, Panel, Role, Series, in_panels, series_of
@@ -27,19 +28,19 @@ SHARES = {"share of rollouts": {"share/conflicts": "in conflict", "share/kept": 
 
 
 def figures_of(report: Report) -> list[Chart]:
-    """Nothing is drawn until a chart is rendered."""
+    """Return the report's charts. Each is drawn only when it is rendered."""
     example = Chart("figure1", "Figure 1: one group's advantages under GRPO, GDPO and SA-MRPO.", draw_example, NOTE)
-    return [example, *_ablation(report.ablation), *(chart for s in report.sections for chart in _of_section(s))]
+    return [example, *_ablation(report.ablation), *(chart for s in report.sections for chart in _sweep_charts(s))]
 
 
 def draw_curves(where: Where, out: Path) -> list[Path]:
-    """rewards.png and weights.png. Of many settings, each task and model has its own, named as in a report."""
+    """Write rewards.png and weights.png. With many settings, each sweep has its own files, named as in a report."""
     runs = load_results(where).runs
     together = Sweep("", "", settings_of(runs))
     sweeps = sweeps_of(runs) if len(together.settings) > MOST_IN_A_PANEL else [together]
     paths = []
     for sweep in sweeps:
-        for name, _, curves in _training(series_of(sweep.settings)):
+        for name, _, curves in _training_curves(series_of(sweep.settings)):
             chart = _chart(sweep, name, "", curves)
             paths.append(out / f"{chart.name if len(sweeps) > 1 else name}.png")
             with atomic(paths[-1]) as draft:
@@ -52,20 +53,22 @@ def _ablation(block: Block) -> Iterator[Chart]:
     if series := series_of(settings):
         curves = Curves.of_objectives([series], REWARDS)
         caption = f"Figure 2: each training reward for each gamma, in our runs of {block.heading}."
-        yield Chart("figure2", caption, curves.draw, sentences([curves.note, _lacking(list(block.absences()))]))
+        yield Chart(
+            "figure2", caption, curves.draw, join_sentences([curves.note, _missing_note(list(block.missing_runs()))])
+        )
 
 
-def _of_section(section: Section) -> Iterator[Chart]:
+def _sweep_charts(section: Section) -> Iterator[Chart]:
     sweep, series = section.sweep, series_of(section.sweep.settings)
     if section.differences:
         yield _chart(sweep, "differences", "differences between settings", Forest.of(section.differences))
 
-    for name, subject, curves in _training(series):
+    for name, subject, curves in _training_curves(series):
         yield _chart(sweep, name, subject, curves)
 
-    if any(_filters(one.runs[0]) for one in series):
+    if any(_has_filter(one.runs[0]) for one in series):
         # GDPO is GD2PO without its filter, so it shows how many conflicts there would have been.
-        shown = [one for one in series if _filters(one.runs[0]) or one.runs[0].is_plain("gdpo")]
+        shown = [one for one in series if _has_filter(one.runs[0]) or one.runs[0].is_plain("gdpo")]
         curves = Curves(in_panels(shown), SHARES)
         yield _chart(sweep, "conflicts", "rollouts whose objectives conflict, and those that GD²PO keeps", curves)
 
@@ -75,8 +78,11 @@ def _of_section(section: Section) -> Iterator[Chart]:
             yield _chart(sweep, "trade-off", "the trade-off between objectives after training", trade_off, source)
 
 
-def _training(series: Sequence[Series]) -> Iterator[tuple[str, str, Curves]]:
-    """Among many settings, a gamma grid has figures to itself, and the rest are in those named `-others`."""
+def _training_curves(series: Sequence[Series]) -> Iterator[tuple[str, str, Curves]]:
+    """Yield each training figure's name, subject and curves.
+
+    With many settings, a gamma grid gets its own figures, and the rest go in those named `-others`.
+    """
     trained = [one for one in series if one.runs[0].steps]
     parts = in_panels(trained)
     grid = [part for part in parts if all(one.role <= Role.GAMMA_GRID for one in part)]
@@ -85,16 +91,16 @@ def _training(series: Sequence[Series]) -> Iterator[tuple[str, str, Curves]]:
     for name, shown, kinds in (
         ("rewards", main, REWARDS),
         ("rewards-others", rest, REWARDS),
-        ("weights", *((main, SATURATION_AND_WEIGHTS) if len(main) == 1 else (_reweighting(main), WEIGHTS))),
-        ("weights-others", _reweighting(rest), WEIGHTS),
+        ("weights", *((main, SATURATION_AND_WEIGHTS) if len(main) == 1 else (_with_own_weights(main), WEIGHTS))),
+        ("weights-others", _with_own_weights(rest), WEIGHTS),
     ):
         if (curves := Curves.of_objectives(shown, kinds)).rows:
             whose = ", for the other settings" if name.endswith("others") else ", over gamma" if rest else ""
             yield name, f"each objective's {' and '.join(curves.rows)}{whose}", curves
 
 
-def _reweighting(parts: Sequence[Panel]) -> list[Panel]:
-    """Without the settings that keep to the baseline's weights, whose lines would only hide one another."""
+def _with_own_weights(parts: Sequence[Panel]) -> list[Panel]:
+    """Drop the settings that have the baseline's weights, since their lines would hide one another."""
 
     def weights(one: Series) -> set[tuple[str, float]]:
         run = one.runs[0]
@@ -105,15 +111,15 @@ def _reweighting(parts: Sequence[Panel]) -> list[Panel]:
     return [part for part in kept if len(part) > 1] or [*kept[:1]]
 
 
-def _filters(run: Run) -> bool:
-    """A user's method is not at hand, so only its changes of stage are known."""
+def _has_filter(run: Run) -> bool:
+    """Return whether the run's method filters rollouts. A user's method is not imported, so only overrides count."""
     return with_stages(METHODS.get(run.method, Method()), run.record["method_options"]).filter is not keep_all
 
 
 def _chart(sweep: Sweep, name: str, subject: str, plot: Curves | TradeOff | Forest, source: str = "") -> Chart:
-    note = sentences([sweep.scale_note, source, plot.note, _lacking(sweep.absences)])
+    note = join_sentences([sweep.scale_note, source, plot.note, _missing_note(sweep.missing_runs)])
     return Chart(f"{sweep.name}-{name}", f"{sweep.title}: {subject}.", plot.draw, note, sweep.name)
 
 
-def _lacking(absences: Sequence[str]) -> str:
-    return f"Left out: {len(absences)} unfinished or missing run(s)." if absences else ""
+def _missing_note(missing_runs: Sequence[str]) -> str:
+    return f"Left out: {len(missing_runs)} unfinished or missing run(s)." if missing_runs else ""

@@ -1,4 +1,4 @@
-"""How each setting looks: the same in all of a sweep's figures, and distinct in grey and to colour-blind readers."""
+"""Gives each setting one line style for all of a sweep's figures, distinct in greyscale and to colour-blind readers."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,15 +17,15 @@ from samrpo.analysis.sweeps import Setting
 
 MOST_IN_A_PANEL = 6
 MOST_BESIDE_A_BASELINE = 4
-"""Where settings have no order for the eye to follow."""
+"""The limit for settings that, unlike gammas, have no natural order."""
 COLOURS = (
     *("#D55E00", "#56B4E9", "#CC79A7", "#8C510A", "#E69F00", "#0050C8"),
     *("#808000", "#B2182B", "#9D7BE0", "#C2A878", "#E7298A", "#8FA9C0"),
 )
-"""None is in gamma's ramp, and neighbours, which share a panel, are far apart."""
+"""Colours that are not in gamma's colour map. Neighbours share a panel, so they contrast."""
 DASHES = ("-", (0, (5, 1.5)), (0, (5, 1.2, 1, 1.2)), (0, (1, 1)), (0, (2.5, 1.2)))
 MARKERS = "s^DvPX<>dp*"
-"""The circle is the baseline's alone, as that is in every panel."""
+"""The circle is reserved for the baseline, which is in every panel."""
 
 
 class Role(IntEnum):
@@ -49,7 +49,7 @@ Panel = Sequence[Series]
 
 
 def series_of(settings: Sequence[Setting]) -> list[Series]:
-    """Of the settings that have a complete run. Where numbers of seeds differ, the labels give them."""
+    """Return a series for each setting with a complete run. If the numbers of seeds differ, the labels give them."""
     roles = _roles([setting for setting in settings if setting.complete])
     styles = _styles(roles)
     uneven = len({len(setting.complete) for setting in roles if setting.first.steps}) > 1
@@ -59,21 +59,21 @@ def series_of(settings: Sequence[Setting]) -> list[Series]:
 
 
 def in_panels(series: Sequence[Series]) -> list[Panel]:
-    """No more in each than the eye can follow: the gamma grid, controls with their twins, and then the rest.
+    """Split the series into readable panels: the gamma grid, controls with their source settings, then the rest.
 
-    The baseline is in all of them.
+    Every panel also has the baseline.
     """
     if len(series) <= MOST_IN_A_PANEL:
         return [series] if series else []
     baseline, grid, controls, others = ([one for one in series if one.role is role] for role in Role)
     if len(grid) < 2:
         grid, others = [], grid + others
-    twinned = [
+    with_sources = [
         [*(one for one in series if one.runs[0].setting in {c.runs[0].twin for c in part}), *part]
         for part in _split(controls, MOST_BESIDE_A_BASELINE // 2)
     ]
-    others = [one for one in others if not any(one in part for part in twinned)]
-    parts = [*_split(grid, MOST_IN_A_PANEL - 1), *twinned, *_split(others, MOST_BESIDE_A_BASELINE)]
+    others = [one for one in others if not any(one in part for part in with_sources)]
+    parts = [*_split(grid, MOST_IN_A_PANEL - 1), *with_sources, *_split(others, MOST_BESIDE_A_BASELINE)]
     return [list(dict.fromkeys([*baseline, *part])) for part in parts]
 
 
@@ -83,7 +83,7 @@ def _split(series: Sequence[Series], most: int) -> list[Panel]:
 
 
 def _roles(settings: Sequence[Setting]) -> dict[Setting, Role]:
-    """The grid is plain SA-MRPO under one set of conditions, so that a colour of its ramp means one setting."""
+    """Give each setting a role. The grid is plain SA-MRPO under one set of conditions, so each gamma appears once."""
     ranked = sorted(settings, key=lambda setting: rank_as_baseline(setting.first))
     plain = [setting for setting in ranked if setting.first.is_plain("sa_mrpo")]
     roles = {setting: Role.CONTROL if setting.first.twin else Role.OTHER for setting in settings}
@@ -92,7 +92,7 @@ def _roles(settings: Sequence[Setting]) -> dict[Setting, Role]:
 
 
 def _styles(roles: Mapping[Setting, Role]) -> dict[Setting, dict[str, Any]]:
-    """Gamma has an order, so it runs from dark to light. Methods have none."""
+    """Give each setting a style. The gamma grid runs from dark to light, and other methods get unrelated colours."""
     ordered = sorted(roles, key=lambda setting: roles[setting])
     grid = [s for s in ordered if roles[s] <= Role.GAMMA_GRID and s.first.is_plain("sa_mrpo")]
     # Beside a black baseline, the ramp's darkest end would be lost.

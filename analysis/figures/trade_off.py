@@ -1,4 +1,4 @@
-"""Where each setting ends on one objective against another."""
+"""Plots each setting's final score on one objective against another."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,8 +8,8 @@ from typing import Self
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from samrpo.analysis.figures.chart import sentences
-from samrpo.analysis.figures.panels import folded, panel_grids
+from samrpo.analysis.figures.chart import join_sentences
+from samrpo.analysis.figures.panels import panel_grids, wrap_label
 from samrpo.analysis.figures.series import MOST_IN_A_PANEL, Series, in_panels
 from samrpo.analysis.measures import label_of, own_measures, scores_of
 from samrpo.analysis.statistics import mean_of
@@ -28,13 +28,13 @@ class Mean:
 @dataclass(frozen=True)
 class TradeOff:
     means: Mapping[Series, Mapping[str, Mean]]
-    """By the name of the measure."""
+    """Each series' means, by measure name."""
     pairs: Sequence[tuple[str, str]]
-    """For each panel, what goes up and what goes across. Empty if there is nothing to compare."""
+    """For each panel, the measures on its y and x axes. Empty if there is nothing to compare."""
 
     @classmethod
     def of(cls, series: Sequence[Series], benchmarks: Sequence[str]) -> Self:
-        """Each pair of objectives, or of many the first against each other. A lone one is set against length."""
+        """Plot each pair of objectives. With many, plot the first against the rest; with one, against length."""
         means = {one: found for one in series if (found := _means(one, benchmarks))}
         objectives = dict.fromkeys(name for one in means for name in one.runs[0].config["task"]["objectives"])
         names = [label_of(f"reward/{name}") for name in objectives]
@@ -51,7 +51,7 @@ class TradeOff:
             for name, entry in sorted((task["metrics"] | task["objectives"]).items()):
                 scorings.setdefault(name, set()).add(f"{entry['reward']} {entry['options']}")
         unlike = [name for name, ways in scorings.items() if len(ways) > 1 and any(name in p for p in self.pairs)]
-        return sentences(
+        return join_sentences(
             [
                 "Bars are 95% intervals that count both seeds and problems.",
                 "" if known else "With one seed, seed variance is unknown, and a bar counts problems alone.",
@@ -65,22 +65,22 @@ class TradeOff:
         parts = in_panels(list(self.means))
         figure, grids = panel_grids(parts, 1, len(self.pairs), 2.3 if len(parts) == 1 else 1.55, dashes=False)
         for grid, series in zip(grids, parts, strict=True):
-            for axes, (up, across) in zip(grid[0], self.pairs, strict=True):
-                self._draw_panel(axes, series, up, across)
+            for axes, (y_name, x_name) in zip(grid[0], self.pairs, strict=True):
+                self._draw_panel(axes, series, y_name, x_name)
         return figure
 
-    def _draw_panel(self, axes: Axes, series: Sequence[Series], up: str, across: str) -> None:
+    def _draw_panel(self, axes: Axes, series: Sequence[Series], y_name: str, x_name: str) -> None:
         for one, found in self.means.items():
-            if up not in found or across not in found:
+            if y_name not in found or x_name not in found:
                 continue
-            x, y = found[across], found[up]
+            x, y = found[x_name], found[y_name]
             if one not in series:  # It has its own panel, and is here for comparison.
                 axes.plot(x.value, y.value, ".", color="0.75", zorder=1)
                 continue
             for bar in ((x.interval, [y.value] * 2), ([x.value] * 2, y.interval)):
                 axes.plot(*bar, color=one.style["color"], linewidth=0.7, alpha=0.6)
             axes.plot(x.value, y.value, markersize=6, markeredgecolor="white", mew=0.5, zorder=3, **one.style)
-        axes.set(xlabel=folded(across), ylabel=folded(up))
+        axes.set(xlabel=wrap_label(x_name), ylabel=wrap_label(y_name))
         axes.locator_params(nbins=5)
 
 

@@ -1,4 +1,4 @@
-"""Figure 1 of the SA-MRPO paper: one group of four rollouts, and the credit that three methods give them."""
+"""Figure 1 of the SA-MRPO paper: one group of four rollouts, and the advantages that three methods give them."""
 
 import numpy as np
 from matplotlib.figure import Figure

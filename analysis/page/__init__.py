@@ -1,4 +1,4 @@
-"""report.html: one file that needs nothing else."""
+"""report.html: the whole report as one self-contained file."""
 
 from samrpo.analysis.page.render import render_page
 

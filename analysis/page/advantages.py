@@ -1,8 +1,8 @@
-"""The credit that each method would have given a stored group, before the batch step.
+"""Recomputes the advantages that each method would have given a stored group, before batch whitening.
 
-A run stores a few whole groups of a step. That is enough for everything that is worked out within a group, but not
-for the batch step, nor for SA-MRPO's saturation, which is therefore read from the step's metrics. That is the
-saturation that the run's own method used, with any smoothing and estimated bounds.
+A run stores a few whole groups of a step. That is enough for everything computed within a group, but not for batch
+whitening or SA-MRPO's saturation. So saturation is read from the step's metrics: it is the value that the run's own
+method used, with any smoothing and estimated bounds.
 """
 
 from dataclasses import dataclass, replace
@@ -20,15 +20,16 @@ METHODS_SHOWN = ("grpo", "gdpo", "sa_mrpo", "gd2po_hard", "gd2po_snr")
 
 
 @dataclass(frozen=True)
-class Credit:
+class GroupAdvantages:
     raw_N: Floats
     keep_N: Flags
     reversed_N: Flags
-    """Where the sign is the opposite of GDPO's."""
+    """True where the sign is the opposite of GDPO's."""
     weights_K: Floats
 
 
 def objectives_at(run: Run, step: int) -> list[Objective]:
+    """Return the run's objectives, with their scheduled weights at `step`."""
     return [
         Objective(
             name, entry["weight"] * factor_at(entry.get("schedule"), step, run.steps), entry["low"], entry["high"]
@@ -38,14 +39,14 @@ def objectives_at(run: Run, step: int) -> list[Objective]:
 
 
 def gammas_at(run: Run, step: int) -> dict[str, float]:
-    """By objective."""
+    """Return each objective's gamma at `step`."""
     method = run.config["method"]
     own, factor = method.get("gammas") or {}, factor_at(method.get("gamma_schedule"), step, run.steps)
     return {name: own.get(name, run.config["gamma"]) * factor for name in run.config["task"]["objectives"]}
 
 
 def caveat_of(run: Run) -> str:
-    """Why the advantage that the run stored does not follow from the rewards beside it."""
+    """Explain why the stored advantage does not follow from the rewards shown beside it, or return "" if it does."""
     if run.method in METHODS and METHODS[run.method].critic:
         return "Used is the reward from which the critic made the advantages."
     if f"reward/{OVERLONG.name}" in run.metrics and OVERLONG.name not in run.config["task"]["objectives"]:
@@ -53,29 +54,34 @@ def caveat_of(run: Run) -> str:
     return ""
 
 
-def credits_of(run: Run, step: int, group: pd.DataFrame) -> dict[str, Credit]:
-    """By method, under the run's own convention, weights and options. SA-MRPO is absent where it could not run."""
+def advantages_of(run: Run, step: int, group: pd.DataFrame) -> dict[str, GroupAdvantages]:
+    """Return each method's advantages, under the run's convention, weights and options.
+
+    SA-MRPO is left out if a reward has no bounds, or lies outside them.
+    """
     objectives, method = objectives_at(run, step), run.config["method"]
     rewards_NK = group[[f"reward/{objective.name}" for objective in objectives]].to_numpy(dtype=float)
-    recipes = {name: (name, objectives) for name in METHODS_SHOWN if name != "sa_mrpo"}
-    if reweighted := _reweighted(run, step, objectives):
-        recipes["sa_mrpo"] = ("gdpo", reweighted)
+    arguments = {name: (name, objectives) for name in METHODS_SHOWN if name != "sa_mrpo"}
+    if reweighted := _sa_mrpo_objectives(run, step, objectives):
+        arguments["sa_mrpo"] = ("gdpo", reweighted)
     options = {name: method[name] for name in ("convention", "tau", "drop", "reweight")}
     results = {
         name: compute_advantages(rewards_NK, [0] * len(group), weighted, stages, lengths=group["tokens"], **options)
-        for name, (stages, weighted) in recipes.items()
+        for name, (stages, weighted) in arguments.items()
     }
     signs_N = np.sign(results["gdpo"].raw)
-    return {name: Credit(r.raw, r.keep, np.sign(r.raw) * signs_N < 0, r.weights) for name, r in results.items()}
+    return {
+        name: GroupAdvantages(r.raw, r.keep, np.sign(r.raw) * signs_N < 0, r.weights) for name, r in results.items()
+    }
 
 
-def _reweighted(run: Run, step: int, objectives: list[Objective]) -> list[Objective] | None:
-    """The objectives with SA-MRPO's weights at that step, under which GDPO is SA-MRPO."""
+def _sa_mrpo_objectives(run: Run, step: int, objectives: list[Objective]) -> list[Objective] | None:
+    """Return the objectives with SA-MRPO's weights at `step`. GDPO with these weights is SA-MRPO."""
     saturation_K = run.metrics.loc[[step]].reindex(columns=[f"saturation/{o.name}" for o in objectives]).to_numpy()[0]
     declared_K = np.array([o.low is not None and o.high is not None for o in objectives])
     if not (declared_K.all() or run.record["method_options"].get("online_bounds")):
         return None
-    # A batch may pass a bound that was estimated, but no declared one.
+    # Rewards may exceed an estimated bound, but not a declared one.
     if (np.abs(saturation_K[declared_K] - 0.5) > 0.5 + 1e-6).any():
         return None
     # A batch of one rollout, scored from 0 to 1, has its own rewards as its saturation.

@@ -1,4 +1,4 @@
-"""Fills the page's template. Every value is escaped, and the page's own policy lets no script run and nothing load."""
+"""Fills the page's template. Every value is escaped, and a content security policy blocks scripts and outside files."""
 
 import base64
 import hashlib

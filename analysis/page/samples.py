@@ -1,4 +1,4 @@
-"""Which stored groups the page shows: few enough that its size has a bound, however large the study."""
+"""Chooses the stored groups that the page shows. Their number is capped, so the page stays small for any study."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow.parquet as pq
 
-from samrpo.analysis.page.advantages import Credit, credits_of
+from samrpo.analysis.page.advantages import GroupAdvantages, advantages_of
 from samrpo.analysis.run import Run
 from samrpo.analysis.sweeps import Sweep
 
@@ -16,7 +16,7 @@ MOST_RUNS = 24
 MOST_STEPS = 3
 MOST_RESPONSES = 16
 MOST_CHARACTERS = 1200
-DAMAGE = (OSError, KeyError, TypeError, ValueError)
+READ_ERRORS = (OSError, KeyError, TypeError, ValueError)
 
 Item = TypeVar("Item")
 
@@ -29,20 +29,20 @@ class Group:
     size: int
     responses: Sequence[Mapping[str, Any]]
     """The first rows of the group, as stored, but with long text cut."""
-    credits: Mapping[str, Credit]
+    advantages: Mapping[str, GroupAdvantages]
 
     @property
     def reversals(self) -> int:
-        return sum(int(credit.reversed_N.sum()) for credit in self.credits.values())
+        return sum(int(method.reversed_N.sum()) for method in self.advantages.values())
 
     @property
-    def interest(self) -> tuple[int, int, bool]:
-        dropped = sum(int((~credit.keep_N).sum()) for credit in self.credits.values())
-        return self.reversals, dropped, bool(self.credits["gdpo"].raw_N.any())
+    def disagreement(self) -> tuple[int, int, bool]:
+        dropped = sum(int((~method.keep_N).sum()) for method in self.advantages.values())
+        return self.reversals, dropped, bool(self.advantages["gdpo"].raw_N.any())
 
 
 @dataclass(frozen=True)
-class Sampled:
+class RunGroups:
     title: str
     run: Run
     groups: Sequence[Group]
@@ -54,16 +54,16 @@ class Sampled:
 
 @dataclass(frozen=True)
 class Samples:
-    shown: Sequence[Sampled]
+    shown: Sequence[RunGroups]
     stored: int
     """How many complete runs have samples."""
     damaged: Sequence[str]
 
 
 def samples_of(sweeps: Sequence[Sweep]) -> Samples:
-    """From one seed of each setting, and a few steps of that: the group on which the methods differ most."""
+    """Choose one seed of each setting, a few of its steps, and each step's group on which the methods differ most."""
     damaged: list[str] = []
-    files = {run: list(_whole_files(run, damaged)) for sweep in sweeps for run in sweep.runs}
+    files = {run: list(_readable_files(run, damaged)) for sweep in sweeps for run in sweep.runs}
     candidates = [
         (f"{sweep.title}: {setting.label} seed={run.seed}", run)
         for sweep in sweeps
@@ -71,25 +71,25 @@ def samples_of(sweeps: Sequence[Sweep]) -> Samples:
         for run in [run for run in setting.runs if files[run]][:1]
     ]
     shown = []
-    for title, run in _spread(candidates, MOST_RUNS):
+    for title, run in _evenly_spaced(candidates, MOST_RUNS):
         groups = []
-        for path in _spread(files[run], MOST_STEPS):
+        for path in _evenly_spaced(files[run], MOST_STEPS):
             try:
-                groups.append(max(_groups(run, path), key=lambda group: group.interest))
-            except DAMAGE as error:
-                damaged.append(_describe(path, error))
-        shown += [Sampled(title, run, groups)] if groups else []
+                groups.append(max(_groups(run, path), key=lambda group: group.disagreement))
+            except READ_ERRORS as error:
+                damaged.append(_damage_message(path, error))
+        shown += [RunGroups(title, run, groups)] if groups else []
     return Samples(shown, sum(map(bool, files.values())), damaged)
 
 
-def _whole_files(run: Run, damaged: list[str]) -> Iterator[Path]:
-    """Reading a file's footer is quick, and finds a copy that was cut short."""
+def _readable_files(run: Run, damaged: list[str]) -> Iterator[Path]:
+    """Yield a complete run's non-empty sample files. Reading only the footer is quick, and detects a partial copy."""
     for path in run.folder.tables("samples") if run.folder and run.status == "complete" else ():
         try:
             if pq.read_metadata(path).num_rows:
                 yield path
-        except DAMAGE as error:
-            damaged.append(_describe(path, error))
+        except READ_ERRORS as error:
+            damaged.append(_damage_message(path, error))
 
 
 def _groups(run: Run, path: Path) -> Iterator[Group]:
@@ -97,23 +97,23 @@ def _groups(run: Run, path: Path) -> Iterator[Group]:
     for _, rows in table.groupby("group"):
         first, step = rows.iloc[0], int(rows["step"].iloc[0])
         shown = rows.head(MOST_RESPONSES).filter(regex="^(response$|tokens$|truncated$|advantage$|kept$|reward/)")
-        responses = shown.assign(response=shown["response"].map(_cut)).to_dict("records")
-        prompt, reference = _cut(first["prompt"]), _cut(first["reference"])
-        yield Group(step, prompt, reference, len(rows), responses, credits_of(run, step, rows))
+        responses = shown.assign(response=shown["response"].map(_truncate)).to_dict("records")
+        prompt, reference = _truncate(first["prompt"]), _truncate(first["reference"])
+        yield Group(step, prompt, reference, len(rows), responses, advantages_of(run, step, rows))
 
 
-def _cut(text: Any) -> str:
-    """From the middle, as the answer is at the end."""
+def _truncate(text: Any) -> str:
+    """Shorten long text by removing its middle, since the answer is at the end."""
     if not isinstance(text, str):
         return ""
     half, excess = MOST_CHARACTERS // 2, len(text) - MOST_CHARACTERS
     return f"{text[:half]}\n[{excess:,} characters left out]\n{text[-half:]}" if excess > 0 else text
 
 
-def _spread(items: Sequence[Item], most: int) -> list[Item]:
-    """Evenly, from the first to the last."""
+def _evenly_spaced(items: Sequence[Item], most: int) -> list[Item]:
+    """Return at most `most` items, evenly spaced from the first to the last."""
     return [items[round(place)] for place in np.linspace(0, len(items) - 1, min(most, len(items)))]
 
 
-def _describe(path: Path, error: Exception) -> str:
+def _damage_message(path: Path, error: Exception) -> str:
     return f"{path} is damaged ({type(error).__name__}: {error})."

@@ -1,1 +1,1 @@
-"""The papers' tables and claims, set against our runs."""
+"""Compares our runs with the papers' tables and claims."""

@@ -1,4 +1,4 @@
-"""SA-MRPO's claims: what its own tables give, what our runs give, and whether they agree."""
+"""Tests the SA-MRPO paper's claims: each has a published value, a value from our runs, and a verdict."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -49,7 +49,7 @@ class Claim:
     judge: Callable[[Sequence[Estimate]], tuple[str, Verdict]]
 
     def outcome(self) -> tuple[str, str, Verdict]:
-        """The published value, ours, and the verdict."""
+        """Return the published value, ours, and the verdict."""
         theirs = self.show_published([effect.published for effect in self.effects])
         found = [estimate for effect in self.effects if (estimate := effect.ours()) and estimate.seeds]
         if len(found) < len(self.effects):
@@ -99,7 +99,9 @@ def claims_table(blocks: Blocks) -> Table:
     ]
     involved = [block for name, own in blocks.items() if name.startswith("table") for block in own]
     notes += dict.fromkeys(note for block in involved for note in (block.assumptions_note, block.version_note) if note)
-    notes += [f"Not counted: {'; '.join(absent)}."] if (absent := [a for b in involved for a in b.absences()]) else []
+    notes += (
+        [f"Not counted: {'; '.join(absent)}."] if (absent := [a for b in involved for a in b.missing_runs()]) else []
+    )
     records = [dict(zip(map(str.lower, header), map(str, line), strict=True)) for line in lines]
     for claim, record in zip(claims, records, strict=True):
         if record["verdict"] != Verdict.NOT_RUN and (note := claim.commits_note()):
@@ -110,7 +112,7 @@ def claims_table(blocks: Blocks) -> Table:
 
 
 def _gains(blocks: Blocks, table: str, measure: str, benchmarks: Sequence[str]) -> list[Effect]:
-    """SA-MRPO less GDPO in each cell, and last their mean."""
+    """Return SA-MRPO minus GDPO for each cell of a table, followed by the mean of those differences."""
     trained = [block for block in blocks[table] if not block.group.is_base]
 
     def gain(among: Sequence[Block], on: Sequence[str]) -> Effect:
@@ -121,7 +123,11 @@ def _gains(blocks: Blocks, table: str, measure: str, benchmarks: Sequence[str]) 
 
 
 def _wins(statement: str, gains: Sequence[Effect], claimed: int) -> Claim:
-    """It holds if as many cells win and the mean gain is clear. It fails if too many, or the mean, clearly lose."""
+    """Build a claim that SA-MRPO wins in `claimed` cells.
+
+    It holds if that many cells win and the mean gain's interval is above 0. It fails if too many cells, or the mean,
+    are significantly negative.
+    """
 
     def show(values: Sequence[float]) -> str:
         return f"{sum(value > 0 for value in values[:-1])} of {len(values) - 1}; mean {values[-1]:+.2f}"
@@ -129,8 +135,8 @@ def _wins(statement: str, gains: Sequence[Effect], claimed: int) -> Claim:
     def judge(estimates: Sequence[Estimate]) -> tuple[str, Verdict]:
         *cells, mean = estimates
         wins, clear, possible = (sum(getattr(cell, end) > 0 for cell in cells) for end in ("mean", "low", "high"))
-        text = f"{wins} of {len(cells)} [{clear}, {possible}]; mean {_shown(mean)}"
-        *lost, lost_on_average = _clearly_negative(estimates)
+        text = f"{wins} of {len(cells)} [{clear}, {possible}]; mean {_with_interval(mean)}"
+        *lost, lost_on_average = _significantly_negative(estimates)
         if lost_on_average or len(cells) - sum(lost) < claimed:
             return text, Verdict.NOT_REPRODUCED
         return text, Verdict.REPRODUCED if wins >= claimed and mean.low > 0 else Verdict.INCONCLUSIVE
@@ -139,36 +145,42 @@ def _wins(statement: str, gains: Sequence[Effect], claimed: int) -> Claim:
 
 
 def _size(statement: str, effect: Effect) -> Claim:
-    """It holds if the gain is clear and may be as large as published. It fails if it cannot be that large."""
+    """Build a claim about a gain's size.
+
+    It holds if the interval is above 0 and reaches the published gain. It fails if the interval ends below that gain.
+    """
 
     def judge(estimates: Sequence[Estimate]) -> tuple[str, Verdict]:
         (gain,) = estimates
         if gain.high < effect.published:
-            return _shown(gain), Verdict.NOT_REPRODUCED
-        return _shown(gain), Verdict.REPRODUCED if gain.low > 0 else Verdict.INCONCLUSIVE
+            return _with_interval(gain), Verdict.NOT_REPRODUCED
+        return _with_interval(gain), Verdict.REPRODUCED if gain.low > 0 else Verdict.INCONCLUSIVE
 
     return Claim(statement, [effect], lambda values: f"{values[0]:+.2f}", judge)
 
 
 def _all_positive(statement: str, effects: Mapping[str, Effect]) -> Claim:
-    """It holds if every interval is above 0, which needs no correction. It fails if any effect is clearly negative."""
+    """Build a claim that every effect is positive.
+
+    It holds if every interval is above 0, which needs no correction. It fails if any effect is significantly negative.
+    """
 
     def listed(values: Sequence[str]) -> str:
         return "; ".join(f"{name}: {value}" for name, value in zip(effects, values, strict=True))
 
     def judge(estimates: Sequence[Estimate]) -> tuple[str, Verdict]:
-        text = listed([_shown(estimate) for estimate in estimates])
-        if any(_clearly_negative(estimates)):
+        text = listed([_with_interval(estimate) for estimate in estimates])
+        if any(_significantly_negative(estimates)):
             return text, Verdict.NOT_REPRODUCED
         return text, Verdict.REPRODUCED if all(estimate.low > 0 for estimate in estimates) else Verdict.INCONCLUSIVE
 
     return Claim(statement, list(effects.values()), lambda values: listed([f"{v:+.2f}" for v in values]), judge)
 
 
-def _clearly_negative(estimates: Sequence[Estimate]) -> list[bool]:
+def _significantly_negative(estimates: Sequence[Estimate]) -> list[bool]:
     adjusted = holm([estimate.p for estimate in estimates])
     return [estimate.mean < 0 and p < ALPHA for estimate, p in zip(estimates, adjusted, strict=True)]
 
 
-def _shown(estimate: Estimate) -> str:
+def _with_interval(estimate: Estimate) -> str:
     return f"{estimate.mean:+z.2f} [{estimate.low:+z.2f}, {estimate.high:+z.2f}]"

@@ -1,4 +1,4 @@
-"""A paper's table, with our figures above the published ones."""
+"""Lays out a paper's table, with a row of our figures above each row of published ones."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -37,8 +37,8 @@ def paper_table(paper: PaperTable, blocks: Sequence[Block]) -> Table:
         if has_published
         else "The paper's result tables were not available, so there are no published figures here."
     )
-    absences = [absence for block in blocks for absence in block.absences()]
-    notes = notes_for(rows, absences, origin, *_choices(paper, blocks))
+    missing_runs = [missing for block in blocks for missing in block.missing_runs()]
+    notes = notes_for(rows, missing_runs, origin, *_notes(paper, blocks))
     return Table(paper.name, paper.title, header, rows, 3, notes, records)
 
 
@@ -68,18 +68,19 @@ def _describe(block: Block, column: Column) -> dict[str, Any]:
     return {"model": block.group.model, "setting": setting, "method": column.method, "gamma": column.gamma}
 
 
-def _choices(paper: PaperTable, blocks: Sequence[Block]) -> Iterator[str]:
+def _notes(paper: PaperTable, blocks: Sequence[Block]) -> Iterator[str]:
+    """Yield the table's notes: which runs were chosen or left out, and how they differ from the paper."""
     for block in blocks:
         for column, setting in block.settings.items():
             if column.gamma is None and setting.first.gamma is not None:
                 yield f"{block.heading}: ours has gamma={setting.first.gamma:g}; the paper gives none."
         yield block.assumptions_note
         yield block.version_note
-        if block.near_misses:
-            keys = ", ".join(block.near_misses)
+        if block.mismatched_keys:
+            keys = ", ".join(block.mismatched_keys)
             yield f"{block.heading}: some runs do not count, as they differ from the paper in {keys}."
-        if block.passed_over:
-            ids = ", ".join(run.id for run in block.passed_over)
+        if block.not_chosen:
+            ids = ", ".join(run.id for run in block.not_chosen)
             yield f"{block.heading}: runs with other settings or versions appear only in their sweep's table: {ids}."
     yield unscored_note(run for block in blocks for setting in block.settings.values() for run in setting.runs)
     yield commits_note((block.label(c), setting.records) for block in blocks for c, setting in block.settings.items())

@@ -1,4 +1,4 @@
-"""Which of our runs stand in each column of a paper's table. No choice here looks at a result."""
+"""Chooses which of our runs fill each column of a paper's table. No choice depends on a run's scores."""
 
 import json
 import math
@@ -30,14 +30,16 @@ AFFECT_EVALUATION = ("eval.", "sandbox.", "task.truncate_prompt_tokens")
 
 @dataclass(frozen=True)
 class Block:
+    """The runs chosen for one `Group` of a table's columns."""
+
     group: Group
     settings: Mapping[Column, Setting]
-    passed_over: Sequence[Run]
+    not_chosen: Sequence[Run]
     """Runs that fit the paper too, but differ from the chosen ones in what it leaves unstated."""
-    near_misses: Sequence[str]
-    """Why runs of this model and these objectives do not count towards an empty column."""
-    unassumed: Sequence[str]
-    """The chosen runs' settings that are not those we assume."""
+    mismatched_keys: Sequence[str]
+    """The config keys that kept runs of this model and these objectives out of a column that is still empty."""
+    changed_assumptions: Sequence[str]
+    """The chosen runs' settings that differ from our assumptions."""
     older: Sequence[str] = ()
     """What has been corrected since the chosen runs were made."""
 
@@ -50,9 +52,9 @@ class Block:
             return None
         return scores_of(self.settings[column].complete, measure, benchmarks)
 
-    def absences(self) -> Iterator[str]:
+    def missing_runs(self) -> Iterator[str]:
         for column, setting in self.settings.items():
-            yield from Setting(self.label(column), setting.runs).absences(ASSUMED_SEEDS)
+            yield from Setting(self.label(column), setting.runs).missing_runs(ASSUMED_SEEDS)
 
     def label(self, column: Column) -> str:
         return f"{self.heading}, {column.heading}"
@@ -64,7 +66,7 @@ class Block:
 
     @property
     def assumptions_note(self) -> str:
-        changes = ", ".join(self.unassumed)
+        changes = ", ".join(self.changed_assumptions)
         return f"{self.heading}: ours departs from our assumptions, with {changes}." if changes else ""
 
     @property
@@ -77,27 +79,27 @@ def match_runs(table: PaperTable, runs: Sequence[Run]) -> list[Block]:
 
 
 def _block(table: PaperTable, group: Group, candidates: Sequence[Run]) -> Block:
-    """Of runs under different conditions, those that fill the most columns, then the newer version, then more seeds."""
+    """Choose the runs of one set of conditions, by most columns filled, then newest version, then most seeds."""
 
     def fill(peers: Sequence[Run]) -> dict[Column, Setting]:
         fitting = {c: [s for s in settings_of(peers) if _fits(c, s.first)] for c in group.columns}
         return {column: max(settings, key=_preference) for column, settings in fitting.items() if settings}
 
-    def fullness(chosen: Mapping[Column, Setting]) -> tuple[int, bool, int]:
+    def coverage(chosen: Mapping[Column, Setting]) -> tuple[int, bool, int]:
         counts = [len(setting.complete) for setting in chosen.values()]
         return sum(map(bool, counts)), not any(older[setting.first] for setting in chosen.values()), sum(counts)
 
     older = dict(zip(candidates, older_parts([run.record for run in candidates]), strict=True))
-    departures = {run: _departures(table, group, run) for run in candidates}
-    runs = [run for run, keys in departures.items() if not keys]
-    chosen = max((fill(peers) for peers in grouped(runs, lambda run: run.conditions)), key=fullness, default={})
+    mismatches = {run: _mismatched_keys(table, group, run) for run in candidates}
+    runs = [run for run, keys in mismatches.items() if not keys]
+    chosen = max((fill(peers) for peers in grouped(runs, lambda run: run.conditions)), key=coverage, default={})
     used = [run for setting in chosen.values() for run in setting.runs]
-    passed_over = [run for run in runs if run not in used and any(_fits(column, run) for column in group.columns)]
+    not_chosen = [run for run in runs if run not in used and any(_fits(column, run) for column in group.columns)]
     empty = [column for column in group.columns if column not in chosen]
-    missed = {key for run, keys in departures.items() if any(_fits(column, run) for column in empty) for key in keys}
-    unassumed = {change for run in used for change in _unassumed(table, run)}
+    missed = {key for run, keys in mismatches.items() if any(_fits(column, run) for column in empty) for key in keys}
+    changed_assumptions = {change for run in used for change in _changed_assumptions(table, run)}
     corrected = {part for run in used for part in older[run]}
-    return Block(group, chosen, passed_over, sorted(missed), sorted(unassumed), sorted(corrected))
+    return Block(group, chosen, not_chosen, sorted(missed), sorted(changed_assumptions), sorted(corrected))
 
 
 def _preference(setting: Setting) -> tuple[bool, bool, int]:
@@ -115,8 +117,8 @@ def _is_candidate(group: Group, run: Run) -> bool:
     return same_model and same_work and not run.is_small
 
 
-def _departures(table: PaperTable, group: Group, run: Run) -> list[str]:
-    """The keys in which the run differs from what the paper states."""
+def _mismatched_keys(table: PaperTable, group: Group, run: Run) -> list[str]:
+    """Return the config keys in which the run differs from what the paper states."""
     config = _flat_config(run)
     stated = {"model.path": group.model, "init_from": None, "eval.limit": None, **table.evaluation}
     stated |= table.training if run.steps else {}
@@ -134,7 +136,8 @@ def _departures(table: PaperTable, group: Group, run: Run) -> list[str]:
     return [key for key, agreed in agrees.items() if not agreed]
 
 
-def _unassumed(table: PaperTable, run: Run) -> Iterator[str]:
+def _changed_assumptions(table: PaperTable, run: Run) -> Iterator[str]:
+    """Yield each setting in which the run differs from what we assume where the paper is silent."""
     config = _flat_config(run)
     weights = {f"task.objectives.{name}.weight": ASSUMED_WEIGHT for name in run.config["task"]["objectives"]}
     for key, value in {**table.assumed, **weights}.items():
@@ -168,5 +171,5 @@ def _has_objectives(run: Run, stated: Sequence[Mapping[str, Any]]) -> bool:
 
 def _measures(run: Run) -> dict[str, Measure]:
     own = own_measures(run)
-    wins = [Measure(f"{m.name} win rate", m.column, 1, True, bounds=(0, 100), against_base=True) for m in own]
+    wins = [Measure(f"{m.name} win rate", m.column, 1, True, bounds=(0, 100), win_rate=True) for m in own]
     return {measure.name: measure for measure in (*own, *(wins if run.steps else ()))} | papers_measures(run.config)

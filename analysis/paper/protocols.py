@@ -1,4 +1,4 @@
-"""The papers' tables: their columns, and the stated settings that a run needs to count towards each."""
+"""The papers' tables: their columns, and the stated settings that a run must have to count in each."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ OBJECTIVES: Mapping[str, Sequence[Mapping[str, Any]]] = {
     "tools_3obj": [{"reward": "tool_correctness"}, {"reward": "tool_length"}, {"reward": "tool_format"}],
     "safety": [{"reward": "reward_model"}, {"reward": "reward_model"}],
 }
-"""For each setting, under its name in the published figures."""
+"""Each setting's objectives, under the setting's name in the published figures."""
 
 
 @dataclass(frozen=True)
@@ -63,11 +63,11 @@ class PaperTable:
     measures: Sequence[str]
     evaluation: Mapping[str, Any]
     training: Mapping[str, Any]
-    """By config key. A length in epochs may be met in steps."""
+    """The stated settings, by config key. A run may give a length in epochs as the equivalent steps."""
     assumed: Mapping[str, Any]
     """Our choices where the paper states none. A run that departs from them counts, with a note."""
     reward_models: Mapping[str, str] = field(default_factory=dict)
-    """By objective. They have to be downloaded to folders, so only the last part of a path is compared."""
+    """Each objective's model. Users download these to folders, so only the last part of a path is compared."""
 
 
 BASE, GDPO, SA_MRPO = Column("base"), Column("gdpo"), Column("sa_mrpo")

@@ -1,4 +1,4 @@
-"""The SA-MRPO authors' own figures."""
+"""Reads the figures that the SA-MRPO paper published."""
 
 import csv
 import functools
@@ -15,7 +15,7 @@ Key = tuple[str, str, str, Column, str, str]
 
 
 def published(table: str, group: Group, column: Column, measure: str, benchmarks: Sequence[str]) -> float:
-    """The mean over these benchmarks."""
+    """Return the mean of the published figures over these benchmarks."""
     setting = "" if group.is_base else group.setting
     return fmean(figures()[table, group.model, setting, column, measure, benchmark] for benchmark in benchmarks)
 

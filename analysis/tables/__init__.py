@@ -1,1 +1,1 @@
-"""Tables, and their forms in Markdown, LaTeX and CSV."""
+"""A report's tables, and their Markdown, LaTeX and CSV formats."""

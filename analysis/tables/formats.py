@@ -1,4 +1,4 @@
-"""A table as Markdown, LaTeX and CSV. Text from users and models stays text in each."""
+"""Writes a table as Markdown, LaTeX or CSV, and escapes any text from users and models."""
 
 import csv
 import io
@@ -20,20 +20,20 @@ FORMULA_STARTS = ("=", "+", "-", "@")
 
 def as_markdown(table: Table) -> str:
     header = [", ".join(filter(None, dict.fromkeys(column))) for column in zip(*table.header, strict=True)]
-    rule = ["---" if column < table.stubs or table.prose else "---:" for column in range(len(header))]
+    rule = ["---" if column < table.label_columns or table.prose else "---:" for column in range(len(header))]
     head, *body = ([markdown_text(str(cell)) for cell in row] for row in (header, *table.rows))
     grid = "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *body))
     return "\n\n".join([f"## {markdown_text(table.title)}", grid, *map(markdown_text, table.notes)]) + "\n"
 
 
 def markdown_text(text: str) -> str:
-    """Brackets that no link can follow, and underscores within words, are harmless and are left readable."""
+    """Escape Markdown. Leave brackets that cannot start a link, and underscores within words, which are harmless."""
     special = r"[\\`*|<>&$~#!]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|@(?=\S+\.)"
     return re.sub(special, r"\\\g<0>", " ".join(text.split()))
 
 
 def as_latex(table: Table) -> str:
-    """A float cannot break across pages, so a long table becomes several."""
+    """Return the table as LaTeX floats. A float cannot break across pages, so a long table becomes several."""
     floats = [
         replace(table, rows=table.rows[first : first + LATEX_ROWS], title=table.title + " (continued)" * bool(first))
         for first in range(0, len(table.rows), LATEX_ROWS)
@@ -44,7 +44,7 @@ def as_latex(table: Table) -> str:
 def _latex_float(table: Table) -> str:
     width = len(table.header[-1])
     paragraph = rf"p{{{0.9 / width:.3f}\textwidth}}"
-    columns = paragraph * width if table.prose else "l" * table.stubs + "r" * (width - table.stubs)
+    columns = paragraph * width if table.prose else "l" * table.label_columns + "r" * (width - table.label_columns)
     lines = [
         r"\begin{table}",
         rf"\caption{{{latex_text(table.title)}}}",
@@ -66,7 +66,7 @@ def _latex_float(table: Table) -> str:
 
 
 def latex_text(text: str) -> str:
-    """Characters that pdfLaTeX's standard fonts lack are written as code points."""
+    """Escape LaTeX, and write characters that pdfLaTeX's standard fonts lack as code points."""
     known = re.sub(r"[^ -~¡-ſ†–—]", lambda match: f"U+{ord(match[0]):04X}", " ".join(text.split()))  # noqa: RUF001
     return str(unicode_to_latex(known, unknown_char_policy="unihex", unknown_char_warning=False))
 
@@ -107,7 +107,7 @@ def as_csv(table: Table) -> str:
 
 
 def _csv_value(value: Any) -> Any:
-    """Spreadsheets run text that starts like a formula, unless an apostrophe comes first."""
+    """Format a value for CSV. Text that starts like a formula gets an apostrophe, or a spreadsheet would run it."""
     if isinstance(value, float):
         return "" if math.isnan(value) else f"{value:z.8g}"
     if isinstance(value, str):
@@ -116,4 +116,4 @@ def _csv_value(value: Any) -> Any:
     return value
 
 
-FORMS = {"md": as_markdown, "tex": as_latex, "csv": as_csv}
+FORMATS = {"md": as_markdown, "tex": as_latex, "csv": as_csv}

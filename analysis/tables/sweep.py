@@ -1,4 +1,4 @@
-"""The tables of any sweep: its scores, the differences between its settings, and pass@k."""
+"""Builds a sweep's tables: its scores, the differences between its settings, and pass@k."""
 
 import math
 from collections.abc import Sequence
@@ -50,7 +50,7 @@ def _scores(sweep: Sweep, name: str, title: str, measures: Sequence[Measure]) ->
         commits_note((setting.label, setting.records) for setting in sweep.settings),
     ]
     header = [["Benchmark", "Setting", *(measure.name for measure in measures)]]
-    return Table(name, title, header, rows, 2, notes_for(rows, sweep.absences, *others), records)
+    return Table(name, title, header, rows, 2, notes_for(rows, sweep.missing_runs, *others), records)
 
 
 def _differences(sweep: Sweep, differences: Sequence[Difference]) -> Table:
@@ -73,12 +73,12 @@ def _differences(sweep: Sweep, differences: Sequence[Difference]) -> Table:
     tested = count_tested(differences)
     untested = f", without the {len(rows) - tested} that have no p" if tested < len(rows) else ""
     method = (
-        "Paired by problem, and by seed where both have the same seeds. Each interval stands alone; "
+        "Paired by problem, and by seed where both have the same seeds. The intervals are uncorrected; "
         f"p and the finding are corrected for these {tested} comparisons by Holm's method{untested}."
     )
     header = [["Benchmark", "Measure", "Setting", "Against", "Difference", "p", "Finding"]]
     notes = notes_for(
-        rows, sweep.absences, sweep.scale_note, method, unscored_note(sweep.runs), _commits_note(differences)
+        rows, sweep.missing_runs, sweep.scale_note, method, unscored_note(sweep.runs), _commits_note(differences)
     )
     return Table(f"{sweep.name}-differences", f"{sweep.title}: differences", header, rows, 4, notes, records)
 

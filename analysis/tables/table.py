@@ -1,4 +1,4 @@
-"""A table, apart from the form that it is written in. All of its text is plain, and each form escapes it."""
+"""`Table`, and the cells and notes that all tables share. Its text is unescaped: each output format escapes it."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ ONE_SEED = "† One seed: seed variance is unknown, and the interval counts prob
 class Cell:
     text: str
     detail: str = ""
-    """Such as an interval: set smaller, or below, where the form allows."""
+    """Secondary text, such as an interval, which is set smaller or below where the format allows."""
 
     def __str__(self) -> str:
         return f"{self.text} {self.detail}".strip()
@@ -31,19 +31,19 @@ class Table:
     """Safe as a file's name."""
     title: str
     header: Sequence[Sequence[str]]
-    """One or more rows. Above the last, equal neighbours are one heading."""
+    """One or more rows. In all but the last, equal neighbours merge into one heading."""
     rows: Sequence[Sequence[Cell]]
-    stubs: int
+    label_columns: int
     """How many columns, from the left, name a row."""
     notes: Sequence[str]
     records: Sequence[dict[str, Any]]
-    """The same values unrounded, one to a line, for CSV."""
+    """The same values unrounded, one record for each line of the CSV."""
     prose: bool = False
     """Whether its cells are sentences, which have to wrap."""
 
 
 def interval(estimate: Estimate, measure: Measure | None = None) -> tuple[float, float]:
-    """Within what the measure can be, if it is a mean of that measure and not a difference."""
+    """Return the 95% interval, clipped to the measure's bounds. Pass no measure for a difference."""
     floor, ceiling = measure.bounds if measure else (None, None)
     low, high = estimate.low, estimate.high
     if floor is not None and floor <= estimate.mean:
@@ -74,7 +74,8 @@ def estimate_record(estimate: Estimate, measure: Measure | None = None) -> dict[
     }
 
 
-def notes_for(rows: Sequence[Sequence[Cell]], absences: Sequence[str], *others: str) -> list[str]:
+def notes_for(rows: Sequence[Sequence[Cell]], missing_runs: Sequence[str], *others: str) -> list[str]:
+    """Return a table's notes: `others`, then those on intervals, single seeds and missing runs."""
     one_seed = any("†" in cell.detail for row in rows for cell in row)
-    left_out = f"Not in these means: {'; '.join(absences)}." if absences else ""
+    left_out = f"Not in these means: {'; '.join(missing_runs)}." if missing_runs else ""
     return [note for note in (*others, INTERVALS, ONE_SEED if one_seed else "", left_out) if note]

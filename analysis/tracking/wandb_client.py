@@ -1,4 +1,4 @@
-"""Reaching W&B. Importing this does not import wandb, which is optional."""
+"""Sets up the W&B client and signs in. Importing this module does not import wandb, which is optional."""
 
 import os
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ DEFAULTS = {
     # The client retries a deleted run's id until this time is up, which has to be within `wandb.wait_seconds`.
     "WANDB_INIT_TIMEOUT": "30",
 }
-OF_ANOTHER_RUN = ("WANDB_RESUME", "WANDB_SERVICE", "WANDB_SWEEP_ID")
+INHERITED_RUN_VARIABLES = ("WANDB_RESUME", "WANDB_SERVICE", "WANDB_SWEEP_ID")
 
 
 class WandbError(OSError):
@@ -37,22 +37,23 @@ class Destination:
         return self.project or os.environ.get("WANDB_PROJECT") or DEFAULT_PROJECT
 
 
-def check_installed(asker: str, *modules: str) -> None:
+def check_installed(feature: str, *modules: str) -> None:
+    """Raise unless wandb and `modules` are installed. The message says that `feature` needs them."""
     if missing := [name for name in ("wandb", *modules) if not util.find_spec(name)]:
-        raise UserError(f"{asker} needs {missing[0]}, which is not installed. In a clone: pip install '.[wandb]'")
+        raise UserError(f"{feature} needs {missing[0]}, which is not installed. In a clone: pip install '.[wandb]'")
 
 
 def prepare_environment() -> None:
-    """wandb reads these as it is imported, or as it starts its service."""
+    """Set wandb's environment variables. Call this first: wandb reads them on import, or as its service starts."""
     for name, value in DEFAULTS.items():
         os.environ.setdefault(name, value)
-    for name in OF_ANOTHER_RUN:
+    for name in INHERITED_RUN_VARIABLES:
         os.environ.pop(name, None)
 
 
 @contextmanager
 def wandb_errors() -> Iterator[None]:
-    """The two libraries raise errors of many kinds, and some that are a bare Exception."""
+    """Turn any error into a `WandbError`. wandb and wandb_workspaces raise many kinds, including bare `Exception`."""
     try:
         yield
     except (UserError, WandbError):
@@ -62,7 +63,7 @@ def wandb_errors() -> Iterator[None]:
 
 
 def sign_in(destination: Destination) -> Destination:
-    """The destination with nothing left to a default, once the service has accepted the credentials."""
+    """Check the credentials with W&B, and return the destination with its defaults filled in."""
     import wandb
 
     api = wandb.Api()

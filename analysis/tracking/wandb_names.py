@@ -1,4 +1,4 @@
-"""What a run and its metrics are called in W&B. The mirror writes these names, and the W&B Report reads them."""
+"""The names of a run and its metrics in W&B. The upload writes these names, and the W&B Report reads them."""
 
 import hashlib
 import json
@@ -15,18 +15,21 @@ STEP = "step"
 SETTING = "setting"
 """The key of W&B's config that holds `Run.setting`."""
 DELETIONS_FILE = "wandb/deletions.json"
-"""In a run's folder: how often its copy has been deleted in W&B, by project."""
+"""A file in the run's folder that counts, by project, how often its copy was deleted in W&B."""
 
 
 def wandb_id(run: Run, project: str | None = None) -> str:
-    """The same in every attempt and copy of a folder. A run that is made anew must not continue the old curves."""
+    """Return the run's id in W&B, which resumes and copies of its folder keep.
+
+    It includes a hash of the folder's creation time, so that a run made anew does not continue the old curves.
+    """
     first = f"{run.id}-{hashlib.sha256(run.record.get('created', '').encode()).hexdigest()[:6]}"
     deletions = _deletions(run).get(project or "")
     return f"{first}-{deletions + 1}" if deletions else first
 
 
 def retire_id(run: Run, project: str) -> None:
-    """Move `wandb_id` on to the next id, as W&B never takes that of a deleted run again."""
+    """Make `wandb_id` return a new id, since W&B never reuses the id of a deleted run."""
     assert run.folder
     deletions = _deletions(run)
     write_text(run.folder.path / DELETIONS_FILE, json.dumps(deletions | {project: deletions.get(project, 0) + 1}))
@@ -41,7 +44,7 @@ def wandb_group(run: Run) -> str:
 
 
 def evaluation_metrics(scores: pd.DataFrame) -> dict[str, float]:
-    """One step's means over problems, from rows that are samples or already problems."""
+    """Return one step's means over problems, by metric name. The rows may be samples or problems."""
     columns = [*scores.filter(regex="^(reward|metric)/").columns, "tokens"]
     by_problem = scores.groupby(["benchmark", "problem"], sort=False)[columns].mean()
     return {
@@ -52,7 +55,7 @@ def evaluation_metrics(scores: pd.DataFrame) -> dict[str, float]:
 
 
 def key_part(name: str) -> str:
-    """A table's key also names a file and an artifact."""
+    """Replace the characters that are unsafe in a W&B table's key, which also names a file and an artifact."""
     return re.sub(r"[^\w.-]+", "_", name)
 
 

@@ -1,4 +1,4 @@
-"""`samrpo report --wandb`: one W&B Report, created once and updated from then on."""
+"""`samrpo report --wandb`: creates or updates one W&B Report, with each sweep's curves and tables."""
 
 import json
 import re
@@ -24,7 +24,7 @@ DESCRIPTION = "Written by samrpo report, which replaces it at each save. Clone i
 
 
 def save_report(report: Report, destination: Destination, out: Path) -> tuple[str, list[str]]:
-    """The report's address, and whatever it plots that W&B lacks."""
+    """Save the W&B Report. Return its URL, and a message for each run or metric that it plots and W&B lacks."""
     ids = _saved_ids(out / IDS_FILE)
     with wandb_errors():
         destination = sign_in(destination)
@@ -42,12 +42,14 @@ def save_report(report: Report, destination: Destination, out: Path) -> tuple[st
     try:
         with wandb_errors():
             complete = [run for run in report.results.runs if run.status == "complete"]
-            return page.url, list(_gaps({wandb_id(run, destination.project): run for run in complete}, path))
+            return page.url, list(
+                _missing_in_wandb({wandb_id(run, destination.project): run for run in complete}, path)
+            )
     except WandbError as error:
         return page.url, [f"Its metrics could not be checked: {error}"]
 
 
-def _gaps(runs: Mapping[str, Run], path: str) -> Iterator[str]:
+def _missing_in_wandb(runs: Mapping[str, Run], path: str) -> Iterator[str]:
     found = wandb.Api().runs(path, {"name": {"$in": list(runs)}}, lazy=False)
     summaries = {copy.id: copy.summary_metrics for copy in found}
     for copy_id, run in runs.items():
@@ -70,7 +72,7 @@ def _saved_ids(file: Path) -> dict[str, str]:
 PLOTTED = re.compile(r"(reward|saturation|weight|eval)/|share/(conflicts|kept)$|tokens/mean$")
 COLUMNS = 3
 PANEL_SIZE = 8
-"""Of the 24 units that a grid is wide."""
+"""A panel's side, in a grid that is 24 units wide."""
 BANDS = "Each line is the mean over one setting's complete runs, and its band is their standard deviation."
 
 
@@ -81,7 +83,7 @@ def blocks_of(report: Report, project: str | None = None) -> list[Any]:
 
 
 def plotted_metrics(run: Run) -> list[str]:
-    """Taken from what the run's files hold, as W&B accepts any name and draws an empty panel."""
+    """Return the metrics to plot, from the run's own files: W&B accepts any name, and draws an empty panel."""
     names = [*run.metrics.dropna(axis="columns", how="all").columns]
     if len(run.scores):
         names += evaluation_metrics(run.scores)
@@ -100,7 +102,7 @@ def _sweep_blocks(section: Section, project: str | None) -> list[Any]:
 
 
 def _grid(settings: Sequence[Setting], metrics: Sequence[str], project: str | None, bands: bool) -> wr.PanelGrid:
-    """A run set for each setting, so that no line can mix two."""
+    """Return a grid with a panel for each metric. Each setting has its own run set, so that no line mixes two."""
     runsets = [
         wr.Runset(
             name=setting.label,

@@ -10,7 +10,7 @@ from samrpo.analysis.page import render_page
 from samrpo.analysis.report import build_report
 from samrpo.analysis.results import load_results
 from samrpo.analysis.summary import summary_table
-from samrpo.analysis.tables.formats import FORMS
+from samrpo.analysis.tables.formats import FORMATS
 
 A, B = "a" * 40, "b" * 40
 MIXED = "Runs from different commits (aaaaaaa, bbbbbbb) are"
@@ -49,7 +49,7 @@ def test_every_form_names_the_commits_and_the_setting_and_so_does_an_export(tmp_
         }
         report = build_report(load_results(where))
         tables = report.sections[0].tables
-        assert [MIXED in form(table) for table in tables for form in FORMS.values()] == [True] * 9
+        assert [MIXED in form(table) for table in tables for form in FORMATS.values()] == [True] * 9
         assert html.unescape(render_page(report, [])).count(MIXED) == 3
         assert {record["setting"] for record in tables[0].records if MIXED in record["note"]} == {"grpo"}
 
@@ -62,7 +62,7 @@ def test_every_form_names_the_commits_and_the_setting_and_so_does_an_export(tmp_
 def test_there_is_no_note_when_commits_agree_or_are_unknown(tmp_path, histories):
     invent(tmp_path, two_settings(), histories)
     tables = build_report(load_results(tmp_path)).tables
-    assert "commit" not in summary_table(tmp_path) + "".join(form(t) for t in tables for form in FORMS.values())
+    assert "commit" not in summary_table(tmp_path) + "".join(form(t) for t in tables for form in FORMATS.values())
 
 
 def test_an_unfinished_run_is_in_no_mean_so_its_commit_does_not_count(tmp_path):
@@ -86,5 +86,5 @@ def test_the_papers_tables_and_claims_have_the_note(tmp_path):
     assert found["table2"] == [f"{MIXED} averaged in: DeepSeek-R1-Distill-Qwen-7B, adaptive, GDPO."]
     assert [note.startswith(f'{MIXED} averaged or compared in: "Adaptive') for note in found["claims"]] == [True] * 2
     report = build_report(load_results(tmp_path))
-    noted = [table.name for table in (report.claims, *report.paper_tables) if MIXED in FORMS["csv"](table)]
+    noted = [table.name for table in (report.claims, *report.paper_tables) if MIXED in FORMATS["csv"](table)]
     assert noted == ["claims", "table2"]

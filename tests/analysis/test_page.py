@@ -16,7 +16,7 @@ from samrpo.advantages.estimator import estimate
 from samrpo.analysis.export import write_export
 from samrpo.analysis.figures import figures_of
 from samrpo.analysis.page import render_page, samples
-from samrpo.analysis.page.advantages import METHODS_SHOWN, credits_of, objectives_at
+from samrpo.analysis.page.advantages import METHODS_SHOWN, advantages_of, objectives_at
 from samrpo.analysis.report import build_report
 from samrpo.analysis.results import load_results
 
@@ -67,7 +67,7 @@ def words(page):
 
 
 @pytest.mark.parametrize("convention", ["paper", "verl", "trl"])
-def test_a_stored_group_gets_the_credit_that_it_had_in_its_whole_batch(folder, convention):
+def test_a_stored_group_gets_the_advantages_that_it_had_in_its_whole_batch(folder, convention):
     (run,) = load_results(folder.path).runs
     run.config["method"].update(convention=convention, tau=0.4)
     run.config["gamma"] = 0.7
@@ -82,10 +82,10 @@ def test_a_stored_group_gets_the_credit_that_it_had_in_its_whole_batch(folder, c
     run.metrics.loc[2, [f"saturation/{o.name}" for o in objectives]] = whole["gdpo"].saturation
     table = pd.DataFrame(rewards, columns=[f"reward/{o.name}" for o in objectives]).assign(tokens=3)
     for _, group in table.groupby(groups):
-        credits = credits_of(run, 2, group)
+        advantages = advantages_of(run, 2, group)
         for method, result in whole.items():
-            assert credits[method].raw_N == pytest.approx(result.raw[group.index], abs=1e-12)
-            assert credits[method].keep_N.tolist() == result.keep[group.index].tolist()
+            assert advantages[method].raw_N == pytest.approx(result.raw[group.index], abs=1e-12)
+            assert advantages[method].keep_N.tolist() == result.keep[group.index].tolist()
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_sa_mrpos_column_is_what_a_run_with_those_options_used(tmp_path, overrid
         state = used.state
         run.metrics.loc[step, [f"saturation/{name}" for name in names]] = used.saturation
         group = pd.DataFrame(rewards[:6], columns=[f"reward/{name}" for name in names]).assign(tokens=3)
-        assert credits_of(run, step, group)["sa_mrpo"].raw_N == pytest.approx(used.raw[:6], abs=1e-12)
+        assert advantages_of(run, step, group)["sa_mrpo"].raw_N == pytest.approx(used.raw[:6], abs=1e-12)
     assert (used.saturation.max() > 1) == config.method.online_bounds
 
 
@@ -126,7 +126,7 @@ def test_only_a_run_with_dapos_penalty_is_said_to_have_used_it(folder, tmp_path)
     assert "GD²PO SNR dapo" in words(page_of(dapo.path))
 
 
-def test_a_run_from_before_the_newer_options_gets_the_same_credit(folder):
+def test_a_run_from_before_the_newer_options_gets_the_same_advantages(folder):
     page, config = page_of(folder.path), folder.record()["config"]
     config["method"] = {key: config["method"][key] for key in ("name", "convention", "tau", "drop", "reweight")}
     for entry in config["task"]["objectives"].values():

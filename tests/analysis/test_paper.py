@@ -17,7 +17,7 @@ from samrpo.analysis.report import build_report
 from samrpo.analysis.results import Results, load_results
 from samrpo.analysis.run import SMALL_SCALE
 from samrpo.analysis.summary import summary_table
-from samrpo.analysis.tables.formats import FORMS
+from samrpo.analysis.tables.formats import FORMATS
 from samrpo.versions import with_versions
 
 ONE_RUN = "experiment=adaptive", "method=gdpo", "seed=0", "cluster=slurm"
@@ -245,7 +245,9 @@ def test_every_output_of_a_one_gpu_table_says_that_it_is_not_the_papers(tmp_path
     (section,) = report.sections
     charts = [chart for chart in figures_of(report) if chart.name != "figure1"]
     assert {chart.note.startswith(SMALL_SCALE) for chart in charts} == {True}
-    assert {SMALL_SCALE in form(table) for table in section.tables for form in (FORMS["md"], FORMS["csv"])} == {True}
+    assert {SMALL_SCALE in form(table) for table in section.tables for form in (FORMATS["md"], FORMATS["csv"])} == {
+        True
+    }
     assert SMALL_SCALE in summary_table(tmp_path)
     assert SMALL_SCALE in html.unescape(render_page(report, []))
     layout = pytest.importorskip("samrpo.analysis.tracking.wandb_report")
