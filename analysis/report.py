@@ -1,4 +1,4 @@
-"""What a report holds, whichever way it is shown."""
+"""Builds a report's tables and comparisons. `write` and `tracking` publish them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from samrpo.analysis.paper.matching import Block, match_runs
 from samrpo.analysis.paper.protocols import PAPER_TABLES
 from samrpo.analysis.results import Results
 from samrpo.analysis.sweeps import Sweep, sweeps_of
-from samrpo.analysis.tables.of_sweep import tables_of
+from samrpo.analysis.tables.sweep import tables_of
 from samrpo.analysis.tables.table import Table
 
 

@@ -1,14 +1,32 @@
-"""What a run's record says of the code, data and machine behind it, as lines to read."""
+"""Describes the code, data and machine behind each run, and warns where a figure mixes runs from different commits."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from samrpo.analysis.run import Run
-from samrpo.runs.labels import flatten
+from samrpo.runs.labels import Record, flatten
+
+SHORT_COMMIT = 7
+
+
+def commits_note(groups: Iterable[tuple[str, Iterable[Record]]], verb: str = "averaged") -> str:
+    """Return a note that names each group whose runs come from more than one commit, or "" if there is none.
+
+    A group is a label, and the records of the runs behind one figure. A run's id does not include its commit.
+    """
+    mixed: dict[str, dict[str, None]] = defaultdict(dict)
+    for label, records in groups:
+        if len(commits := {commit for record in records for commit in _commits(record)}) > 1:
+            mixed[", ".join(commit[:SHORT_COMMIT] for commit in sorted(commits))][label] = None
+    return " ".join(
+        f"Runs from different commits ({commits}) are {verb} in: {'; '.join(labels)}."
+        for commits, labels in mixed.items()
+    )
 
 
 def facts_of(run: Run) -> dict[str, str]:
-    """Only what is recorded: a run that never started has no provenance."""
+    """Return the run's provenance as text, by heading. Leave out what is not recorded: a queued run has none."""
     record, first = run.record, run.record.get("provenance") or {}
     facts = {
         "Error": record.get("error"),
@@ -21,6 +39,12 @@ def facts_of(run: Run) -> dict[str, str]:
         changed = {name: fact for name, fact in _of_start(start).items() if fact != facts[name]}
         facts[f"Resume {number}"] = changed or "as the first start"
     return {name: text for name, fact in facts.items() if (text := _text(fact))}
+
+
+def _commits(record: Record) -> set[str]:
+    """Return the known commits of a run's first start and of its resumes."""
+    starts = [record.get("provenance"), *(record.get("resumes") or ())]
+    return {str(start["commit"]) for start in starts if isinstance(start, Mapping) and start.get("commit")}
 
 
 def _of_start(start: Mapping[str, Any]) -> dict[str, Any]:
@@ -37,7 +61,7 @@ def _of_start(start: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _code(start: Mapping[str, Any]) -> str:
-    """The commit that one start of a run had, and whether the checkout differed from it."""
+    """Describe the commit of a start or resume, and whether the checkout had uncommitted changes."""
     if not start.get("commit"):
         return "commit not recorded"
     return f"{start['commit']}, with uncommitted changes" if start.get("diff") else f"{start['commit']}, clean"
