@@ -10,7 +10,6 @@ import pandas as pd
 
 from samrpo.analysis.measures import papers_measures, pools_of
 from samrpo.analysis.results import RunReader, Where, open_runs
-from samrpo.analysis.results import read_table as read_table
 from samrpo.runs.labels import flatten, label_runs
 
 SCORE_KEYS = ["run", "step", "benchmark"]

@@ -1,9 +1,9 @@
 """Helpers for the tests of the code grader."""
 
 import json
-import os
 
 import pytest
+from needs import missing
 
 from samrpo.errors import UserError
 from samrpo.records import Problem, Response
@@ -18,7 +18,7 @@ def working_sandbox():
     try:
         pass_rate([])
     except UserError as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+        missing(str(error))
 
 
 def reference(*tests, fn_name=None):

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from needs import missing
 
 from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource
@@ -20,7 +21,7 @@ settings.load_profile("seeded")
 def shared():
     """The folder of public data and expected results, which the project does not ship."""
     if not os.environ.get("SAMRPO_TEST_DATA"):
-        pytest.skip("set SAMRPO_TEST_DATA to the folder that holds data/ and expected/")
+        missing("set SAMRPO_TEST_DATA to the folder that holds data/ and expected/")
     return Path(os.environ["SAMRPO_TEST_DATA"]).resolve()
 
 
@@ -30,7 +31,7 @@ def hub():
     try:
         ModelSource("HuggingFaceTB/SmolLM2-135M-Instruct").pin()
     except UserError as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+        missing(str(error))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -58,11 +58,6 @@ def fatal(completions, **_):
 '''
 
 
-def require(condition, reason):
-    if not condition:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
-
-
 def small_policy(architecture="qwen2", **settings):
     tokenizer = make_tokenizer()
     sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "vocab_size": len(tokenizer)}

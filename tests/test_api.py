@@ -19,8 +19,9 @@ from unittest import mock
 
 import pytest
 import yaml
+from needs import require
 from pydantic import BaseModel
-from support import ROOT, require
+from support import ROOT
 
 import samrpo.advantages
 from samrpo.config import Config, MethodConfig

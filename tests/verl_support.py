@@ -11,7 +11,8 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from support import ROOT, require
+from needs import require
+from support import ROOT
 
 from samrpo import compute_advantages
 from samrpo.analysis import load_samples

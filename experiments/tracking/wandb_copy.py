@@ -9,7 +9,7 @@ from typing import Any, Literal
 import pandas as pd
 import wandb
 
-from samrpo.analysis.load import read_table
+from samrpo.analysis.results import read_table
 from samrpo.analysis.run import Run
 from samrpo.analysis.tracking.wandb_client import Destination
 from samrpo.analysis.tracking.wandb_names import (

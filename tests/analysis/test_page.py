@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from invented import invent_folder, sweep_configs, with_seeds
-from support import require
+from needs import require
 
 from samrpo.advantages import compute_advantages
 from samrpo.advantages.batch import Batch

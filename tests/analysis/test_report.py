@@ -8,7 +8,8 @@ import subprocess
 import pandas as pd
 import pytest
 from invented import invent_folder, invent_results, sweep_configs, with_seeds
-from support import ROOT, require
+from needs import require
+from support import ROOT
 
 from samrpo.analysis.export import write_export
 from samrpo.analysis.figures.forest import Forest

@@ -7,7 +7,8 @@ import shlex
 import shutil
 
 import pytest
-from support import ROOT, configure, require
+from needs import require
+from support import ROOT, configure
 
 from samrpo.advantages import METHODS
 from samrpo.experiments.commands.reproduce import EXPERIMENTS, compose_reproduction

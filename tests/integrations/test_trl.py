@@ -8,7 +8,8 @@ from importlib import import_module, util
 
 import pandas as pd
 import pytest
-from support import ROOT, require
+from needs import require
+from support import ROOT
 from verl_support import LOOPBACK_ONLY, require_namespace
 
 from samrpo import Objective, compute_advantages

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from code_support import PASSES, WRONG, grade, reference, working_sandbox  # noqa: F401
-from support import require
+from needs import require
 
 from samrpo.rewards.code import rewards
 from samrpo.rewards.code.detection import find_sandbox

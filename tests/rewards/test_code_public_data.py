@@ -54,11 +54,11 @@ def test_reference_solutions_pass_unless_they_are_not_python(read):
         tests, solutions = read(problem, "input_output"), json.loads(read(problem, "solutions"))
         expected = [BUG if returns_outside_a_function(program) else PASSES for program in solutions]
         assert grade_all(solutions, tests, seconds=SECONDS_FOR_SLOW_SOLUTIONS) == expected
-        mended = [
+        repaired = [
             re.sub(r"(?m)(print\(.*\)\s+)return$", r"\1exit()", p) for p in solutions if returns_outside_a_function(p)
         ]
-        assert grade_all(mended, tests) == [PASSES] * len(mended)
-        passed, invalid = passed + expected.count(PASSES), invalid + len(mended)
+        assert grade_all(repaired, tests) == [PASSES] * len(repaired)
+        passed, invalid = passed + expected.count(PASSES), invalid + len(repaired)
     assert (passed, invalid) == (98, 3)
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from needs import require
 from support import logged, snapshot, wait_until
 
 from samrpo.experiments.cli import main
@@ -107,8 +108,8 @@ def test_a_reward_that_reads_standard_input_does_not_hang(workspace):
 
 def test_a_full_disk_is_reported_and_the_run_resumes(workspace):
     private_mounts = ["unshare", "--map-root-user", "--mount"]
-    if subprocess.run([*private_mounts, "mount", "-t", "tmpfs", "tmpfs", "."], capture_output=True).returncode:
-        pytest.skip("this user cannot mount a small file system")
+    mounted = subprocess.run([*private_mounts, "mount", "-t", "tmpfs", "tmpfs", "."], capture_output=True)
+    require(mounted.returncode == 0, "this user cannot mount a small file system")
     # Room for one checkpoint, but not for its successor beside it. The copy keeps what the mount held.
     script = 'mkdir disk; mount -t tmpfs -o size=260k tmpfs disk; "$@"; status=$?; cp -r disk outputs; exit $status'
     status, output = workspace.launch("results_dir=disk", prefix=[*private_mounts, "sh", "-c", script, "sh"])

@@ -5,7 +5,8 @@ import subprocess
 import sys
 
 import pytest
-from support import logged, require, snapshot, wait_until
+from needs import require
+from support import logged, snapshot, wait_until
 
 from samrpo.runs.process import WORKER
 
