@@ -121,7 +121,7 @@ class ModelSource:
             looks_like_folder = self.path.count("/") > 1 or ("/" in self.path and path.parent.is_dir())
             if looks_like_folder or _did_you_mean(path):
                 raise UserError(f"There is no folder {path.absolute()}, nor such a hub model.{_did_you_mean(path)}")
-            if fault and "EntryNotFound" in fault:
+            if fault == "RemoteEntryNotFoundError":
                 raise UserError(
                     f"{self.path} has no config.json. It may hold a PEFT adapter or GGUF files. {ADAPTER_ADVICE}"
                 )

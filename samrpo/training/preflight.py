@@ -122,6 +122,8 @@ def _logprobs_of_saved_copy(run: RunContext, engine: Engine, rollouts: Sequence[
             saved = ModelSource(str(folder.absolute()))
             ChatFormat.load(saved, run.config.task)
             model = saved.load_language_model(attn_implementation="eager")
+        except torch.OutOfMemoryError:  # The backend says what to change.
+            raise
         except Exception as error:
             reason = " ".join(str(error).split())
             raise UserError(f"{run.model.path} cannot be saved and loaded, so was not trained: {reason}") from error

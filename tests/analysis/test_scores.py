@@ -5,7 +5,7 @@ from samrpo.runs.tables import write_table
 
 
 def invent_evaluation(workspace, task, benchmarks, *overrides):
-    plan = workspace.plan(f"task={task}", "train.steps=0", *overrides)
+    plan = workspace.plan(f"task={task}", "train.steps=0", "data.eval=[sums_test]", *overrides)
     plan.queue()
     for number, (benchmark, columns) in enumerate(benchmarks.items()):
         rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]

@@ -12,10 +12,11 @@ from support import ROOT, configure
 
 from samrpo.advantages import METHODS
 from samrpo.experiments.commands.reproduce import EXPERIMENTS, compose_reproduction
-from samrpo.experiments.launch.identity import config_key
+from samrpo.experiments.launch.identity import config_key, run_id
 from samrpo.experiments.launch.plan import check_backend, plan_run
 from samrpo.experiments.settings.compose import compose_sweep
 from samrpo.experiments.settings.scales import SMOKE_MODEL
+from samrpo.versions import with_versions
 
 SHIPPED = sorted(path.stem for path in ROOT.glob("conf/experiment/*.yaml"))
 FROM_PAPERS = [name for name in SHIPPED if not name.startswith(("quickstart", "smollm", "gpu_smoke", "study_"))]
@@ -177,7 +178,8 @@ def test_the_manuals_overrides_reach_the_first_releases_runs(table, name, pinned
     require("code" not in name or shutil.which("bwrap"), "bubblewrap is not installed")
     models = [f"task.objectives.{key}.options.model=org/{key}" for key in ("helpfulness", "safety") if "safety" in name]
     small = f"experiment={name}", "data.train=sums", "data.eval=[sums_test]", *models
-    assert plan_run(configure(*small, *earlier_overrides(table))).id == pinned != plan_run(configure(*small)).id
+    then, now = (plan_run(configure(*small, *overrides)).identity for overrides in (earlier_overrides(table), []))
+    assert run_id(with_versions(then, {})) == pinned != run_id(with_versions(now, {}))
 
 
 def test_the_manuals_overrides_restore_the_instruction_on_eurus():

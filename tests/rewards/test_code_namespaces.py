@@ -58,7 +58,7 @@ def test_a_limit_that_grading_could_use_up_is_named(tmp_path):
 
 
 def test_a_job_finds_its_own_nodes_limit_before_it_loads_a_model(workspace):
-    plan = workspace.plan("+task.objectives.runs.reward=executability")
+    plan = workspace.plan("+task.objectives.runs.reward=executability", "data.train=sums", "data.eval=[]")
     plan.queue()
     with_limit("pid", 0, sys.executable, "-m", "samrpo.experiments.launch.worker", plan.folder.path)
     record = plan.folder.record()

@@ -7,6 +7,7 @@ import socketserver
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -57,6 +58,8 @@ def mock_hub(tmp_path, monkeypatch):
                 case ["org", name, "resolve", revision, file] if (tmp_path / "hub" / name / file).exists():
                     body, commit = (tmp_path / "hub" / name / file).read_bytes(), revision.replace("main", hub.main)
             self.send_response(200 if body else 404)
+            if self.path.startswith("/org/adapter/"):
+                self.send_header("X-Error-Code", "EntryNotFound")
             self.send_header("Content-Length", len(body))
             self.send_header("ETag", hashlib.sha256(body).hexdigest())
             self.send_header("X-Repo-Commit", commit)
@@ -152,14 +155,16 @@ def test_a_launch_that_is_offline_uses_the_cache(workspace, mock_hub, monkeypatc
     assert not (workspace.path / "outputs").exists()
 
 
-def test_finished_runs_and_dry_runs_fetch_nothing(workspace, mock_hub):
+def test_dry_runs_fetch_nothing_and_finished_runs_no_weights(workspace, mock_hub):
     assert main(["run", *workspace.overrides, *RUN, "--dry-run"]) == 0
     assert mock_hub.requests == []
     assert workspace.train(*RUN).is_complete()
     mock_hub.cache.rename(workspace.path / "purged")
     mock_hub.requests.clear()
-    assert main(["run", *workspace.overrides, *RUN]) == 0
-    assert mock_hub.requests == []
+    for expected in ({".json", ".jinja"}, set()):  # The tokenizer tells the model's version, and is then cached.
+        assert main(["run", *workspace.overrides, *RUN]) == 0
+        assert {Path(path).suffix for path in mock_hub.requests if "/resolve/" in path} == expected
+        mock_hub.requests.clear()
 
 
 def test_a_users_reward_can_still_download_a_model(workspace, mock_hub):
@@ -178,7 +183,14 @@ def test_a_model_behind_a_server_is_fetched_without_its_weights(workspace, mock_
     assert {file.suffix for file in mock_hub.cache.glob("*/snapshots/*/*")} == {".json", ".jinja"}
 
 
-@pytest.mark.parametrize("name", ["org/nothing", "models/org/mistyped"])
-def test_a_model_that_the_hub_lacks_is_named(mock_hub, name):
-    with pytest.raises(UserError, match=f"{name} is not a folder here"):
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("org/nothing", "org/nothing is not a folder here"),
+        ("org/adapter", "org/adapter has no config.json"),
+        ("models/org/mistyped", "There is no folder .*models/org/mistyped"),
+    ],
+)
+def test_a_model_that_the_hub_lacks_is_named(mock_hub, name, message):
+    with pytest.raises(UserError, match=message):
         ModelSource(name).fetch()

@@ -36,6 +36,7 @@ WORKER = """
 folder.update(status="running", task=os.getppid())
 note("worker started")
 if (folder.path / f"finish-{start}").exists():
+    folder.metrics.append({"step": 1})
     sys.exit(folder.update(status="complete"))
 sys.stdin.read()
 note("worker asked to stop")
@@ -56,7 +57,7 @@ note("node cleaned up")
 def submit(workspace, slurm, *overrides, cues):
     """One two-node run for each list of cues."""
     seeds = f"seed=range({len(cues)})"
-    verl = "backend=verl", "cluster=slurm", "resources={nodes:2,gpus:1}"
+    verl = "backend=verl", "cluster=slurm", "resources={nodes:2,gpus:1}", "train.steps=1", "data.eval=[]"
     slurm.run(sys.executable, "-c", SUBMIT, *workspace.overrides, *verl, seeds, HELD, *overrides)
     (code,) = workspace.path.glob("outputs/.slurm/*/code/samrpo")
     (code / "experiments/launch/worker.py").write_text(PREAMBLE + WORKER)

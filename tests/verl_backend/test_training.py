@@ -54,10 +54,10 @@ def story(tmp_path_factory, small_model):
         failed = workspace.launch(*SETTINGS, prefix=prefix)
         assert failed[0] == 1, failed[1]
         (run,) = workspace.runs()
-        assert run.checkpoints.steps() == [6], run.log_file.read_text()
+        assert run.checkpoints.steps() == [7], run.log_file.read_text()
         after_failure = SimpleNamespace(record=run.record(), logged=run.metrics.read(), left=left_running(notes))
-        shutil.copytree(run.checkpoints.at(6), workspace.path / "step-6")
-        (run.checkpoints.at(6) / "estimator.json").write_text('{"carried": 1}')
+        shutil.copytree(run.checkpoints.at(7), workspace.path / "step-7")
+        (run.checkpoints.at(7) / "estimator.json").write_text('{"carried": 1}')
 
         on_four_gpus = workspace.launch(*SETTINGS, "resources.gpus=4", prefix=prefix)
         status, output = workspace.launch(*SETTINGS, prefix=prefix)
@@ -74,7 +74,7 @@ def test_a_failed_reward_fails_the_run(story):
 def test_it_resumes_from_its_checkpoint(story):
     logged = story.run.metrics.read()
     assert [line["step"] for line in logged] == list(range(1, 15))
-    assert logged[:6] == story.after_failure.logged[:6]
+    assert logged[:7] == story.after_failure.logged
     assert json.loads((story.run.checkpoints.final / "estimator.json").read_text()) == {"carried": 1}
 
 
@@ -134,7 +134,7 @@ def test_its_folder_is_like_a_local_runs(story):
 
 def test_a_base_model_is_evaluated_through_the_rollout_engine(story):
     """Here it is a checkpoint, decoded greedily, so the local backend has to write the very same responses."""
-    settings = "model.path=step-6", "train.steps=0", "eval.temperature=0", "data.eval=[train.jsonl]"
+    settings = "model.path=step-7", "train.steps=0", "eval.temperature=0", "data.eval=[train.jsonl]"
     status, output = story.workspace.launch("backend=verl", "results_dir=base", *settings, prefix=story.prefix)
     assert status == 0, output
     on_verl, locally = (load_evaluations(path) for path in ("base", story.workspace.train(*settings).path))
