@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from samrpo.analysis.run import Run
 from samrpo.analysis.statistics import Scores, pass_at_k
 
-FIGURES = {
+PAPERS_MEASURES = {
     "math_correctness": ("accuracy", False),
     "api_bank_accuracy": ("accuracy", False),
     "length_budget": ("EXCEED", True),
@@ -28,7 +28,7 @@ TRAINING = "training, last tenth"
 """Replaces the benchmark's name for runs that were not evaluated."""
 
 ByProblem = tuple[NDArray[np.int64], NDArray[np.float64]]
-"""Problems, in rising order, and a value for each."""
+"""Problems, in ascending order, and a value for each."""
 
 
 @dataclass(frozen=True)
@@ -108,8 +108,8 @@ def papers_measures(config: Mapping[str, Any]) -> dict[str, Measure]:
     """Return those of accuracy, EXCEED, PASS and BUG that a run's rewards give, and LEN."""
     found: dict[str, Measure] = {}
     for column, entry in rewards_of(config):
-        if entry["reward"] in FIGURES:
-            name, counts_failures = FIGURES[entry["reward"]]
+        if entry["reward"] in PAPERS_MEASURES:
+            name, counts_failures = PAPERS_MEASURES[entry["reward"]]
             found.setdefault(name, Measure(name, column, 1, True, counts_failures, (0, 100)))
     return found | {"LEN": Measure("LEN", "tokens", 0, bounds=(0, None))}
 
@@ -125,10 +125,10 @@ def own_measures(*runs: Run) -> list[Measure]:
     for column, entry in entries.items():
         kind, _, name = column.partition("/")
         other = f"{'metric' if kind == 'reward' else 'reward'}/{name}"
-        apart = any({column, other} <= rewards.keys() for rewards in own)
-        label = label_of(column, entries if apart else ())
-        measure = Measure(label, column, bounds=_known_bounds(entry), other_column=None if apart else other)
-        measures.setdefault(column if apart else name, measure)
+        has_both = any({column, other} <= rewards.keys() for rewards in own)
+        label = label_of(column, entries if has_both else ())
+        measure = Measure(label, column, bounds=_known_bounds(entry), other_column=None if has_both else other)
+        measures.setdefault(column if has_both else name, measure)
     return [*measures.values(), Measure("tokens", "tokens", 1, bounds=(0, None))]
 
 

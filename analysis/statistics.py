@@ -33,9 +33,9 @@ class Scores:
 
     benchmarks: Sequence[Table]
     problems: Sequence[NDArray[np.int64]]
-    """For each benchmark, its rows' problems, in rising order."""
+    """For each benchmark, its rows' problems, in ascending order."""
     seeds: tuple[int, ...]
-    """Each column's seed, in rising order."""
+    """Each column's seed, in ascending order."""
     trained: bool = True
     """False for an untrained model, which has no variance over training seeds, so one evaluation is enough."""
     left_out: int = 0

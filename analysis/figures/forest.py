@@ -49,7 +49,7 @@ class Forest:
                 "Each setting minus its baseline, paired by problem, and by seed where both have the same seeds.",
                 "The 95% intervals are not corrected for multiple comparisons.",
                 "A control has fixed weights: the means of those that the setting used."
-                if any(found.is_with_control for found in self.differences)
+                if any(difference.is_with_control for difference in self.differences)
                 else "",
                 f"A difference is clear if it survives Holm's correction for {family}." if self.tested else "",
                 "The table has the other benchmarks." if len(self.differences) < self.compared else "",
@@ -58,12 +58,14 @@ class Forest:
 
     def draw(self) -> Figure:
         places, labels, lines = self._rows()
-        measures = list(dict.fromkeys(found.measure.name for found in self.differences))
+        measures = list(dict.fromkeys(difference.measure.name for difference in self.differences))
         figure = blank_figure(max(PAGE_INCHES, 2.4 + 1.15 * len(measures)), 0.9 + LINE_INCHES * lines)
         frame = figure.add_subfigure(figure.add_gridspec()[0])
         panels = frame.subplots(1, len(measures), squeeze=False)[0]
         for axes, measure in zip(panels, measures, strict=True):
-            _draw_panel(axes, [found for found in self.differences if found.measure.name == measure], places)
+            _draw_panel(
+                axes, [difference for difference in self.differences if difference.measure.name == measure], places
+            )
             axes.set_title(wrap_label(measure, 16), y=1)
             axes.set(ylim=(lines, 0), yticks=[])
         panels[0].set_yticks(list(labels), list(labels.values()))
@@ -97,8 +99,11 @@ def _draw_panel(axes: Axes, differences: Sequence[Difference], places: Mapping[R
     axes.hlines(list(places.values()), 0, 1, color="0.93", linewidth=0.6, transform=axes.get_yaxis_transform())
     axes.axvline(0, color="black", linewidth=0.6)
     for kind, mark in MARKS.items():
-        if chosen := [found for found in differences if _kind(found) == kind]:
-            rows, estimates = [places[_row(found)] for found in chosen], [found.estimate for found in chosen]
+        if chosen := [difference for difference in differences if _kind(difference) == kind]:
+            rows, estimates = (
+                [places[_row(difference)] for difference in chosen],
+                [difference.estimate for difference in chosen],
+            )
             means, margins = [e.mean for e in estimates], [e.margin() for e in estimates]
             axes.errorbar(means, rows, xerr=margins, linestyle="", linewidth=1, **mark)
     axes.spines["left"].set_visible(False)
@@ -109,9 +114,13 @@ def _draw_panel(axes: Axes, differences: Sequence[Difference], places: Mapping[R
     axes.margins(x=0.08)
 
 
-def _row(found: Difference) -> Row:
-    return found.benchmark, "its control" if found.is_with_control else found.baseline.label, found.setting.label
+def _row(difference: Difference) -> Row:
+    return (
+        difference.benchmark,
+        "its control" if difference.is_with_control else difference.baseline.label,
+        difference.setting.label,
+    )
 
 
-def _kind(found: Difference) -> str:
-    return found.finding if found.finding in MARKS else CLEAR
+def _kind(difference: Difference) -> str:
+    return difference.finding if difference.finding in MARKS else CLEAR

@@ -65,15 +65,15 @@ def publish_report(report: "Report", from_flags: Destination, out: Path) -> int:
     from samrpo.analysis.tracking.wandb_report import save_report
 
     try:
-        url, gaps = save_report(report, _shared_destination(report, from_flags).or_else(_site_destination()), out)
+        url, incomplete = save_report(report, _shared_destination(report, from_flags).or_else(_site_destination()), out)
     except (UserError, OSError) as error:
         print(f"error: The W&B Report was not saved: {error}", file=sys.stderr)
         return 1
     print(f"W&B Report: {url}")
-    if gaps:
+    if incomplete:
         print("error: Some of its curves may be missing. `samrpo upload` sends them.", file=sys.stderr)
-        print(*(f"  {gap}" for gap in gaps), sep="\n", file=sys.stderr)
-    return int(bool(gaps))
+        print(*(f"  {run}" for run in incomplete), sep="\n", file=sys.stderr)
+    return int(bool(incomplete))
 
 
 def _upload(folder: RunFolder, destination: Destination, offline: bool) -> str:

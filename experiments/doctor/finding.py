@@ -1,4 +1,4 @@
-"""What a check reports."""
+"""One line of `samrpo doctor`'s output: a fact, and how to fix it if it is a problem."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""What each training step records: its metrics, a few whole groups of samples, and warnings."""
+"""Log each training step: its metrics, a few whole groups of samples, and warnings."""
 
 import logging
 from itertools import compress
@@ -19,7 +19,7 @@ class StepLog:
         self._config, self._folder, self._no_signal = config, folder, NoSignalWarnings(config)
         self._names = [objective.name for objective in config.objectives]
         self._columns = [f"reward/{name}" for name in self._names]
-        self._not_warned_of = set(self._names)
+        self._warned_of_margin = set[str]()
 
     def write(
         self, step: int, sampled: StepRollouts, advantages: StepAdvantages, backend_metrics: dict[str, float]
@@ -34,8 +34,9 @@ class StepLog:
         log.info(", ".join(f"{name} {advantages.metrics[f'reward/{name}']:.2f}" for name in self._names))
 
     def _warn_of_margins(self, step: int, advantages: StepAdvantages) -> None:
-        if worse := sorted(name for name in self._not_warned_of if advantages.metrics.get(f"margin/{name}", 0) < 0):
-            self._not_warned_of -= set(worse)
+        negative = {name for name in self._names if advantages.metrics.get(f"margin/{name}", 0) < 0}
+        if worse := sorted(negative - self._warned_of_margin):
+            self._warned_of_margin |= negative
             log.warning(
                 f"Step {step} is predicted to make {' and '.join(worse)} worse, as other objectives' gradients "
                 "outweigh it. The metrics under margin/ show whether that lasts; sa_guarded and pcgrad resist it."
@@ -58,7 +59,7 @@ class StepLog:
 
 
 class NoSignalWarnings:
-    """Warns, once each, of two ways in which a run can burn compute and learn nothing."""
+    """Warns once if most responses are truncated, and once if every advantage stays 0. Both waste compute."""
 
     def __init__(self, config: Config) -> None:
         self._train = config.train
