@@ -12,17 +12,20 @@ import pandas as pd
 from samrpo.analysis.run import KEYS, Run
 from samrpo.errors import UserError
 from samrpo.runs.labels import flatten
+from samrpo.secrets import masked_record
 from samrpo.storage import atomic, discard
 from samrpo.versions import NEWER
 
 EXPORT_FORMAT = 1
 INDEX_FILE = "export.json"
 TABLES = ("metrics", "scores")
-MAIN_CURVES = r"^(reward|saturation|weight|share|tokens|floor|boost|margin|cosine|low|high)/|^rounds$"
+MAIN_CURVES = (
+    r"^(reward|saturation|weight|share|tokens|floor|boost|margin|cosine|low|high|source)/|^(rounds|entropy|lr)$"
+)
 RECORD_KEYS = ("format", "id", "created", "config", "method_options", "identity", "problems", "error", "warnings")
 FOLDERS = r"""^/(?:[^/\n]+/)+|(?<=[\s'"(])/(?:[^/\s]+/)+"""
 """Matches the folders of an absolute path, whether the path is a whole value or is inside a message."""
-SITE_KEYS = ("cluster", "results_dir")
+SITE_KEYS = ("cluster", "results_dir", "code_dir")
 
 
 def is_export(folder: Path) -> bool:
@@ -74,7 +77,7 @@ def read_export(folder: Path) -> list[Run]:
         others = [column for column in problems.columns.difference(KEYS) if problems[column].isna().all()]
         problems = problems.drop(columns=others).reset_index(drop=True)
         curves = curves.set_index("step").astype(float).dropna(axis="columns", how="all")
-        runs.append(Run(record, record["status"], curves, problems, export=folder.resolve().name))
+        runs.append(Run(masked_record(record), record["status"], curves, problems, export=folder.resolve().name))
     return runs
 
 

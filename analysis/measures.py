@@ -108,7 +108,7 @@ def papers_measures(config: Mapping[str, Any]) -> dict[str, Measure]:
     """Return those of accuracy, EXCEED, PASS and BUG that a run's rewards give, and LEN."""
     found: dict[str, Measure] = {}
     for column, entry in rewards_of(config):
-        if entry["reward"] in PAPERS_MEASURES:
+        if entry["reward"] in PAPERS_MEASURES and not entry.get("requires"):
             name, counts_failures = PAPERS_MEASURES[entry["reward"]]
             found.setdefault(name, Measure(name, column, 1, True, counts_failures, (0, 100)))
     return found | {"LEN": Measure("LEN", "tokens", 0, bounds=(0, None))}
@@ -141,6 +141,8 @@ def label_of(column: str, beside: Collection[str] = ()) -> str:
 
 def _known_bounds(entry: Mapping[str, Any]) -> tuple[float | None, float | None]:
     """Return a built-in reward's bounds. A user's reward defaults to 0 and 1, but only some methods enforce that."""
+    if entry["reward"] == "rubric":  # Its penalties can take it under 0.
+        return None, entry.get("high")
     return (None, None) if "." in entry["reward"] else (entry.get("low"), entry.get("high"))
 
 

@@ -7,7 +7,7 @@ the loaders: it reads only each folder's run.json, leaves the rest until it is a
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import pandas as pd
 import pyarrow as pa
@@ -19,6 +19,7 @@ from samrpo.analysis.run import KEYS, Run
 from samrpo.errors import UserError
 from samrpo.runs.folder import RECORD_FILE, RunFolder, find_runs
 from samrpo.runs.labels import label_runs
+from samrpo.secrets import masked_record
 
 Where = str | Path | Iterable[str | Path]
 """A results folder, a run's folder, or a list of them."""
@@ -39,7 +40,7 @@ class RunReader:
 
     def __init__(self, folder: RunFolder) -> None:
         self.folder = folder
-        self.record: dict[str, Any] = folder.record()
+        self.record = masked_record(folder.record())
 
     def metrics(self) -> pd.DataFrame:
         """Return a row for each training step."""

@@ -30,7 +30,7 @@ def summary_table(where: Where) -> str:
 def _split_by_task(runs: pd.DataFrame) -> list[pd.DataFrame]:
     """Label each task's runs separately if the tasks share no benchmark: they then share no table either."""
     tasks = [own for _, own in runs.groupby("task.name", sort=False)]
-    benchmarks = [{name for names in own["data.eval"] for name in names} for own in tasks]
+    benchmarks = [{str(name) for names in own["data.eval"] for name in names} for own in tasks]
     apart = len(tasks) > 1 and all(benchmarks) and sum(map(len, benchmarks)) == len(set().union(*benchmarks))
     return [load_runs(own["path"]) for own in tasks] if apart else [runs]
 

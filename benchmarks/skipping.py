@@ -27,9 +27,9 @@ class Unmerged(Learner):
     skips_zeros = False
 
     def _deduplicate(
-        self, rollouts: Sequence[Rollout], advantages: Sequence[float], reference: object
+        self, rollouts: Sequence[Rollout], advantages: Sequence[float], keep_zeros: bool
     ) -> list[WeightedRollout]:
-        weights = loss_weights([len(rollout.response_ids) for rollout in rollouts], self.config.loss)
+        weights = loss_weights(rollouts, self.config)
         items = map(WeightedRollout, rollouts, advantages, weights)
         return [item for item in items if item.advantage or not self.skips_zeros]
 
@@ -40,7 +40,7 @@ def main(experiment: str, folder: Path) -> None:
     assert status == 0
     torch.set_num_threads(config.cluster.threads or torch.get_num_threads())
     final = ModelSource(str(next(folder.glob("runs/*/checkpoints/final"))))
-    model, chat = Policy.load(final, torch.device("cpu")).model, ChatFormat.load(final, config.task)
+    model, chat = Policy.load(final, torch.device("cpu")).model, ChatFormat.load(final, config)
     learners = Unmerged(model, None, config), Unmerged(model, None, config), Learner(model, None, config)
     learners[1].skips_zeros = True
     for learner in learners[1:]:

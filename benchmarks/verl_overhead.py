@@ -70,7 +70,7 @@ def main() -> int:
     share = share_of_a_step()
     print(f"Share of a step: {share:.1%} (target: at most {TARGET:.0%})")
     for tokens in (1024, 4096):
-        seconds = seconds_at_the_papers_size(config, ChatFormat.load(model, config.task), tokens)
+        seconds = seconds_at_the_papers_size(config, ChatFormat.load(model, config), tokens)
         print(f"2,048 rollouts of {tokens} tokens: {seconds:.1f} s, which is 2% of a {seconds / TARGET:.0f} s step")
     return int(share > TARGET)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from samrpo import __version__
 from samrpo.errors import UserError
+from samrpo.secrets import redact
 
 BAD_INPUT = 2
 RESULTS_HELP = "by default the site file's results_dir, or outputs"
@@ -18,7 +19,8 @@ EXAMPLES = {
     "run": """  samrpo run -m gamma=0,0.25,0.5,0.75,1
   samrpo run -m method=grpo,gdpo,sa_mrpo seed=0,1,2
   samrpo run model=smollm2_135m task=math data.train=problems.jsonl
-  samrpo run experiment=smollm --cfg""",
+  samrpo run experiment=smollm --cfg > mine.yaml
+  samrpo run mine.yaml train.steps=5""",
     "reproduce": """  samrpo reproduce table4 --dry-run
   samrpo reproduce table4 scale=smoke
   samrpo reproduce table4 scale=one_gpu
@@ -54,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except (UserError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(redact(f"error: {error}"), file=sys.stderr)
         return BAD_INPUT if isinstance(error, UserError) else 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
@@ -73,7 +75,7 @@ def _parser() -> argparse.ArgumentParser:
         return added
 
     run = add("run", "train and evaluate one run or a sweep; repeat it to resume")
-    run.add_argument("words", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
+    run.add_argument("words", nargs="*", metavar="FILE KEY=VALUE", help="an experiment file, and Hydra overrides")
 
     reproduce = add("reproduce", "launch every run behind one of the papers' tables, or our study")
     names = "table1 to table4, gd2po_tools, gd2po_safety, all, an ablation, or study; and overrides"
@@ -85,7 +87,7 @@ def _parser() -> argparse.ArgumentParser:
 
     for command in (run, reproduce, evaluate):
         command.add_argument("-m", "--multirun", action="store_true", help="run every combination of listed values")
-        command.add_argument("--cfg", action="store_true", help="print every setting and stop")
+        command.add_argument("--cfg", action="store_true", help="print every setting, as an experiment file, and stop")
         command.add_argument("--dry-run", action="store_true", help="list the runs and stop; nothing is downloaded")
 
     score = add("score", "grade a file of responses; prints one JSON line for each row")
@@ -97,11 +99,15 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument("--prelude", action="store_true", help="give programs common imports and deep recursion")
 
     data = add("data", "fetch and verify named data sets; with no names, list them")
-    data.add_argument("words", nargs="*", metavar="NAME|KEY=VALUE", help="data sets, `all`, a table, or overrides")
+    data.add_argument(
+        "words", nargs="*", metavar="NAME|KEY=VALUE", help="data sets, `all`, a table, a file, or overrides"
+    )
     data.add_argument("--mirror", metavar="DIR", help="verify this local folder instead of downloading")
 
     doctor = add("doctor", "check that this machine has what the chosen runs need")
-    doctor.add_argument("words", nargs="*", metavar="NAME KEY=VALUE", help="a table to reproduce, or a run's overrides")
+    doctor.add_argument(
+        "words", nargs="*", metavar="NAME KEY=VALUE", help="a table to reproduce, an experiment file, or overrides"
+    )
 
     for command in (run, reproduce, evaluate, data, doctor):
         command.add_argument("--config-dir", type=Path, metavar="DIR", help="your own configs, laid out like conf/")

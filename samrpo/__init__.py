@@ -1,9 +1,39 @@
 """Multi-reward RL post-training of language models. Importing this loads numpy and nothing heavier."""
 
+from collections.abc import Callable, Iterable, Mapping
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
 from samrpo._compat import add_old_names
 from samrpo.advantages import AdvantageResult, Method, Objective, compute_advantages
 
-__all__ = ["AdvantageResult", "Method", "Objective", "compute_advantages"]
+if TYPE_CHECKING:
+    from samrpo.experiments.script import TrainedRun
+
+__all__ = ["AdvantageResult", "Method", "Objective", "compute_advantages", "train"]
 __version__ = "0.1.0"
 
 add_old_names()
+
+
+def train(
+    settings: Mapping[str, Any] | str | PathLike[str],
+    rewards: Mapping[str, Callable[..., Any]] | None = None,
+    data: Iterable[Any] | None = None,
+    eval_data: Iterable[Any] | None = None,
+) -> "TrainedRun":
+    """Train one run as `samrpo run` does, and return it. A finished run is returned at once, and a stopped one resumes.
+
+    Args:
+        settings: An experiment file, or a dict that is shaped like one.
+        rewards: Functions by objective name. They are called as TRL calls them.
+        data: The training rows: a list of dicts, a `datasets.Dataset` or a DataFrame.
+        eval_data: Held-out rows, likewise.
+
+    Raises:
+        ValueError: For bad input, before anything starts.
+        RuntimeError: If the run fails.
+    """
+    from samrpo.experiments.script import train
+
+    return train(settings, rewards or {}, {"train": data, "eval": eval_data})

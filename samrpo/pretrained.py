@@ -25,6 +25,7 @@ CONFIG_AND_TOKENIZER = r"[^/]+\.(codes|json|model|spm|tiktoken|txt)|tokenizer\.[
 TOKENIZER = r"(tokenizer|tekken|vocab).*|.+\.model"
 COMMIT = r"[0-9a-f]{40}"
 ADAPTER_ADVICE = "To use an adapter, save its model with peft's merge_and_unload(), and give that folder."
+UNTRUSTED = "it needs code of its own. Read its .py files and, for the policy, set model.trust_remote_code=true."
 HUB_TIMEOUT_SECONDS = 5
 DEVICE_PATTERN = r"^(auto|cpu|cuda(:\d+)?)$"
 
@@ -36,6 +37,7 @@ class ModelSource:
     revision: str | None = None
     needs_weights: bool = True
     """False for a model that a server runs."""
+    trust_remote_code: bool = False
 
     @property
     def is_folder(self) -> bool:
@@ -45,25 +47,31 @@ class ModelSource:
     def is_on_hub(self) -> bool:
         return not self.is_folder
 
+    def at(self, folder: Path) -> "ModelSource":
+        """Return a saved copy of this model, whose code is trusted as this one's is."""
+        return ModelSource(str(folder), trust_remote_code=self.trust_remote_code)
+
     def fingerprint(self) -> dict[str, str | int | None]:
         """Return what identifies the model in a run's id. A folder counts by its content, not its path."""
         if self.is_folder:
-            return {"sha256": _folder_digest(Path(self.path))}
+            return {"sha256": folder_digest(Path(self.path), self.trust_remote_code)}
         return {"hub": self.path, "revision": self.revision}
 
     def pin(self, commit: str | None = None) -> tuple["ModelSource", str]:
         """Return this source fixed to one commit, and that commit. For a folder, return its content hash."""
         if self.is_folder:
-            return self, _folder_digest(Path(self.path))
+            return self, folder_digest(Path(self.path), self.trust_remote_code)
         commit = commit or self.as_folder().name
         return replace(self, revision=commit), commit
 
     def load(self, auto_class: Any, **settings: Any) -> Any:
         folder = self.as_folder()  # Given a hub id, transformers asks the hub even about a commit that is cached.
+        if auto_class.__name__.startswith("Auto"):
+            settings["trust_remote_code"] = self.trust_remote_code
         try:
             return auto_class.from_pretrained(folder, **settings)
         except Exception as error:  # Each file format has errors of its own.
-            reason = str(error).strip().partition("\n")[0]
+            reason = UNTRUSTED if "trust_remote_code=True" in str(error) else str(error).strip().partition("\n")[0]
             raise UserError(f"{auto_class.__name__} cannot load {self.path}: {reason}") from error
 
     def load_weights(self, auto_class: Any, **settings: Any) -> Any:
@@ -82,7 +90,7 @@ class ModelSource:
         kind = config.model_type
         generates = kind in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES | auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
         is_encoder = kind in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(config, "is_decoder", False)
-        if config.is_encoder_decoder or is_encoder or not generates:
+        if config.is_encoder_decoder or is_encoder or not (generates or _has_own_causal_lm(config)):
             raise UserError(f"{self.path} is a {kind} model. Only causal (decoder-only) language models can be used.")
         return config
 
@@ -90,7 +98,8 @@ class ModelSource:
         """Load the model in float32. In half precision, updates the size of a typical learning rate round away."""
         from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM, AutoModelForImageTextToText
 
-        is_causal_lm = type(self.load_architecture()) in MODEL_FOR_CAUSAL_LM_MAPPING
+        config = self.load_architecture()
+        is_causal_lm = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or _has_own_causal_lm(config)
         auto_class = AutoModelForCausalLM if is_causal_lm else AutoModelForImageTextToText
         return self.load_weights(auto_class, dtype="float32", **settings)
 
@@ -180,13 +189,18 @@ def choose_device(setting: str) -> "torch.device":
     return device
 
 
+def _has_own_causal_lm(config: Any) -> bool:
+    return "AutoModelForCausalLM" in getattr(config, "auto_map", {})
+
+
 def _download(source: ModelSource) -> None:
     """Download the config, the tokenizer and one weight format. Weights come last, as they mark it complete."""
     from huggingface_hub import hf_hub_download, list_repo_files
 
     folder = Path(hf_hub_download(source.path, "config.json", revision=source.revision)).parent
     offered = set(list_repo_files(source.path, revision=folder.name))
-    for name in sorted(name for name in offered if re.fullmatch(CONFIG_AND_TOKENIZER, name)):
+    wanted = CONFIG_AND_TOKENIZER + r"|[^/]+\.py" * source.trust_remote_code
+    for name in sorted(name for name in offered if re.fullmatch(wanted, name)):
         hf_hub_download(source.path, name, revision=folder.name)
     for name in next(filter(offered.issuperset, _weight_sets(folder)), []) if source.needs_weights else []:
         hf_hub_download(source.path, name, revision=folder.name)
@@ -209,12 +223,13 @@ def _did_you_mean(path: Path) -> str:
 
 
 @functools.cache
-def _folder_digest(folder: Path) -> str:
+def folder_digest(folder: Path, with_code: bool) -> str:
     if not folder.exists():
         raise UserError(f"There is no folder {folder}.{_did_you_mean(folder)}")
     if (folder / "adapter_config.json").is_file() and not weight_files(folder):
         raise UserError(f"{folder} holds a PEFT adapter, not a whole model. {ADAPTER_ADVICE}")
     if not (folder / "config.json").is_file():
         raise UserError(f"{folder} is not a model's folder: it has no config.json.")
-    files = sorted(path for path in folder.iterdir() if path.suffix in MODEL_SUFFIXES and path.is_file())
+    suffixes = MODEL_SUFFIXES | ({".py"} if with_code else set())
+    files = sorted(path for path in folder.iterdir() if path.suffix in suffixes and path.is_file())
     return hashlib.sha256("".join(f"{path.name} {sha256_of(path)}\n" for path in files).encode()).hexdigest()

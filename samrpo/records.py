@@ -21,6 +21,8 @@ class Problem:
     """JSON schemas, for the chat template."""
     version: int = 1
     """2 if a fix to the readers changed its prompt or reference, or dropped a row of its file. Part of a run's id."""
+    source: str = ""
+    """The label of its entry in `data.train` or `data.eval`."""
 
     @property
     def chat(self) -> Chat:
@@ -47,6 +49,10 @@ class Rollout:
     response_ids: Sequence[int]
     sampler_logprobs: Sequence[float] | None = None
     """Each response token's log-probability, as the sampler computed it."""
+    entropy: float | None = field(default=None, compare=False)
+    """The policy's entropy, summed over the response's tokens, where the sampler computed it."""
+    masked: bool = False
+    """Whether it is left out of the loss."""
 
     def __len__(self) -> int:
         return len(self.prompt_ids) + len(self.response_ids)

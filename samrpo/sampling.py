@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from samrpo.config import Config
 from samrpo.errors import UserError
@@ -31,15 +31,33 @@ class Sampling:
     """Whether an update will learn from these responses."""
     logprobs: bool = False
     """Whether rollouts have to come with `sampler_logprobs`."""
+    stop: tuple[str, ...] = ()
+    """A response ends with the token that completes one of these strings."""
 
     @classmethod
     def for_training(cls, config: Config) -> Self:
-        return cls(config.train.group_size, config.train.max_response_tokens, config.train.temperature, trains=True)
+        train, logprobs = config.train, config.loss.importance_cap is not None
+        return cls(
+            train.group_size,
+            train.max_response_tokens,
+            train.temperature,
+            trains=True,
+            logprobs=logprobs,
+            stop=(*train.stop,),
+        )
 
     @classmethod
     def for_evaluation(cls, config: Config) -> Self:
         max_tokens = config.eval.max_response_tokens or config.train.max_response_tokens
-        return cls(config.eval.samples, max_tokens, config.eval.temperature, config.eval.top_p)
+        return cls(
+            config.eval.samples, max_tokens, config.eval.temperature, config.eval.top_p, stop=(*config.train.stop,)
+        )
+
+    @property
+    def vllm_stop(self) -> dict[str, Any]:
+        """vLLM's parameters for the stop strings. A string may be a special token."""
+        as_written = {"skip_special_tokens": False, "spaces_between_special_tokens": False}
+        return {"stop": list(self.stop), **as_written} if self.stop else {}
 
 
 def in_groups(rollouts: Mapping[int, Rollout], size: int) -> list[list[Rollout]]:

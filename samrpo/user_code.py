@@ -16,10 +16,28 @@ from typing import Any
 from samrpo.errors import UserError, suggest
 
 LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+_code_dir: str | None = None
+
+
+def is_library(path: str) -> bool:
+    return any(Path(path).is_relative_to(folder) for folder in LIBRARY_FOLDERS)
 
 
 def is_dotted_path(name: str) -> bool:
     return "." in name and all(part.isidentifier() for part in name.split("."))
+
+
+def look_in(folder: str | None) -> None:
+    """Import users' modules from this folder first, in place of the one that the last call added."""
+    global _code_dir
+    if _code_dir and _code_dir != folder and _code_dir in sys.path:
+        sys.path.remove(_code_dir)
+        for name, module in list(sys.modules.items()):  # Two folders may each have a rewards.py.
+            if name != "__main__" and Path(vars(module).get("__file__") or "").parent == Path(_code_dir):
+                del sys.modules[name]
+    if folder and folder not in sys.path:  # In a Slurm job it is there already, after the snapshot.
+        sys.path[:0] = dict.fromkeys([folder, str(Path.cwd())])
+        _code_dir = folder
 
 
 def import_named(path: str, kind: str, fits: Callable[[Any], bool] = callable) -> tuple[ModuleType, Any]:
@@ -34,7 +52,7 @@ def import_named(path: str, kind: str, fits: Callable[[Any], bool] = callable) -
     except Exception as error:
         raise UserError(
             f"Cannot import the {kind} {path}: {type(error).__name__}: {error}. "
-            "Its module must import cleanly from the working folder or PYTHONPATH."
+            "Its module must import cleanly from the working folder, the experiment's folder or PYTHONPATH."
         ) from error
     finally:
         sys.dont_write_bytecode = previous
@@ -77,7 +95,7 @@ def users_files(name: str) -> Iterator[tuple[Path, str]]:
         return
     for depth, part in enumerate(parts):
         spec = PathFinder.find_spec(part, folders) or (None if depth else _find_editable(part))
-        if spec is None or (spec.origin and any(Path(spec.origin).is_relative_to(f) for f in LIBRARY_FOLDERS)):
+        if spec is None or (spec.origin and is_library(spec.origin)):
             return
         is_package = spec.submodule_search_locations is not None
         if spec.origin and spec.has_location:

@@ -13,15 +13,15 @@ from support import ROOT
 
 SOURCE_FOLDERS = ("samrpo", "analysis", "conf", "experiments", "results/published")
 SHIPPED = (".py", ".yaml", ".csv", ".css", ".js", ".jinja")
-BASICS = {"errors", "pretrained", "records", "seeds", "storage", "text", "user_code", "versions"}
+BASICS = {"errors", "pretrained", "records", "secrets", "seeds", "storage", "text", "user_code", "versions"}
 MAY_IMPORT = {
     "_compat": {"advantages"},
     "advantages": set(),
-    "rewards": set(),
+    "rewards": {"runs"},
     "runs": set(),
     "config": {"advantages", "rewards", "runs"},
     "sampling": {"config"},
-    "tasks": {"config", "rewards"},
+    "tasks": {"config", "rewards", "runs"},
     "evaluation": {"config", "rewards", "runs", "sampling", "tasks"},
     "backends": {"advantages", "config", "rewards", "runs", "sampling", "tasks"},
     "training": {"advantages", "backends", "config", "evaluation", "rewards", "runs", "sampling", "tasks"},

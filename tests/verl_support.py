@@ -97,7 +97,7 @@ def assert_the_loss_saw_our_advantages(folder, run, config):
 
 def logged_batches(run, config, model):
     """Yield each step's rollouts, their advantages, and its metrics."""
-    chat = ChatFormat.load(ModelSource(str(model)), config.task)
+    chat = ChatFormat.load(ModelSource(str(model)), config)
     for (_, batch), metrics in zip(load_samples(run.path).groupby("step"), run.metrics.read(), strict=True):
         pairs = zip(batch["prompt"], batch["response_ids"], strict=True)
         rollouts = [Rollout(chat.encode(Problem(prompt)), ids.tolist()) for prompt, ids in pairs]

@@ -25,6 +25,16 @@ from samrpo.versions import made_with, older_parts
 
 EPOCH_SLACK = 0.1
 """For the problems that are left out, and the last, partial batch."""
+NOT_IN_THE_PAPERS = (
+    "loss.type",
+    "loss.entropy",
+    "loss.mask_truncated",
+    "loss.importance_cap",
+    "train.stop",
+    "chat_template_kwargs",
+)
+"""A run whose identity has one of these keys does not count."""
+ASSUMED_SCHEDULE: dict[str, Any] = {"optim.schedule": "constant", "optim.warmup_steps": 0}
 AFFECT_EVALUATION = ("eval.", "sandbox.", "task.truncate_prompt_tokens")
 
 
@@ -125,11 +135,14 @@ def _mismatched_keys(table: PaperTable, group: Group, run: Run) -> list[str]:
     agrees = {key: config.get(key) == value for key, value in stated.items()}
     if "train.epochs" in stated:
         agrees["train.epochs"] = math.isclose(_epochs(run), stated["train.epochs"], rel_tol=EPOCH_SLACK)
-    agrees["data.eval"] = set(table.benchmarks) <= set(run.config["data"]["eval"])
+    agrees["data.eval"] = set(table.benchmarks) <= set(map(str, run.config["data"]["eval"]))
     for name in method_changes(run.record):
         agrees[f"method.{name}"] = False
     for name, entry in run.config["task"]["objectives"].items():
         agrees[f"task.objectives.{name}.schedule"] = not (run.steps and entry.get("schedule"))
+        agrees |= {f"task.objectives.{name}.{key}": not entry.get(key) for key in ("only", "requires")}
+    changed = dict(flatten(run.record["identity"]))
+    agrees |= {key: False for key in changed if key.startswith(NOT_IN_THE_PAPERS)}
     for name, model in table.reward_models.items():
         key = f"task.objectives.{name}.options.model"
         agrees[key] = PurePath(config.get(key, "")).name == model
@@ -140,13 +153,14 @@ def _changed_assumptions(table: PaperTable, run: Run) -> Iterator[str]:
     """Yield each setting in which the run differs from what we assume where the paper is silent."""
     config = _flat_config(run)
     weights = {f"task.objectives.{name}.weight": ASSUMED_WEIGHT for name in run.config["task"]["objectives"]}
-    for key, value in {**table.assumed, **weights}.items():
+    config = ASSUMED_SCHEDULE | config
+    for key, value in {**table.assumed, **ASSUMED_SCHEDULE, **weights}.items():
         if config.get(key) != value and (run.steps or key.startswith(AFFECT_EVALUATION)):
             yield f"{key}={_shown(config.get(key))} (assumed {_shown(value)})"
 
 
-def _shown(value: float | None) -> str:
-    return json.dumps(value) if isinstance(value, bool | None) else f"{value:g}"
+def _shown(value: float | str | None) -> str:
+    return json.dumps(value) if isinstance(value, bool | str | None) else f"{value:g}"
 
 
 def _flat_config(run: Run) -> dict[str, Any]:

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Sequence
 
 from samrpo.config import Config
 from samrpo.errors import UserError
-from samrpo.experiments.commands.common import print_site, split_words
+from samrpo.experiments.commands.common import split_words
 from samrpo.experiments.commands.reproduce import compose_for_this_site
+from samrpo.experiments.commands.run import composing
 from samrpo.experiments.doctor import hardware, inputs, slurm, software
 from samrpo.experiments.doctor.finding import Finding
-from samrpo.experiments.settings.compose import compose_sweep
+from samrpo.experiments.settings.experiment_file import SUFFIXES
 
 Check = Callable[[Sequence[Config]], Iterable[Finding]]
 
@@ -34,10 +35,10 @@ def main(arguments: Namespace) -> int:
     names, overrides = split_words(arguments.words)
     if len(names) > 1:
         raise UserError("Name at most one thing to reproduce, then any KEY=VALUE overrides.")
-    if names:
+    if names and not names[0].endswith(SUFFIXES):
         return _check_all(compose_for_this_site(names[0], overrides, arguments.config_dir))
-    print_site(overrides)
-    return _check_all(compose_sweep(overrides, multirun=True, config_dir=arguments.config_dir))
+    with composing(arguments.words, multirun=True, config_dir=arguments.config_dir) as configs:
+        return _check_all(configs)
 
 
 def _check_all(configs: Sequence[Config]) -> int:

@@ -17,6 +17,7 @@ from samrpo.experiments.launch.progress import reporting
 from samrpo.experiments.slurm.request import launcher_settings
 from samrpo.runs.damage import DAMAGED, find_damage
 from samrpo.runs.folder import RunFolder, find_runs
+from samrpo.tasks.task import check_judges
 from samrpo.tasks.usable import check_references
 from samrpo.text import aligned
 
@@ -36,6 +37,7 @@ def print_dry_run(configs: Sequence[Config]) -> int:
         found = {results: _runs_by_config_key(Path(results)) for results in {config.results_dir for config in configs}}
         runs = list(distinct.values())
         states = [_state(folder_to_reuse(found[results].get(key), run)) for (results, key), run in distinct.items()]
+        check_judges(config for config, state in zip(runs, states, strict=True) if state != "complete")
         rows = [(*_describe(config), state) for config, state in zip(runs, states, strict=True)]
     print(aligned([HEADER, *rows]))
 

@@ -17,10 +17,12 @@ from samrpo.records import Response
 from samrpo.runs.checkpoints import step_of
 from samrpo.runs.folder import RunFolder, find_runs
 from samrpo.runs.tables import stored_prompt, write_table
+from samrpo.secrets import masked_identity
 from samrpo.storage import write_text
 from samrpo.tasks.datasets import Dataset
 from samrpo.tasks.task import load_task
 from samrpo.text import aligned
+from samrpo.user_code import look_in
 
 HEADER = ("benchmark", "step", "score", "stored", "regraded", "changed")
 
@@ -37,10 +39,11 @@ def regrade_runs(root: Path, overrides: Sequence[str]) -> None:
 
 def regrade(run: RunFolder, config: Config) -> tuple[Path, list[Sequence[str]]]:
     """Write a run's regraded samples. Return their folder, and table rows that compare old and new scores."""
+    look_in(config.code_dir)
     task = load_task(config, for_training=False)
     if len(task.benchmarks) != len(run.record()["identity"]["content"]["eval"]):
         raise UserError(f"data.eval must list the benchmarks of {run.path.name}, in the same order.")
-    grading = grading_identity(config, task)
+    grading = masked_identity(grading_identity(config, task))
     out = Path(config.results_dir) / "regraded" / f"{run.path.name}-{run_id(grading)}"
     comparison: list[Sequence[str]] = []
     for step in sorted(set(map(step_of, run.tables("eval")))):

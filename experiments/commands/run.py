@@ -1,15 +1,20 @@
 """`samrpo run`: compose a sweep's configs, and launch them. `reproduce` and `eval` launch theirs here too."""
 
-import logging
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 import yaml
+from omegaconf._utils import get_omega_conf_dumper
 
 from samrpo.config import Config
 from samrpo.experiments.commands.common import print_site
 from samrpo.experiments.settings.compose import compose_sweep
+from samrpo.experiments.settings.experiment_file import open_experiments, split_file
+from samrpo.experiments.settings.overrides import literal
+from samrpo.secrets import map_texts
 
 SCALE_NOTICES = {
     "smoke": "a check of the data, rewards and method, with small models. Its scores mean nothing.",
@@ -18,9 +23,18 @@ SCALE_NOTICES = {
 
 
 def main(arguments: Namespace) -> int:
-    overrides = [word for word in arguments.words if not (arguments.cfg and word == "job")]  # Hydra's `--cfg job`.
-    print_site(overrides)
-    return launch(compose_sweep(overrides, arguments.multirun, arguments.config_dir), arguments)
+    words = [word for word in arguments.words if not (arguments.cfg and word == "job")]  # Hydra's `--cfg job`.
+    with composing(words, arguments.multirun, arguments.config_dir) as configs:
+        return launch(configs, arguments)
+
+
+@contextmanager
+def composing(words: Sequence[str], multirun: bool, config_dir: Path | None) -> Iterator[list[Config]]:
+    """Yield the configs of an experiment file, of overrides, or of both. Errors in the block get the file's line."""
+    path, overrides, config_dir = split_file(words, config_dir)
+    print_site(None if path else overrides)
+    with open_experiments(path, config_dir, overrides) as files:
+        yield compose_sweep(overrides, multirun, config_dir, files=files)
 
 
 def launch(configs: Sequence[Config], arguments: Namespace) -> int:
@@ -36,13 +50,18 @@ def launch(configs: Sequence[Config], arguments: Namespace) -> int:
         return print_dry_run(configs)
     from samrpo.experiments.launch.sweep import run_sweep
 
-    logging.getLogger("samrpo").addHandler(logging.NullHandler())  # Each run repeats planning's warnings.
     return run_sweep(configs)
 
 
 def _print_settings(configs: Sequence[Config]) -> None:
-    dumps = [config.model_dump() for config in configs]
+    """Print each config as an experiment file that makes the same run."""
+    dumps = [map_texts(config.model_dump(), lambda _, text: _as_written(text)) for config in configs]
     for settings in dumps:
         if settings["train"]["epochs"] is not None:
             settings["train"]["steps"] = None  # Not known until the data is read.
-    print(yaml.safe_dump_all(dumps, sort_keys=False, allow_unicode=True), end="")
+    print(yaml.dump_all(dumps, Dumper=get_omega_conf_dumper(), sort_keys=False, allow_unicode=True), end="")
+
+
+def _as_written(text: str) -> str:
+    """Escape each `${`, except in a reference to a secret."""
+    return str(literal(text)).replace("\\${oc.env:", "${oc.env:")

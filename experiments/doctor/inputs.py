@@ -14,9 +14,12 @@ from samrpo.experiments.launch.plan import check_backend
 from samrpo.pretrained import ModelSource
 from samrpo.runs.folder import RunFolder
 from samrpo.storage import sha256_of
-from samrpo.tasks.datasets import GENERATED
+from samrpo.tasks.datasets import GENERATED, is_on_hub, splits_for
+from samrpo.tasks.hub import cached_split
 from samrpo.tasks.sources import SOURCES, pins
 from samrpo.tasks.sources.cache import data_cache
+from samrpo.tasks.task import check_judges
+from samrpo.tasks.usable import sources_read
 
 
 def check_settings(configs: Sequence[Config]) -> Iterator[Finding]:
@@ -25,19 +28,28 @@ def check_settings(configs: Sequence[Config]) -> Iterator[Finding]:
             check_backend(config)
         except UserError as error:
             yield Finding(f"experiment={config.experiment} cannot run as it is set.", str(error), needed=True)
+    try:
+        check_judges(configs)
+    except UserError as error:
+        yield Finding("A judge cannot be used.", str(error), needed=True)
 
 
 def check_data(configs: Sequence[Config]) -> Iterator[Finding]:
-    used = {
-        (name, config.data.mirror): None
-        for config in configs
-        for name in ([config.data.train] if config.trains else []) + config.data.eval
-    }
+    used = {(*pair, config.data.mirror): None for config in configs for pair in sources_read(config, config.trains)}
     ready, absent = [], []
-    for name, mirror in used:
-        copy = _local_copy(name, mirror)
+    for source, held_out, mirror in used:
+        name = source.path
+        copy = (
+            cached_split(source, splits_for(source, held_out), mirror)
+            if is_on_hub(source)
+            else _local_copy(name, mirror)
+        )
         if name in GENERATED or (copy and _is_intact(name, copy)):
             ready.append(name)
+        elif is_on_hub(source):
+            yield Finding(
+                f"{name} is not in the cache.", "The launch fetches it, and so does samrpo data.", bool(mirror)
+            )
         elif name not in SOURCES:
             yield Finding(f"There is no file {name}.", "Correct data.train or data.eval.", needed=True)
         elif mirror:
@@ -47,7 +59,7 @@ def check_data(configs: Sequence[Config]) -> Iterator[Finding]:
         else:
             absent.append(name)
     if ready:
-        yield Finding(", ".join(ready))
+        yield Finding(", ".join(dict.fromkeys(ready)))
     if absent:
         yield Finding("Some sets will be downloaded at launch.", f"To fetch them now: samrpo data {' '.join(absent)}")
 

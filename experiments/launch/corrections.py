@@ -12,12 +12,11 @@ from pydantic import ValidationError
 
 from samrpo.advantages.methods import method_version
 from samrpo.backends.models import model_version
-from samrpo.config import Config
+from samrpo.config import Config, SourceConfig
 from samrpo.errors import UserError
 from samrpo.rewards.builtin import BUILTIN
 from samrpo.runs.folder import RunFolder
-from samrpo.tasks.datasets import Dataset, load_dataset
-from samrpo.tasks.sources import SOURCES
+from samrpo.tasks.datasets import Dataset, is_remote, load_dataset
 from samrpo.versions import LOSS_VERSIONS, METHOD, TRAINER_VERSION, Record, behind, made_with, versions_in
 
 RESUMED_AS = "resumed_as"
@@ -96,16 +95,19 @@ def newer_versions(record: Record, config: Config | None = None) -> dict[str, in
 
 
 def _versions_today(config: Config, content: Record) -> dict[str, int]:
-    def load(source: str, held_out: bool) -> Dataset:
+    def load(source: SourceConfig, held_out: bool) -> Dataset:
         hashes = content["eval"] if held_out else [content["train"]]
         with suppress(UserError):  # The file may be gone, or on another machine.
-            if any(hashes) and source not in SOURCES:
+            if any(hashes) and not is_remote(source):
                 dataset = load_dataset(source, config.data.mirror, held_out)
                 if dataset.sha256 in hashes:
                     return replace(dataset, problems=dataset.preview[: config.eval.limit]) if held_out else dataset
         return Dataset("", (), "")
 
-    train, benchmarks = load(config.data.train, False), [load(source, True) for source in config.data.eval]
-    rewards = {entry.reward for entry in (*config.task.objectives.values(), *config.task.metrics.values())}
+    train, benchmarks = (
+        load(config.data.train_sources[0], False),
+        [load(source, True) for source in config.data.eval_sources],
+    )
+    rewards = {entry.reward for entry in config.task.rewards.values()}
     versions = {reward: reward_version(reward, config, [train, *benchmarks]) for reward in rewards & BUILTIN.keys()}
     return versions | raised_versions(config, train, benchmarks)

@@ -9,15 +9,18 @@ from samrpo.advantages.stages import options_for
 from samrpo.config import BackendConfig, Config, LossConfig, RewardConfig
 from samrpo.experiments.launch.corrections import raised_versions, reward_version
 from samrpo.pretrained import ModelSource
-from samrpo.rewards.classifier import PLACEMENT_OPTIONS
+from samrpo.rewards.builtin import BUILTIN
 from samrpo.rewards.reward import Reward
 from samrpo.runs.digest import digest
+from samrpo.secrets import masked_identity
+from samrpo.tasks.datasets import label_of
 from samrpo.tasks.task import Task
 from samrpo.user_code import is_dotted_path
 
 NO_EFFECT: dict[str, Any] = {
     "experiment": True,
     "results_dir": True,
+    "code_dir": True,
     "cluster": True,
     "resources": True,
     "log": True,
@@ -59,21 +62,23 @@ def config_key(config: Config) -> str:
         settings["train"] = settings.get("train", {}) | {"steps": None, "epochs": config.train.epochs}
     rewards = config.task.model_dump(include={"objectives", "metrics"})
     for entry in (*rewards["objectives"].values(), *rewards["metrics"].values()):
-        if entry["reward"] == "reward_model":
-            entry["options"] = {
-                name: value for name, value in entry["options"].items() if name not in PLACEMENT_OPTIONS
-            }
-    names = [config.init_from or config.model.model_dump(), config.trains and config.data.train, config.data.eval]
+        placement = BUILTIN[entry["reward"]].placement if entry["reward"] in BUILTIN else ()
+        entry["options"] = {name: value for name, value in entry["options"].items() if name not in placement}
+    data = config.data.model_dump()
+    names = [config.init_from or config.model.model_dump(), config.trains and data["train"], data["eval"]]
     counted = {key: value for key, value in settings.items() if value != {}}
-    return json.dumps([counted, rewards, names, config.sandbox.model_dump()], sort_keys=True)
+    return json.dumps([masked_identity(counted | rewards), names, config.sandbox.model_dump()], sort_keys=True)
 
 
 def grading_identity(config: Config, task: Task) -> dict[str, Any]:
     """Return the part of the identity that decides how a response is scored."""
+    content: dict[str, Any] = {"train": task.train.sha256, "eval": [benchmark.sha256 for benchmark in task.benchmarks]}
+    if any(entry.only for entry in config.task.rewards.values()):
+        content["labels"] = [*map(label_of, [*config.data.train_sources, *config.data.eval_sources])]
     return {
         "objectives": _rewards(config, task, config.task.objectives, task.rewards),
         "metrics": _rewards(config, task, config.task.metrics, task.metrics),
-        "content": {"train": task.train.sha256, "eval": [benchmark.sha256 for benchmark in task.benchmarks]},
+        "content": content,
     }
 
 
@@ -93,9 +98,11 @@ def _settings(config: Config) -> dict[str, Any]:
     """Return the settings that differ from their defaults, so that adding a setting changes no existing id."""
     config = _canonical(config)
     settings = config.model_dump(exclude=NO_EFFECT | HANDLED_SEPARATELY, exclude_defaults=True)
+    settings |= config.model.model_dump(exclude={"path", "revision"}, exclude_defaults=True)
     if config.trains:
         return settings | {"method": method_identity(config), "loss": _loss(config)}
-    return {key: value for key, value in settings.items() if key not in TRAINING_ONLY} | {"train": {"steps": 0}}
+    train = {"steps": 0, **config.train.model_dump(include={"stop", "include_stop"}, exclude_defaults=True)}
+    return {key: value for key, value in settings.items() if key not in TRAINING_ONLY} | {"train": train}
 
 
 def _loss(config: Config) -> dict[str, Any]:

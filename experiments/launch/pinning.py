@@ -66,6 +66,7 @@ def pin_models(plan: Plan, folder: RunFolder) -> tuple[Task, ModelSource]:
     log.info("preparing the model %s", plan.model.path)
     model, revision = plan.model.pin(commits.get(POLICY))
     task, reward_models = _pin_reward_models(plan.task, commits)
+    hub_pins = [pin for data in (task.train, *task.benchmarks) for pin in data.pins]
     provenance = {
         "started": now(),
         **_environment(),
@@ -74,7 +75,7 @@ def pin_models(plan: Plan, folder: RunFolder) -> tuple[Task, ModelSource]:
         "data": {
             "train": {task.train.name: task.train.sha256} if plan.config.trains else {},
             "eval": {benchmark.name: benchmark.sha256 for benchmark in task.benchmarks},
-            "sources": [describe(name) for name in named_sources(plan.config)],
+            "sources": [*map(describe, named_sources(plan.config)), *hub_pins],
         },
     }
     if record.get("provenance"):
@@ -90,11 +91,11 @@ def _check_prompts(plan: Plan, model: ModelSource, checked: set[object]) -> None
     from samrpo.training.preflight import check_prompts
 
     config = plan.config
-    prompts = config.model_dump_json(include={"task", "data"})
+    prompts = config.model_dump_json(include={"task", "data", "model"})
     key = model, prompts, config.trains, Sampling.for_training(config), Sampling.for_evaluation(config)
     if key not in checked:
         checked.add(key)
-        check_prompts(config, plan.task, model, ChatFormat.load(model, config.task))
+        check_prompts(config, plan.task, model, ChatFormat.load(model, config))
 
 
 def _known_commits(folder: RunFolder) -> dict[str, str]:

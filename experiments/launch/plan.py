@@ -23,8 +23,10 @@ from samrpo.experiments.launch.identity import identity, run_id
 from samrpo.experiments.settings.length import with_steps
 from samrpo.pretrained import ModelSource
 from samrpo.runs.folder import RunFolder
+from samrpo.secrets import masked_identity, reveal
 from samrpo.tasks.checks import check_data
 from samrpo.tasks.task import Task, load_task
+from samrpo.user_code import look_in
 from samrpo.versions import earlier_identities, versions_in
 
 
@@ -43,16 +45,13 @@ class Plan:
 
     @cached_property
     def id(self) -> str:
-        return run_id(self.identity)
+        """The hash of the identity, without its secrets. A run that release 0.1.0 named by a secret keeps its id."""
+        own, with_secrets = run_id(masked_identity(self.identity)), run_id(reveal(self.identity))
+        return with_secrets if with_secrets != own and self._folder_of(with_secrets).exists() else own
 
     @cached_property
     def folder(self) -> RunFolder:
-        """The run's folder. Its name depends only on the identity, so that one run never has two."""
-        config = self.config
-        gamma = [f"gamma{config.gamma:g}"] if "gamma" in config.method_options else []
-        work = [config.method.name, *gamma] if config.trains else ["eval"]
-        name = "-".join([config.task.name, *work, f"seed{config.seed}", self.id])
-        return RunFolder(Path(config.results_dir) / "runs" / name)
+        return self._folder_of(self.id)
 
     @cached_property
     def twin(self) -> RunFolder | None:
@@ -78,13 +77,21 @@ class Plan:
             "id": self.id,
             "config": self.config.model_dump(),
             "method_options": self.config.method_options,
-            "identity": self.identity,
+            "identity": masked_identity(self.identity),
         }
 
     def queue(self) -> None:
         """Record that the run is waiting to start or resume. The caller holds its lock."""
         self.folder.update(status="queued", error=None, commits=self.commits, **self.record())
         self.folder.error_file.unlink(missing_ok=True)
+
+    def _folder_of(self, id_: str) -> RunFolder:
+        """Return the run's folder. Its name depends only on the identity, so that one run never has two."""
+        config = self.config
+        gamma = [f"gamma{config.gamma:g}"] if "gamma" in config.method_options else []
+        work = [config.method.name, *gamma] if config.trains else ["eval"]
+        name = "-".join([config.task.name, *work, f"seed{config.seed}", id_])
+        return RunFolder(Path(config.results_dir) / "runs" / name)
 
 
 def plan_sweep(configs: Sequence[Config]) -> list[Plan]:
@@ -112,6 +119,7 @@ def plan_sweep(configs: Sequence[Config]) -> list[Plan]:
 
 
 def plan_run(config: Config) -> Plan:
+    look_in(config.code_dir)
     check_backend(config)
     task, model = load_task(config, for_training=config.trains), starting_model(config)
     config = with_steps(config, len(task.train.problems))

@@ -1,5 +1,6 @@
 """Run a sweep: plan every run, launch the unfinished ones here or on Slurm, and summarise the results."""
 
+import logging
 import os
 import shlex
 import signal
@@ -21,16 +22,28 @@ from samrpo.runs.digest import digest
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.labels import label_runs
 from samrpo.storage import write_text
+from samrpo.tasks.task import check_judges
 
 FAILED = 1
 INTERRUPTED = 130
+QUIET = logging.NullHandler()
 
 
 def run_sweep(configs: Sequence[Config]) -> int:
-    """Launch the runs that are unfinished, print a summary, and return the exit status."""
+    return launch_plans(prepare_sweep(configs))
+
+
+def prepare_sweep(configs: Sequence[Config]) -> list[Plan]:
+    """Plan the runs, with whatever downloads that needs."""
+    logging.getLogger("samrpo").addHandler(QUIET)  # Each run repeats planning's warnings.
     with reporting("Checking the data, rewards and models"):
         fetch_tokenizers(configs)
-        plans = plan_sweep(configs)
+        return plan_sweep(configs)
+
+
+def launch_plans(plans: Sequence[Plan]) -> int:
+    """Launch the runs that are unfinished, print a summary, and return the exit status."""
+    with reporting("Checking the runs' folders"):
         for file in (file for plan in plans for file in reopen_to_evaluate(plan.folder)):
             print(f"warning: {describe_damage(file)} The run will be evaluated again.", file=sys.stderr)
         damaged = _report_damage(plans)
@@ -41,7 +54,8 @@ def run_sweep(configs: Sequence[Config]) -> int:
     if len({plan.config.cluster.name for plan in pending}) > 1:
         raise UserError("One launch goes to one cluster. Give all of these runs the same `cluster`.")
     check_jobs_are_known([plan.folder for plan in pending])
-    with reporting("Fetching the models"):
+    with reporting("Checking the judges and fetching the models"):
+        check_judges(plan.config for plan in pending)
         pending = fetch_models(pending)
     errors: dict[RunFolder, str] = {}
     # A control (gdpo_matched) needs its twin's weights, so it starts in a second wave.

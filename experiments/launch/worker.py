@@ -23,7 +23,9 @@ from samrpo.experiments.launch.plan import Plan, plan_run, state_from_twin
 from samrpo.experiments.tracking.wandb_follower import Follower
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.process import Interrupted, StopRequest
+from samrpo.secrets import redact, redact_file, redact_output
 from samrpo.storage import write_text
+from samrpo.tasks.task import check_judges
 from samrpo.versions import behind, versions_in
 
 log = logging.getLogger("samrpo")
@@ -36,6 +38,7 @@ def main(path: Path) -> int:
     folder, stop = RunFolder(path), StopRequest()
     stop.listen_for(signal.SIGTERM, signal.SIGHUP)
     _stop_when_input_ends(stop)
+    redact_output()
     _mark_own_log_lines()
     with folder.lock.heartbeat():
         # Where flock is local to a node, another host may have finished the run while this one waited for a slot.
@@ -51,6 +54,7 @@ def execute(folder: RunFolder, stop: StopRequest) -> bool:
         folder.update(status="running")
         plan = _replan(folder)
         step, checkpoint = folder.rewind()  # First, so that W&B is not sent steps that will be repeated.
+        check_judges([plan.config])  # A compute node may not reach what the launch did.
         first_state = state_from_twin(plan.twin) if plan.twin and not checkpoint else {}
         follower.start(plan.config.wandb)
         _import_trainer()
@@ -69,6 +73,7 @@ def execute(folder: RunFolder, stop: StopRequest) -> bool:
     finally:
         follower.close(stop)
         log.removeHandler(warnings)
+        redact_file(folder.log_file)
     return folder.status() == "complete"
 
 
@@ -104,7 +109,7 @@ def _record_failure(folder: RunFolder, error: Exception) -> None:
     message = str(error) if isinstance(error, UserError) else _summary(error)
     with suppress(OSError):  # The disk may be full.
         folder.update(status="failed", error=message)
-        write_text(folder.error_file, traceback.format_exc())
+        write_text(folder.error_file, redact(traceback.format_exc()))
         traceback.print_exc()
 
 
@@ -128,8 +133,8 @@ class WarningRecorder(logging.Handler):
         self._counts[record.msg] += 1
         if self._counts[record.msg] <= MAX_WARNINGS_OF_A_KIND:
             known = self._folder.record().get("warnings", [])
-            if record.getMessage() not in known:
-                self._folder.update(warnings=[*known, record.getMessage()])
+            if (message := redact(record.getMessage())) not in known:
+                self._folder.update(warnings=[*known, message])
 
 
 def _stop_when_input_ends(stop: StopRequest) -> None:

@@ -17,7 +17,7 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException
 from omegaconf import MISSING, DictConfig, OmegaConf, flag_override
 
-from samrpo.experiments.settings.overrides import parse
+from samrpo.experiments.settings.overrides import Given, parse
 
 SCHEMA = "schema_defaults"
 NO_SWEEP = {"sweeper": {"params": None}}
@@ -44,8 +44,11 @@ class Composer:
         self._merged: dict[tuple[str, ...], bytes] = {}
         """Pickled, as loading a pickle is many times as fast as copying a DictConfig."""
 
-    def compose(self, overrides: Sequence[str]) -> tuple[DictConfig, Choices]:
-        """Return a config that the caller may change. Under `hydra`, only `sweeper.params` is guaranteed."""
+    def compose(self, overrides: Sequence[str], from_file: Given | None = None) -> tuple[DictConfig, Choices]:
+        """Return a config that the caller may change. Under `hydra`, only `sweeper.params` is guaranteed.
+
+        An experiment file's values go over those of conf/, and under the overrides'.
+        """
         values = defaults_list.Overrides(self._repository, list(map(parse, overrides))).config_overrides
         lines = {override.input_line for override in values}
         groups = tuple(override for override in overrides if override not in lines)
@@ -57,6 +60,8 @@ class Composer:
                 OmegaConf.set_struct(config, None)
                 self._merged[groups] = pickle.dumps((config, dict(config.hydra.runtime.choices)))
         config, choices = pickle.loads(self._merged[groups])
+        for key, value in (from_file or {}).items():
+            OmegaConf.update(config, key, value, merge=False, force_add=True)
         self._loader._apply_overrides_to_config(values, config)
         return config, choices
 

@@ -1,13 +1,14 @@
 """Turn Hydra's and pydantic's errors into one line that says what to change."""
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any
 
 from hydra.errors import MissingConfigException
 from omegaconf.errors import GrammarParseError, InterpolationResolutionError, MissingMandatoryValue
 from pydantic import BaseModel, ValidationError
 
-from samrpo.config import Config, ObjectiveConfig
+from samrpo.config import Config, ObjectiveConfig, SourceConfig
 from samrpo.errors import suggest
 from samrpo.experiments.settings.overrides import as_text, parse, values_set_by
 
@@ -71,6 +72,11 @@ def _explain_unknown_key(path: Sequence[str], value: Any) -> str:
     key, prefix = ".".join(path), ".".join(section)
     if section[:2] == ["task", "objectives"] and leaf in ("gamma", "floor"):
         return f"Unknown key {key}. Did you mean method.{leaf}s.{section[-1]}?"
+    if section[:2] in (["data", "train"], ["data", "eval"]):
+        source = list(takewhile(lambda name: name in ("data", "train", "eval") or name.isdecimal(), path))
+        return (
+            f"Unknown key {'.'.join(path[: len(source) + 1])}. {suggest(path[len(source)], SourceConfig.model_fields)}"
+        )
     known = list(
         schema_keys(ObjectiveConfig, f"{prefix}.") if {"objectives", "metrics"} & set(section) else schema_keys(Config)
     )

@@ -1,49 +1,65 @@
 """Make a config's paths absolute, so that it means the same in any process and working folder."""
 
 import os
+import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from samrpo.backends.models import EMBEDDED
 from samrpo.config import Config
 from samrpo.runs.folder import RunFolder
 from samrpo.tasks import datasets
+from samrpo.tasks.files.rows import FORMATS, format_of
+
+FolderOf = Callable[[str, str], Path]
+"""Given a config key and its relative path, returns the folder that the path starts from."""
 
 
-def with_absolute_paths(config: Config) -> Config:
+def with_absolute_paths(config: Config, folder_of: FolderOf) -> Config:
+    def absolute(key: str, path: str) -> str:
+        return _absolute(path, folder_of(key, path))
+
+    def model(key: str, path: str) -> str:
+        is_folder = path != EMBEDDED and (path.startswith((".", "~")) or Path(absolute(key, path)).exists())
+        return absolute(key, path) if is_folder else path
+
+    def source(key: str, given: Any) -> Any:
+        if isinstance(given, list):
+            return [source(key, item) for item in given]
+        if isinstance(given, dict):
+            return given | {"path": source(key, given["path"])}
+        return (
+            given if given in datasets.NAMES or _is_hub_id(given, Path(absolute(key, given))) else absolute(key, given)
+        )
+
     settings = config.model_dump()
-    data, model = settings["data"], settings["model"]
-    settings["results_dir"] = _absolute(config.results_dir)
-    data["train"] = _dataset(data["train"])
-    data["eval"] = [_dataset(source) for source in data["eval"]]
-    data["mirror"] = mirror_folder(data["mirror"])
-    model["path"] = _model(model["path"])
-    for entry in (*settings["task"]["objectives"].values(), *settings["task"]["metrics"].values()):
-        if entry["reward"] == "reward_model" and isinstance(entry["options"].get("model"), str):
-            entry["options"]["model"] = _model(entry["options"]["model"])
-    if config.init_from:
-        settings["init_from"] = _run_folder(config.init_from, Path(settings["results_dir"]))
+    data = settings["data"]
+    data |= {kind: source(f"data.{kind}", data[kind]) for kind in ("train", "eval")}
+    data["mirror"] = mirror_folder(data["mirror"] and absolute("data.mirror", data["mirror"]))
+    settings["results_dir"] = absolute("results_dir", config.results_dir)
+    settings["code_dir"] = config.code_dir and absolute("code_dir", config.code_dir)
+    settings["model"]["path"] = model("model.path", config.model.path)
+    for section in ("objectives", "metrics"):
+        for name, entry in settings["task"][section].items():
+            if entry["reward"] == "reward_model" and isinstance(entry["options"].get("model"), str):
+                entry["options"]["model"] = model(f"task.{section}.{name}.options.model", entry["options"]["model"])
+    if run := config.init_from:  # A run's path, its folder's name or its id.
+        named = [path for path in Path(settings["results_dir"]).glob("runs/*") if RunFolder(path).matches_name(run)]
+        settings["init_from"] = str(named[0]) if named else absolute("init_from", run)
     return Config.model_validate(settings)
 
 
 def mirror_folder(chosen: str | None) -> str | None:
     mirror = chosen or os.environ.get("SAMRPO_DATA_MIRROR")
-    return _absolute(mirror) if mirror else None
+    return _absolute(mirror, Path()) if mirror else None
 
 
-def _model(path: str) -> str:
-    is_folder = path != EMBEDDED and (path.startswith((".", "~")) or Path(path).exists())
-    return _absolute(path) if is_folder else path
+def _is_hub_id(text: str, as_path: Path) -> bool:
+    """Return whether a source is `owner/name` on the hub. Beside a folder called `owner`, it is a path."""
+    is_like_one = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text) and format_of(as_path) not in FORMATS
+    return bool(is_like_one) and not as_path.parent.exists()
 
 
-def _dataset(source: str) -> str:
-    return source if source in datasets.NAMES else _absolute(source)
-
-
-def _run_folder(run: str, results_dir: Path) -> str:
-    """Return the folder of a run that is given by its path, its folder's name or its id."""
-    named = [path for path in results_dir.glob("runs/*") if RunFolder(path).matches_name(run)]
-    return str(named[0]) if named else _absolute(run)
-
-
-def _absolute(path: str) -> str:
-    return os.path.abspath(Path(path).expanduser())  # noqa: PTH100 (resolve() would rename symlinked files)
+def _absolute(path: str, folder: Path) -> str:
+    return os.path.abspath(folder / Path(path).expanduser())  # noqa: PTH100 (resolve() would rename symlinked files)

@@ -123,7 +123,9 @@ def _estimate_seconds(config: Config) -> float:
     """Estimate a run's time, as if every response reached its cap and every benchmark filled `eval.limit`."""
     train, evaluation = config.train, Sampling.for_evaluation(config)
     rewards = {entry.reward for entry in config.task.objectives.values()}
-    is_slow = "reward_model" in rewards or any(BUILTIN[name].runs_code for name in rewards & BUILTIN.keys())
+    is_slow = bool(rewards & {"reward_model", "judge", "rubric"}) or any(
+        BUILTIN[name].runs_code for name in rewards & BUILTIN.keys()
+    )
     scoring = SLOW_SCORING_SECONDS if is_slow else 0
     rollouts = train.steps * train.prompts_per_step * train.group_size
     evaluations = sum(is_evaluation_step(config, step) for step in range(train.steps + 1))

@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
-from omegaconf._utils import get_yaml_loader
 from pydantic import Field, ValidationError
 
 from samrpo.config import BackendConfig, ClusterConfig, ResourcesConfig, Section, WandbConfig
 from samrpo.errors import UserError, suggest
 from samrpo.experiments.settings.explain import explain_invalid_config, schema_keys
 from samrpo.experiments.settings.overrides import GROUPS, Given
+from samrpo.experiments.settings.yaml_file import read_documents
 from samrpo.runs.labels import flatten
 
 VARIABLE = "SAMRPO_SITE"
@@ -66,23 +65,13 @@ def load_site() -> Site:
     try:
         return Site(path, _checked(_read(path)))
     except UserError as error:
-        raise UserError(f"Site file {path}: {error}") from error
+        hint = "" if path.is_file() else f" Fix it, or set {VARIABLE}=none to use no site file."
+        raise UserError(f"Site file {path}: {error}{hint}") from error
 
 
 def _read(path: Path) -> Given:
-    try:
-        # OmegaConf's loader refuses a repeated key, of which PyYAML's would keep the last.
-        content = yaml.load(path.read_bytes(), Loader=get_yaml_loader())
-    except OSError as error:
-        raise UserError(f"{error.strerror}. Fix it, or set {VARIABLE}=none to use no site file.") from error
-    except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise UserError(f"{line}{error.problem}. It must be valid YAML.") from error
-    except (yaml.YAMLError, ValueError) as error:
-        raise UserError(f"{str(error).splitlines()[0]}. It must be valid YAML, in UTF-8.") from error
-    if not isinstance(content, dict | None):
-        raise UserError("it must hold lines of `key: value`, as in `experiment: gamma_ablation`.")
-    return {GROUPS.get(key, key): value for key, value in flatten(content or {}) if value is not None}
+    documents = read_documents(path)
+    return {GROUPS.get(key, key): value for own, _ in documents for key, value in flatten(own) if value is not None}
 
 
 def _checked(values: Given) -> Given:

@@ -14,6 +14,7 @@ from omegaconf.errors import OmegaConfBaseException
 from samrpo.config import Config
 from samrpo.errors import UserError, suggest
 from samrpo.runs.slurm import run_slurm
+from samrpo.secrets import REFERENCE, map_texts
 
 RESERVED_KEYS = {
     "_target_": "samrpo brings its own launcher",
@@ -47,6 +48,8 @@ def launcher_settings(config: Config) -> dict[str, Any]:
     except OmegaConfBaseException as error:
         raise UserError(f"cluster.launcher.{error.full_key or '*'}: {str(error).splitlines()[0]}.") from error
     settings: Any = OmegaConf.to_container(merged)
+    # The job's script is stored, so its shell reads each secret from the environment.
+    settings["setup"] = map_texts(settings["setup"], lambda _, line: REFERENCE.sub(r"${\1}", line))
     for key in ("timeout_min", "signal_delay_s", "array_parallelism"):
         if settings[key] < 1:
             raise UserError(f"cluster.launcher.{key}={settings[key]}: it should be greater than 0.")

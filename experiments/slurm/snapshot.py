@@ -10,8 +10,9 @@ from pathlib import Path
 
 from samrpo.config import Config
 from samrpo.rewards.builtin import BUILTIN
+from samrpo.rewards.pickled import is_pickled
 from samrpo.runs.provenance import ORIGIN_FILE, code_origin
-from samrpo.user_code import LIBRARY_FOLDERS, import_named, imported_names, is_dotted_path, users_files
+from samrpo.user_code import import_named, imported_names, is_dotted_path, is_library, users_files
 
 # A checkout has these as sibling folders. Only the install nests them, so each is copied separately.
 PACKAGES = ("samrpo", "samrpo.analysis", "samrpo.conf", "samrpo.experiments")
@@ -36,7 +37,7 @@ def take_snapshot(target: Path, configs: Iterable[Config]) -> None:
 
 def users_code(config: Config) -> set[str]:
     """Return the dotted paths of the run's rewards and method that are not built in."""
-    rewards = {entry.reward for entry in (*config.task.objectives.values(), *config.task.metrics.values())}
+    rewards = {entry.reward for entry in config.task.rewards.values() if not is_pickled(entry.reward)}
     is_users_method = config.trains and is_dotted_path(config.method.name)
     return (rewards - {*BUILTIN}) | ({config.method.name} if is_users_method else set())
 
@@ -60,7 +61,7 @@ def _defining_files(path: str) -> Iterator[tuple[Path, str]]:
         while name and name.partition(".")[0] != "samrpo":
             module, name = sys.modules[name], name.rpartition(".")[0]
             file = getattr(module, "__file__", None)
-            if file and not any(Path(file).is_relative_to(folder) for folder in LIBRARY_FOLDERS):
+            if file and not is_library(file):
                 yield Path(file), module.__package__ or ""
 
 

@@ -9,6 +9,7 @@ import time
 import traceback
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from types import FrameType
 from typing import IO
 
@@ -128,8 +129,8 @@ class HeadTask:
         config = Config.model_validate(self._folder.record()["config"])
         threads = str(config.cluster.threads or os.environ.get("SLURM_CPUS_PER_TASK") or config.resources.cpus)
         environment = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
-        if users_code(config):  # Unless it is already on the path, the working folder is put before the snapshot.
-            environment["PYTHONPATH"] = os.pathsep.join([*sys.path, os.getcwd()])  # noqa: PTH109
+        if users_code(config):  # Unless it is already on the path, the user's folder is put before the snapshot.
+            environment["PYTHONPATH"] = os.pathsep.join(filter(None, [*sys.path, config.code_dir, str(Path.cwd())]))
         return environment
 
     def _saved_work(self) -> object:

@@ -26,6 +26,7 @@ from samrpo.config import Config
 from samrpo.evaluation import is_evaluation_step
 from samrpo.experiments.tracking.wandb_follower import wandb_folder
 from samrpo.runs.folder import RunFolder, Status
+from samrpo.secrets import masked_record
 from samrpo.storage import discard, locked
 
 Mode = Literal["offline", "online"]
@@ -102,7 +103,7 @@ def open_copy(folder: RunFolder, mode: Mode, destination: Destination) -> Iterat
     """Open the run's W&B copy, waiting for any other process that has it open. The caller calls `finish`."""
     record, home = folder.record(), wandb_folder(folder).absolute()
     config = Config.model_validate(record["config"])
-    run = Run(record, record["status"], pd.DataFrame(), pd.DataFrame(), folder)
+    run = Run(masked_record(record), record["status"], pd.DataFrame(), pd.DataFrame(), folder)
     with locked(home / ".lock"), _own_service():
         # Tables wait here to be sent, and an offline run refers to them.
         os.environ["WANDB_DATA_DIR"] = os.environ["WANDB_CACHE_DIR"] = str(home)

@@ -7,7 +7,7 @@ import numpy as np
 from samrpo.advantages.arrays import Floats, divide, scored_mean
 from samrpo.advantages.batch import Batch, Objective
 from samrpo.advantages.memory import Memory
-from samrpo.advantages.normalise import summed_deviations, unnormalised, weighted_total
+from samrpo.advantages.normalise import centred, summed_deviations, unnormalised, weighted_total
 from samrpo.advantages.stages import Method
 
 EPSILON = 1e-8
@@ -31,6 +31,7 @@ def overlong_penalty(lengths: Sequence[int], cap: int, share: float) -> Floats:
 
 
 GRPO = Method(normalise=weighted_total, batch_step=False)
+DR_GRPO = Method(normalise=centred, batch_step=False, loss={"aggregation": "constant"})  # arXiv 2503.20783
 GDPO = Method()  # arXiv 2601.05242
 DVAO = Method(normalise=summed_deviations, batch_step=False)
 SAW = Method(weigh=variation_weights, bounds=("low",))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -20,6 +20,8 @@ class Objective:
     weight: float = 1.0
     low: float | None = 0.0
     high: float | None = 1.0
+    strict: bool = field(default=True, repr=False)
+    """False allows scores beyond the bounds, as a rubric's penalties give. The bounds then only scale the mean."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.weight < math.inf:
@@ -169,7 +171,7 @@ class Batch:
         for bound in bounds:
             limits_K, direction = (self.low_K, -1) if bound == "low" else (self.high_K, 1)
             # A reward that sits on its bound may have passed through float32.
-            slack_K = np.finfo(np.float32).eps * np.abs(limits_K)
+            slack_K = np.where([o.strict for o in self.objectives], np.finfo(np.float32).eps * np.abs(limits_K), np.inf)
             for row, column in np.argwhere(direction * (self.rewards_NK - limits_K) > slack_K)[:1]:
                 raise UserError(
                     f"Objective {self.names[column]}: reward {self.rewards_NK[row, column]} in row {row} "

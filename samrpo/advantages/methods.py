@@ -16,6 +16,7 @@ from samrpo.versions import STAGE_VERSIONS
 
 METHODS = {
     "grpo": baselines.GRPO,
+    "dr_grpo": baselines.DR_GRPO,
     "gdpo": baselines.GDPO,
     "sa_mrpo": sa_mrpo.SA_MRPO,
     "gd2po_hard": gd2po.GD2PO_HARD,

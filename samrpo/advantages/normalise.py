@@ -25,6 +25,12 @@ def weighted_total(batch: Batch, weights_K: Floats) -> Floats:
     return divide(terms_NK, divisor_N[:, None])
 
 
+def centred(batch: Batch, weights_K: Floats) -> Floats:
+    """Dr. GRPO: subtract the group's mean, and divide by nothing."""
+    centred_NK, _ = batch.centred
+    return weights_K * centred_NK
+
+
 def summed_deviations(batch: Batch, weights_K: Floats) -> Floats:
     """DVAO, as secondary sources describe it: divide by the weighted sum of the group's deviations."""
     centred_NK, deviation_NK = batch.centred

@@ -49,7 +49,7 @@ class RunContext:
     @property
     def policy(self) -> ModelSource:
         """The weights to load: the checkpoint's, or else the starting model's."""
-        return ModelSource(str(self.checkpoint)) if self.checkpoint else self.model
+        return self.model.at(self.checkpoint) if self.checkpoint else self.model
 
 
 class Engine(Protocol):
@@ -75,7 +75,7 @@ class Engine(Protocol):
         """Take one optimiser step for each mini-batch, and return metrics. The rollouts come group by group."""
 
     def gradient_products(self, rollouts: Sequence[Rollout]) -> GradientProducts:
-        """Return a function that gives inner products of policy gradients on these rollouts, without the KL term."""
+        """Return a function that gives inner products of the policy loss's gradients on these rollouts."""
 
     def save(self, folder: Path, final: bool) -> None:
         """Save the model in Hugging Face format and, unless it is final, the optimiser."""

@@ -18,6 +18,8 @@ def why_refused(config: Config) -> str | None:
         return f"method={name} needs a critic, which only verl has. Use backend=verl."
     if method.critic and "filter" in changed:
         return f"method={name} takes no method.filter: its critic would see a dropped rollout as a reward of 0."
+    if method.critic and config.loss.mask_truncated:
+        return f"method={name} takes no loss.mask_truncated: its critic would never learn from a long response."
     if method.twin and reweighing:
         return f"method.{reweighing[0]} would change the weights that {name} is there to hold fixed."
     return None

@@ -1,8 +1,8 @@
 """Turn problems into prompt tokens, and sampled tokens into responses, alike for training and evaluation."""
 
 import json
-from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Self
@@ -11,7 +11,7 @@ from jinja2 import TemplateError
 from transformers import AutoTokenizer, GenerationConfig, PreTrainedTokenizerBase
 
 from samrpo.backends.tags import tags_among
-from samrpo.config import TaskConfig
+from samrpo.config import Config, TaskConfig
 from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource
 from samrpo.records import Chat, Problem, Response
@@ -27,9 +27,12 @@ class ChatFormat:
     end_ids: Set[int]
     context: int | None = None
     """The model's context length in tokens, or None if its architecture has no limit."""
+    template_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    stop: Sequence[str] = ()
+    include_stop: bool = False
 
     @classmethod
-    def load(cls, model: ModelSource, task: TaskConfig) -> Self:
+    def load(cls, model: ModelSource, config: Config) -> Self:
         """Load the tokenizer and configs. It reads no weights, so the data can be checked before a GPU is in use."""
         architecture, tokenizer = model.load_architecture(), model.load(AutoTokenizer)
         if not tokenizer.chat_template and (file := model.as_folder() / "chat_template.json").exists():
@@ -39,7 +42,10 @@ class ChatFormat:
         except UserError:  # The file is optional.
             generation = GenerationConfig.from_model_config(architecture)
         context = getattr(architecture.get_text_config(), "max_position_embeddings", None)
-        return cls(tokenizer, task, end_ids(generation, tokenizer), context)
+        ends, train = end_ids(generation, tokenizer), config.train
+        return cls(
+            tokenizer, config.task, ends, context, config.model.chat_template_kwargs, train.stop, train.include_stop
+        )
 
     def messages(self, problem: Problem) -> Chat:
         """Return the chat. A plain prompt gets the task's instruction, and a missing system message is the task's."""
@@ -66,6 +72,7 @@ class ChatFormat:
                 add_generation_prompt=not continues,
                 continue_final_message=continues,
                 strftime_now=TEMPLATE_DATE.strftime,
+                **self.template_kwargs,
             )
         except (TemplateError, TypeError, ValueError) as error:
             reason = str(error).partition("\n")[0]
@@ -82,7 +89,7 @@ class ChatFormat:
         return len(self.encode(problem))
 
     def decode(self, problem: Problem, group: Sequence[Sequence[int]]) -> list[Response]:
-        """Decode one problem's responses, each cut after its first end-of-sequence token."""
+        """Decode one problem's responses, each cut at its first end-of-sequence token or stop string."""
         prefill = _prefill(problem) or ""
         think_opened = prefill.rfind("<think>") > prefill.rfind("</think>") or (
             bool(self.tokenizer.chat_template) and self.render(problem).rstrip().endswith("<think>")
@@ -90,11 +97,14 @@ class ChatFormat:
         responses = []
         for ids in group:
             end = min(map(ids.index, self.end_ids & set(ids)), default=len(ids))
-            responses.append(Response(problem, self._text(ids[:end]), ids[: end + 1], end == len(ids), think_opened))
+            truncated = end == len(ids) and not any(stop in self.tokenizer.decode(list(ids)) for stop in self.stop)
+            responses.append(Response(problem, self._text(ids[:end]), ids[: end + 1], truncated, think_opened))
         return responses
 
     def _text(self, ids: Sequence[int]) -> str:
-        return str(self.tokenizer.decode([id_ for id_ in ids if id_ not in self._hidden_ids]))
+        text = str(self.tokenizer.decode([id_ for id_ in ids if id_ not in self._hidden_ids]))
+        cuts = (text.index(stop) + len(stop) * self.include_stop for stop in self.stop if stop in text)
+        return text[: min(cuts, default=None)]
 
     @cached_property
     def _hidden_ids(self) -> set[int]:

@@ -31,16 +31,17 @@ CONTROL_TOKENS = ("bos_token", "eos_token", "pad_token", "unk_token")
 
 def starting_model(config: Config) -> ModelSource:
     """Return the model that the run starts from. Raise if local weights are damaged."""
+    named = ModelSource(config.model.path, config.model.revision, trust_remote_code=config.model.trust_remote_code)
     if config.init_from:
         final = RunFolder(Path(config.init_from)).checkpoints.final
         if not final.is_dir():
             raise UserError(f"init_from={config.init_from} is not the folder of a run that finished training.")
         _check_weights(final)
-        return ModelSource(str(final))
+        return named.at(final)
     if config.model.path == EMBEDDED:
         return EmbeddedModel(EMBEDDED)
     _check_weights(Path(config.model.path))
-    return ModelSource(config.model.path, config.model.revision)
+    return named
 
 
 def model_version(config: Config) -> int:

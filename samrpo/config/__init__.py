@@ -3,11 +3,12 @@
 A run's identity leaves out settings that are at their default, so a default here never changes.
 """
 
+from samrpo.config.data import DataConfig, SourceConfig
 from samrpo.config.machine import BackendConfig, ClusterConfig, ResourcesConfig
 from samrpo.config.method import MethodConfig
 from samrpo.config.run import Config
 from samrpo.config.section import Section
-from samrpo.config.task import DataConfig, ObjectiveConfig, RewardConfig, SandboxConfig, TaskConfig
+from samrpo.config.task import ObjectiveConfig, RewardConfig, SandboxConfig, TaskConfig
 from samrpo.config.training import EvalConfig, LogConfig, LoraConfig, LossConfig, ModelConfig, OptimConfig, TrainConfig
 from samrpo.config.wandb import WandbConfig
 
@@ -28,6 +29,7 @@ __all__ = [
     "RewardConfig",
     "SandboxConfig",
     "Section",
+    "SourceConfig",
     "TaskConfig",
     "TrainConfig",
     "WandbConfig",

@@ -11,10 +11,11 @@ from samrpo.advantages.extensions import check_floors, factor_at
 from samrpo.advantages.methods import STAGES, options_of
 from samrpo.advantages.sa_mrpo import DEFAULT_GAMMA
 from samrpo.advantages.stages import check_names
+from samrpo.config.data import DataConfig
 from samrpo.config.machine import BackendConfig, ClusterConfig, ResourcesConfig
 from samrpo.config.method import MethodConfig
 from samrpo.config.section import Section
-from samrpo.config.task import DataConfig, SandboxConfig, TaskConfig
+from samrpo.config.task import SandboxConfig, TaskConfig
 from samrpo.config.training import EvalConfig, LogConfig, LoraConfig, LossConfig, ModelConfig, OptimConfig, TrainConfig
 from samrpo.config.wandb import WandbConfig
 from samrpo.errors import UserError
@@ -30,6 +31,8 @@ class Config(Section):
     seed: int = Field(default=0, ge=0, lt=2**32)
     init_from: str | None = None
     results_dir: str = Field(default=DEFAULT_RESULTS_DIR, min_length=1)
+    code_dir: str | None = None
+    """A folder in which to look first for the user's rewards and method."""
     method: MethodConfig
     model: ModelConfig
     task: TaskConfig
@@ -61,7 +64,10 @@ class Config(Section):
     @property
     def objectives(self) -> list[Objective]:
         """The objectives, sorted by name so that the order in which they were written cannot change a result."""
-        return [Objective(name, o.weight, o.low, o.high) for name, o in sorted(self.task.objectives.items())]
+        return [
+            Objective(name, o.weight, o.low, o.high, strict=o.reward != "rubric")
+            for name, o in sorted(self.task.objectives.items())
+        ]
 
     def objectives_at(self, step: int) -> list[Objective]:
         factors = {name: factor_at(o.schedule, step, self.train.steps) for name, o in self.task.objectives.items()}

@@ -1,12 +1,15 @@
-"""What a run trains on, and how its responses are scored."""
+"""The task: its prompts, and how its responses are scored."""
 
-from typing import Any
+from collections.abc import Mapping
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, Self
 
 from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from samrpo.advantages import Objective
 from samrpo.config.method import Schedule
 from samrpo.config.section import Section
+from samrpo.errors import UserError, suggest
 from samrpo.rewards import code
 from samrpo.rewards.builtin import BUILTIN
 
@@ -14,6 +17,13 @@ from samrpo.rewards.builtin import BUILTIN
 class RewardConfig(Section):
     reward: str
     options: dict[str, JsonValue] = {}
+    only: list[str] | None = Field(default=None, min_length=1)
+    """The labels of the data sources that it scores. None is all."""
+
+    @field_validator("only", mode="before")
+    @classmethod
+    def _as_list(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given
 
 
 class ObjectiveConfig(RewardConfig):
@@ -21,6 +31,8 @@ class ObjectiveConfig(RewardConfig):
     low: float | None = Objective.low
     high: float | None = Objective.high
     schedule: Schedule | None = None
+    requires: dict[str, float] = {}
+    """Other objectives, each with the score that it must reach for this one to count."""
 
     @model_validator(mode="before")
     @classmethod
@@ -43,17 +55,29 @@ class TaskConfig(Section):
         """The text that the task adds to its problems."""
         return "\n".join(filter(None, (self.system_prompt, self.instruction)))
 
+    @property
+    def rewards(self) -> dict[str, RewardConfig]:
+        """The objectives and the metrics, by config key."""
+        sections: dict[str, Mapping[str, RewardConfig]] = {"objectives": self.objectives, "metrics": self.metrics}
+        return {f"task.{kind}.{name}": entry for kind, own in sections.items() for name, entry in own.items()}
 
-class DataConfig(Section):
-    train: str
-    eval: list[str] = []
-    max_prompt_tokens: PositiveInt | None = None
-    mirror: str | None = None
-
-    @field_validator("eval", mode="before")
-    @classmethod
-    def _as_list(cls, given: Any) -> Any:
-        return [given] if isinstance(given, str) else [] if given is None else given
+    @model_validator(mode="after")
+    def _check_requires(self) -> Self:
+        for name, objective in self.objectives.items():
+            key = f"task.objectives.{name}.requires"
+            for other, least in objective.requires.items():
+                if other not in self.objectives:
+                    raise UserError(f"{key} has the unknown objective {other}. {suggest(other, self.objectives)}")
+                if (objective.low or 0) > 0 or (objective.high or 0) < 0:
+                    raise UserError(f"{key} can make the score 0, which is outside the objective's low and high.")
+                if (high := self.objectives[other].high) is not None and least > high:
+                    raise UserError(f"{key}.{other}={least:g} is out of reach: that objective's high is {high:g}.")
+        try:
+            TopologicalSorter({name: objective.requires for name, objective in self.objectives.items()}).prepare()
+        except CycleError as error:
+            circle = error.args[1][::-1]
+            raise UserError(f"task.objectives.{circle[0]}.requires goes in a circle: {' -> '.join(circle)}.") from None
+        return self
 
 
 class SandboxConfig(Section):

@@ -1,9 +1,12 @@
 """Settings for the model, the training loop, the loss, the optimiser, LoRA, evaluation and logging."""
 
-from typing import Any, Literal, Self
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
+    JsonValue,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -12,13 +15,15 @@ from pydantic import (
     model_validator,
 )
 
-from samrpo.config.section import Section
+from samrpo.config.section import Section, as_list
 from samrpo.errors import UserError
 
 
 class ModelConfig(Section):
     path: str = Field(min_length=1)
     revision: str | None = None
+    chat_template_kwargs: dict[str, JsonValue] = {}
+    trust_remote_code: bool = False
 
 
 class TrainConfig(Section):
@@ -30,8 +35,15 @@ class TrainConfig(Section):
     mini_batch: PositiveInt | None = None
     max_response_tokens: PositiveInt = 512
     temperature: PositiveFloat = 1.0
+    stop: list[Annotated[str, Field(min_length=1)]] = []
+    include_stop: bool = False
     save_every: PositiveInt | None = 10
     save_minutes: PositiveFloat | None = None
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _as_list(cls, given: Any) -> Any:
+        return as_list(given)
 
     @model_validator(mode="after")
     def _check_sizes(self) -> Self:
@@ -48,17 +60,45 @@ class TrainConfig(Section):
 
 
 class LossConfig(Section):
-    aggregation: Literal["sequence_mean", "token_mean"] = "sequence_mean"
+    type: Literal["clip", "gspo", "cispo", "sapo"] = "clip"
+    aggregation: Literal["constant", "sequence_mean", "token_mean"] = "sequence_mean"
     clip_low: float = Field(default=0.2, ge=0, le=1)
     clip_high: NonNegativeFloat = 0.2
     dual_clip: float | None = Field(default=None, gt=1)
     kl: NonNegativeFloat = 0.0
+    entropy: NonNegativeFloat = 0.0
+    mask_truncated: bool = False
+    importance_cap: PositiveFloat | None = None
+
+    def with_defaults(self, of_method: Mapping[str, Any]) -> "LossConfig":
+        """Fill the keys that were not set with the method's defaults, or else with those of the loss's type."""
+        chosen = {**of_method, **self.model_dump(exclude_unset=True)}
+        return LossConfig.model_validate(
+            ({"aggregation": "token_mean"} if chosen.get("type") == "cispo" else {}) | chosen
+        )
+
+    @model_validator(mode="after")
+    def _check_dual_clip_applies(self) -> Self:
+        if self.dual_clip and self.type != "clip":
+            raise UserError(f"loss.dual_clip is no part of loss.type={self.type}. Set it to null.")
+        return self
 
 
 class OptimConfig(Section):
     lr: NonNegativeFloat = 1e-6
     weight_decay: NonNegativeFloat = 0.0
     max_grad_norm: PositiveFloat | None = 1.0
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    warmup_steps: NonNegativeInt = 0
+
+    def lr_factor(self, done: int, steps: int) -> float:
+        """Return the fraction of `lr` to use after `done` of a run's steps, as transformers' schedules do."""
+        if done < self.warmup_steps:
+            return done / self.warmup_steps
+        progress = (done - self.warmup_steps) / max(1, steps - self.warmup_steps)
+        return {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}[
+            self.schedule
+        ]
 
 
 class LoraConfig(Section):

@@ -1,11 +1,11 @@
 """The built-in rewards, by name."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from samrpo.records import Problem
-from samrpo.rewards import classifier, code, exact, length, math, tools
+from samrpo.rewards import classifier, code, exact, judge, length, math, tools
 from samrpo.versions import REWARD_VERSIONS
 
 
@@ -13,8 +13,8 @@ from samrpo.versions import REWARD_VERSIONS
 class Builtin:
     """A built-in reward function, with its bounds and what planning needs to know about it."""
 
-    function: Callable[..., Sequence[float | None]]
-    """Takes the responses. Its keyword-only arguments are the objective's options."""
+    function: Callable[..., Any]
+    """Takes the responses, unless it is a judge's class. Its keyword-only arguments are the objective's options."""
     version: int = 1
     """From `REWARD_VERSIONS`. It is hashed into the run's id."""
     low: float | None = 0.0
@@ -24,10 +24,16 @@ class Builtin:
     """Maps the index of each reference that the reward cannot grade against to the reason."""
     identity_options: Callable[..., dict[str, Any]] = dict
     """Takes the reward's options, and returns the form of them that is hashed into the run's id."""
+    placement: Collection[str] = ()
+    """The options that only say where and how fast it runs. They are left out of the run's id."""
     runs_code: bool = False
     """Whether it takes the config's `sandbox` settings."""
     version_on: Callable[[Sequence[Problem], str], int] | None = None
     """Returns the version for given problems and task prompts, where a correction changes only some data's scores."""
+
+    @property
+    def is_judge(self) -> bool:
+        return self.function in (judge.OneCriterion, judge.Rubric)
 
 
 BUILTIN = {
@@ -49,7 +55,15 @@ BUILTIN = {
     "api_bank_accuracy": Builtin(
         tools.api_bank_accuracy, needs_reference=True, unusable_references=tools.unusable_references
     ),
-    "reward_model": Builtin(classifier.reward_model, low=None, high=None, identity_options=classifier.identity_options),
+    "reward_model": Builtin(
+        classifier.reward_model,
+        low=None,
+        high=None,
+        identity_options=classifier.identity_options,
+        placement=classifier.PLACEMENT_OPTIONS,
+    ),
+    "judge": Builtin(judge.OneCriterion, placement=judge.PLACEMENT_OPTIONS),
+    "rubric": Builtin(judge.Rubric, placement=judge.PLACEMENT_OPTIONS),
     "exact_answer": Builtin(exact.exact_answer, needs_reference=True, version_on=exact.exact_answer_version),
     "last_number": Builtin(
         exact.last_number,

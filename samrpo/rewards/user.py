@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import copy
 import inspect
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -21,12 +22,16 @@ class TrainerState:
     """The number of finished steps."""
     max_steps: int = 0
     _logged: dict[str, list[float]] = field(default_factory=dict)
+    _counts: Counter[str] = field(default_factory=Counter)
 
     def log_metric(self, name: str, value: float) -> None:
         self._logged.setdefault(name, []).append(float(value))
 
+    def log_count(self, name: str, count: int) -> None:
+        self._counts[name] += count
+
     def metrics(self) -> dict[str, float]:
-        return {f"custom/{name}": fmean(values) for name, values in self._logged.items()}
+        return {f"custom/{name}": fmean(values) for name, values in self._logged.items()} | dict(self._counts)
 
 
 def call_like_trl(

@@ -15,12 +15,14 @@ from samrpo.errors import UserError
 from samrpo.runs.checkpoints import RESTORE, Checkpoints, is_intact, step_of
 from samrpo.runs.lock import RunLock
 from samrpo.runs.slurm import FAILURES, JobStatus, SlurmJob
+from samrpo.secrets import map_texts, redact
 from samrpo.storage import discard_drafts, write_text
 
 FORMAT = 1
 RECORD_FILE = "run.json"
 TABLE_NAME = r"step-\d+(-\d+)?\.parquet"
 REQUIRED_KEYS = {"format", "id", "status", "config", "identity"}
+MESSAGE_KEYS = {"error", "warnings"}
 _UPDATING = threading.Lock()
 """Guards run.json, where graders record their warnings from several threads."""
 
@@ -87,6 +89,7 @@ class RunFolder:
 
     def update(self, **fields: Any) -> None:
         """Set fields of run.json. The caller holds the lock."""
+        fields |= {key: map_texts(fields[key], lambda _, text: redact(text)) for key in fields.keys() & MESSAGE_KEYS}
         with _UPDATING:
             record = self.record() if self.exists() else {"format": FORMAT, "created": now()}
             write_text(self.path / RECORD_FILE, json.dumps(record | fields | {"updated": now()}, indent=2) + "\n")

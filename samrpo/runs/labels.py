@@ -42,6 +42,15 @@ def method_changes(record: Record) -> dict[str, Any]:
     return {key: value for key, value in method.items() if key not in ("name", "gamma", "convention", "fingerprint")}
 
 
+def source_name(source: Any) -> str:
+    """Return a short name for a stored data source, or for a list of them, with any weights."""
+    if isinstance(source, list):
+        return "+".join(map(source_name, source))
+    if isinstance(source, str):
+        return PurePath(source).name
+    return f"{source['label'] or source_name(source['path'])}" + (f":{source['weight']:g}" if source["weight"] else "")
+
+
 def _changed_keys(record: Record) -> list[str]:
     """Return the changed method keys. Labels always show them, or a changed method would look unchanged."""
     return sorted(key for key, _ in flatten(method_changes(record), "method."))
@@ -79,12 +88,12 @@ def _label_part(key: str, record: Record) -> str:
         case ["model", _]:
             return _setting("model", PurePath(config["init_from"] or config["model"]["path"]).name)
         case ["content", "train"]:
-            return _setting("data.train", PurePath(config["data"]["train"]).name)
+            return _setting("data.train", source_name(config["data"]["train"]))
         case ["content", "eval"]:
-            return _setting("data.eval", ",".join(PurePath(source).name for source in config["data"]["eval"]))
+            return _setting("data.eval", ",".join(map(source_name, config["data"]["eval"])))
         case ["objectives", name, *_] if name not in config["task"]["objectives"]:
             return f"~{name}"
-        case ["objectives", _, "fingerprint"] | ["metrics" | "versions", *_]:
+        case ["objectives", _, "fingerprint"] | ["metrics" | "versions", *_] | ["content", "labels"]:
             return ""
         case ["objectives", name, "schedule"] if not config["task"]["objectives"][name].get("schedule"):
             return ""

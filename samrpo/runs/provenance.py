@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import samrpo
+from samrpo.secrets import redact
 
 PACKAGES = ("samrpo", "torch", "transformers", "tokenizers", "numpy", "math-verify", "sympy", "hydra-core")
 OPTIONAL_PACKAGES = ("verl", "vllm", "ray", "flash-attn")
@@ -62,7 +63,7 @@ def _git(checkout: Path, *arguments: str) -> str | None:
     except (OSError, subprocess.CalledProcessError):
         return None
     output = done.stdout.decode(errors="replace")
-    return output if arguments[0] == "diff" else output.strip()
+    return redact(output) if arguments[0] == "diff" else output.strip()
 
 
 def _cpu_name() -> str:

@@ -1,19 +1,24 @@
-"""Load what `data.train` or `data.eval` names: a generated data set, a public one, or the user's files."""
+"""Load what `data.train` or `data.eval` names: a generated data set, a named or hub one, or the user's files."""
 
 import functools
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+from samrpo.config.data import SourceConfig, as_source
 from samrpo.errors import UserError, suggest
 from samrpo.records import Problem
+from samrpo.runs.digest import digest
 from samrpo.storage import sha256_of
 from samrpo.tasks import sums, word_problems
-from samrpo.tasks.deferred import DeferredProblems, open_problems, version_of
+from samrpo.tasks.columns import read_mapped
+from samrpo.tasks.deferred import DeferredProblems, open_problems, transform, version_of
 from samrpo.tasks.files.rows import FORMATS, data_files, format_of
 from samrpo.tasks.files.text import COMPRESSIONS
+from samrpo.tasks.hub import fetch_split
 from samrpo.tasks.sources import SOURCES
 from samrpo.tasks.sources.loading import open_source
 
@@ -29,13 +34,15 @@ NAMES = (*GENERATED, *SOURCES)
 HELD_OUT_SPLITS = ("test", "validation", "valid", "val", "dev", "eval")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Dataset:
     name: str
     problems: Sequence[Problem]
     sha256: str
     version: int = 1
     """Part of a run's identity. Raised for a file whose problems or prompts a correction has changed."""
+    pins: Sequence[Mapping[str, Any]] = ()
+    """The commit and hash of each part that came from the hub."""
 
     @property
     def preview(self) -> Sequence[Problem]:
@@ -50,44 +57,99 @@ class Dataset:
 
 
 @functools.cache
-def load_dataset(name_or_path: str, mirror: str | None, held_out: bool = False) -> Dataset:
-    """Load a data set, once for all the runs of a sweep. `held_out` chooses among a folder's splits."""
-    if name_or_path in GENERATED:
-        generated = GENERATED[name_or_path]()
-        content = json.dumps([(problem.prompt, problem.reference) for problem in generated])
-        return Dataset(name_or_path, generated, hashlib.sha256(content.encode()).hexdigest())
-    if name_or_path in SOURCES:
-        problems, sha256 = open_source(name_or_path, Path(mirror) if mirror else None)
-        named = Dataset(name_or_path, problems, sha256)
-        return replace(named, version=version_of(named.preview))
-    path = Path(name_or_path)
-    if not (path.exists() or _is_glob(name_or_path)):
+def load_dataset(source: str | SourceConfig, mirror: str | None, held_out: bool = False) -> Dataset:
+    """Load a data set, once for all the runs of a sweep. `held_out` chooses among its splits."""
+    source = as_source(source)
+    _check_keys(source)
+    dataset = _load_named(source.path, mirror) if source.path in NAMES else _load_files(source, mirror, held_out)
+    label = label_of(source)
+    problems = transform(dataset.problems, lambda read: [replace(problem, source=label) for problem in read])
+    return replace(dataset, name=source.label or dataset.name, problems=problems)
+
+
+def label_of(source: SourceConfig) -> str:
+    """Return the source's label. By default it is a file's stem, or the last part of a folder's or a hub name."""
+    return source.label or _stem(_without_glob(Path(source.path)))
+
+
+def is_on_hub(source: SourceConfig) -> bool:
+    """Return whether it is a hub data set. A config's paths are absolute."""
+    return source.path not in NAMES and not Path(source.path).is_absolute()
+
+
+def is_remote(source: SourceConfig) -> bool:
+    """Return whether loading it may need a download."""
+    return source.path in SOURCES or is_on_hub(source)
+
+
+def splits_for(source: SourceConfig, held_out: bool) -> Sequence[str]:
+    """Return the splits to look for, in order of preference."""
+    return (source.split,) if source.split else HELD_OUT_SPLITS if held_out else ("train",)
+
+
+def _check_keys(source: SourceConfig) -> None:
+    path = Path(source.path)
+    if path.is_absolute() and not (path.exists() or _is_glob(source.path)):
         hint = "Check the path." if path.suffix else suggest(path.name, NAMES)
         raise UserError(f"There is no data file {path}, and no data set of that name. {hint}")
-    split = _split_of(path, HELD_OUT_SPLITS if held_out else ("train",))
-    problems, hashes = open_problems(split), [sha256_of(file) for file in data_files(split)]
-    sha256 = hashes[0] if len(hashes) == 1 else hashlib.sha256(" ".join(hashes).encode()).hexdigest()
-    return Dataset(_name(path), problems, sha256, version_of(problems))
+    if source.path in NAMES:
+        idle = ["name", "split", "revision", "columns"]
+    else:
+        idle = [] if is_on_hub(source) else ["revision"] if path.is_dir() else ["name", "split", "revision"]
+    for key in (key for key in idle if getattr(source, key)):
+        raise UserError(f"{source.path} takes no {key}: that is for a hub data set, or files that have several.")
+
+
+def _load_named(name: str, mirror: str | None) -> Dataset:
+    if name in GENERATED:
+        generated = GENERATED[name]()
+        content = json.dumps([(problem.prompt, problem.reference) for problem in generated])
+        return Dataset(name, generated, hashlib.sha256(content.encode()).hexdigest())
+    named = Dataset(name, *open_source(name, Path(mirror) if mirror else None))
+    return replace(named, version=version_of(named.preview))
+
+
+def _load_files(source: SourceConfig, mirror: str | None, held_out: bool) -> Dataset:
+    """Read files as they are where their layout is plain, and otherwise through the `datasets` library."""
+    path, splits, pins = Path(source.path, source.name or ""), splits_for(source, held_out), []
+    files = None if is_on_hub(source) else _split_of(path, splits) or (None if source.name or source.split else path)
+    if files:
+        hashes = [sha256_of(file) for file in data_files(files)]
+        sha256 = hashes[0] if len(hashes) == 1 else hashlib.sha256(" ".join(hashes).encode()).hexdigest()
+    else:
+        files, pin = fetch_split(source, splits, mirror)
+        sha256, pins = pin["sha256"], [pin] * is_on_hub(source)
+    problems = read_mapped(files, source.columns) if source.columns else open_problems(files)
+    sha256 = digest([sha256, source.columns], length=64) if source.columns else sha256
+    return Dataset(_name(Path(source.path)), problems, sha256, version_of(problems), pins)
 
 
 def _is_glob(text: str) -> bool:
     return any(character in text for character in "*?[")
 
 
-def _split_of(path: Path, splits: Sequence[str]) -> Path:
-    """Return the first of these splits in a folder that `save_to_disk` or the hub laid out, or else `path`."""
+def _split_of(path: Path, splits: Sequence[str]) -> Path | None:
+    """Return the first of these splits in a folder that `save_to_disk` or the hub laid out, if it has one."""
     for split in splits if path.is_dir() else ():
         if (path / split).is_dir():
             return path / split
-        for pattern in (f"{split}*", f"data/{split}*"):
+        for pattern in (f"{split}*", f"data/{split}*") if not _is_glob(split) else ():
             if any(format_of(file) in FORMATS for file in path.glob(pattern.replace("*", "[!a-z]*"))):
                 return path / pattern
-    return path
+    return None
 
 
 def _name(path: Path) -> str:
     """Return a data set's name: math500 for each of math500/test.jsonl, math500/test/ and math500/*.parquet."""
-    while not path.exists():
-        path = path.parent
-    stem = path.name if path.is_dir() else (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).stem
-    return path.parent.name if stem in HELD_OUT_SPLITS and path.parent.name else stem
+    path = _without_glob(path)
+    return path.parent.name if _stem(path) in HELD_OUT_SPLITS and path.parent.name else _stem(path)
+
+
+def _without_glob(path: Path) -> Path:
+    return next(folder for folder in (path, *path.parents) if folder.exists() or not _is_glob(str(folder)))
+
+
+def _stem(path: Path) -> str:
+    if path.is_dir() or format_of(path) not in FORMATS:
+        return path.name
+    return (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).stem

@@ -1,25 +1,27 @@
-"""Load a run's task (training problems, benchmarks and a reward for each objective), and choose each step's rows."""
+"""Load a run's task (training problems, benchmarks and a reward for each objective)."""
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-import numpy as np
 
 from samrpo.config import Config, RewardConfig
 from samrpo.errors import UserError
 from samrpo.records import Problem
 from samrpo.rewards.builtin import BUILTIN
+from samrpo.rewards.judge.client import Judge
 from samrpo.rewards.reward import Reward, load_reward
-from samrpo.seeds import derive
 from samrpo.tasks.datasets import Dataset, load_dataset
 from samrpo.tasks.deferred import transform
+from samrpo.tasks.mixture import load_mixture
 from samrpo.tasks.sources import SOURCES
-from samrpo.tasks.usable import check_references
+from samrpo.tasks.usable import check_references, labels_scored_by, sources_read
 
 log = logging.getLogger(__name__)
+
+JUDGE_CACHE = ".judge-cache"
+"""Under results_dir."""
 
 
 @dataclass(frozen=True)
@@ -46,56 +48,61 @@ class Task:
 
 
 def load_task(config: Config, for_training: bool) -> Task:
-    rewards = _load_rewards(config, "task.objectives", config.task.objectives)
-    metrics = _load_rewards(config, "task.metrics", config.task.metrics)
-    train = load_dataset(config.data.train, config.data.mirror, False) if for_training else Dataset("", (), "")
+    rewards = load_rewards(config, "task.objectives", config.task.objectives)
+    metrics = load_rewards(config, "task.metrics", config.task.metrics)
     check_references(config, for_training, named=True)
+    train = load_mixture(config.data.train_sources, config.data.mirror) if for_training else Dataset("", (), "")
     return Task(train, _load_benchmarks(config), rewards, metrics)
 
 
 def named_sources(config: Config) -> list[str]:
     """Return the names of the public data sets that a run reads."""
-    used = [config.data.train] if config.trains else []
-    return [name for name in dict.fromkeys([*used, *config.data.eval]) if name in SOURCES]
+    return list(
+        dict.fromkeys(source.path for source, _ in sources_read(config, config.trains) if source.path in SOURCES)
+    )
 
 
-def rows_for_step(step: int, per_step: int, total: int, seed: int) -> list[int]:
-    """Return the rows to train on at `step`, counted from 1. They depend only on the seed and the step.
-
-    Each epoch is a new shuffle. A step that crosses the end of an epoch continues into the next.
-    """
-    places = [divmod(position, total) for position in range((step - 1) * per_step, step * per_step)]
-    epochs = {epoch for epoch, _ in places}
-    shuffles = {e: np.random.default_rng(derive(seed, "order", e)).permutation(total) for e in epochs}
-    return [int(shuffles[epoch][offset]) for epoch, offset in places]
-
-
-def _load_rewards(config: Config, key: str, chosen: Mapping[str, RewardConfig]) -> list[Reward]:
+def load_rewards(config: Config, section: str, chosen: Mapping[str, RewardConfig]) -> list[Reward]:
     sandbox_options = {"sandbox": config.sandbox.enabled, **config.sandbox.model_dump(exclude={"enabled"})}
-    rewards = []
+    results, rewards = Path(config.results_dir), []
     for name, entry in sorted(chosen.items()):
-        runs_code = entry.reward in BUILTIN and BUILTIN[entry.reward].runs_code
-        options = {**sandbox_options, **entry.options} if runs_code else entry.options
-        if runs_code and not options["sandbox"]:
+        builtin, options = BUILTIN.get(entry.reward), entry.options
+        if builtin and builtin.runs_code and not (options := {**sandbox_options, **options})["sandbox"]:
             log.warning("The sandbox is off: programs that the model writes run with your own rights.")
-        rewards.append(load_reward(f"{key}.{name}", entry.reward, options, config.task.prompts))
+        if builtin and builtin.is_judge:
+            options = {"cache": str(results / JUDGE_CACHE), **options}
+        reward = load_reward(f"{section}.{name}", entry.reward, options, config.task.prompts, results)
+        rewards.append(replace(reward, only=labels_scored_by(entry, config), requires=getattr(entry, "requires", {})))
     return rewards
+
+
+def check_judges(configs: Iterable[Config]) -> None:
+    """Raise unless each of the runs' judges has its key and answers. Each is asked once."""
+    judges = {}
+    for config in configs:
+        for key, entry in config.task.rewards.items():
+            if entry.reward in BUILTIN and BUILTIN[entry.reward].is_judge:
+                judge = load_reward(key, entry.reward, entry.options).judge
+                assert judge
+                judges[judge.model_dump_json(include={"url", "model", "api_key_env", "request"})] = key, judge
+    for key, judge in judges.values():
+        Judge(judge).check(key)
 
 
 def _load_benchmarks(config: Config) -> list[Dataset]:
     def limited_and_numbered(problems: Sequence[Problem]) -> list[Problem]:
         return [replace(problem, row=row) for row, problem in enumerate(problems[: config.eval.limit])]
 
-    loaded = {source: load_dataset(source, config.data.mirror, True) for source in config.data.eval}
+    loaded = {source: load_dataset(source, config.data.mirror, True) for source in config.data.eval_sources}
     uses = Counter(dataset.name for dataset in loaded.values())
     benchmarks = [
         replace(
             dataset,
-            name=dataset.name if uses[dataset.name] == 1 else "/".join(Path(source).parts[-2:]),
+            name=dataset.name if uses[dataset.name] == 1 else "/".join(Path(source.path).parts[-2:]),
             problems=transform(dataset.problems, limited_and_numbered),
         )
         for source, dataset in loaded.items()
     ]
     if len({benchmark.name for benchmark in benchmarks}) < len(benchmarks):
-        raise UserError("Two files in data.eval have the same name and folder name. Rename one.")
+        raise UserError("Two sources in data.eval have the same name and folder name. Give one a `label`.")
     return benchmarks

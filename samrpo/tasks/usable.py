@@ -1,35 +1,82 @@
-"""Reject, at planning, data that cannot be read or that has no reference which an objective can grade against."""
+"""Reject, at planning, data that cannot be read, or that an objective cannot score."""
 
+from collections import Counter
 from itertools import islice
 
-from samrpo.config import Config
-from samrpo.errors import UserError
+from samrpo.config import Config, RewardConfig, SourceConfig
+from samrpo.errors import UserError, suggest
 from samrpo.rewards.builtin import BUILTIN
-from samrpo.tasks.datasets import GENERATED, Dataset, load_dataset
+from samrpo.rewards.judge import check_rubrics
+from samrpo.tasks.datasets import GENERATED, Dataset, is_remote, label_of, load_dataset
 from samrpo.tasks.deferred import SAMPLED_ROWS, DeferredProblems
 from samrpo.tasks.sources import SOURCES
 
-_passed: set[tuple[str, str]] = set()
-"""The pairs of data hash and reward that have passed. A sweep's runs mostly share them, so each is checked once."""
+_passed: set[object] = set()
+"""The checks that have passed. A sweep's runs mostly share them, so each is made once."""
+
+
+def labels_scored_by(entry: RewardConfig, config: Config) -> frozenset[str] | None:
+    """Return the labels of the sources that a reward scores, or None if it scores them all.
+
+    A benchmark that belongs to no source, as math500 beside gsm8k, is also scored by the rewards that use references.
+    """
+    if entry.only is None:
+        return None
+    claimed = {*map(label_of, config.data.train_sources)}.union(*(e.only or () for e in config.task.rewards.values()))
+    unclaimed = {*map(label_of, config.data.eval_sources)} - claimed
+    return frozenset({*entry.only, *(unclaimed if _needs_reference(entry) else ())})
+
+
+def check_labels(config: Config) -> None:
+    """Raise if two training sources share a label, `only` has an unknown one, or no objective scores a source."""
+    trained, held_out = (
+        list(map(label_of, sources)) for sources in (config.data.train_sources, config.data.eval_sources)
+    )
+    for label in (label for label, count in Counter(trained).items() if count > 1):
+        raise UserError(f"data.train has two sources with the label {label}. Give one a `label` of its own.")
+    for key, entry in config.task.rewards.items():
+        for label in sorted({*(entry.only or ())} - {*trained, *held_out}):
+            raise UserError(f"{key}.only has the unknown label {label}. {suggest(label, {*trained, *held_out})}")
+    scored = [labels_scored_by(entry, config) for entry in config.task.objectives.values() if entry.weight]
+    for label in trained if config.trains and None not in scored else ():
+        if not any(label in (labels or ()) for labels in scored):
+            raise UserError(f"No objective scores {label}, of data.train. Add it to an objective's `only`.")
+
+
+def sources_read(config: Config, for_training: bool) -> list[tuple[SourceConfig, bool]]:
+    """Return each source that a run reads, and whether it is held out."""
+    trained = [(source.model_copy(update={"weight": None}), False) for source in config.data.train_sources]
+    return trained * for_training + [(source, True) for source in config.data.eval_sources]
 
 
 def check_references(config: Config, for_training: bool, *, named: bool) -> None:
-    """Read a run's data, and raise unless each objective can use at least one reference.
+    """Read a run's data, and raise unless each objective can score some of each source that it applies to.
 
     Public data sets are checked only if `named` is true, because reading one may download it.
     """
-    data = config.data
-    for source, held_out in [(data.train, False)] * for_training + [(source, True) for source in data.eval]:
-        if source in GENERATED or (source in SOURCES and not named):
-            continue
-        dataset = load_dataset(source, data.mirror, held_out)
-        if source in SOURCES and isinstance(dataset.problems, DeferredProblems):
-            continue  # Its first selected row may lie gigabytes into the file.
-        for name, entry in sorted(config.task.objectives.items()):
-            needs_reference = entry.reward in BUILTIN and BUILTIN[entry.reward].needs_reference
-            if needs_reference and (dataset.sha256, entry.reward) not in _passed:
+    check_labels(config)
+    sources = sources_read(config, for_training)
+    loaded = {
+        pair: load_dataset(pair[0], config.data.mirror, pair[1]) for pair in sources if named or not is_remote(pair[0])
+    }
+    for name, entry in sorted(config.task.objectives.items()):
+        own = {pair: data for pair, data in loaded.items() if entry.only is None or label_of(pair[0]) in entry.only}
+        for (source, _), dataset in own.items() if _needs_reference(entry) else ():
+            # In a large named set, the first selected row may lie gigabytes into the file.
+            is_large = source.path in SOURCES and isinstance(dataset.problems, DeferredProblems)
+            if source.path not in GENERATED and not is_large and (dataset.sha256, entry.reward) not in _passed:
                 _require_usable(dataset, name, entry.reward)
                 _passed.add((dataset.sha256, entry.reward))
+        if entry.reward == "rubric" and len(loaded) == len(sources):
+            tag = entry.options.get("tag")
+            if (check := (*own.values(), str(tag))) not in _passed:
+                trained = [data.problems for (_, held_out), data in own.items() if not held_out]
+                check_rubrics(f"task.objectives.{name}", [data.problems for data in own.values()], trained, tag)
+                _passed.add(check)
+
+
+def _needs_reference(entry: RewardConfig) -> bool:
+    return entry.reward in BUILTIN and BUILTIN[entry.reward].needs_reference
 
 
 def _require_usable(dataset: Dataset, objective: str, reward: str) -> None:

@@ -61,7 +61,8 @@ class Evaluator:
         batch = "a training step, so it taught the model nothing there" if trains else "an evaluation"
         for reward, scores_N in zip(rewards, scores_NK.T, strict=True):
             warning = f"Reward {reward.name} returned NaN or None for every response of {batch}."
-            if np.isnan(scores_N).all() and (trains or not reward.builtin) and warning not in self._warnings:
+            is_expected = reward.only is not None or (reward.builtin and not trains)
+            if np.isnan(scores_N).all() and not is_expected and warning not in self._warnings:
                 self._warnings.add(warning)
                 log.warning(warning)
 

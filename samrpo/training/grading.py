@@ -4,13 +4,14 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
 from samrpo.advantages.arrays import Floats
 from samrpo.backends.chat import ChatFormat
 from samrpo.records import Problem, Response, Rollout
-from samrpo.rewards.reward import Reward
+from samrpo.rewards.reward import Reward, conditioned
 from samrpo.rewards.user import TrainerState
 
 THREADS = 32
@@ -31,6 +32,7 @@ class Grading:
         state: TrainerState,
     ) -> None:
         self._chat, self._problems, self._group_size, self._state = chat, problems, group_size, state
+        self._rewards, self._judge_calls = rewards, list[Future[Any]]()
         self._early = {column: reward for column, reward in enumerate(rewards) if reward.per_response}
         self._late = {column: reward for column, reward in enumerate(rewards) if not reward.per_response}
         self._most_jobs = THREADS if all(reward.thread_safe for reward in self._early.values()) else 1
@@ -61,10 +63,12 @@ class Grading:
         responses = [self._responses[row] for row in range(len(self._scores_NK))]
         for column, reward in self._late.items():
             self._scores_NK[:, column] = reward.score(responses, self._state)
-        return responses, self._scores_NK
+        return responses, conditioned(self._rewards, self._scores_NK)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False)  # A run that must stop saves first.
+        for call in self._judge_calls:
+            call.cancel()
 
     def _start_job(self) -> None:
         self._jobs.append(self._threads.submit(self._score, self._waiting))
@@ -75,5 +79,9 @@ class Grading:
         for group, members in groupby(rows, lambda row: row // self._group_size):
             responses += self._chat.decode(self._problems[group], [rollouts[row].response_ids for row in members])
         self._responses.update(zip(rows, responses, strict=True))
+        for reward in self._late.values():
+            if judge := reward.judge:
+                started = judge.start([response for response in responses if reward.applies_to(response.problem)])
+                self._judge_calls += [future for calls in started for *_, future in calls]
         for column, reward in self._early.items():
             self._scores_NK[rows, column] = reward.score(responses, self._state)

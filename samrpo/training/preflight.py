@@ -4,6 +4,7 @@
 """
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
@@ -84,6 +85,11 @@ def _check_template(model: ModelSource, chat: ChatFormat, problem: Problem) -> N
     dropped = {message["role"] for message in marked if message["content"] not in rendered}
     if "user" in dropped:
         raise UserError(f"The chat template of {model.path} leaves out the user's text: it gives {rendered[:200]!r}.")
+    for name in chat.template_kwargs:
+        if not re.search(rf"\b{re.escape(name)}\b", str(chat.tokenizer.chat_template)):
+            log.warning(
+                "model.chat_template_kwargs.%s has no effect: %s's template does not read it.", name, model.path
+            )
     if "system" in dropped:
         log.warning("The chat template of %s leaves out the system message, so the model never sees it.", model.path)
 
@@ -119,8 +125,8 @@ def _logprobs_of_saved_copy(run: RunContext, engine: Engine, rollouts: Sequence[
     with scratch(run.folder.path) as folder:
         try:
             engine.save(folder, final=True)
-            saved = ModelSource(str(folder.absolute()))
-            ChatFormat.load(saved, run.config.task)
+            saved = run.model.at(folder.absolute())
+            ChatFormat.load(saved, run.config)
             model = saved.load_language_model(attn_implementation="eager")
         except torch.OutOfMemoryError:  # The backend says what to change.
             raise

@@ -1,9 +1,15 @@
 """Log each training step: its metrics, a few whole groups of samples, and warnings."""
 
 import logging
+import math
+from collections.abc import Sequence
 from itertools import compress
 
+import numpy as np
+
+from samrpo.advantages.arrays import scored_mean
 from samrpo.config import Config
+from samrpo.records import Rollout
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.tables import response_row, write_table
 from samrpo.training.rollouts import StepAdvantages, StepRollouts
@@ -24,7 +30,16 @@ class StepLog:
     def write(
         self, step: int, sampled: StepRollouts, advantages: StepAdvantages, backend_metrics: dict[str, float]
     ) -> None:
-        self._folder.metrics.append({"step": step, **advantages.metrics, **backend_metrics})
+        by_source = self._source_metrics(sampled) if len(self._config.data.train_sources) > 1 else {}
+        self._folder.metrics.append(
+            {
+                "step": step,
+                **advantages.metrics,
+                **by_source,
+                **backend_metrics,
+                "entropy": mean_entropy(sampled.rollouts),
+            }
+        )
         if self._config.log.wants_samples(step):
             self._write_samples(step, sampled, advantages)
         self._no_signal.check(advantages)
@@ -32,6 +47,17 @@ class StepLog:
         if advantages.metrics.get("smoke/random_advantages"):
             log.warning("Where every advantage was 0, this smoke run used random ones, so as to try the update.")
         log.info(", ".join(f"{name} {advantages.metrics[f'reward/{name}']:.2f}" for name in self._names))
+
+    def _source_metrics(self, sampled: StepRollouts) -> dict[str, float]:
+        """Return the share, mean length and mean rewards of each data source that the step sampled from."""
+        sources_N, metrics = np.array([response.problem.source for response in sampled.responses]), dict[str, float]()
+        lengths_N = np.array([len(response.token_ids) for response in sampled.responses])
+        for label in dict.fromkeys(sources_N):
+            own_N = sources_N == label
+            means = dict(zip(self._columns, scored_mean(sampled.rewards_NK[own_N]), strict=True))
+            means |= {"share": own_N.mean(), "tokens": lengths_N[own_N].mean()}
+            metrics |= {f"source/{label}/{name}": float(mean) for name, mean in means.items() if not np.isnan(mean)}
+        return metrics
 
     def _warn_of_margins(self, step: int, advantages: StepAdvantages) -> None:
         negative = {name for name in self._names if advantages.metrics.get(f"margin/{name}", 0) < 0}
@@ -56,6 +82,18 @@ class StepLog:
             if group in shown
         ]
         write_table(self._folder.samples_file(step), rows)
+
+
+def mean_entropy(rollouts: Sequence[Rollout]) -> float:
+    """Return the policy's mean entropy over the sampled tokens.
+
+    vLLM gives only each sampled token's log-probability. Minus that is an unbiased estimate of the entropy.
+    """
+    known = [rollout for rollout in rollouts if rollout.entropy is not None or rollout.sampler_logprobs]
+    total = sum(
+        -sum(rollout.sampler_logprobs or ()) if rollout.entropy is None else rollout.entropy for rollout in known
+    )
+    return total / sum(len(rollout.response_ids) for rollout in known) if known else math.nan
 
 
 class NoSignalWarnings:

@@ -20,8 +20,9 @@ from samrpo.runs.folder import RunFolder
 from samrpo.runs.process import Interrupted, StopRequest
 from samrpo.sampling import Sampling, prompt_limits
 from samrpo.seeds import derive
+from samrpo.tasks.mixture import DataOrder, shares_of
 from samrpo.tasks.screening import screen
-from samrpo.tasks.task import Task, rows_for_step
+from samrpo.tasks.task import Task
 from samrpo.training.evaluator import Evaluator
 from samrpo.training.preflight import check_engine, check_prompts
 from samrpo.training.rollouts import ScoredBatch, StepAdvantages, StepRollouts, sample_dynamically, step_advantages
@@ -37,6 +38,8 @@ class Trainer(Evaluator):
     def __init__(self, run: RunContext, engine: Engine, estimator: RunningEstimator) -> None:
         super().__init__(run, engine)
         self.step, self.step_log, self.estimator = run.step, StepLog(run.config, run.folder), estimator
+        shares = shares_of(run.config.data.train_sources) if run.trains else {}
+        self._order = DataOrder(run.task.train.problems, shares, run.config.train.prompts_per_step, run.config.seed)
         self._saved_at = time.monotonic()
         self._is_mid_update = False
         """Whether the estimator or the weights have moved beyond `step`, and so must not be saved."""
@@ -58,7 +61,7 @@ class Trainer(Evaluator):
         # 2. N advantages. This is the only place where methods differ.
         advantages = self._advantages(step, sampled)
 
-        # 3. The clipped policy-gradient update.
+        # 3. The policy-gradient update.
         self._is_mid_update = True
         metrics = self.engine.update(sampled.used_rollouts, advantages.result.advantages[sampled.used_N].tolist())
 
@@ -91,10 +94,12 @@ class Trainer(Evaluator):
     def _sample_and_score(self, number: int, state: TrainerState) -> ScoredBatch:
         """Sample and score the run's nth batch of prompts. Without dynamic sampling, `number` is the step."""
         config, problems = self.config, self.task.train.problems
-        rows = rows_for_step(number, config.train.prompts_per_step, len(problems), config.seed)
+        rows = self._order.rows(number)
         seeds = [derive(config.seed, "rollout", number, group) for group in range(len(rows))]
         chosen, sampling = [problems[row] for row in rows], Sampling.for_training(config)
         responses, rewards_NK, rollouts = self.generate(chosen, seeds, sampling, self.task.rewards, state)
+        if config.loss.mask_truncated:
+            rollouts = [replace(one, masked=own.truncated) for one, own in zip(rollouts, responses, strict=True)]
         return ScoredBatch(responses, rollouts, rewards_NK)
 
     def _advantages(self, step: int, sampled: StepRollouts) -> StepAdvantages:
@@ -137,7 +142,7 @@ def prepare(
     checkpoint: Path | None,
 ) -> RunContext:
     """Load the tokenizer, check the prompts, and leave out the problems that cannot be used."""
-    chat = ChatFormat.load(model, config.task)
+    chat = ChatFormat.load(model, config)
     if not checkpoint:
         check_prompts(config, task, model, chat)
     task, counts, longest_prompt = screen(task, chat.count_tokens, *prompt_limits(config, chat.context))

@@ -86,7 +86,7 @@ def test_an_added_token_beyond_the_embedding_is_refused_only_where_a_prompt_uses
 def test_rewards_see_the_special_tokens_that_are_tags(workspace, model, tokens, instruction, seen):
     add_tokens(model, tokens, special=True)
     config = configure(f"model.path={model}", f"task.instruction='{instruction}'")
-    chat, text = ChatFormat.load(ModelSource(str(model)), config.task), "1".join(tokens)
+    chat, text = ChatFormat.load(ModelSource(str(model)), config), "1".join(tokens)
     (response,) = chat.decode(Problem("Why?"), [chat.tokenizer.encode(f"<|endoftext|>{text}<|im_end|>")])
     assert (response.text, model_version(config)) == ((text, 2) if seen else ("1", 1))
 

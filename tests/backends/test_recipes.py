@@ -7,7 +7,7 @@ from support import StopAt, configure
 from samrpo import Objective
 from samrpo.analysis import load_metrics, load_samples
 from samrpo.experiments.cli import main
-from samrpo.tasks.task import rows_for_step
+from samrpo.tasks.mixture import shuffled
 from samrpo.training.rollouts import ScoredBatch, sample_dynamically
 
 HALF_SILENT = "method=dapo", "task.objectives.letters.reward=my_rewards.on_odd_prompts", "log.samples_every=1"
@@ -46,7 +46,7 @@ def test_dapo_trains_on_groups_with_signal_and_goes_on_through_the_data(workspac
     folder = workspace.train(*HALF_SILENT, "~task.objectives.format")
     samples, drawn = load_samples(folder.path), 0
     for line in folder.metrics.read():
-        rows = [row for n in range(int(line["rounds"])) for row in rows_for_step(drawn + n + 1, 2, 6, seed=0)]
+        rows = shuffled(range(2 * drawn, 2 * (drawn + int(line["rounds"]))), 6, seed=0)
         drawn += int(line["rounds"])
         batch = samples[samples["step"] == line["step"]]
         assert [int(prompt[0]) for prompt in batch["prompt"][::4]] == [row for row in rows if row % 2][:2]

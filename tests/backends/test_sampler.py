@@ -79,7 +79,7 @@ def test_the_models_own_generation_settings_play_no_part():
 def test_tokens_follow_the_distribution(temperature, top_p, shares):
     draws = torch.arange(2000, dtype=torch.float64) / 2000
     logits = torch.tensor([0.1, 0, 0.5, 0.15, 0.25]).log().expand(len(draws), -1)
-    tokens = choose_tokens(logits, draws, Sampling(1, 1, temperature, top_p))
+    tokens, *_ = choose_tokens(logits, draws, Sampling(1, 1, temperature, top_p))
     assert (tokens.bincount(minlength=5) / len(draws)).tolist() == pytest.approx(shares, abs=0.002)
 
 

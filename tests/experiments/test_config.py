@@ -42,7 +42,7 @@ def test_every_key_and_reward_is_documented():
         ("train.lr=1", "Did you mean optim.lr?"),
         ("methd=gdpo", "Did you mean method?"),
         ("method=samrpo", "Did you mean sa_mrpo?"),
-        ("method=magic", "Choose from: dapo, drw, dvao"),
+        ("method=magic", "Choose from: dapo, dr_grpo, drw, dvao"),
         ("method.name=magic", "method.name=magic is unknown"),
         ("method.convention=mine", "Choose from: paper, trl, verl"),
         ("method.filter=soft", "Choose from: hard, none, snr"),

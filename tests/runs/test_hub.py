@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import socketserver
-import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -12,6 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 from huggingface_hub import close_session, constants
+from judge_support import serving
 from support import StopAt, small_policy
 from transformers import AutoModelForSequenceClassification
 
@@ -26,14 +26,6 @@ from samrpo.runs.process import WORKER, spawn
 OLD, NEW = "c" * 40, "d" * 40
 JUDGE = "task.objectives.judge={reward:reward_model,options:{model:org/judge}}"
 RUN = "model.path=org/policy", "method=gdpo", "loss.kl=0.1", "train.steps=2", JUDGE
-
-
-@contextmanager
-def serving(server):
-    with server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_address[1]}"
-        server.shutdown()
 
 
 @pytest.fixture

@@ -52,7 +52,7 @@ def corrected(request, workspace, monkeypatch):
     elif request.param == "trainer":
         monkeypatch.setattr(corrections, "TRAINER_VERSION", 2)
     elif request.param.startswith("data"):
-        for module in ("samrpo.tasks.task", "samrpo.experiments.launch.corrections"):
+        for module in ("samrpo.tasks.task", "samrpo.tasks.mixture", "samrpo.experiments.launch.corrections"):
             monkeypatch.setattr(f"{module}.load_dataset", lambda *source: replace(load_dataset(*source), version=2))
     return request.param
 

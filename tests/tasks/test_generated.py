@@ -1,7 +1,7 @@
 import re
 
 from samrpo.tasks.datasets import GENERATED
-from samrpo.tasks.task import rows_for_step
+from samrpo.tasks.mixture import shuffled
 
 
 def numbers(problem):
@@ -23,8 +23,8 @@ def test_word_problems_are_right_and_their_numbers_are_held_out():
 
 
 def test_each_epoch_is_a_new_shuffle_of_every_problem():
-    stream = [row for step in range(1, 8) for row in rows_for_step(step, per_step=3, total=7, seed=0)]
+    stream = [row for step in range(1, 8) for row in shuffled(range(3 * step - 3, 3 * step), total=7, seed=0)]
     epochs = [stream[start : start + 7] for start in (0, 7, 14)]
     assert [sorted(epoch) for epoch in epochs] == [list(range(7))] * 3
     assert epochs[0] != epochs[1] != epochs[2]
-    assert rows_for_step(1, per_step=21, total=7, seed=0) == stream
+    assert shuffled(range(21), total=7, seed=0) == stream

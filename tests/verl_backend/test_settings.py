@@ -113,10 +113,10 @@ def test_evaluation_needs_no_critic(steps, step):
 def test_an_architecture_without_a_value_head_is_refused(small_model, tmp_path):
     from samrpo.backends.verl.workers import check_has_value_head
 
-    check_has_value_head(small_model)
+    check_has_value_head(AutoConfig.from_pretrained(small_model))
     AutoConfig.for_model("gptj").save_pretrained(tmp_path)
     with pytest.raises(UserError, match="transformers has none for gptj"):
-        check_has_value_head(tmp_path)
+        check_has_value_head(AutoConfig.from_pretrained(tmp_path))
 
 
 @pytest.mark.parametrize("override", ["method=drw", "method=pcgrad", "method.pcgrad=true", "log.gradients_every=2"])

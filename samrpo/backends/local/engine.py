@@ -56,7 +56,7 @@ class LocalEngine:
     def __init__(self, run: RunContext) -> None:
         self.config, self._device = run.config, choose_device(run.config.backend.device)
         self.is_float32 = not precision.has_bfloat16(self._device)
-        self._source, self._probe = run.model, PROBE[0]
+        self._source, self._probe, self._step = run.model, PROBE[0], run.step
         self._adapters: Adapters | None = None
         is_adapted = run.trains and self.config.lora.rank
         self.policy = Policy.load(run.model if is_adapted else run.policy, self._device)
@@ -83,7 +83,7 @@ class LocalEngine:
         if self._vllm:
             log.warning("vLLM's memory is taken, so the slower built-in sampler is used. Lower backend.rollout_memory.")
         # A sampler sizes its batches by its first request, which must not be the short check before step 1.
-        sampler = copy.copy(self._builtin) if sampling.logprobs else self._builtin
+        sampler = copy.copy(self._builtin) if sampling.logprobs and not sampling.trains else self._builtin
         return sampler.sample(prompts, seeds, sampling, on_tokens, on_rollout)
 
     @torch.no_grad()
@@ -93,7 +93,10 @@ class LocalEngine:
 
     def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> dict[str, float]:
         self._probe = Rollout(rollouts[0].prompt_ids, rollouts[0].response_ids[:1])
-        return self.learner.update(rollouts, advantages)
+        lr = self.config.optim.lr * self.config.optim.lr_factor(self._step, self.config.train.steps)
+        self.learner.set_lr(lr)
+        self._step += 1
+        return self.learner.update(rollouts, advantages) | {"lr": lr}
 
     def gradient_products(self, rollouts: Sequence[Rollout]) -> GradientProducts:
         return GradientCache(partial(self.learner.gradient, rollouts), len(rollouts)).products
@@ -151,7 +154,9 @@ class LocalEngine:
             from samrpo.backends.local.vllm_sampler import VllmSampler
 
             fraction = self.config.backend.rollout_memory
-            sampler = VllmSampler(self.policy, self._weights, run.policy, max_length, fraction)
+            sampler = VllmSampler(
+                self.policy, self._weights, run.policy, max_length, fraction, bool(self.config.train.stop)
+            )
             sampler.check_against_policy(run.chat.encode(run.task.first_problem))
             return sampler
         except Exception as error:

@@ -27,20 +27,25 @@ def shares_prompts(model: PreTrainedModel) -> bool:
     return bool(model.config._attn_implementation == NAME)
 
 
-def response_logprobs(model: PreTrainedModel, rollouts: Sequence[Rollout], temperature: float) -> Tensor:
-    """Return each response token's log-probability, by the fastest path that `speed_up` turned on."""
+def response_logprobs(
+    model: PreTrainedModel, rollouts: Sequence[Rollout], temperature: float, with_entropy: bool = False
+) -> Tensor:
+    """Return each response token's log-probability, by the fastest path that `speed_up` turned on.
+
+    `with_entropy` makes the result T x 2, with the policy's entropy at each token in the second column.
+    """
     tokens_T = torch.from_numpy(np.concatenate([rollout.response_ids for rollout in rollouts])).to(model.device)
     if shares_prompts(model):
         layout = (VarlenGroupLayout if getattr(model, VARLEN, False) else GroupLayout)(rollouts, model.device)
         hidden_TD = take(forward_flat(model, layout.ids_T, layout.positions_T, layout), layout.predictors_T)
-        return _chunked_logprobs(model, hidden_TD, tokens_T, temperature)
+        return _chunked_logprobs(model, hidden_TD, tokens_T, temperature, with_entropy)
     ids_NT, predicts_NT = _padded(rollouts, model.device)
     if getattr(model, LINEAR_HEAD, False):
         hidden_NTD = model.base_model(input_ids=ids_NT, use_cache=False).last_hidden_state
-        return _chunked_logprobs(model, hidden_NTD[predicts_NT], tokens_T, temperature)
+        return _chunked_logprobs(model, hidden_NTD[predicts_NT], tokens_T, temperature, with_entropy)
     wanted = ids_NT.shape[1] + 1 - min(len(rollout.prompt_ids) for rollout in rollouts)
     logits_NTV = model(input_ids=ids_NT, use_cache=False, **only_last_logits(model, wanted)).logits
-    return _token_logprobs(logits_NTV[:, -wanted:][predicts_NT[:, -wanted:]], tokens_T, temperature)
+    return _token_logprobs(logits_NTV[:, -wanted:][predicts_NT[:, -wanted:]], tokens_T, temperature, with_entropy)
 
 
 def accepts(model: PreTrainedModel, *arguments: str) -> bool:
@@ -61,19 +66,21 @@ def _padded(rollouts: Sequence[Rollout], device: torch.device) -> tuple[Tensor, 
     return ids_NT[:, :-1], (spans_N2[:, :1] <= next_T) & (next_T < spans_N2[:, 1:])
 
 
-def _chunked_logprobs(model: PreTrainedModel, hidden_TD: Tensor, tokens_T: Tensor, temperature: float) -> Tensor:
+def _chunked_logprobs(
+    model: PreTrainedModel, hidden_TD: Tensor, tokens_T: Tensor, temperature: float, with_entropy: bool
+) -> Tensor:
     """Compute log-probabilities in chunks, as the logits of 4,096 tokens can take 2.5 GB.
 
     The backward pass recomputes the logits of every chunk but the last.
     """
     head = model.get_output_embeddings()
     # Without a gradient, or for one token, it would compile again and gain nothing.
-    compiled = getattr(model, COMPILED, False) and torch.is_grad_enabled() and len(tokens_T) > 1
+    compiled = getattr(model, COMPILED, False) and torch.is_grad_enabled() and len(tokens_T) > 1 and not with_entropy
 
     def chunk_logprobs(hidden: Tensor, tokens: Tensor) -> Tensor:
         if compiled:
             return _compiled_token_logprobs()(head(hidden), tokens, torch.full((), temperature, device=tokens.device))
-        return _token_logprobs(head(hidden), tokens, temperature)
+        return _token_logprobs(head(hidden), tokens, temperature, with_entropy)
 
     size = max(1, (COMPILED_LOGITS_PER_CHUNK if compiled else LOGITS_PER_CHUNK) // len(head.weight))
     *chunks, last = zip(hidden_TD.split(size), tokens_T.split(size), strict=True)
@@ -82,8 +89,12 @@ def _chunked_logprobs(model: PreTrainedModel, hidden_TD: Tensor, tokens_T: Tenso
     )
 
 
-def _token_logprobs(logits_TV: Tensor, tokens_T: Tensor, temperature: float) -> Tensor:
+def _token_logprobs(logits_TV: Tensor, tokens_T: Tensor, temperature: float, with_entropy: bool) -> Tensor:
     logits_TV = logits_TV.to(torch.promote_types(logits_TV.dtype, torch.float32))
+    if with_entropy:
+        logprobs_TV = (logits_TV / temperature).log_softmax(dim=1)
+        entropies_T1 = -(logprobs_TV.exp() * logprobs_TV).sum(dim=1, keepdim=True)
+        return torch.cat([logprobs_TV.gather(1, tokens_T[:, None]), entropies_T1], dim=1)
     log_softmax_at: Callable[..., Tensor] = _LogSoftmaxAt.apply
     return log_softmax_at(logits_TV if temperature == 1 else logits_TV / temperature, tokens_T)
 

@@ -1,36 +1,59 @@
-"""The terms of the loss: PPO's clipped surrogate, and the KL penalty. T counts response tokens, rollout by rollout."""
+"""The terms of the loss: the policy losses, and the KL penalty. T counts response tokens, rollout by rollout."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from samrpo.config import LossConfig
+from samrpo.config import Config, LossConfig
+from samrpo.records import Rollout
 
 MAX_LOG_RATIO = 20.0
 """Keeps exp() finite, and is far outside any clip range."""
+SAPO_TAU_POSITIVE, SAPO_TAU_NEGATIVE = 1.0, 1.05
 
 
-def loss_weights(lengths: Sequence[int], config: LossConfig) -> list[float]:
+def loss_weights(rollouts: Sequence[Rollout], config: Config) -> list[float]:
     """Return, for each rollout of a mini-batch, the weight of each of its tokens in the loss.
 
     The weights are fixed before the mini-batch is split, so that micro-batches add up to its exact gradient.
     """
-    if config.aggregation == "token_mean":
-        return [1 / sum(lengths)] * len(lengths)
-    return [1 / (length * len(lengths)) for length in lengths]
+    lengths = [0 if rollout.masked else len(rollout.response_ids) for rollout in rollouts]
+    divisors = {
+        "sequence_mean": [length * len(lengths) for length in lengths],
+        "token_mean": [sum(lengths)] * len(lengths),
+        "constant": [config.train.max_response_tokens * len(lengths)] * len(lengths),
+    }[config.loss.aggregation]
+    return [1 / divisor if length else 0.0 for length, divisor in zip(lengths, divisors, strict=True)]
 
 
-def clipped_surrogate(
-    logprobs_T: Tensor, old_logprobs_T: Tensor, advantages_T: Tensor, config: LossConfig
+def policy_loss(
+    logprobs_T: Tensor, old_logprobs_T: Tensor, advantages_T: Tensor, lengths: list[int], config: LossConfig
 ) -> tuple[Tensor, Tensor]:
-    """Return each token's loss, and whether it was clipped."""
-    ratio_T = (logprobs_T - old_logprobs_T).clamp(max=MAX_LOG_RATIO).exp()
+    """Return each token's loss under `loss.type`, and whether it was clipped."""
+    log_ratio_T = logprobs_T - old_logprobs_T
+    if config.type == "gspo":  # arXiv 2507.18071: a response's tokens share the geometric mean of their ratios.
+        log_ratio_T = torch.cat([own_T.mean().expand_as(own_T) for own_T in log_ratio_T.split(lengths)])
+    ratio_T = log_ratio_T.clamp(max=MAX_LOG_RATIO).exp()
+    clamped_T = ratio_T.clamp(1 - config.clip_low, 1 + config.clip_high)
+
+    if config.type == "cispo":  # arXiv 2506.13585: the clipped ratio is only a weight, so each token keeps a gradient.
+        return -clamped_T.detach() * advantages_T * logprobs_T, clamped_T != ratio_T
+    if config.type == "sapo":  # arXiv 2511.20347: a smooth gate takes the place of the clip.
+        tau_T = torch.full_like(ratio_T, SAPO_TAU_NEGATIVE).masked_fill(advantages_T > 0, SAPO_TAU_POSITIVE)
+        return -4 / tau_T * (tau_T * (ratio_T - 1)).sigmoid() * advantages_T, torch.zeros_like(ratio_T)
+
     unclipped_T = ratio_T * advantages_T
-    gain_T = torch.minimum(unclipped_T, ratio_T.clamp(1 - config.clip_low, 1 + config.clip_high) * advantages_T)
+    gain_T = torch.minimum(unclipped_T, clamped_T * advantages_T)
     if config.dual_clip is not None:
         gain_T = torch.where(advantages_T < 0, torch.maximum(gain_T, config.dual_clip * advantages_T), gain_T)
     return -gain_T, gain_T != unclipped_T
+
+
+def importance_weights(old_logprobs_T: Tensor, rollouts: Sequence[Rollout], cap: float) -> Tensor:
+    """Truncated importance sampling: each token's probability in the trainer over that in the sampler, up to `cap`."""
+    sampled_T = old_logprobs_T.new_tensor([value for rollout in rollouts for value in rollout.sampler_logprobs or ()])
+    return (old_logprobs_T - sampled_T).exp().clamp(max=cap)
 
 
 def kl_to_reference(logprobs_T: Tensor, reference_logprobs_T: Tensor) -> Tensor:

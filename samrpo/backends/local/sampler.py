@@ -5,6 +5,7 @@ Each response has its own stream of random numbers, so how responses are batched
 
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -72,10 +73,10 @@ def sample(
         own_prompts = [tuple(prompts[prompt]) for prompt, _ in chosen]
         # One autocast around the whole batch casts the weights once. Inference mode is faster, but would undo that.
         with mixed_precision(policy.model.device), torch.inference_mode(policy.model.device.type == "cpu"):
-            for place, response, logprobs in _sample_batch(policy, own_prompts, np.stack(draws), sampling, on_tokens):
+            for place, rollout in _sample_batch(policy, own_prompts, np.stack(draws), sampling, on_tokens):
                 prompt, member = chosen[place]
-                groups[prompt][member] = response
-                on_rollout(batch[place], Rollout(prompts[prompt], response, logprobs or None))
+                groups[prompt][member] = list(rollout.response_ids)
+                on_rollout(batch[place], replace(rollout, prompt_ids=prompts[prompt]))
     return groups
 
 
@@ -86,13 +87,13 @@ def _sample_batch(
     draws: np.ndarray,
     sampling: Sampling,
     on_tokens: OnTokens,
-) -> Iterator[tuple[int, list[int], list[float]]]:
-    """Yield each response as it ends, with its place in the batch and, if asked for, its log-probabilities."""
+) -> Iterator[tuple[int, Rollout]]:
+    """Yield each rollout as it ends, with its place in the batch."""
     device, ends = policy.model.device, policy.end_ids
     draws_NT = torch.from_numpy(draws).to(device)
-    end_ids = torch.tensor(sorted(ends), dtype=torch.long, device=device)
     responses: list[list[int]] = [[] for _ in prompts]
     logprobs: list[list[float]] = [[] for _ in prompts]
+    entropies = [0.0] * len(prompts)
 
     # Each distinct prompt is read once. `rows` holds the decoder's row for each unfinished response.
     distinct = {prompt: row for row, prompt in enumerate(dict.fromkeys(prompts))}
@@ -101,36 +102,60 @@ def _sample_batch(
     unfinished = torch.arange(len(prompts), device=device)
     for place in range(sampling.max_tokens):
         on_tokens(len(unfinished))
-        logits_NV = decoder.logits()[rows].float()
-        tokens = choose_tokens(logits_NV, draws_NT[unfinished, place], sampling)
-        for row, (response, token) in enumerate(zip(unfinished.tolist(), tokens.tolist(), strict=True)):
-            responses[response].append(token)
-            if sampling.logprobs:
-                logprobs[response].append(float(logits_NV[row].log_softmax(dim=-1)[token]))
-            if token in ends or place + 1 == sampling.max_tokens:
-                yield response, responses[response], logprobs[response]
-        continues = ~torch.isin(tokens, end_ids)
-        if not continues.any():
+        tokens_N, logprobs_N, entropies_N = choose_tokens(
+            decoder.logits()[rows].float(), draws_NT[unfinished, place], sampling
+        )
+        continuing = []
+        chosen = zip(unfinished.tolist(), tokens_N.tolist(), logprobs_N.tolist(), entropies_N.tolist(), strict=True)
+        for row, (own, token, logprob, entropy) in enumerate(chosen):
+            responses[own].append(token)
+            logprobs[own].append(logprob)
+            entropies[own] += entropy
+            is_last = token in ends or place + 1 == sampling.max_tokens
+            if is_last or (sampling.stop and _has_stopped(policy, responses[own], sampling.stop)):
+                wanted = logprobs[own] if sampling.logprobs else None
+                yield own, Rollout(prompts[own], responses[own], wanted, entropies[own])
+            else:
+                continuing.append(row)
+        if not continuing:
             break
-        decoder.advance(rows[continues], tokens[continues])
-        unfinished = unfinished[continues]
+        kept = torch.tensor(continuing, device=device)
+        decoder.advance(rows[kept], tokens_N[kept])
+        unfinished = unfinished[kept]
         rows = torch.arange(len(unfinished), device=device)
 
 
-def choose_tokens(logits_NV: Tensor, draws_N: Tensor, sampling: Sampling) -> Tensor:
-    """Choose each row's next token, by inverting its cumulative distribution at its uniform draw."""
-    if not logits_NV.amax(dim=-1).isfinite().all():
+def _has_stopped(policy: Policy, response: Sequence[int], stop: Sequence[str]) -> bool:
+    # A token has at least one byte. One more is read, as a tokenizer may drop a leading space.
+    tail = policy.tokenizer.decode(list(response[-1 - max(len(string.encode()) for string in stop) :]))
+    return any(string in tail for string in stop)
+
+
+def choose_tokens(logits_NV: Tensor, draws_N: Tensor, sampling: Sampling) -> tuple[Tensor, Tensor, Tensor]:
+    """Return each row's next token, its log-probability, and the row's entropy. The last two ignore top-p."""
+    highest_N = logits_NV.amax(dim=-1)
+    if not highest_N.isfinite().all():
         raise DivergedError("logit")
     if sampling.temperature == 0:
-        return logits_NV.argmax(dim=-1)
-    probabilities_NV = (logits_NV / sampling.temperature).softmax(dim=-1)
-    if sampling.top_p == 1:
-        return _inverse_cdf(probabilities_NV, draws_N)[:, 0]
+        return logits_NV.argmax(dim=-1), torch.zeros_like(highest_N), torch.zeros_like(highest_N)
+    scaled_NV = logits_NV if sampling.temperature == 1 else logits_NV / sampling.temperature
+    probabilities_NV = scaled_NV.softmax(dim=-1)
+    tokens_N1 = _draw(probabilities_NV, draws_N, sampling.top_p)
+    logprobs_N = probabilities_NV.gather(1, tokens_N1)[:, 0].log()
+    # H = log Z - E[logit], and the chosen token gives log Z. This takes no logarithm of the whole vocabulary.
+    entropies_N = scaled_NV.gather(1, tokens_N1)[:, 0] - logprobs_N - probabilities_NV.mul_(scaled_NV).nansum(dim=-1)
+    return tokens_N1[:, 0], logprobs_N, entropies_N
+
+
+def _draw(probabilities_NV: Tensor, draws_N: Tensor, top_p: float) -> Tensor:
+    """Choose each row's token, by inverting its cumulative distribution at its uniform draw."""
+    if top_p == 1:
+        return _inverse_cdf(probabilities_NV, draws_N)
     # Tokens under this floor together hold less than 1 - top_p, so none of them needs sorting.
-    floor = (1 - sampling.top_p) / logits_NV.shape[-1]
+    floor = (1 - top_p) / probabilities_NV.shape[-1]
     ranked, tokens = probabilities_NV.topk(max(1, int((probabilities_NV >= floor).sum(dim=-1).max())))
-    nucleus = ranked * (ranked.cumsum(dim=-1) - ranked < sampling.top_p)
-    return tokens.gather(1, _inverse_cdf(nucleus, draws_N))[:, 0]
+    nucleus = ranked * (ranked.cumsum(dim=-1) - ranked < top_p)
+    return tokens.gather(1, _inverse_cdf(nucleus, draws_N))
 
 
 def _inverse_cdf(masses_NV: Tensor, draws_N: Tensor) -> Tensor:

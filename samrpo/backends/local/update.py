@@ -19,7 +19,7 @@ from samrpo.advantages.arrays import Floats
 from samrpo.backends.base import DivergedError
 from samrpo.backends.local import memory
 from samrpo.backends.local.logprobs import response_logprobs, shares_prompts
-from samrpo.backends.local.loss import clipped_surrogate, kl_to_reference, loss_weights
+from samrpo.backends.local.loss import importance_weights, kl_to_reference, loss_weights, policy_loss
 from samrpo.backends.local.memory import Result, pack, pack_groups
 from samrpo.backends.local.precision import MasterWeights, mixed_precision
 from samrpo.config import Config
@@ -58,16 +58,21 @@ class Learner:
         train = self.config.train
         size = (train.mini_batch or train.prompts_per_step) * train.group_size
         parts = [slice(start, start + size) for start in range(0, len(rollouts), size)]
-        mini_batches = [self._deduplicate(rollouts[part], advantages[part], self.reference) for part in parts]
+        keep_zeros = self.reference is not None or self.config.loss.entropy > 0
+        mini_batches = [self._deduplicate(rollouts[part], advantages[part], keep_zeros) for part in parts]
         for mini_batch in mini_batches[1:]:  # The first is on-policy, so it needs no old log-probabilities.
             self._in_micro_batches(mini_batch, self._store_old_logprobs)
         steps = [self._optimizer_step(mini_batch) for mini_batch in mini_batches]
         return {name: sum(step[name] for step in steps) / len(steps) for name in steps[0]}
 
+    def set_lr(self, lr: float) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = lr
+
     def gradient(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> list[Tensor]:
         """Return the surrogate loss's gradient for each trained parameter, over all rollouts. Update nothing."""
-        mini_batch = self._deduplicate(rollouts, advantages, reference=None)
-        self._in_micro_batches(mini_batch, partial(self._accumulate_gradient, reference=None))
+        mini_batch = self._deduplicate(rollouts, advantages, keep_zeros=False)
+        self._in_micro_batches(mini_batch, partial(self._accumulate_gradient, regularise=False))
         gradient = [torch.zeros_like(p) if p.grad is None else p.grad for p in self._trained]
         self.optimizer.zero_grad()
         if not torch.nn.utils.get_total_norm(gradient).isfinite():
@@ -91,23 +96,23 @@ class Learner:
             raise DivergedError("weight or log-probability")
 
     def _deduplicate(
-        self, rollouts: Sequence[Rollout], advantages: Sequence[float], reference: PreTrainedModel | None
+        self, rollouts: Sequence[Rollout], advantages: Sequence[float], keep_zeros: bool
     ) -> list[WeightedRollout]:
-        """Merge identical rollouts by adding their weights. Without a KL term, drop those whose advantage is 0.
+        """Merge identical rollouts by adding their weights. Drop masked ones and, unless kept, advantages of 0.
 
         The weights are computed first, so a dropped rollout still counts in the loss's denominator.
         """
-        weights = loss_weights([len(rollout.response_ids) for rollout in rollouts], self.config.loss)
+        weights = loss_weights(rollouts, self.config)
         distinct: dict[object, WeightedRollout] = {}
         for rollout, advantage, weight in zip(rollouts, advantages, weights, strict=True):
-            if advantage or reference is not None:
+            if weight and (advantage or keep_zeros):
                 key = tuple(rollout.prompt_ids), tuple(rollout.response_ids), advantage
                 distinct.setdefault(key, WeightedRollout(rollout, advantage)).weight += weight
         return list(distinct.values())
 
     def _optimizer_step(self, mini_batch: Sequence[WeightedRollout]) -> dict[str, float]:
         totals = {"loss": 0.0, "share/clipped": 0.0} | ({} if self.reference is None else {"kl": 0.0})
-        for sums in self._in_micro_batches(mini_batch, partial(self._accumulate_gradient, reference=self.reference)):
+        for sums in self._in_micro_batches(mini_batch, partial(self._accumulate_gradient, regularise=True)):
             for name, value in sums.items():
                 totals[name] += value.item()
         totals["grad_norm"] = self._clip_gradient()
@@ -118,24 +123,33 @@ class Learner:
         self.optimizer.zero_grad()
         return totals
 
-    def _accumulate_gradient(
-        self, micro_batch: Sequence[WeightedRollout], reference: PreTrainedModel | None
-    ) -> dict[str, Tensor]:
-        """Compute one micro-batch's loss, run the backward pass, and return its weighted sums of the metrics."""
-        rollouts = [item.rollout for item in micro_batch]
+    def _accumulate_gradient(self, micro_batch: Sequence[WeightedRollout], regularise: bool) -> dict[str, Tensor]:
+        """Compute one micro-batch's loss, run the backward pass, and return its weighted sums of the metrics.
+
+        `regularise` adds the KL term and the entropy bonus, where they are configured.
+        """
+        loss, rollouts = self.config.loss, [item.rollout for item in micro_batch]
         factors_N2 = torch.tensor([(item.advantage, item.weight) for item in micro_batch], dtype=self._trained[0].dtype)
-        lengths_N = torch.tensor([len(rollout.response_ids) for rollout in rollouts])
-        advantages_T, weights_T = factors_N2.repeat_interleave(lengths_N, dim=0).to(self.model.device).T
-        logprobs_T = self._logprobs(self.model, rollouts)
+        lengths = [len(rollout.response_ids) for rollout in rollouts]
+        advantages_T, weights_T = factors_N2.repeat_interleave(torch.tensor(lengths), dim=0).to(self.model.device).T
+        if regularise and loss.entropy:
+            logprobs_T, entropies_T = self._logprobs(self.model, rollouts, with_entropy=True).T
+        else:
+            logprobs_T, entropies_T = self._logprobs(self.model, rollouts), None
         old = [item.old_logprobs_T for item in micro_batch if item.old_logprobs_T is not None]
         old_logprobs_T = torch.cat(old) if old else logprobs_T.detach()
-        loss_T, clipped_T = clipped_surrogate(logprobs_T, old_logprobs_T, advantages_T, self.config.loss)
+
+        loss_T, clipped_T = policy_loss(logprobs_T, old_logprobs_T, advantages_T, lengths, loss)
+        if loss.importance_cap:
+            loss_T = loss_T * importance_weights(old_logprobs_T, rollouts, loss.importance_cap)
+        if entropies_T is not None:
+            loss_T = loss_T - loss.entropy * entropies_T
         per_token = {"loss": loss_T, "share/clipped": clipped_T}
-        if reference is not None:
+        if regularise and self.reference is not None:
             with torch.no_grad():
-                reference_logprobs_T = self._logprobs(reference, rollouts)
+                reference_logprobs_T = self._logprobs(self.reference, rollouts)
             per_token["kl"] = kl_to_reference(logprobs_T, reference_logprobs_T)
-            per_token["loss"] = loss_T + self.config.loss.kl * per_token["kl"]
+            per_token["loss"] = loss_T + loss.kl * per_token["kl"]
         totals = {name: (values_T * weights_T).sum() for name, values_T in per_token.items()}
         totals["loss"].backward()
         return {name: total.detach() for name, total in totals.items()}
@@ -190,9 +204,9 @@ class Learner:
         self.micro_batch_tokens = self.config.backend.micro_batch_tokens or 0
         return True
 
-    def _logprobs(self, model: PreTrainedModel, rollouts: Sequence[Rollout]) -> Tensor:
+    def _logprobs(self, model: PreTrainedModel, rollouts: Sequence[Rollout], with_entropy: bool = False) -> Tensor:
         with mixed_precision(model.device):
-            return response_logprobs(model, rollouts, self.config.train.temperature)
+            return response_logprobs(model, rollouts, self.config.train.temperature, with_entropy)
 
 
 class GradientCache:

@@ -3,6 +3,7 @@
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,10 +36,11 @@ class VllmSampler:
         source: ModelSource,
         max_length: int,
         memory_fraction: float,
+        decodes: bool = False,
     ) -> None:
         """Start vLLM for rollouts of up to `max_length` tokens, in at most `memory_fraction` of the GPU.
 
-        `source` gives the architecture, and `weights` the newest weights.
+        `source` gives the architecture, and `weights` the newest weights. Stop strings need `decodes`.
         """
         self._policy, self._weights, self._device = policy, weights, policy.model.device
         if before := memory.gpu_memory(self._device):
@@ -51,7 +53,9 @@ class VllmSampler:
                 distributed_executor_backend=_executor_on(self._device),
                 dtype="bfloat16" if precision.has_bfloat16(self._device) else "float32",
                 load_format="dummy",
-                skip_tokenizer_init=True,
+                skip_tokenizer_init=not decodes,
+                trust_remote_code=source.trust_remote_code,
+                logprobs_mode="processed_logprobs",  # After the temperature, as in the loss.
                 generation_config="vllm",
                 enable_sleep_mode=True,
                 gpu_memory_utilization=memory_fraction,
@@ -91,20 +95,25 @@ class VllmSampler:
         on_tokens: OnTokens,
         on_rollout: OnRollout = ignore,
     ) -> list[list[Rollout]]:
-        settings = SamplingParams(
+        parameters = partial(
+            SamplingParams,
             max_tokens=sampling.max_tokens,
             temperature=sampling.temperature,
             top_p=sampling.top_p,
             stop_token_ids=sorted(self._policy.end_ids),
-            logprobs=0 if sampling.logprobs else None,
-            detokenize=False,
+            detokenize=bool(sampling.stop),
             output_kind=RequestOutputKind.FINAL_ONLY,
+            **sampling.vllm_stop,
         )
+        plain, with_logprobs = parameters(), parameters(logprobs=0)
         try:
             self._wake()
             torch.manual_seed(seeds[0])  # One stream for the batch, as a seed for each request slows vLLM.
             for row in range(len(prompts) * sampling.n):
-                self._engine.add_request(str(row), tokens_input(list(prompts[row // sampling.n])), settings)
+                prompt, member = divmod(row, sampling.n)
+                # Log-probabilities slow vLLM, and one rollout of each group is enough to estimate the entropy.
+                settings = with_logprobs if sampling.logprobs or (sampling.trains and member == 0) else plain
+                self._engine.add_request(str(row), tokens_input(list(prompts[prompt])), settings)
             rollouts: dict[int, Rollout] = {}
             while self._engine.has_unfinished_requests():
                 ended = {int(output.request_id): _rollout(output) for output in self._engine.step()}

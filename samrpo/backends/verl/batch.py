@@ -11,6 +11,8 @@ from verl.utils.tensordict_utils import get_tensordict
 from samrpo.records import Rollout
 
 PARTITION = "train"
+NEXT_TO_NOTHING = 1e-12
+"""What a masked token adds to the loss's denominator. With 0, a mini-batch that is all masked would give 0 / 0."""
 
 
 class SingleBatchBuffer:
@@ -51,7 +53,9 @@ def as_fields(
         "input_ids": _nested(wholes),
         "position_ids": _nested([np.arange(len(whole)) for whole in wholes]),
         "response_mask": masks,
-        "loss_mask": _nested([np.ones(len(rollout.response_ids), dtype=np.int64) for rollout in rollouts]),
+        "loss_mask": _nested(
+            [np.full(len(one.response_ids), NEXT_TO_NOTHING if one.masked else 1.0) for one in rollouts]
+        ),
         "rm_scores": torch.nested.nested_tensor_from_jagged(scores_T, masks.offsets()),
     }
     if rollouts[0].sampler_logprobs is not None:

@@ -29,6 +29,7 @@ from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.records import Rollout
 from samrpo.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore
+from samrpo.secrets import masked, redact
 from samrpo.storage import write_text
 
 log = logging.getLogger(__name__)
@@ -51,8 +52,8 @@ def open_verl(run: RunContext) -> Iterator[Engine]:
     model = (run.model if run.trains else run.policy).as_folder()
     settings = verl_settings(run.config, model, run.longest_prompt, run.chat.context, run.step)
     if settings.critic.enable:
-        check_has_value_head(model)
-    write_text(run.folder.path / SETTINGS_FILE, OmegaConf.to_yaml(settings))
+        check_has_value_head(run.model.load_architecture())
+    write_text(run.folder.path / SETTINGS_FILE, redact(OmegaConf.to_yaml(settings)))
     log.info("starting Ray and verl")
     with ray_head(run, settings):
         with _explain_vllm_failure(run):
@@ -90,13 +91,16 @@ class VerlEngine:
         trainer = settings.trainer
         self.trainer = RolloutTrainer(settings, run.step, shards)
         self.trainer.init()
+        optim, steps = run.config.optim, run.config.train.steps
+        if optim.schedule == "linear":
+            self.trainer.actor_rollout_wg.use_lr_schedule(lambda done: optim.lr_factor(done, steps))
         self._source, self._vllm_awake = run.model, True
         replicas = len(self.trainer.llm_server_manager.get_replicas())
         self._sampler = Sampler(
             self.trainer.get_llm_client(), replicas, settings.actor_rollout_ref.rollout, run.chat.end_ids
         )
         self.tracking = Tracking(
-            trainer.project_name, trainer.experiment_name, trainer.logger, OmegaConf.to_container(settings)
+            trainer.project_name, trainer.experiment_name, trainer.logger, masked(OmegaConf.to_container(settings))
         )
 
     def sample(
@@ -118,6 +122,7 @@ class VerlEngine:
         return self.trainer.logprobs(rollouts)
 
     def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> dict[str, float]:
+        lr = self.trainer.actor_rollout_wg.current_lr()[0]
         metrics = self.trainer.train_on(rollouts, advantages)
         self._vllm_awake = False
         self.tracking.log(data=metrics, step=self.trainer.global_steps)
@@ -126,7 +131,7 @@ class VerlEngine:
         shared |= _checked_finite(_actor_metrics(metrics), "loss or gradient", "optim.lr")
         if (gap := metrics.get("training/rollout_probs_diff_mean", 0.0)) > MAX_SAMPLER_GAP:
             log.warning("vLLM and the trainer differ by %.2f in a token's mean probability: see docs/verl.md.", gap)
-        return shared | {f"verl/{name}": value for name, value in metrics.items()}
+        return shared | {"lr": lr} | {f"verl/{name}": value for name, value in metrics.items()}
 
     def gradient_products(self, rollouts: Sequence[Rollout]) -> GradientProducts:
         raise UserError(f"This run {NO_GRADIENTS}")

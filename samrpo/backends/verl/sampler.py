@@ -49,6 +49,7 @@ class Sampler:
             "temperature": sampling.temperature,
             **(filters if sampling.trains else {"top_p": sampling.top_p, "top_k": -1, "repetition_penalty": 1.0}),
             "stop_token_ids": sorted(self.end_ids),
+            **sampling.vllm_stop,
             "logprobs": sampling.logprobs or (sampling.trains and self.settings.calculate_log_probs),
             # A seed for each request slows vLLM. But under this option, verl would give a whole group the same one.
             **({"seed": seed} if self.settings.full_determinism else {}),

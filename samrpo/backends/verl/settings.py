@@ -19,9 +19,14 @@ from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.runs.labels import flatten
 from samrpo.sampling import longest_response
+from samrpo.secrets import reveal
 from samrpo.seeds import derive
 
-AGGREGATIONS = {"sequence_mean": "seq-mean-token-mean", "token_mean": "token-mean"}
+AGGREGATIONS = {
+    "sequence_mean": "seq-mean-token-mean",
+    "token_mean": "token-mean",
+    "constant": "seq-mean-token-sum-norm",
+}
 FAST_ARCHITECTURES = {
     *("gemma3_text", "llama", "mistral", "mixtral", "olmo2", "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3"),
 }
@@ -40,14 +45,18 @@ def verl_settings(config: Config, model: Path, longest_prompt: int, context: int
     response_tokens, micro_batch = longest_response(config), config.backend.micro_batch_tokens or MICRO_BATCH_TOKENS
     micro_batch_tokens = max(micro_batch, longest_prompt + config.train.max_response_tokens)
     has_critic = step < config.train.steps and config.method.chosen.critic  # Evaluation needs none.
+    cap = config.loss.importance_cap
     ours = {
         "actor_rollout_ref": {
-            "model": _model(model) | {"use_fused_kernels": _can_fuse_logprobs(model, config)},
+            "model": _model(model, config) | {"use_fused_kernels": _can_fuse_logprobs(model, config)},
             "actor": _actor(config, seed, micro_batch_tokens),
             "ref": {"fsdp_config": {"seed": seed}},
             "rollout": _rollout(config, seed, min(longest_prompt + response_tokens, context or math.inf)),
         },
-        "algorithm": {"adv_estimator": "gae" if has_critic else NAME},
+        "algorithm": {
+            "adv_estimator": "gae" if has_critic else NAME,
+            "rollout_correction": {"rollout_is": "token", "rollout_is_threshold": cap} if cap else {},
+        },
         "critic": _critic(config, model, seed, micro_batch_tokens) if has_critic else {"enable": False},
         "data": {
             "train_batch_size": config.train.prompts_per_step,
@@ -72,7 +81,7 @@ def verl_settings(config: Config, model: Path, longest_prompt: int, context: int
         },
     }
     settings = verl_defaults()
-    for key, value in (*flatten(ours), *flatten(config.verl)):
+    for key, value in (*flatten(ours), *flatten(reveal(config.verl))):
         OmegaConf.update(settings, key, value, force_add=True)
     rollout = settings.actor_rollout_ref.rollout
     if rollout.tensor_model_parallel_size * rollout.data_parallel_size * rollout.pipeline_model_parallel_size == 1:
@@ -99,7 +108,7 @@ def _can_fuse_logprobs(folder: Path, config: Config) -> bool:
     return architecture.get("model_type") in FAST_ARCHITECTURES and not is_capped and not needs_logits
 
 
-def _model(folder: Path) -> dict[str, Any]:
+def _model(folder: Path, config: Config) -> dict[str, Any]:
     architecture = _architecture(folder)
     if util.find_spec("flash_attn"):
         attention = "flash_attention_2"
@@ -109,6 +118,7 @@ def _model(folder: Path) -> dict[str, Any]:
         attention = PACKED if architecture.get("model_type") in FAST_ARCHITECTURES else "sdpa"
     return {
         "path": str(folder),
+        "trust_remote_code": config.model.trust_remote_code,
         "override_config": {"attn_implementation": attention},
         "external_lib": "samrpo.backends.verl.beside_trl",
     }
@@ -125,6 +135,9 @@ def _actor(config: Config, seed: int, micro_batch_tokens: int) -> dict[str, Any]
         "use_dynamic_bsz": True,
         "ppo_max_token_len_per_gpu": micro_batch_tokens,
         "loss_agg_mode": AGGREGATIONS[loss.aggregation],
+        "loss_scale_factor": config.train.max_response_tokens if loss.aggregation == "constant" else None,
+        "policy_loss": {"loss_mode": "vanilla" if loss.type == "clip" else loss.type},
+        "entropy_coeff": loss.entropy,
         "clip_ratio_low": loss.clip_low,
         "clip_ratio_high": loss.clip_high,
         "clip_ratio_c": loss.dual_clip or NO_DUAL_CLIP,
@@ -133,6 +146,8 @@ def _actor(config: Config, seed: int, micro_batch_tokens: int) -> dict[str, Any]
         "grad_clip": max_grad_norm,
         "optim": {
             "lr": optim.lr,
+            "lr_warmup_steps": optim.warmup_steps,
+            "lr_scheduler_type": "cosine" if optim.schedule == "cosine" else "constant",  # See `use_lr_schedule`.
             "weight_decay": optim.weight_decay,
             "clip_grad": max_grad_norm,
             "total_training_steps": config.train.steps,
@@ -146,7 +161,7 @@ def _critic(config: Config, model: Path, seed: int, micro_batch_tokens: int) -> 
     return {
         "enable": True,
         "strategy": "fsdp2",
-        "model": _model(model),
+        "model": _model(model, config),
         "fsdp": _fsdp(config, seed),
         "data_loader_seed": seed,
         "ppo_infer_max_token_len_per_gpu": micro_batch_tokens,  # verl reads this one for the backward pass too.

@@ -42,7 +42,8 @@ def can_skip_zero_advantages(config: DictConfig) -> bool:
     """Return whether a rollout whose advantage is 0 affects only the loss's denominator."""
     actor, correction = config.actor_rollout_ref.actor, config.algorithm.rollout_correction
     other_terms = config.critic.enable or actor.use_kl_loss or actor.entropy_coeff
-    is_plain = actor.policy_loss.loss_mode == "vanilla" and actor.loss_agg_mode in ("token-mean", "seq-mean-token-mean")
+    has_fixed_divisor = actor.loss_agg_mode in ("token-mean", "seq-mean-token-mean") or actor.loss_scale_factor
+    is_plain = actor.policy_loss.loss_mode in ("vanilla", "gspo", "cispo", "sapo") and has_fixed_divisor
     return bool(is_plain and not other_terms and not correction.rollout_is_batch_normalize)
 
 
@@ -87,13 +88,16 @@ class RolloutTrainer(PPOTrainerSync):
         """Run one of verl's steps on these rollouts, and return verl's metrics. It leaves vLLM asleep."""
         self.global_steps += 1
         self.curr_step_profile = self.global_steps in (self.config.global_profiler.steps or ())
-        skipped = [not score for score in scores] if can_skip_zero_advantages(self.config) else [False] * len(scores)
-        skipped[0] &= not all(skipped)  # verl needs one token.
+        can_skip = can_skip_zero_advantages(self.config)
+        skipped = [one.masked or (can_skip and not score) for one, score in zip(rollouts, scores, strict=True)]
         self.replay_buffer.put(rollouts, scores, self.global_steps, skipped)
         metrics: dict[str, float] = {}
         self._start_profiling()
+        correction = self.config.algorithm.rollout_correction
+        self.config.algorithm.rollout_correction = None if all(skipped) else correction  # It raises without a token.
         with simple_timer("learn", self.timing_raw):
             batch = self.step(metrics, self.timing_raw)
+        self.config.algorithm.rollout_correction = correction
         self._stop_profiling()
         if self.use_critic:
             metrics |= value_metrics(batch)

@@ -3,13 +3,12 @@
 Importing this module patches verl and transformers. The actor and the critic share each rank's process.
 """
 
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from transformers import (
     MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING,
-    AutoConfig,
     AutoModelForTokenClassification,
     GenerationConfig,
 )
@@ -24,7 +23,17 @@ from samrpo.errors import UserError
 
 
 class ActorWorker(ActorRolloutRefWorker):
-    """verl's actor, whose saves can leave out the optimiser."""
+    """verl's actor, with control of its learning rate and of what a save holds."""
+
+    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    def current_lr(self) -> float:
+        return float(self.actor.engine.optimizer.param_groups[0]["lr"])
+
+    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    def use_lr_schedule(self, factor_after: Callable[[int], float]) -> None:
+        """Replace the schedule from the next step on. verl has no linear decay of its own."""
+        scheduler = self.actor.engine.lr_scheduler
+        scheduler.lr_lambdas = [factor_after] * len(scheduler.lr_lambdas)
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def set_save_contents(self, contents: list[str]) -> None:
@@ -42,8 +51,7 @@ class CriticWorker(TrainingWorker):
         super().reset()
 
 
-def check_has_value_head(model: Path) -> None:
-    architecture = AutoConfig.from_pretrained(model)
+def check_has_value_head(architecture: Any) -> None:
     if type(architecture) not in MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING:
         raise UserError(
             f"A critic is the model with a token classification head, and transformers has none for "

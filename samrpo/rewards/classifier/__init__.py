@@ -39,5 +39,4 @@ def reward_model_source(*, model: str, revision: str | None = None, url: str | N
 
 def identity_options(*, model: str, revision: str | None = None, **options: Any) -> dict[str, Any]:
     """Return the options that are hashed into the run's id, with the model's fingerprint in place of its path."""
-    hashed = {name: value for name, value in options.items() if name not in PLACEMENT_OPTIONS}
-    return {"model": ModelSource(model, revision).fingerprint(), **hashed}
+    return {"model": ModelSource(model, revision).fingerprint(), **options}

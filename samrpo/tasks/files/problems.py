@@ -19,6 +19,7 @@ from samrpo.tasks.files.rows import Reader, Where, column_names, read_rows
 
 log = logging.getLogger(__name__)
 
+PROMPT_COLUMNS = (*names.PROMPTS, *names.CHATS)
 ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython")
 _CHAT_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""", re.IGNORECASE)
 _SHAREGPT = {"from": "role", "value": "content", "human": "user", "gpt": "assistant", "observation": "tool"}
@@ -33,13 +34,16 @@ _ONE_STRING = re.compile(r"""\s*\[\s*("(?:[^"\\]|\\["\\/nu])*+"|'(?:[^'\\]|\\['\
 
 def read_problems(path: Path, where: Where = None, reader: Reader | None = None) -> list[Problem]:
     """Return the problems of a file, folder or glob, in order. `where` selects rows by their columns' values."""
-    rows = read_rows(path, required=[(*names.PROMPTS, *names.CHATS)], where=where, reader=reader)
+    return to_problems(read_rows(path, [PROMPT_COLUMNS], where, reader), path.name, is_whole=not reader)
+
+
+def to_problems(rows: list[Row], file: str, is_whole: bool = True) -> list[Problem]:
     columns = column_names(rows)
     # A spreadsheet's blank rows survive conversion to JSON or Parquet as rows of nulls.
     if not (rows := [row for row in rows if not all(map(is_blank, row.cells.values()))]):
-        raise UserError(f"{path.name}: every row is empty.")
+        raise UserError(f"{file}: every row is empty.")
     for_prompt, for_reference, row_count = _prompt_columns(rows, columns), reference_columns(columns), len(rows)
-    if not reader and len(columns) > 1:  # A `reader` may skip the columns that mark a row of totals or units.
+    if is_whole and len(columns) > 1:  # Otherwise, the columns that mark a row of totals or units may be unread.
         files = groupby(rows, lambda row: row.origin.rpartition(",")[0])
         rows = [row for _, file in files for row in _without_totals_and_units([*file], for_prompt)]
     others, problems = [name for name in columns if name not in for_prompt], []

@@ -1,0 +1,197 @@
+"""An experiment in one file: its group choices, its values and its sweep, and the line that an error is about."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from importlib import resources
+from pathlib import Path
+from typing import Any, Self
+
+from samrpo.errors import UserError
+from samrpo.experiments.settings.length import LENGTH_KEYS
+from samrpo.experiments.settings.overrides import GROUPS, Given, is_given, quoted
+from samrpo.experiments.settings.yaml_file import Lines, read_documents
+from samrpo.tasks.datasets import GENERATED
+
+SUFFIXES = (".yaml", ".yml", ".json")
+WHOLE = (
+    "task.objectives",
+    "task.metrics",
+    "data.train",
+    "data.eval",
+    "verl",
+    "cluster.launcher",
+    "model.chat_template_kwargs",
+)
+"""The mappings that a file replaces whole. It sets the keys of any other one by one."""
+SWEEPS = ("sweep.", "hydra.sweeper.params.")
+
+
+@dataclass(frozen=True)
+class ExperimentFile:
+    """One document of a file, or a dict that is shaped like one."""
+
+    choices: dict[str, str] = field(default_factory=dict)
+    values: Given = field(default_factory=dict)
+    sweep: dict[str, str] = field(default_factory=dict)
+    """Each swept key's values, as on the command line."""
+    folder: Path = Path()
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any], folder: Path, name: str, config_dir: Path | None = None) -> Self:
+        """Split the settings. `folder` has their relative paths and modules, and `name` is the default `experiment`."""
+        values = dict(_flatten(settings, ""))
+        sweep = {
+            key.removeprefix(prefix): ",".join(map(_as_override, value)) if isinstance(value, list) else str(value)
+            for prefix in SWEEPS
+            for key in [key for key in values if key.startswith(prefix)]
+            for value in [values.pop(key)]
+        }
+        _check_keys(values)
+        choices = {group: values.pop(group) for group in GROUPS.keys() - {"experiment"} if group in values}
+        for group, key in GROUPS.items():
+            named, known = values.get(key), _choices_of(group, config_dir)
+            # A name that is close to a built-in one is a slip, unless the file is complete without it.
+            is_slip = "data.train" not in values and get_close_matches(str(named), known, cutoff=0.85)
+            if group != "model" and isinstance(named, str) and (named in known or is_slip):
+                choices.setdefault(group, named)
+        has_own_data = str(values.get("data.train", "sums")) not in GENERATED or "data.train" in sweep
+        if has_own_data and not {"task", "experiment"} & {*choices, *sweep}:
+            choices["task"] = "custom"
+        defaults = {"code_dir": str(folder)} | ({} if "experiment" in {*choices, *sweep} else {"experiment": name})
+        return cls(choices, defaults | values, sweep, folder)
+
+    @property
+    def given(self) -> Given:
+        """What the file sets, in the form of `values_set_by`."""
+        return {GROUPS[group]: choice for group, choice in self.choices.items()} | self.values
+
+    def under(self, given: Given) -> "ExperimentFile":
+        """Return the file without the choices, length and sweeps that the command line replaces."""
+        replaced = given.keys() & GROUPS.values() | (set(LENGTH_KEYS) if given.keys() & LENGTH_KEYS else set())
+        if "model.path" in given:
+            replaced.add("model.revision")
+        return ExperimentFile(
+            {
+                group: choice
+                for group, choice in self.choices.items()
+                if group == "model" or GROUPS[group] not in replaced
+            },
+            {key: value for key, value in self.values.items() if key not in replaced},
+            {
+                key: values
+                for key, values in self.sweep.items()
+                if not is_given(GROUPS.get(key, key), {*given, *replaced})
+            },
+            self.folder,
+        )
+
+    def folder_of(self, key: str, path: str, typed: Given) -> Path:
+        """Return where a relative path starts: beside the file if that set the path, or else in the working folder."""
+        is_typed = any(
+            is_given(key, [other]) and json.dumps(path) in json.dumps(value) for other, value in typed.items()
+        )
+        return self.folder if is_given(key, [*self.values, *self.sweep]) and not is_typed else Path()
+
+
+NO_FILE = ExperimentFile()
+
+
+def split_file(words: Sequence[str], config_dir: Path | None) -> tuple[Path | None, list[str], Path | None]:
+    """Return a command's experiment file, its overrides and its config folder. `--config FILE` names a file too."""
+    named = [
+        word for word in words if Path(word).suffix.lower() in SUFFIXES and ("=" not in word or Path(word).is_file())
+    ]
+    files = list(map(Path, named))
+    if config_dir and not config_dir.is_dir():
+        files, config_dir = [*files, config_dir], None
+    if len(files) > 1:
+        raise UserError(f"Name one experiment file, not {' and '.join(map(str, files))}.")
+    return next(iter(files), None), [word for word in words if word not in named], config_dir
+
+
+@contextmanager
+def open_experiments(
+    path: Path | None, config_dir: Path | None = None, overrides: Sequence[str] = ()
+) -> Iterator[list[ExperimentFile]]:
+    """Yield the file's experiments. An error in the block that is about one of their settings gets its line."""
+    if path is None:
+        yield [NO_FILE]
+        return
+    try:
+        if not (documents := read_documents(path)):
+            raise UserError("it has no settings.")
+    except UserError as error:
+        raise UserError(f"{path}{', ' if str(error).startswith('line') else ': '}{error}") from error
+    try:
+        yield [ExperimentFile.of(settings, path.absolute().parent, path.stem, config_dir) for settings, _ in documents]
+    except UserError as error:
+        line = _line_of(str(error), *documents[0], overrides) if len(documents) == 1 else None
+        raise UserError(f"{path}, line {line}: {error}" if line else f"{path}: {error}") from error
+
+
+def _flatten(settings: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in settings.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, Mapping) and key not in WHOLE and (value or prefix):
+            yield from _flatten(value, f"{key}.") if value else [(key, {})]
+        elif not (prefix == "" and (value == {} or (value is None and key in GROUPS))) or key in WHOLE:
+            yield key, value
+
+
+def _check_keys(values: Given) -> None:
+    for key, value in values.items():
+        if key == "defaults" or key.partition(".")[0] in ("hydra", "sweep"):
+            raise UserError(
+                f"{key} cannot be set. Choose a group as in `task: math`, and sweep as in `sweep: {{seed: [0, 1]}}`."
+            )
+        if (key in GROUPS or key in ("gamma", "seed")) and isinstance(value, list):
+            raise UserError(f"{key} lists several values. To sweep over them, put it under `sweep:` and add -m.")
+        if key in GROUPS and not isinstance(value, str):
+            raise UserError(f"{key} needs a name or a mapping, not {value!r}.")
+
+
+def _choices_of(group: str, config_dir: Path | None) -> list[str]:
+    roots = (Path(str(resources.files("samrpo.conf"))), config_dir)
+    return [file.stem for root in roots if root for file in root.glob(f"{group}/*.yaml")]
+
+
+def _as_override(value: Any) -> str:
+    """Write a value in Hydra's grammar."""
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{key}:{_as_override(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{','.join(map(_as_override, value))}]"
+    if isinstance(value, str):
+        return value if re.fullmatch(r"(?!(?i:true|false|null|inf|nan)$)[A-Za-z_][\w.]*", value) else quoted(value)
+    return json.dumps(value)
+
+
+def _line_of(message: str, settings: Mapping[str, Any], lines: Lines, overrides: Sequence[str]) -> int | None:
+    """Return the line of the first key that the message names, or else that of the longest value that it quotes."""
+    typed = [override.lstrip("+~").partition("=")[0] for override in overrides]
+    for key in re.findall(
+        r"^\w+(?=[=: ])|(?<=key )\w+(?![\w.]*\w)|\b[a-z_]+(?:\.[\w-]+)+|(?<=Objective )[\w-]+", message
+    ):
+        if is_given(key, typed):
+            return None
+        parts = key.split(".")
+        for known in (".".join(parts[:depth]) for depth in range(len(parts), min(2, len(parts) - 1), -1)):
+            if line := next(
+                filter(None, (lines.get(prefix + known) for prefix in (*SWEEPS, "", "task.objectives."))), None
+            ):
+                return line
+    texts = sorted(_texts(settings, ""), key=lambda pair: -len(pair[1]))
+    quotes = (key for key, text in texts if re.search(rf"(?<![\w.]){re.escape(text.lstrip('./~'))}(?!\w)", message))
+    return next(filter(None, map(lines.get, quotes)), None)
+
+
+def _texts(value: Any, key: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, Mapping | list):
+        for name, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _texts(item, f"{key}.{name}".lstrip("."))
+    elif isinstance(value, str) and len(value) > 2:
+        yield key, value

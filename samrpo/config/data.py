@@ -1,0 +1,65 @@
+"""Where a run's problems come from."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, TypeAdapter, field_validator
+
+from samrpo.config.section import Section, as_list
+from samrpo.errors import UserError
+
+
+class SourceConfig(Section):
+    path: str = Field(min_length=1)
+    """A named data set, a file, a glob, a folder or a hub data set."""
+    name: str | None = None
+    split: str | None = None
+    revision: str | None = None
+    columns: dict[str, str | None] = {}
+    """Our column's name -> the data's."""
+    weight: PositiveFloat | None = None
+    label: str | None = Field(default=None, min_length=1)
+
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json())
+
+
+def _checked(given: Any) -> Any:
+    """Check a source before the union does, whose errors would list each type that it is not."""
+    return SourceConfig.model_validate(given) if isinstance(given, dict | SourceConfig) else TEXT.validate_python(given)
+
+
+Source = Annotated[str | SourceConfig, BeforeValidator(_checked)]
+TEXT, SOURCES = TypeAdapter(str), TypeAdapter(list[Source])
+
+
+class DataConfig(Section):
+    train: Source | list[Source]
+    eval: Annotated[list[Source], BeforeValidator(as_list)] = []
+    max_prompt_tokens: PositiveInt | None = None
+    mirror: str | None = None
+
+    @property
+    def train_sources(self) -> list[SourceConfig]:
+        return list(map(as_source, as_list(self.train)))
+
+    @property
+    def eval_sources(self) -> list[SourceConfig]:
+        return list(map(as_source, self.eval))
+
+    @field_validator("train", mode="before")
+    @classmethod
+    def _check_train(cls, given: Any) -> Any:
+        if given == []:
+            raise UserError("data.train needs at least one source.")
+        return SOURCES.validate_python(given) if isinstance(given, list) else _checked(given)
+
+    @field_validator("eval")
+    @classmethod
+    def _check_unweighted(cls, sources: list[Source]) -> list[Source]:
+        if any(as_source(source).weight for source in sources):
+            raise UserError("data.eval takes no weight, as each benchmark is evaluated whole.")
+        return sources
+
+
+def as_source(source: str | SourceConfig) -> SourceConfig:
+    return SourceConfig.model_construct(path=source) if isinstance(source, str) else source

@@ -1,0 +1,160 @@
+"""Reward functions that a script or a notebook defines. They are pickled, so that a run's own process can call them.
+
+Such a reward is named `python.NAME@HASH`. The hash covers its code and the values that it uses, but not where it was
+defined, so running the script again finds the same run.
+"""
+
+import inspect
+import os
+import pickle
+import sys
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from samrpo.errors import UserError
+from samrpo.runs.digest import digest
+from samrpo.secrets import MASK, read_secret, secrets_in_environment
+from samrpo.storage import atomic
+from samrpo.user_code import is_library, source_digest, users_files
+
+INPUTS = ".inputs"
+"""Under results_dir: the functions and rows that `samrpo.train` was given."""
+
+
+def is_pickled(reward: str) -> bool:
+    return reward.startswith("python.") and "@" in reward
+
+
+def pickled_name(function: Callable[..., Any]) -> str:
+    name = getattr(function, "__name__", type(function).__name__).strip("<>")
+    return f"python.{name}@{digest(Description().of(function), length=16)}"
+
+
+def save_pickled(function: Callable[..., Any], results: Path) -> None:
+    """Pickle a function, with a reference in place of each of the environment's secrets that it holds."""
+    description, secrets = Description(), secrets_in_environment()
+    description.of(function)
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def persistent_id(self, value: Any) -> tuple[str, list[str]] | None:
+            found = next((secret for secret in secrets if secret in value), None) if type(value) is str else None
+            return (secrets[found], value.split(found)) if found else None
+
+    for module in description.unimportable:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        with atomic(results / INPUTS / f"{pickled_name(function)}.pkl") as draft, draft.open("wb") as file:
+            pickle.dump(([os.path.abspath(folder) for folder in sys.path], sorted(description.modules)), file)  # noqa: PTH100
+            Pickler(file).dump(function)
+    except (TypeError, pickle.PicklingError) as error:
+        raise UserError(
+            f"The reward {getattr(function, '__name__', function)} cannot be sent to the run's process: {error}. "
+            "Create that object inside the function, or move both to a module that you import."
+        ) from error
+    finally:
+        for module in description.unimportable:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def load_pickled(reward: str, results: Path) -> tuple[Callable[..., Any], str]:
+    """Return the function, and a hash of the user's modules that it uses."""
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, reference: tuple[str, list[str]]) -> str:
+            return read_secret(reference[0]).join(reference[1])
+
+    try:
+        with (results / INPUTS / f"{reward}.pkl").open("rb") as file:
+            folders, modules = pickle.load(file)
+            sys.path += [folder for folder in folders if folder not in sys.path and not is_library(folder)]
+            function = Unpickler(file).load()
+        return function, digest([source_digest(__import__(name, fromlist=["_"])) for name in modules], length=64)
+    except Exception as error:  # Unpickling imports, and so runs, the user's modules.
+        raise UserError(f"Cannot load the reward {reward}: {error}. Run the script that defined it again.") from error
+
+
+class Description:
+    """Describes a function as JSON: its code and, in turn, the values that the code refers to."""
+
+    def __init__(self) -> None:
+        self.modules: set[str] = set()
+        """The user's modules that it refers to. The run imports those, and hashes their source."""
+        self.unimportable: set[ModuleType] = set()
+        self._secrets, self._open = secrets_in_environment(), list[int]()
+
+    def of(self, value: Any) -> Any:
+        if id(value) in self._open:
+            return "recursion"
+        self._open.append(id(value))
+        try:
+            return self._of(value)
+        finally:
+            self._open.pop()
+
+    def _of(self, value: Any) -> Any:
+        match value:
+            case str():
+                for secret in self._secrets:
+                    value = value.replace(secret, MASK)
+                return value
+            case Mapping():
+                return [[self.of(key), self.of(item)] for key, item in value.items()]
+            case list() | tuple():
+                return list(map(self.of, value))
+            case set() | frozenset():
+                return sorted(map(self.of, value), key=repr)
+            case CodeType():
+                return [value.co_code.hex(), self.of(value.co_consts), value.co_names, value.co_varnames]
+            case ModuleType():
+                return [value.__name__, self._is_imported(value.__name__)]
+            case FunctionType() | type() if self._is_imported(value.__module__) and "<" not in value.__qualname__:
+                return [value.__module__, value.__qualname__, self.of(getattr(value, "__wrapped__", None))]
+            case FunctionType():
+                used = {
+                    name: value.__globals__[name] for name in _names_in(value.__code__) if name in value.__globals__
+                }
+                cells = inspect.getclosurevars(value).nonlocals
+                return self.of([value.__code__, value.__defaults__, value.__kwdefaults__, vars(value), cells, used])
+            case type():
+                own = {name: item for name, item in vars(value).items() if callable(item) or not name.startswith("_")}
+                return self.of([value.__bases__, own])
+            case partial():
+                return self.of([value.func, value.args, value.keywords])
+            case MethodType():
+                return self.of([value.__func__, value.__self__])
+            case _ if hasattr(value, "__wrapped__"):  # As under functools.cache or staticmethod.
+                return self.of(value.__wrapped__)
+            case _ if hasattr(value, "tolist"):
+                return repr(value.tolist())
+            case _ if hasattr(value, "__dict__") and not is_library(_file_of(type(value).__module__)):
+                return self.of([type(value), vars(value)])
+        return type(value).__qualname__ if " at 0x" in repr(value) else self.of(repr(value))
+
+    def _is_imported(self, name: str) -> bool:
+        """Return whether the run can import the module by its name. Otherwise what it defines is pickled whole."""
+        if name == "__main__" or name not in sys.modules:
+            return False
+        if is_library(_file_of(name)) or name.partition(".")[0] == "samrpo":
+            return True
+        if any(file == Path(_file_of(name)) for file, _ in users_files(name)):
+            self.modules.add(name)
+            return True
+        self.unimportable.add(sys.modules[name])
+        return False
+
+
+def _file_of(module: str) -> str:
+    """Return the module's file. One that is built into Python gets that of `os`, and a notebook the working folder."""
+    return "." if module == "__main__" else getattr(sys.modules.get(module), "__file__", None) or os.__file__
+
+
+def _names_in(code: CodeType) -> list[str]:
+    return [
+        *code.co_names,
+        *(name for inner in code.co_consts if isinstance(inner, CodeType) for name in _names_in(inner)),
+    ]

@@ -1,0 +1,36 @@
+"""Read data whose columns have other names than ours, as a source's `columns` maps them."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from samrpo.records import Problem
+from samrpo.tasks.files import Row, names, read_rows
+from samrpo.tasks.files.problems import PROMPT_COLUMNS, reference_of, to_problems
+
+RIVALS = {"prompt": set(names.PROMPTS), "reference": {*names.REFERENCES, "solution", "output"}}
+"""The columns that would compete with a mapped prompt or reference."""
+ASIDE = "\0"
+"""Starts the name of a column that only rewards may see."""
+
+
+def read_mapped(path: Path, columns: Mapping[str, str | None]) -> list[Problem]:
+    """Return the problems, with each key of `columns` read from the column that it names. None hides a column."""
+    mapping = {ours: theirs and names.normalise(theirs) for ours, theirs in columns.items()}
+    required = [(theirs,) for theirs in mapping.values() if theirs] + [PROMPT_COLUMNS] * (not mapping.get("prompt"))
+    aside = set(mapping).union(*(RIVALS.get(ours, ()) for ours in mapping))
+
+    def mapped(row: Row) -> Row:
+        cells = {ASIDE + name if names.normalise(name) in aside else name: cell for name, cell in row.cells.items()}
+        cells |= {ours: row.value(theirs) for ours, theirs in mapping.items() if theirs}
+        if theirs := mapping.get("reference"):
+            cells["reference"] = reference_of(row, (theirs,))[0] or row.value(theirs)
+        return replace(row, cells=cells)
+
+    def with_own_columns(problem: Problem) -> Problem:
+        own = {name.removeprefix(ASIDE): cell for name, cell in problem.columns.items() if name.startswith(ASIDE)}
+        return replace(
+            problem, columns=own | {n: cell for n, cell in problem.columns.items() if not n.startswith(ASIDE)}
+        )
+
+    return list(map(with_own_columns, to_problems(list(map(mapped, read_rows(path, required))), path.name)))

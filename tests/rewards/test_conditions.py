@@ -1,0 +1,39 @@
+"""`requires`, which is GDPO's conditioned reward."""
+
+import numpy as np
+import pytest
+
+from samrpo import Objective, compute_advantages
+from samrpo.analysis import load_evaluations, load_samples
+from samrpo.rewards.reward import Reward, conditioned
+
+nan = np.nan
+
+
+def apply(columns, **requires):
+    rewards = [Reward(name, print, {}, "", requires=requires.get(name, {})) for name in columns]
+    return conditioned(rewards, np.array(list(columns.values()), dtype=float).T)
+
+
+def test_the_papers_example():
+    rewards = apply({"correctness": [1, 1, 0, 0], "length": [0, 1, 1, 1]}, length={"correctness": 1})
+    raw = compute_advantages(rewards, [0] * 4, [Objective("correctness"), Objective("length")], "gdpo").raw
+    assert (rewards[:, 1].tolist(), raw.round(2).tolist()) == ([0, 1, 0, 0], [0.42, 2.73, -1.58, -1.58])
+
+
+def test_a_score_is_missing_if_it_or_an_undecided_condition_is():
+    scores = {"a": [nan, nan, 0, 1], "b": [1, 0, 1, 1], "c": [1, 1, nan, -2]}
+    np.testing.assert_equal(apply(scores, c={"a": 1, "b": 0.5})[:, 2], [nan, 0, nan, -2])
+
+
+def test_a_chain_reads_conditioned_scores_whatever_the_order_of_names():
+    scores = {"a": [1, 1], "b": [1, 1], "c": [1, 0]}
+    assert apply(scores, a={"b": 1}, b={"c": 1}).tolist() == [[1, 1, 1], [0, 0, 0]]
+
+
+@pytest.mark.parametrize("load", [load_samples, load_evaluations])
+def test_a_run_trains_on_and_evaluates_the_conditioned_score(workspace, load):
+    run = workspace.train("task.objectives.length.requires={letters:0.3}", "train.steps=1", "eval.samples=8")
+    table = load(run.path)
+    assert table["reward/length"].tolist() == (table["reward/letters"] >= 0.3).tolist()
+    assert table["reward/length"].nunique() == 2
