@@ -59,7 +59,7 @@ def import_named(path: str, kind: str, fits: Callable[[Any], bool] = callable) -
     if not fits(found := getattr(module, name, None)):
         names = [other for other, value in vars(module).items() if fits(value)]
         hint = suggest(name, names) if names else "Define it there."
-        raise UserError(f"The module {module_name} has no {kind} {name}. {hint}")
+        raise UserError(f"Cannot import {path}: the module {module_name} has no {kind} {name}. {hint}")
     return module, found
 
 

@@ -25,6 +25,8 @@ from samrpo.runs.process import StopRequest
 
 ROOT = Path(__file__).parents[1]
 
+torch.set_num_threads(1)  # As in the workers that the tests compare with: threads change rounding.
+
 REWARDS = '''
 import os, pathlib, random, time
 

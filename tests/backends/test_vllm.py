@@ -8,7 +8,8 @@ import pytest
 from support import configure, logged
 from verl_support import LOOPBACK_ONLY, require_namespace, with_vllm
 
-from samrpo.analysis import load_evaluations, load_metrics
+from samrpo.analysis import load_evaluations, load_metrics, load_samples
+from samrpo.backends.tiny import make_tokenizer
 from samrpo.errors import UserError
 from samrpo.experiments.launch.plan import plan_sweep
 from samrpo.runs.folder import find_runs
@@ -45,6 +46,17 @@ def test_vllm_decodes_greedily_as_the_saved_model_does(run, name):
 
 def test_a_stopped_run_resumes_exactly(run):
     assert logged(run("resumed")) == logged(run("full"))
+
+
+def test_stop_strings_and_log_probabilities_at_the_temperature(run):
+    samples, vowels = load_samples(run("capped").path), make_tokenizer().convert_tokens_to_ids(list("aeiou"))
+    assert not any(set(ids[:-1]) & set(vowels) for ids in samples["response_ids"])
+    assert any(
+        ids[-1] in vowels and not cut for ids, cut in zip(samples["response_ids"], samples["truncated"], strict=True)
+    )
+    (capped,), (uncapped,) = (run(name).metrics.read() for name in ("capped", "uncapped"))
+    assert capped["grad_norm"] == pytest.approx(uncapped["grad_norm"], rel=1e-3)  # Every weight is 1.
+    assert capped["entropy"] == pytest.approx(uncapped["entropy"], rel=0.25)  # From all rollouts, and from an eighth.
 
 
 def test_where_vllm_is_asked_for_its_failure_stops_the_run(run):

@@ -31,6 +31,9 @@ def main(folder):
         stop = StopAt(workspace.plan("results_dir=resumed", VLLM, *LEARNING).folder, 5)
         assert train("resumed", VLLM, *LEARNING, stop=stop).checkpoints.steps() == [5]
         train("resumed", VLLM, *LEARNING)
+        corrected = "train.stop=[a,e,i,o,u]", "train.temperature=0.5", "train.steps=1", "log.sample_groups=9"
+        for name, cap in (("capped", 2), ("uncapped", "null")):
+            train(name, VLLM, *LEARNING, *corrected, f"loss.importance_cap={cap}")
         train("no-cache", VLLM, "backend.rollout_memory=0.00001")
 
         with pretend_gpu() as room:

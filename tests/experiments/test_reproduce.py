@@ -83,7 +83,7 @@ def test_with_sbatch_it_goes_to_slurm_in_one_launch_and_says_so(folder, programs
 
 
 @pytest.mark.skipif(not find_spec("verl") and not os.environ.get("CI"), reason="verl is not installed")
-def test_a_table_reaches_a_real_slurm_as_the_site_file_says(folder, monkeypatch):
+def test_a_table_reaches_a_real_slurm_as_the_site_file_says(folder, monkeypatch, small_model):
     (folder / "site.yaml").write_text(
         "results_dir: kept\n"
         "cluster:\n"
@@ -94,7 +94,7 @@ def test_a_table_reaches_a_real_slurm_as_the_site_file_says(folder, monkeypatch)
     )
     monkeypatch.setenv("SAMRPO_SITE", "site.yaml")
     samrpo = Path(sys.executable).with_name("samrpo")
-    command = [samrpo, "reproduce", *ONE, "data.train=sums", "data.eval=[sums_test]"]
+    command = [samrpo, "reproduce", *ONE, "data.train=sums", "data.eval=[sums_test]", f"model.path={small_model}"]
     with SlurmCluster() as slurm:
         slurm.run(*command)
         jobs = slurm.run("squeue", "--noheader", "--array", "--format=%P %C %l").splitlines()

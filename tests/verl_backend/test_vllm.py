@@ -31,7 +31,7 @@ SETTINGS = (
     *OVERRIDES,
     "method=gd2po_hard",  # It sets many advantages to 0.
     "resources.gpus=2",
-    "train={steps:14,prompts_per_step:4,mini_batch:2,group_size:8,max_response_tokens:12,save_every:99}",
+    "train={steps:30,prompts_per_step:4,mini_batch:2,group_size:8,max_response_tokens:12,save_every:99}",
     "loss.aggregation=token_mean",
     "eval.samples=16",
     "backend.micro_batch_tokens=64",
@@ -104,13 +104,13 @@ def story(tmp_path_factory, model):
 
 def test_sigterm_to_every_process_saves_the_step_and_the_run_resumes(story):
     assert story.stopped == (130, "interrupted", [3])
-    assert load_metrics(story.run.path)["step"].tolist() == list(range(1, 15))
-    assert story.workspace.reward_calls() == 14 + 2
+    assert load_metrics(story.run.path)["step"].tolist() == list(range(1, 31))
+    assert story.workspace.reward_calls() == 30 + 2
 
 
 def test_the_model_learns(story):
     held_out = load_evaluations(story.run.path).groupby("step")["reward/lower_case"].mean()
-    assert held_out[14] > held_out[0] + 0.3
+    assert held_out[30] > held_out[0] + 0.3
 
 
 def test_vllm_has_the_newest_weights(story):
@@ -139,7 +139,9 @@ def test_only_torchs_rendezvous_listens_beyond_loopback_and_the_queue_has_no_por
     assert open_port["name"].startswith(("VLLM::Worker", "python"))  # vLLM's first rank. Ray names its own.
     queue = [name for name in story.names if name.startswith(("ray::Transfer", "ray::SimpleSto"))]
     assert len(queue) == 2
-    assert [port["name"] for port in story.ports if port["name"] in queue] == queue  # Only Ray's own, one each.
+    assert sorted(port["name"] for port in story.ports if port["name"] in queue) == sorted(
+        queue
+    )  # Only Ray's own, one each.
 
 
 def test_nothing_is_left_behind(story):

@@ -1,0 +1,63 @@
+"""Each example runs, on a small model."""
+
+import json
+import os
+import subprocess
+import sys
+from importlib import util
+
+import pytest
+from hub_support import mock_data_hub, write_like_gsm8k
+from judge_support import mock_judge
+from needs import require
+from support import ROOT
+
+from samrpo.analysis import load_evaluations, load_metrics
+
+EXAMPLES = ROOT / "examples"
+SMALL = "train={steps:2,prompts_per_step:2,group_size:2,max_response_tokens:8}", "eval.samples=1"
+
+
+def python(*words, prefix=()):
+    done = subprocess.run([*prefix, sys.executable, *words], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_gsm8k(workspace, small_model):
+    write_like_gsm8k(workspace.path / "hub" / ("a" * 40))
+    with mock_data_hub(workspace.path / "hub") as hub:
+        words = EXAMPLES / "gsm8k/experiment.yaml", "-m", "seed=0", f"model.path={small_model}", *SMALL
+        python(ROOT / "experiments/run.py", *words, prefix=hub.environment)
+    assert [run.record()["config"]["method"]["name"] for run in workspace.runs()] == ["gdpo", "sa_mrpo"]
+    table = load_evaluations("outputs")
+    assert list(table.filter(like="reward/")) == ["reward/brevity", "reward/correctness", "reward/format"]
+    assert set(table["reference"]) == {"0", "2"}
+
+
+def test_the_gsm8k_format_reward():
+    names = {}
+    exec((EXAMPLES / "gsm8k/gsm8k_rewards.py").read_text(), names)
+    texts = ["So $\\boxed{7}$.", "\\boxed{7} and so on", "\\boxed{1}\\boxed{7}", "7"]
+    assert names["ends_with_one_box"](texts) == [1, 0, 0, 0]
+
+
+def test_a_rubric_judge(workspace, small_model):
+    with mock_judge() as judge:
+        words = EXAMPLES / "rubric_judge/experiment.yaml", f"model.path={small_model}", *SMALL
+        python(ROOT / "experiments/run.py", *words, prefix=["env", f"JUDGE_URL={judge.url}", "JUDGE_MODEL=judge"])
+    saturation = load_metrics("outputs").filter(like="saturation/")
+    assert saturation.count().to_dict() == {
+        f"saturation/{name}": 2 for name in ("accuracy", "completeness", "kindness")
+    }
+
+
+def test_a_trl_script_and_its_port(workspace, small_model, monkeypatch):
+    require(util.find_spec("trl"), "TRL is not installed: make install EXTRAS=dev,trl")
+    monkeypatch.setitem(os.environ, "HF_HUB_OFFLINE", "1")
+    for script in ("with_trl.py", "with_samrpo.py"):
+        python(EXAMPLES / "from_trl" / script, small_model, "3")
+    metrics = load_metrics("outputs")
+    assert json.loads((workspace.path / "trl_output/checkpoint-3/trainer_state.json").read_text())["global_step"] == 3
+    assert metrics["lr"].tolist() == pytest.approx([1e-5, 0.75e-5, 0.25e-5])
+    assert metrics[["weight/brief", "weight/correct"]].to_numpy().tolist() == [[0.5, 1]] * 3

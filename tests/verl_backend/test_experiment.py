@@ -1,0 +1,104 @@
+"""An experiment file on verl and the real vLLM, with a second vLLM as its judge. The models are small and random."""
+
+import json
+import sys
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+import torch
+from support import save_small_model, workspace_in
+from verl_support import LOOPBACK_ONLY, logged_batches, on_cpu, require_namespace, require_verl, with_vllm
+
+from samrpo.analysis import load_metrics, load_samples
+from samrpo.backends.local.policy import Policy
+from samrpo.backends.local.update import Learner
+from samrpo.backends.tiny import make_tokenizer
+from samrpo.config import Config
+from samrpo.pretrained import ModelSource
+
+EXPERIMENT = """
+method: dr_grpo
+backend: verl
+model: {path: model, chat_template_kwargs: {mark: "?"}}
+data:
+  train: [{path: train.jsonl, weight: 1}, {path: held.jsonl, columns: {prompt: answer}, weight: 1}]
+task:
+  objectives:
+    letters: {reward: my_rewards.letters}
+    kind:
+      reward: judge
+      only: [held]
+      options:
+        url: http://127.0.0.1:8000/v1
+        model: judge
+        api_key_env: JUDGE_KEY
+        criterion: It is kind.
+        request: {temperature: 1, structured_outputs: {choice: ["yes", "no"]}}
+train: {steps: 4, prompts_per_step: 4, mini_batch: 2, group_size: 4, max_response_tokens: 12, stop: STOPS}
+loss: {type: cispo, entropy: 0.05, mask_truncated: true, importance_cap: 2}
+optim: {lr: 0.01, schedule: linear, warmup_steps: 1}
+log: {samples_every: 1, sample_groups: 9}
+verl.actor_rollout_ref.actor.fsdp_config.mixed_precision: {param_dtype: fp32}
+verl.actor_rollout_ref.rollout.dtype: float32
+"""
+STOPS = list("abcdefghijklmnopqrst")
+WITH_JUDGE = """
+"$0" -m vllm.entrypoints.openai.api_server --model model --served-model-name judge --host 127.0.0.1 --port 8000 \\
+    --api-key "$JUDGE_KEY" --dtype float32 --max-model-len 2048 --distributed-executor-backend uni > judge.txt 2>&1 &
+until grep -q "startup complete" judge.txt; do kill -0 $! || exit 9; sleep 1; done
+"$@"; status=$?
+kill $!; wait; exit $status
+"""
+
+
+@pytest.fixture(scope="module")
+def story(tmp_path_factory):
+    require_verl()
+    require_namespace()
+    folder = tmp_path_factory.mktemp("experiment")
+    model = save_small_model(folder / "model")
+    (model / "chat_template.jinja").write_text("{{ messages[-1].content }}{{ mark }}")
+    (folder / "mine.yaml").write_text(EXPERIMENT.replace("STOPS", json.dumps(STOPS)))
+    with workspace_in(folder, model) as workspace:
+        workspace.overrides, notes = ["mine.yaml"], folder / "notes"
+        judge = ["env", "JUDGE_KEY=for-the-judge", "sh", "-c", WITH_JUDGE, sys.executable]
+        status, output = workspace.launch(prefix=[*LOOPBACK_ONLY, *on_cpu(notes), *with_vllm(), *judge])
+        logs = [*folder.glob("judge.txt"), *folder.glob("outputs/runs/*/log.txt")]
+        assert status == 0, output + "".join(log.read_text() for log in logs)
+        (run,) = workspace.runs()
+        yield SimpleNamespace(run=run, model=model, samples=load_samples(run.path))
+
+
+def test_the_judge_gives_verdicts_on_its_own_source(story):
+    metrics, is_held = load_metrics(story.run.path), ~story.samples["prompt"].str.contains("+", regex=False)
+    assert story.samples["reward/kind"].notna().equals(is_held)
+    assert set(story.samples["reward/kind"].dropna()) == {0, 1}
+    assert (metrics["judge/kind/prompt_tokens"] > metrics["judge/kind/completion_tokens"]).all()
+    assert (set(metrics["source/held/share"]), story.run.record()["first_prompt"]) == ({0.5}, "0+0?")
+
+
+def test_vllm_stops_at_the_first_stop_string(story):
+    for row in story.samples.itertuples():
+        *earlier, last = (make_tokenizer().decode([token]) for token in row.response_ids)
+        assert not set(earlier) & set(STOPS) and not set(row.response) & set(STOPS)
+        assert row.truncated == (row.tokens == 12 and last not in (*STOPS, make_tokenizer().eos_token))
+    assert 0 < story.samples["truncated"].mean() < 1
+
+
+def test_the_local_backend_takes_the_same_steps(story):
+    config, lrs = Config.model_validate(story.run.record()["config"]), [0, 0.01, 0.02 / 3, 0.01 / 3]
+    assert load_metrics(story.run.path)["lr"].tolist() == pytest.approx(lrs)
+    # In float32, vLLM's probabilities are the trainer's, so every importance weight is 1.
+    config = config.model_copy(update={"loss": config.loss.model_copy(update={"importance_cap": None})})
+    learner = Learner(Policy.load(ModelSource(str(story.model)), torch.device("cpu")).model, None, config)
+    truncated = story.samples.groupby("step")["truncated"].agg(list)
+    for step, (rollouts, advantages, logged) in enumerate(logged_batches(story.run, config, story.model)):
+        learner.set_lr(lrs[step])
+        masked = [replace(one, masked=flag) for one, flag in zip(rollouts, truncated[step + 1], strict=True)]
+        metrics = learner.update(masked, advantages)
+        assert [logged["loss"], logged["grad_norm"]] == pytest.approx(
+            [metrics["loss"], metrics["grad_norm"]], rel=5e-3, abs=1e-5
+        )
+        assert logged["verl/rollout_corr/rollout_is_mean"] == pytest.approx(1, abs=1e-3)
+        assert 4 < logged["entropy"] < 6  # Near that of 260 equally likely tokens, which is 5.6.
