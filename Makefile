@@ -2,7 +2,7 @@ PYTHON ?= python3
 EXTRAS ?= dev
 BIN := .venv/bin
 
-.PHONY: install vllm run test lint types
+.PHONY: install vllm run check test lint types
 
 install: .venv/installed-$(EXTRAS)
 
@@ -21,6 +21,9 @@ vllm: .venv/vllm
 
 run: install
 	$(BIN)/python experiments/run.py -m gamma=0,0.25,0.5,0.75,1
+
+check: lint types
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

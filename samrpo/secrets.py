@@ -1,7 +1,7 @@
 """Keep API keys and passwords out of everything that a run stores.
 
 A config holds a reference to an environment variable, `${oc.env:NAME}`, in place of each secret. The value is put in
-only where it is used. docs/extending.md says what counts as a secret.
+only where it is used. docs/your-experiment.md says what counts as a secret.
 """
 
 import mmap

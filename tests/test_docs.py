@@ -15,8 +15,10 @@ from samrpo.advantages import METHODS
 from samrpo.analysis import load_metrics
 from samrpo.experiments.cli import main
 from samrpo.experiments.commands.evaluate import compose_evaluations
+from samrpo.experiments.commands.run import composing
 from samrpo.experiments.launch.plan import plan_run
 from samrpo.experiments.settings.compose import compose_sweep
+from samrpo.tasks.usable import check_labels, labels_scored_by
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 COMMANDS = re.findall(r"^## samrpo (\w+)$", (ROOT / "docs/cli.md").read_text(), re.MULTILINE)
@@ -34,6 +36,7 @@ def blocks(page, heading):
     return dict(reversed(re.findall(r"```(\w+)\n(.*?)```", section(page, heading), re.DOTALL)))
 
 
+@pytest.mark.slow
 def test_the_example_of_a_users_own_data_and_reward(workspace, hub):
     example = blocks("extending.md", "## Your own data and rewards")
     (workspace.path / "phrases.csv").write_text(example["csv"])
@@ -42,6 +45,7 @@ def test_the_example_of_a_users_own_data_and_reward(workspace, hub):
     assert load_metrics("outputs").filter(like="reward/").count().to_dict() == {"reward/keyword": 2, "reward/length": 2}
 
 
+@pytest.mark.slow
 def test_the_guide_to_a_method_of_your_own(workspace, capsys):
     """Its own command, but on the workspace's small task and with one seed of the other methods."""
     example = blocks(*OWN_METHOD)
@@ -102,6 +106,21 @@ def test_a_run_of_your_own_method_can_be_evaluated_without_its_source(workspace)
     workspace.forget_modules()
     (config,) = compose_evaluations(str(folder.path), [], multirun=False, config_dir=None)
     assert "method" not in plan_run(config).identity
+
+
+def test_the_example_of_an_experiment_file(workspace):
+    (workspace.path / "mine.yaml").write_text(blocks("your-experiment.md", "## In one file")["yaml"])
+    with composing(["mine.yaml"], multirun=True, config_dir=None) as configs:
+        check_labels(configs[0])
+        scored = {name: labels_scored_by(entry, configs[0]) for name, entry in configs[0].task.objectives.items()}
+    assert (len(configs), scored) == (6, {"correctness": {"gsm8k", "math500"}, "brevity": None, "kind": {"advice"}})
+
+
+@pytest.mark.slow
+def test_the_example_of_training_from_python(workspace, small_model):
+    names, source = {}, blocks("your-experiment.md", "## From Python")["python"]
+    exec(source.replace('"smollm2_135m"', repr({"path": str(small_model)})), names)
+    assert names["run"].metrics.filter(like="reward/").count().to_dict() == {"reward/shouts": 2}
 
 
 def test_the_studys_table_quotes_the_report():

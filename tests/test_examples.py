@@ -14,6 +14,8 @@ from support import ROOT
 
 from samrpo.analysis import load_evaluations, load_metrics
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = ROOT / "examples"
 SMALL = "train={steps:2,prompts_per_step:2,group_size:2,max_response_tokens:8}", "eval.samples=1"
 

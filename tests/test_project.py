@@ -90,6 +90,7 @@ def test_analysis_needs_neither_torch_nor_hydra():
     assert not loaded & {"torch", "transformers", "hydra", "omegaconf"}
 
 
+@pytest.mark.slow
 def test_the_wheel_is_whole_and_trains_from_any_folder(workspace, tmp_path_factory):
     source, site = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("site")
     for name in SOURCE_FOLDERS:

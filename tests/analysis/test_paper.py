@@ -20,6 +20,8 @@ from samrpo.analysis.summary import summary_table
 from samrpo.analysis.tables.formats import FORMATS
 from samrpo.versions import with_versions
 
+pytestmark = pytest.mark.slow
+
 ONE_RUN = "experiment=adaptive", "method=gdpo", "seed=0", "cluster=slurm"
 
 

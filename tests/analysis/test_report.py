@@ -19,6 +19,8 @@ from samrpo.analysis.tables.formats import as_csv, as_latex, as_markdown
 from samrpo.analysis.tables.table import Cell, Table
 from samrpo.experiments.cli import main
 
+pytestmark = pytest.mark.slow
+
 AWKWARD = [
     "=1+1",
     " @SUM(A1)",

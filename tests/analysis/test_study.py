@@ -11,6 +11,8 @@ from samrpo.analysis.report import build_report
 from samrpo.analysis.statistics import holm
 from samrpo.experiments.commands.reproduce import compose_reproduction
 
+pytestmark = pytest.mark.slow
+
 GRID = [f"sa_mrpo gamma={gamma}" for gamma in (0.25, 0.5, 0.75, 1)]
 TWINS = [(f"sa_mrpo gamma={gamma}", f"gdpo_matched gamma={gamma}") for gamma in (0.5, 1)]
 

@@ -19,6 +19,8 @@ from samrpo.errors import UserError
 from samrpo.experiments.launch.pinning import fetch_models
 from samrpo.pretrained import ModelSource
 
+pytestmark = pytest.mark.slow
+
 MANUAL = ROOT / "docs/models.md"
 SHORT = "train.steps=2", "data.eval=[]"
 CPU = torch.device("cpu")

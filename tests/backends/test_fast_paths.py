@@ -18,6 +18,8 @@ from samrpo.pretrained import ModelSource
 from samrpo.records import Rollout
 from samrpo.runs.process import StopRequest
 
+pytestmark = pytest.mark.slow
+
 GROUPED_HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2}
 ARCHITECTURES = {
     # Its settings, whether it shares prompts, and whether its logits can be made in chunks.

@@ -25,6 +25,8 @@ from samrpo.pretrained import ModelSource
 from samrpo.records import Rollout
 from samrpo.sampling import Sampling, ignore
 
+pytestmark = pytest.mark.slow
+
 FLAGS = VARLEN, WORKING_COPY, COMPILED
 BUILTIN = "backend.sampler=builtin"
 _rng = random.Random(0)

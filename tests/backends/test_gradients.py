@@ -16,6 +16,8 @@ from samrpo.advantages.normalise import standardised
 from samrpo.backends.local.update import GradientCache, Learner
 from samrpo.records import Rollout
 
+pytestmark = pytest.mark.slow
+
 GROUPS = [0] * 4 + [1] * 4
 OBJECTIVES = [Objective("hard"), Objective("mastered")]
 REWARDS = np.array([[1, 0.9], [0, 1], [0, 1], [0.2, 1], [0, 1], [0.6, 0.8], [0.1, 0.9], [0, 1]])

@@ -20,6 +20,8 @@ from samrpo.backends.local.update import Learner
 from samrpo.pretrained import ModelSource
 from samrpo.records import Problem, Rollout
 
+pytestmark = pytest.mark.slow
+
 ADVANTAGES = [1.2, -1.2, 0.0, 0.0, -0.4, 0.9, 0.3, -2.0]
 
 

@@ -20,6 +20,8 @@ from samrpo.pretrained import ModelSource
 from samrpo.records import Problem, Rollout
 from samrpo.training.preflight import eager_logprobs
 
+pytestmark = pytest.mark.slow
+
 SHORT = "train.steps=1", "data.eval=[]"
 ROLES = "{% for m in messages %}{{ m.role }}: {{ m.content }};{% endfor %}"
 

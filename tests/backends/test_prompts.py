@@ -11,6 +11,8 @@ from samrpo.analysis import load_evaluations, load_samples
 from samrpo.backends.tiny import make_tokenizer
 from samrpo.experiments.cli import main
 
+pytestmark = pytest.mark.slow
+
 THINKS = "{{ messages[0].content }}{{ '<think></think>' if enable_thinking is false else '<think>' }}"
 OWN_CODE = """
 from transformers import Qwen2Config, Qwen2ForCausalLM

@@ -8,6 +8,8 @@ from support import ROOT
 
 from samrpo.analysis import load_evaluations, load_metrics, load_runs
 
+pytestmark = pytest.mark.slow
+
 
 def launch(results, *overrides):
     command = [sys.executable, ROOT / "experiments/run.py", f"results_dir={results}", *overrides]

@@ -10,6 +10,8 @@ from samrpo.experiments.cli import main
 from samrpo.tasks.mixture import shuffled
 from samrpo.training.rollouts import ScoredBatch, sample_dynamically
 
+pytestmark = pytest.mark.slow
+
 HALF_SILENT = "method=dapo", "task.objectives.letters.reward=my_rewards.on_odd_prompts", "log.samples_every=1"
 
 

@@ -14,6 +14,8 @@ from samrpo.errors import UserError
 from samrpo.experiments.launch.plan import plan_sweep
 from samrpo.runs.folder import find_runs
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):

@@ -8,6 +8,8 @@ from samrpo.errors import UserError
 from samrpo.experiments.launch.plan import plan_run
 from samrpo.experiments.settings import compose
 
+pytestmark = pytest.mark.slow
+
 EXPERIMENTS = sorted(path.stem for path in ROOT.glob("conf/experiment/*.yaml"))
 HEADER = "# @package _global_\nexperiment: mine\n"
 OWN_FILES = {

@@ -47,6 +47,7 @@ def configs(*words, multirun=False):
         return composed
 
 
+@pytest.mark.slow
 def test_a_file_trains_with_what_is_beside_it_and_inherits_nothing_from_the_toy_task(workspace, write):
     assert main(["run", write(OWN)]) == 0
     (run,) = workspace.runs()

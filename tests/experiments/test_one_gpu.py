@@ -13,6 +13,8 @@ from samrpo.experiments.launch.identity import config_key
 from samrpo.experiments.launch.plan import check_backend
 from samrpo.experiments.slurm.request import launcher_settings
 
+pytestmark = pytest.mark.slow
+
 PAPERS = [name for name in EXPERIMENTS if not name.startswith("study")]
 ONE = ["table4", "gamma=1", "scale=one_gpu"]
 

@@ -11,6 +11,8 @@ from samrpo.experiments.launch import progress
 from samrpo.experiments.launch.progress import BLOCK_BYTES, _latest_activity, reporting
 from samrpo.runs.folder import RunFolder
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("noise", [0, 5000, *range(BLOCK_BYTES - 30, BLOCK_BYTES + 10, 5), 5 * BLOCK_BYTES])
 def test_it_outlasts_any_amount_of_library_output(tmp_path, noise):

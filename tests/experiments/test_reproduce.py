@@ -14,6 +14,8 @@ from support import snapshot
 from samrpo.experiments.cli import main
 from samrpo.experiments.commands.reproduce import compose_reproduction
 
+pytestmark = pytest.mark.slow
+
 ONE = ["table4", "seed=0", "gamma=1"]
 
 

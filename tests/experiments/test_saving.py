@@ -8,6 +8,8 @@ from support import StopAt
 from samrpo.runs.checkpoints import Checkpoints
 from samrpo.training import trainer
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("every", "minutes", "expected"),

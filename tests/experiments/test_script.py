@@ -17,6 +17,8 @@ from samrpo.experiments.cli import main
 from samrpo.rewards.pickled import pickled_name
 from samrpo.runs.folder import RunFolder
 
+pytestmark = pytest.mark.slow
+
 ROWS = [{"problem": f"{n}+{n * n}", "answer": str(n + n * n)} for n in range(6)]
 SIZES = {"steps": 2, "prompts_per_step": 2, "group_size": 4, "max_response_tokens": 6}
 SCRIPT = """

@@ -15,6 +15,8 @@ from verl_support import LOOPBACK_ONLY, require_namespace
 from samrpo import Objective, compute_advantages
 from samrpo.errors import UserError
 
+pytestmark = pytest.mark.slow
+
 OBJECTIVES = [Objective("correct"), Objective("brief")]
 
 

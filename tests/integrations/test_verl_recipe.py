@@ -24,6 +24,8 @@ from verl_support import LOOPBACK_ONLY, on_cpu, require_namespace, require_verl
 from samrpo import Objective, compute_advantages
 from samrpo.errors import UserError
 
+pytestmark = pytest.mark.slow
+
 MANUAL = (ROOT / "docs/integrations.md").read_text().partition("\n## verl\n")[2]
 EXAMPLE = dict(re.findall(r"```(\w+)\n(.*?)```", MANUAL, re.DOTALL))
 VARIABLE, _, *ARGUMENTS, _ = shlex.split(EXAMPLE["bash"].replace("\\\n", ""))

@@ -14,6 +14,8 @@ from needs import require
 from samrpo.rewards.code import rewards
 from samrpo.rewards.code.detection import find_sandbox
 
+pytestmark = pytest.mark.slow
+
 OWN_NAMESPACE = ["unshare", "--user", "--map-root-user"]
 SAMRPO = Path(sys.executable).with_name("samrpo")
 

@@ -19,6 +19,8 @@ from samrpo.rewards.code import interpreter, process, rewards
 from samrpo.rewards.code.execution import ATTEMPTS, MAX_TIME_OUTS_IN_A_ROW
 from samrpo.rewards.code.rewards import Grader
 
+pytestmark = pytest.mark.slow
+
 either_way = pytest.mark.parametrize("sandbox", [True, False])
 
 # A child named `sleep` shows from outside that a program is under way.

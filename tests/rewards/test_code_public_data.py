@@ -7,6 +7,8 @@ import textwrap
 import pytest
 from code_support import BUG, PASSES, grade_all, working_sandbox  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 PROBLEMS = ["0001", "0111", "2287", "2404", "4184"]
 SECONDS_FOR_ENDLESS_LOOPS = 0.25
 SECONDS_FOR_SLOW_SOLUTIONS = 30  # One sieves ten million numbers, which takes a slow processor past the default.

@@ -17,6 +17,8 @@ from samrpo.rewards.reward import load_reward
 from samrpo.rewards.user import TrainerState
 from samrpo.training import grading
 
+pytestmark = pytest.mark.slow
+
 RUBRIC = [
     {"criterion": "met", "points": 5, "tags": ["tone"]},
     {"criterion": "unmet", "points": 3, "tags": ["tone", "facts"]},

@@ -9,6 +9,8 @@ from samrpo.records import Problem, Response
 from samrpo.rewards.math import correctness, unusable_references
 from samrpo.rewards.math.answers import last_box
 
+pytestmark = pytest.mark.slow
+
 REFERENCE_OF = {
     "aime24": lambda row: row["answer"],
     "amc23": lambda row: str(row["answer"]),

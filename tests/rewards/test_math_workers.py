@@ -15,6 +15,8 @@ import pytest
 from samrpo.rewards.math.pool import Pool, Reply, default_size
 from samrpo.rewards.math.worker import MAX_MEMORY_BYTES
 
+pytestmark = pytest.mark.slow
+
 EASY = ("equivalent", "3", r"\sqrt{9}")
 ENDLESS = ("equivalent", "3", "7^{7^{7^{7}}}")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="relies on Linux")

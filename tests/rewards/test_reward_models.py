@@ -18,6 +18,8 @@ from samrpo.pretrained import ModelSource
 from samrpo.records import Problem, Response
 from samrpo.rewards.classifier import endpoint, reward_model, scoring
 
+pytestmark = pytest.mark.slow
+
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TEXTS = ["It was a wonderful, moving film that I will gladly see again.", "", "Dreadful.", "It was fine"]
 RESPONSES = [Response(Problem("How was it?"), text) for text in TEXTS]

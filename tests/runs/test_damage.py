@@ -14,6 +14,8 @@ from samrpo.runs.damage import find_damage
 from samrpo.runs.process import StopRequest
 from samrpo.storage import atomic
 
+pytestmark = pytest.mark.slow
+
 FIRST, LAST = "eval/step-000000-0.parquet", "eval/step-000006-0.parquet"
 
 

@@ -6,6 +6,8 @@ from support import logged
 
 from samrpo.errors import UserError
 
+pytestmark = pytest.mark.slow
+
 MINE = "+task.objectives.mine.reward=mine.score", "train.save_every=10", "method.smoothing=0.5", "eval.every=4"
 SOURCE = """
 import asyncio, pathlib, sys

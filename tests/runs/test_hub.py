@@ -23,6 +23,8 @@ from samrpo.experiments.launch.worker import execute
 from samrpo.pretrained import ModelSource
 from samrpo.runs.process import WORKER, spawn
 
+pytestmark = pytest.mark.slow
+
 OLD, NEW = "c" * 40, "d" * 40
 JUDGE = "task.objectives.judge={reward:reward_model,options:{model:org/judge}}"
 RUN = "model.path=org/policy", "method=gdpo", "loss.kl=0.1", "train.steps=2", JUDGE

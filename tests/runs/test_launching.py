@@ -12,6 +12,8 @@ from support import logged, snapshot, wait_until
 
 from samrpo.experiments.cli import main
 
+pytestmark = pytest.mark.slow
+
 SWEEP = "-m", "gamma=0,1", "cluster.workers=1"
 
 

@@ -9,6 +9,8 @@ import shutil
 import pytest
 from support import StopAt, logged
 
+pytestmark = pytest.mark.slow
+
 DEMANDING = "loss.kl=0.1", "train.mini_batch=1", "eval.every=3"
 STATEFUL = {
     "guard": "method=sa_guarded method.smoothing=0.7 method.floor_margin=0 method.online_bounds=true "

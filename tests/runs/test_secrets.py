@@ -13,6 +13,8 @@ from samrpo.experiments.launch.identity import run_id
 from samrpo.experiments.slurm.request import launcher_settings
 from samrpo.secrets import reveal
 
+pytestmark = pytest.mark.slow
+
 KEY = "Zq81-first-secret"
 LEAKY = """
 import logging, os, pathlib

@@ -19,6 +19,8 @@ from samrpo.analysis.results import load_results
 from samrpo.experiments.cli import main
 from samrpo.runs.folder import FORMAT
 
+pytestmark = pytest.mark.slow
+
 OVERRIDES = (
     "model.path=model",
     "~task.objectives.letters",

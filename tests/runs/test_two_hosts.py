@@ -10,6 +10,8 @@ from support import logged, snapshot, wait_until
 
 from samrpo.runs.process import WORKER
 
+pytestmark = pytest.mark.slow
+
 
 def on_host(name, folder):
     """A prefix for a command."""

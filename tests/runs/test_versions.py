@@ -22,6 +22,8 @@ from samrpo.runs.process import StopRequest
 from samrpo.tasks.datasets import load_dataset
 from samrpo.versions import LOSS_VERSIONS, STAGE_VERSIONS, older_parts, versions_in
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = {
     "older_grader": ("task.objectives.correctness.reward=math_correctness",),
     "1": ("task.objectives.length.options.max_tokens=3",),

@@ -3,7 +3,10 @@
 import json
 import sys
 
+import pytest
 from slurm_support import DETACHED, HELD, await_job, samrpo
+
+pytestmark = pytest.mark.slow
 
 KEY = "Zq81-a-secret"
 REWARD = f"def score(prompts, api_key): return [VALUE * (api_key[::-1] == {KEY[::-1]!r})] * len(prompts)"

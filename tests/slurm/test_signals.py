@@ -2,9 +2,12 @@
 
 from pathlib import Path
 
+import pytest
 from code_support import working_sandbox  # noqa: F401
 from slurm_support import DETACHED, await_job, shown_statuses
 from support import logged, wait_until
+
+pytestmark = pytest.mark.slow
 
 # While a step is held, a right program is always being tested, so a signal is sure to meet one.
 GRADING = """

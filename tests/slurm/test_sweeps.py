@@ -8,12 +8,15 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
 from slurm_support import DETACHED, HELD, SlurmCluster, await_job, samrpo, shown_statuses
 from support import ROOT, snapshot
 
 from samrpo.experiments.slurm.snapshot import take_snapshot
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.provenance import ORIGIN_FILE, code_origin
+
+pytestmark = pytest.mark.slow
 
 
 def test_two_launches_of_a_sweep_make_one_array_whose_failures_show(workspace, slurm):

@@ -8,8 +8,11 @@ import signal
 import subprocess
 import sys
 
+import pytest
 from slurm_support import HELD, await_job, shown_statuses
 from support import wait_until
+
+pytestmark = pytest.mark.slow
 
 SUBMIT = """
 import sys

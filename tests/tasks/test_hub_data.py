@@ -10,6 +10,8 @@ from samrpo.config import SourceConfig
 from samrpo.errors import UserError
 from samrpo.tasks.datasets import load_dataset
 
+pytestmark = pytest.mark.slow
+
 OLD, NEW = "a" * 40, "b" * 40
 GSM8K = "{path:openai/gsm8k,name:main,columns:{prompt:question,reference:answer}}"
 RUN = f"data.train={GSM8K}", f"data.eval=[{GSM8K}]", "train.steps=1"

@@ -43,6 +43,7 @@ def test_each_source_gets_its_share_and_goes_through_its_rows_in_whole_epochs(so
         assert all(len(set(epoch := own[n : n + size])) == len(epoch) for n in range(0, len(own), size))
 
 
+@pytest.mark.slow
 def test_a_mixture_trains_each_objective_on_its_sources_and_resumes_exactly(mixed):
     whole = mixed.train(*MIXTURE)
     samples, metrics = load_samples(whole.path), load_metrics(whole.path)

@@ -11,6 +11,8 @@ from verl_support import require_verl
 from samrpo.backends import varlen
 from samrpo.backends.verl import attention
 
+pytestmark = pytest.mark.slow
+
 LENGTHS = 13, 2, 1, 8
 SETTINGS = {
     "gemma3_text": {"head_dim": 8, "sliding_window": 4, "layer_types": ["sliding_attention", "full_attention"]},

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from support import save_small_model, workspace_in
+from support import save_small_model, small_policy, workspace_in
 from verl_support import LOOPBACK_ONLY, logged_batches, on_cpu, require_namespace, require_verl, with_vllm
 
 from samrpo.analysis import load_metrics, load_samples
@@ -16,6 +16,8 @@ from samrpo.backends.local.update import Learner
 from samrpo.backends.tiny import make_tokenizer
 from samrpo.config import Config
 from samrpo.pretrained import ModelSource
+
+pytestmark = pytest.mark.slow
 
 EXPERIMENT = """
 method: dr_grpo
@@ -34,7 +36,7 @@ task:
         model: judge
         api_key_env: JUDGE_KEY
         criterion: It is kind.
-        request: {temperature: 1, structured_outputs: {choice: ["yes", "no"]}}
+        request: {temperature: 1, allowed_token_ids: WORDS, stop: ["yes", "no"], include_stop_str_in_output: true}
 train: {steps: 4, prompts_per_step: 4, mini_batch: 2, group_size: 4, max_response_tokens: 12, stop: STOPS}
 loss: {type: cispo, entropy: 0.05, mask_truncated: true, importance_cap: 2}
 optim: {lr: 0.01, schedule: linear, warmup_steps: 1}
@@ -44,7 +46,7 @@ verl.actor_rollout_ref.rollout.dtype: float32
 """
 STOPS = list("abcdefghijklmnopqrst")
 WITH_JUDGE = """
-"$0" -m vllm.entrypoints.openai.api_server --model model --served-model-name judge --host 127.0.0.1 --port 8000 \\
+"$0" -m vllm.entrypoints.openai.api_server --model judge --host 127.0.0.1 --port 8000 \\
     --api-key "$JUDGE_KEY" --dtype float32 --max-model-len 2048 --distributed-executor-backend uni > judge.txt 2>&1 &
 until grep -q "startup complete" judge.txt; do kill -0 $! || exit 9; sleep 1; done
 "$@"; status=$?
@@ -59,11 +61,16 @@ def story(tmp_path_factory):
     folder = tmp_path_factory.mktemp("experiment")
     model = save_small_model(folder / "model")
     (model / "chat_template.jinja").write_text("{{ messages[-1].content }}{{ mark }}")
-    (folder / "mine.yaml").write_text(EXPERIMENT.replace("STOPS", json.dumps(STOPS)))
+    judge = small_policy(vocab_size=300)
+    judge.tokenizer.add_tokens(["yes", "no"])
+    judge.tokenizer.chat_template = "{{ messages[-1].content }}"
+    judge.save(folder / "judge")
+    words = judge.tokenizer.convert_tokens_to_ids(["yes", "no"])
+    (folder / "mine.yaml").write_text(EXPERIMENT.replace("STOPS", json.dumps(STOPS)).replace("WORDS", str(words)))
     with workspace_in(folder, model) as workspace:
         workspace.overrides, notes = ["mine.yaml"], folder / "notes"
-        judge = ["env", "JUDGE_KEY=for-the-judge", "sh", "-c", WITH_JUDGE, sys.executable]
-        status, output = workspace.launch(prefix=[*LOOPBACK_ONLY, *on_cpu(notes), *with_vllm(), *judge])
+        server = ["env", "JUDGE_KEY=for-the-judge", "sh", "-c", WITH_JUDGE, sys.executable]
+        status, output = workspace.launch(prefix=[*LOOPBACK_ONLY, *on_cpu(notes), *with_vllm(), *server])
         logs = [*folder.glob("judge.txt"), *folder.glob("outputs/runs/*/log.txt")]
         assert status == 0, output + "".join(log.read_text() for log in logs)
         (run,) = workspace.runs()

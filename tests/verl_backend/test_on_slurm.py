@@ -7,6 +7,8 @@ from verl_support import OVERRIDES, assert_the_loss_saw_our_advantages, left_run
 
 from samrpo.analysis import load_evaluations, load_metrics
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = (
     *OVERRIDES,
     "cluster=slurm",

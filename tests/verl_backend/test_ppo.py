@@ -12,6 +12,8 @@ from verl_support import LOOPBACK_ONLY, OVERRIDES, noted, on_cpu, require_namesp
 
 from samrpo.analysis import load_metrics, load_samples
 
+pytestmark = pytest.mark.slow
+
 GAMMA, LAM, CRITIC_LR = 0.9, 0.8, 0.003
 SETTINGS = (
     *OVERRIDES,

@@ -20,6 +20,8 @@ from samrpo.experiments.settings.compose import compose_sweep
 from samrpo.runs.labels import flatten
 from samrpo.sampling import Sampling
 
+pytestmark = pytest.mark.slow
+
 EXPERIMENTS = sorted(path.stem for path in ROOT.glob("conf/experiment/*.yaml"))
 
 

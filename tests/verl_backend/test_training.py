@@ -28,6 +28,8 @@ from samrpo.backends.local.policy import Policy
 from samrpo.backends.local.update import Learner
 from samrpo.pretrained import ModelSource
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = (
     *OVERRIDES,
     "resources.gpus=2",

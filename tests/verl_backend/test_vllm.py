@@ -27,6 +27,8 @@ from verl_support import (
 
 from samrpo.analysis import load_evaluations, load_metrics
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = (
     *OVERRIDES,
     "method=gd2po_hard",  # It sets many advantages to 0.

@@ -7,6 +7,8 @@ from invented import invent_folder, sweep_configs
 
 from samrpo.experiments.cli import main
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def folders(tmp_path, monkeypatch):

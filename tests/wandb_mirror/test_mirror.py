@@ -16,6 +16,8 @@ from samrpo.experiments.tracking import wandb_follower
 from samrpo.runs.lock import RunLock
 from samrpo.runs.process import StopRequest
 
+pytestmark = pytest.mark.slow
+
 
 class StopAfter(StopRequest):
     def __init__(self, workspace, reward_calls):
