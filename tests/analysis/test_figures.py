@@ -21,6 +21,8 @@ from samrpo.analysis.results import Results, load_results
 from samrpo.analysis.run import SMALL_SCALE
 from samrpo.analysis.sweeps import Setting
 
+pytestmark = pytest.mark.slow
+
 SWEEP = "sweep-sums-embedded"
 
 

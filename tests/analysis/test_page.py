@@ -20,6 +20,8 @@ from samrpo.analysis.page.advantages import METHODS_SHOWN, advantages_of, object
 from samrpo.analysis.report import build_report
 from samrpo.analysis.results import load_results
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "</div><script>document.title = 'ran'</script><b>{{ 6 * 7 }}"
 PROVENANCE = {
     "commit": "c0ffee",

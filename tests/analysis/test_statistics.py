@@ -8,6 +8,8 @@ from simulation import CASES, coverage, false_findings, scores
 
 from samrpo.analysis.statistics import Scores, contrast, difference, holm, mean_of, pass_at_k
 
+pytestmark = pytest.mark.slow
+
 TRIALS = 2000
 SLACK = 3 * math.sqrt(0.05 * 0.95 / TRIALS)
 

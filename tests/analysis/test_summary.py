@@ -8,6 +8,8 @@ from samrpo.analysis.summary import summary_table
 from samrpo.errors import UserError
 from samrpo.runs.tables import write_table
 
+pytestmark = pytest.mark.slow
+
 
 def invent_run(workspace, overrides, before=(0, 0), after=(1, 0), status="complete"):
     """A folder with known scores."""

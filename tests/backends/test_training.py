@@ -12,6 +12,8 @@ from transformers import AutoModelForCausalLM
 from samrpo import compute_advantages
 from samrpo.analysis import load_evaluations, load_samples
 
+pytestmark = pytest.mark.slow
+
 SHARES = ("conflicts", "kept", "groups_without_signal", "truncated", "reversed")
 
 

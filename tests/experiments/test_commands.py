@@ -14,6 +14,8 @@ from samrpo.experiments.commands.evaluate import compose_evaluations
 from samrpo.experiments.launch.plan import plan_run
 from samrpo.tasks.datasets import load_dataset
 
+pytestmark = pytest.mark.slow
+
 
 def test_evaluating_a_run_repeats_its_own_last_evaluation(workspace, capsys):
     trained = workspace.train()

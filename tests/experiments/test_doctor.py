@@ -14,6 +14,8 @@ from samrpo.experiments.cli import main
 from samrpo.experiments.commands import doctor
 from samrpo.experiments.doctor import hardware, inputs, slurm, software
 
+pytestmark = pytest.mark.slow
+
 SLURM = {"sinfo": "echo gpu; echo cpu", "squeue": "true", "scancel": "true", "sbatch": "true", "sacctmgr": "echo lab"}
 SLEEP = shutil.which("sleep")
 

@@ -18,6 +18,8 @@ from samrpo.experiments.settings.compose import compose_sweep
 from samrpo.experiments.settings.scales import SMOKE_MODEL
 from samrpo.versions import with_versions
 
+pytestmark = pytest.mark.slow
+
 SHIPPED = sorted(path.stem for path in ROOT.glob("conf/experiment/*.yaml"))
 FROM_PAPERS = [name for name in SHIPPED if not name.startswith(("quickstart", "smollm", "gpu_smoke", "study_"))]
 TASKS = {"math_2obj": "math_2obj", "math_3obj": "math", "adaptive": "adaptive", "code": "code"}

@@ -7,6 +7,8 @@ from safetensors.torch import load_file
 from samrpo.advantages import METHODS
 from samrpo.analysis import load_samples
 
+pytestmark = pytest.mark.slow
+
 NO_SIGNAL = "~task.objectives.letters", "train.steps=1", "data.eval=[]", "optim.lr=1e-6"
 
 

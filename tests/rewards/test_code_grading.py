@@ -17,6 +17,8 @@ from samrpo.records import Problem, Response
 from samrpo.rewards.code import executability, execution, pass_rate, rewards
 from samrpo.rewards.code.rewards import Grader
 
+pytestmark = pytest.mark.slow
+
 DOUBLE = reference(("1\n", "2\n"), ("21\n", "42\n"))
 PAIR = reference(([3], [3, 4]), fn_name="pair")
 

@@ -15,6 +15,8 @@ from samrpo.rewards.code import process, rewards
 from samrpo.rewards.code.detection import find_sandbox
 from samrpo.rewards.code.sandbox import MAX_PROCESSES, SCRATCH_BYTES
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 COUNT_PROCESSES = f"""
 import os, time
@@ -128,6 +130,10 @@ def test_as_an_ordinary_user():
     as_nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--inh-caps=-all"]
     tests = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
     done = subprocess.run(
-        [*view, *as_nobody, *tests], env={"PATH": os.environ["PATH"], "CI": "1"}, capture_output=True, text=True
+        [*view, *as_nobody, *tests],
+        env={"PATH": os.environ["PATH"], "CI": "1"},
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr

@@ -10,6 +10,8 @@ from samrpo.records import Problem, Response
 from samrpo.rewards.math import correctness, grading, unusable_references
 from samrpo.rewards.math.pool import Pool, Reply
 
+pytestmark = pytest.mark.slow
+
 PIECES = r"""0 1 2 .5 x y e i + - / ^ _ = < , : ! | % ' ( ) [ ] { } \{ \} & \\ \pm \le \approx \in \cup \infty
 \pi \frac \sqrt \sin \ln \binom \lfloor \rfloor \text{ cm ^\circ \sum \int \begin{pmatrix} \end{pmatrix}"""
 latex = st.lists(st.sampled_from([*PIECES.split(), " "]), min_size=1, max_size=10).map("".join)

@@ -20,6 +20,8 @@ from samrpo.errors import UserError
 from samrpo.tasks.sources import SOURCES, catalogue, describe, download, fetch, load_source
 from samrpo.tasks.sources.cache import data_cache
 
+pytestmark = pytest.mark.slow
+
 DATA = b'{"problem": "1 + 1?", "answer": "2"}\n'
 DIGEST = hashlib.sha256(DATA).hexdigest()
 COMMIT = "c0ffee" * 6 + "0123"

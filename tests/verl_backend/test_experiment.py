@@ -88,8 +88,8 @@ def test_the_judge_gives_verdicts_on_its_own_source(story):
 def test_vllm_stops_at_the_first_stop_string(story):
     for row in story.samples.itertuples():
         *earlier, last = (make_tokenizer().decode([token]) for token in row.response_ids)
-        assert not set(earlier) & set(STOPS) and not set(row.response) & set(STOPS)
-        assert row.truncated == (row.tokens == 12 and last not in (*STOPS, make_tokenizer().eos_token))
+        assert not set("".join(earlier)) & set(STOPS) and not set(row.response) & set(STOPS)
+        assert row.truncated == (row.tokens == 12 and not set(last) & set(STOPS))
     assert 0 < story.samples["truncated"].mean() < 1
 
 
