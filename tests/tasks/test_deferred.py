@@ -1,6 +1,7 @@
 """Planning leaves a large Parquet file's bulk unread, and a job gets all of it."""
 
 from collections import Counter
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -59,7 +60,8 @@ def test_the_run_and_its_problems_are_the_same(plan, monkeypatch, train, steps, 
     assert (large.id, large.config.train.steps) == (whole.id, steps)
     assert list(large.task.train.problems) == whole.task.train.problems
     assert list(large.task.benchmarks[0].problems) == whole.task.benchmarks[0].problems
-    assert load_source("apps", large.folder.path.parents[2])[0][:1] == whole.task.benchmarks[0].problems[:1]
+    first = load_source("apps", large.folder.path.parents[2])[0][0]
+    assert replace(first, source="apps") == whole.task.benchmarks[0].problems[0]
 
 
 @pytest.mark.parametrize(
