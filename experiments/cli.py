@@ -27,7 +27,12 @@ EXAMPLES = {
   samrpo reproduce table1 seed=0 cluster.partition=gpu""",
     "eval": """  samrpo eval outputs/runs/RUN data.eval=[aime24,amc23]
   samrpo eval HuggingFaceTB/SmolLM2-135M-Instruct task=math eval.limit=20
+  samrpo eval outputs data.eval=[aime24,amc23]
   samrpo eval --regrade outputs/runs/RUN""",
+    "extend": "  samrpo extend outputs/runs/RUN train.steps=200\n  samrpo extend outputs train.steps=200",
+    "diff": "  samrpo diff outputs/runs/RUN outputs/runs/OTHER",
+    "replay": "  samrpo replay outputs/runs/RUN",
+    "samples": "  samrpo samples outputs/runs/RUN --step 20",
     "score": "  samrpo score --task math answers.csv",
     "data": "  samrpo data math500 aime24\n  samrpo data task=tools\n  samrpo data table4",
     "doctor": "  samrpo doctor\n  samrpo doctor experiment=gpu_smoke\n  samrpo doctor table3",
@@ -81,7 +86,7 @@ def _parser() -> argparse.ArgumentParser:
     names = "table1 to table4, gd2po_tools, gd2po_safety, all, an ablation, or study; and overrides"
     reproduce.add_argument("words", nargs="*", metavar="NAME KEY=VALUE", help=names)
 
-    evaluate = add("eval", "evaluate a run, a checkpoint or a hub model", module="evaluate")
+    evaluate = add("eval", "evaluate a run, a folder of runs, a checkpoint or a hub model", module="evaluate")
     evaluate.add_argument("words", nargs="*", metavar="MODEL KEY=VALUE", help="a folder or hub id, and overrides")
     evaluate.add_argument("--regrade", action="store_true", help="score a run's stored responses again")
 
@@ -89,6 +94,19 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("-m", "--multirun", action="store_true", help="run every combination of listed values")
         command.add_argument("--cfg", action="store_true", help="print every setting, as an experiment file, and stop")
         command.add_argument("--dry-run", action="store_true", help="list the runs and stop; nothing is downloaded")
+
+    extend = add("extend", "train on from where finished runs ended; they stay as they are")
+    extend.add_argument("words", nargs="*", metavar="RUN KEY=VALUE", help="runs or folders of them, and train.steps=N")
+
+    diff = add("diff", "show what differs between two runs, and where their metrics part")
+    diff.add_argument("runs", nargs=2, metavar="RUN", help="a run's folder, its name or its id")
+
+    replay = add("replay", "repeat a run from its record, and say whether it comes out the same")
+    replay.add_argument("words", nargs="*", metavar="RUN KEY=VALUE", help="a run, and overrides such as the cluster")
+
+    samples = add("samples", "print a run's stored groups, with their rewards and advantages")
+    samples.add_argument("run", metavar="RUN", help="a run's folder, its name or its id")
+    samples.add_argument("--step", type=int, metavar="N", help="by default the last step that has stored groups")
 
     score = add("score", "grade a file of responses; prints one JSON line for each row")
     score.add_argument("file", type=Path, metavar="FILE", help="a file with the columns response and reference")
@@ -112,7 +130,7 @@ def _parser() -> argparse.ArgumentParser:
     for command in (run, reproduce, evaluate, data, doctor):
         command.add_argument("--config-dir", type=Path, metavar="DIR", help="your own configs, laid out like conf/")
 
-    status = add("status", "list each run's state, step and job id")
+    status = add("status", "list each run's state, step, job id and time left")
 
     cancel = add("cancel", "stop runs' Slurm jobs; repeat their launch to resume them")
     cancel.add_argument("words", nargs="*", metavar="RUN|JOB_ID", help="runs or job ids, from samrpo status")
@@ -132,6 +150,6 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--project", help="the W&B project; by default that of the runs, or of the site file")
         command.add_argument("--entity", help="the W&B user or team that owns the project")
 
-    for command in (status, cancel, upload):
+    for command in (extend, diff, replay, samples, status, cancel, upload):
         command.add_argument("--results", type=Path, metavar="DIR", help=RESULTS_HELP)
     return parser

@@ -5,12 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from samrpo.config import Config
 from samrpo.records import Problem, Response
 from samrpo.rewards.reward import Reward, score_all
 from samrpo.rewards.user import TrainerState
+from samrpo.runs.checkpoints import why_best
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.tables import response_row, write_table
 from samrpo.sampling import Sampling
@@ -43,6 +45,22 @@ def evaluate(config: Config, task: Task, generate: Generate, folder: RunFolder, 
         state = TrainerState(step, config.train.steps)
         responses, scores_NK = generate(benchmark.problems, seeds, sampling, task.eval_rewards, state)
         write_table(file, _rows(config, task, benchmark.name, step, responses, scores_NK.tolist()))
+
+
+def new_best(config: Config, task: Task, folder: RunFolder, step: int) -> dict[str, Any] | None:
+    """Return what makes this step's model the run's best by `train.keep_best` on its first benchmark, if it is."""
+    objective = config.train.keep_best
+    if not (objective and step and is_evaluation_step(config, step)) or "trained_by" in folder.record():
+        return None
+    scores, benchmark = pq.read_table(folder.eval_file(step, 0)).to_pandas(), task.benchmarks[0]
+    score = float(scores.groupby("problem")[f"reward/{objective}"].mean().mean())
+    if np.isnan(score):
+        log.warning("train.keep_best keeps nothing, as %s has no score on %s.", objective, benchmark.name)
+        return None
+    chosen = {"benchmark": benchmark.name, "sha256": benchmark.sha256, "objective": objective}
+    earlier = why_best(folder.checkpoints.best)
+    is_beaten = earlier.items() >= chosen.items() and earlier["score"] >= score
+    return None if is_beaten else {"step": step, **chosen, "score": score}
 
 
 def score_benchmark(

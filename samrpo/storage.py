@@ -37,7 +37,9 @@ def atomic(target: Path, private: bool = False) -> Iterator[Path]:
         draft.unlink()
         yield draft
         for path in [*draft.rglob("*"), draft]:
-            if stat.S_ISREG(found := path.lstat().st_mode) and found != mode:
+            if (
+                stat.S_ISREG(found := path.lstat().st_mode) and found != mode and path.stat().st_nlink == 1
+            ):  # A link's mode is also its original's.
                 path.chmod(stat.S_IMODE(mode))
             _sync(path)
         draft.replace(target)

@@ -96,7 +96,9 @@ class StopAt(StopRequest):
 
 def logged(folder):
     """Everything a run logs that does not depend on the clock."""
-    metrics = [{name: value for name, value in line.items() if name != "time/step"} for line in folder.metrics.read()]
+    metrics = [
+        {name: value for name, value in line.items() if not name.startswith("time/")} for line in folder.metrics.read()
+    ]
     weights = (folder.checkpoints.final / "model.safetensors").read_bytes()
     return metrics, load_evaluations(folder.path).to_json(double_precision=15), weights
 

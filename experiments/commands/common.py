@@ -8,6 +8,8 @@ from pathlib import Path
 
 from samrpo.errors import UserError
 from samrpo.runs import DEFAULT_RESULTS_DIR
+from samrpo.runs.damage import find_damage
+from samrpo.runs.folder import RunFolder, find_runs
 
 
 def split_words(words: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -39,6 +41,32 @@ def check_results_dir(results: Path) -> None:
     """Raise if the folder is missing, unless it is the default one, which does not exist before the first run."""
     if not results.is_dir() and results != Path(DEFAULT_RESULTS_DIR):
         raise UserError(f"There is no folder {results}. Give your runs' results_dir with --results.")
+
+
+def find_named(target: str | None, results: Path | None) -> list[RunFolder]:
+    """Return the runs that `target` names, by path, folder name or id. None names every run in the results folder."""
+    if target and Path(target).is_dir():
+        found = list(find_runs(Path(target).resolve()))
+    else:
+        results = results or default_results_dir()
+        runs = find_runs(results.resolve()) if results.is_dir() else ()
+        found = [run for run in runs if target is None or run.matches_name(target)]
+    if not found:
+        problem = f"{target} is not a run" if target else f"There are no runs in {results}"
+        raise UserError(f"{problem}. `samrpo status` lists them; --results says where.")
+    return found
+
+
+def find_readable(target: str, results: Path | None) -> RunFolder:
+    """Return the one run that `target` names. Raise if it is damaged, and warn if it has not finished."""
+    run, *others = find_named(target, results)
+    if others:
+        raise UserError(f"{target} holds {len(others) + 1} runs. Name one.")
+    if damage := find_damage(run):
+        raise UserError(damage[0])
+    if (status := run.status()) != "complete":
+        print(f"warning: {run.path.name} is {status}, at step {run.metrics.steps()}.", file=sys.stderr)
+    return run
 
 
 def print_errors(errors: Sequence[object]) -> int:

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.experiments.launch.corrections import folder_to_reuse
+from samrpo.experiments.launch.estimates import estimate
 from samrpo.experiments.launch.identity import config_key, method_identity
 from samrpo.experiments.launch.plan import check_backend, with_twins
 from samrpo.experiments.launch.progress import reporting
@@ -20,9 +21,11 @@ from samrpo.runs.folder import RunFolder, find_runs
 from samrpo.tasks.task import check_judges
 from samrpo.tasks.usable import check_references
 from samrpo.text import aligned
+from samrpo.versions import older_parts
 
 HEADER = ("experiment", "model", "task", "method", "gamma", "seed", "length", "batch", "resources", "state")
-NEW = "new"
+NEW, TRAINED = "new", "trained"
+"""A run that is `trained` differs from a finished one only in evaluation, and needs nothing else."""
 
 
 def print_dry_run(configs: Sequence[Config]) -> int:
@@ -34,37 +37,58 @@ def print_dry_run(configs: Sequence[Config]) -> int:
             if config.cluster.name == "slurm":
                 launcher_settings(config)
         distinct = {(config.results_dir, config_key(config)): config for config in with_twins(configs)}
-        found = {results: _runs_by_config_key(Path(results)) for results in {config.results_dir for config in configs}}
+        stored = {results: _stored_runs(Path(results)) for results in {config.results_dir for config in configs}}
+        found = {(results, config_key(own)): folder for results, runs in stored.items() for own, folder in runs}
+        finished = [(own, folder) for runs in stored.values() for own, folder in runs if folder.is_complete()]
+        trained = {
+            _training_key(own, folder.path.parents[1])
+            for own, folder in finished
+            if folder.checkpoints.final.exists() and not older_parts([folder.record()])[0]
+        }
         runs = list(distinct.values())
-        states = [_state(folder_to_reuse(found[results].get(key), run)) for (results, key), run in distinct.items()]
+        states = [_state(run, found.get(key), trained) for key, run in distinct.items()]
         check_judges(config for config, state in zip(runs, states, strict=True) if state != "complete")
+        cost = estimate(
+            [run for run, state in zip(runs, states, strict=True) if state not in ("complete", TRAINED)], finished
+        )
         rows = [(*_describe(config), state) for config, state in zip(runs, states, strict=True)]
     print(aligned([HEADER, *rows]))
 
     counts = ", ".join(f"{count} {state}" for state, count in Counter(states).items())
-    left = [c.resources for c, state in zip(runs, states, strict=True) if state != "complete" and _asks_for_gpus(c)]
-    hours = sum(resources.nodes * resources.gpus * resources.hours for resources in left)
-    cost = f" The unfinished ones ask for {hours:,.0f} GPU-hours, an estimate." if hours >= 1 else ""
     clusters = ",".join(sorted({config.cluster.name for config in runs}))
     sys.stdout.flush()
-    print(f"{len(runs)} run(s) for cluster={clusters}: {counts}.{cost} Nothing was started.", file=sys.stderr)
+    print(
+        f"{len(runs)} run(s) for cluster={clusters}: {counts}. {cost + ' ' * bool(cost)}Nothing was started.",
+        file=sys.stderr,
+    )
     return 0
 
 
-def _state(folder: RunFolder | None) -> str:
+def _state(config: Config, folder: RunFolder | None, trained: set[object]) -> str:
+    if folder is None and trained and _training_key(config, Path(config.results_dir)) in trained:
+        return TRAINED
+    folder = folder_to_reuse(folder, config)
     return NEW if folder is None else DAMAGED if find_damage(folder) else folder.status()
 
 
-def _runs_by_config_key(results: Path) -> dict[str, RunFolder]:
-    """Return the stored runs by config key. If changed data or rewards left two with one key, the later wins."""
+def _training_key(config: Config, results: Path) -> object:
+    unevaluated = {
+        "data": config.data.model_copy(update={"eval": []}),
+        "task": config.task.model_copy(update={"metrics": {}}),
+    }
+    return results, config_key(config.model_copy(update=unevaluated))
+
+
+def _stored_runs(results: Path) -> list[tuple[Config, RunFolder]]:
+    """Return the stored runs, oldest first. If changed data or rewards left two with one config, the later counts."""
     runs = []
     for folder in find_runs(results / "runs") if (results / "runs").is_dir() else ():
         try:
             record = folder.record()
-            runs.append((record.get("created", ""), config_key(Config.model_validate(record["config"])), folder))
+            runs.append((record.get("created", ""), Config.model_validate(record["config"]), folder))
         except (UserError, ValidationError, OSError):
             print(f"warning: cannot read the run in {folder.path}, so it is not counted.", file=sys.stderr)
-    return {key: folder for _, key, folder in sorted(runs, key=lambda run: run[0])}
+    return [(config, folder) for _, config, folder in sorted(runs, key=lambda run: run[0])]
 
 
 def _describe(config: Config) -> tuple[str, ...]:

@@ -1,16 +1,19 @@
-"""`samrpo eval`: evaluate a model as a run of zero steps, so that it gets an id, provenance and stored samples."""
+"""`samrpo eval`: evaluate a model as a run of zero steps, or a folder of runs as their launch would."""
 
 from argparse import Namespace
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.experiments.commands.common import print_site, show_warnings, split_words
 from samrpo.experiments.commands.run import launch
+from samrpo.experiments.launch.stored import plan_from, require_finished
+from samrpo.experiments.launch.sweep import launch_plans
 from samrpo.experiments.settings.compose import compose_sweep, stored_settings
 from samrpo.experiments.settings.overrides import group_chosen_by, quoted
-from samrpo.runs.folder import RunFolder
+from samrpo.runs.folder import RunFolder, find_runs
 
 
 def main(arguments: Namespace) -> int:
@@ -27,6 +30,8 @@ def main(arguments: Namespace) -> int:
         regrade_runs(Path(targets[0]), overrides)
         return 0
     target = targets[0] if targets else None
+    if runs := _runs_inside(target):
+        return _evaluate_runs(runs, overrides, arguments)
     return launch(compose_evaluations(target, overrides, arguments.multirun, arguments.config_dir), arguments)
 
 
@@ -44,6 +49,26 @@ def compose_evaluations(
         if run and set(map(group_chosen_by, overrides)) <= {None, "backend", "cluster"}:
             base = stored_settings(run)
     return compose_sweep([*overrides, *fixed], multirun, config_dir, base)
+
+
+def _runs_inside(target: str | None) -> list[RunFolder]:
+    """Return the runs in a folder of runs, and none for any other target."""
+    is_folder = target and Path(target).is_dir() and not RunFolder(Path(target)).exists()
+    return list(find_runs(Path(target or "").resolve())) if is_folder else []
+
+
+def _evaluate_runs(runs: Sequence[RunFolder], overrides: Sequence[str], arguments: Namespace) -> int:
+    """Evaluate runs as their own launch would with these overrides, so that their scores pool over seeds."""
+    trained = [run for run in runs if run.record()["config"]["train"]["steps"]]
+    if not trained:
+        raise UserError(f"{runs[0].path.parent} holds only evaluations, which have no model of their own.")
+    for run in trained:
+        require_finished(run)
+    compose = partial(compose_sweep, overrides, arguments.multirun, arguments.config_dir)
+    pairs = [(run, config) for run in trained for config in compose(stored_settings(run))]
+    if arguments.cfg or arguments.dry_run:
+        return launch([config for _, config in pairs], arguments)
+    return launch_plans(plan_from(pairs))
 
 
 def _locate(target: str) -> tuple[RunFolder | None, str]:

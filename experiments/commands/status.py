@@ -1,4 +1,4 @@
-"""`samrpo status`: print each run's state, step and job id."""
+"""`samrpo status`: print each run's state, step, job id and time left."""
 
 from argparse import Namespace
 
@@ -31,6 +31,7 @@ def _row(folder: RunFolder, is_damaged: bool) -> tuple[str, ...]:
     job, status = folder.job(), folder.status()
     job_id = (job.id or job.look_up().id) if job else ",".join(attempts[-1].get("job_ids", []))
     step = f"{folder.metrics.steps()}/{record['config']['train']['steps']}"
-    note = "" if status == "running" else folder.explain().partition("\n")[0]
+    left = folder.metrics.time_left(record["config"]["train"]["steps"])
+    note = left if status == "running" else folder.explain().partition("\n")[0] or left
     note = note or made_with(*older_parts([record]))
     return folder.path.name, DAMAGED if is_damaged else status, step, job_id or "-", note

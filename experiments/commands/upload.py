@@ -16,10 +16,10 @@ from samrpo.analysis.tracking.wandb_client import (
 )
 from samrpo.config.wandb import checked_name
 from samrpo.errors import UserError
-from samrpo.experiments.commands.common import default_results_dir
+from samrpo.experiments.commands.common import default_results_dir, find_named
 from samrpo.experiments.settings.site_file import load_site
 from samrpo.experiments.tracking.wandb_follower import wandb_folder
-from samrpo.runs.folder import RunFolder, find_runs
+from samrpo.runs.folder import RunFolder
 
 if TYPE_CHECKING:
     from samrpo.analysis.report import Report
@@ -30,8 +30,8 @@ def main(arguments: Namespace) -> int:
     check_installed("samrpo upload")
     from_flags, offline = destination_from_flags(arguments), arguments.offline
     results = arguments.results or default_results_dir()
-    named = [run for target in arguments.words for run in _find_named(target, results)]
-    folders = list(dict.fromkeys(named or _find_named(None, results)))
+    named = [run for target in arguments.words for run in find_named(target, results)]
+    folders = list(dict.fromkeys(named or find_named(None, results)))
     site = _site_destination()
     prepare_environment()
     if not offline:
@@ -88,19 +88,6 @@ def _upload(folder: RunFolder, destination: Destination, offline: bool) -> str:
         place = copy.url or wandb_folder(folder)
         copy.finish(status)
     return f"{status}, in {place}"
-
-
-def _find_named(target: str | None, results: Path) -> list[RunFolder]:
-    """Return the runs that `target` names, by path, folder name or id. None names every run in `results`."""
-    if target and Path(target).is_dir():
-        found = list(find_runs(Path(target).resolve()))
-    else:
-        runs = find_runs(results.resolve()) if results.is_dir() else ()
-        found = [run for run in runs if target is None or run.matches_name(target)]
-    if not found:
-        problem = f"{target} is not a run" if target else f"There are no runs in {results}"
-        raise UserError(f"{problem}. `samrpo status` lists them; --results says where.")
-    return found
 
 
 def _shared_destination(report: "Report", from_flags: Destination) -> Destination:

@@ -25,7 +25,7 @@ NO_EFFECT: dict[str, Any] = {
     "resources": True,
     "log": True,
     "wandb": True,
-    "train": {"save_every", "save_minutes", "epochs"},
+    "train": {"save_every", "save_minutes", "epochs", "keep_optimizer", "keep_steps", "keep_best"},
     # These change only rounding, and a run that met a memory limit has to resume with other values.
     "backend": BackendConfig.model_fields.keys() - {"name"},
 }
@@ -73,8 +73,10 @@ def config_key(config: Config) -> str:
 def grading_identity(config: Config, task: Task) -> dict[str, Any]:
     """Return the part of the identity that decides how a response is scored."""
     content: dict[str, Any] = {"train": task.train.sha256, "eval": [benchmark.sha256 for benchmark in task.benchmarks]}
+    if any(entry.only for entry in config.task.objectives.values()):
+        content["labels"] = list(map(label_of, config.data.train_sources))
     if any(entry.only for entry in config.task.rewards.values()):
-        content["labels"] = [*map(label_of, [*config.data.train_sources, *config.data.eval_sources])]
+        content["eval_labels"] = list(map(label_of, config.data.eval_sources))
     return {
         "objectives": _rewards(config, task, config.task.objectives, task.rewards),
         "metrics": _rewards(config, task, config.task.metrics, task.metrics),

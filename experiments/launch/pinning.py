@@ -45,7 +45,7 @@ def fetch_models(plans: Sequence[Plan]) -> list[Plan]:
         return replace(source, revision=fetch(replace(source, revision=commit or source.revision)).name)
 
     def with_commits(plan: Plan) -> Plan:
-        known, sources = _known_commits(plan.folder), {}
+        known, sources = {**plan.commits, **known_commits(plan.source or plan.folder)}, {}
         for column, reward in zip(plan.task.eval_columns, plan.task.eval_rewards, strict=True):
             if reward.function is reward_model:
                 from samrpo.rewards.classifier.scoring import check  # Only here, as it imports torch.
@@ -62,7 +62,7 @@ def fetch_models(plans: Sequence[Plan]) -> list[Plan]:
 
 def pin_models(plan: Plan, folder: RunFolder) -> tuple[Task, ModelSource]:
     """Return the task and the starting model, pinned to the run's commits, and record this start's provenance."""
-    record, commits = folder.record(), _known_commits(folder)
+    record, commits = folder.record(), known_commits(folder)
     log.info("preparing the model %s", plan.model.path)
     model, revision = plan.model.pin(commits.get(POLICY))
     task, reward_models = _pin_reward_models(plan.task, commits)
@@ -98,7 +98,7 @@ def _check_prompts(plan: Plan, model: ModelSource, checked: set[object]) -> None
         check_prompts(config, plan.task, model, ChatFormat.load(model, config))
 
 
-def _known_commits(folder: RunFolder) -> dict[str, str]:
+def known_commits(folder: RunFolder) -> dict[str, str]:
     """Return the commits that the run first started with, or else those that it was launched with."""
     record = folder.record() if folder.exists() else {}
     first = record.get("provenance", {})

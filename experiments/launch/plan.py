@@ -20,6 +20,7 @@ from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.experiments.launch.corrections import should_resume, warn_about_older_runs
 from samrpo.experiments.launch.identity import identity, run_id
+from samrpo.experiments.launch.reuse import find_trained, inherit
 from samrpo.experiments.settings.length import with_steps
 from samrpo.pretrained import ModelSource
 from samrpo.runs.folder import RunFolder
@@ -42,6 +43,8 @@ class Plan:
     """The commit of each hub model, once the launch has downloaded it."""
     is_older: bool = False
     """Whether this is a run from before a correction, with the identity that it had then."""
+    source: RunFolder | None = None
+    """The finished run whose training this one starts from, if it is new."""
 
     @cached_property
     def id(self) -> str:
@@ -71,6 +74,16 @@ class Plan:
         """Return the older run if it should be resumed, or else this one."""
         return self.older if self.older and not self.folder.exists() and should_resume(self.older.folder) else self
 
+    def with_source(self) -> "Plan":
+        """Return this plan with any finished run that has done its training."""
+        if self.folder.exists() or not self.config.trains:
+            return self
+        if not (source := find_trained(self.folder, self.identity)) and self.config.train.extended:
+            raise UserError(
+                "train.extended is set, so only `samrpo extend` can make this run. Delete it to train anew."
+            )
+        return replace(self, source=source)
+
     def record(self) -> dict[str, Any]:
         """Return the part of run.json that is known before the run starts."""
         return {
@@ -82,7 +95,9 @@ class Plan:
 
     def queue(self) -> None:
         """Record that the run is waiting to start or resume. The caller holds its lock."""
-        self.folder.update(status="queued", error=None, commits=self.commits, **self.record())
+        source, benchmarks = None if self.folder.exists() else self.source, self.task.benchmarks
+        fields = inherit(source, self.folder, self.config, self.identity, benchmarks) if source else {}
+        self.folder.update(status="queued", error=None, commits=self.commits, **self.record(), **fields)
         self.folder.error_file.unlink(missing_ok=True)
 
     def _folder_of(self, id_: str) -> RunFolder:
@@ -96,7 +111,26 @@ class Plan:
 
 def plan_sweep(configs: Sequence[Config]) -> list[Plan]:
     """Return one plan for each distinct run, twins included."""
-    # Check settings and packages first, as planning may download data.
+    check_packages(configs)  # First, as planning may download data.
+    plans: dict[RunFolder, Plan] = {}
+    for plan in map(plan_run, with_twins(configs)):
+        plans.setdefault(plan.folder, plan)
+    check_data((plan.config.task, plan.task) for plan in plans.values())
+    unstarted = [plan for folder, plan in plans.items() if not folder.exists()]
+    warn_about_older_runs((plan.older.folder, versions_in(plan.identity)) for plan in unstarted if plan.older)
+    return [plan.or_older().with_source() for plan in plans.values()]
+
+
+def plan_run(config: Config) -> Plan:
+    look_in(config.code_dir)
+    check_backend(config)
+    task, model = load_task(config, for_training=config.trains), starting_model(config)
+    config = with_steps(config, len(task.train.problems))
+    return Plan(config, task, model, identity(config, task, model))
+
+
+def check_packages(configs: Sequence[Config]) -> None:
+    """Raise if a run's backend cannot run it, or if a package that it needs is not installed."""
     for config in configs:
         check_backend(config)
     if any(config.backend.name == "verl" for config in configs):
@@ -109,21 +143,6 @@ def plan_sweep(configs: Sequence[Config]) -> list[Plan]:
         from samrpo.analysis.tracking.wandb_client import check_installed  # Only here, as it imports pandas.
 
         check_installed(f"wandb.mode={mode}")
-    plans: dict[RunFolder, Plan] = {}
-    for plan in map(plan_run, with_twins(configs)):
-        plans.setdefault(plan.folder, plan)
-    check_data((plan.config.task, plan.task) for plan in plans.values())
-    unstarted = [plan for folder, plan in plans.items() if not folder.exists()]
-    warn_about_older_runs((plan.older.folder, versions_in(plan.identity)) for plan in unstarted if plan.older)
-    return [plan.or_older() for plan in plans.values()]
-
-
-def plan_run(config: Config) -> Plan:
-    look_in(config.code_dir)
-    check_backend(config)
-    task, model = load_task(config, for_training=config.trains), starting_model(config)
-    config = with_steps(config, len(task.train.problems))
-    return Plan(config, task, model, identity(config, task, model))
 
 
 def check_backend(config: Config) -> None:

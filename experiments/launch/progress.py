@@ -106,6 +106,8 @@ class SweepProgress:
         status = folder.status() if record.get("job") else record["status"]
         running, in_slurm_queue = status == "running", status == "queued" and bool(record.get("job"))
         activity = _latest_activity(folder) if running else status
+        if running and (left := folder.metrics.time_left(steps)):
+            activity = f"{left}  {activity}"
         if in_slurm_queue and (job_status := folder.job_status()) and job_status.reason:
             activity = f"queued ({job_status.reason})"
         visible = running or in_slurm_queue

@@ -50,6 +50,8 @@ def launch_plans(plans: Sequence[Plan]) -> int:
     pending = [plan for plan in plans if not plan.folder.is_complete() and plan not in damaged]
     results, finished = Path(plans[0].config.results_dir), len(plans) - len(pending) - len(damaged)
     print(f"{len(plans)} run(s) in {_shown(results / 'runs')}, {finished} already finished", flush=True)
+    if reused := sum(plan.source is not None for plan in pending):
+        print(f"{reused} start from a finished run's model, and repeat none of its training", flush=True)
 
     if len({plan.config.cluster.name for plan in pending}) > 1:
         raise UserError("One launch goes to one cluster. Give all of these runs the same `cluster`.")
@@ -100,7 +102,8 @@ def _report_damage(plans: Sequence[Plan]) -> list[Plan]:
 
 
 def _lacks_twin(plan: Plan) -> bool:
-    return plan.twin is not None and not plan.twin.is_complete()
+    is_trained = plan.source or plan.folder.checkpoints.final.exists()
+    return plan.twin is not None and not is_trained and not plan.twin.is_complete()
 
 
 def _launch_here(plans: Sequence[Plan], pending: Sequence[Plan]) -> LocalLauncher:

@@ -13,6 +13,7 @@ import threading
 import traceback
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from samrpo.config import Config
@@ -26,7 +27,7 @@ from samrpo.runs.process import Interrupted, StopRequest
 from samrpo.secrets import redact, redact_file, redact_output
 from samrpo.storage import write_text
 from samrpo.tasks.task import check_judges
-from samrpo.versions import behind, versions_in
+from samrpo.versions import behind, earlier_identities, versions_in
 
 log = logging.getLogger("samrpo")
 
@@ -81,11 +82,12 @@ def _replan(folder: RunFolder) -> Plan:
     """Plan the run again from its stored config. Raise if its id has changed since launch, except by a correction."""
     record = folder.record()
     plan = plan_run(Config.model_validate(record["config"]))
-    if plan.older and plan.older.id == record["id"]:
+    earlier = (replace(plan, identity=own, is_older=True) for own in earlier_identities(plan.identity))
+    if older := next((own for own in earlier if own.id == record["id"]), None):
         versions = versions_in(plan.identity)
         log.warning("This run %s", resume_warning(behind(versions_in(record["identity"]), versions)))
         folder.update(**{RESUMED_AS: versions})
-        return plan.older
+        return older
     if plan.id != record["id"]:
         raise UserError("The data, a reward's source or the model changed after launch. Launch again for new runs.")
     return plan

@@ -146,7 +146,11 @@ def _shrink(settings: DictConfig, given: Given, caps: Mapping[str, int], resourc
     else:
         changes["train.epochs"] = None
     changes |= flatten({"backend": BackendConfig().model_dump(), "resources": resources.model_dump()})
-    return changes | {"verl": {}} | {f"{options}.device": "auto" for options in _reward_model_keys(settings)}
+    return (
+        changes
+        | {"verl": {}, "train.keep_steps": []}
+        | {f"{options}.device": "auto" for options in _reward_model_keys(settings)}
+    )
 
 
 def _reward_model_keys(settings: DictConfig) -> Iterator[str]:

@@ -73,9 +73,13 @@ class WandbCopy:
             step, row = line[STEP], {name: value for name, value in line.items() if value is not None}
             if is_evaluation_step(self._config, step):
                 files = [self._folder.eval_file(step, number) for number in range(self._benchmarks)]
-                if not all(file.exists() for file in files):
+                # A run that reuses another's training may never have some evaluations. Its last comes after the rest.
+                last = self._folder.eval_file(self._config.train.steps, self._benchmarks - 1)
+                if not all(file.exists() for file in files) and not (
+                    last.exists() and 0 < step < self._config.train.steps
+                ):
                     return
-                for file in files:
+                for file in filter(Path.exists, files):
                     row |= self._evaluation(file)
             self._remote.log(row, step=step, commit=True)
             self._next_step = step + 1

@@ -77,5 +77,5 @@ class Engine(Protocol):
     def gradient_products(self, rollouts: Sequence[Rollout]) -> GradientProducts:
         """Return a function that gives inner products of the policy loss's gradients on these rollouts."""
 
-    def save(self, folder: Path, final: bool) -> None:
-        """Save the model in Hugging Face format and, unless it is final, the optimiser."""
+    def save(self, folder: Path, model_only: bool) -> None:
+        """Save the model in Hugging Face format and, unless `model_only`, the optimiser."""

@@ -18,7 +18,7 @@ from samrpo.config.section import Section
 from samrpo.config.task import SandboxConfig, TaskConfig
 from samrpo.config.training import EvalConfig, LogConfig, LoraConfig, LossConfig, ModelConfig, OptimConfig, TrainConfig
 from samrpo.config.wandb import WandbConfig
-from samrpo.errors import UserError
+from samrpo.errors import UserError, suggest
 from samrpo.rewards.builtin import BUILTIN
 from samrpo.runs import DEFAULT_RESULTS_DIR
 
@@ -60,6 +60,10 @@ class Config(Section):
     def needs_gpu(self) -> bool:
         """Whether it is sized for a GPU. Other runs take one if there is one, and otherwise use the CPU."""
         return self.backend.name == "verl" or (self.scale == "one_gpu" and self.backend.device != "cpu")
+
+    @property
+    def keeps_optimizer(self) -> bool:
+        return self.backend.name == "local" if self.train.keep_optimizer is None else self.train.keep_optimizer
 
     @property
     def objectives(self) -> list[Objective]:
@@ -135,6 +139,19 @@ class Config(Section):
     def _check_objectives(self) -> Self:
         if not any(objective.weight for objective in self.objectives):
             raise UserError("task.objectives needs at least one objective with a weight above 0.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_what_is_kept(self) -> Self:
+        train = self.train
+        if self.trains and train.epochs is None and max(train.keep_steps, default=0) > train.steps:
+            raise UserError(f"train.keep_steps has step {max(train.keep_steps)}, beyond train.steps={train.steps}.")
+        if self.trains and train.keep_best and train.keep_best not in self.task.objectives:
+            raise UserError(
+                f"train.keep_best={train.keep_best} is no objective. {suggest(train.keep_best, self.task.objectives)}"
+            )
+        if self.trains and train.keep_best and not (self.data.eval and self.eval.every):
+            raise UserError("train.keep_best chooses among a run's evaluations, so it needs data.eval and eval.every.")
         return self
 
     def _check_bound_covers_reward(self, bound: str) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    BeforeValidator,
     Field,
     JsonValue,
     NonNegativeFloat,
@@ -35,15 +36,16 @@ class TrainConfig(Section):
     mini_batch: PositiveInt | None = None
     max_response_tokens: PositiveInt = 512
     temperature: PositiveFloat = 1.0
-    stop: list[Annotated[str, Field(min_length=1)]] = []
+    stop: Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(as_list)] = []
     include_stop: bool = False
     save_every: PositiveInt | None = 10
     save_minutes: PositiveFloat | None = None
-
-    @field_validator("stop", mode="before")
-    @classmethod
-    def _as_list(cls, given: Any) -> Any:
-        return as_list(given)
+    keep_optimizer: bool | None = None
+    """None keeps it on the local backend only."""
+    keep_steps: Annotated[list[PositiveInt], BeforeValidator(as_list)] = []
+    keep_best: str | None = None
+    extended: list[str] = []
+    """Set by `samrpo extend`: how this run differs from one that was always this long."""
 
     @model_validator(mode="after")
     def _check_sizes(self) -> Self:

@@ -1,17 +1,25 @@
-"""A run's checkpoints/ folder, which holds the newest step during training and the final model afterwards."""
+"""A run's checkpoints/ folder, which holds the newest step or the final model, and any models that are kept."""
 
 import json
+import os
 import re
+import shutil
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from samrpo.errors import UserError
 from samrpo.storage import atomic, discard
 
 WEIGHTS, WEIGHTS_INDEX = "model.safetensors", "model.safetensors.index.json"
+OPTIMIZER_FILE, SHARDS = "optimizer.pt", "shards"
+"""Where the local backend and verl keep the optimiser."""
+NO_OPTIMIZER = "no-optimizer"
+"""Marks a checkpoint from which training goes on with a new optimiser."""
+BEST_FILE = "best.json"
 RESTORE = "Restore it, or move the run's folder away and repeat the launch to train again."
 
 
@@ -22,6 +30,18 @@ class Checkpoints:
     @property
     def final(self) -> Path:
         return self.path / "final"
+
+    @property
+    def best(self) -> Path:
+        return self.path / "best"
+
+    def kept_at(self, step: int) -> Path:
+        return self.path / f"kept-{step:06d}"
+
+    def kept(self) -> dict[int, Path]:
+        return {
+            step_of(path): path for path in sorted(self.path.glob("kept-*")) if re.fullmatch(r"kept-\d+", path.name)
+        }
 
     def at(self, step: int) -> Path:
         return self.path / f"step-{step:06d}"
@@ -36,8 +56,8 @@ class Checkpoints:
         has_index = index.exists() and is_intact(index)
         weights = json.loads(index.read_bytes())["weight_map"].values() if has_index else [WEIGHTS]
         needed = ["config.json", "estimator.json", *sorted(set(weights))]
-        if checkpoint != self.final and not (checkpoint / "shards").exists():  # verl keeps its optimiser there.
-            needed.append("optimizer.pt")
+        if checkpoint != self.final and not any((checkpoint / name).exists() for name in (SHARDS, NO_OPTIMIZER)):
+            needed.append(OPTIMIZER_FILE)
         present = sorted(filter(Path.is_file, checkpoint.rglob("[!.]*")))
         for file in dict.fromkeys([*present, *(checkpoint / name for name in needed)]):
             if not is_intact(file):
@@ -52,6 +72,34 @@ class Checkpoints:
             yield draft
         for step in older:
             discard(self.at(step))
+
+
+def has_optimizer(checkpoint: Path) -> bool:
+    return (checkpoint / OPTIMIZER_FILE).exists() or (checkpoint / SHARDS).exists()
+
+
+def link_checkpoint(checkpoint: Path, target: Path, model_only: bool = False, best: object = None) -> None:
+    """Copy a checkpoint, in place of any at `target`. Its tensors are hard links where possible, to save space."""
+
+    def link_or_copy(file: str, copy: str) -> None:
+        with suppress(OSError):
+            if file.endswith((".safetensors", ".pt")):
+                return os.link(file, copy)
+        shutil.copyfile(file, copy)
+        return None
+
+    left_out = shutil.ignore_patterns(*(OPTIMIZER_FILE, SHARDS, NO_OPTIMIZER) * model_only)
+    with atomic(target) as draft:
+        shutil.copytree(checkpoint, draft, ignore=left_out, copy_function=link_or_copy)
+        if best:
+            (draft / BEST_FILE).write_text(json.dumps(best))
+        if target.exists():
+            discard(target)
+
+
+def why_best(model: Path) -> dict[str, Any]:
+    """Return the step, benchmark, objective and score that made a model a run's best. Empty for any other model."""
+    return dict(json.loads((model / BEST_FILE).read_bytes())) if (model / BEST_FILE).exists() else {}
 
 
 def is_intact(file: Path) -> bool:

@@ -6,9 +6,11 @@ import os
 import re
 import threading
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Literal
 
 from samrpo.errors import UserError
@@ -17,11 +19,13 @@ from samrpo.runs.lock import RunLock
 from samrpo.runs.slurm import FAILURES, JobStatus, SlurmJob
 from samrpo.secrets import map_texts, redact
 from samrpo.storage import discard_drafts, write_text
+from samrpo.text import duration
 
 FORMAT = 1
 RECORD_FILE = "run.json"
 TABLE_NAME = r"step-\d+(-\d+)?\.parquet"
 REQUIRED_KEYS = {"format", "id", "status", "config", "identity"}
+RECENT_STEPS = 10
 MESSAGE_KEYS = {"error", "warnings"}
 _UPDATING = threading.Lock()
 """Guards run.json, where graders record their warnings from several threads."""
@@ -182,6 +186,14 @@ class MetricsFile:
 
     def steps(self) -> int:
         return len(self._complete_lines())
+
+    def time_left(self, steps: int) -> str:
+        """Estimate the time to reach `steps` from the last few, without evaluations. Empty if there is none yet."""
+        with suppress(KeyError, ValueError):
+            if 0 < len(lines := self._complete_lines()) < steps:
+                each = fmean(json.loads(line)["time/step"] for line in lines[-RECENT_STEPS:])
+                return f"about {duration(each * (steps - len(lines)))} left"
+        return ""
 
     def truncate(self, steps: int) -> None:
         lines = self._complete_lines()

@@ -85,6 +85,8 @@ def _label_part(key: str, record: Record) -> str:
         case ["method", *path] if path != ["convention"]:
             name, changes = ".".join(path), dict(flatten(method_changes(record)))
             return _setting(name, changes[name]) if name in changes else ""
+        case ["train", "extended"]:
+            return "(extended)" if config["train"].get("extended") else ""
         case ["model", _]:
             return _setting("model", PurePath(config["init_from"] or config["model"]["path"]).name)
         case ["content", "train"]:
@@ -93,7 +95,7 @@ def _label_part(key: str, record: Record) -> str:
             return _setting("data.eval", ",".join(map(source_name, config["data"]["eval"])))
         case ["objectives", name, *_] if name not in config["task"]["objectives"]:
             return f"~{name}"
-        case ["objectives", _, "fingerprint"] | ["metrics" | "versions", *_] | ["content", "labels"]:
+        case ["objectives", _, "fingerprint"] | ["metrics" | "versions", *_] | ["content", "labels" | "eval_labels"]:
             return ""
         case ["objectives", name, "schedule"] if not config["task"]["objectives"][name].get("schedule"):
             return ""

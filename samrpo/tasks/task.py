@@ -12,6 +12,7 @@ from samrpo.records import Problem
 from samrpo.rewards.builtin import BUILTIN
 from samrpo.rewards.judge.client import Judge
 from samrpo.rewards.reward import Reward, load_reward
+from samrpo.runs.checkpoints import why_best
 from samrpo.tasks.datasets import Dataset, load_dataset
 from samrpo.tasks.deferred import transform
 from samrpo.tasks.mixture import load_mixture
@@ -105,4 +106,5 @@ def _load_benchmarks(config: Config) -> list[Dataset]:
     ]
     if len({benchmark.name for benchmark in benchmarks}) < len(benchmarks):
         raise UserError("Two sources in data.eval have the same name and folder name. Give one a `label`.")
-    return benchmarks
+    chooser = why_best(Path(config.model.path)).get("sha256")
+    return [replace(one, name=f"{one.name} (not held out)") if one.sha256 == chooser else one for one in benchmarks]

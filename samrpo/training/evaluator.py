@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 
 import numpy as np
 import torch
@@ -30,6 +31,8 @@ class Evaluator:
         self.config, self.task, self.chat = run.config, run.task, run.chat
         self.engine, self.folder, self.stop = engine, run.folder, run.stop
         self._warnings = set[str]()
+        self.seconds = defaultdict[str, float](float)
+        """The time of each stage since this was last cleared, by its metric's name."""
 
     def evaluate_if_due(self, step: int) -> None:
         if is_evaluation_step(self.config, step):
@@ -50,11 +53,19 @@ class Evaluator:
         # On leaving, this restores torch's gradient mode, which a reward may have turned off.
         with closing(grading), torch.inference_mode(False):
             on_tokens = self._token_callback(len(prompts) * sampling.n * sampling.max_tokens, grading)
-            groups = self.engine.sample(prompts, seeds, sampling, on_tokens, grading.add)
+            with self.timed("sample"):
+                groups = self.engine.sample(prompts, seeds, sampling, on_tokens, grading.add)
             transformers.set_seed(seeds[0] % 2**32)  # A user's reward may draw on the global generators.
-            responses, scores_NK = grading.finish()
+            with self.timed("grade"):
+                responses, scores_NK = grading.finish()
         self._warn_of_unscored(rewards, scores_NK, sampling.trains)
         return responses, scores_NK, [rollout for group in groups for rollout in group]
+
+    @contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.seconds[f"time/{stage}"] += time.perf_counter() - started
 
     def _warn_of_unscored(self, rewards: Sequence[Reward], scores_NK: Floats, trains: bool) -> None:
         """Warn once of each reward that scores nothing. A built-in one may rightly not apply to a benchmark."""

@@ -124,7 +124,7 @@ def check_engine(run: RunContext, engine: Engine) -> None:
 def _logprobs_of_saved_copy(run: RunContext, engine: Engine, rollouts: Sequence[Rollout]) -> Tensor:
     with scratch(run.folder.path) as folder:
         try:
-            engine.save(folder, final=True)
+            engine.save(folder, model_only=True)
             saved = run.model.at(folder.absolute())
             ChatFormat.load(saved, run.config)
             model = saved.load_language_model(attn_implementation="eager")

@@ -30,6 +30,8 @@ class StepLog:
     def write(
         self, step: int, sampled: StepRollouts, advantages: StepAdvantages, backend_metrics: dict[str, float]
     ) -> None:
+        tokens = sum(len(rollout.response_ids) for rollout in sampled.rollouts)
+        backend_metrics["time/tokens_per_second"] = tokens / backend_metrics["time/sample"]
         by_source = self._source_metrics(sampled) if len(self._config.data.train_sources) > 1 else {}
         self._folder.metrics.append(
             {

@@ -14,8 +14,10 @@ from samrpo.backends.base import DivergedError, Engine, RunContext
 from samrpo.backends.chat import ChatFormat
 from samrpo.config import Config
 from samrpo.errors import UserError
+from samrpo.evaluation import is_evaluation_step, new_best
 from samrpo.pretrained import ModelSource
 from samrpo.rewards.user import TrainerState
+from samrpo.runs.checkpoints import link_checkpoint
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.process import Interrupted, StopRequest
 from samrpo.sampling import Sampling, prompt_limits
@@ -49,6 +51,7 @@ class Trainer(Evaluator):
         config, step, started = self.config, self.step + 1, time.perf_counter()
         reward_state = TrainerState(self.step, config.train.steps)
         extra_batches = self.estimator.state.get(EXTRA_BATCHES, 0)
+        self.seconds.clear()
 
         # 1. A group of rollouts for each prompt, with N x K rewards. Only dynamic sampling takes more than one batch.
         sampled = sample_dynamically(
@@ -63,12 +66,13 @@ class Trainer(Evaluator):
 
         # 3. The policy-gradient update.
         self._is_mid_update = True
-        metrics = self.engine.update(sampled.used_rollouts, advantages.result.advantages[sampled.used_N].tolist())
+        with self.timed("update"):
+            metrics = self.engine.update(sampled.used_rollouts, advantages.result.advantages[sampled.used_N].tolist())
 
         self.step = step
         if sampled.rounds > 1:
             self.estimator.state[EXTRA_BATCHES] = extra_batches + sampled.rounds - 1
-        metrics |= reward_state.metrics() | {"time/step": time.perf_counter() - started}
+        metrics |= reward_state.metrics() | self.seconds | {"time/step": time.perf_counter() - started}
         self.step_log.write(step, sampled, advantages, metrics)
         self._is_mid_update = False
 
@@ -76,13 +80,13 @@ class Trainer(Evaluator):
         """Train to the last step, and save and evaluate when due. A stop or a reward's error saves first."""
         train = self.config.train
         try:
-            self.evaluate_if_due(self.step)
+            self._evaluate_and_keep()
             while self.step < train.steps:
                 self.train_step()
                 # Saving comes first, as an evaluation may be long and may fail.
                 if self._is_save_due():
                     self._save()
-                self.evaluate_if_due(self.step)
+                self._evaluate_and_keep()
         except Interrupted:
             self._save()
             raise
@@ -108,6 +112,16 @@ class Trainer(Evaluator):
         gradients = self.engine.gradient_products(sampled.used_rollouts) if wanted else None
         return step_advantages(self.config, step, self.estimator, sampled, gradients)
 
+    def _evaluate_and_keep(self) -> None:
+        """Evaluate if that is due, and keep this step's model if it is named or is the best so far."""
+        checkpoints = self.folder.checkpoints
+        if self.step in self.config.train.keep_steps and not checkpoints.kept_at(self.step).exists():
+            link_checkpoint(self._save(), checkpoints.kept_at(self.step), model_only=True)
+        self.evaluate_if_due(self.step)
+        if best := new_best(self.config, self.task, self.folder, self.step):
+            link_checkpoint(self._save(), checkpoints.best, model_only=True, best=best)
+            self.folder.update(best=best)
+
     def _is_save_due(self) -> bool:
         train, minutes = self.config.train, (time.monotonic() - self._saved_at) / 60
         by_steps = train.save_every is not None and self.step % train.save_every == 0
@@ -120,16 +134,18 @@ class Trainer(Evaluator):
         except Exception as error:  # It must not hide the cause of the failure.
             log.warning("Step %d could not be saved: %s", self.step, error)
 
-    def _save(self) -> None:
+    def _save(self) -> Path:
+        """Save this step, unless it is the first or is saved already, and return its folder."""
         is_final = self.step == self.config.train.steps
         checkpoints = self.folder.checkpoints
         target = checkpoints.final if is_final else checkpoints.at(self.step)
         if target.exists() or self.step == 0:
-            return
+            return target
         with checkpoints.writing(target) as draft:
-            self.engine.save(draft, is_final)
+            self.engine.save(draft, model_only=is_final and not self.config.keeps_optimizer)
             self.estimator.save(draft)
         self._saved_at = time.monotonic()
+        return target
 
 
 def prepare(
@@ -156,28 +172,33 @@ def train(run: RunContext, first_state: dict[str, Any]) -> None:
     estimator = RunningEstimator(run.config.method.chosen if run.trains else Method(), first_state)
     if run.checkpoint:
         estimator.load(run.checkpoint)
-    if run.checkpoint and not _is_evaluated(run, 0):
-        _evaluate_starting_model(run)
-        if not run.trains and _is_evaluated(run, run.step):
-            return
-        if run.config.backend.name == "verl":  # A job's nodes join only one Ray cluster.
-            raise UserError("The run's lost first evaluation has been made again. Repeat the launch to go on.")
-        gc.collect()  # The next engine needs the last one's memory.
+    earlier = _unevaluated_models(run)
+    if run.config.backend.name == "local":
+        for step, model in earlier.items():
+            with open_engine(loaded := replace(run, step=run.config.train.steps, checkpoint=model)) as engine:
+                Evaluator(loaded, engine).evaluate_if_due(step)
+            del engine
+            gc.collect()  # The next engine needs the last one's memory.
     with open_engine(run) as engine:
         if not run.checkpoint:
             check_engine(run, engine)
+        elif earlier and hasattr(engine, "load_weights"):  # verl starts once, as a job's nodes join one Ray cluster.
+            for step, model in earlier.items():
+                engine.load_weights(model or run.model.as_folder())
+                Evaluator(run, engine).evaluate_if_due(step)
+            engine.load_weights(run.checkpoint)
         Trainer(run, engine, estimator).train()
 
 
-def _is_evaluated(run: RunContext, step: int) -> bool:
-    return all(run.folder.eval_file(step, number).exists() for number in range(len(run.task.benchmarks)))
-
-
-def _evaluate_starting_model(run: RunContext) -> None:
-    """Repeat the evaluation at step 0, for a resumed run that has lost it."""
-    first = replace(run, step=0, checkpoint=None)
-    with open_engine(first) as engine:
-        Evaluator(first, engine).evaluate_if_due(0)
+def _unevaluated_models(run: RunContext) -> dict[int, Path | None]:
+    """Return the stored models from before the run's checkpoint that lack an evaluation. None is the starting one."""
+    benchmarks = range(len(run.task.benchmarks))
+    return {
+        step: model
+        for step, model in {0: None, **run.folder.checkpoints.kept()}.items()
+        if step < run.step and is_evaluation_step(run.config, step)
+        if not all(run.folder.eval_file(step, number).exists() for number in benchmarks)
+    }
 
 
 def open_engine(run: RunContext) -> AbstractContextManager[Engine]:

@@ -8,10 +8,8 @@ import pytest
 from support import StopAt, logged, snapshot
 
 from samrpo.experiments.cli import main
-from samrpo.experiments.launch.worker import execute
 from samrpo.runs.checkpoints import is_intact
 from samrpo.runs.damage import find_damage
-from samrpo.runs.process import StopRequest
 from samrpo.storage import atomic
 
 pytestmark = pytest.mark.slow
@@ -29,21 +27,6 @@ def empty(file):
 
 def gone(file):
     shutil.rmtree(file) if file.is_dir() else file.unlink()
-
-
-@pytest.fixture
-def launch(workspace, monkeypatch, capsys):
-    """The real command, but with each run in this process. Gives the exit status and all that it printed."""
-
-    def run_here(launcher, report):
-        for job in launcher._jobs:
-            with job.plan.folder.lock.try_acquire():
-                job.plan.queue()
-                execute(job.plan.folder, StopRequest())
-
-    monkeypatch.setattr("samrpo.experiments.launch.local.LocalLauncher.run", run_here)
-    monkeypatch.setattr("samrpo.analysis.figures.draw_curves", lambda *_: [])
-    return lambda *overrides: (main(["run", *workspace.overrides, *overrides]), "".join(capsys.readouterr()))
 
 
 def check_is_named_and_left_alone(folder, file, launch, capsys):

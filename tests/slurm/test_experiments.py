@@ -27,7 +27,7 @@ def holds_the_key(folder):
     return [file for file in folder.rglob("*") if file.is_file() and KEY.encode() in file.read_bytes()]
 
 
-def test_a_job_gets_the_module_beside_the_file_as_it_was_and_its_key(workspace, slurm, small_model):
+def test_a_job_gets_the_module_beside_the_file_as_it_was_and_its_key_and_is_extended(workspace, slurm, small_model):
     (lab := workspace.path / "lab").mkdir()
     (lab / "beside.py").write_text(REWARD.replace("VALUE", "0.25"))
     objectives = {"mine": {"reward": "beside.score", "options": {"api_key": "${oc.env:SERVICE_KEY}"}}}
@@ -40,6 +40,18 @@ def test_a_job_gets_the_module_beside_the_file_as_it_was_and_its_key(workspace, 
     slurm.run("scontrol", "release", run.job().id)
     await_job(slurm, run.job().id, JobState="COMPLETED")
     assert (run.metrics.read()[0]["reward/mine"], holds_the_key(workspace.path)) == (0.25, [])
+
+    (lab / "beside.py").write_text(REWARD.replace("VALUE", "0.25"))
+    words = (
+        "outputs",
+        "train.steps=2",
+        "data.eval=[held.jsonl]",
+        "cluster.wait=true",
+        "~cluster.launcher.additional_parameters",
+    )
+    status, output = samrpo(slurm, "extend", *words, environment=[f"SERVICE_KEY={KEY}"])
+    (longer,) = set(workspace.runs()) - {run}
+    assert (status, longer.metrics.read()[:1], len(longer.tables("eval"))) == (0, run.metrics.read(), 2), output
 
 
 def test_a_script_waits_for_its_job(workspace, slurm, small_model):

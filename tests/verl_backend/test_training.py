@@ -3,6 +3,9 @@
 import json
 import shutil
 import signal
+import subprocess
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -34,6 +37,7 @@ SETTINGS = (
     *OVERRIDES,
     "resources.gpus=2",
     "train={steps:14,prompts_per_step:4,group_size:8,max_response_tokens:12,save_every:3,temperature:0.9}",
+    "train.keep_steps=[7]",
     "eval={every:9,samples:16}",
     "loss.kl=0.02",
     "optim={lr:0.03,weight_decay:0.1,max_grad_norm:0.5}",
@@ -124,11 +128,11 @@ def test_the_local_backend_makes_the_same_model_of_the_same_rollouts(story, smal
 
 
 def test_its_folder_is_like_a_local_runs(story):
-    local = story.workspace.train(*SETTINGS[1:-2], "train.steps=1")
+    local = story.workspace.train(*SETTINGS[1:-2], "train={steps:1,keep_optimizer:false,keep_steps:[]}")
     shared = {name for name in story.run.metrics.read()[0] if not name.startswith("verl/")}
     assert shared == local.metrics.read()[0].keys()
     assert list(load_evaluations(story.run.path)) == list(load_evaluations(local.path))
-    assert [path.name for path in story.run.checkpoints.path.iterdir()] == ["final"]
+    assert sorted(path.name for path in story.run.checkpoints.path.iterdir()) == ["final", "kept-000007"]
     assert sorted(p.name for p in story.run.checkpoints.final.iterdir()) == sorted(
         p.name for p in local.checkpoints.final.iterdir()
     )
@@ -142,6 +146,21 @@ def test_a_base_model_is_evaluated_through_the_rollout_engine(story):
     on_verl, locally = (load_evaluations(path) for path in ("base", story.workspace.train(*settings).path))
     assert len(on_verl) == 12
     assert list(map(list, on_verl["response_ids"])) == list(map(list, locally["response_ids"]))
+
+
+def test_a_run_is_extended_without_its_optimiser_and_evaluated_anew_in_one_start(story):
+    """Decoding is greedy, so the local backend has to write the very same responses with each stored model."""
+    greedy = "eval={temperature:0,samples:1,every:7}", "data.eval=[train.jsonl]"
+    command = [Path(sys.executable).with_name("samrpo"), "extend", story.run.path, "train.steps=15", *greedy]
+    done = subprocess.run([*story.prefix, *command, "train.keep_optimizer=true"], capture_output=True, text=True)
+    assert (done.returncode, "the optimiser restarts after step 14" in done.stderr) == (0, True), done.stderr
+    (longer,) = [run for run in story.workspace.runs() if "extends" in run.record()]
+    assert (longer.checkpoints.final / "shards").is_dir() and longer.metrics.read()[14]["grad_norm"] > 0
+    on_verl = load_evaluations(longer.path).groupby("step")["response_ids"]
+    models = {0: story.small_model, 7: "step-7", 14: story.run.checkpoints.final, 15: longer.checkpoints.final}
+    for step, model in models.items():
+        local = story.workspace.train(f"model.path={model}", "train={steps:0,max_response_tokens:12}", *greedy)
+        assert list(map(list, on_verl.get_group(step))) == list(map(list, load_evaluations(local.path)["response_ids"]))
 
 
 def test_each_launchs_engines_have_their_own_sockets_and_block_slurms_stop_signals(story):

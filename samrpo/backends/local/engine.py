@@ -29,6 +29,7 @@ from samrpo.errors import UserError
 from samrpo.pretrained import choose_device
 from samrpo.records import Problem, Response, Rollout
 from samrpo.rewards.classifier import reward_model
+from samrpo.runs.checkpoints import OPTIMIZER_FILE, has_optimizer
 from samrpo.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore, longest_response
 
 if TYPE_CHECKING:
@@ -36,8 +37,6 @@ if TYPE_CHECKING:
     from samrpo.backends.local.vllm_sampler import VllmSampler
 
 log = logging.getLogger(__name__)
-
-OPTIMIZER_FILE = "optimizer.pt"
 
 
 @contextmanager
@@ -101,7 +100,7 @@ class LocalEngine:
     def gradient_products(self, rollouts: Sequence[Rollout]) -> GradientProducts:
         return GradientCache(partial(self.learner.gradient, rollouts), len(rollouts)).products
 
-    def save(self, folder: Path, final: bool) -> None:
+    def save(self, folder: Path, model_only: bool) -> None:
         self.learner.check_finite(self._probe)
         with self.learner.masters.in_model():
             if self._adapters:
@@ -110,7 +109,7 @@ class LocalEngine:
             else:
                 self.policy.save(folder)
         self._source.copy_processor(folder)
-        if not final:
+        if not model_only:
             torch.save(self.learner.optimizer.state_dict(), folder / OPTIMIZER_FILE)
 
     def _build_learner(self, run: RunContext) -> Learner:
@@ -127,7 +126,7 @@ class LocalEngine:
         if self.config.backend.gradient_checkpointing:
             memory.enable_gradient_checkpointing(model)
         learner = Learner(model, reference, self.config)
-        if run.checkpoint:
+        if run.checkpoint and has_optimizer(run.checkpoint):
             state = torch.load(run.checkpoint / OPTIMIZER_FILE, map_location="cpu", weights_only=True)
             learner.optimizer.load_state_dict(state)
         elif memory.gpu_memory(self._device):

@@ -28,13 +28,13 @@ from samrpo.backends.verl.workers import check_has_value_head
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.records import Rollout
+from samrpo.runs.checkpoints import SHARDS
 from samrpo.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore
 from samrpo.secrets import masked, redact
 from samrpo.storage import write_text
 
 log = logging.getLogger(__name__)
 
-SHARDS = "shards"
 SETTINGS_FILE = "verl.yaml"
 LOG_DELAY_SECONDS = 2
 MAX_SAMPLER_GAP = 0.1
@@ -45,10 +45,9 @@ MAX_SAMPLER_GAP = 0.1
 def open_verl(run: RunContext) -> Iterator[Engine]:
     check_verl_installed()
     _check_gpus(run.config)
-    shards = run.checkpoint / SHARDS if run.checkpoint and run.trains else None
-    if shards:
-        _check_same_ranks(run.config, shards)
-    # While training, the weights come from the shards, and the KL term's reference from this folder.
+    if run.trains and run.checkpoint and (run.checkpoint / SHARDS).exists():
+        _check_same_ranks(run.config, run.checkpoint / SHARDS)
+    # While training, the weights come from the checkpoint, and the KL term's reference from this folder.
     model = (run.model if run.trains else run.policy).as_folder()
     settings = verl_settings(run.config, model, run.longest_prompt, run.chat.context, run.step)
     if settings.critic.enable:
@@ -57,7 +56,7 @@ def open_verl(run: RunContext) -> Iterator[Engine]:
     log.info("starting Ray and verl")
     with ray_head(run, settings):
         with _explain_vllm_failure(run):
-            engine = VerlEngine(run, settings, shards)
+            engine = VerlEngine(run, settings)
         try:
             yield engine
         finally:
@@ -87,13 +86,13 @@ def _explain_vllm_failure(run: RunContext) -> Iterator[None]:
 class VerlEngine:
     is_float32 = False
 
-    def __init__(self, run: RunContext, settings: DictConfig, shards: Path | None) -> None:
+    def __init__(self, run: RunContext, settings: DictConfig) -> None:
         trainer = settings.trainer
-        self.trainer = RolloutTrainer(settings, run.step, shards)
+        self.trainer = RolloutTrainer(settings, run.step, run.checkpoint if run.trains else None)
         self.trainer.init()
         optim, steps = run.config.optim, run.config.train.steps
-        if optim.schedule == "linear":
-            self.trainer.actor_rollout_wg.use_lr_schedule(lambda done: optim.lr_factor(done, steps))
+        if optim.schedule != "constant" or optim.warmup_steps:
+            self.trainer.actor_rollout_wg.use_lr_schedule(lambda done: optim.lr_factor(done, steps), run.step)
         self._source, self._vllm_awake = run.model, True
         replicas = len(self.trainer.llm_server_manager.get_replicas())
         self._sampler = Sampler(
@@ -136,16 +135,21 @@ class VerlEngine:
     def gradient_products(self, rollouts: Sequence[Rollout]) -> GradientProducts:
         raise UserError(f"This run {NO_GRADIENTS}")
 
-    def save(self, folder: Path, final: bool) -> None:
+    def load_weights(self, model: Path) -> None:
+        """Replace the policy's weights with a saved model's, and leave the optimiser as it is."""
         self._sleep_vllm()
-        self.trainer.save_shards(folder / SHARDS, final)
+        self.trainer.actor_rollout_wg.load_weights(str(model))
+
+    def save(self, folder: Path, model_only: bool) -> None:
+        self._sleep_vllm()
+        self.trainer.save_shards(folder / SHARDS, model_only)
         exported = folder / SHARDS / "huggingface"
         for file in list(exported.iterdir()):
             file.rename(folder / file.name)
         # verl declares bfloat16 over its float32 weights, so transformers would round them as it loads.
         architecture = json.loads((folder / "config.json").read_text()) | {"dtype": "float32"}
         (folder / "config.json").write_text(json.dumps(architecture, indent=2))
-        shutil.rmtree(folder / SHARDS if final else exported)
+        shutil.rmtree(folder / SHARDS if model_only else exported)
         self._source.copy_processor(folder)
 
     def _sleep_vllm(self) -> None:

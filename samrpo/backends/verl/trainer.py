@@ -26,6 +26,7 @@ from verl.workers.utils.padding import response_from_nested
 from samrpo.backends.verl.batch import SingleBatchBuffer
 from samrpo.backends.verl.workers import ActorWorker, CriticWorker
 from samrpo.records import Rollout
+from samrpo.runs.checkpoints import SHARDS
 
 NAME = "samrpo_rollouts"
 CRITIC_SHARDS = "critic"
@@ -63,10 +64,10 @@ def value_metrics(batch: tq.KVBatchMeta) -> dict[str, float]:
 
 @register_trainer(NAME)
 class RolloutTrainer(PPOTrainerSync):
-    def __init__(self, config: DictConfig, step: int, shards: Path | None) -> None:
+    def __init__(self, config: DictConfig, step: int, checkpoint: Path | None) -> None:
         config.trainer.v1.trainer_mode = "sync"  # The base class compares this name.
         super().__init__(config)
-        self.global_steps, self._shards = step, shards
+        self.global_steps, self._checkpoint = step, checkpoint
         self.total_training_steps = config.trainer.total_training_steps
         self.timing_raw: dict[str, float] = {}
         self.prev_step_profile = False
@@ -120,12 +121,12 @@ class RolloutTrainer(PPOTrainerSync):
         rows = response_from_nested(found["log_probs"], found["response_mask"]).unbind()
         return torch.cat(rows[: len(rollouts)]).tolist()
 
-    def save_shards(self, shards: Path, final: bool) -> None:
-        """Save the actor's export, under huggingface/, and unless `final` the shards that a resume needs."""
-        contents = ["hf_model"] if final else self.config.actor_rollout_ref.actor.checkpoint.save_contents
+    def save_shards(self, shards: Path, model_only: bool) -> None:
+        """Save the actor's export, under huggingface/, and unless `model_only` the shards that a resume needs."""
+        contents = ["hf_model"] if model_only else self.config.actor_rollout_ref.actor.checkpoint.save_contents
         self.actor_rollout_wg.set_save_contents(list(contents))
         self.actor_rollout_wg.save_checkpoint(str(shards), None, self.global_steps)
-        if self.use_critic and not final:
+        if self.use_critic and not model_only:
             self.critic_wg.save_checkpoint(str(shards / CRITIC_SHARDS), None, self.global_steps)
 
     def prepare_step(self) -> dict[str, float]:
@@ -161,7 +162,9 @@ class RolloutTrainer(PPOTrainerSync):
             self.role_worker_mapping[Role.Critic] = ray.remote(CriticWorker)
 
     def _load_checkpoint(self) -> None:
-        if self._shards:
-            self.actor_rollout_wg.load_checkpoint(local_path=str(self._shards), del_local_after_load=False)
+        if self._checkpoint and (shards := self._checkpoint / SHARDS).exists():
+            self.actor_rollout_wg.load_checkpoint(local_path=str(shards), del_local_after_load=False)
             if self.use_critic:
-                self.critic_wg.load_checkpoint(local_path=str(self._shards / CRITIC_SHARDS), del_local_after_load=False)
+                self.critic_wg.load_checkpoint(local_path=str(shards / CRITIC_SHARDS), del_local_after_load=False)
+        elif self._checkpoint:
+            self.actor_rollout_wg.load_weights(str(self._checkpoint))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
 from transformers import (
     MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING,
     AutoModelForTokenClassification,
@@ -20,20 +21,32 @@ from verl.workers.engine_workers import ActorRolloutRefWorker, TrainingWorker
 
 import samrpo.backends.verl.attention  # noqa: F401 (registers it with transformers)
 from samrpo.errors import UserError
+from samrpo.pretrained import ModelSource
 
 
 class ActorWorker(ActorRolloutRefWorker):
-    """verl's actor, with control of its learning rate and of what a save holds."""
+    """verl's actor, with control of its learning rate, its weights and what a save holds."""
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def current_lr(self) -> float:
         return float(self.actor.engine.optimizer.param_groups[0]["lr"])
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
-    def use_lr_schedule(self, factor_after: Callable[[int], float]) -> None:
-        """Replace the schedule from the next step on. verl has no linear decay of its own."""
+    def use_lr_schedule(self, factor_after: Callable[[int], float], done: int) -> None:
+        """Set the schedule and the place in it. verl has no linear decay, and would resume at a shorter run's rate."""
         scheduler = self.actor.engine.lr_scheduler
-        scheduler.lr_lambdas = [factor_after] * len(scheduler.lr_lambdas)
+        scheduler.lr_lambdas, scheduler.last_epoch = [factor_after] * len(scheduler.lr_lambdas), done
+        for group, lr in zip(scheduler.optimizer.param_groups, scheduler.base_lrs, strict=True):
+            group["lr"] = lr * factor_after(done)
+
+    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    def load_weights(self, folder: str) -> None:
+        """Read a saved model on the first rank, and give each rank its shards of the weights."""
+        source = ModelSource(folder, trust_remote_code=self.config.model.trust_remote_code)
+        weights = {} if torch.distributed.get_rank() else source.load_language_model().state_dict()
+        options = StateDictOptions(full_state_dict=True, broadcast_from_rank0=True)
+        with self.actor.engine.eval_mode():  # It brings offloaded weights to the GPU.
+            set_model_state_dict(self.actor.engine.module, weights, options=options)
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def set_save_contents(self, contents: list[str]) -> None:

@@ -1,0 +1,76 @@
+"""Finds what differs between two runs: in their records, and in what they logged."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import pyarrow.parquet as pq
+
+from samrpo.pretrained import weight_files
+from samrpo.runs.checkpoints import step_of
+from samrpo.runs.digest import digest
+from samrpo.runs.folder import RunFolder
+from samrpo.runs.labels import Record, flatten
+from samrpo.storage import sha256_of
+
+COSTS = ("time/", "judge/", "verl/timing", "verl/perf", "verl/global_seqlen")
+"""Metrics that depend on the clock or on a cache, and not on the run's settings."""
+Difference = tuple[str, str, str]
+"""A name, and its two values."""
+
+
+def facts_by_topic(record: Record) -> dict[str, dict[str, Any]]:
+    """Return what a record says of the run's data, model, code, packages and hardware, by dotted name."""
+    start, identity = record.get("provenance") or {}, record["identity"]
+    sources = {
+        key: value for key, value in flatten(identity) if key.endswith("fingerprint") or key.startswith("versions.")
+    }
+    uncommitted = f"diff {digest(start['diff'])}" if start.get("diff") else None
+    later = sorted({str(resume.get("commit")) for resume in record.get("resumes", ())} - {str(start.get("commit"))})
+    topics = {
+        "Data": {"train": identity["content"]["train"], "eval": identity["content"]["eval"]},
+        "Model": {
+            "": identity["model"],
+            "revision": start.get("model", {}).get("revision"),
+            **start.get("reward_models", {}),
+        },
+        "Code": {"commit": start.get("commit"), "uncommitted": uncommitted, "resumed at": later or None, **sources},
+        "Packages": {"python": start.get("python"), **start.get("packages", {})},
+        "Hardware": start.get("hardware", {}),
+    }
+    return {topic: {key.lstrip("."): value for key, value in flatten(facts)} for topic, facts in topics.items()}
+
+
+def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[Difference]:
+    return [
+        (key, _shown(first.get(key)), _shown(second.get(key)))
+        for key in {**first, **second}
+        if first.get(key) != second.get(key)
+    ]
+
+
+def first_parting(first: Sequence[Record], second: Sequence[Record]) -> tuple[int, list[Difference]] | None:
+    """Return the first step at which two runs' metrics differ, and how. Only the steps and metrics of both count."""
+    for ours, theirs in zip(first, second, strict=False):
+        shared = [name for name in ours if name in theirs and not name.startswith(COSTS)]
+        if found := differences(*({name: line[name] for name in shared} for line in (ours, theirs))):
+            return ours["step"], found
+    return None
+
+
+def differing_outputs(first: RunFolder, second: RunFolder) -> Iterator[str]:
+    """Name each evaluation that both runs have and that differs, and the final weights if those do."""
+    for file in first.tables("eval"):
+        if (other := second.path / "eval" / file.name).exists():
+            ours, theirs = (pq.read_table(path).to_pandas() for path in (file, other))
+            shared = ours.columns.intersection(theirs.columns).drop("response_ids")
+            if not ours[shared].equals(theirs[shared]):
+                yield f"the evaluation on {ours['benchmark'].iloc[0]} at step {step_of(file)}"
+    weights = [[sha256_of(file) for file in weight_files(run.checkpoints.final)] for run in (first, second)]
+    if all(weights) and weights[0] != weights[1]:
+        yield "the final weights"
+
+
+def _shown(value: Any) -> str:
+    text = "-" if value is None else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 70 else f"{text[:33]}...{text[-34:]}"
