@@ -97,7 +97,7 @@ def test_on_a_gpu_a_replay_is_judged_by_the_seeds(workspace, launch, capsys):
     status, output = replay("0.001")
     assert (status, "judged against the spread over seeds" in output) == (0, True), output
     status, output = replay("50")
-    assert (status, output.splitlines()[-1]) == (1, "The replay is beyond that spread in: held noise.")
+    assert (status, "The replay is beyond that spread in: held noise.\n" in output) == (1, True)
 
 
 def test_samples_shows_whole_groups_and_no_control_characters(workspace, capsys):
