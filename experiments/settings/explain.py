@@ -70,7 +70,7 @@ def _explain_unknown_key(path: Sequence[str], value: Any) -> str:
         path = [*path, str(name)]
     *section, leaf = path
     key, prefix = ".".join(path), ".".join(section)
-    if section[:2] == ["task", "objectives"] and leaf in ("gamma", "floor"):
+    if section[:2] == ["task", "objectives"] and leaf in ("gamma", "floor", "target", "covariance", "ceiling"):
         return f"Unknown key {key}. Did you mean method.{leaf}s.{section[-1]}?"
     if section[:2] in (["data", "train"], ["data", "eval"]):
         source = list(takewhile(lambda name: name in ("data", "train", "eval") or name.isdecimal(), path))

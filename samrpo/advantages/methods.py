@@ -6,7 +6,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from samrpo.advantages import baselines, drw, extensions, gd2po, sa_mrpo
+from samrpo.advantages import baselines, ctwa, dara, drw, extensions, gd2po, lagrangian, sa_mrpo
 from samrpo.advantages.arrays import Flags, Floats
 from samrpo.advantages.batch import Batch
 from samrpo.advantages.stages import BOTH, Method, options_for
@@ -23,6 +23,10 @@ METHODS = {
     "gd2po_snr": gd2po.GD2PO_SNR,
     "dvao": baselines.DVAO,
     "saw": baselines.SAW,
+    "dara": dara.DARA,
+    "dara_sym": dara.DARA_SYM,
+    "lagrangian": lagrangian.LAGRANGIAN,
+    "ctwa": ctwa.CTWA,
     "drw": drw.DRW,
     "pcgrad": baselines.PCGRAD,
     "dapo": baselines.DAPO,

@@ -123,6 +123,14 @@ def check_names(option: str, by_name: Any, names: Sequence[str]) -> None:
         raise UserError(f"{option} has {name!r}, but no objective has that name. {suggest(str(name), names)}")
 
 
+def by_objective(option: str, by_name: Any, names: Sequence[str], otherwise: float) -> Floats:
+    """Return the K values of an option that maps some objectives' names to numbers."""
+    check_names(option, by_name, names)
+    for name, value in (by_name or {}).items():
+        check_number(f"{option}.{name}", value, least=-math.inf)
+    return np.array([(by_name or {}).get(name, otherwise) for name in names], dtype=np.float64)
+
+
 def check_weights(batch: Batch, returned: Any) -> Floats:
     return _finite(returned, batch.weights_K.shape, "weigh", "a finite weight for each objective")
 

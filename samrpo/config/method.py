@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, JsonValue, NonNegativeFloat, PositiveInt, model_validator
 
-from samrpo.advantages import CONVENTIONS, METHODS, Method, drw, extensions, gd2po
+from samrpo.advantages import CONVENTIONS, METHODS, Method, ctwa, dara, drw, extensions, gd2po, lagrangian
 from samrpo.advantages.methods import STAGES, find_method, options_of, with_stages
 from samrpo.advantages.sa_mrpo import DEFAULT_GAMMA
 from samrpo.advantages.stages import options_for
@@ -19,6 +19,8 @@ from samrpo.user_code import is_dotted_path
 Schedule = Annotated[list[NonNegativeFloat], Field(min_length=1)]
 
 TRAINER_STAGES = ("rounds", "overlong")
+LATER_OPTIONS = {"dara_cap", "targets", "dual_rate", "covariances", "ceilings", "ctwa_rate"}
+"""Keys that release 0.1.0 lacked. A user's method may have an option of its own by one of these names."""
 
 
 class MethodConfig(Section):
@@ -48,6 +50,12 @@ class MethodConfig(Section):
     guard_rate: NonNegativeFloat = extensions.DEFAULT_RATE
     guard_smoothing: float = Field(default=extensions.DEFAULT_SMOOTHING, ge=0, lt=1)
     drw_rate: NonNegativeFloat = drw.DEFAULT_RATE
+    dara_cap: float = Field(default=dara.DEFAULT_CAP, ge=1)
+    targets: dict[str, float] | None = None
+    dual_rate: NonNegativeFloat = lagrangian.DEFAULT_RATE
+    covariances: dict[str, float] | None = None
+    ceilings: dict[str, float] | None = None
+    ctwa_rate: NonNegativeFloat = ctwa.DEFAULT_RATE
     options: dict[str, JsonValue] = {}
     """Options of a user's method."""
 
@@ -85,7 +93,7 @@ class MethodConfig(Section):
                 raise UserError(
                     f"The option {name} of {self.name} needs a number, text or list as its default."
                 ) from None
-        shared = {"gamma": DEFAULT_GAMMA, **type(self)(name=self.name).model_dump()}
+        shared = {"gamma": DEFAULT_GAMMA, **type(self)(name=self.name).model_dump(exclude=LATER_OPTIONS)}
         for stage in (method.weigh, method.normalise, method.filter):
             for name, default in options_for(stage).items():
                 if default != shared.get(name, default):
@@ -105,7 +113,7 @@ class MethodConfig(Section):
             chosen = getattr(self, key)
             if isinstance(chosen, str) and chosen not in choices and not (key == "name" and is_dotted_path(chosen)):
                 raise UserError(f"method.{key}={chosen} is unknown. {suggest(chosen, choices)}")
-        for name in self.options.keys() & {"gamma", *type(self).model_fields}:
+        for name in self.options.keys() & {"gamma", *type(self).model_fields} - LATER_OPTIONS:
             raise UserError(f"method.options.{name} has a key of its own. Set {_key_of(name)}.")
         return self
 

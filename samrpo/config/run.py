@@ -13,7 +13,7 @@ from samrpo.advantages.sa_mrpo import DEFAULT_GAMMA
 from samrpo.advantages.stages import check_names
 from samrpo.config.data import DataConfig
 from samrpo.config.machine import BackendConfig, ClusterConfig, ResourcesConfig
-from samrpo.config.method import MethodConfig
+from samrpo.config.method import LATER_OPTIONS, MethodConfig
 from samrpo.config.section import Section
 from samrpo.config.task import SandboxConfig, TaskConfig
 from samrpo.config.training import EvalConfig, LogConfig, LoraConfig, LossConfig, ModelConfig, OptimConfig, TrainConfig
@@ -82,7 +82,8 @@ class Config(Section):
         """The keywords for `compute_advantages`: the options that the method reads, and its stage overrides."""
         if not self.trains:  # Evaluating a model must not need to import the method that trained it.
             return {}
-        given = {key: None if value == {} else value for key, value in self.method.model_dump().items()}
+        unset = LATER_OPTIONS - self.method.model_dump(exclude_defaults=True).keys()
+        given = {key: None if value == {} else value for key, value in self.method.model_dump(exclude=unset).items()}
         offered = {"gamma": self.gamma, **given, **self.method.options}
         stages = {stage: choice for stage, choice in self.method.changed_stages.items() if stage in STAGES}
         return {name: offered.get(name, default) for name, default in options_of(self.method.chosen).items()} | stages
@@ -108,7 +109,9 @@ class Config(Section):
         """
         method, names = self.method.chosen, list(self.task.objectives)
         self.method.check_own_defaults()
-        check_names("method.gammas", self.method.gammas, names)
+        for key in ("gammas", "covariances", "ceilings"):
+            check_names(f"method.{key}", getattr(self.method, key), names)
+        check_floors("method.targets", self.method.targets, self.objectives)
         check_floors("method.floors", self.method.floors, self.objectives)
         method.check_bounds_declared(self.objectives, self.method_options)
         for bound in method.needed_bounds:

@@ -57,7 +57,7 @@ def test_row_order_changes_nothing(batch, method, convention, seed):
     assert_array_equal(second.keep, first.keep[order])
 
 
-@given(batches(columns=1), methods)
+@given(batches(columns=1), methods.filter(lambda name: name != "dr_grpo"))  # That one does not divide.
 def test_one_objective_is_grpo_up_to_scale(batch, method):
     grpo = compute_advantages(**batch, method="grpo").advantages
     other = compute_advantages(**batch, method=method).advantages

@@ -74,3 +74,13 @@ def test_all_leaves_out_the_methods_that_refuse_a_change_of_stage():
     names = {config.method.name for config in compose_sweep(["method=all", "method.guard=true"], multirun=True)}
     assert {"grpo", "gdpo", "dapo"} <= names
     assert names.isdisjoint({"gdpo_matched", "ppo"})
+
+
+def test_an_option_may_keep_a_name_that_a_later_built_in_method_took(workspace):
+    (workspace.path / "older.py").write_text(
+        "from samrpo import Method\n"
+        "def weigh(batch, saturation_K, memory, *, dual_rate=0.5, targets=(1, 2)): return batch.weights_K\n"
+        "mine = Method(weigh=weigh)\n"
+    )
+    assert workspace.plan("method=older.mine").config.method_options == {"dual_rate": 0.5, "targets": (1, 2)}
+    assert workspace.plan("method=older.mine", "method.options.targets=[3]").config.method_options["targets"] == [3]

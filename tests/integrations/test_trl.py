@@ -85,6 +85,20 @@ def test_gd2pos_advantages_reach_the_loss(script, small_model, tmp_path):
     assert trainer.state.log_history[0]["samrpo/share/kept"] == pytest.approx(expected.keep.mean())
 
 
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [("dara", {}), ("lagrangian", {"targets": {"brief": 2}, "dual_rate": 1}), ("ctwa", {"covariances": {"brief": 1}})],
+)
+def test_the_newer_methods_reach_the_loss(script, small_model, tmp_path, method, options):
+    trainer = script.make_trainer(small_model, tmp_path, method=method, **options)
+    seen = script.watch_the_loss(trainer)
+    trainer.train()
+    assert (
+        check_against_the_estimator(script, seen, OBJECTIVES, method, "trl", **options).state.keys()
+        == trainer.estimator.state.keys()
+    )
+
+
 def test_bounds_are_matched_by_name(script, small_model, tmp_path):
     trainer = script.make_trainer(small_model, tmp_path, bounds={"brief": (0.5, 1), "correct": (0, 2)})
     assert trainer.objectives == [Objective("correct", high=2), Objective("brief", low=0.5)]

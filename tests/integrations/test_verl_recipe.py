@@ -156,7 +156,16 @@ def test_a_missing_score_is_named(recipe):
         make_trainer(recipe).settings.batch([{"correct": 1, "briefs": 1}], ["a"], [1])
 
 
-def test_a_rollout_of_several_rows_counts_once(recipe, monkeypatch):
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        ("sa_mrpo", {}),
+        ("dara", {}),
+        ("lagrangian", {"targets": {"correct": 1}}),
+        ("ctwa", {"covariances": {"correct": 1}}),
+    ],
+)
+def test_a_rollout_of_several_rows_counts_once(recipe, monkeypatch, method, options):
     keys, lengths, scores = ["a_0_1", "a_1_0", "a_0_0", "a_2_0"], [1, 2, 3, 1], [1.0, 0.0, 1.0, 0.5]
     stored = {
         "uid": ["a"] * 4,
@@ -166,8 +175,13 @@ def test_a_rollout_of_several_rows_counts_once(recipe, monkeypatch):
     monkeypatch.setattr(recipe.PPOTrainerSync, "_compute_advantage", lambda self, batch, metrics: batch)
     monkeypatch.setattr(recipe.tq, "kv_batch_get", lambda **_: stored)
     monkeypatch.setattr(recipe.tq, "kv_batch_put", lambda fields, **_: fields)
-    put = make_trainer(recipe)._compute_advantage(SimpleNamespace(keys=keys, tags=[{}] * 4, partition_id="train"), {})
-    expected = compute_advantages([[1, None], [0, None], [0.5, None]], "aaa", OBJECTIVES, "sa_mrpo", "verl", [4, 2, 1])
+    given = [f"samrpo.method={method}", *(f"+samrpo.{key}.correct=1" for key in options)]
+    put = make_trainer(recipe, *given)._compute_advantage(
+        SimpleNamespace(keys=keys, tags=[{}] * 4, partition_id="train"), {}
+    )
+    expected = compute_advantages(
+        [[1, None], [0, None], [0.5, None]], "aaa", OBJECTIVES, method, "verl", [4, 2, 1], **options
+    )
     assert put["advantages"].values().tolist() == pytest.approx(expected.advantages[[0, 1, 0, 2]].repeat(lengths))
 
 

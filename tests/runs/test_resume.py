@@ -17,6 +17,7 @@ STATEFUL = {
     "method.gamma_schedule=[0,2] task.objectives.letters.high=null task.objectives.letters.schedule=[1,0.5]",
     "gradients": "method=drw method.pcgrad=true +task.objectives.lower.reward=my_rewards.lower_case "
     "task.objectives.length.options.max_tokens=5 log.gradients_every=2",
+    "covariances": "method=ctwa method.covariances={letters:1,length:0.5} method.ctwa_rate=0.5",
     "resampling": "method=dapo task.objectives.letters.reward=my_rewards.on_odd_prompts",
 }
 

@@ -1,0 +1,2 @@
+# DARA, with its boost on negative terms too.
+name: dara_sym

@@ -1,0 +1,65 @@
+"""CTWA (arXiv 2602.06869): GRPO, with more weight on each reward whose covariance with the advantage is too low.
+
+Shapes: N rollouts, K objectives, G groups. The authors multiply each advantage by the updated policy's ratio. We take
+that ratio as 1, which saves a forward pass.
+"""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from samrpo.advantages.arrays import Floats, divide, scored_mean
+from samrpo.advantages.batch import Batch
+from samrpo.advantages.memory import Memory
+from samrpo.advantages.normalise import weighted_total
+from samrpo.advantages.stages import Method, by_objective, check_number
+
+DEFAULT_RATE = 0.05
+DECAY = 0.9
+OUTLIER = 100
+
+
+def covariance_weights(
+    batch: Batch,
+    saturation_K: Floats,
+    memory: Memory,
+    *,
+    covariances: Mapping[str, float] | None = None,
+    ceilings: Mapping[str, float] | None = None,
+    ctwa_rate: float = DEFAULT_RATE,
+) -> Floats:
+    """Return this step's weights, which start with a sum of 1, and store the next step's.
+
+    w_k <- w_k exp(rate max(0, target_k - E_k)), where E_k is a moving average of the covariance, unless the batch mean
+    of r_k has reached its ceiling.
+    """
+    check_number("ctwa_rate", ctwa_rate)
+    exponents_K = memory.recall("ctwa.exponent", 0.0)
+    weights_K: Floats = divide(batch.weights_K, batch.weights_K.sum()) * np.exp(exponents_K)
+
+    means_K, earlier_K = scored_mean(batch.rewards_NK), memory.recall("ctwa.covariance")
+    covariance_K = _covariance(batch, weighted_total(batch, weights_K).sum(axis=1))
+    average_K = np.where(np.isnan(earlier_K), covariance_K, DECAY * earlier_K + (1 - DECAY) * covariance_K)
+    average_K = memory.keep("ctwa.covariance", np.where(np.isnan(means_K), earlier_K, average_K))
+    shortfall_K = np.fmax(0, by_objective("covariances", covariances, batch.names, otherwise=math.nan) - average_K)
+    is_below_K = means_K < by_objective("ceilings", ceilings, batch.names, otherwise=math.inf)
+    memory.keep("ctwa.exponent", exponents_K + ctwa_rate * shortfall_K * is_below_K)
+    return weights_K
+
+
+def _covariance(batch: Batch, advantages_N: Floats) -> Floats:
+    """Return each reward's covariance with the advantage within a group, averaged over groups of two or more."""
+    median = np.median(np.abs(advantages_N))
+    is_usual_N = (np.abs(advantages_N) <= OUTLIER * median) | (median == 0)
+    counted_NK = (~np.isnan(batch.rewards_NK) & is_usual_N[:, None]).astype(np.float64)
+
+    def mean_G(values_NK: Floats) -> Floats:
+        return divide(batch.groups.per_group(np.add, values_NK * counted_NK), counts_GK)
+
+    counts_GK, (centred_NK, _) = batch.groups.per_group(np.add, counted_NK), batch.centred
+    own_GK = mean_G(centred_NK * advantages_N[:, None]) - mean_G(centred_NK) * mean_G(advantages_N[:, None])
+    return divide((own_GK * (counts_GK > 1)).sum(axis=0), (counts_GK > 1).sum(axis=0).astype(np.float64))
+
+
+CTWA = Method(weigh=covariance_weights, normalise=weighted_total, batch_step=False)

@@ -1,0 +1,33 @@
+"""DARA (arXiv 2610.00574, as its authors' code has it): GDPO, with more weight on rewards that vary in few groups.
+
+Shapes: N rollouts, K objectives, G groups.
+"""
+
+import numpy as np
+
+from samrpo.advantages.arrays import Floats, divide
+from samrpo.advantages.batch import Batch
+from samrpo.advantages.memory import Memory
+from samrpo.advantages.normalise import each_objective, standardised
+from samrpo.advantages.stages import Method, check_number
+
+DEFAULT_CAP = 5.0
+
+
+def density_weights(batch: Batch, saturation_K: Floats, memory: Memory, *, dara_cap: float = DEFAULT_CAP) -> Floats:
+    """v_k = w_k min(cap, sqrt(max_j p_j / p_k)), where p_k is the fraction of groups in which r_k varies."""
+    check_number("dara_cap", dara_cap, least=1)
+    varies_GK = batch.groups.per_group(np.maximum, np.abs(standardised(batch))) > 0
+    density_K = varies_GK.mean(axis=0) * (batch.weights_K > 0)
+    boosts_K: Floats = np.sqrt(divide(np.full_like(density_K, density_K.max()), density_K, otherwise=1.0))
+    return batch.weights_K * np.minimum(dara_cap, boosts_K)
+
+
+def boost_gains_only(batch: Batch, weights_K: Floats) -> Floats:
+    """Weight z_ik by v_k where it is positive, and only by w_k where it is negative."""
+    z_NK = standardised(batch)
+    return np.where(z_NK > 0, weights_K, batch.weights_K) * z_NK
+
+
+DARA = Method(weigh=density_weights, normalise=boost_gains_only)
+DARA_SYM = Method(weigh=density_weights, normalise=each_objective)
