@@ -175,7 +175,7 @@ def test_a_rollout_of_several_rows_counts_once(recipe, monkeypatch, method, opti
     monkeypatch.setattr(recipe.PPOTrainerSync, "_compute_advantage", lambda self, batch, metrics: batch)
     monkeypatch.setattr(recipe.tq, "kv_batch_get", lambda **_: stored)
     monkeypatch.setattr(recipe.tq, "kv_batch_put", lambda fields, **_: fields)
-    given = [f"samrpo.method={method}", *(f"+samrpo.{key}.correct=1" for key in options)]
+    given = [f"samrpo.method={method}", *(f"samrpo.{key}.correct=1" for key in options)]
     put = make_trainer(recipe, *given)._compute_advantage(
         SimpleNamespace(keys=keys, tags=[{}] * 4, partition_id="train"), {}
     )
