@@ -65,7 +65,9 @@ def train(settings: Any, rewards: Mapping[str, Function], rows: Mapping[str, Ite
         for kind, text in texts.items():
             file = results / INPUTS / hashlib.sha256(text.encode()).hexdigest()[:16] / FILE_NAMES[kind]
             write_text(file, text)
-            data[kind] = str(file) if kind == "train" else [str(file)]
+            (source,) = config.data.train_sources if kind == "train" else config.data.eval_sources
+            stored = source.model_copy(update={"path": str(file)})
+            data[kind] = stored if kind == "train" else [stored]
         plans = prepare_sweep([config.model_copy(update={"data": config.data.model_copy(update=data)})])
     plan = plans[-1]  # A control comes after its twin.
     if (status := launch_plans(plans)) == INTERRUPTED:
@@ -79,7 +81,10 @@ def train(settings: Any, rewards: Mapping[str, Function], rows: Mapping[str, Ite
 def _with_inputs(file: ExperimentFile, rewards: Mapping[str, str], texts: Mapping[str, str]) -> ExperimentFile:
     """Add the rewards to the settings, and names for the rows, whose folder depends on the composed settings."""
     values = {key: value for key, value in file.values.items() if not key.startswith(tuple(f"data.{k}" for k in texts))}
-    values |= {f"data.{kind}": FILE_NAMES[kind] for kind in texts}
+    for kind in texts:
+        source = file.values.get(f"data.{kind}", {})
+        is_for_rows = isinstance(source, dict) and "path" not in source  # As in {"columns": {"prompt": "query"}}.
+        values[f"data.{kind}"] = {"path": FILE_NAMES[kind], **(source if is_for_rows else {})}
     has_task = bool({"task", "experiment"} & file.choices.keys())
     if rewards and not has_task:
         values = {"task.objectives": {}} | values  # In place of the default task's.

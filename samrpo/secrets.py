@@ -17,7 +17,9 @@ from samrpo.errors import UserError
 
 MASK = "***"
 REFERENCE = re.compile(r"\$\{oc\.env:(\w+)\}")
-SECRET_VARIABLE = r"(?i)(^|_)(\w*apikey|key|token|secret|password|passwd|credentials?|auth)(_|$)"
+SECRET_VARIABLE = r"(?i)(^|_)((\w*api_?key|secret|password|passwd|credentials?)(_|$)|(key|token|auth)$)"
+VARIABLE_IF_LONG = r"(?i)(^|_)(key|token|auth)_"
+"""Variables such as `TOKEN_BUDGET` and `HF_TOKEN_WRITE` are secret only if their value looks like a key."""
 SECRET_OPTION = r"(^|_)((api|access|auth|bearer|hf|secret)_?(key|token)|secret|password|credentials?|authorization)$"
 SECRET_IF_LONG = r"(^|_)(key|token|auth)$"
 """Options such as `answer_key` and `eos_token` are secret only if their value looks like a key."""
@@ -37,7 +39,10 @@ _variables_in_use: set[str] = set()
 def is_secret_variable(name: str) -> bool:
     """Return whether an environment variable holds a secret. A path or a special token, like `</s>`, is none."""
     value = os.environ.get(name, "")
-    return bool(value and value[0] not in "/<" and (re.search(SECRET_VARIABLE, name) or KEY_IN_TEXT.fullmatch(value)))
+    if not value or value[0] in "/<":
+        return False
+    is_like_one = re.search(VARIABLE_IF_LONG, name) and re.fullmatch(LIKE_A_KEY, value)
+    return bool(re.search(SECRET_VARIABLE, name) or is_like_one or KEY_IN_TEXT.fullmatch(value))
 
 
 def reference_to(variable: str) -> str:

@@ -28,6 +28,12 @@ WHOLE = (
 )
 """The mappings that a file replaces whole. It sets the keys of any other one by one."""
 SWEEPS = ("sweep.", "hydra.sweeper.params.")
+KEY_IN_MESSAGE = re.compile(
+    r"^\w+(?=[=: ])"  # gamma=-1
+    r"|(?<=key )\w+(?![\w.]*\w)"  # Unknown key gama
+    r"|\b[a-z_]+(?:\.[\w-]+)+"  # optim.lr
+    r"|(?<=Objective )[\w-]+"
+)
 
 
 @dataclass(frozen=True)
@@ -43,13 +49,7 @@ class ExperimentFile:
     @classmethod
     def of(cls, settings: Mapping[str, Any], folder: Path, name: str, config_dir: Path | None = None) -> Self:
         """Split the settings. `folder` has their relative paths and modules, and `name` is the default `experiment`."""
-        values = dict(_flatten(settings, ""))
-        sweep = {
-            key.removeprefix(prefix): ",".join(map(_as_override, value)) if isinstance(value, list) else str(value)
-            for prefix in SWEEPS
-            for key in [key for key in values if key.startswith(prefix)]
-            for value in [values.pop(key)]
-        }
+        values, sweep = _values_and_sweep(settings)
         _check_keys(values)
         choices = {group: values.pop(group) for group in GROUPS.keys() - {"experiment"} if group in values}
         for group, key in GROUPS.items():
@@ -129,16 +129,32 @@ def open_experiments(
     try:
         yield [ExperimentFile.of(settings, path.absolute().parent, path.stem, config_dir) for settings, _ in documents]
     except UserError as error:
-        line = _line_of(str(error), *documents[0], overrides) if len(documents) == 1 else None
-        raise UserError(f"{path}, line {line}: {error}" if line else f"{path}: {error}") from error
+        # If several documents set the key, any of them may be at fault.
+        lines = [line for document in documents if (line := _line_of(str(error), *document, overrides))]
+        raise UserError(f"{path}, line {lines[0]}: {error}" if len(lines) == 1 else f"{path}: {error}") from error
+
+
+def _values_and_sweep(settings: Mapping[str, Any]) -> tuple[Given, dict[str, str]]:
+    values, sweep = dict[str, Any](), dict[str, str]()
+    for key, value in _flatten(settings, ""):
+        is_empty_section = value == {} and "." not in key and key not in WHOLE
+        if is_empty_section or (value is None and key in (*GROUPS, "sweep")):  # Its lines may be commented out.
+            continue
+        if key in values:
+            raise UserError(f"{key} is set twice, nested and dotted. Remove one.")
+        if prefix := next(filter(key.startswith, SWEEPS), None):
+            sweep[key.removeprefix(prefix)] = ",".join(map(_as_override, value)) if type(value) is list else str(value)
+        else:
+            values[key] = value
+    return values, sweep
 
 
 def _flatten(settings: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for name, value in settings.items():
         key = f"{prefix}{name}"
-        if isinstance(value, Mapping) and key not in WHOLE and (value or prefix):
-            yield from _flatten(value, f"{key}.") if value else [(key, {})]
-        elif not (prefix == "" and (value == {} or (value is None and key in GROUPS))) or key in WHOLE:
+        if isinstance(value, Mapping) and value and key not in WHOLE:
+            yield from _flatten(value, f"{key}.")
+        else:
             yield key, value
 
 
@@ -173,17 +189,14 @@ def _as_override(value: Any) -> str:
 def _line_of(message: str, settings: Mapping[str, Any], lines: Lines, overrides: Sequence[str]) -> int | None:
     """Return the line of the first key that the message names, or else that of the longest value that it quotes."""
     typed = [override.lstrip("+~").partition("=")[0] for override in overrides]
-    for key in re.findall(
-        r"^\w+(?=[=: ])|(?<=key )\w+(?![\w.]*\w)|\b[a-z_]+(?:\.[\w-]+)+|(?<=Objective )[\w-]+", message
-    ):
+    for key in KEY_IN_MESSAGE.findall(message):
         if is_given(key, typed):
             return None
         parts = key.split(".")
-        for known in (".".join(parts[:depth]) for depth in range(len(parts), min(2, len(parts) - 1), -1)):
-            if line := next(
-                filter(None, (lines.get(prefix + known) for prefix in (*SWEEPS, "", "task.objectives."))), None
-            ):
-                return line
+        sections = [".".join(parts[:depth]) for depth in range(len(parts) - 1, 2, -1)]  # Nearest first.
+        written = [prefix + name for name in (key, *sections) for prefix in (*SWEEPS, "", "task.objectives.")]
+        if line := next(filter(None, map(lines.get, written)), None):
+            return line
     texts = sorted(_texts(settings, ""), key=lambda pair: -len(pair[1]))
     quotes = (key for key, text in texts if re.search(rf"(?<![\w.]){re.escape(text.lstrip('./~'))}(?!\w)", message))
     return next(filter(None, map(lines.get, quotes)), None)

@@ -14,7 +14,7 @@ class SourceConfig(Section):
     name: str | None = None
     split: str | None = None
     revision: str | None = None
-    columns: dict[str, str | None] = {}
+    columns: dict[str, Annotated[str, Field(min_length=1)] | None] = {}
     """Our column's name -> the data's."""
     weight: PositiveFloat | None = None
     label: str | None = Field(default=None, min_length=1)

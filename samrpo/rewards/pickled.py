@@ -4,14 +4,21 @@ Such a reward is named `python.NAME@HASH`. The hash covers its code and the valu
 defined, so running the script again finds the same run.
 """
 
-import inspect
+import dis
 import os
 import pickle
+import re
 import sys
-from collections.abc import Callable, Mapping
-from functools import partial
+from argparse import Namespace
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property, partial
+from inspect import getmembers, ismemberdescriptor
+from logging import Logger
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from random import Random
+from types import BuiltinMethodType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import cloudpickle
@@ -24,6 +31,7 @@ from samrpo.user_code import is_library, source_digest, users_files
 
 INPUTS = ".inputs"
 """Under results_dir: the functions and rows that `samrpo.train` was given."""
+CLASS_BOOKKEEPING = re.compile(r"__\w+__|_abc_impl")
 
 
 def is_pickled(reward: str) -> bool:
@@ -102,38 +110,57 @@ class Description:
                 for secret in self._secrets:
                     value = value.replace(secret, MASK)
                 return value
-            case Mapping():
+            case int() | float() | None:
+                return repr(value)
+            case Logger() | Random() | os._Environ():  # Their state differs from one call of the script to the next.
+                return type(value).__name__
+            case dict() | list() | tuple() if type(value) not in (dict, list, tuple):  # A subclass may have methods.
+                return self.of([type(value), dict(value) if isinstance(value, dict) else list(value)])
+            case dict() | MappingProxyType():
                 return [[self.of(key), self.of(item)] for key, item in value.items()]
-            case list() | tuple():
+            case list() | tuple() | deque():
                 return list(map(self.of, value))
             case set() | frozenset():
                 return sorted(map(self.of, value), key=repr)
+            case re.Pattern():  # Its repr is cut short.
+                return self.of([value.pattern, value.flags])
             case CodeType():
                 return [value.co_code.hex(), self.of(value.co_consts), value.co_names, value.co_varnames]
             case ModuleType():
                 return [value.__name__, self._is_imported(value.__name__)]
-            case FunctionType() | type() if self._is_imported(value.__module__) and "<" not in value.__qualname__:
-                return [value.__module__, value.__qualname__, self.of(getattr(value, "__wrapped__", None))]
+            case FunctionType() | type() if self._is_imported(value.__module__) and _has_own_name(value):
+                return [value.__module__, value.__qualname__]
             case FunctionType():
-                used = {
-                    name: value.__globals__[name] for name in _names_in(value.__code__) if name in value.__globals__
-                }
-                cells = inspect.getclosurevars(value).nonlocals
-                return self.of([value.__code__, value.__defaults__, value.__kwdefaults__, vars(value), cells, used])
+                return self.of([value.__code__, value.__defaults__, value.__kwdefaults__, vars(value), _used_by(value)])
             case type():
-                own = {name: item for name, item in vars(value).items() if callable(item) or not name.startswith("_")}
+                members = vars(value).items()
+                own = {name: item for name, item in members if callable(item) or not CLASS_BOOKKEEPING.fullmatch(name)}
                 return self.of([value.__bases__, own])
             case partial():
                 return self.of([value.func, value.args, value.keywords])
             case MethodType():
                 return self.of([value.__func__, value.__self__])
-            case _ if hasattr(value, "__wrapped__"):  # As under functools.cache or staticmethod.
-                return self.of(value.__wrapped__)
-            case _ if hasattr(value, "tolist"):
-                return repr(value.tolist())
-            case _ if hasattr(value, "__dict__") and not is_library(_file_of(type(value).__module__)):
-                return self.of([type(value), vars(value)])
-        return type(value).__qualname__ if " at 0x" in repr(value) else self.of(repr(value))
+            case BuiltinMethodType():
+                return self.of([value.__name__, value.__self__])
+            case property():
+                return self.of(value.fget)
+            case cached_property():
+                return self.of(value.func)
+        return self._of_object(value)
+
+    def _of_object(self, value: Any) -> Any:
+        kind = type(value)
+        if not is_library(_file_of(kind.__module__)):
+            return self.of([kind, _attributes(value, public=False)])
+        if hasattr(value, "__wrapped__"):  # As under functools.cache or staticmethod.
+            return self.of(value.__wrapped__)
+        for method in ("to_dict", "tolist"):  # The repr of a table or an array omits most of its values.
+            if hasattr(kind, method):
+                return self.of(getattr(value, method)())
+        if " at 0x" in repr(value) or isinstance(value, Namespace | SimpleNamespace):
+            # A library keeps an object's arguments in public attributes, and its caches in private ones.
+            return self.of([kind.__qualname__, _attributes(value, public=True)])
+        return self.of([repr(value), getattr(value, "name_or_path", None)])  # A model's repr has only its layers.
 
     def _is_imported(self, name: str) -> bool:
         """Return whether the run can import the module by its name. Otherwise what it defines is pickled whole."""
@@ -153,8 +180,33 @@ def _file_of(module: str) -> str:
     return "." if module == "__main__" else getattr(sys.modules.get(module), "__file__", None) or os.__file__
 
 
-def _names_in(code: CodeType) -> list[str]:
-    return [
-        *code.co_names,
-        *(name for inner in code.co_consts if isinstance(inner, CodeType) for name in _names_in(inner)),
-    ]
+def _has_own_name(value: FunctionType | type) -> bool:
+    """Return whether its name in its module leads to it. A wrapper has the name of the function that it wraps."""
+    found: Any = sys.modules[value.__module__]
+    for name in value.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is value
+
+
+def _attributes(value: Any, public: bool) -> dict[str, Any]:
+    """Return what an object holds in its `__dict__` and its slots."""
+    slots = (name for name, member in getmembers(type(value), ismemberdescriptor) if not name.startswith("__"))
+    held = dict(getattr(value, "__dict__", {})) | {name: getattr(value, name, None) for name in slots}
+    return {name: item for name, item in held.items() if not (public and name.startswith("_"))}
+
+
+def _used_by(function: FunctionType) -> dict[str, Any]:
+    """Return the global and enclosing variables that a function reads."""
+    used = {name: function.__globals__[name] for name in _globals_in(function.__code__) if name in function.__globals__}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # The variable has no value yet.
+            used[name] = cell.cell_contents
+    return used
+
+
+def _globals_in(code: CodeType) -> Iterator[str]:
+    """Yield the global names that code reads. `co_names` would add attributes, such as `run` in `subprocess.run`."""
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _globals_in(inner)

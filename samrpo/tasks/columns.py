@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 
+from samrpo.errors import UserError
 from samrpo.records import Problem
 from samrpo.tasks.files import Row, names, read_rows
 from samrpo.tasks.files.problems import PROMPT_COLUMNS, reference_of, to_problems
@@ -16,7 +18,7 @@ ASIDE = "\0"
 
 def read_mapped(path: Path, columns: Mapping[str, str | None]) -> list[Problem]:
     """Return the problems, with each key of `columns` read from the column that it names. None hides a column."""
-    mapping = {ours: theirs and names.normalise(theirs) for ours, theirs in columns.items()}
+    mapping = {_our_name(ours): theirs and names.normalise(theirs) for ours, theirs in columns.items()}
     required = [(theirs,) for theirs in mapping.values() if theirs] + [PROMPT_COLUMNS] * (not mapping.get("prompt"))
     aside = set(mapping).union(*(RIVALS.get(ours, ()) for ours in mapping))
 
@@ -34,3 +36,12 @@ def read_mapped(path: Path, columns: Mapping[str, str | None]) -> list[Problem]:
         )
 
     return list(map(with_own_columns, to_problems(list(map(mapped, read_rows(path, required))), path.name)))
+
+
+def _our_name(written: str) -> str:
+    """Return a key of `columns`. Any name may be meant for a reward, but one close to ours is taken for a slip."""
+    if (name := names.normalise(written)) in (*names.KNOWN, *names.EXTRAS):
+        return name
+    for meant in get_close_matches(name, RIVALS, cutoff=0.85):
+        raise UserError(f"A source's columns has the unknown key {written}. Did you mean {meant}?")
+    return written

@@ -11,6 +11,9 @@ from samrpo.tasks.datasets import GENERATED, Dataset, is_remote, label_of, load_
 from samrpo.tasks.deferred import SAMPLED_ROWS, DeferredProblems
 from samrpo.tasks.sources import SOURCES
 
+Loaded = dict[tuple[SourceConfig, bool], Dataset]
+"""The data, by its source and by whether it is held out."""
+
 _passed: set[object] = set()
 """The checks that have passed. A sweep's runs mostly share them, so each is made once."""
 
@@ -37,10 +40,18 @@ def check_labels(config: Config) -> None:
     for key, entry in config.task.rewards.items():
         for label in sorted({*(entry.only or ())} - {*trained, *held_out}):
             raise UserError(f"{key}.only has the unknown label {label}. {suggest(label, {*trained, *held_out})}")
-    scored = [labels_scored_by(entry, config) for entry in config.task.objectives.values() if entry.weight]
-    for label in trained if config.trains and None not in scored else ():
-        if not any(label in (labels or ()) for labels in scored):
-            raise UserError(f"No objective scores {label}, of data.train. Add it to an objective's `only`.")
+    objectives = config.task.objectives
+
+    def scores(name: str, label: str) -> bool:
+        entry = objectives[name]
+        return label in (entry.only or [label]) and all(scores(other, label) for other in entry.requires)
+
+    for label in trained if config.trains and any(entry.only for entry in objectives.values()) else ():
+        if not any(entry.weight and scores(name, label) for name, entry in objectives.items()):
+            raise UserError(
+                f"No objective scores {label}, of data.train. Add it to the `only` of an objective, "
+                "and of those that it requires."
+            )
 
 
 def sources_read(config: Config, for_training: bool) -> list[tuple[SourceConfig, bool]]:
@@ -59,20 +70,23 @@ def check_references(config: Config, for_training: bool, *, named: bool) -> None
     loaded = {
         pair: load_dataset(pair[0], config.data.mirror, pair[1]) for pair in sources if named or not is_remote(pair[0])
     }
-    for name, entry in sorted(config.task.objectives.items()):
-        own = {pair: data for pair, data in loaded.items() if entry.only is None or label_of(pair[0]) in entry.only}
-        for (source, _), dataset in own.items() if _needs_reference(entry) else ():
+    for name, objective in sorted(config.task.objectives.items()):
+        for (source, _), dataset in _applicable(objective, loaded).items() if _needs_reference(objective) else ():
             # In a large named set, the first selected row may lie gigabytes into the file.
             is_large = source.path in SOURCES and isinstance(dataset.problems, DeferredProblems)
-            if source.path not in GENERATED and not is_large and (dataset.sha256, entry.reward) not in _passed:
-                _require_usable(dataset, name, entry.reward)
-                _passed.add((dataset.sha256, entry.reward))
-        if entry.reward == "rubric" and len(loaded) == len(sources):
-            tag = entry.options.get("tag")
-            if (check := (*own.values(), str(tag))) not in _passed:
-                trained = [data.problems for (_, held_out), data in own.items() if not held_out]
-                check_rubrics(f"task.objectives.{name}", [data.problems for data in own.values()], trained, tag)
-                _passed.add(check)
+            if source.path not in GENERATED and not is_large and (dataset.sha256, objective.reward) not in _passed:
+                _require_usable(dataset, name, objective.reward)
+                _passed.add((dataset.sha256, objective.reward))
+    for key, entry in config.task.rewards.items() if len(loaded) == len(sources) else ():
+        own, tag = _applicable(entry, loaded), entry.options.get("tag")
+        if entry.reward == "rubric" and (check := (*own.values(), str(tag))) not in _passed:
+            trained = [data.problems for (_, held_out), data in own.items() if not held_out]
+            check_rubrics(key, [data.problems for data in own.values()], trained, tag)
+            _passed.add(check)
+
+
+def _applicable(entry: RewardConfig, loaded: Loaded) -> Loaded:
+    return {pair: data for pair, data in loaded.items() if entry.only is None or label_of(pair[0]) in entry.only}
 
 
 def _needs_reference(entry: RewardConfig) -> bool:

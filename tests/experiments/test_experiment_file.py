@@ -67,6 +67,7 @@ def test_the_config_flag_reads_the_file_too(write, capsys):
     ("text", "overrides"),
     [
         ("method: dapo\ntask: math\nmodel: smollm2_135m", "method=dapo task=math model=smollm2_135m"),
+        ("method: dapo\nsweep:\n#  seed: [0, 1]", "method=dapo"),
         ("experiment: code\ntrain: {steps: 3}", "experiment=code train.steps=3"),
         ("task: {name: math}\ntask.objectives.length.weight: 2", "task=math task.objectives.length.weight=2"),
         ("method: {name: sa_guarded, floors: {length: 0.5}}", "method=sa_guarded method.floors.length=0.5"),
@@ -151,6 +152,9 @@ def test_what_cfg_prints_runs_again_as_it_is(workspace, write, capsys, words):
         ("  lr: 1e-2", "\tlr: 1e-2", "line 16: found character"),
         ("optim:", "gama: 1\noptim:", "line 15: Unknown key gama"),
         ("optim:", "train:", "line 15: found duplicate key train"),
+        ("optim:", "optim.lr: 1\noptim:", "line 17: optim.lr is set twice"),
+        ("lr: 1e-2", "lr: ${oc.env:UNSET}", "line 16: optim.lr: the environment variable UNSET is not set"),
+        ("lr: 1e-2", "lr: 1e-2\n---\ngama: 1", "line 18: Unknown key gama"),
         ("optim:", "gamma: [0, 1]\noptim:", "line 15: gamma lists several values"),
         ("optim:", "defaults: [code]\noptim:", "line 15: defaults cannot be set"),
         ("optim:", "sweep:\n  gamma: [0, -1]\noptim:", "line 16: gamma=-1"),

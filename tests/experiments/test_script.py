@@ -1,7 +1,12 @@
 """`samrpo.train`, from a script and from a notebook."""
 
+import argparse
+import dataclasses
 import functools
 import json
+import logging
+import os
+import random
 import re
 import subprocess
 import sys
@@ -123,6 +128,50 @@ def test_a_pickled_rewards_name_follows_its_code_and_its_values():
 
 def holding(lock):
     return lambda prompts: lock
+
+
+def scaled(function, by):
+    return functools.wraps(function)(lambda text: by * function(text))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: logging.Formatter(datefmt=str(n)),  # A library's object, as TRL's reward factories return.
+        lambda n: scaled(json.loads, n),
+        lambda n: pd.DataFrame({"a": [0] * 99 + [n] + [0] * 99}),
+        lambda n: re.compile("a" * 300 + str(n)),
+        lambda n: re.compile(str(n)).search,
+        lambda n: argparse.Namespace(score=lambda: n),
+        lambda n: type("Own", (), {"_limit": n}),
+        lambda n: type("Own", (), {"limit": property(lambda _: n)})(),
+        lambda n: type("Own", (dict,), {"limit": lambda _: n})(),
+        lambda n: dataclasses.make_dataclass("Own", ["score"], slots=True)(lambda: n),
+    ],
+)
+def test_a_pickled_rewards_name_follows_what_an_object_holds(make):
+    first, again, other = (pickled_name(holding(make(n))) for n in (1, 1, 2))
+    assert first == again != other
+
+
+def test_a_pickled_rewards_name_ignores_what_cannot_change_its_scores(monkeypatch):
+    notebook = {"__name__": "__main__", "subprocess": subprocess, "draw": random.random, "environ": os.environ}
+    notebook["log"] = log = logging.Logger("mine")
+    exec("def reward(prompts): return subprocess.run, draw, environ, log", notebook)
+    before = pickled_name(notebook["reward"])
+    notebook["run"] = random.random()
+    log.setLevel("DEBUG")
+    monkeypatch.setenv("SHELL_PID", "7")
+    assert pickled_name(notebook["reward"]) == before
+
+
+def test_rows_take_the_keys_of_a_source_that_has_no_path(workspace, settings):
+    run = samrpo.train(
+        settings | {"data": {"train": {"columns": {"prompt": "prompt"}}}},
+        rewards={"r": lambda prompts, question: [len(a) / len(b) for a, b in zip(question, prompts, strict=True)]},
+        data=[{"prompt": "Q: a", "question": "a"}],
+    )
+    assert set(run.metrics["reward/r"]) == {0.25}
 
 
 @pytest.mark.parametrize(

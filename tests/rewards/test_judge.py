@@ -86,6 +86,21 @@ def test_the_response_is_passed_as_data(judge):
     assert judge.calls == [{"model": "judge", "max_completion_tokens": 9}]
 
 
+def test_a_reference_to_a_secret_is_filled_in_for_options_and_never_for_a_response(judge, monkeypatch):
+    monkeypatch.setenv("MINE", "filled")
+    text = "${oc.env:MINE}"
+    score(judge, [text], criterion=f"Is {text}.", request={"user": text})
+    (call,) = judge.calls
+    system, user = (message["content"] for message in call["messages"])
+    assert (call["user"], "Is filled." in system, json.loads(user)["response"]) == ("filled", True, text)
+
+
+def test_a_server_that_is_no_chat_server_is_refused(judge):
+    judge.models, judge.answer = [], lambda *_: {"status": "ok"}
+    with pytest.raises(UserError, match="does not answer as a chat server does"):
+        client.Judge(client.JudgeOptions(url=judge.url, model="judge")).check("kind")
+
+
 def test_a_rate_limit_is_retried_after_the_time_that_the_server_asks_for(judge):
     times, replies = [], iter([(429, {"retry-after-ms": 700}, {}), (503, {"retry-after-ms": 1}, {}), verdict(True)])
     judge.answer = lambda *_: times.append(time.monotonic()) or next(replies)
@@ -164,12 +179,19 @@ def test_a_bad_rubric_is_refused_at_planning(workspace, judge, rubric, tag, mess
         workspace.plan(*with_rubrics(workspace, judge, rubric, mine=tag))
 
 
+def test_a_metrics_tag_is_checked_too(workspace, judge):
+    words = [word.replace("objectives", "metrics") for word in with_rubrics(workspace, judge, mine="tones")]
+    with pytest.raises(UserError, match=r"task\.metrics\.mine\.options\.tag=tones scores no row"):
+        workspace.plan(*words)
+
+
 @pytest.mark.parametrize("flags", [[], ["--dry-run"]])
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"url": "http://127.0.0.1:1/v1", "retries": 0}, "cannot be reached"),
         ({"url": "localhost:8000"}, "options.url=localhost:8000"),
+        ({"url": "http://127.0.0.1:80o0/v1"}, "invalid port number"),
         ({"model": "jugde", "api_key_env": "RIGHT"}, "No such model"),
         ({"api_key_env": "UNSET"}, "UNSET is not set"),
         ({"api_key_env": "WRONG"}, "Incorrect API key: ***"),

@@ -11,7 +11,7 @@ from samrpo.errors import UserError
 from samrpo.experiments.cli import main
 from samrpo.experiments.launch.identity import run_id
 from samrpo.experiments.slurm.request import launcher_settings
-from samrpo.secrets import reveal
+from samrpo.secrets import is_secret_variable, reveal
 
 pytestmark = pytest.mark.slow
 
@@ -97,6 +97,23 @@ def test_what_counts_as_a_secret(option, value, is_secret):
     )
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "is_secret"),
+    [
+        ("MY_TOKEN", "abc", True),
+        ("OPENAI_API_KEY_2", "abc", True),
+        ("DB_PASSWORD_PROD", "abc", True),
+        ("HF_TOKEN_WRITE", "a1b2c3d4e5f6a7b8c9", True),
+        ("TOKEN_BUDGET", "512", False),
+        ("KEY_COLUMN", "answer", False),
+        ("EOS_TOKEN", "</s>", False),
+    ],
+)
+def test_which_variables_hold_secrets(name, value, is_secret):
+    os.environ[name] = value
+    assert is_secret_variable(name) == is_secret
+
+
 def test_a_jobs_script_reads_its_secrets_from_the_environment():
     lines = [
         "export A_TOKEN=${oc.env:SERVICE_KEY}",
@@ -115,7 +132,7 @@ def test_a_jobs_script_reads_its_secrets_from_the_environment():
     ("words", "message"),
     [
         ("task.system_prompt=${oc.env:SERVICE_KEY}", "would store the secret in SERVICE_KEY"),
-        (f"{OBJECTIVE} {OPTION}.api_key=${{oc.env:UNSET_KEY}}", "UNSET_KEY"),
+        (f"{OBJECTIVE} {OPTION}.api_key=${{oc.env:UNSET_KEY}}", "variable UNSET_KEY is not set"),
         (f"-m {OBJECTIVE} {OPTION}.secret=apple,banana", "cannot tell runs apart"),
     ],
 )

@@ -98,6 +98,7 @@ def test_what_changes_a_mixtures_id(mixed):
         ({"prompt": "a", "problem": "b", "answer": "1"}, {"prompt": "problem"}, ("b", "1")),
         ({"question": "a", "answer": "1", "short": "2"}, {"reference": "short"}, ("a", "2")),
         ({"question": "a", "answer": "1", "solution": "So \\boxed{3}."}, {"reference": "solution"}, ("a", "3")),
+        ({"ask": "a", "gold": "4"}, {"Prompt": "ask", "Reference": "gold"}, ("a", "4")),
         ({"question": "a", "solution": "4"}, {"reference": "solution"}, ("a", "4")),
         ({"question": "a", "answer": "1"}, {"prompt": "answer", "reference": "question"}, ("1", "a")),
         ({"question": "a", "image": "a.png", "choices": ["x"]}, {"image": None, "choices": None}, ("a", None)),
@@ -116,6 +117,8 @@ def test_mapped_columns(tmp_path, row, columns, expected):
     [
         ("data.train.1.columns.prompt=asks", "no column is named asks. Found: 'ask', 'tone'"),
         ("data.train.1.colums={}", "Unknown key data.train.1.colums. Did you mean columns?"),
+        ("data.train.1.columns.refrence=tone", "unknown key refrence. Did you mean reference?"),
+        ("data.train.1.columns.prompt=''", "data.train.1.columns.prompt=''"),
         ("data.train={pth:train.jsonl}", "data.train"),
         ("data.train=[]", "at least one source"),
         ("data.train=[7]", "data.train.0=7 must be text"),
@@ -130,6 +133,10 @@ def test_mapped_columns(tmp_path, row, columns, expected):
         ("task.objectives.polite.requires={polite:1}", "goes in a circle: polite -> polite"),
         ("task.objectives={length:{requires:{format:1}},format:{requires:{length:1}}}", "goes in a circle"),
         ("task.objectives={length:{weight:0},format:{weight:0},letters:{weight:0},polite:{weight:0}}", "scores advice"),
+        (
+            "task.objectives={length:{weight:0},format:{weight:0},letters:{weight:0},polite:{requires:{correctness:1}}}",
+            "scores advice",
+        ),
     ],
 )
 @pytest.mark.parametrize("flags", [[], ["--dry-run"]])

@@ -12,6 +12,7 @@ from samrpo.errors import UserError
 from samrpo.records import Response
 from samrpo.rewards.judge.client import Judge, JudgeOptions, Verdict
 from samrpo.rewards.judge.rubrics import Criterion, check_rubrics, rubric_of
+from samrpo.secrets import reveal
 
 __all__ = ["PLACEMENT_OPTIONS", "JudgeReward", "OneCriterion", "Rubric", "check_rubrics"]
 
@@ -85,7 +86,7 @@ class OneCriterion(JudgeReward):
     criterion: Annotated[str, Field(min_length=1)]
 
     def criteria(self, response: Response) -> Iterable[Criterion]:
-        return [Criterion(criterion=self.criterion, points=1)]
+        return [Criterion(criterion=reveal(self.criterion), points=1)]
 
 
 class Rubric(JudgeReward):

@@ -13,11 +13,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    HttpUrl,
+    JsonValue,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
 from samrpo.errors import UserError
 from samrpo.records import Problem, Response
-from samrpo.secrets import read_secret, redact, reveal
+from samrpo.secrets import REFERENCE, read_secret, redact, reveal
 
 if TYPE_CHECKING:
     import openai
@@ -37,6 +47,11 @@ WRONG_REQUEST = (400, 401, 403, 404, 405, 422)
 """The statuses that no retry can cure."""
 
 
+def _checked_url(url: str) -> str:
+    HttpUrl(REFERENCE.sub("secret", url))
+    return url
+
+
 class JudgeOptions(BaseModel):
     """The options that `judge` and `rubric` share."""
 
@@ -45,7 +60,7 @@ class JudgeOptions(BaseModel):
     model: Annotated[str, Field(min_length=1)]
     request: dict[str, JsonValue] = {}
     """More fields of each request's body. A null removes one."""
-    url: Annotated[str, Field(pattern=r"^https?://")]
+    url: Annotated[str, Field(pattern=r"^https?://\S+$"), AfterValidator(_checked_url)]
     api_key_env: str | None = None
     concurrency: PositiveInt = 16
     retries: NonNegativeInt = 2
@@ -103,23 +118,24 @@ class Judge:
         """Raise unless the server answers, accepts the key and has the model. `key` is the objective's config key."""
         import openai
 
+        server = f"the judge at {self.options.url}"
+        advice = "Check its url, which usually ends in /v1, its model and its api_key_env."
         client = self._client().with_options(timeout=CHECK_SECONDS)
         try:
             with suppress(openai.APIStatusError, AttributeError, TypeError, ValueError):  # Not every server has a list.
                 if any(model.id == self.options.model for model in client.models.list()):
                     return
-            self._complete(client, self._body("It greets the user.", Response(Problem("Hello."), "Hello.")))
+            reply = self._complete(client, self._body("It greets the user.", Response(Problem("Hello."), "Hello.")))
         except openai.APIConnectionError as error:
-            cause = error.__cause__ or error
-            raise UserError(
-                f"{key}.options.url: the judge at {self.options.url} cannot be reached ({cause})."
-            ) from None
+            raise UserError(f"{key}.options.url: {server} cannot be reached ({error.__cause__ or error}).") from None
         except openai.APIStatusError as error:
             if error.status_code in WRONG_REQUEST:
-                advice = "Check its url, which usually ends in /v1, its model and its api_key_env"
-                raise UserError(
-                    redact(f"{key}: the judge at {self.options.url} refused: {error!s:.300}. {advice}.")
-                ) from None
+                raise UserError(redact(f"{key}: {server} refused: {error!s:.300}. {advice}")) from None
+            return
+        except json.JSONDecodeError:
+            reply = None
+        if not getattr(reply, "choices", None):
+            raise UserError(f"{key}.options.url: {server} does not answer as a chat server does. {advice}")
 
     def _body(self, criterion: str, response: Response) -> dict[str, Any]:
         problem = response.problem
@@ -143,7 +159,9 @@ class Judge:
 
     @staticmethod
     def _complete(client: "openai.OpenAI", body: dict[str, Any]) -> Any:
-        return client.chat.completions.create(model=body["model"], messages=body["messages"], extra_body=reveal(body))
+        # The messages are data: a reference to a secret in a response must stay as it is.
+        fields = reveal({name: value for name, value in body.items() if name != "messages"})
+        return client.chat.completions.create(model=fields["model"], messages=body["messages"], extra_body=fields)
 
     def _call(self, client: "openai.OpenAI", key: str, body: dict[str, Any]) -> Verdict:
         import openai

@@ -141,8 +141,7 @@ def _prompt(row: Row, name: str) -> str | Chat:
     cell = row.cells[name]
     if not _is_chat(cell):
         return _text(row, name)
-    messages = parse_embedded(cell, row.origin) if isinstance(cell, str) else cell
-    if not messages:
+    if not (messages := parse_embedded(cell, row.origin) if isinstance(cell, str) else cell):
         raise UserError(f"{row.origin}: the {name} is an empty chat. Fill it in, or remove the row.")
     return [_message(message, f"{row.origin}, message {n}") for n, message in enumerate(messages, start=1)]
 
