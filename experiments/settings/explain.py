@@ -60,10 +60,10 @@ def schema_keys(schema: type[BaseModel], prefix: str = "") -> Iterator[str]:
 
 def _explain_interpolation(error: InterpolationResolutionError | GrammarParseError, overrides: Sequence[str]) -> str:
     key, cause = str(error.full_key or "A config file"), str(error).partition("\n")[0].rstrip(".")
-    if unset := re.search(r"Environment variable '(.+)' not found", cause):
-        return f"{key}: the environment variable {unset[1]} is not set. Export it."
     text = values_set_by(override for override in overrides if not parse(override).is_sweep_override()).get(key)
     hint = f"write: {as_text(key, text)}" if isinstance(text, str) else "put a backslash before it: \\${"
+    if unset := re.search(r"Environment variable '(.+)' not found", cause):
+        return f"{key}: the environment variable {unset[1]} is not set. Export it or, to keep this as text, {hint}"
     return f"{key}: {cause}. ${{ starts a reference to another key. To keep it as text, {hint}"
 
 
