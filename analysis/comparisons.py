@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from samrpo.analysis.measures import Measure, pools_of, scores_of
+from samrpo.analysis.paths import without_folders
 from samrpo.analysis.run import Run
 from samrpo.analysis.statistics import ALPHA, Estimate, difference, holm
 from samrpo.analysis.sweeps import Setting, Sweep
 from samrpo.versions import versions_in
 
 MEAN = "mean of benchmarks"
+UNDECIDED = "no clear difference"
+ONE_SEED = "seed variance unknown"
 
 
 @dataclass(frozen=True)
@@ -30,21 +33,27 @@ class Difference:
 
     @property
     def finding(self) -> str:
-        if not self.estimate.seed_variance_known:
-            return "seed variance unknown"
-        return ("higher" if self.estimate.mean > 0 else "lower") if self.adjusted_p < ALPHA else "no clear difference"
+        return finding_of(self.estimate, self.adjusted_p)
+
+
+def finding_of(estimate: Estimate, adjusted_p: float) -> str:
+    if not estimate.seed_variance_known:
+        return ONE_SEED
+    return ("higher" if estimate.mean > 0 else "lower") if adjusted_p < ALPHA else UNDECIDED
 
 
 def differences_in(sweep: Sweep) -> list[Difference]:
     """Return each setting's difference from its baseline, for every benchmark and measure."""
+    pairs = _pairs([setting for setting in sweep.settings if setting.complete], sweep.baseline)
     found = [
         (setting, baseline, benchmark, measure, difference(ours, theirs))
         for benchmark, parts in benchmark_sets(sweep).items()
         for measure in sweep.measures
-        for setting, baseline in _pairs([setting for setting in sweep.settings if setting.complete])
+        if (scored := sweep.scored(measure, parts))
+        for setting, baseline in pairs
         if _scoring(setting, measure) == _scoring(baseline, measure)
-        and (ours := scores_of(setting.complete, measure, parts))
-        and (theirs := scores_of(baseline.complete, measure, parts))
+        and (ours := scores_of(setting.complete, measure, scored))
+        and (theirs := scores_of(baseline.complete, measure, scored))
     ]
     found = [row for row in found if row[-1].seeds]  # Some may have no scored problem in common.
     return [Difference(*row, p) for row, p in zip(found, holm([row[-1].p for row in found]), strict=True)]
@@ -61,6 +70,12 @@ def benchmark_sets(sweep: Sweep) -> dict[str, list[str]]:
     return {name: [name] for name in (*names, *pools)} | ({MEAN: names} if len(names) > 1 and not pools else {})
 
 
+def headline_benchmarks(sweep: Sweep, measure: Measure) -> tuple[str, list[str]]:
+    """Return the name and parts of the widest set of benchmarks on which the measure has scores."""
+    scored = [(name, own) for name, parts in benchmark_sets(sweep).items() if (own := sweep.scored(measure, parts))]
+    return [(name, own) for name, own in scored if name != MEAN or len(own) > 1][-1]
+
+
 def rank_as_baseline(run: Run) -> list[bool]:
     """Return a sort key that puts the best baseline first.
 
@@ -70,9 +85,11 @@ def rank_as_baseline(run: Run) -> list[bool]:
     return [not wanted for wanted in (*plain, run.steps > 0, not run.twin, run.is_plain(run.method))]
 
 
-def _pairs(settings: Sequence[Setting]) -> list[tuple[Setting, Setting]]:
+def _pairs(settings: Sequence[Setting], chosen: Setting | None) -> list[tuple[Setting, Setting]]:
     """Pair each setting with its baseline, and each control's source setting with the control. No pair repeats."""
     twins = [(twin, control) for control in settings for twin in settings if control.first.twin == twin.first.setting]
+    if chosen:
+        return [(s, chosen) for s in settings if s is not chosen] + [pair for pair in twins if chosen not in pair]
     return [pair for pair in _with_baselines(settings) if pair not in twins and pair[::-1] not in twins] + twins
 
 
@@ -90,4 +107,5 @@ def _scoring(setting: Setting, measure: Measure) -> Any:
     kind, _, name = measure.column_in(setting.first).partition("/")
     identity = setting.first.record["identity"]
     entry = identity.get("objectives" if kind == "reward" else "metrics", {}).get(name, {})
-    return [entry.get(key) for key in ("reward", "options", "fingerprint")], versions_in(identity).get("data.eval")
+    scoring = [entry.get(key) for key in ("reward", "options", "fingerprint")]
+    return without_folders(scoring, distinct=True), versions_in(identity).get("data.eval")

@@ -1,17 +1,15 @@
 """Writes and reads exports: runs' settings, main curves and per-problem scores, without checkpoints or responses."""
 
 import json
-import re
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from samrpo.analysis.run import KEYS, Run
+from samrpo.analysis.paths import without_folders
+from samrpo.analysis.run import HASHES, KEYS, Run
 from samrpo.errors import UserError
-from samrpo.runs.labels import flatten
 from samrpo.secrets import masked_record
 from samrpo.storage import atomic, discard
 from samrpo.versions import NEWER
@@ -20,11 +18,12 @@ EXPORT_FORMAT = 1
 INDEX_FILE = "export.json"
 TABLES = ("metrics", "scores")
 MAIN_CURVES = (
-    r"^(reward|saturation|weight|share|tokens|floor|boost|margin|cosine|low|high|source)/|^(rounds|entropy|lr)$"
+    r"^(reward|saturation|weight|share|tokens|floor|boost|margin|cosine|low|high|source|time)/|^(rounds|entropy|lr)$"
 )
-RECORD_KEYS = ("format", "id", "created", "config", "method_options", "identity", "problems", "error", "warnings")
-FOLDERS = r"""^/(?:[^/\n]+/)+|(?<=[\s'"(])/(?:[^/\s]+/)+"""
-"""Matches the folders of an absolute path, whether the path is a whole value or is inside a message."""
+RECORD_KEYS = (
+    *("format", "id", "created", "config", "method_options", "problems", "error", "warnings"),
+    *("best", "trained_by", "extends", HASHES),
+)
 SITE_KEYS = ("cluster", "results_dir", "code_dir")
 
 
@@ -49,12 +48,6 @@ def write_export(runs: Sequence[Run], folder: Path) -> None:
             table.to_parquet(draft / f"{name}.parquet", index=False, compression="zstd")
         if folder.exists():
             discard(folder)
-    if keys := sorted({key for run in runs for key in _keys_with_folders(run.record["identity"])}):
-        print(
-            f"warning: {folder / INDEX_FILE} keeps the absolute paths in {', '.join(keys)}, "
-            "as they are part of a run's identity. Read it before you share it.",
-            file=sys.stderr,
-        )
 
 
 def check_replaceable(folder: Path) -> None:
@@ -89,22 +82,11 @@ def _shareable(run: Run) -> dict[str, Any]:
         record["provenance"] = _without_diff(provenance)
     if resumes := run.record.get("resumes"):
         record["resumes"] = [_without_diff(resume) for resume in resumes]
-    shareable: dict[str, Any] = _without_folders(record)
-    # The identity keeps its paths: without them, two settings could look the same and be averaged.
-    return shareable | {"identity": run.record["identity"]}
+    identity = without_folders(run.record["identity"], distinct=True)
+    if identity != run.record["identity"]:
+        record[HASHES] = {"setting": run.setting, "conditions": run.conditions, "twin": run.twin}
+    return {**without_folders(record), "identity": identity}
 
 
 def _without_diff(provenance: Mapping[str, Any]) -> dict[str, Any]:
     return {**provenance, "diff": "(left out)" if provenance.get("diff") else ""}
-
-
-def _keys_with_folders(settings: Mapping[str, Any]) -> list[str]:
-    return [key for key, value in flatten(settings) if _without_folders(value) != value]
-
-
-def _without_folders(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _without_folders(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_without_folders(item) for item in value]
-    return re.sub(FOLDERS, "", value) if isinstance(value, str) else value

@@ -19,7 +19,9 @@ PAPERS_MEASURES = {
     "executability": ("BUG", True),
 }
 """For a built-in reward, the papers' measure that it gives, and whether that measure is 1 minus the reward."""
-CORRECTNESS_REWARDS = ("math_correctness", "api_bank_accuracy", "pass_rate", "exact_answer", "last_number")
+PLAIN_ACCURACY = ("exact_answer", "last_number")
+"""Rewards that give the accuracy of a run that has none of the papers'."""
+CORRECTNESS_REWARDS = ("math_correctness", "api_bank_accuracy", "pass_rate", *PLAIN_ACCURACY)
 """Rewards that give 1 to a wholly right answer."""
 POOLS = {"api_bank": ("api_bank_1", "api_bank_2", "api_bank_3")}
 POOL_STRIDE = 2**32
@@ -97,6 +99,11 @@ def scores_of(
     return Scores(tables, problems, tuple(run.seed for run in runs), trained, left_out)
 
 
+def scored_benchmarks(runs: Sequence[Run], measure: Measure, benchmarks: Sequence[str]) -> list[str]:
+    """Return those of `benchmarks` on which some run has a score. A reward with `only` has none on the others."""
+    return [name for name in benchmarks if any(np.isfinite(measure.of(run, name)[1]).any() for run in runs)]
+
+
 def rewards_of(config: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
     """Yield the column name and config entry of each objective and metric."""
     for prefix, section in (("reward", "objectives"), ("metric", "metrics")):
@@ -111,6 +118,9 @@ def papers_measures(config: Mapping[str, Any]) -> dict[str, Measure]:
         if entry["reward"] in PAPERS_MEASURES and not entry.get("requires"):
             name, counts_failures = PAPERS_MEASURES[entry["reward"]]
             found.setdefault(name, Measure(name, column, 1, True, counts_failures, (0, 100)))
+    for column, entry in rewards_of(config):
+        if entry["reward"] in PLAIN_ACCURACY and not entry.get("requires"):
+            found = {"accuracy": Measure("accuracy", column, 1, True, bounds=(0, 100))} | found
     return found | {"LEN": Measure("LEN", "tokens", 0, bounds=(0, None))}
 
 
@@ -120,14 +130,15 @@ def own_measures(*runs: Run) -> list[Measure]:
     An objective and a metric of the same name are one measure, unless some run has both.
     """
     own = [dict(rewards_of(run.config)) for run in runs]
-    entries = {column: entry for rewards in own for column, entry in rewards.items()}
+    columns = dict.fromkeys(column for rewards in own for column in rewards)
     measures: dict[str, Measure] = {}
-    for column, entry in entries.items():
+    for column in columns:
         kind, _, name = column.partition("/")
         other = f"{'metric' if kind == 'reward' else 'reward'}/{name}"
         has_both = any({column, other} <= rewards.keys() for rewards in own)
-        label = label_of(column, entries if has_both else ())
-        measure = Measure(label, column, bounds=_known_bounds(entry), other_column=None if has_both else other)
+        label = label_of(column, columns if has_both else ())
+        bounds = _known_bounds(runs, [column] if has_both else [column, other])
+        measure = Measure(label, column, bounds=bounds, other_column=None if has_both else other)
         measures.setdefault(column if has_both else name, measure)
     return [*measures.values(), Measure("tokens", "tokens", 1, bounds=(0, None))]
 
@@ -139,20 +150,28 @@ def label_of(column: str, beside: Collection[str] = ()) -> str:
     return f"{name} ({kind})" if is_taken else name or column
 
 
-def _known_bounds(entry: Mapping[str, Any]) -> tuple[float | None, float | None]:
-    """Return a built-in reward's bounds. A user's reward defaults to 0 and 1, but only some methods enforce that."""
-    if entry["reward"] == "rubric":  # Its penalties can take it under 0.
-        return None, entry.get("high")
-    return (None, None) if "." in entry["reward"] else (entry.get("low"), entry.get("high"))
+def _known_bounds(runs: Sequence[Run], columns: Sequence[str]) -> tuple[float | None, float | None]:
+    """Return the widest bounds that the runs give a reward, or none if a score breaks them.
+
+    A metric and a user's reward default to 0 and 1, but nothing holds them to that.
+    """
+    bounds = []
+    for run in runs:
+        for column, entry in rewards_of(run.config):
+            if column in columns:
+                # A rubric's penalties can take it under 0.
+                pair = None if entry["reward"] == "rubric" else entry.get("low", 0.0), entry.get("high", 1.0)
+                low, high = np.array(pair, dtype=float)
+                least, most = run.ranges.get(column, (low, high))
+                bounds.append((np.nan, np.nan) if least < low or most > high else (low, high))
+    low, high = np.min(bounds, axis=0)[0], np.max(bounds, axis=0)[1]
+    return None if np.isnan(low) else float(low), None if np.isnan(high) else float(high)
 
 
 def unscored_note(runs: Iterable[Run]) -> str:
     """Return a note on how many final samples lack a score, or "" if none does."""
-    count = sum(
-        int(run.scores.loc[run.scores["step"] == run.steps, "unscored"].sum())
-        for run in runs
-        if "unscored" in run.scores
-    )
+    final = [part for run in runs for (step, _), part in run.evaluations.items() if step == run.steps]
+    count = sum(int(part["unscored"].sum()) for part in final if "unscored" in part)
     rule = (
         "A mean leaves those out, and any problem that one of its seeds did not score at all, so it can differ from "
         "the runs' own means. A difference uses only the problems that both of its means kept."

@@ -25,12 +25,24 @@ def commits_note(groups: Iterable[tuple[str, Iterable[Record]]], verb: str = "av
     )
 
 
+def best_note(records: Iterable[Record]) -> str:
+    """Return a note that names each benchmark by which `train.keep_best` chose a checkpoint, or "" if none did."""
+    names = sorted({record["best"]["benchmark"] for record in records if record.get("best")})
+    return " ".join(
+        f"{name} chose the best checkpoint, so it is no longer held out for that one. Scores are the final model's."
+        for name in names
+    )
+
+
 def facts_of(run: Run) -> dict[str, str]:
     """Return the run's provenance as text, by heading. Leave out what is not recorded: a queued run has none."""
     record, first = run.record, run.record.get("provenance") or {}
     facts = {
         "Error": record.get("error"),
         "Warnings": record.get("warnings"),
+        "Trained by": record.get("trained_by"),
+        "Extends": record.get("extends"),
+        "Best": record.get("best"),
         **_of_start(first),
         "Data": first.get("data"),
         "Problems": record.get("problems"),

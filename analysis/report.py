@@ -1,10 +1,12 @@
 """Builds a report's tables and comparisons. `write` and `tracking` publish them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from samrpo.analysis.answer import Answer, answer_of
+from samrpo.analysis.choices import select_runs, with_choices
 from samrpo.analysis.comparisons import Difference, differences_in
-from samrpo.analysis.paper.claims import claims_table
+from samrpo.analysis.paper.claims import Verdict, claims_table
 from samrpo.analysis.paper.layout import paper_table
 from samrpo.analysis.paper.matching import Block, match_runs
 from samrpo.analysis.paper.protocols import PAPER_TABLES
@@ -12,6 +14,7 @@ from samrpo.analysis.results import Results
 from samrpo.analysis.sweeps import Sweep, sweeps_of
 from samrpo.analysis.tables.sweep import tables_of
 from samrpo.analysis.tables.table import Table
+from samrpo.analysis.tables.take_off import take_off_table
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,12 @@ class Section:
     sweep: Sweep
     differences: Sequence[Difference]
     tables: Sequence[Table]
+    answer: Answer
+    take_off: Table | None
+
+    @property
+    def all_tables(self) -> list[Table]:
+        return [table for table in (self.answer.table, self.take_off, *self.tables) if table]
 
 
 @dataclass(frozen=True)
@@ -29,17 +38,33 @@ class Report:
     ablation: Block
     """The runs behind Table 4, and so behind Figure 2."""
     sections: Sequence[Section]
+    papers_run: Sequence[Table]
+    """The claims and the papers' tables that have runs, or that say why some runs do not count."""
+    conditions: Sequence[str] = ()
+    """Those of `--where`."""
+
+    @property
+    def papers_note(self) -> str:
+        """One line on the papers' tables that have no runs, or "" if all do."""
+        names = [table.name for table in (self.claims, *self.paper_tables) if table not in self.papers_run]
+        return f"No run here counts towards these tables of the papers, in tables/: {', '.join(names)}." * bool(names)
 
     @property
     def tables(self) -> list[Table]:
-        return [self.claims, *self.paper_tables, *(table for section in self.sections for table in section.tables)]
+        return [self.claims, *self.paper_tables, *(table for section in self.sections for table in section.all_tables)]
 
 
-def build_report(results: Results) -> Report:
-    blocks = {table.name: match_runs(table, results.runs) for table in PAPER_TABLES}
+def build_report(
+    results: Results, baseline: str | None = None, metric: str | None = None, where: Sequence[str] = ()
+) -> Report:
+    results = replace(results, runs=select_runs(results.runs, where))
     sections = []
-    for sweep in sweeps_of(results.runs):
+    for sweep in with_choices(sweeps_of(results.runs), baseline, metric):
         differences = differences_in(sweep)
-        sections.append(Section(sweep, differences, tables_of(sweep, differences)))
-    tables = [paper_table(table, blocks[table.name]) for table in PAPER_TABLES]
-    return Report(results, claims_table(blocks), tables, blocks["table4"][-1], sections)
+        answer, take_off = answer_of(sweep, differences), take_off_table(sweep)
+        sections.append(Section(sweep, differences, tables_of(sweep, differences), answer, take_off))
+    blocks = {table.name: match_runs(table, results.runs) for table in PAPER_TABLES}
+    claims, tables = claims_table(blocks), [paper_table(table, blocks[table.name]) for table in PAPER_TABLES]
+    run = [table for table in tables if any(block.settings or block.mismatched_keys for block in blocks[table.name])]
+    claimed = [claims] if any(record["verdict"] != Verdict.NOT_RUN for record in claims.records) else []
+    return Report(results, claims, tables, blocks["table4"][-1], sections, [*claimed, *run], where)

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from samrpo.analysis.export import INDEX_FILE, is_export, read_export
 from samrpo.analysis.measures import CORRECTNESS_REWARDS, own_measures, rewards_of
+from samrpo.analysis.provenance import best_note
 from samrpo.analysis.run import KEYS, Run
 from samrpo.errors import UserError
 from samrpo.runs.folder import RECORD_FILE, RunFolder, find_runs
@@ -160,6 +161,6 @@ def _check_files(run: Run, folder: RunFolder) -> None:
 def _check_record(run: Run) -> Run:
     """Read each field that the report needs, so that a damaged record raises while it can still be skipped."""
     _ = run.seed, run.gamma, run.is_small, run.starts_trained, run.conditions, run.twin
-    _ = own_measures(run), label_runs([run.record])
+    _ = own_measures(run), label_runs([run.record]), best_note([run.record])
     _ = run.config["eval"]["samples"], run.config["data"]["eval"], run.record["identity"]["model"]
     return run

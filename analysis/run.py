@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
@@ -17,6 +18,8 @@ from samrpo.runs.labels import method_changes
 from samrpo.versions import METHOD, versions_in, with_versions
 
 KEYS = ["step", "benchmark", "problem"]
+HASHES = "hashes"
+"""The key of an exported record that keeps its folder's hashes, if the export removed a path from its identity."""
 SMALL_MODELS = {"embedded", "HuggingFaceTB/SmolLM2-135M-Instruct"}
 GENERATED_TASKS = {"sums", "long_sums", "word_problems"}
 SMALL_SCALE = "Small-scale check, not the paper's result."
@@ -94,9 +97,16 @@ class Run:
         return {key: {name: values[rows] for name, values in columns.items()} for key, rows in ordered.items()}
 
     @cached_property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """Each column's lowest and highest value, in `scores` or, without any, in `metrics`. NaN if it has none."""
+        table = self.scores if len(self.scores) else self.metrics
+        columns = {name: table[name].to_numpy(float) for name in table.columns if "/" in name and len(table)}
+        return {name: (np.fmin.reduce(values), np.fmax.reduce(values)) for name, values in columns.items()}
+
+    @cached_property
     def setting(self) -> str:
         """A hash shared by the runs that differ only by seed. Only such runs may be averaged."""
-        return _digest_without(self.record["identity"], "seed")
+        return self._hash("setting", self.record["identity"], "seed")
 
     @cached_property
     def twin(self) -> str | None:
@@ -104,7 +114,7 @@ class Run:
         if not (name := self.method in METHODS and METHODS[self.method].twin):
             return None
         identity = self.record["identity"]
-        return _digest_without({**identity, "method": {**identity["method"], "name": name}}, "seed")
+        return self._hash("twin", {**identity, "method": {**identity["method"], "name": name}}, "seed")
 
     @cached_property
     def conditions(self) -> str:
@@ -112,8 +122,8 @@ class Run:
         identity = self.record["identity"]
         convention = identity.get("method", {}).get("convention")
         identity = with_versions(identity, versions_in(identity) | {METHOD: 1})
-        return _digest_without({**identity, "convention": convention}, "seed", "method")
+        return self._hash("conditions", {**identity, "convention": convention}, "seed", "method")
 
-
-def _digest_without(identity: Mapping[str, Any], *keys: str) -> str:
-    return digest({key: value for key, value in identity.items() if key not in keys})
+    def _hash(self, name: str, identity: Mapping[str, Any], *without: str) -> str:
+        stored: str | None = self.record.get(HASHES, {}).get(name)
+        return stored or digest({key: value for key, value in identity.items() if key not in without})

@@ -9,8 +9,9 @@ the coverage at three seeds, where a bootstrap or pooled degrees of freedom woul
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import optimize, special
 
 ALPHA = 0.05
+POWER = 0.8
+MOST_SEEDS = 100
 SMALLEST_P = 1e-12
 ROUNDING = 1e-12
 MIN_FREEDOM_WITHOUT_SPREAD = 10
@@ -51,6 +54,10 @@ class Estimate:
     seed_variance_known: bool
     left_out: int = 0
     """How many problems were dropped because some run did not score them."""
+    seed_variance: float = 0.0
+    """The variance that one seed of each setting would leave. More seeds divide it."""
+    problem_errors: Sequence[tuple[float, int]] = ()
+    """Those of `errors` that more seeds do not reduce."""
 
     def margin(self, alpha: float = ALPHA) -> float:
         """Return half the width of the 1 - `alpha` interval."""
@@ -67,7 +74,7 @@ class Estimate:
     def high(self) -> float:
         return self.mean + self.margin()
 
-    @property
+    @cached_property
     def p(self) -> float:
         """The two-sided p-value: the level at which the interval reaches 0. NaN if seed variance is unknown."""
         if not (self.errors and self.seed_variance_known):
@@ -80,6 +87,11 @@ class Estimate:
             return SMALLEST_P
         root = optimize.brentq(lambda log_p: self.margin(math.exp(log_p)) - abs(self.mean), math.log(SMALLEST_P), 0)
         return math.exp(root)
+
+
+def seed_means(scores: Scores) -> NDArray[np.float64]:
+    """Return each seed's own mean."""
+    return np.asarray(np.mean([table.mean(axis=0) for table in scores.benchmarks], axis=0))
 
 
 def mean_of(scores: Scores) -> Estimate:
@@ -102,23 +114,38 @@ def contrast(terms: Sequence[tuple[float, Scores]]) -> Estimate:
             arms[scores.seeds][number] = arms[scores.seeds][number] + share
 
     mean = sum(table.mean() for tables in arms.values() for table in tables)
-    errors = [*_seed_errors(list(arms.values())), *_problem_errors(list(arms.values()))]
+    by_arm = {seeds: list(_seed_errors(tables)) for seeds, tables in arms.items()}
+    seed_variance = sum(len(seeds) * variance for seeds, own in by_arm.items() for variance, _ in own)
+    problem_errors = list(_problem_errors(list(arms.values())))
+    errors = [*chain(*by_arm.values()), *problem_errors]
     seeds = [len(scores.seeds) for _, scores in terms if scores.trained]
     fewest = min(seeds or [len(scores.seeds) for _, scores in terms])
     left_out = max(scores.left_out + sum(map(len, scores.problems)) for _, scores in terms) - sum(map(len, shared))
-    return Estimate(float(mean), errors, fewest, seed_variance_known=1 not in seeds, left_out=left_out)
+    return Estimate(float(mean), errors, fewest, 1 not in seeds, left_out, seed_variance, problem_errors)
 
 
-def _seed_errors(arms: Sequence[Sequence[Table]]) -> Iterator[tuple[float, int]]:
-    for tables in arms:
-        by_seed = np.sum([table.mean(axis=0) for table in tables], axis=0)
-        if len(by_seed) > 1:
-            seen = float(by_seed.var(ddof=1))
-            yield seen / len(by_seed), len(by_seed) - 1
-            # A few seeds can agree by chance, so floor their variance at the sampling noise, which is well estimated.
-            noise = sum(_residual_variance(table) / len(table) for table in tables)
-            if noise > seen:
-                yield (noise - seen) / len(by_seed), sum(len(table) - 1 for table in tables) * (len(by_seed) - 1)
+def seeds_needed(estimate: Estimate, alpha: float = ALPHA) -> int | None:
+    """Return how many seeds of each setting, in all, would tell the estimate from 0 with probability `POWER`.
+
+    It takes the estimate's size and spread as the truth. None if `MOST_SEEDS` would not do, on these problems.
+    """
+    seeds = np.arange(estimate.seeds + 1, MOST_SEEDS + 1)
+    variances = estimate.seed_variance / seeds
+    from_problems = np.nan_to_num(replace(estimate, errors=estimate.problem_errors).margin(alpha))
+    margins = np.sqrt(variances * special.stdtrit(seeds - 1, alpha / 2) ** 2 + from_problems**2)
+    enough = margins + special.stdtrit(seeds - 1, POWER) * np.sqrt(variances) + ROUNDING < abs(estimate.mean)
+    return int(seeds[enough][0]) if enough.any() else None
+
+
+def _seed_errors(tables: Sequence[Table]) -> Iterator[tuple[float, int]]:
+    by_seed = np.sum([table.mean(axis=0) for table in tables], axis=0)
+    if len(by_seed) > 1:
+        seen = float(by_seed.var(ddof=1))
+        yield seen / len(by_seed), len(by_seed) - 1
+        # A few seeds can agree by chance, so floor their variance at the sampling noise, which is well estimated.
+        noise = sum(_residual_variance(table) / len(table) for table in tables)
+        if noise > seen:
+            yield (noise - seen) / len(by_seed), sum(len(table) - 1 for table in tables) * (len(by_seed) - 1)
 
 
 def _problem_errors(arms: Sequence[Sequence[Table]]) -> Iterator[tuple[float, int]]:

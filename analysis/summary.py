@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import pandas as pd
 
 from samrpo.analysis.load import load_evaluations, load_metrics, load_runs, load_scores
-from samrpo.analysis.measures import label_of, tenth_of
-from samrpo.analysis.provenance import commits_note
+from samrpo.analysis.measures import CORRECTNESS_REWARDS, PAPERS_MEASURES, label_of, tenth_of
+from samrpo.analysis.provenance import best_note, commits_note
 from samrpo.analysis.results import Where, open_runs
 from samrpo.analysis.run import SMALL_SCALE, is_small
 from samrpo.text import aligned
@@ -23,7 +23,8 @@ def summary_table(where: Where) -> str:
         f"Missing: {run['label']} seed={run['seed']} ({run['status']})"
         for _, run in runs[runs["status"] != "complete"].iterrows()
     ]
-    notes = [*missing, *map(_commits_note, parts), LEGEND if runs["train.steps"].any() else "", _scale_note(runs)]
+    best = best_note(run.record for run in open_runs(runs["path"]) if run.record["status"] == "complete")
+    notes = [*missing, *map(_commits_note, parts), best, LEGEND if runs["train.steps"].any() else "", _scale_note(runs)]
     return "\n\n".join(filter(None, [*sections, "\n".join(filter(None, notes))]))
 
 
@@ -92,7 +93,9 @@ def _config_key(column: str) -> str:
 
 def _papers_section(complete: pd.DataFrame) -> Iterator[str]:
     scores = load_scores(complete["path"])
-    if not {"accuracy", "PASS"} & set(scores.columns):
+    graders = PAPERS_MEASURES.keys() & CORRECTNESS_REWARDS
+    is_papers = complete.filter(regex=r"^task\..*\.reward$").isin(list(graders)).any(axis=None)
+    if not (is_papers and {"accuracy", "PASS"} & set(scores.columns)):
         return
     figures = list(scores.columns.drop(["run", "step", "benchmark"]))
     final = scores.merge(complete[["run", "label", "train.steps"]]).query("step == `train.steps`")

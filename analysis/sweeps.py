@@ -4,12 +4,21 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 from pathlib import PurePath
 
 import pandas as pd
 
-from samrpo.analysis.measures import Measure, benchmarks_of, own_measures
+from samrpo.analysis.measures import (
+    CORRECTNESS_REWARDS,
+    Measure,
+    benchmarks_of,
+    own_measures,
+    rewards_of,
+    scored_benchmarks,
+)
+from samrpo.analysis.provenance import best_note
 from samrpo.analysis.run import SMALL_SCALE, Run
 from samrpo.runs.digest import digest
 from samrpo.runs.labels import Record, label_runs
@@ -52,6 +61,10 @@ class Sweep:
     """Safe as a file's name."""
     title: str
     settings: Sequence[Setting]
+    baseline: Setting | None = None
+    """The user's choice. None leaves it to `rank_as_baseline`."""
+    metric: str | None = None
+    """The name of the user's primary outcome."""
 
     @property
     def runs(self) -> list[Run]:
@@ -62,10 +75,32 @@ class Sweep:
         return SMALL_SCALE if any(run.is_small for run in self.runs) else ""
 
     @property
-    def measures(self) -> list[Measure]:
-        return own_measures(*(setting.first for setting in self.settings))
+    def complete(self) -> list[Run]:
+        return [run for setting in self.settings for run in setting.complete]
 
     @property
+    def best_note(self) -> str:
+        return best_note(run.record for run in self.complete)
+
+    @cached_property
+    def measures(self) -> list[Measure]:
+        return own_measures(*self.runs)
+
+    @cached_property
+    def outcomes(self) -> list[Measure]:
+        """The primary outcome, then the other objectives. By default it is correctness, or else the first objective."""
+        entries = {column: entry for run in self.runs for column, entry in rewards_of(run.config)}
+        objectives = [f"reward/{name}" for name in self.settings[-1].first.config["task"]["objectives"]]
+        graded = [column for column, entry in entries.items() if entry["reward"] in CORRECTNESS_REWARDS]
+        order = [*graded[:1], *objectives, *(column for column in entries if column.startswith("reward/"))]
+        chosen = [measure for measure in self.measures if measure.name == self.metric]
+        chosen += [m for column in order for m in self.measures if column in (m.column, m.other_column)]
+        return [measure for measure in dict.fromkeys(chosen) if self.scored(measure, self.benchmarks)]
+
+    def scored(self, measure: Measure, benchmarks: Sequence[str]) -> list[str]:
+        return scored_benchmarks(self.complete, measure, benchmarks)
+
+    @cached_property
     def benchmarks(self) -> list[str]:
         return list(dict.fromkeys(name for s in self.settings for run in s.complete[:1] for name in benchmarks_of(run)))
 

@@ -1,6 +1,7 @@
 """`samrpo report`: writes tables, figures and report.html from run folders and exports."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +26,10 @@ def write_report(
     out: Path,
     export: Path | None = None,
     newer_versions: Callable[[Record], Mapping[str, int]] | None = None,
+    *,
+    baseline: str | None = None,
+    metric: str | None = None,
+    where: Sequence[str] = (),
 ) -> Report:
     """Write the report to `out`. Folders that cannot be read are printed, and listed in its `results.skipped`.
 
@@ -43,11 +48,11 @@ def write_report(
     for place, run in enumerate(found.runs):
         if newer_versions and run.folder and (newer := newer_versions(run.record)):
             found.runs[place] = replace(run, record={**run.record, NEWER: newer})
-    report = build_report(found)
+    report = build_report(found, baseline, metric, where)
     _replace_files(out, files_of(report))
     if export:
-        write_export(found.runs, export)
-    _summarise(report, out, export)
+        write_export(report.results.runs, export)
+    print(summary_of(report, out) + f"\nExport: {export}" * bool(export))
     return report
 
 
@@ -71,15 +76,17 @@ def _replace_files(out: Path, files: Mapping[str, bytes]) -> None:
     write_text(out / LIST_FILE, "".join(f"{name}\n" for name in sorted(files)))
 
 
-def _summarise(report: Report, out: Path, export: Path | None) -> None:
-    runs = report.results.runs
-    print(f"{sum(run.status == 'complete' for run in runs)} of {len(runs)} run(s) are complete.")
+def summary_of(report: Report, out: Path) -> str:
+    """Return what the command prints: each sweep's answer, the runs that it lacks, and where the report is."""
+    lines = [
+        f"{sum(len(s.sweep.complete) for s in report.sections)} of {len(report.results.runs)} run(s) are complete."
+    ]
     for section in report.sections:
-        print(f"{section.sweep.title}: {len(section.sweep.settings)} setting(s). {section.sweep.scale_note}".strip())
-        for missing in section.sweep.missing_runs:
-            print(f"  Missing: {missing}")
-    verdicts = [record["verdict"] for record in report.claims.records]
-    print(f"The paper's claims: {', '.join(f'{verdicts.count(v)} {v}' for v in dict.fromkeys(verdicts))}.")
-    print(f"Report: {out / PAGE}, with tables/ and figures/ beside it.")
-    if export:
-        print(f"Export: {export}")
+        sweep = section.sweep
+        lines.append(f"{sweep.title}: {len(sweep.settings)} setting(s). {sweep.scale_note}".strip())
+        notes = [section.answer.sentence, sweep.best_note, *(f"Missing: {run}" for run in sweep.missing_runs)]
+        lines += [f"  {note}" for note in notes if note]
+    if report.claims in report.papers_run:
+        verdicts = Counter(record["verdict"] for record in report.claims.records)
+        lines.append(f"The paper's claims: {', '.join(f'{count} {verdict}' for verdict, count in verdicts.items())}.")
+    return "\n".join([*lines, f"Report: {out / PAGE}, with tables/ and figures/ beside it."])

@@ -33,6 +33,7 @@ EXAMPLES = {
     "doctor": "  samrpo doctor\n  samrpo doctor experiment=gpu_smoke\n  samrpo doctor table3",
     "status": "  samrpo status --results outputs",
     "report": """  samrpo report
+  samrpo report --baseline grpo --metric length --where task=sums
   samrpo report --results outputs --results from_the_cluster --out paper
   samrpo report --wandb --project my_project""",
     "upload": "  samrpo upload --project my_project\n  samrpo upload outputs/runs/RUN",
@@ -121,6 +122,9 @@ def _parser() -> argparse.ArgumentParser:
     report = add("report", "write tables, figures and report.html from run folders")
     report.add_argument("--results", type=Path, metavar="DIR", action="append", help=f"repeatable; {RESULTS_HELP}")
     report.add_argument("--out", type=Path, metavar="DIR", help="by default report/ in the first results folder")
+    report.add_argument("--baseline", metavar="LABEL", help="the setting to compare the others with")
+    report.add_argument("--metric", metavar="NAME", help="the primary outcome: an objective, a metric or tokens")
+    report.add_argument("--where", metavar="KEY=VALUE", action="append", help="repeatable; report only these runs")
     report.add_argument("--export", type=Path, metavar="DIR", help="also write a compact copy of the runs' figures")
     report.add_argument("--wandb", action="store_true", help="also create or update a W&B Report")
 

@@ -51,6 +51,8 @@ class Chart:
     """Printed on the figure, so that it goes wherever the figure does."""
     sweep: str | None = None
     """The name of the sweep that it shows. None for one of the paper's figures."""
+    is_outcome: bool = False
+    """Whether it shows the results of training, which the page puts first."""
     _files: dict[str, bytes] = field(default_factory=dict, init=False, repr=False)
 
     def render(self, format: str) -> bytes:

@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from samrpo.analysis.figures.chart import join_sentences
 from samrpo.analysis.figures.panels import panel_grids, wrap_label
 from samrpo.analysis.figures.series import Panel, Series
+from samrpo.analysis.measures import own_measures
 
 STEPS_PER_SMOOTHED_STEP = 12
 MARKERS_ON_A_LINE = 5
@@ -65,9 +66,15 @@ class Curves:
                 axes.set_xlabel("step")
         return figure
 
+    def _by_seed(self, series: Series, metric: str) -> pd.DataFrame:
+        return pd.DataFrame({run.seed: run.metrics[metric] for run in series.runs if metric in run.metrics})
+
+    def _bounds(self, series: Series, metric: str) -> tuple[float | None, float | None]:
+        return next((m.bounds for m in own_measures(*series.runs) if m.column == metric), (None, None))
+
     def _draw_panel(self, axes: Axes, series: Panel, metric: str) -> None:
         for n, one in enumerate(series):
-            by_seed = pd.DataFrame({run.seed: run.metrics[metric] for run in one.runs if metric in run.metrics})
+            by_seed = self._by_seed(one, metric)
             if by_seed.isna().all(axis=None):
                 continue
             smoothed = by_seed.rolling(self.window, center=True, min_periods=1).mean()
@@ -76,7 +83,8 @@ class Curves:
             every = max(1, len(steps) // MARKERS_ON_A_LINE)
             axes.plot(steps, mean.to_numpy(), markevery=(n * every // len(series), every), **one.style)
             if len(one.runs) > 1:
-                axes.fill_between(steps, mean - spread, mean + spread, color=one.style["color"], alpha=0.12, lw=0)
+                low, high = ((mean + side * spread).clip(*self._bounds(one, metric)) for side in (-1, 1))
+                axes.fill_between(steps, low, high, color=one.style["color"], alpha=0.12, lw=0)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
         axes.locator_params(axis="y", nbins=6)
         if not axes.lines:

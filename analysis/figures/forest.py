@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -11,6 +12,7 @@ from matplotlib.lines import Line2D
 from samrpo.analysis.comparisons import Difference, count_tested
 from samrpo.analysis.figures.chart import blank_figure, join_sentences
 from samrpo.analysis.figures.panels import PAGE_INCHES, wrap_label
+from samrpo.analysis.tables.table import interval
 
 MOST_ROWS = 40
 LABEL_CHARACTERS = 36
@@ -100,12 +102,9 @@ def _draw_panel(axes: Axes, differences: Sequence[Difference], places: Mapping[R
     axes.axvline(0, color="black", linewidth=0.6)
     for kind, mark in MARKS.items():
         if chosen := [difference for difference in differences if _kind(difference) == kind]:
-            rows, estimates = (
-                [places[_row(difference)] for difference in chosen],
-                [difference.estimate for difference in chosen],
-            )
-            means, margins = [e.mean for e in estimates], [e.margin() for e in estimates]
-            axes.errorbar(means, rows, xerr=margins, linestyle="", linewidth=1, **mark)
+            rows, means = [places[_row(d)] for d in chosen], [d.estimate.mean for d in chosen]
+            ends = np.transpose([interval(d.estimate, d.measure, is_difference=True) for d in chosen])
+            axes.errorbar(means, rows, xerr=abs(ends - means), linestyle="", linewidth=1, **mark)
     axes.spines["left"].set_visible(False)
     axes.locator_params(axis="x", nbins=4, steps=[1, 2, 5, 10])
     # No finer than the table's last digit, or rounding noise would fill the panel.

@@ -1,15 +1,17 @@
 """Chooses the figures of a report, and those drawn at the end of a launch. Only complete runs are drawn."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from samrpo.advantages import METHODS, Method
 from samrpo.advantages.methods import with_stages
 from samrpo.advantages.stages import keep_all
-from samrpo.analysis.comparisons import benchmark_sets
+from samrpo.analysis.comparisons import benchmark_sets, headline_benchmarks
 from samrpo.analysis.figures.chart import Chart, join_sentences
 from samrpo.analysis.figures.curves import Curves
 from samrpo.analysis.figures.forest import Forest
+from samrpo.analysis.figures.held_out import HeldOutCurves, Seeds
 from samrpo.analysis.figures.series import MOST_IN_A_PANEL, Panel, Role, Series, in_panels, series_of
 from samrpo.analysis.figures.trade_off import TradeOff
 from samrpo.analysis.figures.worked_example import NOTE, draw_example
@@ -59,7 +61,9 @@ def _ablation(block: Block) -> Iterator[Chart]:
 
 
 def _sweep_charts(section: Section) -> Iterator[Chart]:
-    sweep, series = section.sweep, series_of(section.sweep.settings)
+    sweep, series = section.sweep, series_of(section.sweep.settings, section.sweep.baseline)
+    yield from (replace(chart, is_outcome=True) for chart in _outcome_charts(sweep, series))
+
     if section.differences:
         yield _chart(sweep, "differences", "differences between settings", Forest.of(section.differences))
 
@@ -72,10 +76,30 @@ def _sweep_charts(section: Section) -> Iterator[Chart]:
         curves = Curves(in_panels(shown), SHARES)
         yield _chart(sweep, "conflicts", "rollouts whose objectives conflict, and those that GD²PO keeps", curves)
 
+
+def _outcome_charts(sweep: Sweep, series: Sequence[Series]) -> Iterator[Chart]:
+    """Yield the held-out curves, each seed's final scores, and the trade-off between objectives."""
+    headlines = {measure: headline_benchmarks(sweep, measure) for measure in sweep.outcomes}
+    outcomes = {measure.name: (measure, parts) for measure, (_, parts) in headlines.items()}
+    trained = [one for one in series if one.runs[0].steps]
+    if trained and outcomes:
+        source = _source_note({measure.name: benchmark for measure, (benchmark, _) in headlines.items()})
+        if sweep.benchmarks != [TRAINING]:
+            curves = HeldOutCurves(in_panels(trained), {"held-out score": {name: name for name in outcomes}}, outcomes)
+            yield _chart(sweep, "held-out", "held-out scores during training", curves, source)
+        yield _chart(sweep, "seeds", "each seed after training", Seeds(series, outcomes), source)
+
     for benchmark, parts in list(benchmark_sets(sweep).items())[-1:]:
         if (trade_off := TradeOff.of(series, parts)).pairs:
-            source = f"Not held out: {benchmark}." if benchmark == TRAINING else f"Held out: {benchmark}."
+            source = _source_note({"": benchmark})
             yield _chart(sweep, "trade-off", "the trade-off between objectives after training", trade_off, source)
+
+
+def _source_note(benchmarks: Mapping[str, str]) -> str:
+    """Say where the scores come from, given each measure's benchmark."""
+    names = {*benchmarks.values()}
+    listed = ", ".join(names if len(names) == 1 else (f"{name} for {measure}" for measure, name in benchmarks.items()))
+    return f"{'Not held out' if TRAINING in names else 'Held out'}: {listed}."
 
 
 def _training_curves(series: Sequence[Series]) -> Iterator[tuple[str, str, Curves]]:
@@ -116,7 +140,7 @@ def _has_filter(run: Run) -> bool:
     return with_stages(METHODS.get(run.method, Method()), run.record["method_options"]).filter is not keep_all
 
 
-def _chart(sweep: Sweep, name: str, subject: str, plot: Curves | TradeOff | Forest, source: str = "") -> Chart:
+def _chart(sweep: Sweep, name: str, subject: str, plot: Curves | TradeOff | Forest | Seeds, source: str = "") -> Chart:
     note = join_sentences([sweep.scale_note, source, plot.note, _missing_note(sweep.missing_runs)])
     return Chart(f"{sweep.name}-{name}", f"{sweep.title}: {subject}.", plot.draw, note, sweep.name)
 

@@ -48,9 +48,9 @@ Panel = Sequence[Series]
 """The series that are drawn together."""
 
 
-def series_of(settings: Sequence[Setting]) -> list[Series]:
+def series_of(settings: Sequence[Setting], baseline: Setting | None = None) -> list[Series]:
     """Return a series for each setting with a complete run. If the numbers of seeds differ, the labels give them."""
-    roles = _roles([setting for setting in settings if setting.complete])
+    roles = _roles([setting for setting in settings if setting.complete], baseline)
     styles = _styles(roles)
     uneven = len({len(setting.complete) for setting in roles if setting.first.steps}) > 1
     return [
@@ -82,13 +82,13 @@ def _split(series: Sequence[Series], most: int) -> list[Panel]:
     return [series[n * len(series) // count : (n + 1) * len(series) // count] for n in range(count)]
 
 
-def _roles(settings: Sequence[Setting]) -> dict[Setting, Role]:
+def _roles(settings: Sequence[Setting], baseline: Setting | None) -> dict[Setting, Role]:
     """Give each setting a role. The grid is plain SA-MRPO under one set of conditions, so each gamma appears once."""
     ranked = sorted(settings, key=lambda setting: rank_as_baseline(setting.first))
     plain = [setting for setting in ranked if setting.first.is_plain("sa_mrpo")]
     roles = {setting: Role.CONTROL if setting.first.twin else Role.OTHER for setting in settings}
     roles |= {setting: Role.GAMMA_GRID for setting in plain if setting.first.conditions == plain[0].first.conditions}
-    return roles | dict.fromkeys(ranked[:1], Role.BASELINE)
+    return roles | dict.fromkeys([baseline] if baseline else ranked[:1], Role.BASELINE)
 
 
 def _styles(roles: Mapping[Setting, Role]) -> dict[Setting, dict[str, Any]]:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from samrpo.analysis.figures.chart import join_sentences
 from samrpo.analysis.figures.panels import panel_grids, wrap_label
 from samrpo.analysis.figures.series import MOST_IN_A_PANEL, Series, in_panels
-from samrpo.analysis.measures import label_of, own_measures, scores_of
+from samrpo.analysis.measures import label_of, own_measures, scored_benchmarks, scores_of
 from samrpo.analysis.statistics import mean_of
 from samrpo.analysis.tables.table import interval
 
@@ -86,8 +86,8 @@ class TradeOff:
 
 def _means(series: Series, benchmarks: Sequence[str]) -> dict[str, Mean]:
     means = {}
-    for measure in own_measures(series.runs[0]):
-        if scores := scores_of(series.runs, measure, benchmarks):
+    for measure in own_measures(*series.runs):
+        if scores := scores_of(series.runs, measure, scored_benchmarks(series.runs, measure, benchmarks)):
             estimate = mean_of(scores)
             means[measure.name] = Mean(estimate.mean, interval(estimate, measure), estimate.seed_variance_known)
     return means

@@ -15,7 +15,6 @@ from samrpo.analysis.page.advantages import METHODS_SHOWN, caveat_of, gammas_at
 from samrpo.analysis.paper.protocols import Column
 from samrpo.analysis.provenance import facts_of
 from samrpo.analysis.report import Report
-from samrpo.analysis.tables.table import Table
 
 PACKAGE = "samrpo.analysis.page"
 
@@ -32,7 +31,6 @@ def render_page(report: Report, charts: Sequence[Chart]) -> str:
     environment.filters.update(
         base64=_base64, spans=_spans, number=_number, facts=facts_of, caveat=caveat_of, gammas=gammas_at
     )
-    environment.tests["run_by_us"] = _is_run_by_us
     css = resources.files(PACKAGE).joinpath("report.css").read_text(encoding="utf-8")
     return environment.get_template("report.html.jinja").render(
         report=report,
@@ -55,7 +53,3 @@ def _spans(headings: Sequence[str]) -> list[tuple[str, int]]:
 
 def _number(value: float | None, style: str) -> str:
     return "-" if value is None or math.isnan(value) else format(value, style)
-
-
-def _is_run_by_us(table: Table) -> bool:
-    return any(record["source"] == "ours" and "mean" in record for record in table.records)

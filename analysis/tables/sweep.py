@@ -36,7 +36,7 @@ def _scores(sweep: Sweep, name: str, title: str, measures: Sequence[Measure]) ->
             rows.append([Cell(benchmark), Cell(label)])
             for measure in measures:
                 place = {"benchmark": benchmark, "setting": label, "measure": measure.name}
-                if scores := scores_of(setting.complete, measure, parts, step):
+                if scores := scores_of(setting.complete, measure, sweep.scored(measure, parts), step):
                     estimate = mean_of(scores)
                     rows[-1].append(estimate_cell(estimate, measure))
                     records.append(place | estimate_record(estimate, measure) | {"note": note})
@@ -47,6 +47,7 @@ def _scores(sweep: Sweep, name: str, title: str, measures: Sequence[Measure]) ->
         sweep.scale_note,
         f"The row {BEFORE} is step 0 of {fullest.label}." if fullest and sweep.benchmarks != [TRAINING] else "",
         unscored_note(sweep.runs),
+        sweep.best_note,
         commits_note((setting.label, setting.records) for setting in sweep.settings),
     ]
     header = [["Benchmark", "Setting", *(measure.name for measure in measures)]]
@@ -62,7 +63,7 @@ def _differences(sweep: Sweep, differences: Sequence[Difference]) -> Table:
         rows.append([*map(Cell, names), cell, Cell(p), Cell(found.finding)])
         records.append(
             dict(zip(("benchmark", "measure", "setting", "baseline"), names, strict=True))
-            | estimate_record(found.estimate)
+            | estimate_record(found.estimate, found.measure, is_difference=True)
             | {
                 "p": found.estimate.p,
                 "adjusted_p": found.adjusted_p,

@@ -42,9 +42,11 @@ class Table:
     """Whether its cells are sentences, which have to wrap."""
 
 
-def interval(estimate: Estimate, measure: Measure | None = None) -> tuple[float, float]:
-    """Return the 95% interval, clipped to the measure's bounds. Pass no measure for a difference."""
-    floor, ceiling = measure.bounds if measure else (None, None)
+def interval(estimate: Estimate, measure: Measure, is_difference: bool = False) -> tuple[float, float]:
+    """Return the 95% interval, clipped to the measure's bounds, or to the largest difference that they allow."""
+    floor, ceiling = measure.bounds
+    if is_difference:
+        floor, ceiling = (None, None) if floor is None or ceiling is None else (floor - ceiling, ceiling - floor)
     low, high = estimate.low, estimate.high
     if floor is not None and floor <= estimate.mean:
         low = max(low, floor)
@@ -55,15 +57,15 @@ def interval(estimate: Estimate, measure: Measure | None = None) -> tuple[float,
 
 def estimate_cell(estimate: Estimate, measure: Measure, is_difference: bool = False) -> Cell:
     style = f"{'+' if is_difference else ''}z.{measure.digits}f"
-    low, high = interval(estimate, None if is_difference else measure)
+    low, high = interval(estimate, measure, is_difference)
     span = "" if math.isnan(low) else f"[{low:{style}}, {high:{style}}] "
     seeds = f"n={estimate.seeds}{'' if estimate.seed_variance_known else '†'}"
     left_out = f", {estimate.left_out} problem(s) left out" if estimate.left_out else ""
     return Cell(f"{estimate.mean:{style}}", span + seeds + left_out)
 
 
-def estimate_record(estimate: Estimate, measure: Measure | None = None) -> dict[str, Any]:
-    low, high = interval(estimate, measure)
+def estimate_record(estimate: Estimate, measure: Measure, is_difference: bool = False) -> dict[str, Any]:
+    low, high = interval(estimate, measure, is_difference)
     return {
         "mean": estimate.mean,
         "low": low,

@@ -12,7 +12,8 @@ from wandb_workspaces.reports.v2 import interface as wr
 from samrpo.analysis.report import Report, Section
 from samrpo.analysis.run import Run
 from samrpo.analysis.sweeps import Setting
-from samrpo.analysis.tables.formats import as_markdown
+from samrpo.analysis.tables.formats import as_markdown, markdown_text
+from samrpo.analysis.tables.table import Table
 from samrpo.analysis.tracking.wandb_client import Destination, WandbError, sign_in, wandb_errors
 from samrpo.analysis.tracking.wandb_names import SETTING, STEP, evaluation_metrics, wandb_id, wandb_name
 from samrpo.errors import UserError
@@ -77,9 +78,11 @@ BANDS = "Each line is the mean over one setting's complete runs, and its band is
 
 
 def blocks_of(report: Report, project: str | None = None) -> list[Any]:
-    papers = [wr.MarkdownBlock(as_markdown(table)) for table in (report.claims, *report.paper_tables)]
+    answers = [markdown_text(f"{s.sweep.title}: {s.answer.sentence} {s.sweep.scale_note}") for s in report.sections]
+    papers = [wr.H1("The papers"), *_tables(*report.papers_run)] if report.papers_run else []
+    papers += [wr.P(report.papers_note)] if report.papers_note else []
     sweeps = [block for section in report.sections for block in _sweep_blocks(section, project)]
-    return [wr.TableOfContents(), *sweeps, wr.H1("The papers"), *papers]
+    return [*map(wr.MarkdownBlock, answers), wr.TableOfContents(), *sweeps, *papers]
 
 
 def plotted_metrics(run: Run) -> list[str]:
@@ -94,11 +97,17 @@ def _sweep_blocks(section: Section, project: str | None) -> list[Any]:
     sweep = section.sweep
     settings = [setting for setting in sweep.settings if setting.complete]
     metrics = list(dict.fromkeys(name for s in settings for run in s.complete for name in plotted_metrics(run)))
+    metrics.sort(key=lambda name: not name.startswith("eval/"))
     blocks: list[Any] = [wr.H1(sweep.title), *([wr.P(sweep.scale_note)] if sweep.scale_note else [])]
+    blocks += _tables(section.answer.table)
     if metrics:
         blocks += [wr.H2("Over seeds"), wr.P(BANDS), _grid(settings, metrics, project, bands=True)]
         blocks += [wr.H2("Each seed"), _grid(settings, metrics, project, bands=False)]
-    return [*blocks, *(wr.MarkdownBlock(as_markdown(table)) for table in section.tables)]
+    return [*blocks, *_tables(section.take_off, *section.tables)]
+
+
+def _tables(*tables: Table | None) -> list[wr.MarkdownBlock]:
+    return [wr.MarkdownBlock(as_markdown(table)) for table in tables if table]
 
 
 def _grid(settings: Sequence[Setting], metrics: Sequence[str], project: str | None, bands: bool) -> wr.PanelGrid:

@@ -19,6 +19,7 @@ def main(arguments: Namespace) -> int:
         raise UserError("--project and --entity would have no effect. Add --wandb.")
     results = arguments.results or [default_results_dir()]
     out = arguments.out or results[0] / "report"
-    written = write_report(results, out, arguments.export, newer_versions)
+    choices = {"baseline": arguments.baseline, "metric": arguments.metric, "where": arguments.where or []}
+    written = write_report(results, out, arguments.export, newer_versions, **choices)
     unpublished = arguments.wandb and publish_report(written, destination, out)
     return int(bool(written.results.skipped or unpublished))

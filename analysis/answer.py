@@ -1,0 +1,140 @@
+"""A sweep's answer: its primary outcome against the baseline, as a sentence and as a table."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from samrpo.analysis.comparisons import ONE_SEED, UNDECIDED, Difference, finding_of, headline_benchmarks
+from samrpo.analysis.measures import TRAINING, Measure, scores_of
+from samrpo.analysis.provenance import commits_note
+from samrpo.analysis.statistics import ALPHA, MOST_SEEDS, POWER, Estimate, difference, holm, mean_of, seeds_needed
+from samrpo.analysis.sweeps import Setting, Sweep
+from samrpo.analysis.tables.sweep import BEFORE
+from samrpo.analysis.tables.table import Cell, Table, estimate_cell, estimate_record, interval, notes_for
+
+SEEDS_NOTE = (
+    f"More seeds: how many to add to each setting for an {POWER:.0%} chance of a clear difference, if its size and "
+    "spread are as they look now. From a few seeds, that is a rough guide."
+)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    setting: Setting
+    baseline: Setting | None
+    """None is the setting's own model before training."""
+    estimate: Estimate
+    adjusted_p: float
+    seeds_needed: int | None
+
+    @property
+    def against(self) -> str:
+        return self.baseline.label if self.baseline else BEFORE
+
+    @property
+    def finding(self) -> str:
+        return finding_of(self.estimate, self.adjusted_p)
+
+    @property
+    def more_seeds(self) -> int | None:
+        return self.seeds_needed - self.estimate.seeds if self.finding == UNDECIDED and self.seeds_needed else None
+
+
+@dataclass(frozen=True)
+class Answer:
+    sentence: str
+    table: Table | None = None
+    """None if there is nothing to compare."""
+
+
+def answer_of(sweep: Sweep, differences: Sequence[Difference]) -> Answer:
+    if not sweep.outcomes:
+        return Answer("No run has a score." if sweep.complete else "No run is complete yet.")
+    measure = sweep.outcomes[0]
+    benchmark, parts = headline_benchmarks(sweep, measure)
+    outcome = f"{measure.name} ({benchmark}{'; not held out' * (benchmark == TRAINING)})"
+    if comparisons := _comparisons(sweep, differences, measure):
+        return Answer(_sentence(comparisons, measure, outcome), _table(sweep, comparisons, measure, outcome))
+    means = [
+        f"{setting.label} has {estimate_cell(mean_of(scores), measure)}"
+        for setting in sweep.settings
+        if (scores := scores_of(setting.complete, measure, parts))
+    ]
+    return Answer(f"There is nothing to compare in {outcome}: {'; '.join(means) or 'no problem has every score'}.")
+
+
+def _comparisons(sweep: Sweep, differences: Sequence[Difference], measure: Measure) -> list[Comparison]:
+    """Return the primary outcome's comparisons, highest first. Without any, compare each setting with its step 0."""
+    benchmark, parts = headline_benchmarks(sweep, measure)
+    rows: list[tuple[Setting, Setting | None, Estimate]] = [
+        (d.setting, d.baseline, d.estimate) for d in differences if (d.measure, d.benchmark) == (measure, benchmark)
+    ]
+    for setting in sweep.settings if not rows and benchmark != TRAINING else ():
+        after, before = (scores_of(setting.complete, measure, parts, step) for step in (None, 0))
+        if setting.first.steps and after and before and (gain := difference(after, before)).seeds:
+            rows.append((setting, None, gain))
+    adjusted = holm([estimate.p for _, _, estimate in rows])
+    alpha = ALPHA / max(1, sum(p >= ALPHA for p in adjusted))  # Holm's level for the next difference.
+    found = [Comparison(*row, p, seeds_needed(row[-1], alpha)) for row, p in zip(rows, adjusted, strict=True)]
+    return sorted(found, key=lambda comparison: -comparison.estimate.mean)
+
+
+def _sentence(comparisons: Sequence[Comparison], measure: Measure, outcome: str) -> str:
+    """Describe the highest clear difference, or else the highest one. Count the findings if there are several."""
+    findings = [comparison.finding for comparison in comparisons]
+    lead = min(comparisons, key=lambda comparison: comparison.finding not in ("higher", "lower"))
+    ends = interval(lead.estimate, measure, is_difference=True)
+    mean, low, high = (f"{value:+z.{measure.digits}f}" for value in (lead.estimate.mean, *ends))
+    span = "" if math.isnan(ends[0]) else f"95% interval {low} to {high}; "
+    size = f"{mean} ({span}{lead.estimate.seeds} seed{'s' * (lead.estimate.seeds > 1)})"
+    ours, theirs = lead.setting.label, lead.against
+    if lead.finding == ONE_SEED:
+        text = f"One seed cannot tell {ours} from {theirs} in {outcome}: {size}. Run at least three."
+    elif lead.finding != UNDECIDED:
+        text = f"{ours} is {lead.finding} than {theirs} in {outcome}: {size}."
+    else:
+        text = f"{ours} does not clearly differ from {theirs} in {outcome}: {size}. " + (
+            f"About {lead.more_seeds} more seed(s) of each would decide it."
+            if lead.more_seeds
+            else f"At that size, {MOST_SEEDS} seeds are unlikely to decide it on these problems."
+        )
+    if len(comparisons) == 1:
+        return text
+    higher, lower = findings.count("higher"), findings.count("lower")
+    counts = f"{higher} higher, {lower} lower, {len(findings) - higher - lower} undecided"
+    return f"{text} It is the highest {'clear one ' * bool(higher + lower)}of {len(findings)} differences: {counts}."
+
+
+def _table(sweep: Sweep, comparisons: Sequence[Comparison], measure: Measure, outcome: str) -> Table:
+    rows: list[list[Cell]] = []
+    records: list[dict[str, Any]] = []
+    for found in comparisons:
+        more = str(found.more_seeds or f"over {MOST_SEEDS} in all") if found.finding == UNDECIDED else "-"
+        cell = estimate_cell(found.estimate, measure, is_difference=True)
+        rows.append([Cell(found.setting.label), Cell(found.against), cell, Cell(found.finding), Cell(more)])
+        records.append(
+            {"measure": outcome, "setting": found.setting.label, "baseline": found.against}
+            | estimate_record(found.estimate, measure, is_difference=True)
+            | {"adjusted_p": found.adjusted_p, "finding": found.finding, "more_seeds": found.more_seeds}
+            | {"note": f"{sweep.scale_note} {_commits_note([found])}".strip()}
+        )
+    others = [
+        sweep.scale_note,
+        f"Findings are corrected by Holm's method for these {len(rows)} comparison(s), and intervals are not. "
+        "The table of all differences corrects for more, so it can be stricter.",
+        SEEDS_NOTE if any(found.finding == UNDECIDED for found in comparisons) else "",
+        sweep.best_note,
+        _commits_note(comparisons),
+    ]
+    header = [["Setting", "Against", "Difference", "Finding", "More seeds"]]
+    notes = notes_for(rows, sweep.missing_runs, *others)
+    return Table(f"{sweep.name}-answer", f"{sweep.title}: {outcome}", header, rows, 2, notes, records)
+
+
+def _commits_note(comparisons: Sequence[Comparison]) -> str:
+    groups = [
+        (f"{c.setting.label} against {c.against}", c.setting.records + (c.baseline or c.setting).records)
+        for c in comparisons
+    ]
+    return commits_note(groups, "averaged or compared")

@@ -1,0 +1,69 @@
+"""Plots held-out scores: against the training step, and at the end for each seed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from samrpo.analysis.figures.chart import blank_figure, join_sentences
+from samrpo.analysis.figures.curves import Curves
+from samrpo.analysis.figures.forest import LABEL_CHARACTERS, LINE_INCHES
+from samrpo.analysis.figures.panels import PAGE_INCHES, wrap_label
+from samrpo.analysis.figures.series import Series
+from samrpo.analysis.measures import Measure, scores_of
+from samrpo.analysis.statistics import seed_means
+
+Outcomes = Mapping[str, tuple[Measure, Sequence[str]]]
+"""Each measure to plot, by name, with the benchmarks that it is averaged over."""
+
+
+@dataclass(frozen=True)
+class HeldOutCurves(Curves):
+    outcomes: Outcomes
+
+    @property
+    def window(self) -> int:
+        return 1
+
+    @property
+    def note(self) -> str:
+        return join_sentences([super().note, "A line joins the steps at which all of its seeds were evaluated."])
+
+    def _by_seed(self, series: Series, metric: str) -> pd.DataFrame:
+        steps = sorted({step for step, _ in series.runs[0].evaluations})
+        found = {step: scores_of(series.runs, *self.outcomes[metric], step) for step in steps}
+        return pd.DataFrame({step: seed_means(scores) for step, scores in found.items() if scores}).T
+
+    def _bounds(self, series: Series, metric: str) -> tuple[float | None, float | None]:
+        return self.outcomes[metric][0].bounds
+
+
+@dataclass(frozen=True)
+class Seeds:
+    series: Sequence[Series]
+    outcomes: Outcomes
+    note = "A point is one seed's final score, and a bar is their mean."
+
+    def draw(self) -> Figure:
+        labels = [wrap_label(one.label, LABEL_CHARACTERS) for one in self.series]
+        row_lines = 1.7 + max(label.count("\n") for label in labels)
+        figure = blank_figure(
+            max(PAGE_INCHES, 2.4 + 1.15 * len(self.outcomes)), 0.7 + LINE_INCHES * row_lines * len(labels)
+        )
+        panels = figure.subplots(1, len(self.outcomes), squeeze=False)[0]
+        for axes, (name, outcome) in zip(panels, self.outcomes.items(), strict=True):
+            for row, one in enumerate(self.series):
+                if scores := scores_of(one.runs, *outcome):
+                    means = seed_means(scores)
+                    # Each seed has its own height, so that equal scores do not hide one another.
+                    heights = row + np.linspace(-0.35, 0.35, len(means) + 2)[1:-1]
+                    axes.plot(means, heights, "o", color=one.style["color"], alpha=0.65, markersize=3.5, mew=0)
+                    axes.plot([means.mean()] * 2, [row - 0.4, row + 0.4], color="black", linewidth=0.8)
+            axes.set_title(wrap_label(name, 16), y=1)
+            axes.set(ylim=(len(labels) - 0.5, -0.5), yticks=[])
+            axes.locator_params(axis="x", nbins=4, steps=[1, 2, 5, 10])
+        panels[0].set_yticks(range(len(labels)), labels)
+        panels[0].grid(False, axis="y")
+        return figure

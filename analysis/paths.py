@@ -1,0 +1,21 @@
+"""Removes the folders from absolute paths, which would tell a reader of an export about the user's machine."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from samrpo.runs.digest import digest
+
+FOLDERS = re.compile(r"""^/(?:[^/\n]+/)+|(?:(?<=[\s'"(\[=,:])|(?<=://))/(?:[^/\s]+/)+""")
+"""Matches the folders of an absolute path, whether the path is a whole value or is inside a message."""
+
+
+def without_folders(value: Any, distinct: bool = False) -> Any:
+    """Strip the folders from each text in nested settings. `distinct` adds a hash, so unequal texts stay unequal."""
+    if isinstance(value, Mapping):
+        return {without_folders(key, distinct=True): without_folders(item, distinct) for key, item in value.items()}
+    if isinstance(value, list):
+        return [without_folders(item, distinct) for item in value]
+    if not isinstance(value, str) or (short := FOLDERS.sub("", value)) == value:
+        return value
+    return f"{short} #{digest(value)}" if distinct else short

@@ -1,0 +1,59 @@
+"""Counts the runs that took off. Where some runs learn a reward and others never do, their mean describes neither."""
+
+import numpy as np
+from scipy import special
+
+from samrpo.analysis.comparisons import headline_benchmarks
+from samrpo.analysis.measures import TRAINING, Measure, scores_of
+from samrpo.analysis.statistics import ALPHA, difference, seed_means
+from samrpo.analysis.sweeps import Setting, Sweep
+from samrpo.analysis.tables.table import Cell, Table
+
+RULE = (
+    "A run took off if its held-out score rose from step 0 by at least half as much as that of the run that rose most. "
+    "A dash: no run clearly rose. The 95% interval of a share is exact (Clopper-Pearson)."
+)
+
+
+def take_off_table(sweep: Sweep) -> Table | None:
+    """Return the share of each setting's runs that took off in each objective, or None if no run did in any."""
+    settings = [setting for setting in sweep.settings if setting.complete and setting.first.steps]
+    measures = [measure for measure in sweep.outcomes if measure.column != "tokens"]
+    took_off = {measure: _took_off(sweep, settings, measure) for measure in measures}
+    rows, records = [], []
+    for setting in settings:
+        rows.append([Cell(setting.label), *[Cell("-")] * len(measures)])
+        for column, measure in enumerate(measures, start=1):
+            if flags := took_off[measure].get(setting):
+                low, high = share_interval(sum(flags), len(flags))
+                rows[-1][column] = Cell(f"{sum(flags)} of {len(flags)}", f"[{low:.0%}, {high:.0%}]")
+                counts = {"took_off": sum(flags), "runs": len(flags), "low": low, "high": high}
+                records.append({"setting": setting.label, "measure": measure.name, **counts, "note": sweep.scale_note})
+    header, notes = [["Setting", *(m.name for m in measures)]], [note for note in (sweep.scale_note, RULE) if note]
+    table = Table(f"{sweep.name}-take-off", f"{sweep.title}: runs that took off", header, rows, 1, notes, records)
+    return table if records else None
+
+
+def share_interval(count: int, total: int) -> tuple[float, float]:
+    low = special.betaincinv(count, total - count + 1, ALPHA / 2) if count else 0
+    high = special.betaincinv(count + 1, total - count, 1 - ALPHA / 2) if count < total else 1
+    return float(low), float(high)
+
+
+def _took_off(sweep: Sweep, settings: list[Setting], measure: Measure) -> dict[Setting, list[bool]]:
+    """Return whether each run of each setting took off. Empty unless the largest rise is more than noise."""
+    benchmark, parts = headline_benchmarks(sweep, measure)
+    rises = {}
+    for setting in settings if benchmark != TRAINING else ():
+        after, before = (scores_of(setting.complete, measure, parts, step) for step in (None, 0))
+        if after and before:
+            rises[setting] = seed_means(after) - seed_means(before)
+    if not rises:
+        return {}
+    top = max(rises, key=lambda setting: rises[setting].max())
+    after, before = (scores_of([top.complete[np.argmax(rises[top])]], measure, parts, step) for step in (None, 0))
+    assert after and before
+    rise = difference(after, before)
+    # The largest of many rises is large by chance, so its interval is corrected for their number.
+    is_clear = rise.mean > rise.margin(ALPHA / sum(map(len, rises.values())))
+    return {setting: (own >= rises[top].max() / 2).tolist() for setting, own in rises.items() if is_clear}
