@@ -2,14 +2,14 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from samrpo.analysis.run import Run
-from samrpo.analysis.statistics import Scores, pass_at_k
+from samrpo.analysis.statistics import Scores, Table, pass_at_k, shared_problems
 
 PAPERS_MEASURES = {
     "math_correctness": ("accuracy", False),
@@ -29,7 +29,8 @@ POOL_STRIDE = 2**32
 TRAINING = "training, last tenth"
 """Replaces the benchmark's name for runs that were not evaluated."""
 
-ByProblem = tuple[NDArray[np.int64], NDArray[np.float64]]
+Problems = NDArray[np.int64]
+ByProblem = tuple[Problems, NDArray[np.float64]]
 """Problems, in ascending order, and a value for each."""
 
 
@@ -49,7 +50,9 @@ class Measure:
     """The column to use in runs that lack `column`: one setting's objective can be another's metric."""
 
     def column_in(self, run: Run) -> str:
-        return self.column if self.column in dict(rewards_of(run.config)) else self.other_column or self.column
+        kind, _, name = self.column.partition("/")
+        has_column = name in run.config["task"]["objectives" if kind == "reward" else "metrics"]
+        return self.column if has_column else self.other_column or self.column
 
     def of(self, run: Run, benchmark: str, step: int | None = None) -> ByProblem:
         """Return the run's value for each problem at `step`, by default the last. An unscored problem has NaN."""
@@ -61,7 +64,7 @@ class Measure:
         return problems, self.in_units(values)
 
     def in_units(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
-        return (1 - scores if self.counts_failures else scores) * (100 if self.percent else 1)
+        return (1 - scores if self.counts_failures else scores) * (100.0 if self.percent else 1.0)
 
     def _stored(self, run: Run, benchmark: str, step: int) -> ByProblem:
         column = self.column_in(run)
@@ -69,12 +72,14 @@ class Measure:
             curve = run.metrics.get("tokens/mean" if column == "tokens" else column)
             last = np.nan if curve is None else curve.tail(tenth_of(run.steps)).mean()
             return np.array([0]), np.array([last])
-        names = pools_of(benchmarks_of(run)).get(benchmark, [benchmark])
+        names = [benchmark] if benchmark in run.benchmarks else pools_of(run.benchmarks).get(benchmark, [benchmark])
         parts = [run.evaluations.get((step, name), {}) for name in names]
         if not all(column in part for part in parts):
             return np.array([], dtype=int), np.array([])
-        problems = [part["problem"] + number * POOL_STRIDE for number, part in enumerate(parts)]
         values = [pass_at_k(part["samples"], part["solved"], self.k) if self.k else part[column] for part in parts]
+        if len(parts) == 1:
+            return parts[0]["problem"], values[0]
+        problems = [part["problem"] + number * POOL_STRIDE for number, part in enumerate(parts)]
         return np.concatenate(problems).astype(int), np.concatenate(values).astype(float)
 
 
@@ -84,19 +89,24 @@ def scores_of(
     """Return one setting's scores on the problems that all of its runs scored, or None if a benchmark has none."""
     if not (runs and benchmarks):
         return None
-    runs, tables, problems, left_out = sorted(runs, key=lambda run: run.seed), [], [], 0
-    for benchmark in benchmarks:
-        found = [measure.of(run, benchmark, step) for run in runs]
-        asked = reduce(np.intersect1d, (own for own, _ in found))
-        table = np.column_stack([values[own.searchsorted(asked)] for own, values in found])
-        scored = ~np.isnan(table).any(axis=1)
-        if not scored.any():
-            return None
-        tables.append(table[scored])
-        problems.append(asked[scored])
-        left_out += int((~scored).sum())
+    runs = tuple(sorted(runs, key=lambda run: run.seed))
+    tables, problems, left_out = zip(*(_table(runs, measure, name, step) for name in benchmarks), strict=True)
+    if not all(map(len, problems)):
+        return None
     trained = runs[0].starts_trained or (runs[0].steps > 0 and step != 0)
-    return Scores(tables, problems, tuple(run.seed for run in runs), trained, left_out)
+    return Scores(tables, problems, tuple(run.seed for run in runs), trained, sum(left_out))
+
+
+@lru_cache(maxsize=1024)  # A report asks for each in several tables and figures.
+def _table(runs: tuple[Run, ...], measure: Measure, benchmark: str, step: int | None) -> tuple[Table, Problems, int]:
+    """Return the scores of the problems that every run scored, those problems, and how many others there are."""
+    found = [measure.of(run, benchmark, step) for run in runs]
+    asked = shared_problems([own for own, _ in found])
+    table = np.column_stack(
+        [values[own.searchsorted(asked)] if len(own) > len(asked) else values for own, values in found]
+    )
+    scored = ~np.isnan(table).any(axis=1)
+    return table[scored], asked[scored], int((~scored).sum())
 
 
 def scored_benchmarks(runs: Sequence[Run], measure: Measure, benchmarks: Sequence[str]) -> list[str]:
@@ -180,7 +190,7 @@ def unscored_note(runs: Iterable[Run]) -> str:
 
 
 def benchmarks_of(run: Run) -> list[str]:
-    return list(dict.fromkeys(name for _, name in run.evaluations)) or [TRAINING]
+    return run.benchmarks or [TRAINING]
 
 
 def pools_of(benchmarks: Collection[str]) -> dict[str, Sequence[str]]:

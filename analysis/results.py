@@ -7,11 +7,14 @@ the loaders: it reads only each folder's run.json, leaves the rest until it is a
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
+from pyarrow import json as arrow_json
 
 from samrpo.analysis.export import INDEX_FILE, is_export, read_export
 from samrpo.analysis.measures import CORRECTNESS_REWARDS, own_measures, rewards_of
@@ -45,7 +48,13 @@ class RunReader:
 
     def metrics(self) -> pd.DataFrame:
         """Return a row for each training step."""
-        return pd.DataFrame(self.folder.metrics.read() or {"step": []}, dtype=float)
+        try:  # Arrow is quicker than json, which reads what Arrow refuses, or names the fault.
+            lines = self.folder.metrics.path.read_bytes().rpartition(b"\n")[0]
+            table = arrow_json.read_json(pa.BufferReader(lines), arrow_json.ReadOptions(use_threads=False))
+            values = np.array([column.to_numpy() for column in table.columns], dtype=float)
+            return pd.DataFrame(values.T, columns=table.column_names)
+        except (FileNotFoundError, ValueError):
+            return pd.DataFrame(self.folder.metrics.read() or {"step": []}, dtype=float)
 
     def samples(self, kind: Literal["eval", "samples"], text: bool) -> list[pa.Table]:
         """Return the stored evaluations or training rollouts: a table for each file, with a row for each sample."""
@@ -56,13 +65,13 @@ def load_results(where: Where) -> Results:
     """Read every run folder and export. Of two copies of a run, prefer a complete one, and then a folder."""
     found: list[Run] = []
     skipped: list[str] = []
-    for path in dict.fromkeys(path for root in _roots(where) for path in _find_folders_and_exports(root, skipped)):
+    for path in dict.fromkeys(path for root in _roots(where) for path in find_folders_and_exports(root, skipped)):
         try:
             runs = read_export(path) if is_export(path) else [_read_run(RunReader(RunFolder(path)))]
             found += [_check_record(run) for run in runs]
         except (UserError, OSError) as error:
             skipped.append(str(error))
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
             skipped.append(f"{path} is damaged ({type(error).__name__}: {error}).")
     ranked = sorted(found, key=lambda run: (run.id, run.status == "complete", run.folder is not None))
     return Results(list({run.id: run for run in ranked}.values()), skipped)
@@ -80,14 +89,14 @@ def open_runs(where: Where) -> list[RunReader]:
     return list(by_id.values())
 
 
-def read_table(path: Path, text: bool) -> pa.Table:
+def read_table(path: Path, text: bool, dictionary: list[str] | None = None) -> pa.Table:
     """Read a Parquet file of samples. `text=False` leaves out the prompts, references and responses."""
     try:
-        file = pq.ParquetFile(path)
+        file = pq.ParquetFile(path, pre_buffer=False, read_dictionary=dictionary)
         return file.read(
             [name for name in file.schema_arrow.names if text or name not in TEXT_COLUMNS], use_threads=False
         )
-    except (OSError, ValueError) as error:
+    except (KeyError, OSError, ValueError) as error:
         raise UserError(f"{path} is damaged: {error}") from error
 
 
@@ -108,7 +117,7 @@ def _no_runs_message(roots: Sequence[Path]) -> str:
     return f"There are no runs in {', '.join(map(str, roots))}."
 
 
-def _find_folders_and_exports(path: Path, skipped: list[str]) -> Iterator[Path]:
+def find_folders_and_exports(path: Path, skipped: list[str]) -> Iterator[Path]:
     """Yield each run folder and export at or under `path`, and add to `skipped` any folder that cannot be opened."""
     try:
         if is_export(path) or (path / RECORD_FILE).exists():
@@ -118,34 +127,54 @@ def _find_folders_and_exports(path: Path, skipped: list[str]) -> Iterator[Path]:
         else:
             for child in sorted(path.iterdir()):
                 if child.is_dir() and not child.name.startswith("."):
-                    yield from _find_folders_and_exports(child, skipped)
+                    yield from find_folders_and_exports(child, skipped)
     except OSError as error:
         skipped.append(str(error))
 
 
 def _read_run(reader: RunReader) -> Run:
     record, status = reader.record, reader.folder.status()
-    metrics = reader.metrics().astype({"step": int}).set_index("step")
+    metrics = reader.metrics()
+    metrics.index = pd.Index(metrics.pop("step").astype(int))
     rewards = rewards_of(record["config"])
     correctness = next((column for column, entry in rewards if entry["reward"] in CORRECTNESS_REWARDS), None)
     # A report uses no scores of an unfinished run, whose files may still be changing.
-    tables = reader.samples("eval", text=False) if status == "complete" else []
-    scores = _by_problem(pa.concat_tables(tables).to_pandas(), correctness) if tables else pd.DataFrame(columns=KEYS)
+    files = reader.folder.tables("eval") if status == "complete" else []
+    parts = [_by_problem(read_table(file, text=False, dictionary=["benchmark"]), correctness) for file in files]
+    columns = dict.fromkeys(name for part in parts for name in part)
+    stacked = {name: np.concatenate([part[name] for part in parts]) for name in columns}
+    scores = pd.DataFrame(stacked, copy=False) if parts else pd.DataFrame(columns=KEYS)
     run = Run(record, status, metrics, scores, reader.folder)
     if status == "complete":
         _check_files(run, reader.folder)
     return run
 
 
-def _by_problem(samples: pd.DataFrame, correctness: str | None) -> pd.DataFrame:
-    """Average each problem's samples, and count those that lack a score and those that score 1 in `correctness`."""
-    how = {column: (column, "mean") for column in ("tokens", *samples.filter(regex="^(reward|metric)/").columns)}
-    samples["unscored"] = samples[list(how)].isna().any(axis="columns")
-    how["unscored"] = "unscored", "sum"
+def _by_problem(samples: pa.Table, correctness: str | None) -> dict[str, NDArray[Any]]:
+    """Average each problem's samples, and count those that lack a score and those that score 1 in `correctness`.
+
+    `samples` is one file, and so one step and one benchmark.
+    """
+    problems_P, places_N = np.unique(samples["problem"].to_numpy(), return_inverse=True)
+    names = ["tokens", *(name for name in samples.column_names if name.startswith(("reward/", "metric/")))]
+    values = {name: np.asarray(samples[name].to_numpy(), dtype=float) for name in names}
+    scored = {name: ~np.isnan(values_N) for name, values_N in values.items()}
+
+    def count(flags_N: NDArray[np.bool_]) -> NDArray[np.int64]:
+        return np.bincount(places_N[flags_N], minlength=len(problems_P))
+
+    found = {
+        key: np.full(len(problems_P), samples[key][0].as_py(), kind)
+        for key, kind in (("step", int), ("benchmark", object))
+    }
+    found["problem"] = problems_P
+    with np.errstate(invalid="ignore"):
+        for name in names:
+            found[name] = np.bincount(places_N, np.where(scored[name], values[name], 0)) / count(scored[name])
+    found["unscored"] = count(~np.all([*scored.values()], axis=0))
     if correctness:
-        samples["solved"] = samples[correctness] == 1
-        how |= {"samples": (correctness, "count"), "solved": ("solved", "sum")}
-    return samples.groupby(KEYS, sort=False).agg(**how).reset_index()
+        found |= {"samples": count(scored[correctness]), "solved": count(values[correctness] == 1)}
+    return found
 
 
 def _check_files(run: Run, folder: RunFolder) -> None:

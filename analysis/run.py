@@ -91,16 +91,25 @@ class Run:
     @cached_property
     def evaluations(self) -> dict[tuple[int, str], dict[str, NDArray[Any]]]:
         """`scores` by step and benchmark, as arrays sorted by problem. A report reads them too often for pandas."""
-        columns = {str(name): values.to_numpy() for name, values in self.scores.items()}
-        groups: dict[Any, Any] = dict(self.scores.groupby(["step", "benchmark"], sort=False).indices)
-        ordered = {key: rows[columns["problem"][rows].argsort()] for key, rows in groups.items()}
-        return {key: {name: values[rows] for name, values in columns.items()} for key, rows in ordered.items()}
+        columns = {str(name): values.to_numpy() for name, values in self.scores.items() if name != "benchmark"}
+        codes, names = self.scores["benchmark"].factorize()
+        found = {}
+        for key in pd.unique(keys := columns["step"] * len(names) + codes):
+            rows = np.flatnonzero(keys == key)
+            rows = rows[columns["problem"][rows].argsort()]
+            step, code = divmod(int(key), len(names))
+            found[step, names[code]] = {name: values[rows] for name, values in columns.items()}
+        return found
+
+    @cached_property
+    def benchmarks(self) -> list[str]:
+        return list(dict.fromkeys(name for _, name in self.evaluations))
 
     @cached_property
     def ranges(self) -> dict[str, tuple[float, float]]:
         """Each column's lowest and highest value, in `scores` or, without any, in `metrics`. NaN if it has none."""
         table = self.scores if len(self.scores) else self.metrics
-        columns = {name: table[name].to_numpy(float) for name in table.columns if "/" in name and len(table)}
+        columns = {str(name): values.to_numpy() for name, values in table.items() if "/" in str(name) and len(table)}
         return {name: (np.fmin.reduce(values), np.fmax.reduce(values)) for name, values in columns.items()}
 
     @cached_property

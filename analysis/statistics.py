@@ -10,7 +10,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
 from itertools import chain
 
 import numpy as np
@@ -104,7 +104,7 @@ def difference(scores: Scores, baseline: Scores) -> Estimate:
 
 def contrast(terms: Sequence[tuple[float, Scores]]) -> Estimate:
     """Estimate a weighted sum of means, paired by problem, and by seed among settings that have the same seeds."""
-    shared = [reduce(np.intersect1d, rows) for rows in zip(*(scores.problems for _, scores in terms), strict=True)]
+    shared = [shared_problems(rows) for rows in zip(*(scores.problems for _, scores in terms), strict=True)]
     if not all(map(len, shared)):
         return Estimate(math.nan, [], 0, seed_variance_known=True)
     arms: dict[tuple[int, ...], list[Table]] = defaultdict(lambda: [np.zeros((1, 1))] * len(shared))
@@ -135,6 +135,11 @@ def seeds_needed(estimate: Estimate, alpha: float = ALPHA) -> int | None:
     margins = np.sqrt(variances * special.stdtrit(seeds - 1, alpha / 2) ** 2 + from_problems**2)
     enough = margins + special.stdtrit(seeds - 1, POWER) * np.sqrt(variances) + ROUNDING < abs(estimate.mean)
     return int(seeds[enough][0]) if enough.any() else None
+
+
+def shared_problems(problems: Sequence[NDArray[np.int64]]) -> NDArray[np.int64]:
+    """Return the problems that are in every one of these ascending arrays, which are nearly always equal."""
+    return reduce(np.intersect1d, {own.tobytes(): own for own in problems}.values())
 
 
 def _seed_errors(tables: Sequence[Table]) -> Iterator[tuple[float, int]]:
@@ -173,6 +178,12 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 def pass_at_k(samples: ArrayLike, solved: ArrayLike, k: int) -> NDArray[np.float64]:
     """Return each problem's unbiased pass@k, 1 - C(n - c, k) / C(n, k), or NaN with fewer than k samples."""
-    n, c = np.asarray(samples, dtype=np.float64), np.asarray(solved, dtype=np.float64)
+    n, c = np.asarray(samples, dtype=int), np.asarray(solved, dtype=int)
+    choices = _binomials(int(n.max(initial=0)), k)
     with np.errstate(invalid="ignore"):
-        return 1 - np.divide(special.comb(n - c, k), special.comb(n, k), dtype=np.float64)
+        return 1 - np.divide(choices[n - c], choices[n], dtype=np.float64)
+
+
+@cache
+def _binomials(most: int, k: int) -> NDArray[np.float64]:
+    return np.asarray(special.comb(np.arange(most + 1), k))

@@ -11,14 +11,13 @@ from samrpo.analysis.figures import figures_of
 from samrpo.analysis.page import render_page
 from samrpo.analysis.report import Report, build_report
 from samrpo.analysis.results import load_results
+from samrpo.analysis.stamp import LIST_FILE
 from samrpo.analysis.tables.formats import FORMATS
 from samrpo.errors import UserError
 from samrpo.storage import atomic, write_text
 from samrpo.versions import NEWER, Record
 
 PAGE = "report.html"
-LIST_FILE = ".report-files"
-"""Lists the last report's files, so that the next deletes the outdated ones and keeps the user's own."""
 
 
 def write_report(

@@ -1,32 +1,60 @@
-"""Time and memory of `samrpo report` on 100 made-up runs of the math experiments, at 24,000 samples an evaluation."""
+"""Processor time of `samrpo report` on 500 made-up runs, against the first release's, and of repeating it.
 
-import resource
+Run it in a clone: it takes the release from git.
+"""
+
+import os
+import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from invented import invent_folder, paper_configs, with_seeds
+ROOT = Path(__file__).parents[1]
+sys.path.append(str(ROOT / "tests"))
+from invented import invent_folder, paper_configs, with_seeds  # noqa: E402
 
-MAX_SECONDS = 60
+RELEASE = "ae74694"
+RUNS = 500
+SPEEDUPS = {"First report": 3, "Repeat": 10}
 MAX_BYTES = 2e9
-RUNS = 100
+
+
+def released_package(folder: Path) -> Path:
+    """Lay out the release like its wheel, and return the folder to import it from."""
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True).stdout
+    subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+    for part in ("analysis", "conf", "experiments", "results/published"):
+        shutil.move(folder / part, folder / "samrpo")
+    subprocess.run([sys.executable, "-m", "compileall", "-q", folder / "samrpo"], check=True)
+    return folder
+
+
+def measure(results: Path, out: Path, **environment: str) -> tuple[float, int]:
+    """Return one report's processor time in seconds, and its peak memory in bytes."""
+    command = [Path(sys.executable).with_name("samrpo"), "report", "--results", results, "--out", out]
+    process = subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit("The report failed.")
+    return usage.ru_utime + usage.ru_stime, 1024 * usage.ru_maxrss
 
 
 def main() -> int:
     configs = [config for table in ("table1", "table2", "table4") for config in paper_configs(table) if config.trains]
-    with tempfile.TemporaryDirectory() as folder:
-        for config in with_seeds(configs, range(8))[:RUNS]:
+    with tempfile.TemporaryDirectory() as temporary, tempfile.TemporaryDirectory() as release:
+        results = Path(temporary)
+        for config in with_seeds(configs, range(RUNS // len(configs) + 1))[:RUNS]:
             # Five benchmarks of 300 problems, 16 samples each, before and after training.
-            invent_folder(Path(folder), config, problems=300, steps=157 * int(config.train.epochs), text="word " * 400)
-        started = time.perf_counter()
-        subprocess.run([Path(sys.executable).with_name("samrpo"), "report", "--results", folder], check=True)
-    seconds, peak = time.perf_counter() - started, 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-    print(f"Time: {seconds:.0f} s, {seconds / MAX_SECONDS:.2f} of the target")
-    print(f"Peak memory: {peak / 1e9:.2f} GB, {peak / MAX_BYTES:.2f} of the target")
-    return 0 if seconds <= MAX_SECONDS and peak <= MAX_BYTES else 1
+            invent_folder(results, config, problems=300, steps=157 * int(config.train.epochs), text="word " * 400)
+        before, _ = measure(results, results / "released", PYTHONPATH=str(released_package(Path(release))))
+        found = {name: measure(results, results / "report") for name in SPEEDUPS}
+    print(f"The release: {before:.1f} s")
+    for name, (seconds, peak) in found.items():
+        print(
+            f"{name}: {seconds:.1f} s, {peak / 1e9:.2f} GB, {before / seconds:.1f}x as fast (target {SPEEDUPS[name]})"
+        )
+    return int(any(before / seconds < SPEEDUPS[name] or peak > MAX_BYTES for name, (seconds, peak) in found.items()))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,13 @@
 """Simulated evaluations with a known true mean. Scores vary by problem, by seed, and by method within a problem."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from samrpo.analysis.statistics import Scores, difference, holm, mean_of
+from samrpo.analysis.statistics import MOST_SEEDS, Scores, difference, holm, mean_of, seeds_needed
 
 
 def scores(*tables, trained=True):
@@ -77,6 +78,25 @@ def false_findings(case, trials, comparisons):
         baseline, *others = case.draw(rng, [0] * (1 + comparisons))
         p = [difference(other, baseline).p for other in others]
         found.append({"one": p[0] < 0.05, "uncorrected": min(p) < 0.05, "corrected": min(holm(p)) < 0.05})
+    return pd.DataFrame(found).mean().to_dict()
+
+
+def advised_seeds(case, trials, gain):
+    """Follow the report's advice on undecided comparisons: add seeds, on the same problems, and compare again.
+
+    Return how often it names a number, and how often that many more seeds, or a quarter as many, then decide it.
+    """
+    rng, found = np.random.default_rng(2), []
+    for _ in range(trials):
+        drawn = list(replace(case, seeds=MOST_SEEDS, other_seeds=MOST_SEEDS).draw(rng, (gain, 0)))
+
+        def compare(seeds, drawn=drawn):
+            return difference(*(scores(*(table[:, :seeds] for table in one.benchmarks)) for one in drawn))
+
+        if (first := compare(case.seeds)).p >= 0.05:
+            found.append({"advised": bool(needed := seeds_needed(first))})
+            for name, share in {"decided": 1, "by a quarter": 0.25}.items() if needed else ():
+                found[-1][name] = float(compare(case.seeds + math.ceil(share * (needed - case.seeds))).p < 0.05)
     return pd.DataFrame(found).mean().to_dict()
 
 

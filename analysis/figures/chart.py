@@ -11,6 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from PIL import Image
 
+from samrpo.analysis.figures.fonts import font_families
+
 DPI = 150
 NOTE_CHARACTERS_PER_INCH = 18
 NOTE_LINE_INCHES = 0.125
@@ -58,7 +60,7 @@ class Chart:
     def render(self, format: str) -> bytes:
         """Return the figure as `pdf` or `png`. Both come from one drawing, since the layout is most of the work."""
         if not self._files:
-            with style.context(["default", STYLE]):
+            with style.context(["default", STYLE, {"font.family": font_families()}]):
                 figure = self._laid_out()
                 self._files.update(pdf=_as_pdf(figure), png=_as_png(figure))
         return self._files[format]
@@ -68,6 +70,11 @@ class Chart:
         if lines := textwrap.wrap(self.note, int(NOTE_CHARACTERS_PER_INCH * figure.get_figwidth())):
             figure.set_figheight(figure.get_figheight() + NOTE_LINE_INCHES * len(lines))
             figure.supxlabel("\n".join(lines), x=0.01, ha="left", fontsize=7, color="0.3")
+        for axes in figure.axes:  # To place a spine or an empty label, matplotlib would measure every tick again.
+            axes.spines[:].set_in_layout(False)
+            for axis in (axes.xaxis, axes.yaxis):
+                if not axis.get_label_text():
+                    axis.set_label_coords(0.5, 0.5)
         engine = figure.get_layout_engine()
         assert isinstance(engine, ConstrainedLayoutEngine)
         engine.execute(figure)

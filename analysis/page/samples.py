@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -56,35 +57,34 @@ class RunGroups:
 class Samples:
     shown: Sequence[RunGroups]
     stored: int
-    """How many complete runs have samples."""
+    """How many settings have a complete run with samples."""
     damaged: Sequence[str]
 
 
 def samples_of(sweeps: Sequence[Sweep]) -> Samples:
     """Choose one seed of each setting, a few of its steps, and each step's group on which the methods differ most."""
     damaged: list[str] = []
-    files = {run: list(_readable_files(run, damaged)) for sweep in sweeps for run in sweep.runs}
-    candidates = [
-        (f"{sweep.title}: {setting.label} seed={run.seed}", run)
-        for sweep in sweeps
-        for setting in sweep.settings
-        for run in [run for run in setting.runs if files[run]][:1]
-    ]
+    candidates = []
+    for sweep in sweeps:
+        for setting in sweep.settings:
+            readable = ((run, files) for run in setting.complete if (files := list(_readable_files(run, damaged))))
+            for run, files in islice(readable, 1):
+                candidates.append((f"{sweep.title}: {setting.label} seed={run.seed}", run, files))
     shown = []
-    for title, run in _evenly_spaced(candidates, MOST_RUNS):
+    for title, run, files in _evenly_spaced(candidates, MOST_RUNS):
         groups = []
-        for path in _evenly_spaced(files[run], MOST_STEPS):
+        for path in _evenly_spaced(files, MOST_STEPS):
             try:
                 groups.append(max(_groups(run, path), key=lambda group: group.disagreement))
             except READ_ERRORS as error:
                 damaged.append(_damage_message(path, error))
         shown += [RunGroups(title, run, groups)] if groups else []
-    return Samples(shown, sum(map(bool, files.values())), damaged)
+    return Samples(shown, len(candidates), damaged)
 
 
 def _readable_files(run: Run, damaged: list[str]) -> Iterator[Path]:
-    """Yield a complete run's non-empty sample files. Reading only the footer is quick, and detects a partial copy."""
-    for path in run.folder.tables("samples") if run.folder and run.status == "complete" else ():
+    """Yield a run's non-empty sample files. Reading only the footer is quick, and detects a partial copy."""
+    for path in run.folder.tables("samples") if run.folder else ():
         try:
             if pq.read_metadata(path).num_rows:
                 yield path

@@ -1,13 +1,17 @@
 """`samrpo report`: write tables, figures and report.html from run folders, and with --wandb a W&B Report."""
 
+import gc
 from argparse import Namespace
 
+from samrpo.analysis.stamp import inputs_of, read_stamp, write_stamp
 from samrpo.analysis.tracking.wandb_client import check_installed
-from samrpo.analysis.write import write_report
 from samrpo.errors import UserError
 from samrpo.experiments.commands.common import default_results_dir
 from samrpo.experiments.commands.upload import destination_from_flags, publish_report
 from samrpo.experiments.launch.corrections import newer_versions
+
+GC_THRESHOLD = 200_000
+"""At Python's default of 700 allocations, collecting takes a tenth of a large report's time."""
 
 
 def main(arguments: Namespace) -> int:
@@ -20,6 +24,17 @@ def main(arguments: Namespace) -> int:
     results = arguments.results or [default_results_dir()]
     out = arguments.out or results[0] / "report"
     choices = {"baseline": arguments.baseline, "metric": arguments.metric, "where": arguments.where or []}
+    inputs = inputs_of(results, str(out), choices)
+    if inputs and not (arguments.wandb or arguments.export) and (summary := read_stamp(out, inputs)):
+        print(f"{summary}\nNo run has changed since it was written.")
+        return 0
+
+    # Imported only now, as matplotlib is slow to load.
+    from samrpo.analysis.write import summary_of, write_report
+
+    gc.set_threshold(GC_THRESHOLD)
     written = write_report(results, out, arguments.export, newer_versions, **choices)
+    if inputs and not written.results.skipped:
+        write_stamp(out, inputs, summary_of(written, out))
     unpublished = arguments.wandb and publish_report(written, destination, out)
     return int(bool(written.results.skipped or unpublished))

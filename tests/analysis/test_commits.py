@@ -43,6 +43,7 @@ def test_every_form_names_the_commits_and_the_setting_and_so_does_an_export(tmp_
     assert "secret" not in (export / "export.json").read_text()
     for where in (runs, export):
         assert notes(where) == {
+            "sweep-sums-embedded-answer": [f"{MIXED} averaged or compared in: grpo against gdpo."],
             "sweep-sums-embedded": [f"{MIXED} averaged in: grpo."],
             "sweep-sums-embedded-differences": [f"{MIXED} averaged or compared in: grpo against gdpo."],
             "sweep-sums-embedded-pass-at-k": [f"{MIXED} averaged in: grpo."],
@@ -50,7 +51,7 @@ def test_every_form_names_the_commits_and_the_setting_and_so_does_an_export(tmp_
         report = build_report(load_results(where))
         tables = report.sections[0].tables
         assert [MIXED in form(table) for table in tables for form in FORMATS.values()] == [True] * 9
-        assert html.unescape(render_page(report, [])).count(MIXED) == 3
+        assert html.unescape(render_page(report, [])).count(MIXED) == 4
         assert {record["setting"] for record in tables[0].records if MIXED in record["note"]} == {"grpo"}
 
 
@@ -75,7 +76,7 @@ def test_an_unfinished_run_is_in_no_mean_so_its_commit_does_not_count(tmp_path):
 
 def test_settings_that_each_have_one_commit_are_noted_only_where_they_are_compared(tmp_path):
     invent(tmp_path, two_settings(), [[A], [A], [B], [B]])
-    assert list(notes(tmp_path)) == ["sweep-sums-embedded-differences"]
+    assert list(notes(tmp_path)) == ["sweep-sums-embedded-answer", "sweep-sums-embedded-differences"]
     assert "commit" not in summary_table(tmp_path)
 
 

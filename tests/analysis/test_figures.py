@@ -58,7 +58,16 @@ def test_figure_1_is_the_papers():
 
 def test_a_sweeps_figures_say_its_scale_and_what_they_lack(report):
     found = charts(report)
-    assert list(found) == ["figure1", "differences", "rewards", "weights", "conflicts", "trade-off"]
+    assert list(found) == [
+        "figure1",
+        "held-out",
+        "seeds",
+        "trade-off",
+        "differences",
+        "rewards",
+        "weights",
+        "conflicts",
+    ]
     for chart in list(found.values())[1:]:
         assert chart.note.startswith(SMALL_SCALE)
         assert "Left out: 2 unfinished or missing" in chart.note
@@ -148,7 +157,7 @@ def test_the_same_runs_give_the_same_bytes_whatever_the_users_settings(report, t
     (tmp_path / "matplotlibrc").write_text("font.family: serif\nsavefig.bbox: tight\naxes.facecolor: red\n")
     code = (
         "import sys, pathlib; from samrpo.analysis import figures, report, results\n"
-        "chart = figures.figures_of(report.build_report(results.load_results(sys.argv[1])))[2]\n"
+        "chart = figures.figures_of(report.build_report(results.load_results(sys.argv[1])))[5]\n"
         "for kind in ('png', 'pdf'): pathlib.Path(kind).write_bytes(chart.render(kind))"
     )
     environment = os.environ | {"PYTHONHASHSEED": "7", "SOURCE_DATE_EPOCH": "0"}

@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pandas as pd
 import pytest
-from invented import invent_folder, sweep_configs, with_seeds
+from invented import invent_folder, paper_configs, sweep_configs, with_seeds
 from needs import require
 
 from samrpo.advantages import compute_advantages
@@ -158,7 +158,7 @@ def test_what_is_damaged_or_unfinished_is_named_before_any_result(folder, config
     failed, broken = (invent_folder(tmp_path, c, status="failed", problems=2) for c in with_seeds([config], [1, 2]))
     failed.update(error="Out of memory")
     (broken.path / "run.json").write_text("{")
-    top, rest = page_of(tmp_path).split('<section id="claims">')
+    top, rest = page_of(tmp_path).split('<section id="answer">')
     for named in ("step-000002.parquet is damaged", "step-000003.parquet is damaged", "run.json is damaged"):
         assert named in top
     assert "gdpo seed=1 (failed)" in top
@@ -175,8 +175,14 @@ def test_provenance_is_shown_from_a_folder_and_from_an_export(folder, tmp_path):
     assert "Resume 1 Jobs: 900_3" in words(page_of(folder.path))
 
 
-def test_published_rows_are_set_apart(folder):
-    rows = re.findall(r"<tr class=\"([^\"]*)\">(.*?)</tr>", page_of(folder.path), flags=re.DOTALL)
+def test_a_papers_table_appears_only_with_its_runs_and_published_rows_are_set_apart(folder, tmp_path):
+    page = page_of(tmp_path)
+    assert not re.search(">published<|not run", page)
+    assert "in tables/: claims, table1, table2, table3, table4, gd2po_tools, gd2po_safety." in page
+    invent_folder(tmp_path, paper_configs("table3")[-1], problems=2)
+    page = page_of(tmp_path)
+    assert "in tables/: claims, table1, table2, table4, gd2po_tools, gd2po_safety." in page
+    rows = re.findall(r"<tr class=\"([^\"]*)\">(.*?)</tr>", page, flags=re.DOTALL)
     assert {("published" in classes, ">published<" in cells) for classes, cells in rows} == {
         (True, True),
         (False, False),

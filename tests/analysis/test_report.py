@@ -13,6 +13,7 @@ from support import ROOT
 
 from samrpo.analysis.export import write_export
 from samrpo.analysis.figures.forest import Forest
+from samrpo.analysis.paths import without_folders
 from samrpo.analysis.report import build_report
 from samrpo.analysis.results import load_results
 from samrpo.analysis.tables.formats import as_csv, as_latex, as_markdown
@@ -291,13 +292,55 @@ def test_an_export_gives_the_same_tables_and_holds_no_text_or_paths(tmp_path):
     assert all(run.folder for run in load_results(tmp_path).runs)
 
 
-def test_an_export_warns_of_the_paths_that_it_has_to_keep(tmp_path, capsys):
-    write_export(invent_results(tmp_path, sweep_configs("train.steps=4")).runs, tmp_path / "export")
-    assert capsys.readouterr().err == ""
-    mine = "+task.objectives.mine.reward=mine.reward", "+task.objectives.mine.options.words=[/secret/words.txt]"
-    write_export(invent_results(tmp_path, sweep_configs("train.steps=4", *mine)).runs, tmp_path / "export")
-    assert "keeps the absolute paths in objectives.mine.options.words," in capsys.readouterr().err
-    assert (tmp_path / "export/export.json").read_text().count("/secret/") == 1
+def test_an_export_drops_the_paths_in_options_and_keeps_their_settings_apart(tmp_path):
+    mine = "+task.objectives.mine.reward=mine.reward", "+task.objectives.mine.options.words=/secret/a/x,/secret/b/x"
+    configs = sweep_configs("train.steps=4", *mine)
+    write_export(invent_results(tmp_path / "sent", with_seeds(configs, (0, 1))).runs, tmp_path / "first")
+    write_export(load_results(tmp_path / "first").runs, tmp_path / "export")
+    assert "secret" not in (tmp_path / "export/export.json").read_text()
+    assert [len(s.runs) for s in only_section(load_results(tmp_path / "export")).sweep.settings] == [2, 2]
+    invent_results(tmp_path / "kept", with_seeds(configs, [2]))
+    both = only_section(load_results([tmp_path / "export", tmp_path / "kept"]))
+    assert [len(setting.runs) for setting in both.sweep.settings] == [3, 3]
+
+
+@pytest.mark.parametrize(
+    ("text", "short"),
+    [
+        ("/my home/a.txt", "a.txt"),
+        ("--words=/home/me/a.txt,/home/me/b.txt", "--words=a.txt,b.txt"),
+        ("file:///home/me/a.txt", "file://a.txt"),
+        ("http://localhost:8000/v1/chat", "http://localhost:8000/v1/chat"),
+        ("Qwen/Qwen3-1.7B", "Qwen/Qwen3-1.7B"),
+    ],
+)
+def test_only_absolute_paths_lose_their_folders(text, short):
+    assert without_folders({"key": [text]}) == {"key": [short]}
+
+
+def test_a_repeat_is_skipped_until_a_run_a_flag_or_the_report_changes(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("samrpo.analysis.write.figures_of", lambda _: [])
+
+    def is_skipped(*flags):
+        assert main(["report", "--results", str(tmp_path), *flags]) == 0
+        printed = capsys.readouterr().out
+        assert "95% interval" in printed
+        return "No run has changed" in printed
+
+    first, second = with_seeds(sweep_configs("train.steps=4"), (0, 1))
+    folder = invent_folder(tmp_path, first)
+    stored = {path: path.read_bytes() for path in folder.path.rglob("*.*")}
+    assert [is_skipped(), is_skipped(), is_skipped("--metric", "format"), is_skipped()] == [False, True, False, False]
+    assert {path: path.read_bytes() for path in folder.path.rglob("*.*")} == stored
+    for change in (
+        lambda: invent_folder(tmp_path, second),
+        lambda: rewrite_evaluations(folder, lambda rows: rows.assign(tokens=1)),
+        lambda: (tmp_path / "report/tables/claims.md").unlink(),
+        lambda: (tmp_path / "report/.report-stamp").write_text("[]"),
+        lambda: shutil.rmtree(folder.path),
+    ):
+        change()
+        assert [is_skipped(), is_skipped()] == [False, True]
 
 
 @pytest.mark.parametrize(

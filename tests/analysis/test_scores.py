@@ -46,3 +46,10 @@ def test_pass_and_bug(workspace):
     columns = {"reward/pass_rate": [1, 0.5, 0, 0], "reward/executability": [1, 1, 1, 0], "tokens": [1] * 4}
     folder = invent_evaluation(workspace, "code", {"apps": columns}, "sandbox.enabled=false")
     assert load_scores(folder)[["PASS", "BUG"]].to_numpy().tolist() == [[37.5, 25]]
+
+
+def test_the_default_task_has_accuracy(workspace):
+    folder = invent_evaluation(
+        workspace, "sums", {"sums_test": {"reward/correctness": [1, 0, 0, 0], "tokens": [1] * 4}}
+    )
+    assert load_scores(folder)["accuracy"].tolist() == [25]

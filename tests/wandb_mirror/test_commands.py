@@ -55,8 +55,11 @@ def test_repeating_an_upload_and_a_report_duplicates_nothing(folders, service, t
         plots = [panel["config"] for panel in grid["panelBankSectionConfig"]["panels"]]
         plotted = {name for plot in plots for name in (plot["xAxis"], *plot["metrics"])}
         assert {"step", "reward/correctness"} < plotted <= runs[ids[0]]["history"][-1].keys()
-    tables = [block["content"] for block in blocks if block["type"] == "markdown-block"]
-    assert sorted(tables) == sorted(file.read_text() for file in (tmp_path / "outputs/report/tables").glob("*.md"))
+    answer, *tables = [block["content"] for block in blocks if block["type"] == "markdown-block"]
+    assert "One seed cannot tell sa_mrpo gamma=1 from sa_mrpo gamma=0 in correctness" in answer
+    assert sorted(tables) == sorted(
+        file.read_text() for file in (tmp_path / "outputs/report/tables").glob("sweep-*.md")
+    )
 
 
 def test_a_run_that_was_deleted_gets_a_new_id_and_keeps_it(tmp_path, service, monkeypatch):

@@ -1,0 +1,156 @@
+"""The report's answer, the flags that choose it, and what stands beside it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from invented import invent_folder, invent_results, sweep_configs, with_seeds
+from simulation import Case, advised_seeds, scores
+
+from samrpo.analysis.export import write_export
+from samrpo.analysis.figures import figures_of
+from samrpo.analysis.page import render_page
+from samrpo.analysis.report import build_report
+from samrpo.analysis.results import load_results
+from samrpo.analysis.statistics import difference, seeds_needed
+from samrpo.analysis.summary import summary_table
+from samrpo.analysis.tables.take_off import share_interval
+from samrpo.experiments.cli import main
+
+pytestmark = pytest.mark.slow
+
+
+def chance(config, step, benchmark, column):
+    """SAW is the more correct, no one learns length, and one of GDPO's seeds never learns the format."""
+    if not step or column == "reward/length":
+        return 0.2
+    if column == "reward/format":
+        return 0.25 if (config.method.name, config.seed) == ("gdpo", 3) else 0.9
+    return 0.8 if config.method.name == "saw" else 0.6
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("results")
+    configs = sweep_configs("method=gdpo,grpo,saw", "train.steps=4", "eval.every=2")
+    invent_results(root, with_seeds(configs, range(4)), chance=chance, problems=100)
+    return root
+
+
+def section(root, **choices):
+    (only,) = build_report(load_results(root), **choices).sections
+    return only
+
+
+def drawn(root, name):
+    return next(c for c in figures_of(build_report(load_results(root))) if c.name.endswith(name)).draw()
+
+
+def test_the_page_opens_with_the_primary_outcome_against_the_baseline(root):
+    answer = section(root).answer
+    saw, grpo = answer.table.records
+    assert (saw["mean"], saw["finding"], grpo["finding"]) == (
+        pytest.approx(0.2, abs=0.04),
+        "higher",
+        "no clear difference",
+    )
+    assert answer.sentence == (
+        f"saw is higher than gdpo in correctness (sums_test): {saw['mean']:+.3f} (95% interval {saw['low']:+.3f} to "
+        f"{saw['high']:+.3f}; 4 seeds). It is the highest clear one of 2 differences: 1 higher, 0 lower, 1 undecided."
+    )
+    page = render_page(build_report(load_results(root)), [])
+    assert page.index(answer.sentence) < page.index("<table")
+
+
+def test_flags_choose_the_baseline_the_outcome_and_the_runs(root):
+    lower = section(root, baseline="saw", where=["method=saw,grpo", "seed=0,1,2.0", "data.eval=sums_test"]).answer
+    assert lower.sentence.startswith("grpo is lower than saw in correctness") and "3 seeds" in lower.sentence
+    undecided = section(root, metric="format", where=["method=gdpo,saw"]).answer
+    assert undecided.sentence.startswith("saw does not clearly differ from gdpo in format")
+    assert f"About {undecided.table.records[0]['more_seeds']} more seed(s)" in undecided.sentence
+    assert section(root, where=["method=saw"]).answer.sentence.startswith("saw is higher than before training")
+    assert section(root, where=["seed=0"]).answer.sentence.startswith("One seed cannot tell saw from gdpo")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--baseline ppo", "no setting with a complete run. Choose from: gdpo; grpo; saw"),
+        ("--metric speed", "Choose from: correctness; format; length; tokens"),
+        ("--where train.step=4", "no run has the key train.step. Choose a config key, such as: train.steps"),
+        ("--where method=ppo", "matches no run. In the runs, method is: gdpo; grpo; saw"),
+        ("--where gdpo", "is not KEY=VALUE"),
+    ],
+)
+def test_a_bad_choice_names_the_good_ones_and_writes_nothing(root, tmp_path, capsys, flags, message):
+    assert main(["report", "--results", str(root), "--out", str(tmp_path / "out"), *flags.split()]) == 2
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_runs_that_took_off_are_counted_for_each_objective(root):
+    table = section(root).take_off
+    assert table.header == [["Setting", "correctness", "length", "format"]]
+    assert [[cell.text for cell in row] for row in table.rows[:2]] == [
+        ["gdpo", "4 of 4", "-", "3 of 4"],
+        ["grpo", "4 of 4", "-", "4 of 4"],
+    ]
+    assert share_interval(7, 8) == pytest.approx((0.4735, 0.9968), abs=1e-4)
+
+
+def test_each_seed_is_a_point(root):
+    gdpo = section(root).sweep.settings[0]
+    finals = [run.scores.query("step == 4")["reward/format"].mean() for run in gdpo.runs]
+    assert drawn(root, "-seeds").axes[2].lines[0].get_xdata() == pytest.approx(finals)
+
+
+def test_a_held_out_curve_has_only_the_steps_that_all_of_its_seeds_have(tmp_path):
+    configs = with_seeds(sweep_configs("method=gdpo,saw", "train.steps=4", "eval.every=2"), (0, 1))
+    folders = [invent_folder(tmp_path, config) for config in configs]
+    folders[-1].eval_file(2, 0).unlink()
+    gdpo, saw = drawn(tmp_path, "-held-out").axes[0].lines
+    assert (list(gdpo.get_xdata()), list(saw.get_xdata())) == ([0, 2, 4], [0, 4])
+    assert saw.get_ydata()[-1] == pytest.approx(section(tmp_path).tables[0].records[-4]["mean"])
+
+
+def test_an_objective_is_judged_on_the_benchmarks_that_it_applies_to(tmp_path):
+    for config in with_seeds(sweep_configs("method=gdpo,saw", "train.steps=4", "data.eval=[a,b,c]")):
+        for file in invent_folder(tmp_path, config, chance=chance).tables("eval")[2::3]:
+            pd.read_parquet(file).assign(**{"reward/correctness": np.nan}).to_parquet(file)
+    found = section(tmp_path)
+    means = {d.benchmark[0]: d.estimate.mean for d in found.differences if d.measure.name == "correctness"}
+    assert "correctness (mean of benchmarks)" in found.answer.sentence
+    assert found.answer.table.records[0]["mean"] == pytest.approx((means["a"] + means["b"]) / 2)
+    assert len(drawn(tmp_path, "-held-out").axes[0].lines) == 2
+
+
+def test_intervals_stay_within_the_bounds_of_any_reward_that_keeps_to_them(tmp_path):
+    own = "+task.objectives.mine.reward=mine.reward", "+task.metrics.seen.reward=math_format"
+    configs = with_seeds(sweep_configs("method=gdpo,saw", "train.steps=4", *own), (0, 1))
+    invent_results(tmp_path, configs, chance=lambda config, *_: config.seed * (config.method.name == "saw"))
+    means, differences = (pd.DataFrame(t.records).query("measure != 'tokens'") for t in section(tmp_path).tables[:2])
+    assert (means["low"].min(), means["high"].max()) == (0, 1)
+    assert ({*differences["low"]}, {*differences["high"]}) == ({-1}, {1})
+    band = drawn(tmp_path, "-held-out").axes[0].collections[1].get_paths()[0].vertices[:, 1]
+    assert (band.min(), band.max()) == (0, 1)
+
+
+def test_a_benchmark_that_chose_a_checkpoint_is_said_not_to_be_held_out(tmp_path):
+    best = {"step": 2, "benchmark": "sums_test", "objective": "correctness", "score": 0.5}
+    added = {"best": best, "trained_by": "abc", "extends": "def"}
+    invent_folder(tmp_path / "outputs", *sweep_configs("train.steps=4")).update(**added)
+    write_export(load_results(tmp_path / "outputs").runs, tmp_path / "export")
+    exported = load_results(tmp_path / "export")
+    assert exported.runs[0].record.items() >= added.items()
+    for text in (summary_table(tmp_path / "outputs"), render_page(build_report(exported), [])):
+        assert "sums_test chose the best checkpoint, so it is no longer held out" in text
+
+
+def test_the_advised_seeds_decide_most_comparisons_and_far_fewer_do_not():
+    found = advised_seeds(Case("", (200,)), trials=200, gain=0.4)
+    assert found["advised"] > 0.6
+    assert found["by a quarter"] < 0.5 < 0.65 < found["decided"]
+
+
+def test_no_number_of_seeds_makes_up_for_too_few_problems():
+    ours, theirs = scores([[1] * 3, [1] * 3, [0] * 3]), scores([[0] * 3, [0] * 3, [1] * 3])
+    assert seeds_needed(difference(ours, theirs)) is None
