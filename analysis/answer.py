@@ -67,9 +67,9 @@ def answer_of(sweep: Sweep, differences: Sequence[Difference]) -> Answer:
 def _comparisons(sweep: Sweep, differences: Sequence[Difference], measure: Measure) -> list[Comparison]:
     """Return the primary outcome's comparisons, highest first. Without any, compare each setting with its step 0."""
     benchmark, parts = headline_benchmarks(sweep, measure)
-    rows: list[tuple[Setting, Setting | None, Estimate]] = [
-        (d.setting, d.baseline, d.estimate) for d in differences if (d.measure, d.benchmark) == (measure, benchmark)
-    ]
+    own = [d for d in differences if (d.measure, d.benchmark) == (measure, benchmark)]
+    own = [d for d in own if not d.is_with_control or d.baseline is sweep.baseline] or own
+    rows: list[tuple[Setting, Setting | None, Estimate]] = [(d.setting, d.baseline, d.estimate) for d in own]
     for setting in sweep.settings if not rows and benchmark != TRAINING else ():
         after, before = (scores_of(setting.complete, measure, parts, step) for step in (None, 0))
         if setting.first.steps and after and before and (gain := difference(after, before)).seeds:
@@ -81,9 +81,9 @@ def _comparisons(sweep: Sweep, differences: Sequence[Difference], measure: Measu
 
 
 def _sentence(comparisons: Sequence[Comparison], measure: Measure, outcome: str) -> str:
-    """Describe the highest clear difference, or else the highest one. Count the findings if there are several."""
-    findings = [comparison.finding for comparison in comparisons]
-    lead = min(comparisons, key=lambda comparison: comparison.finding not in ("higher", "lower"))
+    """Describe the largest clear rise, or else the largest clear fall, or else the highest difference."""
+    higher, lower = ([c for c in comparisons if c.finding == finding] for finding in ("higher", "lower"))
+    lead = (higher or lower[::-1] or comparisons)[0]
     ends = interval(lead.estimate, measure, is_difference=True)
     mean, low, high = (f"{value:+z.{measure.digits}f}" for value in (lead.estimate.mean, *ends))
     span = "" if math.isnan(ends[0]) else f"95% interval {low} to {high}; "
@@ -95,15 +95,15 @@ def _sentence(comparisons: Sequence[Comparison], measure: Measure, outcome: str)
         text = f"{ours} is {lead.finding} than {theirs} in {outcome}: {size}."
     else:
         text = f"{ours} does not clearly differ from {theirs} in {outcome}: {size}. " + (
-            f"About {lead.more_seeds} more seed(s) of each would decide it."
+            f"About {lead.more_seeds} more seed(s) of each would probably decide it."
             if lead.more_seeds
             else f"At that size, {MOST_SEEDS} seeds are unlikely to decide it on these problems."
         )
     if len(comparisons) == 1:
         return text
-    higher, lower = findings.count("higher"), findings.count("lower")
-    counts = f"{higher} higher, {lower} lower, {len(findings) - higher - lower} undecided"
-    return f"{text} It is the highest {'clear one ' * bool(higher + lower)}of {len(findings)} differences: {counts}."
+    rank = "largest clear rise" if higher else "largest clear fall" if lower else "highest"
+    counts = f"{len(higher)} higher, {len(lower)} lower, {len(comparisons) - len(higher + lower)} undecided"
+    return f"{text} That is the {rank} of {len(comparisons)} comparisons: {counts}."
 
 
 def _table(sweep: Sweep, comparisons: Sequence[Comparison], measure: Measure, outcome: str) -> Table:

@@ -11,7 +11,7 @@ from samrpo.analysis.figures import figures_of
 from samrpo.analysis.page import render_page
 from samrpo.analysis.report import build_report
 from samrpo.analysis.results import load_results
-from samrpo.analysis.statistics import difference, seeds_needed
+from samrpo.analysis.statistics import POWER, difference, seeds_needed
 from samrpo.analysis.summary import summary_table
 from samrpo.analysis.tables.take_off import share_interval
 from samrpo.experiments.cli import main
@@ -55,7 +55,8 @@ def test_the_page_opens_with_the_primary_outcome_against_the_baseline(root):
     )
     assert answer.sentence == (
         f"saw is higher than gdpo in correctness (sums_test): {saw['mean']:+.3f} (95% interval {saw['low']:+.3f} to "
-        f"{saw['high']:+.3f}; 4 seeds). It is the highest clear one of 2 differences: 1 higher, 0 lower, 1 undecided."
+        f"{saw['high']:+.3f}; 4 seeds). That is the largest clear rise of 2 comparisons: "
+        "1 higher, 0 lower, 1 undecided."
     )
     page = render_page(build_report(load_results(root)), [])
     assert page.index(answer.sentence) < page.index("<table")
@@ -117,7 +118,7 @@ def test_an_objective_is_judged_on_the_benchmarks_that_it_applies_to(tmp_path):
         for file in invent_folder(tmp_path, config, chance=chance).tables("eval")[2::3]:
             pd.read_parquet(file).assign(**{"reward/correctness": np.nan}).to_parquet(file)
     found = section(tmp_path)
-    means = {d.benchmark[0]: d.estimate.mean for d in found.differences if d.measure.name == "correctness"}
+    means = {d.benchmark[-1]: d.estimate.mean for d in found.differences if d.measure.name == "correctness"}
     assert "correctness (mean of benchmarks)" in found.answer.sentence
     assert found.answer.table.records[0]["mean"] == pytest.approx((means["a"] + means["b"]) / 2)
     assert len(drawn(tmp_path, "-held-out").axes[0].lines) == 2
@@ -148,7 +149,8 @@ def test_a_benchmark_that_chose_a_checkpoint_is_said_not_to_be_held_out(tmp_path
 def test_the_advised_seeds_decide_most_comparisons_and_far_fewer_do_not():
     found = advised_seeds(Case("", (200,)), trials=200, gain=0.4)
     assert found["advised"] > 0.6
-    assert found["by a quarter"] < 0.5 < 0.65 < found["decided"]
+    assert found["decided"] == pytest.approx(POWER, abs=0.07)  # Two standard errors.
+    assert found["by a quarter"] < found["decided"] - 0.2
 
 
 def test_no_number_of_seeds_makes_up_for_too_few_problems():
