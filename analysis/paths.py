@@ -6,7 +6,7 @@ from typing import Any
 
 from samrpo.runs.digest import digest
 
-FOLDERS = re.compile(r"""^/(?:[^/\n]+/)+|(?:(?<=[\s'"(\[=,:])|(?<=://))/(?:[^/\s]+/)+""")
+FOLDERS = re.compile(r"""^/(?:[^/\n]+/)+|(?:(?<=[\s'"(\[=,:])|(?<=://))/(?:[^/\s]+(?<!,)/)+""")
 """Matches the folders of an absolute path, whether the path is a whole value or is inside a message."""
 
 

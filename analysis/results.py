@@ -89,14 +89,14 @@ def open_runs(where: Where) -> list[RunReader]:
     return list(by_id.values())
 
 
-def read_table(path: Path, text: bool, dictionary: list[str] | None = None) -> pa.Table:
+def read_table(path: Path, text: bool) -> pa.Table:
     """Read a Parquet file of samples. `text=False` leaves out the prompts, references and responses."""
     try:
-        file = pq.ParquetFile(path, pre_buffer=False, read_dictionary=dictionary)
+        file = pq.ParquetFile(path, pre_buffer=False)
         return file.read(
             [name for name in file.schema_arrow.names if text or name not in TEXT_COLUMNS], use_threads=False
         )
-    except (KeyError, OSError, ValueError) as error:
+    except (OSError, ValueError) as error:
         raise UserError(f"{path} is damaged: {error}") from error
 
 
@@ -139,8 +139,8 @@ def _read_run(reader: RunReader) -> Run:
     rewards = rewards_of(record["config"])
     correctness = next((column for column, entry in rewards if entry["reward"] in CORRECTNESS_REWARDS), None)
     # A report uses no scores of an unfinished run, whose files may still be changing.
-    files = reader.folder.tables("eval") if status == "complete" else []
-    parts = [_by_problem(read_table(file, text=False, dictionary=["benchmark"]), correctness) for file in files]
+    tables = reader.samples("eval", text=False) if status == "complete" else []
+    parts = [_by_problem(table, correctness) for table in tables]
     columns = dict.fromkeys(name for part in parts for name in part)
     stacked = {name: np.concatenate([part[name] for part in parts]) for name in columns}
     scores = pd.DataFrame(stacked, copy=False) if parts else pd.DataFrame(columns=KEYS)
@@ -155,25 +155,28 @@ def _by_problem(samples: pa.Table, correctness: str | None) -> dict[str, NDArray
 
     `samples` is one file, and so one step and one benchmark.
     """
-    problems_P, places_N = np.unique(samples["problem"].to_numpy(), return_inverse=True)
+    problems_N = samples["problem"].to_numpy()
+    order_N = problems_N.argsort(kind="stable")
+    starts_P = np.flatnonzero(np.diff(problems_N[order_N], prepend=-1))
     names = ["tokens", *(name for name in samples.column_names if name.startswith(("reward/", "metric/")))]
-    values = {name: np.asarray(samples[name].to_numpy(), dtype=float) for name in names}
-    scored = {name: ~np.isnan(values_N) for name, values_N in values.items()}
+    values_KN = np.array([samples[name].to_numpy()[order_N] for name in names], dtype=float)
+    missing_KN = np.isnan(values_KN)
+    values_KN[missing_KN] = 0
 
-    def count(flags_N: NDArray[np.bool_]) -> NDArray[np.int64]:
-        return np.bincount(places_N[flags_N], minlength=len(problems_P))
+    def total(values: NDArray[Any], kind: type = int) -> NDArray[Any]:
+        return np.add.reduceat(values, starts_P, axis=-1, dtype=kind)
 
+    counts_KP = total(~missing_KN)
     found = {
-        key: np.full(len(problems_P), samples[key][0].as_py(), kind)
-        for key, kind in (("step", int), ("benchmark", object))
+        "step": np.full(len(starts_P), samples["step"][0].as_py()),
+        "benchmark": np.array([samples["benchmark"][0].as_py()], dtype=object).repeat(len(starts_P)),
+        "problem": problems_N[order_N[starts_P]],
+        **dict(zip(names, total(values_KN, float) / np.where(counts_KP, counts_KP, np.nan), strict=True)),
+        "unscored": total(missing_KN.any(axis=0)),
     }
-    found["problem"] = problems_P
-    with np.errstate(invalid="ignore"):
-        for name in names:
-            found[name] = np.bincount(places_N, np.where(scored[name], values[name], 0)) / count(scored[name])
-    found["unscored"] = count(~np.all([*scored.values()], axis=0))
     if correctness:
-        found |= {"samples": count(scored[correctness]), "solved": count(values[correctness] == 1)}
+        row = names.index(correctness)
+        found |= {"samples": counts_KP[row], "solved": total(values_KN[row] == 1)}
     return found
 
 

@@ -98,7 +98,7 @@ class Run:
             rows = np.flatnonzero(keys == key)
             rows = rows[columns["problem"][rows].argsort()]
             step, code = divmod(int(key), len(names))
-            found[step, names[code]] = {name: values[rows] for name, values in columns.items()}
+            found[step, str(names[code])] = {name: values[rows] for name, values in columns.items()}
         return found
 
     @cached_property

@@ -181,7 +181,7 @@ def pass_at_k(samples: ArrayLike, solved: ArrayLike, k: int) -> NDArray[np.float
     n, c = np.asarray(samples, dtype=int), np.asarray(solved, dtype=int)
     choices = _binomials(int(n.max(initial=0)), k)
     with np.errstate(invalid="ignore"):
-        return 1 - np.divide(choices[n - c], choices[n], dtype=np.float64)
+        return np.asarray(1 - choices[n - c] / choices[n])
 
 
 @cache

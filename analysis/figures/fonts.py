@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 import matplotlib
-from fontTools import subset
+from fontTools import subset  # type: ignore[import-untyped]
 from matplotlib.font_manager import FontEntry, fontManager
 
 FAMILY = "DejaVu Sans Latin"
