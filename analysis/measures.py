@@ -2,14 +2,14 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from samrpo.analysis.run import Run
-from samrpo.analysis.statistics import Scores, pass_at_k
+from samrpo.analysis.statistics import Scores, Table, pass_at_k, shared_problems
 
 PAPERS_MEASURES = {
     "math_correctness": ("accuracy", False),
@@ -19,7 +19,9 @@ PAPERS_MEASURES = {
     "executability": ("BUG", True),
 }
 """For a built-in reward, the papers' measure that it gives, and whether that measure is 1 minus the reward."""
-CORRECTNESS_REWARDS = ("math_correctness", "api_bank_accuracy", "pass_rate", "exact_answer", "last_number")
+PLAIN_ACCURACY = ("exact_answer", "last_number")
+"""Rewards that give the accuracy of a run that has none of the papers'."""
+CORRECTNESS_REWARDS = ("math_correctness", "api_bank_accuracy", "pass_rate", *PLAIN_ACCURACY)
 """Rewards that give 1 to a wholly right answer."""
 POOLS = {"api_bank": ("api_bank_1", "api_bank_2", "api_bank_3")}
 POOL_STRIDE = 2**32
@@ -27,7 +29,8 @@ POOL_STRIDE = 2**32
 TRAINING = "training, last tenth"
 """Replaces the benchmark's name for runs that were not evaluated."""
 
-ByProblem = tuple[NDArray[np.int64], NDArray[np.float64]]
+Problems = NDArray[np.int64]
+ByProblem = tuple[Problems, NDArray[np.float64]]
 """Problems, in ascending order, and a value for each."""
 
 
@@ -47,7 +50,9 @@ class Measure:
     """The column to use in runs that lack `column`: one setting's objective can be another's metric."""
 
     def column_in(self, run: Run) -> str:
-        return self.column if self.column in dict(rewards_of(run.config)) else self.other_column or self.column
+        kind, _, name = self.column.partition("/")
+        has_column = name in run.config["task"]["objectives" if kind == "reward" else "metrics"]
+        return self.column if has_column else self.other_column or self.column
 
     def of(self, run: Run, benchmark: str, step: int | None = None) -> ByProblem:
         """Return the run's value for each problem at `step`, by default the last. An unscored problem has NaN."""
@@ -59,7 +64,7 @@ class Measure:
         return problems, self.in_units(values)
 
     def in_units(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
-        return (1 - scores if self.counts_failures else scores) * (100 if self.percent else 1)
+        return (1 - scores if self.counts_failures else scores) * (100.0 if self.percent else 1.0)
 
     def _stored(self, run: Run, benchmark: str, step: int) -> ByProblem:
         column = self.column_in(run)
@@ -67,12 +72,14 @@ class Measure:
             curve = run.metrics.get("tokens/mean" if column == "tokens" else column)
             last = np.nan if curve is None else curve.tail(tenth_of(run.steps)).mean()
             return np.array([0]), np.array([last])
-        names = pools_of(benchmarks_of(run)).get(benchmark, [benchmark])
+        names = [benchmark] if benchmark in run.benchmarks else pools_of(run.benchmarks).get(benchmark, [benchmark])
         parts = [run.evaluations.get((step, name), {}) for name in names]
         if not all(column in part for part in parts):
             return np.array([], dtype=int), np.array([])
-        problems = [part["problem"] + number * POOL_STRIDE for number, part in enumerate(parts)]
         values = [pass_at_k(part["samples"], part["solved"], self.k) if self.k else part[column] for part in parts]
+        if len(parts) == 1:
+            return parts[0]["problem"], values[0]
+        problems = [part["problem"] + number * POOL_STRIDE for number, part in enumerate(parts)]
         return np.concatenate(problems).astype(int), np.concatenate(values).astype(float)
 
 
@@ -82,19 +89,29 @@ def scores_of(
     """Return one setting's scores on the problems that all of its runs scored, or None if a benchmark has none."""
     if not (runs and benchmarks):
         return None
-    runs, tables, problems, left_out = sorted(runs, key=lambda run: run.seed), [], [], 0
-    for benchmark in benchmarks:
-        found = [measure.of(run, benchmark, step) for run in runs]
-        asked = reduce(np.intersect1d, (own for own, _ in found))
-        table = np.column_stack([values[own.searchsorted(asked)] for own, values in found])
-        scored = ~np.isnan(table).any(axis=1)
-        if not scored.any():
-            return None
-        tables.append(table[scored])
-        problems.append(asked[scored])
-        left_out += int((~scored).sum())
+    runs = tuple(sorted(runs, key=lambda run: run.seed))
+    tables, problems, left_out = zip(*(_table(runs, measure, name, step) for name in benchmarks), strict=True)
+    if not all(map(len, problems)):
+        return None
     trained = runs[0].starts_trained or (runs[0].steps > 0 and step != 0)
-    return Scores(tables, problems, tuple(run.seed for run in runs), trained, left_out)
+    return Scores(tables, problems, tuple(run.seed for run in runs), trained, sum(left_out))
+
+
+@lru_cache(maxsize=1024)  # A report asks for each in several tables and figures.
+def _table(runs: tuple[Run, ...], measure: Measure, benchmark: str, step: int | None) -> tuple[Table, Problems, int]:
+    """Return the scores of the problems that every run scored, those problems, and how many others there are."""
+    found = [measure.of(run, benchmark, step) for run in runs]
+    asked = shared_problems([own for own, _ in found])
+    table = np.column_stack(
+        [values[own.searchsorted(asked)] if len(own) > len(asked) else values for own, values in found]
+    )
+    scored = ~np.isnan(table).any(axis=1)
+    return table[scored], asked[scored], int((~scored).sum())
+
+
+def scored_benchmarks(runs: Sequence[Run], measure: Measure, benchmarks: Sequence[str]) -> list[str]:
+    """Return those of `benchmarks` on which some run has a score. A reward with `only` has none on the others."""
+    return [name for name in benchmarks if any(np.isfinite(measure.of(run, name)[1]).any() for run in runs)]
 
 
 def rewards_of(config: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
@@ -111,6 +128,9 @@ def papers_measures(config: Mapping[str, Any]) -> dict[str, Measure]:
         if entry["reward"] in PAPERS_MEASURES and not entry.get("requires"):
             name, counts_failures = PAPERS_MEASURES[entry["reward"]]
             found.setdefault(name, Measure(name, column, 1, True, counts_failures, (0, 100)))
+    for column, entry in rewards_of(config):
+        if entry["reward"] in PLAIN_ACCURACY and not entry.get("requires"):
+            found = {"accuracy": Measure("accuracy", column, 1, True, bounds=(0, 100))} | found
     return found | {"LEN": Measure("LEN", "tokens", 0, bounds=(0, None))}
 
 
@@ -120,14 +140,15 @@ def own_measures(*runs: Run) -> list[Measure]:
     An objective and a metric of the same name are one measure, unless some run has both.
     """
     own = [dict(rewards_of(run.config)) for run in runs]
-    entries = {column: entry for rewards in own for column, entry in rewards.items()}
+    columns = dict.fromkeys(column for rewards in own for column in rewards)
     measures: dict[str, Measure] = {}
-    for column, entry in entries.items():
+    for column in columns:
         kind, _, name = column.partition("/")
         other = f"{'metric' if kind == 'reward' else 'reward'}/{name}"
         has_both = any({column, other} <= rewards.keys() for rewards in own)
-        label = label_of(column, entries if has_both else ())
-        measure = Measure(label, column, bounds=_known_bounds(entry), other_column=None if has_both else other)
+        label = label_of(column, columns if has_both else ())
+        bounds = _known_bounds(runs, [column] if has_both else [column, other])
+        measure = Measure(label, column, bounds=bounds, other_column=None if has_both else other)
         measures.setdefault(column if has_both else name, measure)
     return [*measures.values(), Measure("tokens", "tokens", 1, bounds=(0, None))]
 
@@ -139,20 +160,28 @@ def label_of(column: str, beside: Collection[str] = ()) -> str:
     return f"{name} ({kind})" if is_taken else name or column
 
 
-def _known_bounds(entry: Mapping[str, Any]) -> tuple[float | None, float | None]:
-    """Return a built-in reward's bounds. A user's reward defaults to 0 and 1, but only some methods enforce that."""
-    if entry["reward"] == "rubric":  # Its penalties can take it under 0.
-        return None, entry.get("high")
-    return (None, None) if "." in entry["reward"] else (entry.get("low"), entry.get("high"))
+def _known_bounds(runs: Sequence[Run], columns: Sequence[str]) -> tuple[float | None, float | None]:
+    """Return the widest bounds that the runs give a reward, or none if a score breaks them.
+
+    A metric and a user's reward default to 0 and 1, but nothing holds them to that.
+    """
+    bounds = []
+    for run in runs:
+        for column, entry in rewards_of(run.config):
+            if column in columns:
+                # A rubric's penalties can take it under 0.
+                pair = None if entry["reward"] == "rubric" else entry.get("low", 0.0), entry.get("high", 1.0)
+                low, high = np.array(pair, dtype=float)
+                least, most = run.ranges.get(column, (low, high))
+                bounds.append((np.nan, np.nan) if least < low or most > high else (low, high))
+    low, high = np.min(bounds, axis=0)[0], np.max(bounds, axis=0)[1]
+    return None if np.isnan(low) else float(low), None if np.isnan(high) else float(high)
 
 
 def unscored_note(runs: Iterable[Run]) -> str:
     """Return a note on how many final samples lack a score, or "" if none does."""
-    count = sum(
-        int(run.scores.loc[run.scores["step"] == run.steps, "unscored"].sum())
-        for run in runs
-        if "unscored" in run.scores
-    )
+    final = [part for run in runs for (step, _), part in run.evaluations.items() if step == run.steps]
+    count = sum(int(part["unscored"].sum()) for part in final if "unscored" in part)
     rule = (
         "A mean leaves those out, and any problem that one of its seeds did not score at all, so it can differ from "
         "the runs' own means. A difference uses only the problems that both of its means kept."
@@ -161,7 +190,7 @@ def unscored_note(runs: Iterable[Run]) -> str:
 
 
 def benchmarks_of(run: Run) -> list[str]:
-    return list(dict.fromkeys(name for _, name in run.evaluations)) or [TRAINING]
+    return run.benchmarks or [TRAINING]
 
 
 def pools_of(benchmarks: Collection[str]) -> dict[str, Sequence[str]]:
