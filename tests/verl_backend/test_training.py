@@ -127,6 +127,11 @@ def test_the_local_backend_makes_the_same_model_of_the_same_rollouts(story, smal
     torch.testing.assert_close(exported(ids).logits, policy.model(ids).logits, rtol=0, atol=2e-3)
 
 
+def test_its_checkpoints_load_without_samrpo(story):
+    load = "import sys, transformers; [transformers.AutoModelForCausalLM.from_pretrained(p) for p in sys.argv[1:]]"
+    subprocess.run([sys.executable, "-c", load, *story.run.checkpoints.path.iterdir()], check=True)
+
+
 def test_its_folder_is_like_a_local_runs(story):
     local = story.workspace.train(*SETTINGS[1:-2], "train={steps:1,keep_optimizer:false,keep_steps:[]}")
     shared = {name for name in story.run.metrics.read()[0] if not name.startswith("verl/")}

@@ -148,6 +148,7 @@ class VerlEngine:
             file.rename(folder / file.name)
         # verl declares bfloat16 over its float32 weights, so transformers would round them as it loads.
         architecture = json.loads((folder / "config.json").read_text()) | {"dtype": "float32"}
+        architecture.pop("attn_implementation", None)  # The program that loads the model may not have verl's.
         (folder / "config.json").write_text(json.dumps(architecture, indent=2))
         shutil.rmtree(folder / SHARDS if model_only else exported)
         self._source.copy_processor(folder)
