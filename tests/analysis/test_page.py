@@ -212,7 +212,7 @@ def test_chromium_shows_the_page_within_its_policy(folder, tmp_path):
     require(chromium := shutil.which("chromium"), "chromium is not on PATH")
     report = build_report(load_results(folder.path))
     # A script of our own, which the policy must stop, shows that Chromium would log any other breach.
-    page = render_page(report, figures_of(report)[:1]).replace("</main>", "<script>document.title = 'ran'</script>")
+    page = render_page(report, figures_of(report)[1:2]).replace("</main>", "<script>document.title = 'ran'</script>")
     (tmp_path / "report.html").write_text(page, encoding="utf-8")
     flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
     flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
