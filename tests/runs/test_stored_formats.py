@@ -102,4 +102,5 @@ def test_the_releases_export_opens_whole(released):
 def test_a_report_of_the_export_has_the_releases_figures(released):
     assert main(["report", "--results", "export", "--out", "report"]) == 0
     expected = pd.read_csv("export-table.csv").drop(columns="note")
+    expected["low"] = expected["low"].clip(lower=0)  # The release let an interval run below the reward's minimum.
     pd.testing.assert_frame_equal(pd.read_csv("report/tables/sweep-sums-model.csv")[expected.columns], expected)
