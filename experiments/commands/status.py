@@ -33,5 +33,5 @@ def _row(folder: RunFolder, is_damaged: bool) -> tuple[str, ...]:
     step = f"{folder.metrics.steps()}/{record['config']['train']['steps']}"
     left = folder.metrics.time_left(record["config"]["train"]["steps"])
     note = left if status == "running" else folder.explain().partition("\n")[0] or left
-    note = note or made_with(*older_parts([record]))
+    note = "; ".join(filter(None, [note, made_with(*older_parts([record]))]))
     return folder.path.name, DAMAGED if is_damaged else status, step, job_id or "-", note
