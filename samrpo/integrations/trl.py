@@ -54,22 +54,19 @@ class GRPOTrainer(trl.GRPOTrainer):
         self.method_options = {name: keywords.pop(name) for name in keywords_for(find_method(method)) & keywords.keys()}
         self.estimator = RunningEstimator.for_other_trainer(method, self.method_options)
         # Check before the model loads. Options that name rewards have to wait, as TRL assigns the names.
-        self._validate_method([Objective("reward")], without=("gammas", "floors"))
+        unnamed = {name: value for name, value in self.method_options.items() if not isinstance(value, Mapping)}
+        self.estimator.validate([Objective("reward")], convention, unnamed)
         if args is not None:
             _check_nothing_ignored(args, self.estimator.method, method if isinstance(method, str) else "the method")
         super().__init__(model, reward_funcs, args, *positional, **keywords)
         _check_names(self.reward_func_names, self.bounds)
-        self._validate_method(self.objectives)
+        self.estimator.validate(self.objectives, convention, self.method_options)
 
     @property
     def objectives(self) -> list[Objective]:
         """The objectives, with TRL's current `reward_weights`, which a callback may change between batches."""
         weights = zip(self.reward_func_names, self.reward_weights.tolist(), strict=True)
         return [Objective(name, weight, *self.bounds.get(name, (None, None))) for name, weight in weights]
-
-    def _validate_method(self, objectives: Sequence[Objective], without: Sequence[str] = ()) -> None:
-        options = {name: value for name, value in self.method_options.items() if name not in without}
-        self.estimator.validate(objectives, self.convention, options)
 
     def _calculate_rewards(self, *arguments: Any, **keywords: Any) -> Tensor:
         """Keep the rewards of all processes, which TRL returns here and does not store."""
