@@ -86,7 +86,8 @@ def _sentence(comparisons: Sequence[Comparison], measure: Measure, outcome: str)
     lead = (higher or lower[::-1] or comparisons)[0]
     ends = interval(lead.estimate, measure, is_difference=True)
     mean, low, high = (f"{value:+z.{measure.digits}f}" for value in (lead.estimate.mean, *ends))
-    span = "" if math.isnan(ends[0]) else f"95% interval {low} to {high}; "
+    # One seed's interval counts problems alone, and would look surer than it is.
+    span = "" if math.isnan(ends[0]) or lead.finding == ONE_SEED else f"95% interval {low} to {high}; "
     size = f"{mean} ({span}{lead.estimate.seeds} seed{'s' * (lead.estimate.seeds > 1)})"
     ours, theirs = lead.setting.label, lead.against
     if lead.finding == ONE_SEED:

@@ -69,7 +69,8 @@ def test_flags_choose_the_baseline_the_outcome_and_the_runs(root):
     assert undecided.sentence.startswith("saw does not clearly differ from gdpo in format")
     assert f"About {undecided.table.records[0]['more_seeds']} more seed(s)" in undecided.sentence
     assert section(root, where=["method=saw"]).answer.sentence.startswith("saw is higher than before training")
-    assert section(root, where=["seed=0"]).answer.sentence.startswith("One seed cannot tell saw from gdpo")
+    alone = section(root, where=["seed=0"]).answer.sentence
+    assert alone.startswith("One seed cannot tell saw from gdpo") and "interval" not in alone
 
 
 @pytest.mark.parametrize(
