@@ -1,9 +1,11 @@
 """Packed attention and fused log-probabilities, against each rollout alone under eager attention. No Ray here."""
 
 import copy
+import re
 
 import pytest
 import torch
+from families import FAMILIES, save_family
 from gpu_support import plain_varlen_attn
 from support import configure, save_small_model, small_policy
 from verl_support import require_verl
@@ -95,3 +97,12 @@ def test_which_models_get_packed_attention_and_fused_log_probabilities(tmp_path,
     config, folder = configure("backend=verl", override), save_small_model(tmp_path, **settings)
     model = verl_settings(config, folder, 10, None, 0).actor_rollout_ref.model
     assert (model.override_config.attn_implementation, model.use_fused_kernels) == expected
+
+
+@pytest.mark.parametrize("family", [name for name, (kind, _) in FAMILIES.items() if not kind.startswith("Encoder")])
+def test_only_models_of_attention_alone_have_their_rollouts_packed(tmp_path, family):
+    from samrpo.backends.verl.settings import verl_settings
+
+    save_family(family, tmp_path)
+    model = verl_settings(configure("backend=verl"), tmp_path, 10, None, 0).actor_rollout_ref.model
+    assert model.use_remove_padding == (re.search("recurrent|hybrid", FAMILIES[family][0].lower()) is None)

@@ -108,11 +108,18 @@ def _can_fuse_logprobs(folder: Path, config: Config) -> bool:
     return architecture.get("model_type") in FAST_ARCHITECTURES and not is_capped and not needs_logits
 
 
+def _is_recurrent(language_model: dict[str, Any]) -> bool:
+    """Return whether a layer is recurrent or convolutional, and so would carry one packed rollout into the next."""
+    kinds = set(language_model.get("layer_types") or ()) - {"full_attention", "sliding_attention", "chunked_attention"}
+    return bool(kinds) or any("conv" in key for key in language_model)
+
+
 def _model(folder: Path, config: Config) -> dict[str, Any]:
     architecture = _architecture(folder)
+    language_model = architecture.get("text_config") or architecture
     if util.find_spec("flash_attn"):
         attention = "flash_attention_2"
-    elif (architecture.get("text_config") or architecture).get("attn_logit_softcapping"):
+    elif language_model.get("attn_logit_softcapping"):
         attention = "eager"  # SDPA ignores soft-capping.
     else:
         attention = PACKED if architecture.get("model_type") in FAST_ARCHITECTURES else "sdpa"
@@ -120,6 +127,7 @@ def _model(folder: Path, config: Config) -> dict[str, Any]:
         "path": str(folder),
         "trust_remote_code": config.model.trust_remote_code,
         "override_config": {"attn_implementation": attention},
+        "use_remove_padding": not _is_recurrent(language_model),
         "external_lib": "samrpo.backends.verl.beside_trl",
     }
 
