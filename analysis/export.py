@@ -18,7 +18,8 @@ EXPORT_FORMAT = 1
 INDEX_FILE = "export.json"
 TABLES = ("metrics", "scores")
 MAIN_CURVES = (
-    r"^(reward|saturation|weight|share|tokens|floor|boost|margin|cosine|low|high|source|time)/|^(rounds|entropy|lr)$"
+    r"^(reward|saturation|density|weight|share|tokens|floor|boost|margin|cosine|low|high|source|time)/"
+    r"|^(rounds|entropy|lr)$"
 )
 RECORD_KEYS = (
     *("format", "id", "created", "config", "method_options", "problems", "error", "warnings"),

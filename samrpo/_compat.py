@@ -18,7 +18,6 @@ MOVED = {
     "conflict": "gd2po",
     "conventions": "batch",
     "groups": "batch",
-    "guard": "extensions",
     "influence": "drw",
     "matched": "extensions",
     "objective": "batch",

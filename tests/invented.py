@@ -85,7 +85,7 @@ def _method_metrics(config, curves, rng):
     for objective in config.objectives:
         if method.twin or (method.weigh is fixed_weights and not (method.guard or method.pcgrad)):
             logged[f"weight/{objective.name}"] = objective.weight * (0.5**config.gamma if method.twin else 1)
-        kinds = ["floor", "boost"] * method.guard + ["low", "high"] * config.method.online_bounds
+        kinds = ["floor", "boost"] * bool(method.guard) + ["low", "high"] * config.method.online_bounds
         kinds += ["margin", "cosine/other", "grad_norm"] * bool(config.log.gradients_every)
         logged |= {f"{kind}/{objective.name}": rng.random(len(curves)) for kind in kinds}
     if method.overlong:

@@ -14,11 +14,16 @@ from samrpo.advantages.stages import Method, check_number
 DEFAULT_CAP = 5.0
 
 
-def density_weights(batch: Batch, saturation_K: Floats, memory: Memory, *, dara_cap: float = DEFAULT_CAP) -> Floats:
-    """v_k = w_k min(cap, sqrt(max_j p_j / p_k)), where p_k is the fraction of groups in which r_k varies."""
-    check_number("dara_cap", dara_cap, least=1)
+def density(batch: Batch) -> Floats:
+    """p_k: the fraction of groups in which r_k varies."""
     varies_GK = batch.groups.per_group(np.maximum, np.abs(standardised(batch))) > 0
-    density_K = varies_GK.mean(axis=0) * (batch.weights_K > 0)
+    return np.asarray(varies_GK.mean(axis=0))
+
+
+def density_weights(batch: Batch, saturation_K: Floats, memory: Memory, *, dara_cap: float = DEFAULT_CAP) -> Floats:
+    """v_k = w_k min(cap, sqrt(max_j p_j / p_k))."""
+    check_number("dara_cap", dara_cap, least=1)
+    density_K = density(batch) * (batch.weights_K > 0)
     boosts_K: Floats = np.sqrt(divide(np.full_like(density_K, density_K.max()), density_K, otherwise=1.0))
     return batch.weights_K * np.minimum(dara_cap, boosts_K)
 

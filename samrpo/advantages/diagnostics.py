@@ -6,6 +6,7 @@ import numpy as np
 
 from samrpo.advantages.arrays import Floats, divide, scored_mean
 from samrpo.advantages.batch import Batch
+from samrpo.advantages.dara import density
 from samrpo.advantages.estimator import AdvantageResult, estimate
 from samrpo.advantages.gd2po import conflicts
 from samrpo.advantages.methods import METHODS
@@ -18,6 +19,7 @@ def diagnose(batch: Batch, result: AdvantageResult) -> dict[str, float]:
     per_objective = {
         "reward": scored_mean(batch.rewards_NK),
         "saturation": result.saturation,
+        "density": density(batch),
         "weight": result.weights,
         "missing": np.isnan(batch.rewards_NK).sum(axis=0),
     }

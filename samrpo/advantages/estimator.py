@@ -44,7 +44,7 @@ def estimate(batch: Batch, method: Method, options: Mapping[str, Any], state: Ma
     saturation_K = stages.saturation(batch, memory)
     weights_K = check_weights(batch, stages.weigh(batch, saturation_K, memory))
     if method.guard:
-        weights_K = stages.guard(batch, weights_K, memory)
+        weights_K = stages.guard(batch, weights_K, memory, method.guard == "fallback")
 
     terms_NK = check_terms(batch, stages.normalise(batch, weights_K))
     keep_N, factor_N = check_filter_output(batch, stages.filter(batch, terms_NK))

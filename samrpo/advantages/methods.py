@@ -6,7 +6,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from samrpo.advantages import baselines, ctwa, dara, drw, extensions, gd2po, lagrangian, sa_mrpo
+from samrpo.advantages import baselines, ctwa, dara, drw, extensions, gd2po, guard, lagrangian, sa_mrpo
 from samrpo.advantages.arrays import Flags, Floats
 from samrpo.advantages.batch import Batch
 from samrpo.advantages.stages import BOTH, Method, options_for
@@ -32,7 +32,8 @@ METHODS = {
     "dapo": baselines.DAPO,
     "ppo": baselines.PPO,
     "sa_gd2po": extensions.SA_GD2PO,
-    "sa_guarded": extensions.SA_GUARDED,
+    "sa_guarded": guard.SA_GUARDED,
+    "sa_fallback": guard.SA_FALLBACK,
     "gdpo_matched": extensions.GDPO_MATCHED,
 }
 
@@ -48,7 +49,8 @@ STAGES: dict[str, dict[Any, dict[str, Any]]] = {
     "weighting": {choice: _fields_of(method, "weigh", "bounds", "gradients") for choice, method in WEIGHTINGS.items()},
     "normalise": {choice: _fields_of(method, "normalise") for choice, method in NORMALISATIONS.items()},
     "filter": {choice: _fields_of(method, "filter") for choice, method in FILTERS.items()},
-    **{switch: {on: {switch: on} for on in (False, True)} for switch in ("guard", "pcgrad", "batch_step")},
+    "guard": {choice: {"guard": choice} for choice in (False, True, "fallback")},
+    **{switch: {on: {switch: on} for on in (False, True)} for switch in ("pcgrad", "batch_step")},
 }
 """Config key -> choice -> the fields of `Method` that the choice sets."""
 
@@ -93,7 +95,7 @@ def stages_of(method: Method) -> list[Callable[..., Any]]:
     optional = (
         (sa_mrpo.saturation, set(method.bounds) == set(BOTH)),
         (extensions.fill_in_bounds, method.needed_bounds),
-        (extensions.guard, method.guard),
+        (guard.guard, method.guard),
     )
     own = [method.weigh, method.normalise, method.filter, *(stage for stage, is_used in optional if is_used)]
     return own + (stages_of(METHODS[method.twin]) if method.twin else [])
@@ -127,7 +129,7 @@ class Stages(NamedTuple):
 def bind_options(method: Method, options: Mapping[str, Any]) -> Stages:
     """Give each stage its options. Those that the method does not take stay at their defaults."""
     given = {name: options[name] for name in options_of(method).keys() & options.keys()}
-    stages: list[Callable[..., Any]] = [extensions.fill_in_bounds, sa_mrpo.saturation, method.weigh, extensions.guard]
+    stages: list[Callable[..., Any]] = [extensions.fill_in_bounds, sa_mrpo.saturation, method.weigh, guard.guard]
     stages += [method.normalise, method.filter]
     return Stages(*(partial(stage, **options_for(stage, given)) for stage in stages))
 

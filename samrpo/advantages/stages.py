@@ -9,7 +9,7 @@ import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -46,8 +46,8 @@ class Method:
     """The reward bounds that `weigh` reads. Saturation needs both."""
     gradients: bool = False
     """Whether `weigh` calls `batch.gradient_products`."""
-    guard: bool = False
-    """Whether an objective whose reward falls under a floor gains weight."""
+    guard: bool | Literal["fallback"] = False
+    """What follows when a reward falls under a floor: True adds to its weight, and "fallback" restores all weights."""
     pcgrad: bool = False
     """Whether conflicts are projected out of the objectives' gradients."""
 

@@ -3,11 +3,12 @@
 import json
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, NonNegativeFloat, PositiveInt, model_validator
 
 from samrpo.advantages import CONVENTIONS, METHODS, Method, ctwa, dara, drw, extensions, gd2po, lagrangian
+from samrpo.advantages import guard as guarding
 from samrpo.advantages.methods import STAGES, find_method, options_of, with_stages
 from samrpo.advantages.sa_mrpo import DEFAULT_GAMMA
 from samrpo.advantages.stages import options_for
@@ -31,7 +32,7 @@ class MethodConfig(Section):
     weighting: str | None = None
     normalise: str | None = None
     filter: str | None = None
-    guard: bool | None = None
+    guard: bool | Literal["fallback"] | None = None
     pcgrad: bool | None = None
     batch_step: bool | None = None
     rounds: PositiveInt | None = None
@@ -46,9 +47,9 @@ class MethodConfig(Section):
     drop: bool = True
     reweight: bool = True
     floors: dict[str, float | None] | None = None
-    floor_margin: NonNegativeFloat = extensions.DEFAULT_MARGIN
-    guard_rate: NonNegativeFloat = extensions.DEFAULT_RATE
-    guard_smoothing: float = Field(default=extensions.DEFAULT_SMOOTHING, ge=0, lt=1)
+    floor_margin: NonNegativeFloat = guarding.DEFAULT_MARGIN
+    guard_rate: NonNegativeFloat = guarding.DEFAULT_RATE
+    guard_smoothing: float = Field(default=guarding.DEFAULT_SMOOTHING, ge=0, lt=1)
     drw_rate: NonNegativeFloat = drw.DEFAULT_RATE
     dara_cap: float = Field(default=dara.DEFAULT_CAP, ge=1)
     targets: dict[str, float] | None = None

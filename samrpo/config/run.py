@@ -7,7 +7,8 @@ from pydantic import AfterValidator, Field, JsonValue, NonNegativeFloat, model_v
 
 from samrpo.advantages import Objective
 from samrpo.advantages.baselines import OVERLONG
-from samrpo.advantages.extensions import check_floors, factor_at
+from samrpo.advantages.extensions import factor_at
+from samrpo.advantages.guard import check_floors
 from samrpo.advantages.methods import STAGES, options_of
 from samrpo.advantages.sa_mrpo import DEFAULT_GAMMA
 from samrpo.advantages.stages import check_names

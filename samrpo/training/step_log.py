@@ -67,7 +67,7 @@ class StepLog:
             self._warned_of_margin |= negative
             log.warning(
                 f"Step {step} is predicted to make {' and '.join(worse)} worse, as other objectives' gradients "
-                "outweigh it. The metrics under margin/ show whether that lasts; sa_guarded and pcgrad resist it."
+                "outweigh it. The metrics under margin/ show whether that lasts; sa_fallback and pcgrad resist it."
             )
 
     def _write_samples(self, step: int, sampled: StepRollouts, advantages: StepAdvantages) -> None:
