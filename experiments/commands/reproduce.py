@@ -30,6 +30,20 @@ TABLES = {
 }
 GD2PO_ABLATIONS = ["gd2po_filter_only", "gd2po_reweight_only", "gd2po_tau", "gd2po_group_size"]
 STUDY_EMBEDDED = ["study_gamma", "study_methods", "study_control"]
+IN_EVERY_REGIME = [
+    "method=gdpo task.objectives.correctness.weight=0.5,1,2,4",
+    "method=sa_mrpo,gdpo_matched gamma=1",
+    "method=dara,dara_sym",
+]
+UNLESS_SPARSE = [  # That regime needs five times the seeds.
+    "method=sa_mrpo gamma=0.5",
+    "method=sa_fallback gamma=1",
+    "method=grpo,gd2po_hard,gd2po_snr,lagrangian,ctwa",
+]
+STUDY2 = {
+    name: [f"{name} {settings}" for settings in IN_EVERY_REGIME + UNLESS_SPARSE * (name != "study2_sparse")]
+    for name in ("study2_rising", "study2_sparse", "study2_conflict", "study2_saturated")
+}
 EXPERIMENTS = {
     **TABLES,
     "all": list(dict.fromkeys(experiment for table in TABLES.values() for experiment in table)),
@@ -39,8 +53,10 @@ EXPERIMENTS = {
     "study": [*STUDY_EMBEDDED, "study_smollm"],
     "study_embedded": STUDY_EMBEDDED,
     "study_smollm": ["study_smollm"],
+    "study2": [line for lines in STUDY2.values() for line in lines],
+    **STUDY2,
 }
-"""The files of conf/experiment/ behind each name that `samrpo reproduce` accepts."""
+"""The files of conf/experiment/ behind each name that `samrpo reproduce` accepts, each with any overrides."""
 
 
 def main(arguments: Namespace) -> int:
@@ -69,17 +85,19 @@ def compose_reproduction(name: str, overrides: Sequence[str], config_dir: Path |
     """Return one config for each distinct run. The overrides apply to all, but a base model is never trained."""
     if name not in EXPERIMENTS:
         raise UserError(f"There is nothing called {name} to reproduce. {suggest(name, EXPERIMENTS)}")
-    if "experiment" in values_set_by(overrides):
+    given = values_set_by(overrides)
+    if "experiment" in given:
         raise UserError(f"{name} chooses its own experiments. For another, use samrpo run -m experiment=NAME.")
     runs: dict[tuple[str, str], Config] = {}
     with reporting("Composing configs", runs):
         for experiment in EXPERIMENTS[name]:
-            for config in compose_sweep([f"experiment={experiment}", *overrides], multirun=True, config_dir=config_dir):
+            own = [
+                word for word in f"experiment={experiment}".split() if values_set_by([word]).keys().isdisjoint(given)
+            ]
+            for config in compose_sweep([*own, *overrides], multirun=True, config_dir=config_dir):
                 if experiment.startswith("base_"):
                     untrained = config.train.model_copy(update={"steps": 0, "epochs": None})
-                    config = with_estimated_hours(
-                        config.model_copy(update={"train": untrained}), values_set_by(overrides)
-                    )
+                    config = with_estimated_hours(config.model_copy(update={"train": untrained}), given)
                 if config.trains or config.data.eval:
                     runs.setdefault((config.results_dir, config_key(config)), config)
     return list(runs.values())
