@@ -80,9 +80,11 @@ def rank_as_baseline(run: Run) -> list[bool]:
     """Return a sort key that puts the best baseline first.
 
     The order is plain GDPO, plain SA-MRPO at gamma 0 (which is GDPO), plain GRPO, then any trained run but a control.
+    Of several that differ in their objectives' weights, equal weights come first.
     """
     plain = [run.is_plain("gdpo"), run.is_plain("sa_mrpo") and run.gamma == 0, run.is_plain("grpo")]
-    return [not wanted for wanted in (*plain, run.steps > 0, not run.twin, run.is_plain(run.method))]
+    is_even = len({*run.weights}) == 1
+    return [not wanted for wanted in (*plain, run.steps > 0, not run.twin, run.is_plain(run.method), is_even)]
 
 
 def _pairs(settings: Sequence[Setting], chosen: Setting | None) -> list[tuple[Setting, Setting]]:

@@ -48,6 +48,8 @@ class Measure:
     """Whether to score a problem 1 if it improved on step 0, 0 if it got worse, and 0.5 for a tie."""
     other_column: str | None = None
     """The column to use in runs that lack `column`: one setting's objective can be another's metric."""
+    area: bool = False
+    """Whether to take the area under the held-out curve, over the number of steps: the mean score during training."""
 
     def column_in(self, run: Run) -> str:
         kind, _, name = self.column.partition("/")
@@ -57,6 +59,9 @@ class Measure:
     def of(self, run: Run, benchmark: str, step: int | None = None) -> ByProblem:
         """Return the run's value for each problem at `step`, by default the last. An unscored problem has NaN."""
         problems, values = self._stored(run, benchmark, run.steps if step is None else step)
+        if self.area and step != 0 and run.steps:
+            curve = np.array([self._stored(run, benchmark, at)[1] for at in run.evaluated_steps])
+            values = np.diff(run.evaluated_steps) @ (curve[:-1] + curve[1:]) / 2 / run.steps
         if self.win_rate:
             earlier, base = self._stored(run, benchmark, 0)
             problems, after, before = np.intersect1d(problems, earlier, return_indices=True)

@@ -74,6 +74,11 @@ class Run:
         gamma: float | None = self.record["method_options"].get("gamma") if self.steps else None
         return gamma
 
+    @property
+    def weights(self) -> list[float]:
+        """The objectives' configured weights, in order of name."""
+        return [entry["weight"] for _, entry in sorted(self.config["task"]["objectives"].items())]
+
     def is_plain(self, method: str) -> bool:
         """Return whether the run used `method` with no stage or option changed, other than gamma."""
         return self.method == method and not method_changes(self.record)
@@ -104,6 +109,10 @@ class Run:
     @cached_property
     def benchmarks(self) -> list[str]:
         return list(dict.fromkeys(name for _, name in self.evaluations))
+
+    @cached_property
+    def evaluated_steps(self) -> tuple[int, ...]:
+        return tuple(sorted({step for step, _ in self.evaluations}))
 
     @cached_property
     def ranges(self) -> dict[str, tuple[float, float]]:

@@ -84,17 +84,25 @@ class Sweep:
 
     @cached_property
     def measures(self) -> list[Measure]:
-        return own_measures(*self.runs)
+        """Each reward and the response length. With held-out curves, also the area under the first objective's."""
+        own = own_measures(*self.runs)
+        steps = {run.evaluated_steps for run in self.complete if run.steps}
+        first = self._objectives(own)[:1] if len(steps) == 1 and len(*steps) > 2 else []
+        return [*own, *(replace(measure, name=f"{measure.name} area", area=True) for measure in first)]
 
     @cached_property
     def outcomes(self) -> list[Measure]:
-        """The primary outcome, then the other objectives. By default it is correctness, or else the first objective."""
+        """The primary outcome, then the other objectives."""
+        chosen = [m for m in self.measures if m.name == self.metric and self.scored(m, self.benchmarks)]
+        return list(dict.fromkeys([*chosen, *self._objectives([m for m in self.measures if not m.area])]))
+
+    def _objectives(self, measures: Sequence[Measure]) -> list[Measure]:
+        """Return those of `measures` that are objectives and have scores: correctness, and then the task's order."""
         entries = {column: entry for run in self.runs for column, entry in rewards_of(run.config)}
         objectives = [f"reward/{name}" for name in self.settings[-1].first.config["task"]["objectives"]]
         graded = [column for column, entry in entries.items() if entry["reward"] in CORRECTNESS_REWARDS]
         order = [*graded[:1], *objectives, *(column for column in entries if column.startswith("reward/"))]
-        chosen = [measure for measure in self.measures if measure.name == self.metric]
-        chosen += [m for column in order for m in self.measures if column in (m.column, m.other_column)]
+        chosen = [m for column in order for m in measures if column in (m.column, m.other_column)]
         return [measure for measure in dict.fromkeys(chosen) if self.scored(measure, self.benchmarks)]
 
     def scored(self, measure: Measure, benchmarks: Sequence[str]) -> list[str]:

@@ -32,7 +32,7 @@ class HeldOutCurves(Curves):
         return join_sentences([super().note, "A line joins the steps at which all of its seeds were evaluated."])
 
     def _by_seed(self, series: Series, metric: str) -> pd.DataFrame:
-        steps = sorted({step for step, _ in series.runs[0].evaluations})
+        steps = series.runs[0].evaluated_steps
         found = {step: scores_of(series.runs, *self.outcomes[metric], step) for step in steps}
         return pd.DataFrame({step: seed_means(scores) for step, scores in found.items() if scores}).T
 

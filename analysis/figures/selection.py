@@ -85,7 +85,8 @@ def _outcome_charts(sweep: Sweep, series: Sequence[Series]) -> Iterator[Chart]:
     if trained and outcomes:
         source = _source_note({measure.name: benchmark for measure, (benchmark, _) in headlines.items()})
         if sweep.benchmarks != [TRAINING]:
-            curves = HeldOutCurves(in_panels(trained), {"held-out score": {name: name for name in outcomes}}, outcomes)
+            panels = {measure.name: measure.name for measure in sweep.outcomes if not measure.area}
+            curves = HeldOutCurves(in_panels(trained), {"held-out score": panels}, outcomes)
             yield _chart(sweep, "held-out", "held-out scores during training", curves, source)
         yield _chart(sweep, "seeds", "each seed after training", Seeds(series, outcomes), source)
 

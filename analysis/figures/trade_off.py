@@ -12,8 +12,11 @@ from samrpo.analysis.figures.chart import join_sentences
 from samrpo.analysis.figures.panels import panel_grids, wrap_label
 from samrpo.analysis.figures.series import MOST_IN_A_PANEL, Series, in_panels
 from samrpo.analysis.measures import label_of, own_measures, scored_benchmarks, scores_of
+from samrpo.analysis.run import Run
 from samrpo.analysis.statistics import mean_of
+from samrpo.analysis.sweeps import grouped
 from samrpo.analysis.tables.table import interval
+from samrpo.runs.labels import flatten
 
 MOST_PANELS = 3
 
@@ -43,6 +46,13 @@ class TradeOff:
         return cls(means, [pair for pair in pairs if sum({*pair} <= found.keys() for found in means.values()) > 1])
 
     @property
+    def grid(self) -> list[Series]:
+        """The settings of GDPO that differ only in their fixed weights, in order of those. Empty if under three."""
+        fixed = {one.runs[0]: one for one in self.means if one.runs[0].is_plain("gdpo")}
+        alike = max(grouped(fixed, _apart_from_weights), key=len, default=[])
+        return [fixed[run] for run in sorted(alike, key=lambda run: run.weights)] if len(alike) > 2 else []
+
+    @property
     def note(self) -> str:
         known = all(mean.seed_variance_known for found in self.means.values() for mean in found.values())
         scorings: dict[str, set[str]] = {}
@@ -56,6 +66,7 @@ class TradeOff:
                 "Bars are 95% intervals that count both seeds and problems.",
                 "" if known else "With one seed, seed variance is unknown, and a bar counts problems alone.",
                 "Bars of different settings share their problems, so overlap does not rule out a difference.",
+                "The line joins GDPO's fixed weights: a method on it does no more than they can." if self.grid else "",
                 "Grey dots are the other rows' settings." if len(self.means) > MOST_IN_A_PANEL else "",
                 f"Settings differ in how they score {' and '.join(unlike)}." if unlike else "",
             ]
@@ -70,6 +81,8 @@ class TradeOff:
         return figure
 
     def _draw_panel(self, axes: Axes, series: Sequence[Series], y_name: str, x_name: str) -> None:
+        if grid := [self.means[one] for one in self.grid if {y_name, x_name} <= self.means[one].keys()]:
+            axes.plot(*([found[name].value for found in grid] for name in (x_name, y_name)), color="0.6", zorder=1)
         for one, found in self.means.items():
             if y_name not in found or x_name not in found:
                 continue
@@ -82,6 +95,11 @@ class TradeOff:
             axes.plot(x.value, y.value, markersize=6, markeredgecolor="white", mew=0.5, zorder=3, **one.style)
         axes.set(xlabel=wrap_label(x_name), ylabel=wrap_label(y_name))
         axes.locator_params(nbins=5)
+
+
+def _apart_from_weights(run: Run) -> frozenset[tuple[str, str]]:
+    settings = flatten(run.record["identity"])
+    return frozenset((key, repr(value)) for key, value in settings if key != "seed" and not key.endswith(".weight"))
 
 
 def _means(series: Series, benchmarks: Sequence[str]) -> dict[str, Mean]:

@@ -18,7 +18,7 @@ RULE = (
 def take_off_table(sweep: Sweep) -> Table | None:
     """Return the share of each setting's runs that took off in each objective, or None if no run did in any."""
     settings = [setting for setting in sweep.settings if setting.complete and setting.first.steps]
-    measures = [measure for measure in sweep.outcomes if measure.column != "tokens"]
+    measures = [measure for measure in sweep.outcomes if measure.column != "tokens" and not measure.area]
     took_off = {measure: _took_off(sweep, settings, measure) for measure in measures}
     rows, records = [], []
     for setting in settings:

@@ -2,8 +2,8 @@
 
 import json
 import sys
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -18,6 +18,7 @@ from samrpo.experiments.launch.progress import reporting
 from samrpo.experiments.slurm.request import launcher_settings
 from samrpo.runs.damage import DAMAGED, find_damage
 from samrpo.runs.folder import RunFolder, find_runs
+from samrpo.runs.labels import flatten
 from samrpo.tasks.task import check_judges
 from samrpo.tasks.usable import check_references
 from samrpo.text import aligned
@@ -51,7 +52,7 @@ def print_dry_run(configs: Sequence[Config]) -> int:
         cost = estimate(
             [run for run, state in zip(runs, states, strict=True) if state not in ("complete", TRAINED)], finished
         )
-        rows = [(*_describe(config), state) for config, state in zip(runs, states, strict=True)]
+        rows = [(*row, state) for row, state in zip(_rows(runs), states, strict=True)]
     print(aligned([HEADER, *rows]))
 
     counts = ", ".join(f"{count} {state}" for state, count in Counter(states).items())
@@ -91,9 +92,23 @@ def _stored_runs(results: Path) -> list[tuple[Config, RunFolder]]:
     return [(config, folder) for _, config, folder in sorted(runs, key=lambda run: run[0])]
 
 
-def _describe(config: Config) -> tuple[str, ...]:
+def _rows(runs: Sequence[Config]) -> list[tuple[str, ...]]:
+    """Describe each run. Where several would read the same, add the settings in which they differ."""
+    rows, alike = [_describe(run) for run in runs], defaultdict(list)
+    for place, row in enumerate(rows):
+        alike[row].append(place)
+    for places in (places for places in alike.values() if len(places) > 1):
+        settings = {place: dict(flatten(runs[place].model_dump())) for place in places}
+        for place, own in settings.items():
+            varied = [key for key in own if any(other.get(key) != own[key] for other in settings.values())]
+            rows[place] = _describe(runs[place], {key: own[key] for key in varied})
+    return rows
+
+
+def _describe(config: Config, others: Mapping[str, object] | None = None) -> tuple[str, ...]:
     train = config.train
     method, gamma = _method(config) if config.trains else ("base", "-")
+    method = " ".join([method, *_as_overrides(others or {})])
     length = _count(train.steps, "step") if train.epochs is None else _count(train.epochs, "epoch")
     batch = f"{train.prompts_per_step}x{train.group_size}"
     if not config.trains:
@@ -108,8 +123,12 @@ def _method(config: Config) -> tuple[str, str]:
     changed = {
         key: value for key, value in method_identity(config).items() if key not in ("name", "convention", "gamma")
     }
-    shown = (f"{key}={json.dumps(value, separators=(',', ':'))}".replace('"', "") for key, value in changed.items())
-    return " ".join([config.method.name, *shown]), f"{config.gamma:g}" if "gamma" in config.method_options else "-"
+    gamma = f"{config.gamma:g}" if "gamma" in config.method_options else "-"
+    return " ".join([config.method.name, *_as_overrides(changed)]), gamma
+
+
+def _as_overrides(settings: Mapping[str, object]) -> list[str]:
+    return [f"{key}={json.dumps(value, separators=(',', ':'))}".replace('"', "") for key, value in settings.items()]
 
 
 def _asks_for_gpus(config: Config) -> bool:

@@ -90,7 +90,7 @@ def stored_settings(run: RunFolder) -> dict[str, Any]:
 
 
 def _check_options_are_read(configs: Sequence[Config], given: set[str]) -> None:
-    """Raise for a `method.options` key that no method in the sweep reads, and warn of keys that are idle or lacking.
+    """Raise for a `method.options` key that no method in the sweep reads, and warn of doubtful options.
 
     Each method ignores the others' options, so a typo shows only over the whole sweep.
     """
@@ -103,6 +103,12 @@ def _check_options_are_read(configs: Sequence[Config], given: set[str]) -> None:
     for name, key in (("lagrangian", "targets"), ("ctwa", "covariances")):
         if any(config.method.name == name and not config.method_options[key] for config in trained):
             print(f"warning: without method.{key}, the weights of method={name} never change.", file=sys.stderr)
+    if any(config.method.chosen.guard is True and not config.method.floors for config in trained):
+        print(
+            "warning: under sa_guarded or method.guard=true, the default floors of two objectives that trade off "
+            "can fight. sa_fallback and method.guard=fallback avoid that.",
+            file=sys.stderr,
+        )
     unread = {key.split(".")[1] for key in given if key.startswith("method.")}
     for name in sorted(unread.difference(*(config.method.keys_read for config in trained))) if trained else ():
         print(f"warning: method.{name} has no effect, as no method here reads it.", file=sys.stderr)

@@ -96,6 +96,11 @@ def test_tied_totals_are_still_signal():
     assert diagnostics(*columns, method="grpo")["share/groups_without_signal"] == 0
 
 
+def test_density_is_the_fraction_of_groups_in_which_a_reward_varies():
+    logged = diagnostics([0, 1, 1, 0, 1, 1], [0, 1, 1, 1, None, 0], method="gdpo", groups="aabbcc")
+    assert [value for name, value in logged.items() if name.startswith("density/")] == [2 / 3, 1 / 3]
+
+
 def test_shares():
     # The first group is the paper's Figure 1, and the second is constant.
     columns = [97, 99, 100, 98, 100, 100], [0, 1, 0, 5, 0, 0]

@@ -130,6 +130,36 @@ def test_a_floor_out_of_reach_does_not_raise_a_weight_without_end():
     assert results[-1].weights.tolist() == [11, 1]
 
 
+def test_the_fallback_moves_every_weight_to_the_configured_one_and_back():
+    means = 1, 0.9, 0.9, 0.9, 0.9, 0.9, 1, 1
+    objectives = [Objective("a"), Objective("b", 2)]
+    results = over_steps(with_means(*means), objectives, method="sa_fallback", gamma=1, guard_smoothing=0)
+    expected = [[0, 1], [0.325, 1.25], [0.55, 1.5], [0.775, 1.75], [1, 2], [1, 2], [0.75, 1.75], [0.5, 1.5]]
+    assert_allclose([result.weights for result in results], expected, atol=1e-12)
+
+
+def test_floors_that_cannot_both_be_met_fight_under_the_old_guard_and_give_gdpo_under_the_fallback():
+    batches = [[[1, 0]] * 6, [[0, 1]] * 6, *[REWARDS * [0.9, 0.7]] * 30]
+    old, new, gdpo = (
+        over_steps(batches, method=m, guard_smoothing=0)[-1] for m in ("sa_guarded", "sa_fallback", "gdpo")
+    )
+    assert old.weights.min() > 7
+    assert_allclose(new.advantages, gdpo.advantages, atol=1e-12)
+
+
+@pytest.mark.parametrize("method", ["sa_mrpo", "saw", "dara", "gdpo"])
+def test_under_the_fallback_a_weight_stays_between_the_methods_and_the_configured_one(method):
+    rng, configured = np.random.default_rng(0), np.array([1, 3])
+    objectives = list(map(Objective, "ab", configured.tolist()))
+    batches = [rng.random((8, 2)) * rng.random(2) for _ in range(100)]
+    guarded, own = (
+        np.array([r.weights for r in over_steps(batches, objectives, method=method, guard=guard, guard_smoothing=0)])
+        for guard in ("fallback", False)
+    )
+    assert_allclose(guarded, guarded.clip(np.minimum(own, configured), np.maximum(own, configured)))
+    assert (guarded != own).any() == (own != configured).any()
+
+
 def test_sa_gd2po_filters_on_the_saturated_weights():
     both = compute_advantages(REWARDS, GROUPS, TWO, "sa_gd2po", gamma=2)
     weights = compute_advantages(REWARDS, GROUPS, TWO, "sa_mrpo", gamma=2).weights
@@ -143,6 +173,7 @@ def test_sa_gd2po_filters_on_the_saturated_weights():
     [
         ("sa_gd2po", {"weighting": "saturation", "filter": "snr"}),
         ("sa_guarded", {"weighting": "saturation", "guard": True}),
+        ("sa_fallback", {"weighting": "saturation", "guard": "fallback"}),
         ("grpo", {"normalise": "weighted_total", "batch_step": False}),
         ("saw", {"weighting": "variation"}),
     ],

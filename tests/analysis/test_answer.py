@@ -112,6 +112,36 @@ def test_a_held_out_curve_has_only_the_steps_that_all_of_its_seeds_have(tmp_path
     gdpo, saw = drawn(tmp_path, "-held-out").axes[0].lines
     assert (list(gdpo.get_xdata()), list(saw.get_xdata())) == ([0, 2, 4], [0, 4])
     assert saw.get_ydata()[-1] == pytest.approx(section(tmp_path).tables[0].records[-4]["mean"])
+    assert not any(measure.area for measure in section(tmp_path).sweep.measures)
+
+
+def test_the_area_under_the_curve_tells_who_learned_sooner(tmp_path):
+    def sooner(config, step, *_):
+        return 9 if step >= (2 if config.method.name == "saw" else 4) else -9
+
+    configs = with_seeds(sweep_configs("method=gdpo,saw", "train.steps=5", "eval.every=2"))
+    results = invent_results(tmp_path, configs, chance=sooner)
+    found = section(tmp_path, metric="correctness area")
+    areas = {row["setting"]: row["mean"] for row in found.tables[0].records if row["measure"] == "correctness area"}
+    assert areas == pytest.approx({"before training": 0, "gdpo": (0 + 1 + 1) / 5, "saw": (1 + 2 + 1) / 5})
+    assert found.answer.sentence.startswith("saw is higher than gdpo in correctness area (sums_test): +0.400")
+    charts = figures_of(build_report(results, metric="correctness area"))
+    curves = next(chart for chart in charts if chart.name.endswith("held-out")).draw()
+    assert [axes.get_title() for axes in curves.axes] == ["correctness", "length", "format"]
+
+
+def test_a_grid_of_fixed_weights_is_a_line_and_equal_weights_are_its_baseline(tmp_path):
+    def by_weight(config, step, benchmark, column):
+        share = config.objectives[0].weight / 5
+        return share if column == "reward/correctness" else 1 - share
+
+    grid = sweep_configs("method=gdpo", "task.objectives.correctness.weight=4,0.5,1,2", "train.steps=1")
+    others = sweep_configs("method=gdpo,saw", "train.steps=1", "optim.lr=1")
+    invent_results(tmp_path, with_seeds([*grid, *others]), chance=by_weight, problems=200, spread=0)
+    line = drawn(tmp_path, "-trade-off").axes[0].lines[0]
+    assert line.get_ydata() == pytest.approx([0.1, 0.2, 0.4, 0.8], abs=0.04)
+    assert line.get_xdata() == pytest.approx([0.9, 0.8, 0.6, 0.2], abs=0.04)
+    assert {d.baseline.first.weights[0] for d in section(tmp_path).differences} == {1}
 
 
 def test_an_objective_is_judged_on_the_benchmarks_that_it_applies_to(tmp_path):

@@ -70,6 +70,21 @@ def test_a_setting_that_no_method_reads_is_reported(capsys, methods, warns):
     assert capsys.readouterr().err == "warning: method.floors has no effect, as no method here reads it.\n" * warns
 
 
+@pytest.mark.parametrize(
+    ("overrides", "warns"),
+    [
+        ("method=sa_guarded", True),
+        ("method=saw method.guard=true", True),
+        ("method=sa_guarded method.floors.length=null", False),
+        ("method=sa_fallback", False),
+        ("method=saw method.guard=fallback", False),
+    ],
+)
+def test_default_floors_that_can_fight_are_warned_of(capsys, overrides, warns):
+    compose_sweep(overrides.split())
+    assert ("can fight. sa_fallback" in capsys.readouterr().err) == warns
+
+
 def test_all_leaves_out_the_methods_that_refuse_a_change_of_stage():
     names = {config.method.name for config in compose_sweep(["method=all", "method.guard=true"], multirun=True)}
     assert {"grpo", "gdpo", "dapo"} <= names

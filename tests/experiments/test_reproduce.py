@@ -35,6 +35,17 @@ def test_a_dry_run_lists_every_run_with_no_data_verl_or_network(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_dry_run_shows_the_settings_that_alone_tell_its_runs_apart(tmp_path, capsys):
+    assert main(["run", "-m", "--dry-run", "method=gdpo", "optim.lr=0.1,0.2", f"results_dir={tmp_path}"]) == 0
+    methods = [re.split(r"  +", line)[3] for line in capsys.readouterr().out.splitlines()[1:]]
+    assert methods == ["gdpo optim.lr=0.1", "gdpo optim.lr=0.2"]
+
+
+def test_an_override_replaces_the_values_that_a_reproduction_sweeps():
+    configs = compose_reproduction("study2_rising", ["seed=200", "method=gdpo", "task.objectives.correctness.weight=3"])
+    assert [(config.method.name, config.objectives[0].weight) for config in configs] == [("gdpo", 3)]
+
+
 def test_a_dry_run_finds_each_runs_state_by_its_settings(workspace, capsys):
     workspace.overrides = [override.replace("steps:6", "epochs:1") for override in workspace.overrides]
     workspace.train("train.save_every=9")
