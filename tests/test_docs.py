@@ -126,7 +126,8 @@ def test_the_example_of_training_from_python(workspace, small_model):
 def test_the_studys_table_quotes_the_report():
     sweeps = "long_sums-embedded", "sums-embedded", "word_problems-smollm2-135m-instruct"
     reports = [(ROOT / f"paper_figures/tables/sweep-{sweep}-differences.md").read_text() for sweep in sweeps]
-    rows = re.findall(r"^\| `(\w+)`(?:, gamma ([\d.]+))? \|(.*)\|$", (ROOT / "docs/study.md").read_text(), re.MULTILINE)
+    text = section("study.md", "## The first study")
+    rows = re.findall(r"^\| `(\w+)`(?:, gamma ([\d.]+))? \|(.*)\|$", text, re.MULTILINE)
     assert len(rows) == 10
     for method, gamma, cells in rows:
         setting = f"{method} gamma={gamma}" if gamma else f"{method}(?: gamma=0.5)?"
