@@ -100,6 +100,7 @@ def _check_options_are_read(configs: Sequence[Config], given: set[str]) -> None:
         raise UserError(
             f"No method here reads method.options.{name}. {suggest(name, read) if read else 'Leave it out.'}"
         )
+    trained = [config for config in trained if not why_refused(config)]  # A warning would hide the refusal's one line.
     for name, key in (("lagrangian", "targets"), ("ctwa", "covariances")):
         if any(config.method.name == name and not config.method_options[key] for config in trained):
             print(f"warning: without method.{key}, the weights of method={name} never change.", file=sys.stderr)

@@ -110,7 +110,7 @@ def test_the_ablations_of_gd2po():
 
 def test_tables_share_a_base_run_and_every_name_has_its_files():
     assert config_key(runs_of("table4")[0]) in map(config_key, runs_of("table1"))
-    assert {name for names in EXPERIMENTS.values() for name in names} <= set(SHIPPED)
+    assert {line.split()[0] for lines in EXPERIMENTS.values() for line in lines} <= set(SHIPPED)
 
 
 @pytest.mark.parametrize(
