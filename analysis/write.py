@@ -83,7 +83,8 @@ def summary_of(report: Report, out: Path) -> str:
     for section in report.sections:
         sweep = section.sweep
         lines.append(f"{sweep.title}: {len(sweep.settings)} setting(s). {sweep.scale_note}".strip())
-        notes = [section.answer.sentence, sweep.best_note, *(f"Missing: {run}" for run in sweep.missing_runs)]
+        missing = [f"Missing: {run}" for run in sweep.missing_runs]
+        notes = [section.answer.sentence, *section.cautions, sweep.best_note, *missing]
         lines += [f"  {note}" for note in notes if note]
     if report.claims in report.papers_run:
         verdicts = Counter(record["verdict"] for record in report.claims.records)
