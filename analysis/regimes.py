@@ -18,7 +18,7 @@ DESCRIPTIONS = {
     "rising": "{} ends far from its ceiling, and the other objectives near theirs",
 }
 HARMFUL = {
-    "saturated": {"pcgrad", "sa_guarded", "sa_mrpo", "saw"},
+    "saturated": {"dara_sym", "pcgrad", "sa_guarded", "sa_mrpo", "saw"},
     "conflict": {"ctwa", "dara", "dara_sym"},
     "rising": {"dara", "dara_sym"},
 }

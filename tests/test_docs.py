@@ -136,6 +136,19 @@ def test_the_studys_table_quotes_the_report():
             assert cell == ("" if not found else found[1] if found[2] == "no clear difference" else f"**{found[1]}**")
 
 
+def test_the_second_studys_table_quotes_the_report():
+    regimes = "rising", "conflict", "saturated"
+    reports = [(ROOT / f"paper_figures/tables/sweep-{name}_sums-embedded-answer.md").read_text() for name in regimes]
+    text = section("study.md", "## The second study")
+    rows = re.findall(r"^\| `(\w+)`(?:, gamma ([\d.]+))?(?:, weight ([\d.]+))? \|(.*)\|$", text, re.MULTILINE)
+    assert len(rows) == 14
+    for method, gamma, weight, cells in rows:
+        setting = rf"{method}{f' gamma={gamma}' * bool(gamma)} [^|]*correctness.weight={weight or 1}"
+        for cell, report in zip(map(str.strip, cells.split("|")), reports, strict=True):
+            found = re.search(rf"^\| {setting} \| [^|]* \| (.*) n=\d+ \| (.*?) \|", report, re.MULTILINE)
+            assert cell == (found[1] if found[2] == "no clear difference" else f"**{found[1]}**")
+
+
 def test_the_library_example():
     names = {}
     exec(blocks("methods.md", "# Methods")["python"], names)

@@ -70,8 +70,9 @@ def finish(plans):
             assert execute(plan.folder, StopRequest()), plan.folder.explain()
 
 
-def test_the_studys_runs_keep_their_ids():
-    records = json.loads((ROOT / "results/study/export.json").read_text())["runs"]
+@pytest.mark.parametrize("export", sorted(ROOT.glob("results/**/export.json")), ids=lambda path: path.parent.name)
+def test_the_studies_runs_keep_their_ids(export):
+    records = json.loads(export.read_text())["runs"]
     assert older_parts(records) == [[]] * len(records)
     for record in {
         (each["config"]["task"]["name"], each["config"]["method"]["name"]): each for each in records
