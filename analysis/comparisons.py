@@ -87,6 +87,14 @@ def rank_as_baseline(run: Run) -> list[bool]:
     return [not wanted for wanted in (*plain, run.steps > 0, not run.twin, run.is_plain(run.method), is_even)]
 
 
+def baselines_by_conditions(settings: Sequence[Setting]) -> dict[str, Setting]:
+    """Return the best baseline under each of the settings' conditions, with the best overall first."""
+    baselines: dict[str, Setting] = {}
+    for setting in sorted(settings, key=lambda setting: rank_as_baseline(setting.first)):
+        baselines.setdefault(setting.first.conditions, setting)
+    return baselines
+
+
 def _pairs(settings: Sequence[Setting], chosen: Setting | None) -> list[tuple[Setting, Setting]]:
     """Pair each setting with its baseline, and each control's source setting with the control. No pair repeats."""
     twins = [(twin, control) for control in settings for twin in settings if control.first.twin == twin.first.setting]
@@ -97,11 +105,11 @@ def _pairs(settings: Sequence[Setting], chosen: Setting | None) -> list[tuple[Se
 
 def _with_baselines(settings: Sequence[Setting]) -> Iterator[tuple[Setting, Setting]]:
     """Pair each setting with the best baseline under its conditions, and each such baseline with the best overall."""
-    ranked = sorted(settings, key=lambda setting: rank_as_baseline(setting.first))
+    baselines = baselines_by_conditions(settings)
     for setting in settings:
-        peer = next(other for other in ranked if other.first.conditions == setting.first.conditions)
-        if setting is not ranked[0] and (setting.first.steps or not ranked[0].first.steps):
-            yield setting, ranked[0] if peer is setting else peer
+        best, peer = next(iter(baselines.values())), baselines[setting.first.conditions]
+        if setting is not best and (setting.first.steps or not best.first.steps):
+            yield setting, best if peer is setting else peer
 
 
 def _scoring(setting: Setting, measure: Measure) -> Any:

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import pandas as pd
 
-from samrpo.analysis.comparisons import rank_as_baseline
+from samrpo.analysis.comparisons import baselines_by_conditions
 from samrpo.analysis.sweeps import Setting, Sweep
 
 NEAR_CEILING = 0.8
@@ -45,11 +45,11 @@ def harm_notes(sweep: Sweep) -> list[str]:
     """Return a note for each regime in which some of the sweep's settings used a method that did harm there."""
     kind, _, objective = sweep.outcomes[0].column.partition("/") if sweep.outcomes else ("", "", "")
     trained = [setting for setting in sweep.settings if kind == "reward" and setting.complete and setting.first.steps]
+    # Harm can itself hide the regime, so a baseline's curves are read where there is one.
+    regimes = {key: regime_of(baseline, objective) for key, baseline in baselines_by_conditions(trained).items()}
     labels = defaultdict(list)
     for setting in filter(_is_as_studied, trained):
-        # Harm can itself hide the regime, so a baseline's curves are read where there is one.
-        peers = [other for other in trained if other.first.conditions == setting.first.conditions]
-        regime = regime_of(min(peers, key=lambda peer: rank_as_baseline(peer.first)), objective)
+        regime = regimes[setting.first.conditions]
         if regime in HARMFUL and setting.first.method in HARMFUL[regime]:
             labels[regime].append(setting.label)
     return [
