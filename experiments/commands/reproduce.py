@@ -53,8 +53,9 @@ EXPERIMENTS = {
     "study": [*STUDY_EMBEDDED, "study_smollm"],
     "study_embedded": STUDY_EMBEDDED,
     "study_smollm": ["study_smollm"],
-    "study2": [line for lines in STUDY2.values() for line in lines],
+    "study2": [*(line for lines in STUDY2.values() for line in lines), "study2_smollm"],
     **STUDY2,
+    "study2_smollm": ["study2_smollm"],
 }
 """The files of conf/experiment/ behind each name that `samrpo reproduce` accepts, each with any overrides."""
 
