@@ -400,8 +400,9 @@ def test_markdown_shows_text_as_it_is(awkward):
 
 def test_latex_compiles(tmp_path, awkward):
     require(shutil.which("pdflatex"), "pdflatex is not installed")
-    report = build_report(load_results(ROOT / "results"))
-    body = "\\clearpage\n".join(map(as_latex, [awkward, *report.tables]))
+    tables = [file.read_text() for file in sorted(ROOT.glob("paper_figures/tables/*.tex"))]  # Tested to be up to date.
+    assert len(tables) > 30
+    body = "\\clearpage\n".join([as_latex(awkward), *tables])
     packages = r"\usepackage{booktabs,graphicx}\usepackage[T1]{fontenc}"
     (tmp_path / "all.tex").write_text(
         f"\\documentclass{{article}}{packages}\\begin{{document}}\n{body}\\end{{document}}"
