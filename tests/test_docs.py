@@ -137,7 +137,7 @@ def test_the_studys_table_quotes_the_report():
 
 
 def test_the_second_studys_table_quotes_the_report():
-    regimes = "rising", "conflict", "saturated"
+    regimes = "rising", "conflict", "saturated", "sparse"
     reports = [(ROOT / f"paper_figures/tables/sweep-{name}_sums-embedded-answer.md").read_text() for name in regimes]
     text = section("study.md", "## The second study")
     rows = re.findall(r"^\| `(\w+)`(?:, gamma ([\d.]+))?(?:, weight ([\d.]+))? \|(.*)\|$", text, re.MULTILINE)
@@ -146,7 +146,13 @@ def test_the_second_studys_table_quotes_the_report():
         setting = rf"{method}{f' gamma={gamma}' * bool(gamma)} [^|]*correctness.weight={weight or 1}"
         for cell, report in zip(map(str.strip, cells.split("|")), reports, strict=True):
             found = re.search(rf"^\| {setting} \| [^|]* \| (.*) n=\d+ \| (.*?) \|", report, re.MULTILINE)
-            assert cell == (found[1] if found[2] == "no clear difference" else f"**{found[1]}**")
+            assert cell == ("" if not found else found[1] if found[2] == "no clear difference" else f"**{found[1]}**")
+
+
+def test_the_second_studys_smollm_result_quotes_the_report():
+    report = (ROOT / "paper_figures/tables/sweep-rising_problems-smollm2-135m-instruct-answer.md").read_text()
+    difference, seeds = re.search(r"\| gdpo \| (.*) n=(\d+) \| higher \|", report).groups()
+    assert f"{difference} over {seeds} seeds" in section("study.md", "### On SmolLM2")
 
 
 def test_the_library_example():
