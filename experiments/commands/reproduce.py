@@ -43,7 +43,7 @@ UNLESS_SPARSE = [  # That regime needs five times the seeds.
 STUDY2 = {
     name: [f"{name} {settings}" for settings in IN_EVERY_REGIME + UNLESS_SPARSE * (name != "study2_sparse")]
     for name in ("study2_rising", "study2_sparse", "study2_conflict", "study2_saturated")
-}
+} | {"study2_smollm": ["study2_smollm"]}
 EXPERIMENTS = {
     **TABLES,
     "all": list(dict.fromkeys(experiment for table in TABLES.values() for experiment in table)),
@@ -53,9 +53,8 @@ EXPERIMENTS = {
     "study": [*STUDY_EMBEDDED, "study_smollm"],
     "study_embedded": STUDY_EMBEDDED,
     "study_smollm": ["study_smollm"],
-    "study2": [*(line for lines in STUDY2.values() for line in lines), "study2_smollm"],
+    "study2": [line for lines in STUDY2.values() for line in lines],
     **STUDY2,
-    "study2_smollm": ["study2_smollm"],
 }
 """The files of conf/experiment/ behind each name that `samrpo reproduce` accepts, each with any overrides."""
 
