@@ -123,6 +123,13 @@ def test_the_example_of_training_from_python(workspace, small_model):
     assert names["run"].metrics.filter(like="reward/").count().to_dict() == {"reward/shouts": 2}
 
 
+def as_quoted(found):
+    """Return the manual's cell for a report's difference and finding: bold if clear, and blank if there is none."""
+    if not found:
+        return ""
+    return found[1] if found[2] == "no clear difference" else f"**{found[1]}**"
+
+
 def test_the_studys_table_quotes_the_report():
     sweeps = "long_sums-embedded", "sums-embedded", "word_problems-smollm2-135m-instruct"
     reports = [(ROOT / f"paper_figures/tables/sweep-{sweep}-differences.md").read_text() for sweep in sweeps]
@@ -133,7 +140,7 @@ def test_the_studys_table_quotes_the_report():
         setting = f"{method} gamma={gamma}" if gamma else f"{method}(?: gamma=0.5)?"
         for cell, report in zip(map(str.strip, cells.split("|")), reports, strict=True):
             found = re.search(rf"correctness \| {setting} \| gdpo \| (.*) n=.* \| (.*) \|", report)
-            assert cell == ("" if not found else found[1] if found[2] == "no clear difference" else f"**{found[1]}**")
+            assert cell == as_quoted(found)
 
 
 def test_the_second_studys_table_quotes_the_report():
@@ -146,7 +153,8 @@ def test_the_second_studys_table_quotes_the_report():
         setting = rf"{method}{f' gamma={gamma}' * bool(gamma)} [^|]*correctness.weight={weight or 1}"
         for cell, report in zip(map(str.strip, cells.split("|")), reports, strict=True):
             found = re.search(rf"^\| {setting} \| [^|]* \| (.*) n=\d+ \| (.*?) \|", report, re.MULTILINE)
-            assert cell == ("" if not found else found[1] if found[2] == "no clear difference" else f"**{found[1]}**")
+            assert found or report is reports[-1]  # Only `sparse` leaves settings out.
+            assert cell == as_quoted(found)
 
 
 def test_the_second_studys_smollm_result_quotes_the_report():

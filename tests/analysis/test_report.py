@@ -324,7 +324,7 @@ def test_a_repeat_is_skipped_until_a_run_a_flag_or_the_report_changes(tmp_path, 
     def is_skipped(*flags):
         assert main(["report", "--results", str(tmp_path), *flags]) == 0
         printed = capsys.readouterr().out
-        assert "before training in " in printed
+        assert f"before training in {flags[-1] if flags else 'correctness'}" in printed
         return "No run has changed" in printed
 
     first, second = with_seeds(sweep_configs("train.steps=4"), (0, 1))
