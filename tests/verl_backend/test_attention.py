@@ -65,7 +65,24 @@ def ignores_the_window(*parts, window_size, **options):
     return plain_varlen_attn(*parts, window_size=(-1, 0), **options)
 
 
-@pytest.mark.parametrize(("kernel", "is_used"), [(plain_varlen_attn, True), (ignores_the_window, False), (None, False)])
+def sees_only(keys):
+    def kernel(*parts, window_size, **options):
+        left, right = window_size
+        return plain_varlen_attn(*parts, window_size=(left if 0 <= left < keys else keys - 1, right), **options)
+
+    return kernel
+
+
+@pytest.mark.parametrize(
+    ("kernel", "is_used"),
+    [
+        (plain_varlen_attn, True),
+        (ignores_the_window, False),
+        (sees_only(32), False),
+        (sees_only(256), False),
+        (None, False),
+    ],
+)
 @pytest.mark.parametrize(
     "positions", [[[0, 1, 2, 3, 4, 0, 0, 1]], [[0, 1, 2, 3], [0, 1, 0, 0]]], ids=["packed", "padded"]
 )

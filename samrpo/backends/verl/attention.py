@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 NAME = "samrpo_packed"
 TOLERANCE = 0.05
 """For values of about 1, where bfloat16's rounding error is a tenth of this."""
+PROBE_LENGTHS = 300, 1, 40
+"""A kernel works in blocks of up to 256 keys, so one rollout is longer than that."""
 
 
 def packed_attention(
@@ -68,14 +70,14 @@ def _per_rollout_attention(
 @torch.no_grad()
 def _flash_attention_works(device: torch.device, width: int) -> bool:
     """Return whether flash attention runs on this device, and agrees with plain attention."""
-    rollouts, generator = Segments.of([7, 1, 4], device), torch.Generator().manual_seed(0)
-    parts = [torch.randn(12, heads, width, generator=generator).to(device, torch.bfloat16) for heads in (4, 2, 2)]
+    rollouts = Segments.of(PROBE_LENGTHS, device)
+    generator = torch.Generator().manual_seed(0)
+    shapes = [(sum(PROBE_LENGTHS), heads, width) for heads in (4, 2, 2)]
+    parts = [torch.randn(shape, generator=generator).to(device, torch.bfloat16) for shape in shapes]
     try:
-        for window in (None, 3):
-            found, expected = (
-                flash_attention(parts, rollouts, rollouts, None, window),
-                _per_rollout_attention(parts, rollouts, None, window),
-            )
+        for window in (None, 3, 100):
+            found = flash_attention(parts, rollouts, rollouts, None, window)
+            expected = _per_rollout_attention(parts, rollouts, None, window)
             torch.testing.assert_close(found, expected, rtol=TOLERANCE, atol=TOLERANCE)
     except (AssertionError, RuntimeError) as error:
         log.warning("Rollouts go through attention one by one, as flash attention failed: %.200s", error)

@@ -109,12 +109,12 @@ class RolloutTrainer(PPOTrainerSync):
         timings["sleep"] = timings.pop("gen")  # Sampling is done earlier, so that stage only puts vLLM to sleep.
         return metrics | {f"timing_s/{stage}": seconds for stage, seconds in timings.items()}
 
-    def logprobs(self, rollouts: Sequence[Rollout]) -> list[float]:
+    def logprobs(self, rollouts: Sequence[Rollout], temperature: float = 1.0) -> list[float]:
         """Return the actor's log-probability of each response token. Rollouts are repeated to divide among ranks."""
         repeated = list(rollouts) * self.actor_rollout_wg.world_size
         self.replay_buffer.put(repeated, [0.0] * len(repeated), self.global_steps, [False] * len(repeated))
         batch = self.replay_buffer.batch
-        batch.extra_info.update(calculate_entropy=True, compute_loss=False, temperature=1.0)
+        batch.extra_info.update(calculate_entropy=True, compute_loss=False, temperature=temperature)
         self.actor_rollout_wg.compute_log_prob(batch)
         found = tq.kv_batch_get(batch.keys, batch.partition_id, select_fields=["log_probs", "response_mask"])
         tq.kv_clear(keys=batch.keys, partition_id=batch.partition_id)
