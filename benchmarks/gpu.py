@@ -1,7 +1,8 @@
-"""Both backends on one GPU, beside TRL with vLLM colocated: python benchmarks/gpu.py [speed] [overlap]
+"""Both backends on one GPU, beside TRL with vLLM colocated: python benchmarks/gpu.py [speed] [overlap] [--toy]
 
 `speed` needs the GPU environment, TRL, and a card of 80 GB. `overlap` needs only a CPU. Nothing is downloaded.
 The exit status is 1 if a target is missed, or could not be measured.
+`--toy` only tries the script, so it has no targets.
 """
 
 import argparse
@@ -17,35 +18,39 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from gpu_workload import GRADER_SECONDS, GROUP, PROMPTS, SIZES, STEPS
-
 from samrpo.backends.vllm_environment import ON_LOOPBACK, VLLM_DEFAULTS
 from samrpo.runs.process import WORKER_DEFAULTS
 from samrpo.text import aligned
 
 ENVIRONMENT = VLLM_DEFAULTS | ON_LOOPBACK | WORKER_DEFAULTS | {"HF_HUB_OFFLINE": "1", "SAMRPO_SITE": "none"}
 ENVIRONMENT["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"  # A forked process cannot use CUDA.
-PART_SECONDS = 600
+PART_SECONDS = 1800
+"""Only for a part that hangs. verl takes four minutes to start even the smallest model, and a run saves twice."""
 Target = tuple[str, float, float]
 """What is measured, its value, and the least that it should be."""
 
 
-def measure(part: str, folder: Path, size: str, *overrides: str, **variables: str) -> dict[str, Any]:
+def measure(part: str, folder: Path, size: str, **variables: str) -> dict[str, Any]:
     """Run one part. If it fails, show why, and give NaN for each of its figures."""
-    command = [sys.executable, Path(__file__).with_name("gpu_parts.py"), part, folder, size, *overrides]
-    started, environment, file = time.monotonic(), ENVIRONMENT | os.environ | variables, folder / "figures.json"
+    started = time.monotonic()
+    file = folder / "figures.json"
     file.unlink(missing_ok=True)
-    limited = ["timeout", "--kill-after=30", str(PART_SECONDS), *command]
-    done = subprocess.run(limited, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    command = [sys.executable, Path(__file__).with_name("gpu_parts.py"), part, folder, size]
+    done = subprocess.run(
+        ["timeout", "--verbose", "--kill-after=30", str(PART_SECONDS), *command],
+        env=ENVIRONMENT | os.environ | variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
     figures = json.loads(file.read_text()) if file.exists() else {}  # Whatever its status: vLLM can crash as it exits.
     print(f"{part}, in {time.monotonic() - started:.0f} s: {figures or done.stdout[-4000:]}", flush=True)
     return defaultdict(lambda: math.nan, figures)
 
 
-def speed(folder: Path, size: str) -> Iterator[Target]:
-    card, local, bare, trl, verl = (
-        measure(part, folder, size) for part in ("card", "local", "bare_vllm", "trl", "verl")
-    )
+def speed(folder: Path, is_toy: bool) -> Iterator[Target]:
+    parts = "card", "local", "bare_vllm", "trl", "verl"
+    card, local, bare, trl, verl = (measure(part, folder, "toy" if is_toy else "3b") for part in parts)
 
     def rate(figures: dict[str, Any], stage: str) -> float:
         return float(figures["tokens"] / figures[stage])
@@ -63,40 +68,34 @@ def speed(folder: Path, size: str) -> Iterator[Target]:
     yield "Full weights within 80 GB, with no fast path given up", float(local["warnings"] == []), 1
 
 
-def overlap(folder: Path, size: str) -> Iterator[Target]:
-    """Time steps with no grader, then with one as slow as sampling, run after sampling and during it."""
-    variables = {"CUDA_VISIBLE_DEVICES": ""}
+def overlap(folder: Path, is_toy: bool) -> Iterator[Target]:
+    seconds = measure("overlap", folder, "toy" if is_toy else "small", CUDA_VISIBLE_DEVICES="")
+    hidden = seconds["after"] - seconds["during"]
+    yield "The share of the graders' time that overlapping hides", hidden / seconds["grading"], 0.5
 
-    def graded_by(reward: str) -> dict[str, Any]:
-        # In one batch, as on a GPU. Several would end at different times, and overlap more easily.
-        overrides = "backend.sample_batch_tokens=1000000", f"task.objectives.luck.reward=gpu_workload.{reward}"
-        return measure("ours", folder, "toy", *overrides, **variables)
 
-    measure("card", folder, "toy", **variables)
-    alone = graded_by("luck")
-    variables[GRADER_SECONDS] = str(alone["sample"] / ((STEPS - 1) * PROMPTS * GROUP))
-    after, beside = graded_by("slow"), graded_by("slow_per_response")
-    hidden = (after["step"] - after["update"]) - (beside["step"] - beside["update"])
-    yield "The share of the graders' time that overlapping hides", hidden / alone["sample"], 0.5
+def verdict(found: float, least: float, is_toy: bool) -> str:
+    if not math.isfinite(found):
+        return "FAILED"
+    return "" if is_toy or found >= least else "MISSED"
 
 
 def main() -> int:
     benchmarks = {"speed": speed, "overlap": overlap}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="speed | overlap", default=list(benchmarks))
-    parser.add_argument("--size", choices=SIZES, default="3b", help="toy only tries the script itself")
-    arguments, targets = parser.parse_args(), list[Target]()
+    parser.add_argument("--toy", action="store_true", help="run each part at a size that measures nothing")
+    arguments = parser.parse_args()
     if not set(arguments.names) <= benchmarks.keys():
         parser.error("choose from speed and overlap")
     probe = [sys.executable, "-c", "import torch, sys; sys.exit(not torch.cuda.is_available())"]
-    if "speed" in arguments.names and arguments.size != "toy" and subprocess.run(probe).returncode:
+    if "speed" in arguments.names and not arguments.toy and subprocess.run(probe).returncode:
         parser.error("speed needs a GPU, and torch sees none. `overlap` runs on a CPU.")
+    rows = []
     for name in arguments.names:
         with tempfile.TemporaryDirectory() as folder:
-            targets += benchmarks[name](Path(folder), arguments.size)
-    rows = [
-        (what, f"{found:.2f}", f"{least or ''}", "" if found >= least else "MISSED") for what, found, least in targets
-    ]
+            for what, found, least in benchmarks[name](Path(folder), arguments.toy):
+                rows.append((what, f"{found:.3g}", f"{least or ''}", verdict(found, least, arguments.toy)))
     print(f"\n{aligned([('', 'measured', 'target', ''), *rows])}")
     return int(any(row[-1] for row in rows))
 

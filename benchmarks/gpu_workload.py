@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-PROMPTS, GROUP, STEPS, LR = 32, 8, 3, 1e-6
+GROUP = 8
+STEPS = 3
+LR = 1e-6
 PROMPT_TOKENS = 100
 GRADER_SECONDS = "GRADER_SECONDS"
 """The variable that says how long the slow graders take for each response."""
@@ -18,9 +20,16 @@ GRADER_SECONDS = "GRADER_SECONDS"
 @dataclass(frozen=True)
 class Size:
     architecture: dict[str, int]
+    prompts: int
+    """In a step."""
     mean_tokens: int
     """Of a response, before the cap."""
     cap: int
+
+    @property
+    def context(self) -> int:
+        """Room for a prompt, its chat template and a response."""
+        return 2 * PROMPT_TOKENS + self.cap
 
 
 def _qwen(*sizes: int) -> dict[str, int]:
@@ -28,7 +37,11 @@ def _qwen(*sizes: int) -> dict[str, int]:
     return dict(zip(names, sizes, strict=True)) | {"num_key_value_heads": 2}
 
 
-SIZES = {"3b": Size(_qwen(151_936, 2048, 11_008, 36, 16), 450, 1024), "toy": Size(_qwen(2048, 64, 128, 2, 4), 56, 128)}
+SIZES = {
+    "3b": Size(_qwen(151_936, 2048, 11_008, 36, 16), prompts=32, mean_tokens=450, cap=1024),
+    "small": Size(_qwen(2048, 64, 128, 2, 4), prompts=32, mean_tokens=56, cap=128),
+    "toy": Size(_qwen(512, 128, 64, 1, 2), prompts=1, mean_tokens=8, cap=16),
+}
 
 
 def build(folder: Path, size: Size) -> dict[str, float]:
@@ -49,7 +62,7 @@ def build(folder: Path, size: Size) -> dict[str, float]:
     tokenizer.save_pretrained(folder / "model")
 
     rng = random.Random(0)
-    texts = ("".join(rng.choices(string.ascii_lowercase, k=PROMPT_TOKENS)) for _ in range(PROMPTS * STEPS))
+    texts = ("".join(rng.choices(string.ascii_lowercase, k=PROMPT_TOKENS)) for _ in range(size.prompts * STEPS))
     rows = [{"prompt": [{"role": "user", "content": text}]} for text in texts]
     (folder / "train.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
     return {"parameters": model.num_parameters()}

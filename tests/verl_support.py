@@ -25,6 +25,11 @@ from samrpo.records import Problem, Rollout
 # Ray takes 127.0.0.1 to mean the address of the default route, so loopback gets a second one.
 LOOPBACK_UP = "ip link set lo up && ip address add 127.0.0.2/8 dev lo"
 LOOPBACK_ONLY = ["unshare", "--net", "--map-root-user", "sh", "-c", f'{LOOPBACK_UP} && exec "$@"', "-"]
+HAS_GPU = torch.cuda.is_available()
+RANKS = min(2, torch.cuda.device_count()) if HAS_GPU else 2
+MODEL_SIZES = {"hidden_size": 256, "num_attention_heads": 4, "initializer_range": 0.05} if HAS_GPU else {}
+"""For `save_small_model`. A GPU's attention kernels need wider heads than it has."""
+only_on_cpu = pytest.mark.skipif(HAS_GPU, reason="needs float32, two ranks, or the notes that they take on a CPU")
 FLOAT32 = "fsdp_config.mixed_precision={param_dtype:fp32}"
 OVERRIDES = (
     "backend=verl",
@@ -64,6 +69,14 @@ def with_vllm():
     require(apart.is_dir() or util.find_spec("vllm"), "vLLM is not installed: make vllm EXTRAS=dev,verl")
     path = os.pathsep.join(map(str, [ROOT / "tests", apart]))
     return ["env", f"PYTHONPATH={path}", "VLLM_PLUGINS=vllm_on_cpu", "TORCHDYNAMO_DISABLE=1"]
+
+
+def on_this_device(folder, needs_vllm=True):
+    """Return a command prefix for a story that runs on the GPU if there is one, and otherwise on the CPU."""
+    require_namespace()
+    if HAS_GPU:
+        return [*LOOPBACK_ONLY, "env", f"VERL_ON_CPU_FOLDER={folder}"]  # For `left_running`.
+    return [*LOOPBACK_ONLY, *on_cpu(folder), *(with_vllm() if needs_vllm else ())]
 
 
 def left_running(folder):
