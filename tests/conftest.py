@@ -16,6 +16,19 @@ os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
 
+LONGEST = ("test_vllm.py", "test_on_slurm.py", "test_gpu_benchmark.py", "test_ppo.py", "test_on_gpu.py")
+"""The names of the files that take minutes each."""
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would start with the files that have the most tests.
+
+
+def pytest_collection_modifyitems(items):
+    """Start the longest files first and the quick ones last, so that no worker is left alone with a long one."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: (item.path.name not in LONGEST, item.path not in slow))
+
 
 @pytest.fixture(scope="session")
 def shared():
