@@ -94,14 +94,9 @@ class ModelSource:
             raise UserError(f"{self.path} is a {kind} model. Only causal (decoder-only) language models can be used.")
         return config
 
-    def load_language_model(self, **settings: Any) -> Any:
-        """Load the model in float32. In half precision, updates the size of a typical learning rate round away."""
-        from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM, AutoModelForImageTextToText
-
-        config = self.load_architecture()
-        is_causal_lm = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or _has_own_causal_lm(config)
-        auto_class = AutoModelForCausalLM if is_causal_lm else AutoModelForImageTextToText
-        return self.load_weights(auto_class, dtype="float32", **settings)
+    def load_language_model(self, dtype: str = "float32", **settings: Any) -> Any:
+        """Load the model. `auto` keeps the stored precision, and so maps the files into memory without copying them."""
+        return self.load_weights(language_model_class(self.load_architecture()), dtype=dtype, **settings)
 
     def copy_processor(self, target: Path) -> None:
         """Copy the files that a multimodal model's processor needs beside the tokenizer's."""
@@ -187,6 +182,14 @@ def choose_device(setting: str) -> "torch.device":
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise UserError(f"There is no device {setting}: torch sees {torch.cuda.device_count()} GPUs. Use device=auto.")
     return device
+
+
+def language_model_class(config: Any) -> Any:
+    """Return the `Auto` class that builds a language model from this config."""
+    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM, AutoModelForImageTextToText
+
+    is_causal_lm = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or _has_own_causal_lm(config)
+    return AutoModelForCausalLM if is_causal_lm else AutoModelForImageTextToText
 
 
 def _has_own_causal_lm(config: Any) -> bool:

@@ -16,7 +16,7 @@ Versions = dict[str, int]
 
 REST = "samrpo"
 VERSIONS = {
-    REST: 3,
+    REST: 4,
     "api_bank_accuracy": 2,
     "exact_answer": 3,
     "executability": 3,

@@ -1,14 +1,17 @@
 """Simulate a GPU on the CPU, so that the local backend's CUDA paths run, apart from their kernels."""
 
+import weakref
 from contextlib import contextmanager
 from itertools import pairwise
 
 import pytest
 import torch
 from torch.nn.attention.varlen import varlen_attn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from samrpo.backends import varlen
-from samrpo.backends.local import decoding, lora, memory, precision
+from samrpo.backends.local import decoding, memory, precision
 
 
 def plain_varlen_attn(query, key, value, query_bounds, key_bounds, most_queries, most_keys, **options):
@@ -38,9 +41,54 @@ def pretend_gpu(free=2**30):
     """Simulate a GPU, and yield a list that holds its free bytes, for a test to change."""
     room = [free]
     with pytest.MonkeyPatch.context() as patch, torch.compiler.set_stance(force_backend="aot_eager"):
-        for module in (precision, lora):
-            patch.setattr(module, "has_bfloat16", lambda device: True)
+        patch.setattr(precision, "has_bfloat16", lambda device: True)
         patch.setattr(memory, "gpu_memory", lambda device: memory.GpuMemory(room[0], free))
         patch.setattr(varlen, "varlen_attn", plain_varlen_attn)
         patch.setattr(decoding, "SharedDecoder", decoding.CachedDecoder)  # As on a GPU.
         yield room
+
+
+class Card(TorchDispatchMode):
+    """Counts every tensor that an operation touches, and runs out of memory past its size, as a GPU does.
+
+    It also multiplies bfloat16 matrices as a GPU does, in float32, which on most CPUs is many times faster.
+    """
+
+    PRODUCTS = torch.ops.aten.mm, torch.ops.aten.bmm, torch.ops.aten.addmm
+
+    def __init__(self, size):
+        super().__init__()
+        self.size = size
+        self.used = self.peak = 0
+        self._counted = weakref.WeakSet()
+
+    def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+        if function.overloadpacket in self.PRODUCTS and arguments[0].dtype == torch.bfloat16:
+            result = function(*tree_map_only(torch.Tensor, torch.Tensor.float, arguments), **keywords or {}).bfloat16()
+        else:
+            result = function(*arguments, **keywords or {})
+        for tensor in tree_leaves((arguments, result)):
+            if type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.is_cpu:
+                self._count(tensor.untyped_storage())
+        return result
+
+    def _count(self, storage):
+        if storage in self._counted:
+            return
+        if self.used + storage.nbytes() > self.size:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        self._counted.add(storage)
+        self._add(storage.nbytes())
+        weakref.finalize(storage, self._add, -storage.nbytes())
+
+    def _add(self, size):
+        self.used += size
+        self.peak = max(self.peak, self.used)
+
+
+@contextmanager
+def pretend_card(size):
+    """Simulate a GPU whose memory is really counted, and yield its `Card`. Every operation is slower."""
+    with pretend_gpu(), pytest.MonkeyPatch.context() as patch, Card(size) as card:
+        patch.setattr(memory, "gpu_memory", lambda device: memory.GpuMemory(size - card.used, size))
+        yield card

@@ -18,6 +18,7 @@ from samrpo.experiments.launch.identity import config_key, method_identity
 from samrpo.experiments.launch.notices import say_which_predate_corrections
 from samrpo.experiments.launch.plan import check_backend, plan_run, with_twins
 from samrpo.experiments.launch.progress import reporting
+from samrpo.experiments.launch.room import estimate_memory, in_gib, why_no_room
 from samrpo.experiments.slurm.request import launcher_settings
 from samrpo.runs.damage import DAMAGED, find_damage
 from samrpo.runs.folder import RunFolder, find_runs
@@ -28,7 +29,8 @@ from samrpo.tasks.usable import check_references, sources_read
 from samrpo.text import aligned
 from samrpo.versions import corrected_since
 
-HEADER = ("experiment", "model", "task", "method", "gamma", "seed", "length", "batch", "resources", "state")
+HEADER = ("experiment", "model", "task", "method", "gamma", "seed", "length", "batch", "resources")
+MEMORY_NOTE = "GiB is an estimate for each GPU: from the least that a run needs, to what it needs at full speed."
 NEW, TRAINED = "new", "trained"
 """A run that is `trained` differs from a finished one only in evaluation, and needs nothing else."""
 
@@ -69,12 +71,18 @@ def print_dry_run(configs: Sequence[Config], retrain: bool = False) -> int:
         cost = estimate(
             [run for run, state in zip(runs, states, strict=True) if state not in ("complete", TRAINED)], finished
         )
-        rows = [(*row, state) for row, state in zip(_rows(runs), states, strict=True)]
-    print(aligned([HEADER, *rows]))
+        memory = [_memory(run) for run in runs]
+        columns = {"GiB": memory, "state": states} if set(memory) != {"-"} else {"state": states}
+        rows = [(*row, *cells) for row, *cells in zip(_rows(runs), *columns.values(), strict=True)]
+        refusals = why_no_room([(run, {}) for run, state in zip(runs, states, strict=True) if state != "complete"])
+        notes = [f"warning: {reason}" for reason in dict.fromkeys(refusals)] + [MEMORY_NOTE] * ("GiB" in columns)
+    print(aligned([(*HEADER, *columns), *rows]))
 
     counts = ", ".join(f"{count} {state}" for state, count in Counter(states).items())
     clusters = ",".join(sorted({config.cluster.name for config in runs}))
     sys.stdout.flush()
+    for note in notes:
+        print(note, file=sys.stderr)
     print(
         f"{len(runs)} run(s) for cluster={clusters}: {counts}. {cost + ' ' * bool(cost)}Nothing was started.",
         file=sys.stderr,
@@ -102,6 +110,11 @@ def _state(start: Start | None) -> str:
     if not start.is_own:
         return TRAINED
     return DAMAGED if find_damage(start.folder) else start.folder.status()
+
+
+def _memory(config: Config) -> str:
+    needed = estimate_memory(config)
+    return "-".join(dict.fromkeys(str(in_gib(size)) for size in needed)) if needed else "-"
 
 
 def _training_key(config: Config, results: Path) -> object:

@@ -3,6 +3,7 @@
 Each run has its own process, so that a crash cannot take down another run.
 """
 
+import math
 import os
 import signal
 import subprocess
@@ -15,6 +16,7 @@ from importlib import metadata
 from types import FrameType
 from typing import IO
 
+from samrpo.backends.footprint import GPU_SHARE
 from samrpo.config import Config
 from samrpo.experiments.launch.plan import Plan
 from samrpo.experiments.slurm.claims import has_live_job
@@ -44,7 +46,7 @@ class LocalLauncher:
         """Why each worker died. Also kept in memory, as a full disk cannot record it."""
         self.stop_requests = self._signals = 0
         self._jobs = [Job(plan) for plan in plans]
-        self._free = local_slots(plans[0].config)
+        self._free = local_slots(plans[0].config, len(plans))
 
     def run(self, report: Callable[[], None]) -> None:
         """Run the jobs until all have ended. A run that another launch holds is waited for, not repeated."""
@@ -110,7 +112,7 @@ class LocalLauncher:
         return _release(job)
 
 
-def local_slots(config: Config) -> list[Slot]:
+def local_slots(config: Config, runs: int) -> list[Slot]:
     """Return a slot for each concurrent run. Threads affect rounding, so they never depend on the sweep's size."""
     cores = available_cores()
     gpus = _gpus() if config.backend.device in ("auto", "cuda") else []
@@ -120,7 +122,17 @@ def local_slots(config: Config) -> list[Slot]:
     on_one_gpu = config.backend.device.startswith("cuda:")
     count = config.cluster.workers or len(gpus) or (1 if on_one_gpu else max(1, cores // threads))
     slot = {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
+    if gpus or on_one_gpu:
+        slot[GPU_SHARE] = str(1 / runs_per_gpu(config, runs))
     return [slot | ({"CUDA_VISIBLE_DEVICES": gpus[n % len(gpus)]} if gpus else {}) for n in range(count)]
+
+
+def runs_per_gpu(config: Config, runs: int) -> int:
+    """Return how many of a launch's runs share one GPU, at most."""
+    if not config.cluster.workers or config.cluster.name != "local" or config.backend.name != "local":
+        return 1
+    gpus = len(_gpus()) if config.backend.device in ("auto", "cuda") else 1
+    return math.ceil(min(config.cluster.workers, runs) / max(1, gpus))
 
 
 def _verl_slots(config: Config, cores: int, gpus: list[str]) -> list[Slot]:
@@ -131,8 +143,12 @@ def _verl_slots(config: Config, cores: int, gpus: list[str]) -> list[Slot]:
     return [slot | ({"CUDA_VISIBLE_DEVICES": ",".join(share)} if gpus else {}) for share in shares]
 
 
+def is_torch_for_cpu() -> bool:
+    return metadata.version("torch").endswith("+cpu")
+
+
 def _gpus() -> list[str]:
-    if metadata.version("torch").endswith("+cpu"):
+    if is_torch_for_cpu():
         return []
     # Asked in another process, so that the launcher does not hold torch in memory for days.
     probe = [sys.executable, "-c", "import torch; print(torch.cuda.device_count())"]

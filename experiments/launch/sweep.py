@@ -15,6 +15,7 @@ from samrpo.experiments.launch.local import LocalLauncher
 from samrpo.experiments.launch.pinning import fetch_models
 from samrpo.experiments.launch.plan import Plan, plan_sweep
 from samrpo.experiments.launch.progress import SweepProgress, reporting
+from samrpo.experiments.launch.room import check_room
 from samrpo.experiments.slurm.claims import check_jobs_are_known, wait_for_runs
 from samrpo.runs import DEFAULT_RESULTS_DIR
 from samrpo.runs.checkpoints import describe_damage
@@ -60,6 +61,7 @@ def launch_plans(plans: Sequence[Plan]) -> int:
     with reporting("Checking the judges and fetching the models"):
         check_judges(plan.config for plan in pending)
         pending = fetch_models(pending)
+        check_room([(plan.config, plan.commits) for plan in pending])
     errors: dict[RunFolder, str] = {}
     # A control (gdpo_matched) needs its twin's weights, so it starts in a second wave.
     waiting = [plan for plan in pending if _lacks_twin(plan)]

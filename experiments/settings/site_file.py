@@ -17,7 +17,7 @@ from samrpo.runs.labels import flatten
 VARIABLE = "SAMRPO_SITE"
 OFF = ("", "none")
 PATH_KEYS = ("results_dir", "data.mirror")
-LOCAL_KEYS = {"cluster.threads", "cluster.workers"}
+LOCAL_KEYS = {"cluster.threads", "cluster.workers", "cluster.gpu_memory_gb"}
 
 
 class _Data(Section):

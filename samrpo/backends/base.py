@@ -7,14 +7,18 @@ from typing import Protocol
 
 from samrpo.advantages.batch import GradientProducts
 from samrpo.backends.chat import ChatFormat
+from samrpo.backends.probe import PROBE_TOKENS, probe_ids
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource
 from samrpo.records import Rollout
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.process import StopRequest
-from samrpo.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore
+from samrpo.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore, longest_response
 from samrpo.tasks.task import Task
+
+SAMPLER_GAP = "sampler_gap"
+"""The metric that says how far the sampler's probability of a token is from the trainer's, on average."""
 
 
 class DivergedError(UserError):
@@ -51,6 +55,18 @@ class RunContext:
         """The weights to load: the checkpoint's, or else the starting model's."""
         return self.model.at(self.checkpoint) if self.checkpoint else self.model
 
+    @property
+    def longest_rollout(self) -> int:
+        """The most tokens that a prompt and its response may have, in training or evaluation."""
+        longest = self.longest_prompt + longest_response(self.config)
+        return min(longest, self.chat.context or longest)
+
+    def probe(self, samples: int) -> tuple[list[int], Sampling]:
+        """Return a prompt on which to check a sampler, and how to sample it. It need not outgrow the run's own."""
+        temperature = self.config.train.temperature if self.trains else 1.0
+        sampling = Sampling(samples, min(16, longest_response(self.config)), temperature, logprobs=True)
+        return probe_ids(self.chat.tokenizer, min(PROBE_TOKENS, self.longest_rollout) - sampling.max_tokens), sampling
+
 
 class Engine(Protocol):
     """A policy that can sample, learn and be saved."""
@@ -68,14 +84,17 @@ class Engine(Protocol):
     ) -> list[list[Rollout]]:
         """Sample `sampling.n` rollouts of each prompt."""
 
-    def logprobs(self, rollouts: Sequence[Rollout]) -> list[float]:
-        """Return each response token's log-probability at temperature 1, computed as the loss computes it."""
+    def logprobs(self, rollouts: Sequence[Rollout], temperature: float) -> list[float]:
+        """Return each response token's log-probability, computed as the loss computes it."""
 
     def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> dict[str, float]:
         """Take one optimiser step for each mini-batch, and return metrics. The rollouts come group by group."""
 
     def gradient_products(self, rollouts: Sequence[Rollout]) -> GradientProducts:
         """Return a function that gives inner products of the policy loss's gradients on these rollouts."""
+
+    def load_weights(self, checkpoint: Path | None) -> None:
+        """Take the weights of one of the run's checkpoints, or the starting model's. The optimiser stays as it is."""
 
     def save(self, folder: Path, model_only: bool) -> None:
         """Save the model in Hugging Face format and, unless `model_only`, the optimiser."""

@@ -36,6 +36,7 @@ class ClusterConfig(Section):
     name: Literal["local", "slurm"] = "local"
     threads: PositiveInt | None = None
     workers: PositiveInt | None = None
+    gpu_memory_gb: PositiveFloat | None = None
 
     # Only Slurm reads the rest.
     partition: str | None = None

@@ -6,6 +6,7 @@
 import logging
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from difflib import SequenceMatcher
 
@@ -15,11 +16,13 @@ from transformers import PreTrainedModel
 
 from samrpo.backends.base import Engine, RunContext
 from samrpo.backends.chat import SLICE, ChatFormat
+from samrpo.backends.local.precision import computing_in_float32
+from samrpo.backends.probe import BFLOAT16_TOLERANCE, PROBE_TOKENS, tolerance_at
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource
 from samrpo.records import Problem, Rollout
-from samrpo.sampling import Sampling, ignore, longest_response, prompt_limits
+from samrpo.sampling import Sampling, ignore, prompt_limits
 from samrpo.storage import scratch
 from samrpo.tasks.task import Task
 
@@ -29,8 +32,7 @@ PROMPTS_CHECKED = 100
 """How many prompts of each data set are tokenized."""
 LEAST_SIMILARITY = 0.8
 """The least similarity of a prompt to its decoded tokens. Tokenizers may normalise spaces, case and accents."""
-PROBE_PROMPT_TOKENS, PROBE_RESPONSE_TOKENS = 256, 16
-FLOAT32_TOLERANCE, BFLOAT16_TOLERANCE = 0.005, 0.2
+FLOAT32_TOLERANCE = 0.005
 """The largest mean difference between log-probabilities that passes."""
 
 
@@ -104,23 +106,23 @@ def _check_template(model: ModelSource, chat: ChatFormat, problem: Problem) -> N
 def check_engine(run: RunContext, engine: Engine) -> None:
     """Raise unless the model can be saved and loaded, and the sampler and the loss agree with the loaded copy."""
     log.info("checking the sampler, the loss and saving against a plain pass")
-    prompt = run.chat.encode(run.task.first_problem)
-    sampling = Sampling(2, min(PROBE_RESPONSE_TOKENS, longest_response(run.config)), temperature=1.0, logprobs=True)
+    long_prompt, sampling = run.probe(samples=2)
+    first_prompt = run.chat.encode(run.task.first_problem)
     # After a very short prompt, whatever leaks in from padding or from a packed neighbour shows.
-    groups = engine.sample([prompt[-PROBE_PROMPT_TOKENS:], prompt[:3]], [0, 1], sampling, ignore)
+    groups = engine.sample([first_prompt[-PROBE_TOKENS:], first_prompt[:3], long_prompt], [0, 1, 2], sampling, ignore)
     rollouts = [rollout for group in groups for rollout in group]
 
     found = {"sampler": torch.tensor([value for rollout in rollouts for value in rollout.sampler_logprobs or ()])}
     if run.trains:
-        found["loss"] = torch.tensor(engine.logprobs(rollouts))
-        expected_T = _logprobs_of_saved_copy(run, engine, rollouts)
-    else:
-        expected_T = eager_logprobs(run.policy.load_language_model(attn_implementation="eager"), rollouts)
+        found["loss"] = torch.tensor(engine.logprobs(rollouts, sampling.temperature))
+    with _saved_copy(run, engine) if run.trains else nullcontext(_load_eager(run.policy)) as model:
+        expected_T = eager_logprobs(model, rollouts, sampling.temperature)
 
+    tolerance = tolerance_at(sampling.temperature, FLOAT32_TOLERANCE if engine.is_float32 else BFLOAT16_TOLERANCE)
     for part, logprobs_T in found.items():
         gap = float((logprobs_T - expected_T).abs().mean())
         log.info("the %s's log-probabilities are within %.1e of the plain pass, on average", part, gap)
-        if not gap <= (FLOAT32_TOLERANCE if engine.is_float32 else BFLOAT16_TOLERANCE):
+        if not gap <= tolerance:
             other = "backend=local" if run.config.backend.name == "verl" else "backend=verl"
             raise UserError(
                 f"The {part}'s log-probabilities differ by {gap:.3f} on average from those of {run.model.path} with "
@@ -128,13 +130,19 @@ def check_engine(run: RunContext, engine: Engine) -> None:
             )
 
 
-def _logprobs_of_saved_copy(run: RunContext, engine: Engine, rollouts: Sequence[Rollout]) -> Tensor:
+def _load_eager(source: ModelSource) -> PreTrainedModel:
+    model: PreTrainedModel = source.load_language_model(dtype="auto", attn_implementation="eager")
+    return model
+
+
+@contextmanager
+def _saved_copy(run: RunContext, engine: Engine) -> Iterator[PreTrainedModel]:
     with scratch(run.folder.path) as folder:
         try:
             engine.save(folder, model_only=True)
             saved = run.model.at(folder.absolute())
             ChatFormat.load(saved, run.config)
-            model = saved.load_language_model(attn_implementation="eager")
+            model = _load_eager(saved)
         except torch.OutOfMemoryError:  # The backend says what to change.
             raise
         except Exception as error:
@@ -146,15 +154,17 @@ def _logprobs_of_saved_copy(run: RunContext, engine: Engine, rollouts: Sequence[
                 run.model.path,
                 type(model).__name__,
             )
-        return eager_logprobs(model, rollouts)
+        yield model
 
 
 @torch.no_grad()
-def eager_logprobs(model: PreTrainedModel, rollouts: Sequence[Rollout]) -> Tensor:
-    """Return the response tokens' log-probabilities, one rollout at a time, with no padding or cache."""
+def eager_logprobs(model: PreTrainedModel, rollouts: Sequence[Rollout], temperature: float = 1.0) -> Tensor:
+    """Return the response tokens' log-probabilities in float32, one rollout at a time, with no padding or cache."""
     rows = []
-    for rollout in rollouts:
-        ids_T = torch.tensor([*rollout.prompt_ids, *rollout.response_ids])
-        logits_TV = model(input_ids=ids_T[None], use_cache=False).logits[0, len(rollout.prompt_ids) - 1 : -1]
-        rows.append(logits_TV.log_softmax(dim=-1).gather(1, ids_T[len(rollout.prompt_ids) :, None])[:, 0])
+    with computing_in_float32(model):
+        for rollout in rollouts:
+            ids_T = torch.tensor([*rollout.prompt_ids, *rollout.response_ids])
+            logits_TV = model(input_ids=ids_T[None], use_cache=False).logits[0, len(rollout.prompt_ids) - 1 : -1]
+            logprobs_TV = (logits_TV / temperature).log_softmax(dim=-1)
+            rows.append(logprobs_TV.gather(1, ids_T[len(rollout.prompt_ids) :, None])[:, 0])
     return torch.cat(rows)

@@ -8,6 +8,7 @@ from itertools import compress
 import numpy as np
 
 from samrpo.advantages.arrays import scored_mean
+from samrpo.backends.base import SAMPLER_GAP
 from samrpo.config import Config
 from samrpo.records import Rollout
 from samrpo.runs.folder import RunFolder
@@ -19,6 +20,8 @@ log = logging.getLogger(__name__)
 
 MOSTLY_TRUNCATED = 0.75
 STEPS_WITHOUT_SIGNAL = 10
+MAX_SAMPLER_GAP = 0.1
+"""bfloat16 explains about 0.01."""
 
 
 class StepLog:
@@ -49,6 +52,7 @@ class StepLog:
         self._no_signal.check(advantages)
         self._bounds.check(sampled.rewards_NK)
         self._warn_of_margins(step, advantages)
+        self._warn_of_sampler_gap(backend_metrics[SAMPLER_GAP])
         if advantages.metrics.get("smoke/random_advantages"):
             log.warning("Where every advantage was 0, this smoke run used random ones, so as to try the update.")
         log.info(", ".join(f"{name} {advantages.metrics[f'reward/{name}']:.2f}" for name in self._names))
@@ -72,6 +76,11 @@ class StepLog:
                 f"Step {step} is predicted to make {' and '.join(worse)} worse, as other objectives' gradients "
                 "outweigh it. The metrics under margin/ show whether that lasts; sa_fallback and pcgrad resist it."
             )
+
+    def _warn_of_sampler_gap(self, gap: float) -> None:
+        # A sampler's probabilities are within the nucleus, so they are higher by up to the mass that it leaves out.
+        if gap > MAX_SAMPLER_GAP + 1 - self._config.train.top_p:
+            log.warning("The sampler and the trainer differ by %.2f in a token's probability: see docs/gpu.md.", gap)
 
     def _write_samples(self, step: int, sampled: StepRollouts, advantages: StepAdvantages) -> None:
         shown = list(dict.fromkeys(compress(sampled.groups, sampled.used_N)))[: self._config.log.sample_groups]

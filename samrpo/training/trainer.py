@@ -1,6 +1,5 @@
 """The training step, and the loop that takes a run from its last checkpoint to its end, on either backend."""
 
-import gc
 import logging
 import time
 from contextlib import AbstractContextManager
@@ -174,20 +173,14 @@ def train(run: RunContext, first_state: dict[str, Any]) -> None:
     estimator = RunningEstimator(run.config.method.chosen if run.trains else Method(), first_state)
     if run.checkpoint:
         estimator.load(run.checkpoint)
-    earlier = _unevaluated_models(run)
-    if run.config.backend.name == "local":
-        for step, model in earlier.items():
-            with open_engine(loaded := replace(run, step=run.config.train.steps, checkpoint=model)) as engine:
-                Evaluator(loaded, engine).evaluate_if_due(step)
-            del engine
-            gc.collect()  # The next engine needs the last one's memory.
     with open_engine(run) as engine:
         if not run.checkpoint:
             check_engine(run, engine)
-        elif earlier and hasattr(engine, "load_weights"):  # verl starts once, as a job's nodes join one Ray cluster.
-            for step, model in earlier.items():
-                engine.load_weights(model or run.model.as_folder())
-                Evaluator(run, engine).evaluate_if_due(step)
+        earlier = _unevaluated_models(run)
+        for step, model in earlier.items():
+            engine.load_weights(model)
+            Evaluator(run, engine).evaluate_if_due(step)
+        if earlier:
             engine.load_weights(run.checkpoint)
         Trainer(run, engine, estimator).train()
 

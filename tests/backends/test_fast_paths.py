@@ -9,9 +9,9 @@ from support import logged, small_policy
 
 from samrpo.analysis import load_evaluations
 from samrpo.backends.local import decoding, logprobs
+from samrpo.backends.local.checkpointing import checkpointing
 from samrpo.backends.local.fast_paths import speed_up
 from samrpo.backends.local.logprobs import LINEAR_HEAD, response_logprobs, shares_prompts
-from samrpo.backends.local.memory import enable_gradient_checkpointing
 from samrpo.backends.local.onednn import OneDnnLinear
 from samrpo.backends.local.policy import Policy
 from samrpo.pretrained import ModelSource
@@ -78,9 +78,9 @@ def test_log_probabilities_and_gradient_on_whichever_path_a_model_takes(architec
     plain = small_policy(architecture, **settings).model
     speed_up(fast := copy.deepcopy(plain))
     assert [shares_prompts(fast), getattr(fast, LINEAR_HEAD)] == paths
-    if recomputes:
-        enable_gradient_checkpointing(fast)
-    found, expected = with_gradient(response_logprobs, fast), with_gradient(plainly, plain)
+    with checkpointing(fast, enabled=recomputes):
+        found = with_gradient(response_logprobs, fast)
+    expected = with_gradient(plainly, plain)
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4 * float(expected[1].abs().max()))
 
 
@@ -118,8 +118,8 @@ def test_logits_are_never_all_kept_and_checkpointing_keeps_less_still(monkeypatc
     rollouts = rollouts_of((5, (256,)))
     kept = kept_for_backward(model, rollouts)
     assert kept < 256 * 150_000 / 20
-    enable_gradient_checkpointing(model)
-    assert kept_for_backward(model, rollouts) < kept - 256 * 16 * 10
+    with checkpointing(model):
+        assert kept_for_backward(model, rollouts) < kept - 256 * 16 * 10
 
 
 @pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="this torch has no oneDNN")

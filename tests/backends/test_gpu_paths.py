@@ -6,19 +6,19 @@ import shutil
 
 import pytest
 import torch
-from gpu_support import plain_varlen_attn, pretend_gpu
+from gpu_support import plain_varlen_attn, pretend_card, pretend_gpu
 from safetensors.torch import load_file
 from support import ROOT, StopAt, configure, logged, small_policy
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from samrpo.backends import varlen
 from samrpo.backends.local import logprobs, memory, update
+from samrpo.backends.local.checkpointing import checkpointing
 from samrpo.backends.local.fast_paths import speed_up
 from samrpo.backends.local.gpu_paths import speed_up_on_gpu
 from samrpo.backends.local.logprobs import COMPILED, VARLEN
-from samrpo.backends.local.memory import enable_gradient_checkpointing, has_gradient_checkpointing
 from samrpo.backends.local.policy import Policy
-from samrpo.backends.local.precision import WORKING_COPY
+from samrpo.backends.local.precision import WORKING_COPY, to_bfloat16
 from samrpo.backends.local.sampler import BuiltinSampler
 from samrpo.backends.local.update import Learner
 from samrpo.pretrained import ModelSource
@@ -88,7 +88,7 @@ def test_the_fast_paths_that_a_model_takes_give_float32s_gradient(architecture, 
 
 def test_a_real_model_takes_every_fast_path(hub):
     policy = Policy.load(ModelSource("HuggingFaceTB/SmolLM2-135M-Instruct"), torch.device("cpu"))
-    with pretend_gpu():
+    with pretend_card(2**33):
         speed_up_on_gpu(policy)
     assert flags_of(policy.model) == set(FLAGS)
 
@@ -101,6 +101,10 @@ def wrong_in_the_backward_pass(query, *parts, **options):
     return plain_varlen_attn(3 * query - 2 * query.detach(), *parts, **options)
 
 
+def sees_only_32_keys(*parts, window_size, **options):
+    return plain_varlen_attn(*parts, window_size=(31, 0), **options)
+
+
 def no_kernel(*_, **__):
     raise RuntimeError("no kernel for this")
 
@@ -110,6 +114,7 @@ def no_kernel(*_, **__):
     [
         (varlen, "varlen_attn", sees_the_future, VARLEN, "differs from float32"),
         (varlen, "varlen_attn", wrong_in_the_backward_pass, VARLEN, "differs from float32"),
+        (varlen, "varlen_attn", sees_only_32_keys, VARLEN, "differs from float32"),
         (varlen, "varlen_attn", no_kernel, VARLEN, "no kernel for this"),
         (logprobs, "_compiled_token_logprobs", no_kernel, COMPILED, "no kernel for this"),
         (logprobs, "_compiled_token_logprobs", lambda: lambda logits, *_: logits[:, 0] * torch.nan, COMPILED, "nan"),
@@ -143,13 +148,27 @@ def test_the_log_softmax_compiles_once_for_every_size(gpu):
 def test_steps_too_small_for_bfloat16_add_up_and_reach_the_working_copy(gpu):
     speed_up_on_gpu(policy := policy_for(vocab_size=300))
     learner, norm = learner_for(policy, "optim.lr=0.0005"), policy.model.model.norm.weight
-    learner.update(ROLLOUTS, ADVANTAGES)
-    assert (norm == 1).all()
-    for _ in range(9):
+    for _ in range(10):
         learner.update(ROLLOUTS, ADVANTAGES)
     assert (norm != 1).any()
     for working, master in zip(policy.model.parameters(), learner.masters.tensors, strict=True):
-        assert working.equal(master.bfloat16())
+        assert working.equal(to_bfloat16(master))
+
+
+def test_rounding_keeps_an_update_far_below_bfloat16s_spacing_and_is_the_same_each_time():
+    generator = torch.Generator().manual_seed(0)
+    weight = (0.1 * torch.randn(2000, 3000, generator=generator)).bfloat16().float()
+    change = 2e-6 * torch.randn(weight.shape, generator=generator)
+
+    def kept(rounded):
+        return float(((rounded.float() - weight) * change).sum() / change.square().sum())
+
+    assert kept((weight + change).bfloat16()) < 0.05
+    assert kept(to_bfloat16(weight + change)) == pytest.approx(1, abs=0.02)
+    assert to_bfloat16(weight + change).equal(to_bfloat16(weight + change))
+    assert to_bfloat16(weight).equal(weight.bfloat16())
+    unusual = torch.tensor([torch.nan, torch.inf, -torch.inf, 0.0])
+    torch.testing.assert_close(to_bfloat16(unusual), unusual.bfloat16(), equal_nan=True)
 
 
 def test_an_optimiser_allocated_ahead_takes_the_same_steps():
@@ -196,10 +215,10 @@ def test_a_stored_checkpoint_resumes_with_a_working_copy(workspace, gpu):
 def test_the_micro_batch_is_as_large_as_free_memory_allows(gpu):
     speed_up_on_gpu(policy := policy_for())
     model, sizes = learner_for(policy).model, []
-    for gpu[0] in (2**20, 2**27, 2**28, 2**40):
+    for gpu[0] in (2**27, 2**28, 2**40):
         sizes.append(memory.micro_batch_tokens(model))
-    assert (sizes[0], sizes[-1]) == (memory.ROUND_TO, memory.MAX_MICRO_BATCH_TOKENS)
-    for free, tokens in zip((2**27, 2**28), sizes[1:], strict=False):
+    assert sizes[-1] == memory.MAX_MICRO_BATCH_TOKENS
+    for free, tokens in zip((2**27, 2**28), sizes, strict=False):
         needed = memory._activation_bytes(model, tokens) + 4 * 2**14 * tokens
         assert 0.6 * free < needed < free
 
@@ -207,8 +226,8 @@ def test_the_micro_batch_is_as_large_as_free_memory_allows(gpu):
 def test_gradient_checkpointing_makes_room_for_more(gpu):
     model, gpu[0] = policy_for(vocab_size=300, intermediate_size=512).model, 2**24
     before = memory.micro_batch_tokens(model)
-    enable_gradient_checkpointing(model)
-    assert memory.micro_batch_tokens(model) > 2 * before
+    with checkpointing(model):
+        assert memory.micro_batch_tokens(model) > 2 * before
 
 
 def test_a_sampling_batch_of_a_3b_model_holds_a_whole_step(gpu):
@@ -246,17 +265,28 @@ def test_an_update_that_runs_out_of_memory_starts_its_mini_batch_again_smaller()
     weight = tight.model.model.norm.weight
     failed = runs_out_of_memory(tight.model, lambda _: tight.optimizer.state and weight.grad is not None and not failed)
     found, expected = tight.update(ROLLOUTS, ADVANTAGES), roomy.update(ROLLOUTS, ADVANTAGES)
-    assert (len(failed), tight.micro_batch_tokens, has_gradient_checkpointing(tight.model)) == (1, 30, False)
-    assert found == pytest.approx(expected, rel=1e-4)
+    assert len(failed) == 1 > tight.backoff.fraction
+    assert found == pytest.approx(expected, rel=1e-4, nan_ok=True)
     assert found["share/clipped"] > 0
 
+    for _ in range(5):
+        tight.update(ROLLOUTS, ADVANTAGES)
+    assert tight.backoff.fraction == 1
 
-def test_a_rollout_that_does_not_fit_alone_turns_on_gradient_checkpointing():
-    tight = policy_for(vocab_size=300)
+
+def test_only_a_rollout_that_does_not_fit_alone_is_checkpointed(monkeypatch):
+    tight, checkpointed = policy_for(vocab_size=300), []
     expected = gradient_of(copy.deepcopy(tight))
-    runs_out_of_memory(tight.model, lambda tokens: tokens > 20 and not has_gradient_checkpointing(tight.model))
-    torch.testing.assert_close(gradient_of(tight), expected)
-    assert has_gradient_checkpointing(tight.model)
+    monkeypatch.setattr(memory, "gpu_memory", lambda device: memory.GpuMemory(2**30, 2**30))
+
+    def does_not_fit(tokens):
+        checkpointed.append("forward" in vars(tight.model.model.layers[0]))
+        return tokens > 20 and not checkpointed[-1]
+
+    runs_out_of_memory(tight.model, does_not_fit)
+    found = learner_for(tight, "backend.micro_batch_tokens=100").gradient(ROLLOUTS, ADVANTAGES)
+    torch.testing.assert_close(torch.cat([part.flatten() for part in found]), expected)
+    assert set(checkpointed[-4:]) == {False, True}
 
 
 def test_a_run_that_cannot_fit_says_what_to_change(workspace, monkeypatch):
@@ -264,7 +294,7 @@ def test_a_run_that_cannot_fit_says_what_to_change(workspace, monkeypatch):
         raise torch.OutOfMemoryError("CUDA out of memory.")
 
     monkeypatch.setattr(update, "response_logprobs", too_large)
-    assert "smaller batches cannot help. Train adapters with lora.rank" in workspace.train().record()["error"]
+    assert "smaller batches cannot help. You can train adapters with lora.rank" in workspace.train().record()["error"]
 
 
 def test_sampling_that_runs_out_of_memory_gives_the_same_rollouts_once_each():

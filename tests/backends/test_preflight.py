@@ -190,6 +190,35 @@ def test_a_loss_that_disagrees_stops_the_run(workspace, monkeypatch):
     assert "The loss's log-probabilities differ" in failure_before_step_1(workspace)
 
 
+def test_a_sampler_that_sees_only_32_keys_stops_the_run(workspace, monkeypatch):
+    start_decoding = sampler.start_decoding
+    monkeypatch.setattr(sampler, "start_decoding", lambda m, prompts: start_decoding(m, [p[-32:] for p in prompts]))
+    assert "The sampler's log-probabilities differ" in failure_before_step_1(workspace, "train.max_response_tokens=99")
+
+
+def test_a_sampler_that_ignores_the_temperature_stops_the_run(workspace, monkeypatch):
+    sample = engine.LocalEngine.sample
+
+    def at_temperature_1(self, prompts, seeds, sampling, *others):
+        return sample(self, prompts, seeds, replace(sampling, temperature=1), *others)
+
+    monkeypatch.setattr(engine.LocalEngine, "sample", at_temperature_1)
+    assert "The sampler's log-probabilities differ" in failure_before_step_1(workspace, "train.temperature=0.6")
+
+
+def test_a_sampler_that_falls_behind_later_is_logged_and_warned_of(workspace, monkeypatch):
+    update = engine.LocalEngine.update
+
+    def as_if_sure_of_each_token(self, rollouts, advantages):
+        return update(self, [replace(r, sampler_logprobs=[0.0] * len(r.response_ids)) for r in rollouts], advantages)
+
+    right = workspace.train(*SHORT)
+    monkeypatch.setattr(engine.LocalEngine, "update", as_if_sure_of_each_token)
+    wrong = workspace.train(*SHORT, "seed=1")
+    assert right.metrics.read()[0]["sampler_gap"] < 1e-6 < 0.5 < wrong.metrics.read()[0]["sampler_gap"]
+    assert ["sampler" in " ".join(run.record().get("warnings", [])) for run in (right, wrong)] == [False, True]
+
+
 def test_a_model_that_would_not_load_after_a_save_stops_the_run(workspace, monkeypatch):
     save = Policy.save
     monkeypatch.setattr(Policy, "save", lambda self, to: [save(self, to), (to / "model.safetensors").write_text("")])

@@ -10,7 +10,7 @@ from support import configure, small_policy
 from samrpo.backends.base import DivergedError
 from samrpo.backends.local.fast_paths import speed_up
 from samrpo.backends.local.logprobs import shares_prompts
-from samrpo.backends.local.memory import pack, pack_groups
+from samrpo.backends.local.packing import pack, pack_groups
 from samrpo.backends.local.update import Learner
 from samrpo.records import Rollout
 
@@ -131,9 +131,22 @@ def test_packing_keeps_groups_whole_where_it_can_and_counts_a_prompt_once():
         return [Rollout(prompt, [0] * length) for length in lengths]
 
     rollouts = [*group([1] * 8, 1, 2, 3), *group([2] * 4, 4, 4), *group([3] * 99, 5, 5, 5), *group([4], 30)]
-    assert list(pack_groups(rollouts, max_tokens=20)) == [[0, 1, 2], [3, 4], [5, 6], [7], [8]]
+    assert sorted(pack_groups(rollouts, max_tokens=20)) == [[0, 1, 2], [3, 4], [5, 6], [7], [8]]
     assert list(pack_groups(group([1] * 199, 1, 1, 1), max_tokens=20)) == [[0, 1], [2]]
     assert list(pack_groups(rollouts[:5], max_tokens=26)) == [[0, 1, 2, 3, 4]]
+
+
+@pytest.mark.parametrize("budget", [2048, 4096, 8192])
+def test_micro_batches_are_nine_tenths_full(budget):
+    """A step of the GPU benchmark. A prompt that is read again for the rest of its group counts as waste."""
+    rng = random.Random(0)
+    lengths = [min(1024, 1 + int(rng.expovariate(1 / 450))) for _ in range(256)]
+    rollouts = [Rollout([row // 8] * 100, [0] * length) for row, length in enumerate(lengths)]
+    batches = list(pack_groups(rollouts, budget))
+    assert sorted(row for batch in batches for row in batch) == list(range(256))
+    for batch in batches:
+        assert sum(lengths[row] for row in batch) + 100 * len({row // 8 for row in batch}) <= budget
+    assert (sum(lengths) + 32 * 100) / (len(batches) * budget) >= 0.9
 
 
 def test_duplicates_and_zero_advantages_cost_nothing_and_each_prompt_is_read_once():
@@ -141,4 +154,4 @@ def test_duplicates_and_zero_advantages_cost_nothing_and_each_prompt_is_read_onc
     read, (first, second, third) = [], (Rollout([3, 4, 5, 6], response) for response in ([7, 8, 9], [8, 9], [2] * 9))
     learner.model.get_input_embeddings().register_forward_pre_hook(lambda _, ids: read.extend(ids[0][0].tolist()))
     learner.update([first, second, first, third], [1.0, -2.0, 1.0, 0.0])
-    assert read == [3, 4, 5, 6, 8, 7, 8]
+    assert read == [3, 4, 5, 6, 7, 8, 8]

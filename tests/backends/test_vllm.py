@@ -1,5 +1,6 @@
 """The local backend, sampling with the real vLLM on a CPU."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -28,6 +29,11 @@ def run(tmp_path_factory):
     return lambda name: next(find_runs(folder / name))
 
 
+def starts_of_vllm(folder):
+    """The settings of each start of vLLM in the run's last process."""
+    return json.loads(folder.path.parents[1].with_suffix(".json").read_text())
+
+
 def about_vllm(folder):
     return " ".join(warning for warning in folder.record().get("warnings", []) if "vLLM" in warning)
 
@@ -48,6 +54,29 @@ def test_vllm_decodes_greedily_as_the_saved_model_does(run, name):
 
 def test_a_stopped_run_resumes_exactly(run):
     assert logged(run("resumed")) == logged(run("full"))
+
+
+def test_evaluating_again_starts_vllm_once_and_gives_the_same_responses(run):
+    assert (run("again").status(), len(starts_of_vllm(run("again")))) == ("complete", 1)
+    assert logged(run("again")) == logged(run("full"))
+
+
+@pytest.mark.parametrize("name", ["full", "lora", "multimodal", "text-only"])
+def test_the_sampler_agrees_with_the_trainer_at_every_step(run, name):
+    assert run(name).status() == "complete", run(name).explain()
+    assert load_metrics(run(name).path)["sampler_gap"].between(0, 1e-5).all()
+
+
+def test_auto_starts_no_vllm_for_a_tiny_model(run):
+    assert (len(starts_of_vllm(run("tiny"))), len(starts_of_vllm(run("auto")))) == (0, 1)
+
+
+def test_on_a_shared_gpu_vllm_keeps_to_its_share_and_does_not_measure_the_whole(run):
+    (alone,), (shared,) = starts_of_vllm(run("auto")), starts_of_vllm(run("shared"))
+    assert (alone["gpu_memory_utilization"], alone["kv_cache_memory_bytes"]) == (0.6, None)
+    assert shared["gpu_memory_utilization"] == 0.26 / 2
+    assert 0 < shared["kv_cache_memory_bytes"] < 0.26 * 2**32
+    assert (run("shared").status(), about_vllm(run("shared"))) == ("complete", "")
 
 
 def test_stop_strings_and_log_probabilities_at_the_temperature(run):

@@ -1,14 +1,26 @@
-"""The runs that test_vllm.py looks at. They share one process, as importing vLLM takes longer than any of them."""
+"""The runs that test_vllm.py looks at. vLLM starts once in a process, and importing it takes longer than any of them.
 
+So this process imports it, and forks for each run.
+"""
+
+import json
+import multiprocessing
+import os
 import shutil
 import sys
+from importlib import import_module
 from pathlib import Path
-from unittest.mock import patch
+from unittest.mock import MagicMock, patch
 
+import torch
+from families import save_family
 from gpu_support import pretend_gpu
 from support import StopAt, save_small_model, workspace_in
 
+from samrpo.backends.footprint import GPU_SHARE
+from samrpo.backends.local import engine
 from samrpo.backends.local.engine import LocalEngine
+from samrpo.backends.vllm_environment import VLLM_DEFAULTS
 
 LEARNING = (
     "+task.objectives.lower_case.reward=my_rewards.lower_case",
@@ -20,11 +32,42 @@ LEARNING = (
 VLLM = "backend.sampler=vllm"
 
 
+def forked(function, *arguments):
+    child = multiprocessing.get_context("fork").Process(target=function, args=arguments)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+
+
+def save_qwen3_5(folder):
+    """Save a Qwen3.5 with no linear attention, which has no kernels for a CPU, and import vLLM's class for it."""
+    # These need torchvision, and only read images.
+    for module in ("qwen2_vl.image", "qwen2_vl.video", "qwen3_vl.video"):
+        family = module.partition(".")[0]
+        sys.modules[f"transformers.models.{module}_processing_{family}"] = MagicMock()
+    from vllm import ModelRegistry
+    from vllm.model_executor.models.qwen3_5 import Qwen3_5ForConditionalGeneration as Whole
+
+    ModelRegistry.register_model(Whole.__name__, Whole)  # Or vLLM would import it again, in a new process.
+    return save_family("qwen3_5", folder, layer_types=["full_attention"] * 2, partial_rotary_factor=1.0)
+
+
 def main(folder):
+    os.environ.update(VLLM_DEFAULTS)
+    torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
+    for module in ("vllm_on_cpu.worker", "vllm.model_executor.models.qwen2"):
+        import_module(module)
+    sampler = import_module("samrpo.backends.local.vllm_sampler")
     with workspace_in(folder, save_small_model(folder / "model")) as workspace:
 
+        def train_and_note_starts(name, settings, options):
+            with patch.object(sampler, "LLM", side_effect=sampler.LLM) as start:
+                workspace.train(f"results_dir={name}", *settings, **options)
+            (folder / f"{name}.json").write_text(json.dumps([call.kwargs for call in start.mock_calls], default=str))
+
         def train(name, *settings, **options):
-            return workspace.train(f"results_dir={name}", *settings, **options)
+            forked(train_and_note_starts, name, settings, options)
+            return workspace.plan(f"results_dir={name}", *settings).folder
 
         for name, settings in (("full", ()), ("lora", ("lora.rank=4",))):
             final = train(name, VLLM, *LEARNING, *settings).checkpoints.final
@@ -32,6 +75,9 @@ def main(folder):
         stop = StopAt(workspace.plan("results_dir=resumed", VLLM, *LEARNING).folder, 5)
         assert train("resumed", VLLM, *LEARNING, stop=stop).checkpoints.steps() == [5]
         train("resumed", VLLM, *LEARNING)
+        shutil.copytree(folder / "full", folder / "again")
+        shutil.rmtree(workspace.plan("results_dir=again", VLLM, *LEARNING).folder.path / "eval")
+        train("again", VLLM, *LEARNING)
         corrected = "train.stop=[a,e,i,o,u]", "train.temperature=0.5", "train.steps=1", "log.sample_groups=9"
         for name, cap in (("capped", 2), ("uncapped", "null")):
             train(name, VLLM, *LEARNING, *corrected, f"loss.importance_cap={cap}")
@@ -41,15 +87,24 @@ def main(folder):
         train("thinking", VLLM, *LEARNING, *corrected, *longer, f"model.path={thinker}")
         train("no-cache", VLLM, "backend.rollout_memory=0.00001")
 
-        with pretend_gpu() as room:
+        multimodal = save_qwen3_5(folder / "qwen3_5")
+        text_only = train("multimodal", VLLM, "train.steps=1", f"model.path={multimodal}").checkpoints.final
+        train("text-only", VLLM, "train.steps=1", "lora.rank=2", f"model.path={text_only}")
+
+        with pretend_gpu(free=2**32) as room:
+            train("tiny", "train.steps=1")
+            engine.MIN_PARAMETERS_FOR_VLLM = 0
             train("auto", *LEARNING)
+            with patch.dict(os.environ, {GPU_SHARE: "0.5"}):
+                train("shared", "train.steps=1", "backend.rollout_memory=0.26")
             weights = LocalEngine._weights
             with patch.object(LocalEngine, "_weights", lambda self: ((n, 2 * w) for n, w in weights(self))):
-                train("disagrees")
+                train("disagrees", "train.steps=1")
             update = LocalEngine.update
-            with patch.object(LocalEngine, "update", lambda *given: room.insert(0, 0) or update(*given)):
-                train("crowded")
-            train("full-gpu")
+            with patch.object(LocalEngine, "update", lambda *given: (update(*given), room.insert(0, 2**26))[0]):
+                train("crowded", "train.steps=2")
+            room[0] = 2**26
+            train("full-gpu", "train.steps=1")
 
 
 if __name__ == "__main__":

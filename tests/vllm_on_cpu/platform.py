@@ -24,4 +24,5 @@ class EagerCpu(CpuPlatform):
         if config.model_config:
             config.model_config.disable_cascade_attn = True
         # The "GPU" has 128 MiB for a cache, so that too small a share of it fails as it does on a real one.
-        config.cache_config.kv_cache_memory_bytes = int(2**27 * config.cache_config.gpu_memory_utilization)
+        cache = config.cache_config
+        cache.kv_cache_memory_bytes = cache.kv_cache_memory_bytes or int(2**27 * cache.gpu_memory_utilization)

@@ -1,4 +1,4 @@
-"""vLLM's CPU worker, whose sleep destroys the cache and weights as a GPU worker's does."""
+"""vLLM's CPU worker with a GPU worker's rules: one to a process, and sleep destroys the cache and weights."""
 
 from vllm.v1.worker.cpu_worker import CPUWorker  # noqa: I001 (first: it stubs out CUDA's streams)
 
@@ -20,6 +20,12 @@ torch.ops._C.init_cpu_memory_env = lambda *_: None
 
 class SleepingWorker(CPUWorker):
     lacking = ()
+    has_loaded = False
+
+    def load_model(self, *arguments, **keywords):
+        assert not SleepingWorker.has_loaded, "CuMem allocator can only be used for one instance per process."
+        SleepingWorker.has_loaded = True
+        super().load_model(*arguments, **keywords)
 
     def determine_available_memory(self):
         return self.cache_config.kv_cache_memory_bytes

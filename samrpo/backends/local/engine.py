@@ -1,11 +1,10 @@
 """`backend=local`: train one model in this process, and sample with that model or with a colocated vLLM."""
 
-import copy
 import gc
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from importlib import util
 from pathlib import Path
@@ -13,24 +12,26 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
-from transformers.core_model_loading import revert_weight_conversion
+from transformers import PreTrainedModel
 
 from samrpo.advantages.batch import GradientProducts
 from samrpo.backends.base import Engine, RunContext
 from samrpo.backends.local import memory, precision
 from samrpo.backends.local.fast_paths import PROBE
-from samrpo.backends.local.gpu_paths import speed_up_on_gpu
+from samrpo.backends.local.gpu_paths import speed_up_as, speed_up_on_gpu
 from samrpo.backends.local.logprobs import response_logprobs
 from samrpo.backends.local.policy import Policy, declare_end_of_turn
 from samrpo.backends.local.sampler import BuiltinSampler
+from samrpo.backends.local.saving import by_layer
 from samrpo.backends.local.update import GradientCache, Learner
+from samrpo.backends.probe import PROBE_TOKENS
 from samrpo.backends.vllm_environment import ON_LOOPBACK, VLLM_DEFAULTS
 from samrpo.errors import UserError
 from samrpo.pretrained import choose_device
 from samrpo.records import Problem, Response, Rollout
 from samrpo.rewards.classifier import reward_model
 from samrpo.runs.checkpoints import OPTIMIZER_FILE, has_optimizer
-from samrpo.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore, longest_response
+from samrpo.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore
 
 if TYPE_CHECKING:
     from samrpo.backends.local.lora import Adapters
@@ -38,35 +39,51 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+MIN_PARAMETERS_FOR_VLLM = 50 * 10**6
+"""Below this, vLLM takes longer to start than it saves."""
+
 
 @contextmanager
 def open_local(run: RunContext) -> Iterator[Engine]:
+    memory.use_expandable_segments()
     torch.backends.cuda.enable_cudnn_sdp(False)  # It builds a plan for each shape, and every batch's differs.
     try:
         yield LocalEngine(run)
     except torch.OutOfMemoryError as error:
+        adapters = "train adapters with lora.rank, " if run.trains and not run.config.lora.rank else ""
+        lengths = "train.max_response_tokens" if run.trains else "eval.max_response_tokens"
         raise UserError(
-            "The GPU ran out of memory, and smaller batches cannot help. Train adapters with lora.rank, lower "
-            "train.max_response_tokens, or share the model among several GPUs with backend=verl."
+            f"The GPU ran out of memory, and smaller batches cannot help. You can {adapters}lower {lengths}, "
+            "or share the model among several GPUs with backend=verl."
         ) from error
 
 
 class LocalEngine:
     def __init__(self, run: RunContext) -> None:
-        self.config, self._device = run.config, choose_device(run.config.backend.device)
+        self.config = run.config
+        self._device = choose_device(run.config.backend.device)
         self.is_float32 = not precision.has_bfloat16(self._device)
-        self._source, self._probe, self._step = run.model, PROBE[0], run.step
+        self._source = run.model
         self._chat = run.chat
+        self._step = run.step
+        self._probe = PROBE[0]
         self._adapters: Adapters | None = None
-        is_adapted = run.trains and self.config.lora.rank
-        self.policy = Policy.load(run.model if is_adapted else run.policy, self._device)
+        self._trains = run.trains
+
+        is_adapted = run.trains and bool(self.config.lora.rank)
+        source = run.model if is_adapted else run.policy
+        self.policy = Policy.load(source, self._device, frozen=is_adapted or not run.trains)
         if run.trains:
-            speed_up_on_gpu(self.policy)
+            speed_up_on_gpu(self.policy, min(PROBE_TOKENS, run.longest_rollout))
             if is_adapted:
                 from samrpo.backends.local import lora
 
                 self._adapters = lora.Adapters(self.policy.model, run.model, self.config, run.checkpoint)
-            self.learner = self._build_learner(run)
+            self.learner = Learner(self.policy.model, self._load_reference(), self.config)
+            if run.checkpoint and has_optimizer(run.checkpoint):
+                self.learner.load_optimizer(run.checkpoint / OPTIMIZER_FILE)
+        if memory.gpu_memory(self._device):
+            self._take_memory(run)
         self._builtin = BuiltinSampler(self.policy, self.config.backend.sample_batch_tokens)
         self._vllm = self._start_vllm(run) if self._wants_vllm() else None
 
@@ -82,14 +99,12 @@ class LocalEngine:
             return self._vllm.sample(prompts, seeds, sampling, on_tokens, on_rollout)
         if self._vllm:
             log.warning("vLLM's memory is taken, so the slower built-in sampler is used. Lower backend.rollout_memory.")
-        # A sampler sizes its batches by its first request, which must not be the short check before step 1.
-        sampler = copy.copy(self._builtin) if sampling.logprobs and not sampling.trains else self._builtin
-        return sampler.sample(prompts, seeds, sampling, on_tokens, on_rollout)
+        return self._builtin.sample(prompts, seeds, sampling, on_tokens, on_rollout)
 
     @torch.no_grad()
-    def logprobs(self, rollouts: Sequence[Rollout]) -> list[float]:
+    def logprobs(self, rollouts: Sequence[Rollout], temperature: float) -> list[float]:
         with precision.mixed_precision(self._device):
-            return response_logprobs(self.policy.model, rollouts, temperature=1).tolist()
+            return response_logprobs(self.policy.model, rollouts, temperature).tolist()
 
     def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> dict[str, float]:
         self._probe = Rollout(rollouts[0].prompt_ids, rollouts[0].response_ids[:1])
@@ -100,6 +115,15 @@ class LocalEngine:
 
     def gradient_products(self, rollouts: Sequence[Rollout]) -> GradientProducts:
         return GradientCache(partial(self.learner.gradient, rollouts), len(rollouts)).products
+
+    def load_weights(self, checkpoint: Path | None) -> None:
+        with self.learner.masters.in_model() if self._trains else nullcontext():
+            if self._adapters:
+                self._adapters.load(checkpoint)
+            else:
+                self.policy.load_weights(self._source.at(checkpoint) if checkpoint else self._source)
+        if self._trains:
+            self.learner.masters.refresh()
 
     def save(self, folder: Path, model_only: bool) -> None:
         self.learner.check_finite(self._probe)
@@ -114,51 +138,47 @@ class LocalEngine:
         if not model_only:
             torch.save(self.learner.optimizer.state_dict(), folder / OPTIMIZER_FILE)
 
-    def _build_learner(self, run: RunContext) -> Learner:
-        """Build the learner, with the KL term's reference model and, on a resume, the optimiser's state."""
-        model, reference = self.policy.model, None
-        if self.config.loss.kl and self._adapters:
-            reference = self._adapters.base_model
-        elif self.config.loss.kl:
-            # The reference must round as the policy does, or the KL would not start at 0.
-            speed_up_on_gpu(initial := Policy.load(run.model, self._device))
-            reference = initial.model
-            if getattr(reference, precision.WORKING_COPY, False):
-                precision.cast_frozen_weights(reference.requires_grad_(False))
-        if self.config.backend.gradient_checkpointing:
-            memory.enable_gradient_checkpointing(model)
-        learner = Learner(model, reference, self.config)
-        if run.checkpoint and has_optimizer(run.checkpoint):
-            state = torch.load(run.checkpoint / OPTIMIZER_FILE, map_location="cpu", weights_only=True)
-            learner.optimizer.load_state_dict(state)
-        elif memory.gpu_memory(self._device):
-            learner.allocate_optimizer()
-        return learner
+    def _load_reference(self) -> PreTrainedModel | None:
+        """Load the KL term's reference model. It must round as the policy does, or the KL would not start at 0."""
+        if not self.config.loss.kl:
+            return None
+        if self._adapters:
+            return self._adapters.base_model
+        is_rounded = getattr(self.policy.model, precision.WORKING_COPY, False)
+        reference = Policy.load(self._source, self._device, frozen=is_rounded).model
+        speed_up_as(self.policy.model, reference)
+        return reference
+
+    def _take_memory(self, run: RunContext) -> None:
+        """Allocate all that the run will keep on the GPU, so that it fails now if it must, and vLLM gets the rest."""
+        for reward in run.task.eval_rewards:
+            if reward.function is reward_model:
+                reward.score([Response(Problem("Hello."), "Hello.")])
+        if run.trains:
+            self.learner.allocate_optimizer()
+            response_tokens = self.config.train.max_response_tokens
+            prompt_tokens = min(run.longest_prompt, run.longest_rollout - response_tokens)
+            self.learner.check_room(Rollout([3] * prompt_tokens, [4] * response_tokens))
 
     def _wants_vllm(self) -> bool:
         chosen = self.config.backend.sampler
-        if chosen != "auto" or not memory.gpu_memory(self._device):
+        if chosen != "auto":
             return chosen == "vllm"
+        if not memory.gpu_memory(self._device) or self.policy.model.num_parameters() < MIN_PARAMETERS_FOR_VLLM:
+            return False
         if not (installed := util.find_spec("vllm") is not None):
             log.warning("vLLM is not installed, so the slower built-in sampler is used. environment.yml has it.")
         return installed
 
     def _start_vllm(self, run: RunContext) -> "VllmSampler | None":
         """Start vLLM and check it against the policy. If that fails, return None, or raise if vLLM was required."""
-        for reward in run.task.eval_rewards:
-            if reward.function is reward_model:  # Load it now, before vLLM takes the memory that is left.
-                reward.score([Response(Problem("Hello."), "Hello.")])
         log.info("starting vLLM")
         os.environ.update({**VLLM_DEFAULTS, **ON_LOOPBACK, **os.environ, "VLLM_ENABLE_V1_MULTIPROCESSING": "0"})
-        max_length = min(run.longest_prompt + longest_response(self.config), run.chat.context or 2**31)
         try:
             from samrpo.backends.local.vllm_sampler import VllmSampler
 
-            fraction = self.config.backend.rollout_memory
-            sampler = VllmSampler(
-                self.policy, self._weights, run.policy, max_length, fraction, bool(self.config.train.stop)
-            )
-            sampler.check_against_policy(run.chat.encode(run.task.first_problem))
+            sampler = VllmSampler(self.policy, self._weights, run)
+            sampler.check_against_policy(*run.probe(samples=8))
             return sampler
         except Exception as error:
             log.info("vLLM failed", exc_info=True)
@@ -170,7 +190,10 @@ class LocalEngine:
         return None
 
     def _weights(self) -> Iterator[tuple[str, Tensor]]:
-        """Yield the policy's weights, one at a time, named and shaped as in a saved model."""
+        """Yield the policy's weights for vLLM: one at a time, named and shaped as in a saved model."""
         model = self.policy.model
-        for name, weight in self._adapters.merged() if self._adapters else model.state_dict().items():
-            yield from revert_weight_conversion(model, {name: weight}).items()
+        weights = self._adapters.merged() if self._adapters else model.state_dict().items()
+        for layer in by_layer(model, weights):
+            for name, weight in layer.items():
+                is_rounded = weight.is_floating_point() and not self.is_float32
+                yield name, precision.to_bfloat16(weight) if is_rounded else weight

@@ -2,32 +2,30 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
 from samrpo.backends.local import precision
+from samrpo.backends.local.checkpointing import checkpointing
 from samrpo.backends.local.logprobs import COMPILED, LINEAR_HEAD, VARLEN, response_logprobs, shares_prompts
 from samrpo.backends.local.policy import Policy
-from samrpo.backends.local.precision import WORKING_COPY, mixed_precision
+from samrpo.backends.local.precision import WORKING_COPY, computing_in_float32, mixed_precision, to_bfloat16
+from samrpo.backends.probe import PROBE_TOKENS, probe_ids
 from samrpo.records import Rollout
 
 log = logging.getLogger(__name__)
 
-PROBE_TEXTS = (
-    "The river rises in the hills, and flows south to the sea through three towns.",
-    "To add two numbers, write one under the other and start from the right.",
-)
-"""Real text, because on arbitrary tokens a trained model magnifies rounding errors twentyfold."""
-PROBE_TOKENS = 24
 TOLERANCE = 0.1
 """The relative error allowed in log-probabilities and their gradient. It widens if bfloat16 alone comes near it."""
+SHORTEST_PROBE = 12
 MIN_VOCABULARY_TO_COMPILE = 2**14
 """Compiling takes about a minute, which is not repaid with a smaller vocabulary."""
 
 
-def speed_up_on_gpu(policy: Policy) -> None:
+def speed_up_on_gpu(policy: Policy, probe_tokens: int = PROBE_TOKENS) -> None:
     """Turn on each GPU fast path that agrees with float32 for this model, and warn of any that does not."""
     if not precision.has_bfloat16((model := policy.model).device):
         return
@@ -37,8 +35,9 @@ def speed_up_on_gpu(policy: Policy) -> None:
         WORKING_COPY: "a bfloat16 working copy",
         COMPILED: is_large and getattr(model, LINEAR_HEAD) and "a compiled log-softmax",
     }
-    first, second = (policy.tokenizer.encode(text)[:PROBE_TOKENS] for text in PROBE_TEXTS)
-    rollouts = [Rollout(first[:5], first[5:]), Rollout(second[:3], second[3:]), Rollout(first[:5], second[3:6])]
+    ids = probe_ids(policy.tokenizer, max(probe_tokens, SHORTEST_PROBE))
+    half = len(ids) // 2
+    rollouts = [Rollout(ids[:half], ids[half:]), Rollout(ids[:3], ids[3:12]), Rollout(ids[:half], ids[half : half + 3])]
     exact = _probe(model, rollouts)
     allowed = max(TOLERANCE, 3 * _relative_error(model, rollouts, exact))
     for flag, name in candidates.items():
@@ -56,12 +55,18 @@ def speed_up_on_gpu(policy: Policy) -> None:
             log.warning(f"The update does without {name}, and is slower: {fault}")
 
 
+def speed_up_as(checked: PreTrainedModel, model: PreTrainedModel) -> None:
+    """Give a model the kernels that another copy of it was found to work with."""
+    for flag in (VARLEN, COMPILED):
+        setattr(model, flag, getattr(checked, flag, False))
+
+
 def _relative_error(model: PreTrainedModel, rollouts: Sequence[Rollout], exact: Sequence[Tensor]) -> float:
     """Return the probe's relative error in mixed precision, with the fast paths that are now on."""
     originals = {weight: weight.data for weight in model.parameters() if getattr(model, WORKING_COPY, False)}
     try:
         for weight, data in originals.items():
-            weight.data = data.bfloat16()
+            weight.data = to_bfloat16(data)
         pairs = zip(_probe(model, rollouts, mixed=True), exact, strict=True)
         errors = torch.stack([(found - wanted).norm() / (wanted - wanted.mean()).norm() for found, wanted in pairs])
         return float(errors.max())
@@ -73,7 +78,9 @@ def _relative_error(model: PreTrainedModel, rollouts: Sequence[Rollout], exact: 
 def _probe(model: PreTrainedModel, rollouts: Sequence[Rollout], mixed: bool = False) -> tuple[Tensor, Tensor]:
     """Return log-probabilities and their gradient for the smallest weights: cheap, and found in every layer."""
     weights = sorted(model.parameters(), key=Tensor.numel)
-    with mixed_precision(model.device) if mixed else torch.autocast(model.device.type, enabled=False):
-        logprobs_T = response_logprobs(model, rollouts, temperature=1.0)
-    gradients = torch.autograd.grad(logprobs_T.sum(), weights[: 1 + len(weights) // 3], materialize_grads=True)
+    # Without checkpointing, the backward pass would hold every weight that had been widened.
+    with nullcontext() if mixed else computing_in_float32(model), checkpointing(model):
+        with mixed_precision(model.device) if mixed else nullcontext():
+            logprobs_T = response_logprobs(model, rollouts, temperature=1.0)
+        gradients = torch.autograd.grad(logprobs_T.sum(), weights[: 1 + len(weights) // 3], materialize_grads=True)
     return logprobs_T.detach(), torch.cat([gradient.flatten().float() for gradient in gradients])

@@ -12,8 +12,7 @@ from peft.tuners.lora import LoraLayer
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from samrpo.backends.local.policy import save_model
-from samrpo.backends.local.precision import cast_frozen_weights, has_bfloat16
+from samrpo.backends.local.saving import save_in_float32
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource
@@ -31,35 +30,42 @@ class Adapters:
         self, model: PreTrainedModel, source: ModelSource, config: Config, checkpoint: Path | None = None
     ) -> None:
         """Add adapters to `model`, which was loaded from `source`. Load them from the checkpoint if there is one."""
-        self._model, self._source, self._config = model, source, config
+        self._model = model
+        self._source = source
         self.base_model: PreTrainedModel = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
         """The model without adapters. It shares the frozen weights, so it takes no more memory."""
-        saved = torch.load(checkpoint / ADAPTER_FILE, map_location="cpu", weights_only=True) if checkpoint else {}
+        saved = _read(checkpoint) if checkpoint else {}
         # A checkpoint that froze the experts has to resume with the same parameters.
-        self._adapts_experts = not saved or any(".experts." in name for name in saved)
-        self._add_to(model)
+        _add_adapters(model, config, with_experts=not saved or any(".experts." in name for name in saved))
         model.load_state_dict(saved, strict=False)
-        if has_bfloat16(model.device):
-            cast_frozen_weights(model)
         self._log_targets()
 
-    def merged(self) -> Iterator[tuple[str, Tensor]]:
-        """Yield the starting model's weights with the adapters merged in, one at a time."""
-        layers = self._layers()
-        for name, weight in self.base_model.state_dict(keep_vars=True).items():
-            yield name, weight + layers[weight].get_delta_weight("default") if weight in layers else weight
+    def load(self, checkpoint: Path | None) -> None:
+        """Load a checkpoint's adapters. For None, zero them, which leaves the starting model."""
+        zeros = {name: torch.zeros_like(weight) for name, weight in self._trained().items()}
+        self._model.load_state_dict(_read(checkpoint) if checkpoint else zeros, strict=False)
 
+    def merged(self, base: PreTrainedModel | None = None) -> Iterator[tuple[str, Tensor]]:
+        """Yield the starting model's weights one at a time, each adapted one in float32 with its adapter added.
+
+        They are taken from `base`, if that is given: a copy that has not been rounded to bfloat16.
+        """
+        layers = self._layers()
+        own = self.base_model.state_dict(keep_vars=True)
+        for name, weight in (base or self.base_model).state_dict().items():
+            layer = layers.get(own[name])
+            yield name, weight + layer.get_delta_weight("default").to(weight.device, torch.float32) if layer else weight
+
+    @torch.no_grad()
     def save(self, folder: Path) -> None:
         """Save the adapters, and an ordinary float32 model that has them merged in."""
-        weights = {
-            name: weight.detach().cpu() for name, weight in self._model.named_parameters() if weight.requires_grad
-        }
-        torch.save(weights, folder / ADAPTER_FILE)
-        model = self._source.load_language_model()
-        adapted = self._add_to(model)
-        model.load_state_dict(weights, strict=False)
-        adapted.merge_and_unload()
-        save_model(model, folder)
+        torch.save({name: weight.detach().cpu() for name, weight in self._trained().items()}, folder / ADAPTER_FILE)
+        base = self._source.load_language_model(dtype="auto")
+        tied = dict(base.named_parameters(remove_duplicate=False)).keys() - dict(base.named_parameters()).keys()
+        save_in_float32(base, ((name, weight) for name, weight in self.merged(base) if name not in tied), folder)
+
+    def _trained(self) -> dict[str, Tensor]:
+        return {name: weight for name, weight in self._model.named_parameters() if weight.requires_grad}
 
     def _layers(self) -> dict[Tensor, Any]:
         """Map each adapted weight to its layer. peft adapts stacked experts and routers through a `ParamWrapper`."""
@@ -73,19 +79,27 @@ class Adapters:
                 names[weight in layers].add(".".join(name.removesuffix(".weight").split(".")[-2:]))
         log.info("LoRA adapts %s; frozen: %s", ", ".join(sorted(names[True])), ", ".join(sorted(names[False])))
 
-    def _add_to(self, model: PreTrainedModel) -> LoraModel:
-        lora = self._config.lora
-        assert lora.rank
-        targets: Any = {"target_modules": lora.modules} if lora.modules else _all_linear(model, self._adapts_experts)
-        settings = LoraConfig(r=lora.rank, lora_alpha=lora.alpha or lora.rank, **targets)
-        torch.manual_seed(derive(self._config.seed, "lora"))
-        try:
-            adapted = LoraModel(model, {"default": settings}, "default")
-        except ValueError as error:
-            raise UserError(f"lora.modules={lora.modules} does not fit {type(model).__name__}: {error}") from error
-        if hasattr(model.get_output_embeddings(), "base_layer") or hasattr(model.get_input_embeddings(), "base_layer"):
-            raise UserError("lora.modules cannot name the embeddings or the output layer, which may share weights.")
-        return adapted.eval()
+
+def _read(checkpoint: Path) -> dict[str, Tensor]:
+    return dict(torch.load(checkpoint / ADAPTER_FILE, map_location="cpu", weights_only=True))
+
+
+def _add_adapters(model: PreTrainedModel, config: Config, with_experts: bool) -> None:
+    """Freeze the model, and give it new adapters in float32."""
+    lora = config.lora
+    assert lora.rank
+    targets: Any = {"target_modules": lora.modules} if lora.modules else _all_linear(model, with_experts)
+    settings = LoraConfig(r=lora.rank, lora_alpha=lora.alpha or lora.rank, **targets)
+    torch.manual_seed(derive(config.seed, "lora"))
+    try:
+        LoraModel(model, {"default": settings}, "default").eval()
+    except ValueError as error:
+        raise UserError(f"lora.modules={lora.modules} does not fit {type(model).__name__}: {error}") from error
+    if hasattr(model.get_output_embeddings(), "base_layer") or hasattr(model.get_input_embeddings(), "base_layer"):
+        raise UserError("lora.modules cannot name the embeddings or the output layer, which may share weights.")
+    for weight in model.parameters():
+        if weight.requires_grad:
+            weight.data = weight.data.float()  # peft gave it the frozen weights' precision.
 
 
 def _all_linear(model: PreTrainedModel, with_experts: bool) -> dict[str, Any]:

@@ -55,8 +55,17 @@ def policy_loss(
 
 def importance_weights(old_logprobs_T: Tensor, rollouts: Sequence[Rollout], cap: float) -> Tensor:
     """Truncated importance sampling: each token's probability in the trainer over that in the sampler, up to `cap`."""
-    sampled_T = old_logprobs_T.new_tensor([value for rollout in rollouts for value in rollout.sampler_logprobs or ()])
-    return (old_logprobs_T - sampled_T).exp().clamp(max=cap)
+    return (old_logprobs_T - _sampler_logprobs(rollouts).to(old_logprobs_T)).exp().clamp(max=cap)
+
+
+def sampler_gaps(old_logprobs_T: Tensor, rollouts: Sequence[Rollout]) -> Tensor:
+    """Return how far each token's probability in the trainer is from that in the sampler, or NaN if it gave none."""
+    return (old_logprobs_T.exp() - _sampler_logprobs(rollouts).to(old_logprobs_T).exp()).abs()
+
+
+def _sampler_logprobs(rollouts: Sequence[Rollout]) -> Tensor:
+    rows = (rollout.sampler_logprobs or [math.nan] * len(rollout.response_ids) for rollout in rollouts)
+    return torch.tensor([value for row in rows for value in row], dtype=torch.float64)
 
 
 def kl_to_reference(logprobs_T: Tensor, reference_logprobs_T: Tensor, old_logprobs_T: Tensor, correct: bool) -> Tensor:

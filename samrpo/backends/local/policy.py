@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Self
 
 import torch
-from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from samrpo.backends.chat import ChatFormat, end_ids, load_tokenizer
+from samrpo.backends.local import precision
 from samrpo.backends.local.fast_paths import speed_up
+from samrpo.backends.local.saving import save_model
 from samrpo.config.section import as_list
 from samrpo.pretrained import ModelSource
 
@@ -20,11 +22,26 @@ class Policy:
     tokenizer: PreTrainedTokenizerBase
 
     @classmethod
-    def load(cls, source: ModelSource, device: torch.device) -> Self:
-        model = source.load_language_model()
-        # Dropout stays off, or the policy would differ from itself in the importance ratio.
-        speed_up(model.to(device).eval())
+    def load(cls, source: ModelSource, device: torch.device, frozen: bool = False) -> Self:
+        """Load a model in float32 or, if it is frozen and the device has bfloat16, straight into that."""
+        if frozen and precision.has_bfloat16(device):
+            model = source.load_language_model(dtype="auto")
+            precision.freeze_in_bfloat16(model, device)
+        else:
+            model = source.load_language_model()
+        model.to(device)
+        model.eval()  # Dropout stays off, or the policy would differ from itself in the importance ratio.
+        with precision.computing_in_float32(model):
+            speed_up(model)
         return cls(model, load_tokenizer(source))
+
+    @torch.no_grad()
+    def load_weights(self, source: ModelSource) -> None:
+        """Replace the weights with those of another copy of this model."""
+        new = source.load_language_model(dtype="auto").state_dict()
+        for name, weight in self.model.state_dict().items():
+            is_rounded = weight.dtype == torch.bfloat16
+            weight.copy_(precision.to_bfloat16(new[name], weight.device) if is_rounded else new[name])
 
     def save(self, folder: Path) -> None:
         save_model(self.model, folder)
@@ -33,16 +50,6 @@ class Policy:
     @property
     def end_ids(self) -> frozenset[int]:
         return end_ids(self.model.generation_config, self.tokenizer)
-
-
-def save_model(model: PreTrainedModel, folder: Path) -> None:
-    """Save the model with its generation settings unchanged, even those that transformers refuses to write."""
-    settings, model.generation_config = model.generation_config, GenerationConfig()
-    try:
-        model.save_pretrained(folder)
-    finally:
-        model.generation_config = settings
-    settings.to_json_file(folder / "generation_config.json")
 
 
 def declare_end_of_turn(folder: Path, chat: ChatFormat) -> None:

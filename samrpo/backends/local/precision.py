@@ -1,14 +1,18 @@
 """Mixed precision: the optimiser and its weights are float32, and a GPU that has bfloat16 computes in that."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
 WORKING_COPY = "_samrpo_working_copy"
 """A model attribute, true if it holds its weights in bfloat16 while it trains, which saves a cast for every batch."""
+ROUNDED_AT_ONCE = 2**22
+LOW_BITS = 2**16
+"""bfloat16 is float32 without its low 16 bits."""
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:
@@ -19,11 +23,56 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
-def cast_frozen_weights(model: nn.Module) -> None:
-    """Cast frozen weights to bfloat16, the only precision in which they are used."""
+@torch.no_grad()
+def to_bfloat16(weight: Tensor, device: torch.device | None = None) -> Tensor:
+    """Round a weight stochastically, the same way each time, and a piece at a time on its way to `device`.
+
+    An update is mostly far smaller than bfloat16's spacing, so rounding to nearest would give back the old weight.
+    """
+    if weight.dtype == torch.bfloat16:
+        return weight.to(device)
+    rounded = torch.empty(weight.shape, dtype=torch.bfloat16, device=device or weight.device)
+    pieces = zip(weight.flatten().split(ROUNDED_AT_ONCE), rounded.view(-1).split(ROUNDED_AT_ONCE), strict=True)
+    for piece, target in pieces:
+        exact = piece.to(rounded.device, torch.float32)
+        bits = (exact.view(torch.int32) + _noise(rounded.device)[: len(exact)]) & -LOW_BITS
+        target.copy_(torch.where(exact.isnan(), exact, bits.view(torch.float32)))
+    return rounded
+
+
+@functools.cache
+def _noise(device: torch.device) -> Tensor:
+    generator = torch.Generator().manual_seed(0)
+    return torch.randint(LOW_BITS, (ROUNDED_AT_ONCE,), generator=generator, dtype=torch.int32).to(device)
+
+
+def freeze_in_bfloat16(model: nn.Module, device: torch.device) -> None:
+    """Move weights that will not be trained to the device, in the only precision in which they are used."""
     for weight in model.parameters():
-        if not weight.requires_grad:
-            weight.data = weight.data.bfloat16()
+        weight.data = to_bfloat16(weight.data, device)
+
+
+@contextmanager
+def computing_in_float32(model: nn.Module) -> Iterator[None]:
+    """Make a model of any precision compute in float32. A weight is widened only while a layer is using it."""
+    narrow = [
+        (layer, name)
+        for layer in model.modules()
+        for name, weight in layer.named_parameters(recurse=False)
+        if weight.dtype in (torch.bfloat16, torch.float16)
+    ]
+    for layer, name in narrow:
+        parametrize.register_parametrization(layer, name, _Widen(), unsafe=True)
+    try:
+        yield
+    finally:
+        for layer, name in narrow:
+            parametrize.remove_parametrizations(layer, name, leave_parametrized=False)
+
+
+class _Widen(nn.Module):
+    def forward(self, weight: Tensor) -> Tensor:
+        return weight.float()
 
 
 class MasterWeights:
@@ -39,13 +88,13 @@ class MasterWeights:
             self._copies = [(weight, weight.data) for weight in self.tensors]
             self.tensors = [master for _, master in self._copies]
         for working, master in self._copies:
-            working.data = master.bfloat16()
-            working.register_post_accumulate_grad_hook(partial(_move_gradient, master))
+            working.data = to_bfloat16(master)
+            working.register_post_accumulate_grad_hook(functools.partial(_move_gradient, master))
 
     def refresh(self) -> None:
         """Round the updated weights into the working copy."""
         for working, master in self._copies:
-            working.data.copy_(master)
+            working.data.copy_(to_bfloat16(master))
 
     @contextmanager
     def in_model(self) -> Iterator[None]:

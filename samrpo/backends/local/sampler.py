@@ -3,7 +3,6 @@
 Each response has its own stream of random numbers, so how responses are batched does not matter.
 """
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,21 +14,21 @@ from torch import Tensor
 from samrpo.backends.base import DivergedError
 from samrpo.backends.local import memory
 from samrpo.backends.local.decoding import start_decoding
-from samrpo.backends.local.memory import pack
+from samrpo.backends.local.packing import pack
 from samrpo.backends.local.policy import Policy
 from samrpo.backends.local.precision import mixed_precision
 from samrpo.backends.stops import Stops
 from samrpo.records import Rollout
 from samrpo.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore, in_groups
 
-log = logging.getLogger(__name__)
-
 
 class BuiltinSampler:
     """Samples in batches as large as the memory allows."""
 
     def __init__(self, policy: Policy, batch_tokens: int | None) -> None:
-        self._policy, self._batch_tokens = policy, batch_tokens or 0
+        self._policy = policy
+        self._batch_tokens = batch_tokens
+        self._backoff = memory.Backoff("sampling")
 
     def sample(
         self,
@@ -39,20 +38,17 @@ class BuiltinSampler:
         on_tokens: OnTokens,
         on_rollout: OnRollout = ignore,
     ) -> list[list[Rollout]]:
-        shortest, rollouts = min(map(len, prompts)) + sampling.max_tokens, dict[int, Rollout]()
-        self._batch_tokens = self._batch_tokens or memory.sample_batch_tokens(self._policy.model, shortest)
+        shortest = min(map(len, prompts)) + sampling.max_tokens
+        rollouts: dict[int, Rollout] = {}
 
         def keep_first(row: int, rollout: Rollout) -> None:
             if rollouts.setdefault(row, rollout) is rollout:  # A retry samples the finished rows again.
                 on_rollout(row, rollout)
 
-        def halve() -> bool:
-            self._batch_tokens //= 2
-            log.info("out of memory: sampling again in batches of %d tokens", self._batch_tokens)
-            return self._batch_tokens >= shortest
-
-        memory.retry_out_of_memory(
-            lambda: sample(self._policy, prompts, seeds, sampling, self._batch_tokens, on_tokens, keep_first), halve
+        self._backoff.run(
+            lambda tokens: sample(self._policy, prompts, seeds, sampling, tokens, on_tokens, keep_first),
+            planned=self._batch_tokens or memory.sample_batch_tokens(self._policy.model, shortest),
+            least=shortest,
         )
         return in_groups(rollouts, sampling.n)
 
@@ -118,7 +114,7 @@ def _sample_batch(
             entropies[own] += entropy
             is_last = token in ends or place + 1 == sampling.max_tokens
             if is_last or has_stopped[own](responses[own]):
-                wanted = logprobs[own] if sampling.logprobs else None
+                wanted = logprobs[own] if sampling.logprobs or sampling.trains else None
                 yield own, Rollout(prompts[own], responses[own], wanted, entropies[own])
             else:
                 continuing.append(row)

@@ -9,20 +9,33 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 from transformers import PreTrainedModel
 
 from samrpo.advantages.arrays import Floats
-from samrpo.backends.base import DivergedError
+from samrpo.backends.base import SAMPLER_GAP, DivergedError
+from samrpo.backends.footprint import gradients_held
 from samrpo.backends.local import memory
+from samrpo.backends.local.checkpointing import checkpointable_layers, checkpointing
 from samrpo.backends.local.logprobs import response_logprobs, shares_prompts
-from samrpo.backends.local.loss import importance_weights, kl_to_reference, logged_means, loss_weights, policy_loss
-from samrpo.backends.local.memory import Result, pack, pack_groups
+from samrpo.backends.local.loss import (
+    importance_weights,
+    kl_to_reference,
+    logged_means,
+    loss_weights,
+    policy_loss,
+    sampler_gaps,
+)
+from samrpo.backends.local.memory import Result
+from samrpo.backends.local.packing import pack, pack_groups
 from samrpo.backends.local.precision import MasterWeights, mixed_precision
 from samrpo.config import Config
+from samrpo.errors import UserError
 from samrpo.records import Rollout
 
 log = logging.getLogger(__name__)
@@ -54,6 +67,10 @@ class Learner:
         )
         self.micro_batch_tokens = config.backend.micro_batch_tokens or 0
         """If not configured, 0 until the first update, when everything else has taken its memory."""
+        self.backoff = memory.Backoff("updating")
+        self._is_on_gpu = memory.gpu_memory(model.device) is not None
+        if config.backend.gradient_checkpointing and not checkpointable_layers(model):
+            raise UserError(f"{type(model).__name__} does not support backend.gradient_checkpointing.")
 
     def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> dict[str, float]:
         """Train on one step's rollouts, which come group by group. Return the step's metrics."""
@@ -67,7 +84,8 @@ class Learner:
         steps = [self._optimizer_step(mini_batch) for mini_batch in mini_batches]
         sums = {name: sum(step[name] for step in steps) for name in steps[0]}
         sums["tokens"] = sum(len(rollout.response_ids) for rollout in rollouts if not rollout.masked)
-        return {name: sums[name] / len(steps) for name in ("loss", "grad_norm")} | logged_means(sums)
+        means = {name: sums[name] / len(steps) for name in ("loss", "grad_norm")}
+        return means | logged_means(sums) | {SAMPLER_GAP: sums["gap"] / (sums["compared"] or math.nan)}
 
     def set_lr(self, lr: float) -> None:
         for group in self.optimizer.param_groups:
@@ -86,8 +104,28 @@ class Learner:
     def allocate_optimizer(self) -> None:
         """Allocate AdamW's state before its first step, so that later measurements of free memory hold."""
         for weight in self._trained:
+            if weight in self.optimizer.state:
+                continue
             moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
             self.optimizer.state[weight] = {"step": weight.new_zeros((), dtype=torch.float32), **moments}
+
+    def load_optimizer(self, file: Path) -> None:
+        """Load AdamW's state. The file is mapped, as the host may have no room for all of it."""
+        state = torch.load(file, map_location="cpu", weights_only=True, mmap=True)
+        self.optimizer.load_state_dict(tree_map_only(Tensor, lambda own: own.to(self.model.device, copy=True), state))
+
+    def check_room(self, longest: Rollout) -> None:
+        """Run the longest rollout's backward pass beside every gradient that a step holds. Raise if it does not fit."""
+
+        def attempt(micro_batch: Sequence[WeightedRollout]) -> None:
+            gradients = [[torch.zeros_like(p) for p in self._trained] for _ in range(gradients_held(self.config))]
+            for weight, gradient in zip(self._trained, gradients[0], strict=True):
+                weight.grad = gradient
+            self._accumulate_gradient(micro_batch, regularise=True)
+
+        self._in_micro_batches([WeightedRollout(longest, advantage=1.0, weight=1.0)], attempt)
+        self.optimizer.zero_grad()
+        self.micro_batch_tokens = self.config.backend.micro_batch_tokens or 0
 
     @torch.no_grad()
     def check_finite(self, rollout: Rollout) -> None:
@@ -117,7 +155,9 @@ class Learner:
         return list(distinct.values())
 
     def _optimizer_step(self, mini_batch: Sequence[WeightedRollout]) -> dict[str, float]:
-        totals = {"loss": 0.0, "clipped": 0.0} | ({} if self.reference is None else {"kl": 0.0, "weight": 0.0})
+        totals = dict.fromkeys(("loss", "clipped", "gap", "compared"), 0.0)
+        if self.reference is not None:
+            totals |= {"kl": 0.0, "weight": 0.0}
         for sums in self._in_micro_batches(mini_batch, partial(self._accumulate_gradient, regularise=True)):
             for name, value in sums.items():
                 totals[name] += value.item()
@@ -151,7 +191,8 @@ class Learner:
             loss_T = loss_T * importance_weights(old_logprobs_T, rollouts, loss.importance_cap)
         if entropies_T is not None:
             loss_T = loss_T - loss.entropy * entropies_T
-        sums = {"clipped": (clipped_T * copies_T).sum()}
+        gaps_T = sampler_gaps(old_logprobs_T, rollouts)
+        sums = {"clipped": (clipped_T * copies_T).sum(), "gap": gaps_T.nansum(), "compared": gaps_T.isfinite().sum()}
         if regularise and self.reference is not None:
             with torch.no_grad():
                 reference_logprobs_T = self._logprobs(self.reference, rollouts)
@@ -185,32 +226,23 @@ class Learner:
     ) -> list[Result]:
         """Apply a function to each micro-batch. If memory runs out, clear the gradient and retry with less."""
         rollouts = [item.rollout for item in mini_batch]
+        lengths = [len(rollout) for rollout in rollouts]
+        always_checkpoints = self.config.backend.gradient_checkpointing
 
-        def attempt() -> list[Result]:
+        def attempt(tokens: int) -> list[Result]:
             self.optimizer.zero_grad()
-            if not self.micro_batch_tokens:
-                self.micro_batch_tokens = memory.micro_batch_tokens(self.model)
-                log.info("updating in micro-batches of %d tokens", self.micro_batch_tokens)
-            if shares_prompts(self.model):
-                packs = pack_groups(rollouts, self.micro_batch_tokens)
-            else:
-                packs = pack([*map(len, rollouts)], self.micro_batch_tokens)
-            return [apply([mini_batch[index] for index in packed]) for packed in packs]
+            results = []
+            for packed in pack_groups(rollouts, tokens) if shares_prompts(self.model) else pack(lengths, tokens):
+                is_too_long = self._is_on_gpu and max(lengths[index] for index in packed) > tokens
+                with checkpointing(self.model, enabled=always_checkpoints or is_too_long):
+                    results.append(apply([mini_batch[index] for index in packed]))
+            return results
 
-        return memory.retry_out_of_memory(attempt, lambda: self._reduce_memory(max(map(len, rollouts), default=0)))
-
-    def _reduce_memory(self, longest: int) -> bool:
-        """Shrink the micro-batch or, once the longest rollout goes alone, turn on gradient checkpointing."""
-        if self.micro_batch_tokens > longest:
-            self.micro_batch_tokens = self.micro_batch_tokens * 3 // 4
-            log.info("out of memory: updating again in micro-batches of %d tokens", self.micro_batch_tokens)
-            return True
-        if memory.has_gradient_checkpointing(self.model):
-            return False
-        log.warning("A rollout of %d tokens does not fit the GPU, so gradient checkpointing is now on.", longest)
-        memory.enable_gradient_checkpointing(self.model)
-        self.micro_batch_tokens = self.config.backend.micro_batch_tokens or 0
-        return True
+        if not self.micro_batch_tokens:
+            with checkpointing(self.model, enabled=always_checkpoints):
+                self.micro_batch_tokens = memory.micro_batch_tokens(self.model, gradients_held(self.config))
+            log.info("there is room for micro-batches of %d tokens", self.micro_batch_tokens)
+        return self.backoff.run(attempt, planned=self.micro_batch_tokens, least=min(lengths, default=0))
 
     def _logprobs(self, model: PreTrainedModel, rollouts: Sequence[Rollout], with_entropy: bool = False) -> Tensor:
         with mixed_precision(model.device):

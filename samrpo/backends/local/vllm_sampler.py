@@ -1,6 +1,6 @@
 """Sampling with vLLM in the trainer's process. Between batches vLLM sleeps, which frees the GPU for the update."""
 
-import sys
+import json
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -9,84 +9,75 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import PreTrainedModel
 from vllm import LLM, SamplingParams
 from vllm.inputs import tokens_input
 from vllm.sampling_params import RequestOutputKind
 from vllm.v1.executor.uniproc_executor import UniProcExecutor
 
+from samrpo.backends.base import RunContext
+from samrpo.backends.footprint import CONTEXT_BYTES
 from samrpo.backends.local import memory, precision
 from samrpo.backends.local.logprobs import response_logprobs
 from samrpo.backends.local.policy import Policy
+from samrpo.backends.probe import BFLOAT16_TOLERANCE, tolerance_at
 from samrpo.backends.stops import Stops
-from samrpo.pretrained import ModelSource
 from samrpo.records import Rollout
 from samrpo.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore, in_groups
 
 HEADROOM = 0.08
 """The fraction of the GPU that stays free while vLLM is awake, for copying weights to it."""
-PROBE = Sampling(n=8, max_tokens=12, temperature=1.0, logprobs=True)
-TOLERANCE, MIN_SPREAD = 0.1, 2.0
-"""Log-probabilities may differ by this fraction of their standard deviation, taken as at least `MIN_SPREAD`."""
+TEXT_ONLY_PARENTS = {
+    "qwen3_5_text": {"model_type": "qwen3_5", "architectures": ["Qwen3_5ForConditionalGeneration"]},
+    "qwen3_5_moe_text": {"model_type": "qwen3_5_moe", "architectures": ["Qwen3_5MoeForConditionalGeneration"]},
+}
+"""Models that transformers saves without their vision tower, and that vLLM knows only with it."""
 
 
 class VllmSampler:
-    def __init__(
-        self,
-        policy: Policy,
-        weights: Callable[[], Iterator[tuple[str, Tensor]]],
-        source: ModelSource,
-        max_length: int,
-        memory_fraction: float,
-        decodes: bool = False,
-    ) -> None:
-        """Start vLLM for rollouts of up to `max_length` tokens, in at most `memory_fraction` of the GPU.
-
-        `source` gives the architecture, and `weights` the newest weights. Stop strings need `decodes`.
-        """
-        self._policy, self._weights, self._device = policy, weights, policy.model.device
-        if before := memory.gpu_memory(self._device):
-            memory_fraction = min(memory_fraction, before.free / before.total - HEADROOM)
-            if before.free - HEADROOM * before.total <= 2 * policy.model.num_parameters():
-                raise MemoryError("training leaves no memory for its copy of the weights")
+    def __init__(self, policy: Policy, weights: Callable[[], Iterator[tuple[str, Tensor]]], run: RunContext) -> None:
+        """Start vLLM, which a process can do once. It reads only a config, as `weights` gives the newest weights."""
+        self._policy = policy
+        self._weights = weights
+        self._device = policy.model.device
+        self._config_folder = tempfile.TemporaryDirectory()
         try:
             self._engine = LLM(
-                str(source.as_folder()),
+                str(run.model.as_folder()),
+                hf_config_path=config_for_vllm(run.model.as_folder(), Path(self._config_folder.name)),
                 distributed_executor_backend=_executor_on(self._device),
                 dtype="bfloat16" if precision.has_bfloat16(self._device) else "float32",
                 load_format="dummy",
-                skip_tokenizer_init=not decodes,
-                trust_remote_code=source.trust_remote_code,
+                language_model_only=True,
+                skip_tokenizer_init=not run.config.train.stop,  # Only stop strings need text.
+                trust_remote_code=run.model.trust_remote_code,
                 logprobs_mode="processed_logprobs",  # After the temperature, as in the loss.
                 generation_config="vllm",
                 enable_sleep_mode=True,
-                gpu_memory_utilization=memory_fraction,
-                max_model_len=max_length,
+                max_model_len=run.longest_rollout,
+                **_memory_settings(policy.model, run.config.backend.rollout_memory),
             ).llm_engine
         except Exception:
-            cumem = sys.modules.get("vllm.device_allocator.cumem")  # Importing it needs CUDA.
-            if cumem and cumem.CuMemAllocator.instance:  # It would keep the memory that the built-in sampler needs.
-                cumem.CuMemAllocator.instance.sleep(offload_tags=())
+            if allocator := memory.vllm_allocator():  # It would keep the memory that the built-in sampler needs.
+                allocator.sleep(offload_tags=())
             raise
-        awake = memory.gpu_memory(self._device)
         self._engine.sleep(level=2)
-        asleep = memory.gpu_memory(self._device)
-        self._bytes_to_wake = asleep.free - awake.free if asleep and awake else 0
 
     @torch.no_grad()
-    def check_against_policy(self, prompt: Sequence[int]) -> None:
+    def check_against_policy(self, prompt: Sequence[int], sampling: Sampling) -> None:
         """Sample the prompt with vLLM, and raise unless its log-probabilities agree with the policy's."""
-        (rollouts,) = self.sample([prompt], [0], PROBE, ignore)
+        (rollouts,) = self.sample([prompt], [0], sampling, ignore)
         found_T = torch.tensor([value for rollout in rollouts for value in rollout.sampler_logprobs or ()])
         with precision.mixed_precision(self._device):
-            expected_T = response_logprobs(self._policy.model, rollouts, PROBE.temperature).cpu()
-        gap = float((found_T - expected_T).square().mean().sqrt())
-        if not gap <= TOLERANCE * max(float(expected_T.std()), MIN_SPREAD):
+            expected_T = response_logprobs(self._policy.model, rollouts, sampling.temperature).cpu()
+        gap = float((found_T - expected_T).abs().mean())
+        if not gap <= tolerance_at(sampling.temperature, BFLOAT16_TOLERANCE):
             raise ValueError(f"its log-probabilities differ from the model's by {gap:.2f}")
 
     def can_wake(self) -> bool:
         """Return whether vLLM's memory is still free. It cannot shrink, nor recover from waking with too little."""
         now = memory.gpu_memory(self._device)
-        return not now or now.free > self._bytes_to_wake + now.total * HEADROOM / 4
+        return not now or now.free > memory.vllm_bytes() + now.total * HEADROOM / 4
 
     def sample(
         self,
@@ -147,6 +138,31 @@ class VllmSampler:
         finally:  # vLLM cannot go back to sleep with only its weights awake.
             memory.gpu_memory(self._device)
             self._engine.wake_up(["kv_cache"])
+
+
+def config_for_vllm(model: Path, scratch: Path) -> str:
+    """Return a folder with a config that vLLM can build the model from: its own, or one written to `scratch`."""
+    config = json.loads((model / "config.json").read_bytes())
+    parent = TEXT_ONLY_PARENTS.get(config["model_type"])
+    if not parent:
+        return str(model)
+    whole = parent | {"text_config": config, "tie_word_embeddings": config.get("tie_word_embeddings", False)}
+    (scratch / "config.json").write_text(json.dumps(whole))
+    return str(scratch)
+
+
+def _memory_settings(model: PreTrainedModel, most: float) -> dict[str, Any]:
+    """Give vLLM what training leaves of this run's share of the GPU, up to the fraction `most` of that share."""
+    own = memory.gpu_memory(model.device)
+    if not own:
+        return {"gpu_memory_utilization": most}
+    budget = min(most * own.total, own.free - HEADROOM * own.total)
+    cache = int(budget) - 2 * model.num_parameters() - CONTEXT_BYTES
+    if cache <= 0:
+        raise MemoryError("training leaves no memory for its copy of the weights")
+    # vLLM sizes its cache by watching the whole GPU's free memory, which another run would be changing.
+    fixed_cache = cache if memory.gpu_share() < 1 else None
+    return {"gpu_memory_utilization": memory.gpu_share() * budget / own.total, "kv_cache_memory_bytes": fixed_cache}
 
 
 def _rollout(output: Any) -> Rollout:

@@ -18,7 +18,7 @@ from verl.utils.profiler import simple_timer
 from verl.utils.tracking import Tracking
 
 from samrpo.advantages.batch import GradientProducts
-from samrpo.backends.base import DivergedError, Engine, RunContext
+from samrpo.backends.base import SAMPLER_GAP, DivergedError, Engine, RunContext
 from samrpo.backends.local.loss import logged_means
 from samrpo.backends.local.policy import declare_end_of_turn
 from samrpo.backends.verl.checks import NO_GRADIENTS, check_verl_installed, training_gpus
@@ -40,8 +40,6 @@ log = logging.getLogger(__name__)
 
 SETTINGS_FILE = "verl.yaml"
 LOG_DELAY_SECONDS = 2
-MAX_SAMPLER_GAP = 0.1
-"""Warn if vLLM's and the trainer's token probabilities differ by more, on average. bfloat16 explains about 0.01."""
 
 
 @contextmanager
@@ -99,8 +97,6 @@ class VerlEngine:
         self._source, self._vllm_awake = run.model, True
         self._chat = run.chat
         self._dropout_rates = dropout_rates(Path(settings.actor_rollout_ref.model.path))
-        # vLLM reports probabilities within the nucleus, which are higher by up to the mass that it leaves out.
-        self._max_sampler_gap = MAX_SAMPLER_GAP + 1 - settings.actor_rollout_ref.rollout.top_p
         replicas = len(self.trainer.llm_server_manager.get_replicas())
         self._sampler = Sampler(
             self.trainer.get_llm_client(),
@@ -127,9 +123,9 @@ class VerlEngine:
                 self._vllm_awake = True
             return self._sampler.sample(prompts, seeds, sampling, on_tokens, on_rollout)
 
-    def logprobs(self, rollouts: Sequence[Rollout]) -> list[float]:
+    def logprobs(self, rollouts: Sequence[Rollout], temperature: float) -> list[float]:
         self._sleep_vllm()
-        return self.trainer.logprobs(rollouts)
+        return self.trainer.logprobs(rollouts, temperature)
 
     def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> dict[str, float]:
         lr = self.trainer.actor_rollout_wg.current_lr()[0]
@@ -143,17 +139,15 @@ class VerlEngine:
         if sums:  # There are none under `trainer.critic_warmup`.
             actor = {"loss": metrics["actor/loss"], "grad_norm": metrics["actor/grad_norm"]}
             shared |= _checked_finite(actor, "loss or gradient", "optim.lr") | logged_means(sums)
-        if (gap := metrics.get("training/rollout_probs_diff_mean", 0.0)) > self._max_sampler_gap:
-            log.warning("vLLM and the trainer differ by %.2f in a token's mean probability: see docs/verl.md.", gap)
+        shared[SAMPLER_GAP] = metrics.get("training/rollout_probs_diff_mean", math.nan)
         return shared | {"lr": lr} | {f"verl/{name}": value for name, value in metrics.items()}
 
     def gradient_products(self, rollouts: Sequence[Rollout]) -> GradientProducts:
         raise UserError(f"This run {NO_GRADIENTS}")
 
-    def load_weights(self, model: Path) -> None:
-        """Replace the policy's weights with a saved model's, and leave the optimiser as it is."""
+    def load_weights(self, checkpoint: Path | None) -> None:
         self._sleep_vllm()
-        self.trainer.actor_rollout_wg.load_weights(str(model))
+        self.trainer.actor_rollout_wg.load_weights(str(checkpoint or self._source.as_folder()))
 
     def save(self, folder: Path, model_only: bool) -> None:
         self._sleep_vllm()

@@ -11,6 +11,7 @@ from verl.trainer.ppo.utils import need_critic, need_reference_policy
 from verl.utils.config import validate_config
 from verl.utils.device import get_device_name
 
+from samrpo.backends.footprint import VERL_MICRO_BATCH_TOKENS
 from samrpo.backends.verl.attention import NAME as PACKED
 from samrpo.backends.verl.checks import training_gpus
 from samrpo.backends.verl.loss import CORRECTED_KL, KL
@@ -32,7 +33,6 @@ FAST_ARCHITECTURES = {
     *("gemma3_text", "llama", "mistral", "mixtral", "olmo2", "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3"),
 }
 """The architectures for which the tests show that packed attention and fused log-probabilities change nothing."""
-MICRO_BATCH_TOKENS = 8192
 MIN_SEQUENCES, MAX_SEQUENCES = 256, 1024
 """Bounds on each vLLM replica's `max_num_seqs`: verl's default, and vLLM's own for a large GPU."""
 NO_DUAL_CLIP = 1e9
@@ -43,7 +43,8 @@ def verl_settings(config: Config, model: Path, longest_prompt: int, context: int
     """Return verl's defaults, overridden by ours and then by the user's `verl.*`, and validated by verl."""
     # vLLM's random stream cannot be checkpointed, so a resumed run takes a new one. Replicas add their rank.
     seed = derive(config.seed, "verl", step) % 2**30
-    response_tokens, micro_batch = longest_response(config), config.backend.micro_batch_tokens or MICRO_BATCH_TOKENS
+    response_tokens = longest_response(config)
+    micro_batch = config.backend.micro_batch_tokens or VERL_MICRO_BATCH_TOKENS
     micro_batch_tokens = max(micro_batch, longest_prompt + config.train.max_response_tokens)
     has_critic = step < config.train.steps and config.method.chosen.critic  # Evaluation needs none.
     cap = config.loss.importance_cap

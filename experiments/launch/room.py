@@ -1,0 +1,136 @@
+"""Check at planning that a run fits its GPU, by the estimate of `samrpo.backends.footprint`."""
+
+import functools
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, cast
+
+from samrpo.backends.footprint import GIB, Footprint, Shape, footprint
+from samrpo.backends.models import EmbeddedModel, starting_model
+from samrpo.config import Config
+from samrpo.errors import UserError
+from samrpo.experiments.launch.local import is_torch_for_cpu, runs_per_gpu
+from samrpo.experiments.launch.machine import visible_gpus
+from samrpo.pretrained import ModelSource, weight_files
+from samrpo.rewards.classifier import reward_model_source
+from samrpo.runs.commits import POLICY
+from samrpo.runs.labels import flatten
+from samrpo.runs.process import CommandError
+
+PAPERS_MODELS = {
+    "Qwen/Qwen2.5-0.5B-Instruct": Shape(494_032_768, 24, 896, 4864, 128, 151_936),
+    "Qwen/Qwen2.5-1.5B-Instruct": Shape(1_543_714_304, 28, 1536, 8960, 256, 151_936),
+    "Qwen/Qwen2.5-3B-Instruct": Shape(3_085_938_688, 36, 2048, 11_008, 256, 151_936),
+    "Qwen/Qwen2.5-7B-Instruct": Shape(7_615_616_512, 28, 3584, 18_944, 512, 152_064),
+    "deepseek-ai/DeepSeek-R1-Distill-Qwen-1.5B": Shape(1_777_088_000, 28, 1536, 8960, 256, 151_936),
+    "deepseek-ai/DeepSeek-R1-Distill-Qwen-7B": Shape(7_615_616_512, 28, 3584, 18_944, 512, 152_064),
+}
+"""A dry run downloads nothing, so it knows these and the models that are already here."""
+CHANGES_VERLS_MEMORY = r"fsdp|offload|dtype|lora|strategy|parallel|memory|token_len|optim\.optimizer"
+"""Matches the `verl.*` keys under which the estimate does not hold."""
+
+Commits = Mapping[str, str | None]
+
+
+def estimate_memory(config: Config, commits: Commits | None = None) -> Footprint | None:
+    """Return what the run needs of each GPU. None if it is tiny or on a CPU, or if its size cannot be known."""
+    model = starting_model(config)
+    is_overridden = any(re.search(CHANGES_VERLS_MEMORY, key) for key, _ in flatten(config.verl))
+    if isinstance(model, EmbeddedModel) or config.backend.device == "cpu" or is_overridden:
+        return None
+    revision = (commits or {}).get(POLICY) or model.revision
+    shape = PAPERS_MODELS.get(model.path) or _shape(replace(model, revision=revision))
+    return footprint(config, shape, _reward_models_bytes(config)) if shape else None
+
+
+def check_room(runs: Sequence[tuple[Config, Commits]]) -> None:
+    """Raise if one of a launch's unfinished runs cannot fit its GPU."""
+    for reason in why_no_room(runs):
+        raise UserError(reason)
+
+
+def why_no_room(runs: Sequence[tuple[Config, Commits]]) -> Iterator[str]:
+    """For each of a launch's runs that cannot fit its GPU, say so, and say what to change."""
+    largest_here = functools.cache(_largest_gpu_here)
+    sharing = functools.cache(lambda: runs_per_gpu(runs[0][0], len(runs)))
+    for config, commits in runs:
+        needed = estimate_memory(config, commits)
+        if not needed:
+            continue
+        stated = GIB * (config.cluster.gpu_memory_gb or 0)
+        card = stated or (config.cluster.name == "local" and largest_here())
+        if not card or needed.least <= card / sharing():
+            continue
+        remedies = ["fewer cluster.workers"] if needed.least <= card else []
+        remedies += _remedies(config, commits, card / sharing())
+        shared = f", which {sharing()} runs share" if sharing() > 1 else ""
+        advice = f"It would fit with {', or with '.join(remedies)}" if remedies else "Use a smaller model, or more GPUs"
+        yield (
+            f"By estimate, a run of {config.init_from or config.model.path} needs at least {in_gib(needed.least)} GiB "
+            f"on each GPU, and a GPU has {card / GIB:.0f} GiB{shared}. {advice}. "
+            "To try it anyway, set cluster.gpu_memory_gb higher."
+        )
+
+
+def in_gib(size: float) -> int:
+    return math.ceil(size / GIB)
+
+
+def _largest_gpu_here() -> int | None:
+    if is_torch_for_cpu():
+        return None
+    with suppress(CommandError, ValueError):  # There is no GPU, or it gives no size.
+        return max(int(gpu.memory.removesuffix(" MiB")) for gpu in visible_gpus()) * 2**20
+    return None
+
+
+@functools.cache
+def _shape(model: ModelSource) -> Shape | None:
+    folder = model.as_folder() if model.is_folder else model.cached()
+    with suppress(AttributeError):  # Its config does not name the sizes as a transformer's does.
+        return Shape.read(model.at(folder)) if folder else None
+    return None
+
+
+def _reward_models_bytes(config: Config) -> int:
+    """Add up the files of the reward models that share the policy's GPU, and that are already here."""
+    sources = {
+        reward_model_source(**cast(dict[str, Any], entry.options))
+        for entry in (*config.task.objectives.values(), *config.task.metrics.values())
+        if entry.reward == "reward_model" and "model" in entry.options and not entry.options.get("url")
+        if entry.options.get("device", "auto") in ("auto", "cuda", config.backend.device)
+    }
+    folders = [source.as_folder() if source.is_folder else source.cached() for source in sources]
+    return sum(file.stat().st_size for folder in folders if folder for file in weight_files(folder))
+
+
+def _remedies(config: Config, commits: Commits, room: float) -> Iterator[str]:
+    """Yield each override that makes the run fit, with the estimate under it."""
+    for change in _changes(config):
+        needed = estimate_memory(_changed(config, change), commits)
+        if needed and needed.least <= room:
+            overrides = " ".join(f"{key}={value}".lower() for key, value in change.items())
+            yield f"{overrides} ({in_gib(needed.least)} GiB)"
+
+
+def _changes(config: Config) -> Iterator[dict[str, Any]]:
+    """Yield the overrides that may make room, from the least drastic."""
+    if config.backend.name == "verl":
+        yield {"backend.offload": True}
+        yield {"resources.gpus": 2 * config.resources.gpus}
+        yield {"backend.offload": True, "backend.tensor_parallel": 2 * config.backend.tensor_parallel}
+        return
+    yield {"backend.sampler": "auto"}
+    if config.trains:
+        yield {"train.max_response_tokens": config.train.max_response_tokens // 2}
+        yield {"lora.rank": 32}
+
+
+def _changed(config: Config, overrides: Mapping[str, Any]) -> Config:
+    for key, value in overrides.items():
+        section, name = key.split(".")
+        config = config.model_copy(update={section: getattr(config, section).model_copy(update={name: value})})
+    return config
