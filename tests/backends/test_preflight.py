@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 from families import save_family
+from gpu_support import pretend_gpu
 from support import configure
 from transformers import AutoProcessor, AutoTokenizer, Gemma3ImageProcessorPil, GenerationConfig
 
@@ -194,6 +195,13 @@ def test_a_sampler_that_sees_only_32_keys_stops_the_run(workspace, monkeypatch):
     start_decoding = sampler.start_decoding
     monkeypatch.setattr(sampler, "start_decoding", lambda m, prompts: start_decoding(m, [p[-32:] for p in prompts]))
     assert "The sampler's log-probabilities differ" in failure_before_step_1(workspace, "train.max_response_tokens=99")
+
+
+def test_in_bfloat16_a_difference_as_small_as_a_lost_attention_layers_stops_the_run(workspace, monkeypatch):
+    """Zeroing one of SmolLM2's attention layers moves its log-probabilities by 0.15 or more."""
+    monkeypatch.setattr(engine, "response_logprobs", lambda *given: response_logprobs(*given) - 0.15)
+    with pretend_gpu():
+        assert "The loss's log-probabilities differ" in failure_before_step_1(workspace)
 
 
 def test_a_sampler_that_ignores_the_temperature_stops_the_run(workspace, monkeypatch):

@@ -8,6 +8,7 @@ from transformers import Qwen2Config
 
 from samrpo.backends.footprint import CONTEXT_BYTES, GIB, GPU_SHARE, Shape
 from samrpo.experiments.cli import main
+from samrpo.experiments.commands import dry_run
 from samrpo.experiments.launch import local, room
 from samrpo.pretrained import ModelSource
 
@@ -108,6 +109,13 @@ def test_a_launch_refuses_before_it_starts_a_run(workspace):
     status, output = workspace.launch("cluster.gpu_memory_gb=0.5")
     assert (status, workspace.path.joinpath("outputs/runs").exists()) == (2, False)
     assert "needs at least 2 GiB on each GPU" in output
+
+
+@pytest.mark.parametrize("size", ["0.5B", "1.5B", "3B", "7B"])
+def test_the_manuals_table_is_what_a_dry_run_shows(size):
+    model = f"model.path=Qwen/Qwen2.5-{size}-Instruct", "train.max_response_tokens=1024"
+    cells = [dry_run._memory(configure(*model, *settings)) for settings in (["train.steps=0"], ["lora.rank=32"], [])]
+    assert f"| Qwen2.5-{size} | {' | '.join(cells)} |" in (ROOT / "docs/gpu.md").read_text()
 
 
 def test_the_manuals_way_to_use_a_24_gb_card_fits_at_full_speed(folder, capsys):
