@@ -195,7 +195,7 @@ def test_the_value_gradient_and_metrics_are_verls(overrides, fast):
 
     learner.optimizer.register_step_pre_hook(compare)
     metrics = learner.update(rollouts, ADVANTAGES)
-    del metrics["grad_norm"]
+    del metrics["grad_norm"], metrics["sampler_gap"]
     assert len(found) == 2
     assert metrics == pytest.approx({"loss": sum(found) / 2, **logged_means(sums)}, abs=1e-6)
     assert (metrics["share/clipped"] > 0) == (config.loss.type != "sapo")

@@ -9,6 +9,7 @@ from transformers import Qwen2Config
 from samrpo.backends.footprint import CONTEXT_BYTES, GIB, GPU_SHARE, Shape
 from samrpo.experiments.cli import main
 from samrpo.experiments.commands import dry_run
+from samrpo.experiments.commands.reproduce import compose_reproduction
 from samrpo.experiments.launch import local, room
 from samrpo.pretrained import ModelSource
 
@@ -54,8 +55,8 @@ def test_the_count_of_parameters_is_that_of_the_architecture(name, tmp_path):
 
 
 def test_each_of_the_papers_models_has_a_known_shape():
-    named = {re.search(r"path: (\S+)", file.read_text())[1] for file in (ROOT / "conf/model").glob("*.yaml")}
-    assert {name for name in named if "Qwen" in name} == room.PAPERS_MODELS.keys()
+    runs = [*compose_reproduction("all", []), *compose_reproduction("all", ["scale=one_gpu"])]
+    assert {config.model.path for config in runs} == room.PAPERS_MODELS.keys()
 
 
 @pytest.mark.parametrize(
