@@ -4,9 +4,11 @@ import hashlib
 import json
 import math
 import re
+from collections.abc import Iterable
 
 from samrpo.analysis.run import Run
 from samrpo.errors import UserError
+from samrpo.runs.digest import digest
 from samrpo.runs.labels import label_runs
 from samrpo.runs.scores import SCORE_PREFIXES, ProblemScores, mean_score, share_unscored
 from samrpo.storage import write_text
@@ -17,6 +19,10 @@ SETTING = "setting"
 """The key of W&B's config that holds `Run.setting`."""
 DELETIONS_FILE = "wandb/deletions.json"
 """A file in the run's folder that counts, by project, how often its copy was deleted in W&B."""
+NAME_BYTES = 128
+"""W&B refuses a longer name for a group or an artifact."""
+BENCHMARK_BYTES = 80
+"""A table's artifact is named after the run's id and the table's key, which leaves this much for the benchmark."""
 
 
 def wandb_id(run: Run, project: str | None = None) -> str:
@@ -37,27 +43,38 @@ def retire_id(run: Run, project: str) -> None:
 
 
 def wandb_name(run: Run) -> str:
-    return f"{_label(run)} seed={run.seed}"
+    return _label(run, ending=f" seed={run.seed}")
 
 
 def wandb_group(run: Run) -> str:
-    return f"{_label(run)} {run.setting}"
+    return _label(run, ending=f" {run.setting}")
 
 
-def held_out_metrics(benchmark: str, problems: ProblemScores) -> dict[str, float]:
-    """Return one evaluation's figures by metric name, and for each score the share of responses that lack it."""
+def benchmark_key(name: str, benchmarks: Iterable[str]) -> str:
+    """Return the part of a key that stands for one of a run's `benchmarks`. No two of them get the same."""
+    key = _safe(name)
+    if any(other != name and _safe(other) == key for other in benchmarks):
+        key += _mark(name)
+    return _shortened(key, BENCHMARK_BYTES)
+
+
+def held_out_metrics(key: str, problems: ProblemScores) -> dict[str, float]:
+    """Return one evaluation's figures by metric name, and for each score the share of responses that lack it.
+
+    `key` is the benchmark's `benchmark_key`.
+    """
     metrics = {}
     for column in [*(name for name in problems if name.startswith(SCORE_PREFIXES)), "tokens"]:
         mean = mean_score(problems, column)
         if math.isnan(mean):
             continue
-        metrics[f"eval/{key_part(benchmark)}/{column}"] = mean
+        metrics[f"eval/{key}/{column}"] = mean
         if column != "tokens" and "responses" in problems:
-            metrics[f"{UNSCORED}{key_part(benchmark)}/{column}"] = share_unscored(problems, column)
+            metrics[f"{UNSCORED}{key}/{column}"] = share_unscored(problems, column)
     return metrics
 
 
-def key_part(name: str) -> str:
+def _safe(name: str) -> str:
     """Replace the characters that are unsafe in a W&B table's key, which also names a file and an artifact."""
     return re.sub(r"[^\w.-]+", "_", name)
 
@@ -71,5 +88,18 @@ def _deletions(run: Run) -> dict[str, int]:
         raise UserError(f"{file} is damaged. Delete it, and `samrpo upload` finds the run's id again.") from error
 
 
-def _label(run: Run) -> str:
-    return f"{run.config['task']['name']:.40} {label_runs([run.record])[0]}"
+def _label(run: Run, ending: str) -> str:
+    label = f"{run.config['task']['name']:.40} {label_runs([run.record])[0]}"
+    return _shortened(label, NAME_BYTES - len(ending)) + ending
+
+
+def _shortened(text: str, limit: int) -> str:
+    """Cut a text to `limit` bytes. One that was cut ends in a digest of the whole, which keeps it distinct."""
+    if len(text.encode()) <= limit:
+        return text
+    mark = _mark(text)
+    return text.encode()[: limit - len(mark)].decode(errors="ignore") + mark
+
+
+def _mark(text: str) -> str:
+    return f"-{digest(text, length=6)}"

@@ -15,7 +15,15 @@ from samrpo.analysis.sweeps import Setting
 from samrpo.analysis.tables.formats import as_markdown, markdown_text
 from samrpo.analysis.tables.table import Table
 from samrpo.analysis.tracking.wandb_client import Destination, WandbError, sign_in, wandb_errors
-from samrpo.analysis.tracking.wandb_names import SETTING, STEP, UNSCORED, held_out_metrics, wandb_id, wandb_name
+from samrpo.analysis.tracking.wandb_names import (
+    SETTING,
+    STEP,
+    UNSCORED,
+    benchmark_key,
+    held_out_metrics,
+    wandb_id,
+    wandb_name,
+)
 from samrpo.errors import UserError
 from samrpo.storage import write_text
 
@@ -92,7 +100,7 @@ def plotted_metrics(run: Run) -> list[str]:
     """Return the metrics to plot, from the run's own files: W&B accepts any name, and draws an empty panel."""
     names = list(filter(PLOTTED.match, run.metrics.dropna(axis="columns", how="all").columns))
     for (_, benchmark), problems in run.evaluations.items():
-        metrics = held_out_metrics(benchmark, problems)
+        metrics = held_out_metrics(benchmark_key(benchmark, run.benchmarks), problems)
         names += [name for name, value in metrics.items() if value or not name.startswith(UNSCORED)]
     return list(dict.fromkeys(names))
 

@@ -15,8 +15,8 @@ from samrpo.analysis.tracking.wandb_client import Destination
 from samrpo.analysis.tracking.wandb_names import (
     SETTING,
     STEP,
+    benchmark_key,
     held_out_metrics,
-    key_part,
     retire_id,
     wandb_group,
     wandb_id,
@@ -80,8 +80,9 @@ class WandbCopy:
                     last.exists() and 0 < step < self._config.train.steps
                 ):
                     return
-                for file in filter(Path.exists, files):
-                    row |= self._evaluation(file)
+                names = {file: _benchmark_in(file) for file in files if file.exists()}
+                for file, name in names.items():
+                    row |= self._evaluation(file, benchmark_key(name, names.values()))
             self._remote.log(row, step=step, commit=True)
             self._next_step = step + 1
 
@@ -92,14 +93,14 @@ class WandbCopy:
             self._remote.mark_preempting()
         self._remote.finish(EXIT_CODES[status])
 
-    def _evaluation(self, file: Path) -> dict[str, Any]:
+    def _evaluation(self, file: Path, key: str) -> dict[str, Any]:
         samples = read_table(file, text=bool(self._config.wandb.table_problems)).to_pandas()
-        row: dict[str, Any] = held_out_metrics(samples["benchmark"].iloc[0], problem_scores(file))
+        row: dict[str, Any] = held_out_metrics(key, problem_scores(file))
         shown = samples.drop_duplicates("problem").head(self._config.wandb.table_problems)
         if len(shown):
             shown = shown.drop(columns=["benchmark", "response_ids"], errors="ignore")
             cells: list[Any] = [list(map(_cell, record.values())) for record in shown.to_dict("records")]
-            row[f"samples/{key_part(samples['benchmark'].iloc[0])}"] = wandb.Table(list(shown.columns), cells)
+            row[f"samples/{key}"] = wandb.Table(list(shown.columns), cells)
         return row
 
 
@@ -168,6 +169,10 @@ def _settings(run: Run) -> dict[str, Any]:
     """Return the config to send. It omits `cluster`, whose shell lines may hold tokens, and any unused gamma."""
     settings = {key: value for key, value in run.config.items() if key not in ("cluster", "wandb")}
     return settings | {"gamma": run.gamma, "run": run.id, SETTING: run.setting}
+
+
+def _benchmark_in(file: Path) -> str:
+    return str(read_table(file, text=False)["benchmark"][0].as_py())
 
 
 def _cell(value: Any) -> Any:

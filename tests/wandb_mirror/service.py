@@ -14,6 +14,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 PORT = 8765
+LIMITS = {"name": 128, "displayName": 128, "groupName": 128, "project": 128, "jobType": 64}
+"""The service refuses a longer group or job type, and the rest are held to the group's. The client checks artifacts."""
 NO_MORE = {"endCursor": None, "hasNextPage": False}
 file = Path(sys.argv[1])
 state = {"runs": {}, "views": {}, "refuse": [], "ignore": [], "deleted": {}}
@@ -67,6 +69,11 @@ def answer(operation, given):
     return {}
 
 
+def too_long(given):
+    """Count bytes, as the service may."""
+    return [key for key, limit in LIMITS.items() if len((given.get(key) or "").encode()) > limit]
+
+
 def stream(run, sent):
     for name, chunk in (sent.get("files") or {}).items():
         rows = list(map(json.loads, chunk["content"]))
@@ -88,6 +95,9 @@ class Handler(BaseHTTPRequestHandler):
             threading.Event().wait()
         elif operation in state["refuse"]:
             status, reply = 403, {"errors": [{"message": "permission denied"}]}
+        elif operation == "UpsertBucket" and (keys := too_long(sent["variables"])):
+            message = f"invalid parameters: {LIMITS[keys[0]]} limit exceeded for {keys[0]}"
+            status, reply = 400, {"errors": [{"message": message}]}
         elif operation == "UpsertBucket" and (name := sent["variables"].get("name")) in state["deleted"]:
             status = state["deleted"][name]
             reply = {"errors": [{"message": f"run {name} was previously created and deleted; try a new run id"}]}

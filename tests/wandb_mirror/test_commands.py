@@ -1,11 +1,13 @@
 """`samrpo upload` and `samrpo report --wandb`, with the real client."""
 
+import fnmatch
 import json
 
 import pytest
 from invented import invent_folder, sweep_configs
 
 from samrpo.experiments.cli import main
+from samrpo.runs.labels import flatten
 
 pytestmark = pytest.mark.slow
 
@@ -62,11 +64,20 @@ def test_repeating_an_upload_and_a_report_duplicates_nothing(folders, service, t
     )
 
 
-def test_a_run_that_was_deleted_gets_a_new_id_and_keeps_it(tmp_path, service, monkeypatch):
+def test_a_run_with_long_names_that_was_deleted_gets_a_new_id_and_keeps_it(tmp_path, service, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    invent_folder(tmp_path / "outputs", *sweep_configs("train.steps=3", "eval.samples=2"), problems=3)
-    assert service.samrpo("upload")[0] == 0
-    (first,) = service.state["runs"]
+    # Every name is too long as it stands, and the benchmarks' names differ only in what a key cannot hold.
+    (config,) = sweep_configs("experiment=study2_saturated", "method=ctwa", "seed=0", "train.steps=3", "eval.samples=2")
+    benchmarks = ["C++", "C#", "é" * 130 + "1", "é" * 130 + "2", "x" * 130]
+    config = config.model_copy(update={"data": config.data.model_copy(update={"eval": benchmarks})})
+    invent_folder(tmp_path / "outputs", config, problems=3)
+    status, output = service.samrpo("upload")
+    assert status == 0, output
+    ((first, sent),) = service.state["runs"].items()
+    assert sent["groupName"].startswith("saturated_sums ctwa ")
+    assert sent["displayName"].endswith(" seed=0")
+    for pattern in ("eval/*/tokens", "samples/*._type"):
+        assert len(fnmatch.filter(dict(flatten(sent["history"][-1])), pattern)) == len(benchmarks)
 
     # Servers answer with either status. The client retries a 409 until its time is up.
     service.set(runs={}, deleted={first: 409, f"{first}-2": 410})
