@@ -3,18 +3,16 @@
 import os
 import re
 import shutil
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from samrpo.config import Config
+from samrpo.experiments.doctor.cuda import check_compiler, check_torch
 from samrpo.experiments.doctor.finding import Finding
 from samrpo.experiments.launch.machine import visible_gpus
-from samrpo.runs.process import CommandError, run_command
+from samrpo.runs.process import CommandError
 from samrpo.storage import cache_dir
 
-TORCH_PROBE = "import torch; torch.zeros(1, device='cuda')"
-TORCH_SECONDS = 90
 GB = 10**9
 CHECKPOINT_BYTES = 16
 """For each parameter: Adam's two moments and the weight, which verl stores twice, in float32."""
@@ -36,11 +34,8 @@ def check_gpus(configs: Sequence[Config]) -> Iterator[Finding]:
         fact = f"{len(gpus)} x {gpus[0].name}, {gpus[0].memory}, driver {gpus[0].driver}."
         remedy = f"These runs ask for {wanted}. Lower resources.gpus, or use cluster=slurm."
         yield Finding(fact, remedy if len(gpus) < wanted else None, needed=True)
-        try:
-            run_command(sys.executable, "-c", TORCH_PROBE, seconds=TORCH_SECONDS)
-        except CommandError as error:
-            remedy = "environment.yml installs torch for CUDA 13, which needs driver 580 or later."
-            yield Finding(f"torch cannot use them: {error}.", remedy, wanted > 0)
+        yield from check_torch(gpus, needed=wanted > 0)
+        yield check_compiler(needed=wanted > 0)
 
 
 def check_disk(configs: Sequence[Config]) -> Iterator[Finding]:

@@ -4,9 +4,12 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import threading
+from pathlib import Path
 
 import pytest
+import torch
 from slurm_support import SlurmCluster
 from support import configure
 
@@ -23,7 +26,7 @@ SLEEP = shutil.which("sleep")
 @pytest.fixture(autouse=True)
 def bare_environment(folder, monkeypatch):
     monkeypatch.setenv("NETRC", str(folder / "netrc"))
-    for name in ("WANDB_API_KEY", "WANDB_MODE", "WANDB_BASE_URL", "CUDA_VISIBLE_DEVICES"):
+    for name in ("WANDB_API_KEY", "WANDB_MODE", "WANDB_BASE_URL", "CUDA_VISIBLE_DEVICES", "CC"):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -58,16 +61,74 @@ def test_versions(monkeypatch):
     )
 
 
-def test_gpus(programs, monkeypatch):
-    programs(nvidia_smi="echo 'NVIDIA H100, 81559 MiB, 580.1'; echo 'NVIDIA H100, 81559 MiB, 580.1'")
-    monkeypatch.setattr(hardware, "TORCH_PROBE", "pass")
-    assert found(hardware.check_gpus, "experiment=gpu_smoke").startswith("ok 2 x NVIDIA H100")
+TORCH = """
+from types import SimpleNamespace as Names
+
+def ones(*_, device):
+    if {error!r} and device == "cuda:1":
+        raise RuntimeError({error!r} + "\\nFor debugging consider passing CUDA_LAUNCH_BLOCKING=1")
+    return Names(sum=lambda: Names(item=lambda: 1))
+
+__version__, version = "2.11.0", Names(cuda="13.0")
+cuda = Names(init=lambda: None, device_count=lambda: 2)
+_C = Names(_cuda_getArchFlags=lambda: "sm_75 sm_80 sm_86 sm_90 sm_100 sm_120 compute_120")
+"""
+
+
+@pytest.fixture
+def machine(programs, folder, monkeypatch):
+    """Return a function that fits two cards, a compiler, and a stand-in for torch 2.11's wheel that fails as told."""
+
+    def install(card="NVIDIA H100", capability="9.0", driver="580.1", error=""):
+        fields = f'case "$1" in *compute_cap) fields={capability};; *) fields="81559 MiB, {driver}";; esac'
+        programs(nvidia_smi=f'{fields}; echo "{card}, $fields"; echo "{card}, $fields"', gcc="true")
+        (folder / "torch.py").write_text(TORCH.format(error=error))
+        monkeypatch.setenv("PYTHONPATH", str(folder))
+
+    return install
+
+
+def test_gpus(machine, monkeypatch):
+    machine()
+    assert re.fullmatch("ok 2 x NVIDIA H100.*\nok The C compiler.*", found(hardware.check_gpus, "experiment=gpu_smoke"))
     assert re.match("FAIL .* ask for 4", found(hardware.check_gpus, "experiment=gamma_ablation"))
     assert "FAIL" not in found(hardware.check_gpus, "experiment=gamma_ablation cluster=slurm")
-    monkeypatch.setattr(hardware, "TORCH_PROBE", "raise RuntimeError('driver too old')")
-    assert re.search("FAIL torch cannot .*driver too old", found(hardware.check_gpus, "experiment=gpu_smoke"))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert found(hardware.check_gpus, "experiment=gpu_smoke").startswith("FAIL No GPU")
+
+
+@pytest.mark.parametrize(
+    ("card", "capability", "driver", "expected"),
+    [
+        ("Tesla V100", "7.0", "580.1", "the Tesla V100 is sm_70, and torch 2.11.0 has no kernels below sm_75"),
+        ("Tesla V100", "7.0", "535.2", "the Tesla V100 is sm_70"),
+        ("Tesla T4", "7.5", "535.2", "driver 535.2 is too old .* CUDA 13.0. Install driver 580"),
+        ("NVIDIA H100", "9.0", "580.1", "CUDA error: the card is busy"),
+    ],
+)
+def test_why_torch_cannot_use_a_gpu(machine, card, capability, driver, expected):
+    machine(card, capability, driver, error="CUDA error: the card is busy")
+    (failure,) = re.findall("FAIL torch cannot use them: (.*)", found(hardware.check_gpus, "experiment=gpu_smoke"))
+    assert re.match(expected, failure)
+    assert ("driver" in failure) == ("driver" in expected)
+
+
+@pytest.mark.skipif(bool(torch.version.cuda), reason="needs a torch for CPUs")
+def test_the_real_torch_is_found_to_lack_cuda(machine, monkeypatch):
+    machine()
+    monkeypatch.delenv("PYTHONPATH")
+    assert re.search("FAIL .* is built without CUDA", found(hardware.check_gpus, "experiment=gpu_smoke"))
+
+
+def test_a_gpu_needs_a_c_compiler(machine, folder, monkeypatch):
+    machine()
+    Path(shutil.which("gcc")).unlink()
+    assert "FAIL There is no C compiler" in found(hardware.check_gpus, "experiment=gpu_smoke")
+    assert "note There is no C compiler" in found(hardware.check_gpus)
+    monkeypatch.setenv("CC", "icc")
+    assert "FAIL The C compiler icc does not work" in found(hardware.check_gpus, "experiment=gpu_smoke")
+    monkeypatch.setattr(sysconfig, "get_path", lambda _: str(folder))
+    assert "FAIL The C compiler needs Python.h" in found(hardware.check_gpus, "experiment=gpu_smoke")
 
 
 @pytest.mark.parametrize(
