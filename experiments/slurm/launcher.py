@@ -40,8 +40,10 @@ class RunLauncher(SlurmLauncher):  # type: ignore[misc]
         executor = submitit.SlurmExecutor(params.pop("submitit_folder"), python=f"{shlex.quote(sys.executable)} -P")
         del params["max_num_timeout"]  # The task requeues itself, once the run has saved.
         path = f'export PYTHONPATH={shlex.quote(str(code))}"${{PYTHONPATH:+:$PYTHONPATH}}"'
-        params["setup"] = [*(params["setup"] or ()), path]
-        params["additional_parameters"] = {"requeue": True} | params["additional_parameters"]
+        # submitit would ask for whichever signal this variable names, and requeue on it without saving.
+        params["setup"] = [*(params["setup"] or ()), path, "unset SUBMITIT_PREEMPT_SIGNAL"]
+        requeueing = {"requeue": True, "signal": f"USR2@{params['signal_delay_s']}"}
+        params["additional_parameters"] = requeueing | params["additional_parameters"]
         params["srun_args"] = ["--export=ALL", "--kill-on-bad-exit", "--wait=0"]
         if cpus := params["cpus_per_task"]:  # From Slurm 22.05, srun does not inherit it.
             params["srun_args"].append(f"--cpus-per-task={cpus}")

@@ -15,7 +15,9 @@ from samrpo.runs.process import spawn
 from samrpo.storage import write_text
 
 NODE = "samrpo.backends.verl.node"
-STOP_SIGNALS = (signal.SIGUSR2, signal.SIGTERM)
+WARNINGS = (signal.SIGUSR2, signal.SIGUSR1)
+"""Either means: save and requeue. A job asks for the first before its time limit, and some sites send the second."""
+STOP_SIGNALS = (*WARNINGS, signal.SIGTERM)
 """Slurm sends these to every process of a job. Only the tasks handle them; their child processes block them."""
 POLL_SECONDS = 0.2
 SHUTDOWN_SECONDS = 20

@@ -14,7 +14,7 @@ from samrpo.runs.process import StopRequest, spawn
 log = logging.getLogger(__name__)
 
 MIRROR = "samrpo.experiments.tracking.wandb_mirror"
-WORKER_SIGNALS = (signal.SIGTERM, signal.SIGUSR2, signal.SIGHUP)
+WORKER_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP)
 POLL_SECONDS = 0.05
 GRACE_SECONDS = 2
 """Added to the mirror's own time limit, so that it can say why it gave up."""

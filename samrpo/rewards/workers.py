@@ -18,8 +18,8 @@ def worker_count(maximum: int) -> int:
 
 @contextmanager
 def block_stop_signals() -> Iterator[None]:
-    """Block Ctrl-C and Slurm's time-limit warning. A child started here inherits the mask, so neither can stop it."""
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGUSR2})
+    """Block Ctrl-C and Slurm's warnings. A child started here inherits the mask, so none of them can stop it."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2})
     try:
         yield
     finally:

@@ -142,6 +142,7 @@ def test_signals_meant_for_the_trainer_do_not_reach_a_test(background, sandbox):
     scores = background(grade, WAITS, seconds=PATIENT, sandbox=sandbox)
     running = running_program()
     for child in running.processes:
+        child.send_signal(signal.SIGUSR1)
         child.send_signal(signal.SIGUSR2)
         child.send_signal(signal.SIGINT)
     running.sleep.kill()

@@ -73,6 +73,7 @@ def test_time_without_the_processor_does_not_count(pool):
 def test_a_worker_survives_signals_meant_for_the_trainer_but_is_replaced_if_killed(pool):
     worker = start_worker(pool)
     worker.send_signal(signal.SIGINT)
+    worker.send_signal(signal.SIGUSR1)
     worker.send_signal(signal.SIGUSR2)
     assert pool.map([EASY]) == [Reply(True)]
     assert not has_ended(worker)

@@ -46,7 +46,8 @@ def test_a_run_that_is_stopped_in_every_way_equals_one_that_never_was(workspace,
     assert straight[0] == 0, straight[1]
     for name in ("grades", "hold-1", "hold-2", "hold-3", "hold-4"):
         Path(name).touch()
-    assert workspace.launch(*overrides, *DETACHED, prefix=slurm.prefix)[0] == 0
+    prefix = [*slurm.prefix, "env", "SUBMITIT_PREEMPT_SIGNAL=USR1"]
+    assert workspace.launch(*overrides, *DETACHED, prefix=prefix)[0] == 0
     (run,) = workspace.runs()
     job = run.job().id
 
@@ -55,7 +56,7 @@ def test_a_run_that_is_stopped_in_every_way_equals_one_that_never_was(workspace,
         slurm.run("sbatch", *urgent)
         wait_until(lambda: (shown := slurm.job(job))["JobState"] != "RUNNING" or shown["PreemptTime"] != "None")
 
-    interrupt(1, lambda: slurm.run("scancel", "--signal=USR2", job))
+    interrupt(1, lambda: slurm.run("scancel", "--signal=USR1", job))
     await_job(slurm, job, JobState="PENDING", Restarts="1")
     slurm.run("scontrol", "hold", job)
     assert (shown_statuses(slurm), run.checkpoints.steps()) == (["queued"], [1])

@@ -4,6 +4,7 @@ Those processes are small scripts, put into the jobs' snapshot, so that one can 
 """
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -61,7 +62,8 @@ def submit(workspace, slurm, *overrides, cues):
     """One two-node run for each list of cues."""
     seeds = f"seed=range({len(cues)})"
     verl = "backend=verl", "cluster=slurm", "resources={nodes:2,gpus:1}", "train.steps=1", "data.eval=[]"
-    slurm.run(sys.executable, "-c", SUBMIT, *workspace.overrides, *verl, seeds, HELD, *overrides)
+    python = "env", "SUBMITIT_PREEMPT_SIGNAL=KILL", sys.executable  # No job could handle it, so it must be ignored.
+    slurm.run(*python, "-c", SUBMIT, *workspace.overrides, *verl, seeds, HELD, *overrides)
     (code,) = workspace.path.glob("outputs/.slurm/*/code/samrpo")
     (code / "experiments/launch/worker.py").write_text(PREAMBLE + WORKER)
     (code / "backends/verl/node.py").write_text(PREAMBLE + NODE)
@@ -81,8 +83,10 @@ def await_start(run, start=0):
 
 
 def warn(slurm, run, start=0):
+    """Send the signal that the job has asked for before its time limit."""
     await_start(run, start)
-    slurm.run("scancel", "--signal=USR2", run.job().id)
+    (asked,) = re.findall(r"--signal=(\w+)@", slurm.run("scontrol", "write", "batch_script", run.job().id, "-"))
+    slurm.run("scancel", f"--signal={asked}", run.job().id)
 
 
 def test_the_other_node_serves_until_the_worker_has_saved_and_any_rank_can_fail_the_job(workspace, slurm):
