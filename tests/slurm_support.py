@@ -21,6 +21,7 @@ from needs import require
 PROGRAMS = ("slurmctld", "slurmd", "sbatch", "srun", "munged", "mungekey", "ip", "unshare", "nsenter")
 NODES = ("n1", "n2")
 GPUS = 8
+BACKLOG = "samrpo.experiments.slurm.backlog"
 
 CONFIG = """\
 ClusterName={name}
@@ -56,8 +57,25 @@ PartitionName=main Nodes=ALL Default=YES
 PartitionName=gentle Nodes=ALL GraceTime=300
 PartitionName=urgent Nodes=ALL PriorityTier=2
 """
+# A real submit limit needs a database, so the account `one_job` has one that answers as Slurm 22.05's does.
 SITE_POLICY = """\
+local COMPLETE, ESLURM_ACCOUNTING_POLICY = 3, 2050
+local unlisted -- slurm.jobs is cached by the second, so it may lack the newest job.
+local function exceeds_limit(job)
+    for _, other in pairs(slurm.jobs) do
+        if other.name == unlisted then unlisted = nil end
+        if other.account == job.account and other.job_state % 256 < COMPLETE then return true end
+    end
+    return unlisted ~= nil or job.array_inx ~= nil
+end
 function slurm_job_submit(job)
+    if job.account == "one_job" then
+        if exceeds_limit(job) then
+            slurm.log_user("AssocMaxSubmitJobLimit")
+            return ESLURM_ACCOUNTING_POLICY
+        end
+        if job.name ~= "wrap" then unlisted = job.name end -- A launch asks with --wrap first.
+    end
     if job.wckey == nil then return slurm.SUCCESS end
     slurm.log_user("unknown wckey " .. job.wckey)
     return slurm.ERROR
@@ -69,8 +87,10 @@ function slurm_job_modify() return slurm.SUCCESS end
 class SlurmCluster:
     """Has no accounting. Jobs in the partition `urgent` preempt those in `main`, and in `gentle` after a grace time."""
 
-    def __init__(self, name="test", gpus=GPUS):
+    def __init__(self, name="test", gpus=GPUS, limits=""):
         self.name, self.gpus = name, gpus
+        self.limits = limits
+        """More lines for slurm.conf."""
         self.prefix = []
         """Put before a command to run it where the cluster can be reached."""
 
@@ -130,7 +150,8 @@ class SlurmCluster:
         if self.gpus:
             (self.folder / "gres.conf").write_text(f"Name=gpu Type=fake File={self.folder}/gpu[0-{self.gpus - 1}]\n")
         host, gres = socket.gethostname().partition(".")[0], f"Gres=gpu:fake:{self.gpus}" if self.gpus else ""
-        (self.folder / "slurm.conf").write_text(CONFIG.format(name=self.name, host=host, folder=self.folder, gres=gres))
+        config = CONFIG.format(name=self.name, host=host, folder=self.folder, gres=gres)
+        (self.folder / "slurm.conf").write_text(config + self.limits)
         (self.folder / "job_submit.lua").write_text(SITE_POLICY)
         for name in ("state", *(f"spool-{node}" for node in NODES)):
             (self.folder / name).mkdir()
@@ -174,10 +195,14 @@ def _find(program):
 
 
 def _kill_jobs_in(namespace):
-    """Kill the processes in this cluster's own namespace that have a job id, as jobs may ignore SIGTERM."""
+    """Kill the processes in this cluster's own namespace that have a job id, as jobs may ignore SIGTERM.
+
+    A backlog is killed too, or it would submit more.
+    """
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            if Path(f"/proc/{process.pid}/ns/net").readlink() == namespace and "SLURM_JOB_ID" in process.environ():
+            is_inside = Path(f"/proc/{process.pid}/ns/net").readlink() == namespace
+            if is_inside and ("SLURM_JOB_ID" in process.environ() or BACKLOG in process.cmdline()):
                 process.kill()
 
 
@@ -195,6 +220,8 @@ def _stop(daemon):
 DETACHED = "cluster=slurm", "cluster.wait=false"
 HELD = "cluster.launcher.additional_parameters.hold=true"
 """Keeps a job pending until `scontrol release`."""
+ONE_JOB = "cluster.account=one_job"
+"""Lets only one job be queued or running."""
 
 
 def samrpo(slurm, *arguments, environment=()):

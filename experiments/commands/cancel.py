@@ -8,7 +8,7 @@ from pathlib import Path
 
 from samrpo.errors import UserError
 from samrpo.experiments.commands.common import check_results_dir, default_results_dir, print_errors
-from samrpo.experiments.slurm.claims import POLL_SECONDS, release
+from samrpo.experiments.slurm.claims import POLL_SECONDS, release, withdraw
 from samrpo.runs.folder import RunFolder, find_runs
 from samrpo.runs.slurm import JobStatus, clear_squeue_cache, run_slurm
 
@@ -25,6 +25,10 @@ def main(arguments: Namespace) -> int:
     folders, errors = _readable_runs(results)
     if targets:
         folders, errors = list(dict.fromkeys(run for target in targets for run in _find_named(target, folders))), []
+    # First, or they would take the room that the others leave.
+    withdrawn = [folder for folder in folders if withdraw(folder)]
+    for folder in withdrawn:
+        print(f"Cancelled {folder.path.name}, which was waiting for room", flush=True)
     live: dict[RunFolder, str] = {}
     for folder in folders:
         job, job_status = folder.job(), folder.job_status()
@@ -43,7 +47,7 @@ def main(arguments: Namespace) -> int:
             )
     if live:
         _cancel(live)
-    elif not errors:
+    elif not errors and not withdrawn:
         print("No job to cancel.")
     return print_errors(errors)
 

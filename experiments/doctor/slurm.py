@@ -8,21 +8,11 @@ from typing import Any
 from samrpo.config import Config
 from samrpo.errors import UserError, suggest
 from samrpo.experiments.doctor.finding import Finding
+from samrpo.experiments.slurm.refusals import is_lack_of_room, size_flags, why_refused
 from samrpo.experiments.slurm.request import launcher_settings
 from samrpo.runs.process import CommandError, run_command
 
 PROGRAMS = ("sbatch", "squeue", "scancel", "sinfo")
-SIZE_KEYS = (
-    "nodes",
-    "gpus_per_node",
-    "gpus_per_task",
-    "gres",
-    "cpus_per_task",
-    "cpus_per_gpu",
-    "mem_per_cpu",
-    "mem_per_gpu",
-)
-PLACE_KEYS = ("partition", "account", "qos", "constraint", "exclude")
 
 
 def check_slurm(configs: Sequence[Config]) -> Iterator[Finding]:
@@ -77,18 +67,11 @@ def _check_account(account: str | None) -> Iterator[Finding]:
 
 def _try_request(request: dict[str, Any]) -> Finding:
     """Ask `sbatch --test-only` whether Slurm would accept the job."""
-    size = {key: request[key] for key in SIZE_KEYS} | {"mem": request["mem_gb"] and f"{request['mem_gb']}G"}
-    size["time"] = request["timeout_min"]
-    shown = " ".join(_flags(size))
-    others = {"ntasks_per_node": 1} | {key: request[key] for key in PLACE_KEYS} | request["additional_parameters"]
-    try:
-        run_command("sbatch", "--test-only", "--wrap=true", *_flags(size | others))
-    except CommandError as error:
-        remedy = "Change cluster.partition or resources.*; under a shorter time limit, set cluster.max_hours."
-        return Finding(f"It would refuse {shown}: {error}.", remedy, needed=True)
-    return Finding(f"It would accept {shown}.")
-
-
-def _flags(options: dict[str, Any]) -> list[str]:
-    given = {key.replace("_", "-"): value for key, value in options.items() if value is not None}
-    return [f"--{key}" if value is True else f"--{key}={value}" for key, value in given.items()]
+    shown = " ".join(size_flags(request))
+    refusal = why_refused(request)
+    if not refusal:
+        return Finding(f"It would accept {shown}.")
+    if is_lack_of_room(refusal):
+        return Finding(f"It has no room now for {shown}: {refusal}.", "A launch submits its runs as room appears.")
+    remedy = "Change cluster.partition or resources.*; under a shorter time limit, set cluster.max_hours."
+    return Finding(f"It would refuse {shown}: {refusal}.", remedy, needed=True)

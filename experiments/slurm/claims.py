@@ -4,6 +4,7 @@ A running process holds the run's lock; a queued job is recorded in run.json. Wa
 submitit's own wait never ends on a cluster without sacct.
 """
 
+import os
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ from typing import IO
 
 from samrpo.errors import UserError
 from samrpo.runs.folder import RunFolder
-from samrpo.runs.slurm import FAILURES, NO_ANSWER, OUT_OF_REACH, JobStatus, clear_squeue_cache
+from samrpo.runs.slurm import FAILURES, NO_ANSWER, OUT_OF_REACH, UNSUBMITTED, JobStatus, SlurmJob, clear_squeue_cache
 
 POLL_SECONDS = 1
 ENDING_SECONDS = 120
@@ -73,6 +74,20 @@ def release(folder: RunFolder, job_status: JobStatus) -> None:
             folder.update_job(replace(job, ending=job_status.state), status=status, error=job.explain(job_status))
 
 
+def withdraw(folder: RunFolder) -> bool:
+    """Take a run of this user's out of its backlog. Return False if it is in none, or has just been submitted."""
+    while _unsubmitted_job(folder):
+        lock = folder.lock.try_acquire()
+        if not lock:  # The backlog is trying to submit it.
+            time.sleep(POLL_SECONDS)
+            continue
+        with lock:
+            if job := _unsubmitted_job(folder):
+                folder.update_job(replace(job, ending="CANCELLED"), status="interrupted")
+                return True
+    return False
+
+
 def wait_for_runs(folders: Sequence[RunFolder], report: Callable[[], None]) -> None:
     """Return when no job or process has any of the runs."""
     while folders := [folder for folder in folders if _is_taken(folder)]:
@@ -86,4 +101,10 @@ def _is_taken(folder: RunFolder) -> bool:
         return True
     if (job_status := folder.job_status()) and job_status.has_ended:
         release(folder, job_status)
-    return False
+    return has_live_job(folder)  # Its backlog may have submitted it and ended just now.
+
+
+def _unsubmitted_job(folder: RunFolder) -> SlurmJob | None:
+    job = folder.job()
+    is_waiting = job and job.backlog and job.user == os.getuid() and job.look_up().state == UNSUBMITTED
+    return job if is_waiting else None

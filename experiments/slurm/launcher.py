@@ -15,6 +15,7 @@ from submitit.core.utils import FailedJobError
 
 from samrpo.errors import UserError
 from samrpo.experiments.slurm.nodes import Nodes, run_worker_node
+from samrpo.experiments.slurm.refusals import on_one_line
 from samrpo.experiments.slurm.task import HeadTask
 from samrpo.runs.folder import RunFolder
 
@@ -55,8 +56,7 @@ class RunLauncher(SlurmLauncher):  # type: ignore[misc]
             with _without(self._interfering_variables()), redirect_stderr(StringIO()):
                 return executor.map_array(self, folders)
         except FailedJobError as error:
-            reasons = "; ".join(line.removeprefix("sbatch: error: ") for line in str(error).splitlines())
-            raise UserError(f"Slurm refused the request ({self.describe()}): {reasons}.") from error
+            raise UserError(f"Slurm refused the request ({self.describe()}): {on_one_line(str(error))}.") from error
 
     def __call__(self, folder: RunFolder) -> None:
         """Run inside the job, once on each node."""

@@ -33,6 +33,11 @@ class Interrupted(Exception):
 class CommandError(OSError):
     """A program is missing, failed or timed out."""
 
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output
+        """All that it printed, if it failed."""
+
 
 class StopRequest(threading.Event):
     """Set when the run should stop. The run checks it only at points from which it can resume."""
@@ -98,6 +103,7 @@ def run_command(*command: str, seconds: float | None = None, environment: Mappin
     except OSError as error:
         raise CommandError(f"{command[0]} cannot be run: {error.strerror}") from error
     if done.returncode:
-        lines = (done.stderr.strip() or done.stdout.strip()).splitlines()
-        raise CommandError(lines[-1].rstrip(".") if lines else f"{command[0]} ended with status {done.returncode}")
+        output = done.stderr.strip() or done.stdout.strip()
+        last_line = output.splitlines()[-1].rstrip(".") if output else ""
+        raise CommandError(last_line or f"{command[0]} ended with status {done.returncode}", output)
     return done.stdout

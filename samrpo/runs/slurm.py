@@ -9,8 +9,10 @@ import shutil
 import time
 from dataclasses import dataclass, fields
 from functools import cache
+from pathlib import Path
 from typing import Any, Self
 
+from samrpo.runs.lock import RunLock
 from samrpo.runs.process import CommandError, run_command
 
 TIMEOUT_SECONDS = 10
@@ -22,6 +24,7 @@ IGNORED_VARIABLES = ("SQUEUE_", "SCANCEL_", "SINFO_")
 FAILURES = {"FAILED", "OUT_OF_MEMORY", "BOOT_FAIL"}
 FORGOTTEN = "FORGOTTEN"  # squeue no longer lists the job.
 ENDED = {*FAILURES, FORGOTTEN, "COMPLETED", "CANCELLED", "DEADLINE", "NODE_FAIL", "PREEMPTED", "REVOKED", "TIMEOUT"}
+UNSUBMITTED = "UNSUBMITTED"  # The job is in a launch's backlog, which submits it when Slurm has room.
 NO_ANSWER = "NO_ANSWER"  # squeue or scontrol failed, or timed out.
 OUT_OF_REACH = "OUT_OF_REACH"  # The job is on another cluster, or this machine has no squeue.
 
@@ -29,7 +32,7 @@ OUT_OF_REACH = "OUT_OF_REACH"  # The job is on another cluster, or this machine 
 @dataclass(frozen=True)
 class JobStatus:
     state: str
-    """A Slurm job state, or FORGOTTEN, NO_ANSWER or OUT_OF_REACH."""
+    """A Slurm job state, or UNSUBMITTED, FORGOTTEN, NO_ANSWER or OUT_OF_REACH."""
     reason: str = ""
     id: str | None = None
 
@@ -58,6 +61,8 @@ class SlurmJob:
     """How many times in a row the job hit the time limit without saving anything new."""
     ending: str | None = None
     """The job's final state. Once it is set, the job may no longer start the run."""
+    backlog: str | None = None
+    """Until Slurm has taken the job: the lock file of the process that is to submit it."""
 
     @classmethod
     def of(cls, record: dict[str, Any]) -> Self | None:
@@ -68,6 +73,8 @@ class SlurmJob:
         """Return the job's state, from a cached listing if that is recent and was made after the job's submission."""
         if self.ending:
             return JobStatus(self.ending, id=self.id)
+        if self.backlog and RunLock(Path(self.backlog)).is_held():
+            return JobStatus(UNSUBMITTED, "waiting for room in Slurm's queue")
         if not shutil.which("squeue"):
             return JobStatus(OUT_OF_REACH, "this machine has no squeue")
         listing, now = _listings.get(self.user), time.time()
@@ -86,10 +93,14 @@ class SlurmJob:
 
     def explain(self, job_status: JobStatus) -> str:
         """Return a sentence that says why the run is not running."""
+        if job_status.state == UNSUBMITTED:
+            return f"It is {job_status.reason}."
         if job_status.is_live:
             return f"{job_status.state} in Slurm" + (f": {job_status.reason}" if job_status.reason else "")
         if not job_status.has_ended:
             return f"Its job was not checked: {job_status.reason}."
+        if self.backlog:
+            return "It was stopped before it was submitted. Repeat its launch."
         return "Its job has ended." if job_status.state == FORGOTTEN else f"Its job ended as {job_status.state}."
 
 

@@ -131,6 +131,12 @@ def test_a_gpu_needs_a_c_compiler(machine, folder, monkeypatch):
     assert "FAIL The C compiler needs Python.h" in found(hardware.check_gpus, "experiment=gpu_smoke")
 
 
+def refusal(limit):
+    """A script that answers as Slurm 22.05's `sbatch --test-only` does at one of accounting's limits."""
+    policy = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
+    return f'echo "sbatch: error: {limit}" >&2; echo "allocation failure: {policy}" >&2; exit 1'
+
+
 @pytest.mark.parametrize(
     ("scripts", "overrides", "expected"),
     [
@@ -138,6 +144,8 @@ def test_a_gpu_needs_a_c_compiler(machine, folder, monkeypatch):
         ({}, "cluster.account=labs", "FAIL .*Did you mean lab"),
         ({}, "cluster.partition='cpu,gpus'", "FAIL .*Did you mean gpu"),
         ({}, "hydra.launcher.partiton=gpu", "FAIL .*Did you mean partition"),
+        ({"sbatch": refusal("QOSMaxSubmitJobPerUserLimit")}, "", "note .*no room.*QOSMaxSubmitJobPerUserLimit"),
+        ({"sbatch": refusal("QOSMaxWallDurationPerJobLimit")}, "", "FAIL .*QOSMaxWallDurationPerJobLimit"),
         ({"sinfo": f"exec {SLEEP} 60"}, "", "FAIL .*no answer in 2 seconds"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -9,11 +10,12 @@ import time
 from pathlib import Path
 
 import pytest
-from slurm_support import DETACHED, HELD, SlurmCluster, await_job, samrpo, shown_statuses
-from support import ROOT, snapshot
+from slurm_support import DETACHED, HELD, ONE_JOB, SlurmCluster, await_job, samrpo, shown_statuses
+from support import ROOT, snapshot, wait_until
 
 from samrpo.experiments.slurm.snapshot import take_snapshot
 from samrpo.runs.folder import RunFolder
+from samrpo.runs.lock import RunLock
 from samrpo.runs.provenance import ORIGIN_FILE, code_origin
 
 pytestmark = pytest.mark.slow
@@ -57,13 +59,43 @@ def test_two_launches_of_a_sweep_make_one_array_whose_failures_show(workspace, s
     assert snapshot(good.path) == before
 
 
-def test_a_job_has_no_wckey_unless_it_is_asked_for(workspace, slurm):
-    """The cluster refuses every key."""
-    status, output = workspace.launch(*DETACHED, HELD, prefix=slurm.prefix)
-    assert status == 0, output
-    key = "cluster.launcher.additional_parameters.wckey=mine"
-    status, output = workspace.launch(*DETACHED, HELD, key, "seed=1", prefix=slurm.prefix)
+def test_a_job_gets_a_wckey_that_is_asked_for(workspace, slurm):
+    """The cluster refuses every key, so the other tests show that a job otherwise has none."""
+    status, output = samrpo(slurm, "run", *DETACHED, HELD, "cluster.launcher.additional_parameters.wckey=mine")
     assert (status, "unknown wckey mine" in output) == (2, True), output
+
+
+def test_runs_that_a_site_has_no_room_for_wait_and_are_submitted_once(workspace):
+    with SlurmCluster(limits="MaxArraySize=3\nMaxJobCount=6\n") as slurm:  # That allows 5 jobs.
+
+        def launch(*overrides):
+            status, output = samrpo(slurm, "run", "-m", "seed=range(7)", *DETACHED, HELD, *overrides)
+            assert status == 0, output
+            return output
+
+        def submitted():
+            return [run.job().id for run in workspace.runs() if run.job().id]
+
+        output = launch("cluster.workers=3")
+        assert "4 run(s) wait for room" in output
+        assert (slurm.live_jobs(), shown_statuses(slurm)) == (submitted(), ["queued"] * 7)
+        assert len(submitted()) == 3
+        assert samrpo(slurm, "cancel", workspace.runs()[3].path, submitted()[0])[0] == 0
+        wait_until(lambda: len(submitted()) == 4)
+        assert shown_statuses(slurm) == ["interrupted", "queued", "queued", "interrupted", *["queued"] * 3]
+        assert [bool(run.job().id) for run in workspace.runs()[3:]] == [False, True, False, False]
+
+        os.kill(int(re.search(r"Process (\d+)", output)[1]), signal.SIGKILL)
+        wait_until(lambda: shown_statuses(slurm)[5:] == ["interrupted"] * 2)
+        output = launch()
+        assert all(part in output for part in ("3 already queued", "Submitted 2 run(s)", "2 run(s) wait")), output
+        assert "7 already queued" in launch()
+        assert samrpo(slurm, "status")[1].count("waiting for room") == 2
+        assert sorted(slurm.live_jobs()) == sorted(submitted())
+
+        assert samrpo(slurm, "cancel")[0] == 0
+        assert (slurm.live_jobs(), shown_statuses(slurm)) == ([], ["interrupted"] * 7)
+        wait_until(lambda: not any(RunLock(file).is_held() for file in Path("outputs").glob(".slurm/*/backlog.lock")))
 
 
 def test_queued_runs_are_left_to_slurm_until_they_are_cancelled(workspace, slurm):
@@ -133,7 +165,7 @@ def score(prompts):
 """
 
 
-def test_a_job_runs_the_code_as_it_was_at_submission(workspace, slurm):
+def test_a_job_that_waited_for_room_runs_the_code_as_it_was_at_launch(workspace, slurm):
     files = {
         "mine/__init__.py": "",
         "mine/reward.py": PACKAGED_REWARD,
@@ -145,7 +177,9 @@ def test_a_job_runs_the_code_as_it_was_at_submission(workspace, slurm):
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(text)
     overrides = "+task.objectives.mine.reward=mine.reward.score", "train.steps=1", "cluster.setup=['export SITE=ours']"
-    assert workspace.launch(*overrides, *DETACHED, HELD, prefix=slurm.prefix)[0] == 0
+    in_the_way = slurm.run("sbatch", "--parsable", "--hold", "--account=one_job", "--wrap=true").strip()
+    status, output = workspace.launch(*overrides, *DETACHED, ONE_JOB, prefix=slurm.prefix)
+    assert (status, "1 run(s) wait for room" in output, "AssocMaxSubmitJobLimit" in output) == (0, True, True), output
     (run,), (code,) = workspace.runs(), workspace.path.glob("outputs/.slurm/*/code")
     origin = json.loads((code / ORIGIN_FILE).read_text())
     assert origin["commit"] == code_origin()["commit"]
@@ -153,7 +187,8 @@ def test_a_job_runs_the_code_as_it_was_at_submission(workspace, slurm):
 
     for name in ("mine/parts.py", "my_rewards.py", "samrpo.py", "queue.py"):
         Path(name).write_text("raise RuntimeError('edited while the job waited')")
-    slurm.run("scontrol", "release", run.job().id)
+    slurm.run("scancel", in_the_way)
+    wait_until(lambda: run.job().id)
     await_job(slurm, run.job().id, JobState="COMPLETED")
     assert run.metrics.read()[0]["reward/mine"] == 0.25
     assert Path("seen").read_text() == f"{code}/samrpo/__init__.py beside here ours"
@@ -162,10 +197,11 @@ def test_a_job_runs_the_code_as_it_was_at_submission(workspace, slurm):
 
 def test_a_job_that_dies_unrecorded_ends_the_wait(workspace, slurm):
     setup = "cluster.setup=['echo no such module; exit 3']"
-    launch = workspace.start("-m", "gamma=0,1", "cluster=slurm", setup, HELD, prefix=slurm.prefix)
-    next(line for line in launch.stdout if "Submitted" in line)
+    launch = workspace.start("-m", "gamma=0,1", "cluster=slurm", setup, HELD, ONE_JOB, prefix=slurm.prefix)
+    assert "waiting for room" in next(line for line in launch.stdout if "gamma=1" in line and "queued" in line)
     failing, cancelled = workspace.runs()
     slurm.run("scontrol", "release", failing.job().id)
+    wait_until(lambda: cancelled.job().id)
     slurm.run("scancel", cancelled.job().id)
     output = launch.communicate(timeout=180)[0]
     assert (launch.returncode, "ended as FAILED" in output, "ended as CANCELLED" in output) == (1, True, True), output

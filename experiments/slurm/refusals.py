@@ -1,0 +1,62 @@
+"""Ask Slurm whether it would take some jobs, and tell a lack of room from a request that it will never take.
+
+A site's limits are spread over slurm.conf, QOSes, associations and plugins, and count other people's jobs. So they are
+never worked out here: Slurm's answer decides.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from samrpo.runs.process import CommandError, run_command
+
+SIZE_KEYS = (
+    "nodes",
+    "gpus_per_node",
+    "gpus_per_task",
+    "gres",
+    "cpus_per_task",
+    "cpus_per_gpu",
+    "mem_per_cpu",
+    "mem_per_gpu",
+)
+PLACE_KEYS = ("partition", "account", "qos", "constraint", "exclude")
+NO_ROOM = (
+    "Invalid job array specification",  # MaxArraySize, or max_array_tasks.
+    "Resource temporarily unavailable",  # MaxJobCount.
+    "Unable to create job record",
+    "(Max|Grp)SubmitJob",  # Of a QOS or an association, such as QOSMaxSubmitJobPerUserLimit.
+    "Unable to contact slurm controller",  # A backlog may wait for days, and must outlast a restart.
+    "Socket timed out",
+)
+
+
+def is_lack_of_room(refusal: str) -> bool:
+    """Return whether Slurm may take fewer jobs of this kind, or take them later."""
+    return any(re.search(pattern, refusal) for pattern in NO_ROOM)
+
+
+def why_refused(settings: Mapping[str, Any], jobs: int = 1) -> str | None:
+    """Return what `sbatch --test-only` has against an array of this many jobs, if anything. Nothing is submitted."""
+    options = {key: settings[key] for key in PLACE_KEYS} | {"ntasks_per_node": 1} | settings["additional_parameters"]
+    if jobs > 1:
+        options["array"] = f"0-{jobs - 1}"
+    try:
+        run_command("sbatch", "--test-only", "--wrap=true", *size_flags(settings), *_flags(options))
+    except CommandError as error:
+        return on_one_line(error.output) or str(error)
+    return None
+
+
+def size_flags(settings: Mapping[str, Any]) -> list[str]:
+    memory = settings["mem_gb"] and f"{settings['mem_gb']}G"
+    return _flags({key: settings[key] for key in SIZE_KEYS} | {"mem": memory, "time": settings["timeout_min"]})
+
+
+def on_one_line(sbatch_output: str) -> str:
+    return "; ".join(line.removeprefix("sbatch: error: ").rstrip(".") for line in sbatch_output.splitlines())
+
+
+def _flags(options: Mapping[str, Any]) -> list[str]:
+    given = {key.replace("_", "-"): value for key, value in options.items() if value is not None}
+    return [f"--{key}" if value is True else f"--{key}={value}" for key, value in given.items()]
