@@ -13,12 +13,15 @@ class Gpu:
     driver: str
 
 
+def installed_gpus() -> list[Gpu]:
+    """Return this machine's GPUs. Raise CommandError without a working NVIDIA driver."""
+    listing = run_command("nvidia-smi", "--query-gpu=name,memory.total,driver_version", "--format=csv,noheader")
+    return [Gpu(*fields) for line in listing.splitlines() if len(fields := line.rsplit(", ", 2)) == 3]
+
+
 def visible_gpus() -> list[Gpu]:
-    """Return the GPUs that CUDA_VISIBLE_DEVICES allows. Raise CommandError without a working NVIDIA driver."""
-    lines = run_command(
-        "nvidia-smi", "--query-gpu=name,memory.total,driver_version", "--format=csv,noheader"
-    ).splitlines()
-    gpus = [Gpu(*fields) for line in lines if len(fields := line.rsplit(", ", 2)) == 3]
+    """Return as many of them as CUDA_VISIBLE_DEVICES allows."""
+    gpus = installed_gpus()
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return gpus
     return gpus[: sum(entry not in ("", "-1") for entry in chosen.split(","))]

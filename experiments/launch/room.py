@@ -13,7 +13,7 @@ from samrpo.backends.models import EmbeddedModel, starting_model
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.experiments.launch.local import is_torch_for_cpu, runs_per_gpu
-from samrpo.experiments.launch.machine import visible_gpus
+from samrpo.experiments.launch.machine import installed_gpus, visible_gpus
 from samrpo.pretrained import ModelSource, weight_files
 from samrpo.rewards.classifier import reward_model_source
 from samrpo.runs.commits import POLICY
@@ -80,10 +80,12 @@ def in_gib(size: float) -> int:
 
 
 def _largest_gpu_here() -> int | None:
+    """Return the largest card's bytes. CUDA may number mixed cards otherwise than nvidia-smi, so all of them count."""
     if is_torch_for_cpu():
         return None
     with suppress(CommandError, ValueError):  # There is no GPU, or it gives no size.
-        return max(int(gpu.memory.removesuffix(" MiB")) for gpu in visible_gpus()) * 2**20
+        if visible_gpus():
+            return max(int(gpu.memory.removesuffix(" MiB")) for gpu in installed_gpus()) * 2**20
     return None
 
 

@@ -92,6 +92,14 @@ def test_this_machines_cards_are_asked_and_a_clusters_are_not_guessed(two_gpus):
     assert refusal("model=qwen2_5_3b", "cluster=slurm") is None
 
 
+def test_a_smaller_card_beside_the_chosen_one_refuses_nothing(two_gpus, programs, monkeypatch):
+    programs(nvidia_smi="echo 'NVIDIA T4, 15360 MiB, 580.1'; echo 'NVIDIA H100, 81559 MiB, 580.1'")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
+    assert refusal("model=qwen2_5_3b") is None
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert refusal("model=qwen2_5_7b") is None
+
+
 def test_runs_that_share_a_gpu_get_shares_that_add_up(two_gpus):
     assert refusal(*ONE_GPU, "cluster.workers=4", runs=2) is None
     assert "which 2 runs share. It would fit with fewer cluster.workers" in refusal(
