@@ -30,6 +30,8 @@ OVERRIDING = {
     **{key: f"SBATCH_{key.upper()}" for key in ("partition", "account", "qos", "constraint", "gres", "gpus_per_node")},
 }
 KEPT_VARIABLES = ("SLURM_CONF", "SLURM_JWT", "SLURM_CLUSTERS")
+# Each start of a job draws its own, which srun hands to the nodes, so that it is in no file. `set -x` would log it.
+NEW_RAY_TOKEN = "set +x; export RAY_AUTH_TOKEN=$(od -An -v -N32 -tx1 /dev/urandom | tr -d ' \\n')"
 
 
 class RunLauncher(SlurmLauncher):  # type: ignore[misc]
@@ -43,6 +45,8 @@ class RunLauncher(SlurmLauncher):  # type: ignore[misc]
         path = f'export PYTHONPATH={shlex.quote(str(code))}"${{PYTHONPATH:+:$PYTHONPATH}}"'
         # submitit would ask for whichever signal this variable names, and requeue on it without saving.
         params["setup"] = [*(params["setup"] or ()), path, "unset SUBMITIT_PREEMPT_SIGNAL"]
+        if params["nodes"] > 1:
+            params["setup"].append(NEW_RAY_TOKEN)
         requeueing = {"requeue": True, "signal": f"USR2@{params['signal_delay_s']}"}
         params["additional_parameters"] = requeueing | params["additional_parameters"]
         params["srun_args"] = ["--export=ALL", "--kill-on-bad-exit", "--wait=0"]

@@ -40,6 +40,7 @@ task:
 train: {steps: 4, prompts_per_step: 4, mini_batch: 2, group_size: 4, max_response_tokens: 12, stop: STOPS}
 loss: {type: cispo, entropy: 0.05, mask_truncated: true, importance_cap: 2}
 optim: {lr: 0.01, schedule: linear, warmup_steps: 1}
+train.keep_optimizer: true
 log: {samples_every: 1, sample_groups: 9}
 verl.actor_rollout_ref.actor.fsdp_config.mixed_precision: {param_dtype: fp32}
 verl.actor_rollout_ref.rollout.dtype: float32
@@ -83,6 +84,10 @@ def test_the_judge_gives_verdicts_on_its_own_source(story):
     assert set(story.samples["reward/kind"].dropna()) == {0, 1}
     assert (metrics["judge/kind/prompt_tokens"] > metrics["judge/kind/completion_tokens"]).all()
     assert (set(metrics["source/held/share"]), story.run.record()["first_prompt"]) == ({0.5}, "0+0?")
+
+
+def test_the_final_checkpoint_keeps_the_optimiser_if_asked(story):
+    assert list(story.run.checkpoints.final.glob("shards/optim*"))
 
 
 def test_vllm_stops_at_the_first_stop_string(story):

@@ -12,12 +12,14 @@ from support import ROOT, configure, save_small_model
 from transformers import AutoConfig, AutoModelForCausalLM
 from verl_support import require_verl
 
+from samrpo.backends.verl import node
 from samrpo.backends.verl.checks import check_verl_installed, check_verl_run
 from samrpo.backends.verl.overrides import NEED_CRITIC, SET_ELSEWHERE, UNSUPPORTED, verl_defaults
 from samrpo.backends.verl.sampler import Sampler
 from samrpo.errors import UserError
 from samrpo.experiments.launch.plan import plan_sweep
 from samrpo.experiments.settings.compose import compose_sweep
+from samrpo.runs.folder import RunFolder
 from samrpo.runs.labels import flatten
 from samrpo.sampling import Sampling
 
@@ -197,6 +199,7 @@ def test_a_users_override_has_the_last_word(key, value):
         ("resources.gpus=2 backend.reserved_gpus=2", "leaves verl no GPU"),
         ("lora.rank=4", "needs backend=local"),
         ("resources.nodes=2", "needs cluster=slurm"),
+        ("resources.nodes=2 cluster=slurm verl.transfer_queue.backend.storage_backend=MooncakeStore", "to anyone"),
         ("backend.tensor_parallel=2", "must divide the 1 GPUs"),
     ],
 )
@@ -206,11 +209,19 @@ def test_what_cannot_work_is_refused(overrides, message):
         settings_for(config)
 
 
-def test_another_version_of_verl_is_refused(monkeypatch):
+@pytest.mark.parametrize(("package", "required"), [("verl", "0.9.1"), ("TransferQueue", "0.1.11")])
+def test_another_version_of_verl_or_its_queue_is_refused(monkeypatch, package, required):
     check_verl_installed()
-    monkeypatch.setattr(metadata, "version", lambda name: "0.9.2")
-    with pytest.raises(UserError, match=r"needs verl 0\.9\.1, and this environment has 0\.9\.2"):
+    installed = metadata.version
+    monkeypatch.setattr(metadata, "version", lambda name: "0.9.2" if name == package else installed(name))
+    with pytest.raises(UserError, match=f"needs {package} {required}, and this environment has 0.9.2"):
         check_verl_installed()
+
+
+def test_a_node_that_lacks_the_jobs_token_starts_nothing(monkeypatch, tmp_path):
+    monkeypatch.delenv("RAY_AUTH_TOKEN", raising=False)
+    with pytest.raises(UserError, match="lacks the job's RAY_AUTH_TOKEN"):
+        node.main(RunFolder(tmp_path))
 
 
 def sampler_for(client, *overrides):

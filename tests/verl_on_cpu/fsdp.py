@@ -6,6 +6,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+import ray
 from torch.distributed.tensor import DTensor
 from verl.workers.engine import EngineRegistry, FSDPEngineWithLMHead
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithValueHead
@@ -22,6 +23,12 @@ def noting(loss_function, name, *fields):
         return loss_function(data=data, **arguments)
 
     return loss
+
+
+def queue_addresses():
+    config = ray.get(ray.get_actor("TransferQueueController", namespace="transfer_queue").get_config.remote())
+    servers = config.controller.zmq_info, *config.backend.SimpleStorage.zmq_info.values()
+    return [server.to_addr(name) for server in servers for name in server.ports]
 
 
 def digest(tensors):
@@ -41,6 +48,7 @@ class OnCpu(FSDPEngineWithLMHead):
     def save_checkpoint(self, local_path, *arguments):
         super().save_checkpoint(local_path, *arguments)
         note(f"saved-{self.rank}", [sorted(path.name for path in Path(local_path).iterdir())])
+        note(f"queue-{self.rank}", [queue_addresses()])
 
     def forward_step(self, micro_batch, loss_function, forward_only):
         noted = noting(loss_function, f"loss-{self.rank}", "responses", "advantages")

@@ -1,15 +1,16 @@
 """A stand-in for vLLM. As vLLM does under verl, it needs the actor's weights at the start and after each sleep."""
 
 import asyncio
-import json
 import os
 import random
 import signal
+import stat
 from multiprocessing import resource_tracker
 from pathlib import Path
 
 import ray
 import torch
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from verl.workers.rollout.base import _ROLLOUT_REGISTRY, BaseRollout
 from verl.workers.rollout.replica import RolloutReplica, RolloutReplicaRegistry, TokenOutput
 
@@ -19,6 +20,7 @@ from samrpo.backends.local.sampler import sample
 from samrpo.pretrained import ModelSource
 from samrpo.records import Rollout
 from samrpo.sampling import Sampling
+from verl_on_cpu.fsdp import note
 
 
 def as_vllm_reads(
@@ -42,8 +44,9 @@ class Server:
         # As vLLM does, when it spawns its engine and names the socket that brings it weights.
         resource_tracker.ensure_running()
         self.socket = ray.get_runtime_context().get_job_id()
-        with Path(os.environ["VERL_ON_CPU_FOLDER"], "servers.jsonl").open("a") as notes:
-            print(json.dumps([self.socket, sorted(signal.pthread_sigmask(signal.SIG_BLOCK, []))]), file=notes)
+        folder = Path(f"/tmp/rl-colocate-zmq-{self.socket}-replica-0-rank-0.sock").parent
+        blocked = sorted(signal.pthread_sigmask(signal.SIG_BLOCK, []))
+        note("servers", [[str(folder), stat.filemode(folder.stat().st_mode), blocked]])
 
     async def take_weights(self, weights, step, socket):
         assert socket == self.socket
@@ -90,7 +93,9 @@ class Replica(RolloutReplica):
     async def launch_servers(self):
         self._server_address = f"sampler-{self.replica_rank}"
         seed = self.config.seed + self.replica_rank
-        self._server_handle = Server.options(name=self._server_address).remote(
+        node = await self.workers[0].__ray_call__.remote(lambda _: ray.get_runtime_context().get_node_id())
+        beside_its_rank = NodeAffinitySchedulingStrategy(node, soft=False)
+        self._server_handle = Server.options(name=self._server_address, scheduling_strategy=beside_its_rank).remote(
             self.model_config.path, seed, self.config.max_model_len
         )
         self.servers = [self._server_handle]

@@ -9,6 +9,9 @@ from samrpo.runs.labels import flatten
 
 VERL_VERSION = "0.9.1"
 """The exact version that is required, because our trainers override verl's private methods."""
+QUEUE_VERSION = "0.1.11"
+"""Exact too, because another TransferQueue could open a socket that queue_lock.py does not reach."""
+QUEUE_STORAGE = "transfer_queue.backend.storage_backend"
 NO_GRADIENTS = "needs each objective's own gradient, which verl does not give. Use backend=local."
 
 
@@ -18,10 +21,15 @@ def training_gpus(config: Config) -> int:
 
 
 def check_verl_installed() -> None:
-    found = metadata.version("verl") if util.find_spec("verl") else None
-    if found != VERL_VERSION:
+    _check_version("verl", "verl", VERL_VERSION)
+    _check_version("TransferQueue", "transfer_queue", QUEUE_VERSION)
+
+
+def _check_version(package: str, module: str, required: str) -> None:
+    found = metadata.version(package) if util.find_spec(module) else None
+    if found != required:
         raise UserError(
-            f"backend=verl needs verl {VERL_VERSION}, and this environment has {found or 'none'}. "
+            f"backend=verl needs {package} {required}, and this environment has {found or 'none'}. "
             "Build the one in environment.yml, or add scale=smoke for a small run without verl."
         )
 
@@ -55,6 +63,9 @@ def check_verl_run(config: Config) -> None:
             "Change resources.gpus, train.mini_batch or train.group_size."
         )
     check_overrides(config.verl)
+    storage = dict(flatten(config.verl)).get(QUEUE_STORAGE, "SimpleStorage")
+    if resources.nodes > 1 and storage != "SimpleStorage":
+        raise UserError(f"verl.{QUEUE_STORAGE}={storage} would serve batches to anyone on the network. Leave it out.")
     for key, size in flatten(config.verl):
         if key.endswith("ulysses_sequence_parallel_size") and size != 1 and not util.find_spec("flash_attn"):
             raise UserError(f"verl.{key} needs flash-attn. Without it, each GPU would see only part of a rollout.")

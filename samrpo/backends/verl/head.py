@@ -7,6 +7,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,12 @@ from samrpo.backends.verl import ports
 from samrpo.backends.verl.checks import training_gpus
 from samrpo.backends.verl.ray_cluster import (
     OBJECT_STORE_BYTES,
+    job_token,
     kill_trees,
     logical_cpus,
     node_address,
     publish_head_address,
+    require_token,
     scratch_folder,
     starting_ray,
     with_descendants,
@@ -43,17 +46,18 @@ JOIN_SECONDS = 600
 def ray_head(run: RunContext, settings: DictConfig) -> Iterator[None]:
     """Start Ray and wait for the job's nodes. On exit, kill its processes, and keep its logs after a crash."""
     config, folder = run.config, run.folder
-    # Without a token, anyone who can reach Ray's ports can run code as this user.
-    os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": (token := secrets.token_hex())}
+    require_token(secrets.token_hex() if config.resources.nodes == 1 else job_token())
     with scratch_folder() as scratch:
         if config.resources.nodes == 1:
             _keep_off_the_network(scratch)
+        else:
+            import_module("samrpo.backends.verl.queue_lock")
         arguments, others = _init_arguments(config, settings, scratch), set(psutil.Process().children())
         with starting_ray(scratch):
             address = ray.init(**arguments).address_info["gcs_address"]
         daemons = set(psutil.Process().children()) - others
         try:
-            with publish_head_address(folder, address, token):
+            with publish_head_address(folder, address):
                 _wait_for_nodes(config.resources.nodes, run.stop)
                 yield
         except (UserError, Interrupted):
@@ -85,7 +89,6 @@ def _init_arguments(config: Config, settings: DictConfig, scratch: Path) -> dict
     runtime_env["env_vars"] |= {
         **{name: os.environ.get(name, value) for name, value in VLLM_DEFAULTS.items()},
         "VERL_USE_EXTERNAL_MODULES": ",".join(filter(None, modules)),
-        "SAMRPO_RAY_CLUSTER": secrets.token_hex(4),
         "TRANSFER_QUEUE_ENABLE": "1",
         "HOME": str(Path.home()),
     }

@@ -3,7 +3,6 @@
 It exits when the head stops, or when its standard input closes.
 """
 
-import os
 import select
 import subprocess
 import sys
@@ -14,10 +13,12 @@ import psutil
 from samrpo.backends.verl.checks import training_gpus
 from samrpo.backends.verl.ray_cluster import (
     OBJECT_STORE_BYTES,
+    job_token,
     kill_trees,
     logical_cpus,
     node_address,
     read_head_address,
+    require_token,
     scratch_folder,
     starting_ray,
 )
@@ -30,11 +31,10 @@ PORTS = ("min-worker-port", "max-worker-port", "dashboard-agent-listen-port")
 
 
 def main(folder: RunFolder) -> int:
-    while not (found := read_head_address(folder)):
+    require_token(job_token())
+    while not (address := read_head_address(folder)):
         if _stdin_closed():
             return 0
-    address, token = found
-    os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token}
     with scratch_folder() as scratch:
         with starting_ray(scratch):
             command = _join_command(Config.model_validate(folder.record()["config"]), address, scratch)

@@ -14,8 +14,8 @@ ROWS_PER_CHUNK = 1024
 
 
 def job_id(context: RuntimeContext) -> str:
-    """Make the job id unique. verl names its sockets in /tmp after Ray's, which is the same in every new cluster."""
-    return f"{_original_job_id(context)}-{os.environ['SAMRPO_RAY_CLUSTER']}"
+    """Move the sockets that verl names after Ray's job id from /tmp itself to this node's private folder for them."""
+    return f"{os.environ['SAMRPO_WEIGHT_SOCKETS']}/{_original_job_id(context)}"
 
 
 def logprobs_in_chunks(logits: Tensor, labels: Tensor) -> Tensor:

@@ -1,10 +1,9 @@
 """What the head and the worker nodes of a run's Ray cluster share. Imports neither Ray nor verl.
 
 Ray's processes start with usage reports off and stop signals blocked, and are killed by process id. Worker nodes find
-the head through a file in the run's folder, which only its owner can read.
+the head's address in the run's folder. Its token is only ever in their environment.
 """
 
-import json
 import os
 import signal
 import site
@@ -20,7 +19,7 @@ from samrpo.backends.verl.checks import training_gpus
 from samrpo.config import Config
 from samrpo.errors import UserError, suggest
 from samrpo.runs.folder import RunFolder
-from samrpo.storage import atomic
+from samrpo.storage import write_text
 
 OBJECT_STORE_BYTES = 2**30
 """Batches travel through TransferQueue, so Ray's own store needs little."""
@@ -32,12 +31,31 @@ ENVIRONMENT = {
     "RAY_enable_worker_prestart": "0",  # It would start an idle Python for each CPU.
     "RAY_prestart_worker_first_driver": "0",
 }
+WEIGHT_SOCKETS_PREFIX = "rl-colocate-zmq-"
+"""verl sends weights to vLLM, pickled, through sockets in /tmp whose paths start with this, and then Ray's job id."""
+TOKEN_LENGTH = 64
 STOP_SIGNALS = {signal.SIGTERM, signal.SIGUSR2, signal.SIGHUP}
 
 
 def logical_cpus(config: Config) -> int:
     """Overstate the CPU count: Ray uses it only for scheduling, and hangs if it is too low."""
     return 8 * training_gpus(config) + 64
+
+
+def job_token() -> str:
+    """Return Ray's token, which the script of a job on several nodes draws for all of them."""
+    token = os.environ.get("RAY_AUTH_TOKEN", "")
+    if len(token) < TOKEN_LENGTH:
+        raise UserError(
+            "This process lacks the job's RAY_AUTH_TOKEN, so its ports would be open to the network. "
+            "Whatever starts a job's tasks must pass that variable on."
+        )
+    return token
+
+
+def require_token(token: str) -> None:
+    """Make Ray ask for this token. Otherwise, anyone who can reach its ports can run code as this user."""
+    os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token}
 
 
 def node_address() -> str | None:
@@ -53,10 +71,14 @@ def node_address() -> str | None:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """Make a private folder for Ray on this node. On exit, delete it and the shared memory named after it."""
+    """Make private folders for Ray and for verl's sockets on this node. On exit, delete them and our shared memory."""
     parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= MAX_TEMP_PATH else "/tmp"
-    with tempfile.TemporaryDirectory(prefix="ray", dir=parent, ignore_cleanup_errors=True) as folder:
+    with (
+        tempfile.TemporaryDirectory(prefix="ray", dir=parent, ignore_cleanup_errors=True) as folder,
+        tempfile.TemporaryDirectory(prefix=WEIGHT_SOCKETS_PREFIX, dir="/tmp", ignore_cleanup_errors=True) as sockets,
+    ):
         os.environ["SAMRPO_SHARED_MEMORY_TAG"] = tag = Path(folder).name
+        os.environ["SAMRPO_WEIGHT_SOCKETS"] = Path(sockets).name.removeprefix(WEIGHT_SOCKETS_PREFIX)
         try:
             yield Path(folder)
         finally:
@@ -72,6 +94,7 @@ def starting_ray(scratch: Path) -> Iterator[None]:
     for_ray = {
         "PYTHONUSERBASE": site.getuserbase(),
         "HOME": str(scratch),
+        "VLLM_RPC_BASE_PATH": str(scratch),  # The sockets between vLLM's processes.
         "OMP_NUM_THREADS": "1",
         "MKL_NUM_THREADS": "1",
     }
@@ -107,26 +130,23 @@ def kill_trees(roots: Iterable[psutil.Process]) -> None:
 
 
 @contextmanager
-def publish_head_address(folder: RunFolder, address: str, token: str) -> Iterator[None]:
-    """Write the Ray head's address and token where worker nodes read them, and delete the file on exit."""
+def publish_head_address(folder: RunFolder, address: str) -> Iterator[None]:
+    """Write the Ray head's address where worker nodes read it, and delete the file on exit."""
     for stale in folder.path.glob(".ray-head-*"):
         stale.unlink()
-    with atomic(_address_file(folder), private=True) as draft:
-        draft.touch(mode=0o600)
-        draft.write_text(json.dumps([address, token]))
+    write_text(_address_file(folder), address)
     try:
         yield
     finally:
         _address_file(folder).unlink()
 
 
-def read_head_address(folder: RunFolder) -> tuple[str, str] | None:
-    """Return the Ray head's address and token, or None if no head is running."""
+def read_head_address(folder: RunFolder) -> str | None:
+    """Return the Ray head's address, or None if no head is running."""
     try:
-        address, token = json.loads(_address_file(folder).read_text())
+        return _address_file(folder).read_text()
     except FileNotFoundError:
         return None
-    return address, token
 
 
 def _address_file(folder: RunFolder) -> Path:
