@@ -27,8 +27,9 @@ LOOPBACK_UP = "ip link set lo up && ip address add 127.0.0.2/8 dev lo"
 LOOPBACK_ONLY = ["unshare", "--net", "--map-root-user", "sh", "-c", f'{LOOPBACK_UP} && exec "$@"', "-"]
 HAS_GPU = torch.cuda.is_available()
 RANKS = min(2, torch.cuda.device_count()) if HAS_GPU else 2
-MODEL_SIZES = {"hidden_size": 256, "num_attention_heads": 4, "initializer_range": 0.05} if HAS_GPU else {}
-"""For `save_small_model`. A GPU's attention kernels need wider heads than it has."""
+WIDE_HEADS = {"hidden_size": 256, "num_attention_heads": 4, "initializer_range": 0.05}
+"""For `save_small_model`, whose own heads are too narrow for a GPU's attention kernels."""
+MODEL_SIZES = WIDE_HEADS if HAS_GPU else {}
 only_on_cpu = pytest.mark.skipif(HAS_GPU, reason="needs float32, two ranks, or the notes that they take on a CPU")
 FLOAT32 = "fsdp_config.mixed_precision={param_dtype:fp32}"
 OVERRIDES = (

@@ -1,4 +1,7 @@
-"""verl with the real vLLM on a CPU: a run that learns, is stopped and resumes, and an engine that fails to start."""
+"""verl with the real vLLM: a run that learns, is stopped and resumes, and an engine that fails to start.
+
+The first runs on the GPU if there is one.
+"""
 
 import json
 import signal
@@ -13,13 +16,18 @@ import pytest
 from support import save_small_model, wait_until, workspace_in
 from verl_support import (
     FLOAT32,
+    HAS_GPU,
     LOOPBACK_ONLY,
+    MODEL_SIZES,
     OVERRIDES,
+    RANKS,
     assert_the_local_backend_takes_the_same_steps,
     assert_the_loss_saw_our_advantages,
     left_running,
     noted,
     on_cpu,
+    on_this_device,
+    only_on_cpu,
     require_namespace,
     require_verl,
     with_vllm,
@@ -29,16 +37,17 @@ from samrpo.analysis import load_evaluations, load_metrics
 
 pytestmark = pytest.mark.slow
 
+IN_FLOAT32 = f"verl.actor_rollout_ref.actor.{FLOAT32}", "verl.actor_rollout_ref.rollout.dtype=float32"
 SETTINGS = (
+    "experiment=gpu_smoke",
     *OVERRIDES,
     "method=gd2po_hard",  # It sets many advantages to 0.
-    "resources.gpus=2",
+    f"resources.gpus={RANKS}",
     "train={steps:30,prompts_per_step:4,mini_batch:2,group_size:8,max_response_tokens:12,save_every:99}",
     "loss.aggregation=token_mean",
     "eval.samples=16",
     "backend.micro_batch_tokens=64",
-    f"verl.actor_rollout_ref.actor.{FLOAT32}",
-    "verl.actor_rollout_ref.rollout.dtype=float32",
+    *(["optim.lr=0.003"] if HAS_GPU else IN_FLOAT32),
 )
 PORTS = """
 import json, httpx, psutil
@@ -69,7 +78,7 @@ def model(tmp_path_factory):
     """Its output layer is its own, as in the papers' 7B models, so FSDP shards that apart."""
     require_verl()
     require_namespace()
-    folder = save_small_model(tmp_path_factory.mktemp("model"), tie_word_embeddings=False)
+    folder = save_small_model(tmp_path_factory.mktemp("model"), tie_word_embeddings=False, **MODEL_SIZES)
     # transformers reads a temperature without `do_sample`, and refuses to write it.
     (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [1, 9, 99, 199], "temperature": 0.6}))
     return folder
@@ -77,12 +86,12 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def story(tmp_path_factory, model):
-    """First with one replica on both GPUs, then with one on each."""
+    """First with one replica on all of its GPUs, then with one on each."""
     with workspace_in(tmp_path_factory.mktemp("vllm"), model) as workspace:
         notes, pause = workspace.path / "notes", workspace.path / "wait-at-4"  # In the third step.
-        prefix = [*LOOPBACK_ONLY, *on_cpu(notes), *with_vllm()]
+        prefix = on_this_device(notes)
         pause.touch()
-        launch = workspace.start(*SETTINGS, "backend.tensor_parallel=2", prefix=prefix)
+        launch = workspace.start(*SETTINGS, f"backend.tensor_parallel={RANKS}", prefix=prefix)
         wait_until(lambda: workspace.reward_calls() == 4 or launch.poll() is not None, seconds=900)
         (run,) = workspace.runs()
         assert launch.poll() is None, launch.stdout.read() + run.log_file.read_text()
@@ -116,15 +125,17 @@ def test_the_model_learns(story):
 
 
 def test_vllm_has_the_newest_weights(story):
-    assert load_metrics(story.run.path)["verl/training/rollout_probs_diff_max"].max() < 1e-3
+    assert load_metrics(story.run.path)["verl/training/rollout_probs_diff_max"].max() < (0.1 if HAS_GPU else 1e-3)
 
 
+@only_on_cpu
 def test_rollouts_without_advantage_are_skipped_and_the_gradient_is_the_same(story, model):
     assert load_metrics(story.run.path)["verl/share/skipped_tokens"][:3].min() > 0.1
     assert_the_loss_saw_our_advantages(story.notes, story.run, story.config)
     assert_the_local_backend_takes_the_same_steps(story.run, story.config, model, steps=3)
 
 
+@only_on_cpu
 def test_the_final_save_writes_only_the_model(story):
     trial, stopped, final = noted(story.notes, "saved-0.jsonl")
     assert any(name.startswith("optim") for name in stopped)
@@ -136,6 +147,7 @@ def test_no_port_serves_the_policy(story):
     assert server == {"/metrics": 200, "/invocations": 404, "/tokenize": 404, "/v1/completions": 404}
 
 
+@only_on_cpu
 def test_only_torchs_rendezvous_listens_beyond_loopback_and_the_queue_has_no_port(story):
     (open_port,) = [port for port in story.ports if not port["ip"].endswith("127.0.0.1")]
     assert open_port["name"].startswith(("VLLM::Worker", "python"))  # vLLM's first rank. Ray names its own.
@@ -147,7 +159,7 @@ def test_only_torchs_rendezvous_listens_beyond_loopback_and_the_queue_has_no_por
 
 
 def test_nothing_is_left_behind(story):
-    assert story.shared_memory
+    assert story.shared_memory or RANKS == 1  # One rank has no workers to share it with.
     wait_until(lambda: not left_running(story.notes) and not any(file.exists() for file in story.shared_memory))
 
 
