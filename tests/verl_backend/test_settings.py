@@ -269,3 +269,29 @@ def test_a_failed_request_is_an_error_once_the_others_have_drained():
     with pytest.raises(RuntimeError, match="aborted"):
         sampler_for(client := Client()).sample([[5], [0]], [7, 8], Sampling(2, 5, 1.0), lambda count: None)
     assert client.in_flight == 0
+
+
+def test_each_request_goes_to_the_least_busy_replica():
+    from samrpo.backends.verl.routing import LeastBusyClient
+
+    def replica(name):
+        async def generate(prompt_ids, **_):
+            await may_finish[prompt_ids[0]].wait()
+            return SimpleNamespace(replica=name, extra_fields={})
+
+        return SimpleNamespace(generate=SimpleNamespace(remote=generate))
+
+    async def request(number):
+        return (await client.generate(str(number), prompt_ids=[number], sampling_params={})).replica
+
+    async def requests():
+        slow = asyncio.create_task(request(0))
+        await asyncio.sleep(0)
+        may_finish[1].set()
+        meanwhile = [await request(1) for _ in range(3)]
+        may_finish[0].set()
+        return await slow, meanwhile
+
+    may_finish = asyncio.Event(), asyncio.Event()
+    client = LeastBusyClient(settings_for(configure("backend=verl")), {name: replica(name) for name in "ab"})
+    assert asyncio.run(requests()) == ("a", ["b", "b", "b"])

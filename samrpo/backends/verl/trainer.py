@@ -17,13 +17,14 @@ from omegaconf import DictConfig
 from torch import Tensor
 from verl.trainer.ppo.core_algos import register_adv_est
 from verl.trainer.ppo.utils import Role
-from verl.trainer.ppo.v1 import PPOTrainerSync, register_trainer
+from verl.trainer.ppo.v1 import PPOTrainerSync, register_trainer, trainer_base
 from verl.utils.profiler import simple_timer
 from verl.utils.seqlen_balancing import calculate_workload, get_seqlen_balanced_partitions, log_seqlen_unbalance
-from verl.workers.rollout.router import get_router_handle
+from verl.workers.rollout.llm_server import LLMServerManager
 from verl.workers.utils.padding import response_from_nested
 
 from samrpo.backends.verl.batch import SingleBatchBuffer
+from samrpo.backends.verl.routing import ReplicasWithoutBalancer
 from samrpo.backends.verl.workers import ActorWorker, CriticWorker
 from samrpo.records import Rollout
 from samrpo.runs.checkpoints import SHARDS
@@ -73,17 +74,13 @@ class RolloutTrainer(PPOTrainerSync):
         self.prev_step_profile = False
 
     def init(self) -> None:
-        """Start the queue and the load balancer while the model loads, as each spends seconds on imports."""
-        rollout = self.config.actor_rollout_ref.rollout
-        balancer = get_router_handle({}, rollout.get("router_config_path"), rollout.full_determinism)
+        """Start the queue while the model loads, as it spends seconds on imports."""
+        has_own_router = self.config.actor_rollout_ref.rollout.get("router_config_path")
+        trainer_base.LLMServerManager = LLMServerManager if has_own_router else ReplicasWithoutBalancer
         with ThreadPoolExecutor() as threads:
             queue = threads.submit(tq.init, self.config.transfer_queue)
             super().init()
             queue.result()
-        manager = self.llm_server_manager
-        ray.kill(manager.global_load_balancer)
-        manager.global_load_balancer = balancer
-        ray.get(balancer.add_servers.remote(dict(zip(manager.server_addresses, manager.server_handles, strict=True))))
 
     def train_on(self, rollouts: Sequence[Rollout], scores: Sequence[float]) -> dict[str, float]:
         """Run one of verl's steps on these rollouts, and return verl's metrics. It leaves vLLM asleep."""
@@ -109,7 +106,7 @@ class RolloutTrainer(PPOTrainerSync):
         timings["sleep"] = timings.pop("gen")  # Sampling is done earlier, so that stage only puts vLLM to sleep.
         return metrics | {f"timing_s/{stage}": seconds for stage, seconds in timings.items()}
 
-    def logprobs(self, rollouts: Sequence[Rollout], temperature: float = 1.0) -> list[float]:
+    def logprobs(self, rollouts: Sequence[Rollout], temperature: float) -> list[float]:
         """Return the actor's log-probability of each response token. Rollouts are repeated to divide among ranks."""
         repeated = list(rollouts) * self.actor_rollout_wg.world_size
         self.replay_buffer.put(repeated, [0.0] * len(repeated), self.global_steps, [False] * len(repeated))

@@ -1,0 +1,36 @@
+"""Share requests among vLLM's replicas from the driver, which is their only client.
+
+verl's load balancer is an actor, whose process would import verl and vLLM before the first request could be sent.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from omegaconf import DictConfig
+from ray.actor import ActorHandle
+from verl.workers.rollout.llm_server import LLMServerClient, LLMServerManager
+
+
+class LeastBusyClient(LLMServerClient):
+    """Sends each request to the replica that has the fewest in flight."""
+
+    def __init__(self, config: DictConfig, servers: Mapping[str, ActorHandle]) -> None:
+        super().__init__(config)
+        self._servers = servers
+        self._in_flight = dict.fromkeys(servers, 0)
+
+    async def _acquire_server(self, request_id: str, **_: Any) -> tuple[str, ActorHandle]:
+        address = min(self._in_flight, key=self._in_flight.__getitem__)
+        self._in_flight[address] += 1
+        return address, self._servers[address]
+
+    def _release_server(self, server_id: str, request_id: str | None = None) -> None:
+        self._in_flight[server_id] -= 1
+
+
+class ReplicasWithoutBalancer(LLMServerManager):
+    async def _init_global_load_balancer(self) -> None:
+        """Start none."""
+
+    def get_client(self) -> LeastBusyClient:
+        return LeastBusyClient(self.config, dict(zip(self.server_addresses, self.server_handles, strict=True)))
