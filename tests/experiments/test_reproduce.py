@@ -31,7 +31,7 @@ def test_a_dry_run_lists_every_run_with_no_data_verl_or_network(tmp_path):
     assert [line[3:6] for line in lines] == [
         ["sa_mrpo", gamma, seed] for seed in "012" for gamma in ("0", "0.25", "0.5", "0.75", "1")
     ]
-    assert lines[0][6:] == ["1 epoch", "256x8", "4 GPUs, 32 CPUs, 192 GB, 10 h", "new"]
+    assert lines[0][6:] == ["1 epoch", "256x8", "4 GPUs, 32 CPUs, 192 GB, 10 h", "23", "new"]
     assert not list(tmp_path.iterdir())
 
 

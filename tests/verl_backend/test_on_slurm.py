@@ -266,7 +266,7 @@ def test_each_engine_has_its_own_private_sockets_and_blocks_slurms_stop_signals(
     assert len(set(folders)) == 4  # Two nodes, started twice.
     assert set(modes) == {"drwx------"}
     assert not any(Path(folder).exists() for folder in folders)
-    assert all({signal.SIGTERM, signal.SIGUSR2} <= set(mask) for mask in masks)
+    assert all({signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2} <= set(mask) for mask in masks)
 
 
 def test_nothing_is_left_running(story, extension):

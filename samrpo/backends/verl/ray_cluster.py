@@ -34,7 +34,7 @@ ENVIRONMENT = {
 WEIGHT_SOCKETS_PREFIX = "rl-colocate-zmq-"
 """verl sends weights to vLLM, pickled, through sockets in /tmp whose paths start with this, and then Ray's job id."""
 TOKEN_LENGTH = 64
-STOP_SIGNALS = {signal.SIGTERM, signal.SIGUSR2, signal.SIGHUP}
+STOP_SIGNALS = {signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP}
 
 
 def logical_cpus(config: Config) -> int:
