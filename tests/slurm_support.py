@@ -111,6 +111,11 @@ class SlurmCluster:
     def __exit__(self, *_):
         self._stack.close()
 
+    def recount(self):
+        """Show the submit limit the jobs that have ended. Its list is renewed only by a change in a later second."""
+        time.sleep(1)
+        self.run("sbatch", "--wrap=true", "--output=/dev/null")
+
     def run(self, *command):
         """Run a command that has to succeed, and return its output."""
         done = subprocess.run([*self.prefix, *map(str, command)], capture_output=True, text=True, timeout=300)

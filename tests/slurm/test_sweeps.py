@@ -188,6 +188,7 @@ def test_a_job_that_waited_for_room_runs_the_code_as_it_was_at_launch(workspace,
     for name in ("mine/parts.py", "my_rewards.py", "samrpo.py", "queue.py"):
         Path(name).write_text("raise RuntimeError('edited while the job waited')")
     slurm.run("scancel", in_the_way)
+    slurm.recount()
     wait_until(lambda: run.job().id)
     await_job(slurm, run.job().id, JobState="COMPLETED")
     assert run.metrics.read()[0]["reward/mine"] == 0.25
@@ -197,10 +198,13 @@ def test_a_job_that_waited_for_room_runs_the_code_as_it_was_at_launch(workspace,
 
 def test_a_job_that_dies_unrecorded_ends_the_wait(workspace, slurm):
     setup = "cluster.setup=['echo no such module; exit 3']"
+    slurm.recount()
     launch = workspace.start("-m", "gamma=0,1", "cluster=slurm", setup, HELD, ONE_JOB, prefix=slurm.prefix)
     assert "waiting for room" in next(line for line in launch.stdout if "gamma=1" in line and "queued" in line)
     failing, cancelled = workspace.runs()
     slurm.run("scontrol", "release", failing.job().id)
+    wait_until(lambda: failing.status() == "failed")
+    slurm.recount()
     wait_until(lambda: cancelled.job().id)
     slurm.run("scancel", cancelled.job().id)
     output = launch.communicate(timeout=180)[0]

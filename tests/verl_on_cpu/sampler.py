@@ -1,6 +1,7 @@
 """A stand-in for vLLM. As vLLM does under verl, it needs the actor's weights at the start and after each sleep."""
 
 import asyncio
+import json
 import os
 import random
 import signal
@@ -20,7 +21,6 @@ from samrpo.backends.local.sampler import sample
 from samrpo.pretrained import ModelSource
 from samrpo.records import Rollout
 from samrpo.sampling import Sampling
-from verl_on_cpu.fsdp import note
 
 
 def as_vllm_reads(
@@ -46,7 +46,9 @@ class Server:
         self.socket = ray.get_runtime_context().get_job_id()
         folder = Path(f"/tmp/rl-colocate-zmq-{self.socket}-replica-0-rank-0.sock").parent
         blocked = sorted(signal.pthread_sigmask(signal.SIG_BLOCK, []))
-        note("servers", [[str(folder), stat.filemode(folder.stat().st_mode), blocked]])
+        # Not with fsdp.note: unpickling this class would then import our package before verl, which must load it.
+        with Path(os.environ["VERL_ON_CPU_FOLDER"], "servers.jsonl").open("a") as notes:
+            print(json.dumps([str(folder), stat.filemode(folder.stat().st_mode), blocked]), file=notes)
 
     async def take_weights(self, weights, step, socket):
         assert socket == self.socket
