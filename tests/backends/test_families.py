@@ -10,6 +10,7 @@ import torch
 from families import FAMILIES, save_family
 from support import ROOT, workspace_in
 
+from samrpo.backends.local import saving
 from samrpo.backends.local.decoding import can_cache
 from samrpo.backends.local.logprobs import LINEAR_HEAD, shares_prompts
 from samrpo.backends.local.lora import Adapters
@@ -84,6 +85,22 @@ def test_the_weights_that_vllm_gets_under_lora_are_those_of_the_saved_model(work
     (folder := workspace.path / "saved").mkdir()
     adapters.save(folder)
     torch.testing.assert_close(dict(adapters.merged()), ModelSource(str(folder)).load_language_model().state_dict())
+
+
+@pytest.mark.parametrize("family", ["qwen3_moe", "gpt2"])
+def test_a_large_models_adapters_are_saved_in_shards_and_can_be_zeroed_and_loaded(workspace, family, monkeypatch):
+    monkeypatch.setattr(saving, "SHARD_BYTES", 5000)
+    source = ModelSource(str(save_family(family, workspace.path / "model")))
+    adapters = Adapters(model := source.load_language_model(), source, workspace.plan("lora.rank=2").config)
+    for weight in model.parameters():
+        if weight.requires_grad:
+            torch.nn.init.normal_(weight)
+    (folder := workspace.path / "saved").mkdir()
+    adapters.save(folder)
+    assert len(list(folder.glob("*.safetensors"))) > 1
+    for checkpoint, expected in ((None, source), (folder, ModelSource(str(folder)))):
+        adapters.load(checkpoint)
+        torch.testing.assert_close(dict(adapters.merged()), expected.load_language_model().state_dict())
 
 
 def test_a_checkpoint_whose_experts_were_frozen_resumes_with_them_frozen(workspace):
