@@ -3,6 +3,7 @@
 Each run has its own process, so that a crash cannot take down another run.
 """
 
+import functools
 import math
 import os
 import signal
@@ -150,11 +151,16 @@ def is_torch_for_cpu() -> bool:
 def _gpus() -> list[str]:
     if is_torch_for_cpu():
         return []
-    # Asked in another process, so that the launcher does not hold torch in memory for days.
-    probe = [sys.executable, "-c", "import torch; print(torch.cuda.device_count())"]
-    count = int(subprocess.run(probe, stdout=subprocess.PIPE, check=True).stdout.split()[-1])
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    count = _count_gpus(visible)
     return visible.split(",")[:count] if visible else [str(index) for index in range(count)]
+
+
+@functools.cache
+def _count_gpus(visible: str | None) -> int:
+    """Ask torch, once for each CUDA_VISIBLE_DEVICES. It runs apart, so that the launcher does not hold it for days."""
+    probe = [sys.executable, "-c", "import torch; print(torch.cuda.device_count())"]
+    return int(subprocess.run(probe, stdout=subprocess.PIPE, check=True).stdout.split()[-1])
 
 
 def _try_claim(folder: RunFolder) -> IO[str] | None:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, cast
 
 from samrpo.backends.footprint import GIB, Footprint, Shape, footprint
@@ -57,12 +58,12 @@ def why_no_room(runs: Sequence[tuple[Config, Commits]]) -> Iterator[str]:
     largest_here = functools.cache(_largest_gpu_here)
     sharing = functools.cache(lambda: runs_per_gpu(runs[0][0], len(runs)))
     for config, commits in runs:
-        needed = estimate_memory(config, commits)
-        if not needed:
-            continue
         stated = GIB * (config.cluster.gpu_memory_gb or 0)
         card = stated or (config.cluster.name == "local" and largest_here())
-        if not card or needed.least <= card / sharing():
+        if not card:
+            continue
+        needed = estimate_memory(config, commits)
+        if not needed or needed.least <= card / sharing():
             continue
         remedies = ["fewer cluster.workers"] if needed.least <= card else []
         remedies += _remedies(config, commits, card / sharing())
@@ -91,7 +92,7 @@ def _largest_gpu_here() -> int | None:
 
 @functools.cache
 def _shape(model: ModelSource) -> Shape | None:
-    folder = model.as_folder() if model.is_folder else model.cached()
+    folder = _folder_here(model)
     with suppress(AttributeError):  # Its config does not name the sizes as a transformer's does.
         return Shape.read(model.at(folder)) if folder else None
     return None
@@ -105,8 +106,12 @@ def _reward_models_bytes(config: Config) -> int:
         if entry.reward == "reward_model" and "model" in entry.options and not entry.options.get("url")
         if entry.options.get("device", "auto") in ("auto", "cuda", config.backend.device)
     }
-    folders = [source.as_folder() if source.is_folder else source.cached() for source in sources]
+    folders = map(_folder_here, sources)
     return sum(file.stat().st_size for folder in folders if folder for file in weight_files(folder))
+
+
+def _folder_here(source: ModelSource) -> Path | None:
+    return source.as_folder() if source.is_folder else source.cached()
 
 
 def _remedies(config: Config, commits: Commits, room: float) -> Iterator[str]:

@@ -11,13 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from samrpo.runs.folder import RunFolder
-from samrpo.runs.process import spawn
+from samrpo.runs.process import REQUEUE_SIGNALS, spawn
 from samrpo.storage import write_text
 
 NODE = "samrpo.backends.verl.node"
-WARNINGS = (signal.SIGUSR2, signal.SIGUSR1)
-"""Either means: save and requeue. A job asks for the first before its time limit, and some sites send the second."""
-STOP_SIGNALS = (*WARNINGS, signal.SIGTERM)
+STOP_SIGNALS = (*REQUEUE_SIGNALS, signal.SIGTERM)
 """Slurm sends these to every process of a job. Only the tasks handle them; their child processes block them."""
 POLL_SECONDS = 0.2
 SHUTDOWN_SECONDS = 20

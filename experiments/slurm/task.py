@@ -14,10 +14,10 @@ from types import FrameType
 from typing import IO
 
 from samrpo.config import Config
-from samrpo.experiments.slurm.nodes import POLL_SECONDS, STOP_SIGNALS, WARNINGS, Nodes
+from samrpo.experiments.slurm.nodes import POLL_SECONDS, STOP_SIGNALS, Nodes
 from samrpo.experiments.slurm.snapshot import users_code
 from samrpo.runs.folder import RunFolder
-from samrpo.runs.process import WORKER, CommandError, explain_exit, spawn
+from samrpo.runs.process import REQUEUE_SIGNALS, WORKER, CommandError, explain_exit, spawn
 from samrpo.runs.slurm import SlurmJob, run_slurm
 from samrpo.storage import write_text
 
@@ -62,7 +62,7 @@ class HeadTask:
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         self._signals.add(number)
-        if number in WARNINGS:  # Better to lose a step than to be timed out, and never requeued.
+        if number in REQUEUE_SIGNALS:  # Better to lose a step than to be timed out, and never requeued.
             self._kill_within(self._seconds_to_save)
 
     def _kill_within(self, seconds: float) -> None:
@@ -100,7 +100,7 @@ class HeadTask:
         if status != "complete" and signal.SIGTERM in self._signals:
             # A process that Slurm's own signal killed is not a failure of the run.
             folder.update(status="interrupted", error=None)
-            self._requeue(job, only_if_preempted=self._signals.isdisjoint(WARNINGS))
+            self._requeue(job, only_if_preempted=self._signals.isdisjoint(REQUEUE_SIGNALS))
             sys.exit(128 + signal.SIGTERM)
         if not self._killed_while_saving or status == "failed":
             self._raise_if_failed(status, code)

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from samrpo.config import WandbConfig
 from samrpo.runs.folder import RunFolder
-from samrpo.runs.process import StopRequest, spawn
+from samrpo.runs.process import REQUEUE_SIGNALS, StopRequest, spawn
 
 log = logging.getLogger(__name__)
 
 MIRROR = "samrpo.experiments.tracking.wandb_mirror"
-WORKER_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP)
+WORKER_SIGNALS = (signal.SIGTERM, *REQUEUE_SIGNALS, signal.SIGHUP)
 POLL_SECONDS = 0.05
 GRACE_SECONDS = 2
 """Added to the mirror's own time limit, so that it can say why it gave up."""

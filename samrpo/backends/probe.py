@@ -29,7 +29,7 @@ TEXT = (
 )
 
 
-def probe_ids(tokenizer: PreTrainedTokenizerBase, count: int = PROBE_TOKENS) -> list[int]:
+def probe_ids(tokenizer: PreTrainedTokenizerBase, count: int) -> list[int]:
     """Return the text's first `count` tokens."""
     return list(tokenizer.encode(TEXT, verbose=False)[:count])
 

@@ -13,6 +13,8 @@ from samrpo.storage import DISK_FULL, disk_is_full
 
 TIMEOUT_SECONDS = 20
 WORKER = "samrpo.experiments.launch.worker"
+REQUEUE_SIGNALS = (signal.SIGUSR2, signal.SIGUSR1)
+"""Either means: save and requeue. A job asks Slurm for the first before its time limit; some sites send the second."""
 WORKER_DEFAULTS = {
     # With OpenMP's long default spin, one other busy process slows sampling many times over.
     "GOMP_SPINCOUNT": "10000",

@@ -42,8 +42,11 @@ class Adapters:
 
     def load(self, checkpoint: Path | None) -> None:
         """Load a checkpoint's adapters. For None, zero them, which leaves the starting model."""
-        zeros = {name: torch.zeros_like(weight) for name, weight in self._trained().items()}
-        self._model.load_state_dict(_read(checkpoint) if checkpoint else zeros, strict=False)
+        if checkpoint:
+            self._model.load_state_dict(_read(checkpoint), strict=False)
+            return
+        for weight in self._trained().values():
+            weight.data.zero_()
 
     def merged(self, base: PreTrainedModel | None = None) -> Iterator[tuple[str, Tensor]]:
         """Yield the starting model's weights one at a time, each adapted one in float32 with its adapter added.

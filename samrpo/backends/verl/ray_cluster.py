@@ -19,6 +19,7 @@ from samrpo.backends.verl.checks import training_gpus
 from samrpo.config import Config
 from samrpo.errors import UserError, suggest
 from samrpo.runs.folder import RunFolder
+from samrpo.runs.process import REQUEUE_SIGNALS
 from samrpo.storage import write_text
 
 OBJECT_STORE_BYTES = 2**30
@@ -34,7 +35,7 @@ ENVIRONMENT = {
 WEIGHT_SOCKETS_PREFIX = "rl-colocate-zmq-"
 """verl sends weights to vLLM, pickled, through sockets in /tmp whose paths start with this, and then Ray's job id."""
 TOKEN_LENGTH = 64
-STOP_SIGNALS = {signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP}
+STOP_SIGNALS = {signal.SIGTERM, *REQUEUE_SIGNALS, signal.SIGHUP}
 
 
 def logical_cpus(config: Config) -> int:
