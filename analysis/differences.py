@@ -6,9 +6,9 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
+from samrpo.digest import digest
 from samrpo.pretrained import weight_files
 from samrpo.runs.checkpoints import step_of
-from samrpo.runs.digest import digest
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.labels import Record, flatten
 from samrpo.storage import sha256_of

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from samrpo.runs.digest import digest
+from samrpo.digest import digest
 
 FOLDERS = re.compile(r"""^/(?:[^/\n]+/)+|(?:(?<=[\s'"(\[=,:])|(?<=://))/(?:[^/\s]+(?<!,)/)+""")
 """Matches the folders of an absolute path, whether the path is a whole value or is inside a message."""

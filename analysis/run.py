@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from samrpo.advantages import METHODS
 from samrpo.analysis.paths import without_folders
+from samrpo.digest import digest
 from samrpo.runs.commits import commits_of, hub_name
-from samrpo.runs.digest import digest
 from samrpo.runs.folder import RunFolder, Status
 from samrpo.runs.labels import method_changes
 from samrpo.runs.provenance import lineage

@@ -11,8 +11,8 @@ from typing import Any
 import samrpo
 from samrpo.analysis.export import is_export
 from samrpo.analysis.results import find_folders_and_exports
+from samrpo.digest import digest
 from samrpo.errors import UserError
-from samrpo.runs.digest import digest
 from samrpo.runs.folder import RECORD_FILE, RunFolder
 from samrpo.storage import write_text
 

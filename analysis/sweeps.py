@@ -21,7 +21,7 @@ from samrpo.analysis.measures import (
 )
 from samrpo.analysis.provenance import best_note
 from samrpo.analysis.run import SMALL_SCALE, Run
-from samrpo.runs.digest import digest
+from samrpo.digest import digest
 from samrpo.runs.labels import Record, label_runs
 
 NOT_COMPARED = "Runs of different versions, or of different commits of a model, are neither averaged nor compared."

@@ -14,6 +14,7 @@ from support import ROOT
 SOURCE_FOLDERS = ("samrpo", "analysis", "conf", "experiments", "results/published")
 SHIPPED = (".py", ".yaml", ".csv", ".css", ".js", ".jinja", ".json", ".safetensors")
 BASICS = {
+    "digest",
     "errors",
     "pretrained",
     "prompts",
@@ -30,14 +31,12 @@ BASICS = {
 MAY_IMPORT = {
     "_compat": {"advantages"},
     "advantages": set(),
-    "rewards": {"runs"},
+    "rewards": set(),
     "runs": set(),
     "config": {"advantages", "rewards", "runs"},
-    "sampling": {"config"},
     "tasks": {"config", "rewards", "runs"},
-    "evaluation": {"config", "rewards", "runs", "sampling", "tasks"},
-    "backends": {"advantages", "config", "rewards", "runs", "sampling", "tasks"},
-    "training": {"advantages", "backends", "config", "evaluation", "rewards", "runs", "sampling", "tasks"},
+    "backends": {"advantages", "config", "rewards", "runs", "tasks"},
+    "training": {"advantages", "backends", "config", "rewards", "runs", "tasks"},
     "integrations": {"advantages", "backends"},
     "analysis": {"advantages", "runs"},
 } | {name: set() for name in BASICS}
@@ -52,35 +51,41 @@ def source_files():
                 yield path, inside if folder == "samrpo" else f"samrpo/{inside}"
 
 
+def imported_names(source):
+    """The dotted name of all that a module imports, inside functions too."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def modules():
+    """The source of each module, by its name."""
+    return {
+        installed.removesuffix(".py").removesuffix("/__init__").replace("/", "."): path.read_text()
+        for path, installed in source_files()
+        if path.suffix == ".py"
+    }
+
+
 def test_imports_point_one_way():
     wrong = []
-    for path, installed in source_files():
-        part = installed.split("/")[1].removesuffix(".py")
-        if part in ("experiments", "conf", "published", "__init__") or path.suffix != ".py":
+    for module, source in modules().items():
+        part = module.removeprefix("samrpo.").partition(".")[0]
+        if part in ("samrpo", "experiments", "conf", "published"):
             continue
-        for node in ast.walk(ast.parse(path.read_text())):
-            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-            names += [node.module] if isinstance(node, ast.ImportFrom) else []
-            imported = {name.split(".")[1] for name in names if name.startswith("samrpo.")}
-            wrong += [(installed, name) for name in imported - MAY_IMPORT[part] - BASICS - {part}]
+        imported = {name.split(".")[1] for name in imported_names(source) if name.startswith("samrpo.")}
+        wrong += [(module, name) for name in imported - MAY_IMPORT[part] - BASICS - {part}]
     assert wrong == []
 
 
 def test_no_import_goes_in_a_circle():
-    """Imports inside functions count too."""
-    trees = {
-        installed.removesuffix(".py").removesuffix("/__init__").replace("/", "."): ast.parse(path.read_text())
-        for path, installed in source_files()
-        if path.suffix == ".py"
-    }
+    sources = modules()
+    del sources["samrpo"]  # Python imports it before any of its modules, and its `train` reaches them all.
     graph = {
-        module: {
-            submodule if (submodule := f"{node.module}.{alias.name}") in trees else node.module
-            for node in ast.walk(tree)
-            if isinstance(node, ast.ImportFrom)
-            for alias in node.names
-        }
-        for module, tree in trees.items()
+        module: {name if name in sources else name.rpartition(".")[0] for name in imported_names(source)}
+        for module, source in sources.items()
     }
     order = list(TopologicalSorter(graph).static_order())  # Raises at a circle, and names its modules.
     assert order.index("samrpo.backends.local.engine") < order.index("samrpo.training.trainer")

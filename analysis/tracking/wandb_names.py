@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable
 
 from samrpo.analysis.run import Run
+from samrpo.digest import digest
 from samrpo.errors import UserError
-from samrpo.runs.digest import digest
 from samrpo.runs.labels import label_runs
 from samrpo.runs.scores import SCORE_PREFIXES, ProblemScores, mean_score, share_unscored
 from samrpo.storage import write_text

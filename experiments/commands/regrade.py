@@ -10,7 +10,6 @@ import pandas as pd
 
 from samrpo.config import Config, TaskConfig
 from samrpo.errors import UserError
-from samrpo.evaluation import score_benchmark
 from samrpo.experiments.launch.identity import grading_identity, run_id
 from samrpo.experiments.launch.stored import stored_settings
 from samrpo.experiments.settings.compose import compose_sweep
@@ -24,6 +23,7 @@ from samrpo.storage import write_text
 from samrpo.tasks.datasets import Dataset
 from samrpo.tasks.task import load_task
 from samrpo.text import aligned
+from samrpo.training.evaluation import score_benchmark
 from samrpo.user_code import look_in
 
 HEADER = ("benchmark", "step", "score", "stored", "regraded", "changed")

@@ -8,11 +8,11 @@ from typing import Any
 from samrpo.advantages.methods import fingerprint, options_of
 from samrpo.advantages.stages import options_for
 from samrpo.config import BackendConfig, Config, LossConfig, RewardConfig
+from samrpo.digest import digest
 from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource
 from samrpo.rewards.builtin import BUILTIN
 from samrpo.rewards.reward import Reward
-from samrpo.runs.digest import digest
 from samrpo.secrets import masked_identity, reveal_settings
 from samrpo.tasks.datasets import label_of
 from samrpo.tasks.labels import eval_labels

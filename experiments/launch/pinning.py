@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from samrpo.backends.models import EmbeddedModel
+from samrpo.backends.sampling import Sampling
 from samrpo.experiments.launch.plan import Plan
 from samrpo.pretrained import ModelSource, why_unreachable
 from samrpo.rewards.classifier import reward_model, reward_model_source
@@ -16,7 +17,6 @@ from samrpo.runs.commits import POLICY, HubName, commits_by_name, commits_of
 from samrpo.runs.folder import RunFolder, now, readable_runs
 from samrpo.runs.provenance import environment, lineage
 from samrpo.runs.source import copy_source
-from samrpo.sampling import Sampling
 from samrpo.tasks.sources import describe
 from samrpo.tasks.task import Task, named_sources
 

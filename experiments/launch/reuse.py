@@ -9,11 +9,11 @@ from typing import Any
 
 from samrpo.config import Config
 from samrpo.errors import UserError
-from samrpo.evaluation import is_evaluation_step
 from samrpo.experiments.launch.finding import Identity, differing_keys, namesakes, newness
 from samrpo.runs.checkpoints import NO_OPTIMIZER, has_optimizer, link_checkpoint
 from samrpo.runs.folder import RunFolder
 from samrpo.tasks.datasets import Dataset
+from samrpo.training.evaluation import is_evaluation_step
 from samrpo.versions import Record
 
 EVALUATION_ONLY = ("eval.", "metrics.", "content.eval")

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from samrpo.config import Config
+from samrpo.digest import digest
 from samrpo.errors import UserError
 from samrpo.experiments.launch import notices
 from samrpo.experiments.launch.local import LocalLauncher
@@ -20,7 +21,6 @@ from samrpo.experiments.slurm.claims import check_jobs_are_known, wait_for_runs
 from samrpo.runs import DEFAULT_RESULTS_DIR
 from samrpo.runs.checkpoints import describe_damage
 from samrpo.runs.damage import find_damage, reopen_to_evaluate
-from samrpo.runs.digest import digest
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.labels import label_runs
 from samrpo.storage import write_text

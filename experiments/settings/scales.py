@@ -11,13 +11,13 @@ from typing import NamedTuple
 from omegaconf import DictConfig, OmegaConf
 
 from samrpo.backends.models import EMBEDDED
+from samrpo.backends.sampling import Sampling
 from samrpo.config import BackendConfig, Config, ResourcesConfig
-from samrpo.evaluation import is_evaluation_step
 from samrpo.experiments.settings.length import LENGTH_KEYS
 from samrpo.experiments.settings.overrides import Given, is_given
 from samrpo.rewards.builtin import BUILTIN
 from samrpo.runs.labels import flatten
-from samrpo.sampling import Sampling
+from samrpo.training.evaluation import is_evaluation_step
 
 # scale=smoke
 

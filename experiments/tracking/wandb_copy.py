@@ -23,12 +23,12 @@ from samrpo.analysis.tracking.wandb_names import (
     wandb_name,
 )
 from samrpo.config import Config
-from samrpo.evaluation import is_evaluation_step
 from samrpo.experiments.tracking.wandb_follower import wandb_folder
 from samrpo.runs.folder import RunFolder, Status
 from samrpo.runs.scores import problem_scores
 from samrpo.secrets import masked_record
 from samrpo.storage import discard, locked
+from samrpo.training.evaluation import is_evaluation_step
 
 Mode = Literal["offline", "online"]
 

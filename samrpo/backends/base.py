@@ -8,13 +8,13 @@ from typing import Protocol
 from samrpo.advantages.batch import GradientProducts
 from samrpo.backends.chat import ChatFormat
 from samrpo.backends.probe import PROBE_TOKENS, probe_ids
+from samrpo.backends.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore, longest_response
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource
 from samrpo.records import Rollout
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.process import StopRequest
-from samrpo.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore, longest_response
 from samrpo.tasks.task import Task
 
 SAMPLER_GAP = "sampler_gap"

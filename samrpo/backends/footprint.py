@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+from samrpo.backends.sampling import longest_response
 from samrpo.backends.verl.checks import training_gpus
 from samrpo.config import Config
 from samrpo.pretrained import ModelSource, language_model_class
-from samrpo.sampling import longest_response
 
 GIB = 2**30
 CONTEXT_BYTES = GIB

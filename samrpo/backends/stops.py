@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from transformers import PreTrainedTokenizerBase
 
 from samrpo import thinking
+from samrpo.backends.sampling import Sampling
 from samrpo.records import Rollout
-from samrpo.sampling import Sampling
 
 
 @dataclass(frozen=True)

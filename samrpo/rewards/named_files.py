@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from samrpo.runs.digest import digest
+from samrpo.digest import digest
 from samrpo.secrets import map_texts, reveal
 from samrpo.storage import sha256_of, write_text
 from samrpo.user_code import stamp

@@ -14,10 +14,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from samrpo.digest import digest
 from samrpo.errors import UserError
 from samrpo.rewards.module_state import State, changed_state, file_of
 from samrpo.rewards.pickling import Hasher, HoldsKey, Pickler, Unpickler, hash_of
-from samrpo.runs.digest import digest
 from samrpo.storage import atomic
 from samrpo.user_code import files_digest, is_library, source_digest, source_files, users_files, with_imports
 

@@ -9,8 +9,8 @@ from operator import getitem
 from pathlib import PurePath
 from typing import Any
 
+from samrpo.digest import digest
 from samrpo.runs.commits import commits_of, hub_name
-from samrpo.runs.digest import digest
 from samrpo.versions import behind, versions_of
 
 Record = Mapping[str, Any]

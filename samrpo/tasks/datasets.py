@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from samrpo.config.data import SourceConfig, as_source
+from samrpo.digest import digest
 from samrpo.errors import UserError, suggest
 from samrpo.records import Problem
-from samrpo.runs.digest import digest
 from samrpo.runs.labels import HELD_OUT_SPLITS
 from samrpo.storage import sha256_of
 from samrpo.tasks import sums, word_problems

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from samrpo.config import SourceConfig
+from samrpo.digest import digest
 from samrpo.errors import UserError
 from samrpo.pretrained import why_unreachable
-from samrpo.runs.digest import digest
 from samrpo.storage import atomic, discard_drafts, locked, scratch, sha256_of
 from samrpo.tasks.sources.cache import data_cache
 

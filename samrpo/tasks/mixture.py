@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from samrpo.config import SourceConfig
+from samrpo.digest import digest
 from samrpo.errors import UserError
 from samrpo.records import Problem
-from samrpo.runs.digest import digest
 from samrpo.seeds import derive
 from samrpo.tasks.datasets import Dataset, label_of, load_dataset
 from samrpo.tasks.deferred import DeferredProblems

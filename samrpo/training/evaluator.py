@@ -13,11 +13,11 @@ import transformers
 
 from samrpo.advantages.arrays import Floats
 from samrpo.backends.base import Engine, RunContext
-from samrpo.evaluation import evaluate, is_evaluation_step
+from samrpo.backends.sampling import Sampling
 from samrpo.records import Problem, Response, Rollout
 from samrpo.rewards.reward import Reward
 from samrpo.rewards.user import TrainerState
-from samrpo.sampling import Sampling
+from samrpo.training.evaluation import evaluate, is_evaluation_step
 from samrpo.training.grading import Grading
 
 log = logging.getLogger(__name__)

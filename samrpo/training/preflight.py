@@ -18,11 +18,11 @@ from samrpo.backends.base import Engine, RunContext
 from samrpo.backends.chat import SLICE, ChatFormat
 from samrpo.backends.local.precision import computing_in_float32
 from samrpo.backends.probe import BFLOAT16_TOLERANCE, PROBE_TOKENS, tolerance_at
+from samrpo.backends.sampling import Sampling, ignore, prompt_limits
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource
 from samrpo.records import Problem, Rollout
-from samrpo.sampling import Sampling, ignore, prompt_limits
 from samrpo.storage import scratch
 from samrpo.tasks.task import Task
 

@@ -9,12 +9,12 @@ import pyarrow.parquet as pq
 import transformers
 
 from samrpo.backends.base import RunContext
-from samrpo.evaluation import evaluation_seeds, score_benchmark
 from samrpo.records import Response
 from samrpo.runs.checkpoints import step_of
 from samrpo.runs.tables import stored_prompt, write_table
 from samrpo.storage import atomic
 from samrpo.tasks.datasets import Dataset
+from samrpo.training.evaluation import evaluation_seeds, score_benchmark
 from samrpo.versions import LATER, REST, scoring_versions
 
 log = logging.getLogger(__name__)

@@ -11,19 +11,19 @@ from samrpo.advantages import Method
 from samrpo.advantages.running import RunningEstimator
 from samrpo.backends.base import DivergedError, Engine, RunContext
 from samrpo.backends.chat import ChatFormat
+from samrpo.backends.sampling import Sampling, prompt_limits
 from samrpo.config import Config
 from samrpo.errors import UserError
-from samrpo.evaluation import is_evaluation_step, new_best
 from samrpo.pretrained import ModelSource
 from samrpo.rewards.user import TrainerState
 from samrpo.runs.checkpoints import link_checkpoint
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.process import Interrupted, StopRequest
-from samrpo.sampling import Sampling, prompt_limits
 from samrpo.seeds import derive
 from samrpo.tasks.mixture import DataOrder, shares_of
 from samrpo.tasks.screening import screen
 from samrpo.tasks.task import Task
+from samrpo.training.evaluation import is_evaluation_step, new_best
 from samrpo.training.evaluator import Evaluator
 from samrpo.training.preflight import check_engine, check_prompts
 from samrpo.training.rescoring import move_to_current_versions

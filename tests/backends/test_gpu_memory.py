@@ -10,9 +10,9 @@ from support import small_policy
 from samrpo.backends.footprint import CONTEXT_BYTES, GIB, GPU_SHARE, Shape, footprint
 from samrpo.backends.local import memory, precision
 from samrpo.backends.local.engine import open_local
+from samrpo.backends.sampling import Sampling, ignore
 from samrpo.errors import UserError
 from samrpo.records import Rollout
-from samrpo.sampling import Sampling, ignore
 from samrpo.training import trainer
 
 pytestmark = pytest.mark.slow

@@ -21,9 +21,9 @@ from samrpo.backends.local.policy import Policy
 from samrpo.backends.local.precision import WORKING_COPY, to_bfloat16
 from samrpo.backends.local.sampler import BuiltinSampler
 from samrpo.backends.local.update import Learner
+from samrpo.backends.sampling import Sampling, ignore
 from samrpo.pretrained import ModelSource
 from samrpo.records import Rollout
-from samrpo.sampling import Sampling, ignore
 
 pytestmark = pytest.mark.slow
 

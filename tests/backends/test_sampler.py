@@ -6,8 +6,8 @@ from samrpo.backends.base import DivergedError
 from samrpo.backends.local.fast_paths import speed_up
 from samrpo.backends.local.logprobs import response_logprobs
 from samrpo.backends.local.sampler import choose_tokens, sample
+from samrpo.backends.sampling import Sampling
 from samrpo.records import Rollout
-from samrpo.sampling import Sampling
 
 PROMPTS = [[5, 6, 7, 8, 9, 10, 11], [12], [13, 14, 15], [12]]
 ARCHITECTURES = {

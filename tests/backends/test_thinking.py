@@ -11,11 +11,11 @@ from support import small_policy
 from samrpo import thinking
 from samrpo.backends.chat import ChatFormat
 from samrpo.backends.local import sampler
+from samrpo.backends.sampling import Sampling, ignore
 from samrpo.backends.tiny import make_tokenizer
 from samrpo.backends.verl.sampler import Sampler
 from samrpo.config import TaskConfig
 from samrpo.records import Problem, Response
-from samrpo.sampling import Sampling, ignore
 
 MARKS = thinking.TAGS | thinking.CONTROL_TOKENS | thinking.CHANNELS
 PROGRAM = "```python\nprint('<think>a</think>', '</think>')\n```"

@@ -12,6 +12,7 @@ from support import ROOT, configure, save_small_model
 from transformers import AutoConfig, AutoModelForCausalLM
 from verl_support import require_verl
 
+from samrpo.backends.sampling import Sampling
 from samrpo.backends.verl import node
 from samrpo.backends.verl.checks import check_verl_installed, check_verl_run
 from samrpo.backends.verl.overrides import NEED_CRITIC, SET_ELSEWHERE, UNSUPPORTED, verl_defaults
@@ -21,7 +22,6 @@ from samrpo.experiments.launch.plan import plan_sweep
 from samrpo.experiments.settings.compose import compose_sweep
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.labels import flatten
-from samrpo.sampling import Sampling
 
 pytestmark = pytest.mark.slow
 

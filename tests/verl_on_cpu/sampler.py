@@ -18,9 +18,9 @@ from verl.workers.rollout.replica import RolloutReplica, RolloutReplicaRegistry,
 from samrpo.backends.local.logprobs import response_logprobs
 from samrpo.backends.local.policy import Policy
 from samrpo.backends.local.sampler import sample
+from samrpo.backends.sampling import Sampling
 from samrpo.pretrained import ModelSource
 from samrpo.records import Rollout
-from samrpo.sampling import Sampling
 
 
 def as_vllm_reads(

@@ -25,13 +25,13 @@ from samrpo.backends.local.sampler import BuiltinSampler
 from samrpo.backends.local.saving import by_layer
 from samrpo.backends.local.update import GradientCache, Learner
 from samrpo.backends.probe import PROBE_TOKENS
+from samrpo.backends.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore
 from samrpo.backends.vllm_environment import ON_LOOPBACK, VLLM_DEFAULTS
 from samrpo.errors import UserError
 from samrpo.pretrained import choose_device
 from samrpo.records import Problem, Response, Rollout
 from samrpo.rewards.classifier import reward_model
 from samrpo.runs.checkpoints import OPTIMIZER_FILE, has_optimizer
-from samrpo.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore
 
 if TYPE_CHECKING:
     from samrpo.backends.local.lora import Adapters

@@ -17,9 +17,9 @@ from samrpo.backends.local.decoding import start_decoding
 from samrpo.backends.local.packing import pack
 from samrpo.backends.local.policy import Policy
 from samrpo.backends.local.precision import mixed_precision
+from samrpo.backends.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore, in_groups
 from samrpo.backends.stops import Stops
 from samrpo.records import Rollout
-from samrpo.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore, in_groups
 
 
 class BuiltinSampler:

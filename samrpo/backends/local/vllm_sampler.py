@@ -21,9 +21,9 @@ from samrpo.backends.local import memory, precision
 from samrpo.backends.local.logprobs import response_logprobs
 from samrpo.backends.local.policy import Policy
 from samrpo.backends.probe import BFLOAT16_TOLERANCE, tolerance_at
+from samrpo.backends.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore, in_groups
 from samrpo.backends.stops import Stops
 from samrpo.records import Rollout
-from samrpo.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore, in_groups
 
 HEADROOM = 0.08
 """The fraction of the GPU that stays free while vLLM is awake, for copying weights to it."""

@@ -21,6 +21,7 @@ from samrpo.advantages.batch import GradientProducts
 from samrpo.backends.base import SAMPLER_GAP, DivergedError, Engine, RunContext
 from samrpo.backends.local.loss import logged_means
 from samrpo.backends.local.policy import declare_end_of_turn
+from samrpo.backends.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore
 from samrpo.backends.verl.checks import NO_GRADIENTS, check_verl_installed, training_gpus
 from samrpo.backends.verl.head import ray_head
 from samrpo.backends.verl.loss import SUMS
@@ -32,7 +33,6 @@ from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.records import Rollout
 from samrpo.runs.checkpoints import SHARDS
-from samrpo.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore
 from samrpo.secrets import masked, redact
 from samrpo.storage import write_text
 

@@ -9,9 +9,9 @@ from typing import Any
 from omegaconf import DictConfig
 from transformers import PreTrainedTokenizerBase
 
+from samrpo.backends.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore, in_groups
 from samrpo.backends.stops import Stops
 from samrpo.records import Rollout
-from samrpo.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore, in_groups
 from samrpo.seeds import derive
 
 QUEUE_DEPTH = 2

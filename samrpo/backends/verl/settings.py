@@ -12,6 +12,7 @@ from verl.utils.config import validate_config
 from verl.utils.device import get_device_name
 
 from samrpo.backends.footprint import VERL_MICRO_BATCH_TOKENS
+from samrpo.backends.sampling import longest_response
 from samrpo.backends.verl.attention import NAME as PACKED
 from samrpo.backends.verl.checks import training_gpus
 from samrpo.backends.verl.loss import CORRECTED_KL, KL
@@ -20,7 +21,6 @@ from samrpo.backends.verl.trainer import NAME
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.runs.labels import flatten
-from samrpo.sampling import longest_response
 from samrpo.secrets import reveal
 from samrpo.seeds import derive
 

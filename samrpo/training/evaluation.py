@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from samrpo.backends.sampling import Sampling
 from samrpo.config import Config
+from samrpo.digest import digest
 from samrpo.records import Problem, Response
 from samrpo.rewards.judge.rubrics import COLUMN as RUBRICS
 from samrpo.rewards.reward import Reward, score_all
 from samrpo.rewards.user import TrainerState
 from samrpo.runs.checkpoints import why_best
-from samrpo.runs.digest import digest
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.scores import mean_score, problem_scores, share_unscored
 from samrpo.runs.tables import response_row, write_table
-from samrpo.sampling import Sampling
 from samrpo.seeds import derive
 from samrpo.tasks.datasets import Dataset
 from samrpo.tasks.task import Task
