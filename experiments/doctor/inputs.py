@@ -12,6 +12,7 @@ from samrpo.errors import UserError
 from samrpo.experiments.doctor.finding import Finding
 from samrpo.experiments.launch.plan import check_backend
 from samrpo.pretrained import ModelSource
+from samrpo.rewards.builtin import model_needed_by
 from samrpo.runs.folder import RunFolder
 from samrpo.storage import sha256_of
 from samrpo.tasks.datasets import GENERATED, is_on_hub, splits_for
@@ -97,11 +98,7 @@ def _models(config: Config) -> Iterator[tuple[str, ModelSource]]:
         yield "init_from", ModelSource(str(RunFolder(Path(config.init_from)).checkpoints.final))
     else:
         yield "model.path", ModelSource(config.model.path, config.model.revision)
-    for section, rewards in (("objectives", config.task.objectives), ("metrics", config.task.metrics)):
-        for name, entry in rewards.items():
-            if entry.reward == "reward_model":
-                path, revision = (str(entry.options.get(option) or "") for option in ("model", "revision"))
-                yield (
-                    f"task.{section}.{name}.options.model",
-                    ModelSource(path, revision or None, needs_weights=not entry.options.get("url")),
-                )
+    for key, entry in config.task.rewards.items():
+        model = model_needed_by(entry.reward)
+        if model:
+            yield f"{key}.options.{model.path_option}", model.source(entry.options)

@@ -11,7 +11,6 @@ from samrpo.backends.models import EmbeddedModel
 from samrpo.backends.sampling import Sampling
 from samrpo.experiments.launch.plan import Plan
 from samrpo.pretrained import ModelSource, why_unreachable
-from samrpo.rewards.classifier import reward_model, reward_model_source
 from samrpo.rewards.reward import Reward
 from samrpo.runs.commits import POLICY, HubName, commits_by_name, commits_of
 from samrpo.runs.folder import RunFolder, now, readable_runs
@@ -44,11 +43,9 @@ def fetch_models(plans: Sequence[Plan]) -> list[Plan]:
 
         sources = {}
         for column, reward in zip(plan.task.eval_columns, plan.task.eval_rewards, strict=True):
-            if reward.function is reward_model:
-                from samrpo.rewards.classifier.scoring import check  # Only here, as it imports torch.
-
-                sources[column] = fetched(reward_model_source(**reward.options), column)
-                check(sources[column], reward.options.get("label"))
+            if reward.model:
+                sources[column] = fetched(reward.model.source(reward.options), column)
+                reward.model.check(sources[column], reward.options)
         sources[POLICY] = fetched(plan.model, POLICY)
         if not isinstance(plan.model, EmbeddedModel) and not plan.folder.checkpoints.steps():
             _check_prompts(plan, sources[POLICY], checked)
@@ -116,11 +113,11 @@ def _pin_reward_models(task: Task, commits: Mapping[str, str]) -> tuple[Task, di
     """Return the task with its reward models pinned, and each one's path and revision by column."""
     pins, rewards = {}, list[Reward]()
     for column, reward in zip(task.eval_columns, task.eval_rewards, strict=True):
-        if reward.function is reward_model:
-            source = reward_model_source(**reward.options)
+        if reward.model:
+            source = reward.model.source(reward.options)
             pinned, revision = source.pin(commits.get(column))
             pins[column] = {"path": source.path, "revision": revision}
-            reward = replace(reward, options={**reward.options, "revision": pinned.revision})
+            reward = replace(reward, options={**reward.options, reward.model.revision_option: pinned.revision})
         rewards.append(reward)
     return replace(task, rewards=rewards[: len(task.rewards)], metrics=rewards[len(task.rewards) :]), pins
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from samrpo.backends.footprint import GIB, Footprint, Shape, footprint
 from samrpo.backends.models import EmbeddedModel, starting_model
@@ -16,7 +16,7 @@ from samrpo.errors import UserError
 from samrpo.experiments.launch.local import is_torch_for_cpu, runs_per_gpu
 from samrpo.experiments.launch.machine import installed_gpus, visible_gpus
 from samrpo.pretrained import ModelSource, weight_files
-from samrpo.rewards.classifier import reward_model_source
+from samrpo.rewards.builtin import model_needed_by
 from samrpo.runs.commits import POLICY
 from samrpo.runs.labels import flatten
 from samrpo.runs.process import CommandError
@@ -100,13 +100,12 @@ def _shape(model: ModelSource) -> Shape | None:
 
 def _reward_models_bytes(config: Config) -> int:
     """Add up the files of the reward models that share the policy's GPU, and that are already here."""
-    sources = {
-        reward_model_source(**cast(dict[str, Any], entry.options))
-        for entry in (*config.task.objectives.values(), *config.task.metrics.values())
-        if entry.reward == "reward_model" and "model" in entry.options and not entry.options.get("url")
-        if entry.options.get("device", "auto") in ("auto", "cuda", config.backend.device)
-    }
-    folders = map(_folder_here, sources)
+    sources = set()
+    for entry in config.task.rewards.values():
+        model = model_needed_by(entry.reward)
+        if model and model.device(entry.options) in ("auto", "cuda", config.backend.device):
+            sources.add(model.source(entry.options))
+    folders = [_folder_here(source) for source in sources if source.path]
     return sum(file.stat().st_size for folder in folders if folder for file in weight_files(folder))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from samrpo.backends.models import EMBEDDED
 from samrpo.config import Config
+from samrpo.rewards.builtin import model_needed_by
 from samrpo.runs.folder import RunFolder
 from samrpo.tasks import datasets
 from samrpo.tasks.files.rows import FORMATS, format_of
@@ -42,8 +43,11 @@ def with_absolute_paths(config: Config, folder_of: FolderOf) -> Config:
     settings["model"]["path"] = model("model.path", config.model.path)
     for section in ("objectives", "metrics"):
         for name, entry in settings["task"][section].items():
-            if entry["reward"] == "reward_model" and isinstance(entry["options"].get("model"), str):
-                entry["options"]["model"] = model(f"task.{section}.{name}.options.model", entry["options"]["model"])
+            needed = model_needed_by(entry["reward"])
+            options = entry["options"]
+            if needed and isinstance(options.get(needed.path_option), str):
+                key = f"task.{section}.{name}.options.{needed.path_option}"
+                options[needed.path_option] = model(key, options[needed.path_option])
     if run := config.init_from:  # A run's path, its folder's name or its id.
         named = [path for path in Path(settings["results_dir"]).glob("runs/*") if RunFolder(path).matches_name(run)]
         settings["init_from"] = str(named[0]) if named else absolute("init_from", run)

@@ -5,7 +5,7 @@ overnight.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from omegaconf import DictConfig, OmegaConf
@@ -15,7 +15,8 @@ from samrpo.backends.sampling import Sampling
 from samrpo.config import BackendConfig, Config, ResourcesConfig
 from samrpo.experiments.settings.length import LENGTH_KEYS
 from samrpo.experiments.settings.overrides import Given, is_given
-from samrpo.rewards.builtin import BUILTIN
+from samrpo.rewards.builtin import BUILTIN, model_needed_by
+from samrpo.rewards.needed_model import NeededModel
 from samrpo.runs.labels import flatten
 from samrpo.training.evaluation import is_evaluation_step
 
@@ -45,9 +46,11 @@ def smoke_settings(settings: DictConfig, given: Given) -> Given:
     smoke = _shrink(settings, given, SMOKE_CAPS, SMOKE_RESOURCES) | SMOKE_FIXED
     if not given.keys() & {"model.path", "init_from"} and OmegaConf.select(settings, "model.path") != EMBEDDED:
         smoke |= {"model.path": SMOKE_MODEL, "model.revision": None, "init_from": None}
-    for options in _reward_model_keys(settings):
-        folder = str(OmegaConf.select(settings, f"{options}.model")).rpartition("/")[2]
-        smoke |= {f"{options}.model": SMOKE_REWARD_MODELS[folder]} if folder in SMOKE_REWARD_MODELS else {}
+    for options, model in _needed_models(settings).items():
+        key = f"{options}.{model.path_option}"
+        folder = str(OmegaConf.select(settings, key)).rpartition("/")[2]
+        if folder in SMOKE_REWARD_MODELS:
+            smoke[key] = SMOKE_REWARD_MODELS[folder]
     return smoke
 
 
@@ -105,7 +108,7 @@ def one_gpu_settings(settings: DictConfig, given: Given) -> Given:
         changes["eval.limit"] = RESPONSES_PER_BENCHMARK // max(1, changes.get("eval.samples", 1))
     model = ONE_GPU_MODELS.get(str(OmegaConf.select(settings, "model.path")))
     if model and not given.keys() & {"model.path", "init_from"}:
-        model = BESIDE_REWARD_MODELS.get(model, model) if any(_reward_model_keys(settings)) else model
+        model = BESIDE_REWARD_MODELS.get(model, model) if _needed_models(settings) else model
         changes |= {"model.path": model, "model.revision": None}
     return changes
 
@@ -123,9 +126,8 @@ def _estimate_seconds(config: Config) -> float:
     """Estimate a run's time, as if every response reached its cap and every benchmark filled `eval.limit`."""
     train, evaluation = config.train, Sampling.for_evaluation(config)
     rewards = {entry.reward for entry in config.task.objectives.values()}
-    is_slow = bool(rewards & {"reward_model", "judge", "rubric"}) or any(
-        BUILTIN[name].runs_code for name in rewards & BUILTIN.keys()
-    )
+    builtins = [BUILTIN[name] for name in rewards if name in BUILTIN]
+    is_slow = any(builtin.model or builtin.connect or builtin.runs_code for builtin in builtins)
     scoring = SLOW_SCORING_SECONDS if is_slow else 0
     rollouts = train.steps * train.prompts_per_step * train.group_size
     evaluations = sum(is_evaluation_step(config, step) for step in range(train.steps + 1))
@@ -149,14 +151,19 @@ def _shrink(settings: DictConfig, given: Given, caps: Mapping[str, int], resourc
     return (
         changes
         | {"verl": {}, "train.keep_steps": []}
-        | {f"{options}.device": "auto" for options in _reward_model_keys(settings)}
+        | {f"{options}.{model.device_option}": "auto" for options, model in _needed_models(settings).items()}
     )
 
 
-def _reward_model_keys(settings: DictConfig) -> Iterator[str]:
-    """Yield the key of each reward model's options."""
+def _needed_models(settings: DictConfig) -> dict[str, NeededModel]:
+    """Return the models that the rewards need, by the key of each reward's options."""
+    models = {}
     for section in ("task.objectives", "task.metrics"):
         rewards = OmegaConf.select(settings, section)
-        for name in rewards if isinstance(rewards, DictConfig) else ():
-            if OmegaConf.select(settings, f"{section}.{name!s}.reward") == "reward_model":
-                yield f"{section}.{name!s}.options"
+        if not isinstance(rewards, DictConfig):
+            continue
+        for name in rewards:
+            model = model_needed_by(OmegaConf.select(settings, f"{section}.{name!s}.reward"))
+            if model:
+                models[f"{section}.{name!s}.options"] = model
+    return models

@@ -10,6 +10,7 @@ from omegaconf import Node, OmegaConf
 from omegaconf.resolvers import oc
 
 from samrpo.errors import UserError
+from samrpo.rewards.builtin import model_needed_by
 from samrpo.secrets import (
     REFERENCE,
     is_secret_variable,
@@ -71,17 +72,18 @@ def resolve_variable(name: str, *default: Any, _node_: Node, _root_: Any) -> Any
     if is_secret_variable(name):
         return reference_to(name)
     key = _node_._get_full_key(None)
-    is_option = re.fullmatch(OPTION, key) and not _names_a_reward_model(key, _root_)
+    is_option = re.fullmatch(OPTION, key) and not _names_a_model(key, _root_)
     if is_option and os.environ.get(name) and not re.search(NESTED, str(_node_)):
         _kept_by_options.add(name)
         return reference_to(name)
     return oc.env(name, *default)
 
 
-def _names_a_reward_model(key: str, settings: Any) -> bool:
+def _names_a_model(key: str, settings: Any) -> bool:
     """Return whether the key says which model scores. A run records that, as it does for the policy."""
     entry, _, option = key.partition(".options.")
-    return option in ("model", "revision") and OmegaConf.select(settings, f"{entry}.reward") == "reward_model"
+    model = model_needed_by(OmegaConf.select(settings, f"{entry}.reward"))
+    return model is not None and option in (model.path_option, model.revision_option)
 
 
 def _stored_value(key: str, variable: str) -> str:

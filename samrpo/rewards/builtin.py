@@ -1,10 +1,15 @@
 """The built-in rewards, by name."""
 
 from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import BaseModel
+
 from samrpo.rewards import classifier, code, exact, judge, length, math, tools
+from samrpo.rewards.judge.client import Judge
+from samrpo.rewards.needed_model import NeededModel
 
 
 @dataclass(frozen=True)
@@ -12,7 +17,12 @@ class Builtin:
     """A built-in reward function, with its bounds and what planning needs to know about it."""
 
     function: Callable[..., Any]
-    """Takes the responses, unless it is a judge's class. Its keyword-only arguments are the objective's options."""
+    """Takes the responses, and returns their scores. Its keyword-only arguments are the objective's options.
+
+    Before those it may take `name`, the objective's; `trainer`, to log counts; and `answer_after`, from the prompts.
+    """
+    shared_options: type[BaseModel] | None = None
+    """Lists the options that the function takes as `**options`."""
     low: float | None = 0.0
     high: float | None = 1.0
     needs_reference: bool = False
@@ -24,10 +34,27 @@ class Builtin:
     """The options that only say where and how fast it runs. They are left out of the run's id."""
     runs_code: bool = False
     """Whether it takes the config's `sandbox` settings."""
+    takes_cache: bool = False
+    """Whether its option `cache` defaults to a folder that the runs share."""
+    model: NeededModel | None = None
+    connect: Callable[..., Judge] | None = None
+    """Takes its options, and returns the client of a server that must answer before a run starts."""
+    needs_whole_batch: bool = False
+    start: Callable[..., Sequence[Future[Any]]] | None = None
+    """Takes some responses and the options, and starts work that `function` will wait for."""
 
-    @property
-    def is_judge(self) -> bool:
-        return self.function in (judge.OneCriterion, judge.Rubric)
+
+def _judged(function: Callable[..., Any], start: Callable[..., Sequence[Future[Any]]]) -> Builtin:
+    return Builtin(
+        function,
+        shared_options=judge.JudgeOptions,
+        identity_options=judge.identity_options,
+        placement=judge.PLACEMENT_OPTIONS,
+        takes_cache=True,
+        connect=judge.connect,
+        needs_whole_batch=True,  # `max_missing` is a share of it.
+        start=start,
+    )
 
 
 BUILTIN = {
@@ -55,9 +82,16 @@ BUILTIN = {
         high=None,
         identity_options=classifier.identity_options,
         placement=classifier.PLACEMENT_OPTIONS,
+        model=classifier.MODEL,
     ),
-    "judge": Builtin(judge.OneCriterion, identity_options=judge.identity_options, placement=judge.PLACEMENT_OPTIONS),
-    "rubric": Builtin(judge.Rubric, identity_options=judge.identity_options, placement=judge.PLACEMENT_OPTIONS),
+    "judge": _judged(judge.judge, judge.start_judge),
+    "rubric": _judged(judge.rubric, judge.start_rubric),
     "exact_answer": Builtin(exact.exact_answer, needs_reference=True),
     "last_number": Builtin(exact.last_number, needs_reference=True, unusable_references=exact.unusable_numbers),
 }
+
+
+def model_needed_by(reward: object) -> NeededModel | None:
+    """Return the model that a reward declares, if any. `reward` is the value of a config's key, checked or not."""
+    builtin = BUILTIN.get(str(reward))
+    return builtin.model if builtin else None

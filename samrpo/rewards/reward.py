@@ -6,6 +6,7 @@ import numbers
 import re
 import signal
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
 from graphlib import TopologicalSorter
@@ -19,15 +20,17 @@ from pydantic import TypeAdapter, ValidationError
 from samrpo.errors import UserError, suggest
 from samrpo.records import Problem, Response
 from samrpo.rewards.builtin import BUILTIN, Builtin
-from samrpo.rewards.classifier import reward_model
-from samrpo.rewards.judge import JudgeReward
 from samrpo.rewards.math.answers import requested_label
 from samrpo.rewards.module_state import State, applied
 from samrpo.rewards.named_files import named_files_digest, noting_writes
+from samrpo.rewards.needed_model import NeededModel
 from samrpo.rewards.pickled import INPUTS, UserReward, is_pickled, load_pickled
 from samrpo.rewards.user import TrainerState, call_like_trl, check_options
 from samrpo.secrets import hidden_settings_digest, reveal, reveal_settings
 from samrpo.user_code import import_named, source_digest, source_files
+
+OTHER_GPU = r"cuda:[1-9]\d*"
+"""Any but the sampler's `cuda:0`."""
 
 
 class RewardError(UserError):
@@ -62,8 +65,8 @@ class Reward:
     inputs_folder: Path = Path(INPUTS)
 
     @property
-    def judge(self) -> JudgeReward | None:
-        return self.function(**self.options) if self.builtin and self.builtin.is_judge else None
+    def model(self) -> NeededModel | None:
+        return self.builtin.model if self.builtin else None
 
     @property
     def per_response(self) -> bool:
@@ -71,15 +74,16 @@ class Reward:
 
         A user's function may compare responses, so it waits for the whole batch unless it sets `per_response = True`.
         """
-        if self.function is reward_model:  # On the sampler's device, it would compete for memory or cores.
-            return bool(self.options.get("url") or re.fullmatch(r"cuda:[1-9]\d*", self.options.get("device", "")))
-        if self.builtin:  # A judge's calls start early, but its missing scores are counted over the whole batch.
-            return not self.builtin.is_judge
-        return getattr(self.function, "per_response", False) is True
+        if not self.builtin:
+            return getattr(self.function, "per_response", False) is True
+        if self.model:  # On the sampler's device, it would compete for memory or cores.
+            device = self.model.device(self.options)
+            return device is None or bool(re.fullmatch(OTHER_GPU, device))
+        return not self.builtin.needs_whole_batch
 
     @property
     def thread_safe(self) -> bool:
-        return self.builtin is not None and self.function is not reward_model
+        return self.builtin is not None and self.model is None
 
     def identity(self) -> dict[str, Any]:
         """Return what is hashed into the run's id."""
@@ -102,11 +106,22 @@ class Reward:
     def applies_to(self, problem: Problem) -> bool:
         return self.only is None or problem.source in self.only
 
+    def start(self, responses: Sequence[Response]) -> Sequence[Future[Any]]:
+        """Start any work on these responses that `score` will wait for. Return its futures, which may be cancelled."""
+        if not self.builtin or not self.builtin.start:
+            return []
+        return self.builtin.start(self._applicable(responses), **reveal(self.options))
+
     def score(self, responses: Sequence[Response], trainer: TrainerState | None = None) -> list[float]:
         """Return one score for each response, with NaN where the reward does not apply."""
-        own = [response for response in responses if self.applies_to(response.problem)]
-        scores = iter(self._checked_scores(own, trainer or TrainerState()) if own else ())
+        own = self._applicable(responses)
+        if not own:
+            return [math.nan] * len(responses)
+        scores = iter(self._checked_scores(own, trainer or TrainerState()))
         return [next(scores) if self.applies_to(response.problem) else math.nan for response in responses]
+
+    def _applicable(self, responses: Sequence[Response]) -> list[Response]:
+        return [response for response in responses if self.applies_to(response.problem)]
 
     def _checked_scores(self, responses: Sequence[Response], trainer: TrainerState) -> list[float]:
         try:
@@ -127,10 +142,9 @@ class Reward:
         return checked
 
     def _call(self, responses: Sequence[Response], trainer: TrainerState) -> Any:
-        if judge := self.judge:
-            return judge.score(self.name, responses, trainer.log_count)
         if self.builtin:
-            return self.function(responses, **reveal(self.options))
+            function = _given_if_taken(self.function, name=self.name, trainer=trainer)
+            return function(responses, **reveal(self.options))
         with applied(self.state), noting_writes(self.options, self.inputs_folder):
             return call_like_trl(self.function, responses, trainer, reveal(self.options))
 
@@ -161,15 +175,15 @@ def load_reward(key: str, reward: str, options: Mapping[str, Any], prompts: str 
     """
     name = key.split(".", 2)[-1]
     reveal(options)  # Raises now if a secret's variable is not set.
-    if builtin := BUILTIN.get(reward):
-        checked = _checked_options(f"{key}.options", builtin.function, reveal_settings(options))
-        if not builtin.is_judge:
-            builtin.function([], **checked)  # An empty batch lets it reject bad options before any model loads.
-        function = builtin.function
-        if (label := requested_label(prompts)) and "answer_after" in inspect.signature(function).parameters:
-            function = partial(function, answer_after=label)
+    if reward in BUILTIN:
+        builtin = BUILTIN[reward]
+        checked = _checked_options(f"{key}.options", builtin, reveal_settings(options))
+        builtin.function([], **checked)  # An empty batch lets it reject bad options before any model loads.
+        label = requested_label(prompts)
+        function = _given_if_taken(builtin.function, answer_after=label) if label else builtin.function
         references = {option: given for option, given in options.items() if reveal_settings(given) != given}
         return Reward(name, function, checked, "", builtin, references=references)
+
     own = load_user_reward(key, reward, results)
     check_options(key, own.function, options)
     folder = results / INPUTS
@@ -248,9 +262,17 @@ def unusable_references(rewards: Sequence[Reward], problems: Sequence[Problem]) 
     return reasons | blank
 
 
-def _checked_options(key: str, function: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Validate options against the function's keyword-only parameters, and return those not at their default."""
-    parameters = inspect.signature(function).parameters.values()
+def _given_if_taken(function: Callable[..., Any], **arguments: Any) -> Callable[..., Any]:
+    """Return the function, bound to those of the arguments that it has a parameter for."""
+    parameters = inspect.signature(function).parameters
+    return partial(function, **{name: value for name, value in arguments.items() if name in parameters})
+
+
+def _checked_options(key: str, builtin: Builtin, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Validate a built-in's options, and return those that are not at their default."""
+    parameters = [*inspect.signature(builtin.function).parameters.values()]
+    if builtin.shared_options:
+        parameters = [*inspect.signature(builtin.shared_options).parameters.values(), *parameters]
     accepted = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
     unknown = sorted(given.keys() - accepted.keys())
     if unknown:

@@ -10,7 +10,6 @@ from samrpo.config import Config, RewardConfig
 from samrpo.config.task import ObjectiveConfig
 from samrpo.records import Problem
 from samrpo.rewards.builtin import BUILTIN
-from samrpo.rewards.judge.client import Judge
 from samrpo.rewards.reward import Reward, load_reward
 from samrpo.runs.checkpoints import why_best
 from samrpo.tasks.datasets import Dataset, load_dataset
@@ -73,7 +72,7 @@ def load_rewards(config: Config, section: str, chosen: Mapping[str, RewardConfig
         builtin, options = BUILTIN.get(entry.reward), entry.options
         if builtin and builtin.runs_code and not (options := {**sandbox_options, **options})["sandbox"]:
             log.warning("The sandbox is off: programs that the model writes run with your own rights.")
-        if builtin and builtin.is_judge:
+        if builtin and builtin.takes_cache:
             options = {"cache": str(results / JUDGE_CACHE), **options}
         reward = load_reward(f"{section}.{name}", entry.reward, options, config.task.prompts, results)
         reward = replace(reward, only=labels_scored_by(entry, config))
@@ -89,12 +88,13 @@ def check_judges(configs: Iterable[Config]) -> None:
     judges = {}
     for config in configs:
         for key, entry in config.task.rewards.items():
-            if entry.reward in BUILTIN and BUILTIN[entry.reward].is_judge:
-                judge = load_reward(key, entry.reward, entry.options).judge
-                assert judge
-                judges[judge.model_dump_json(include={"url", "model", "api_key_env", "request"})] = key, judge
+            builtin = BUILTIN.get(entry.reward)
+            if builtin and builtin.connect:
+                options = load_reward(key, entry.reward, entry.options).options
+                judge = builtin.connect(**options)
+                judges[judge.checked_settings] = key, judge
     for key, judge in judges.values():
-        Judge(judge).check(key)
+        judge.check(key)
 
 
 def _load_benchmarks(config: Config) -> list[Dataset]:

@@ -32,7 +32,8 @@ class Grading:
         state: TrainerState,
     ) -> None:
         self._chat, self._problems, self._group_size, self._state = chat, problems, group_size, state
-        self._rewards, self._judge_calls = rewards, list[Future[Any]]()
+        self._rewards = rewards
+        self._started: list[Future[Any]] = []
         self._early = {column: reward for column, reward in enumerate(rewards) if reward.per_response}
         self._late = {column: reward for column, reward in enumerate(rewards) if not reward.per_response}
         self._most_jobs = THREADS if all(reward.thread_safe for reward in self._early.values()) else 1
@@ -67,8 +68,8 @@ class Grading:
 
     def close(self) -> None:
         self._threads.shutdown(wait=False)  # A run that must stop saves first.
-        for call in self._judge_calls:
-            call.cancel()
+        for work in self._started:
+            work.cancel()
 
     def _start_job(self) -> None:
         self._jobs.append(self._threads.submit(self._score, self._waiting))
@@ -80,8 +81,6 @@ class Grading:
             responses += self._chat.decode(self._problems[group], [rollouts[row].response_ids for row in members])
         self._responses.update(zip(rows, responses, strict=True))
         for reward in self._late.values():
-            if judge := reward.judge:
-                started = judge.start([response for response in responses if reward.applies_to(response.problem)])
-                self._judge_calls += [future for calls in started for *_, future in calls]
+            self._started += reward.start(responses)
         for column, reward in self._early.items():
             self._scores_NK[rows, column] = reward.score(responses, self._state)

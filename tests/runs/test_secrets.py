@@ -155,8 +155,8 @@ def test_a_judge_gets_its_variables_and_its_query_and_stores_neither(workspace):
         return workspace.plan(f"+task.metrics.kind={{reward:judge,options:{options}}}")
 
     first = plan("first-judge")
-    judge = first.task.metrics[0].judge
-    assert (reveal(judge.url), judge.model) == ("https://h/v1?api-version=2024-06-01", "first-judge")
+    options = first.task.metrics[0].options
+    assert (reveal(options["url"]), options["model"]) == ("https://h/v1?api-version=2024-06-01", "first-judge")
     assert not re.search("first-judge|2024-06-01", json.dumps(first.record()))
     assert first.id != plan("second-judge").id
 

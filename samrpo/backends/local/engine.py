@@ -30,7 +30,6 @@ from samrpo.backends.vllm_environment import ON_LOOPBACK, VLLM_DEFAULTS
 from samrpo.errors import UserError
 from samrpo.pretrained import choose_device
 from samrpo.records import Problem, Response, Rollout
-from samrpo.rewards.classifier import reward_model
 from samrpo.runs.checkpoints import OPTIMIZER_FILE, has_optimizer
 
 if TYPE_CHECKING:
@@ -152,7 +151,7 @@ class LocalEngine:
     def _take_memory(self, run: RunContext) -> None:
         """Allocate all that the run will keep on the GPU, so that it fails now if it must, and vLLM gets the rest."""
         for reward in run.task.eval_rewards:
-            if reward.function is reward_model:
+            if reward.model:
                 reward.score([Response(Problem("Hello."), "Hello.")])
         if run.trains:
             self.learner.allocate_optimizer()

@@ -1,6 +1,6 @@
 """A reward model as an objective: any Hugging Face sequence classifier, loaded here or served by vLLM."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt
@@ -8,6 +8,7 @@ from pydantic import Field, PositiveInt
 from samrpo.pretrained import DEVICE_PATTERN, ModelSource
 from samrpo.records import Response
 from samrpo.rewards.classifier.endpoint import Endpoint
+from samrpo.rewards.needed_model import NeededModel
 from samrpo.rewards.url import Url
 from samrpo.servers import server_name
 
@@ -34,14 +35,21 @@ def reward_model(
         return []
     from samrpo.rewards.classifier.scoring import score  # Imported late, since it loads torch.
 
-    source = reward_model_source(model=model, revision=revision, url=url)
-    endpoint = Endpoint(url, api_key_env) if url else None
-    return [scale * value for value in score(responses, source, label, show_thinking, endpoint or device, batch_size)]
+    source = ModelSource(model, revision, needs_weights=not url)
+    place = Endpoint(url, api_key_env) if url else device
+    scores = score(responses, source, label, show_thinking, place, batch_size)
+    return [scale * value for value in scores]
 
 
-def reward_model_source(*, model: str, revision: str | None = None, url: str | None = None, **_: Any) -> ModelSource:
-    """Return the model that an objective's options name."""
-    return ModelSource(model, revision, needs_weights=not url)
+def _check_model(source: ModelSource, options: Mapping[str, Any]) -> None:
+    from samrpo.rewards.classifier.scoring import check  # Imported late, since it loads torch.
+
+    check(source, options.get("label"))
+
+
+MODEL = NeededModel(
+    path_option="model", revision_option="revision", device_option="device", url_option="url", check=_check_model
+)
 
 
 def identity_options(

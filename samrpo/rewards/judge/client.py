@@ -5,8 +5,9 @@ import hashlib
 import json
 import time
 from collections import Counter
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -72,7 +73,15 @@ class JudgeOptions(BaseModel):
     cache: str | None = None
 
 
+class Call(NamedTuple):
+    key: str
+    """A hash of the judge and the messages, under which the verdict is cached."""
+    verdict: Future[Verdict]
+
+
 class Judge:
+    """A client of one judge. The clients in a process share their verdicts and their threads."""
+
     def __init__(self, options: JudgeOptions) -> None:
         self.options = options
         self.verdicts = _verdicts_in(options.cache)
@@ -80,15 +89,28 @@ class Judge:
         self._fields = reveal({**options.request, "model": options.model})
         self._name = json.dumps([server_name(options.moved_from or options.url), self._fields], sort_keys=True)
 
-    def ask(self, criterion: str, response: Response) -> tuple[str, Future[Verdict]]:
-        """Start a call, unless its verdict is known or on its way. Return the call's key and its future verdict."""
+    @property
+    def checked_settings(self) -> str:
+        """The options that `check` tries out, as text. Objectives that agree on them need only one check."""
+        return self.options.model_dump_json(include={"url", "model", "api_key_env", "request"})
+
+    def ask(self, criterion: str, response: Response) -> Call:
+        """Start a call, unless its verdict is known or on its way."""
         messages = self._messages(criterion, response)
         key = hashlib.sha256(json.dumps([self._name, messages]).encode()).hexdigest()[:32]
         with self.verdicts.lock:
             if key not in self.verdicts.known or self.verdicts.known[key].cancelled():
                 threads = _threads_for(self.options.url, self.options.concurrency)
                 self.verdicts.known[key] = threads.submit(self._call_and_store, key, messages)
-            return key, self.verdicts.known[key]
+            return Call(key, self.verdicts.known[key])
+
+    def forget_unanswered(self, calls: Iterable[Call]) -> None:
+        """Cancel the calls that still wait, and forget all that have no verdict, so that `ask` makes them again."""
+        for key, verdict in calls:
+            verdict.cancel()  # This does nothing to a call that has started.
+            has_finished = verdict.done() and not verdict.cancelled()
+            if not has_finished or verdict.result().fault:
+                self.verdicts.known.pop(key, None)
 
     def check(self, key: str) -> None:
         """Make one call as a run would, and raise unless it could be scored. `key` is the objective's config key."""
