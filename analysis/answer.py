@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from samrpo.analysis.comparisons import ONE_PROBLEM, ONE_SEED, UNDECIDED, Difference, finding_of, headline_benchmarks
-from samrpo.analysis.measures import Measure, repeats_note, scores_of, unscored_text
+from samrpo.analysis.measures import Measure, scores_of, unscored_text
 from samrpo.analysis.provenance import commits_note
 from samrpo.analysis.statistics import ALPHA, MOST_SEEDS, POWER, Estimate, difference, holm, mean_of, seeds_needed
 from samrpo.analysis.sweeps import Setting, Sweep
@@ -161,7 +161,6 @@ def _table(sweep: Sweep, comparisons: Sequence[Comparison], measure: Measure, ou
         correction if tested else "",
         SEEDS_NOTE if any(found.finding == UNDECIDED for found in comparisons) else "",
         sweep.cohorts_note,
-        repeats_note(sweep.runs),
         sweep.best_note,
         _commits_note(comparisons),
     ]

@@ -220,20 +220,6 @@ def unscored_text(share: float) -> str:
     return f"{100 * share:.3g}% unscored"
 
 
-def repeats_note(runs: Iterable[Run]) -> str:
-    """Return a note on the exports whose repeated problems cannot be told from others, or "" if there are none."""
-    exports = set()
-    for run in runs:
-        counts = [own for name, own in run.record.get("problems", {}).items() if name.startswith("eval/")]
-        if len(run.scores) and "responses" not in run.scores and any(own.get("duplicates") for own in counts):
-            exports.add(run.export)
-    return " ".join(
-        f"The export {name} counts each repeat of a problem as another, so its intervals are too narrow. "
-        "Export its runs' folders again."
-        for name in sorted(exports)
-    )
-
-
 def benchmarks_of(run: Run) -> list[str]:
     return run.benchmarks or [TRAINING]
 

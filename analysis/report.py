@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from samrpo.analysis.answer import Answer, answer_of
 from samrpo.analysis.choices import select_runs, with_choices
@@ -11,7 +10,6 @@ from samrpo.analysis.paper.claims import Verdict, claims_table
 from samrpo.analysis.paper.layout import paper_table
 from samrpo.analysis.paper.matching import Block, match_runs
 from samrpo.analysis.paper.protocols import PAPER_TABLES
-from samrpo.analysis.regimes import harm_notes
 from samrpo.analysis.results import Results
 from samrpo.analysis.sweeps import Sweep, sweeps_of
 from samrpo.analysis.tables.sweep import tables_of
@@ -26,10 +24,6 @@ class Section:
     tables: Sequence[Table]
     answer: Answer
     take_off: Table | None
-
-    @cached_property
-    def cautions(self) -> list[str]:
-        return harm_notes(self.sweep)
 
     @property
     def all_tables(self) -> list[Table]:

@@ -7,16 +7,16 @@ from pathlib import Path
 
 from samrpo.analysis.export import check_replaceable, write_export
 from samrpo.analysis.figures import figures_of
-from samrpo.analysis.measures import repeats_note
 from samrpo.analysis.page import render_page
 from samrpo.analysis.report import Report, build_report
 from samrpo.analysis.results import load_results
-from samrpo.analysis.stamp import LIST_FILE
 from samrpo.analysis.tables.formats import FORMATS
 from samrpo.errors import UserError
 from samrpo.storage import atomic, write_text
 
 PAGE = "report.html"
+LIST_FILE = ".report-files"
+"""Lists the last report's files, so that the next deletes the outdated ones and keeps the user's own."""
 
 
 def write_report(
@@ -77,8 +77,7 @@ def summary_of(report: Report, out: Path) -> str:
         sweep = section.sweep
         lines.append(f"{sweep.title}: {len(sweep.settings)} setting(s). {sweep.scale_note}".strip())
         missing = [f"Missing: {run}" for run in sweep.missing_runs]
-        warnings = [*section.cautions, sweep.cohorts_note, repeats_note(sweep.runs), sweep.best_note]
-        notes = [section.answer.sentence, *warnings, *missing]
+        notes = [section.answer.sentence, sweep.cohorts_note, sweep.best_note, *missing]
         lines += [f"  {note}" for note in notes if note]
     if report.claims in report.papers_run:
         verdicts = Counter(record["verdict"] for record in report.claims.records)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from samrpo.analysis.measures import pools_of, repeats_note, unscored_note
+from samrpo.analysis.measures import pools_of, unscored_note
 from samrpo.analysis.paper.matching import Block
 from samrpo.analysis.paper.protocols import Column, PaperTable
 from samrpo.analysis.paper.published import SOURCE, published
@@ -84,7 +84,6 @@ def _notes(paper: PaperTable, blocks: Sequence[Block]) -> Iterator[str]:
             yield f"{block.heading}: runs with other settings or versions appear only in their sweep's table: {ids}."
     runs = [run for block in blocks for setting in block.settings.values() for run in setting.runs]
     yield unscored_note(runs)
-    yield repeats_note(runs)
     yield commits_note((block.label(c), setting.records) for block in blocks for c, setting in block.settings.items())
     if paper.reward_models:
         models = " and ".join(f"{model} for {name}" for name, model in paper.reward_models.items())

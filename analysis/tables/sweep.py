@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from samrpo.analysis.comparisons import Difference, benchmark_sets, count_tested, pairing_note
-from samrpo.analysis.measures import Measure, repeats_note, scores_of, unscored_note
+from samrpo.analysis.measures import Measure, scores_of, unscored_note
 from samrpo.analysis.provenance import commits_note
 from samrpo.analysis.run import Run
 from samrpo.analysis.statistics import mean_of
@@ -48,7 +48,6 @@ def _scores(sweep: Sweep, name: str, title: str, measures: Sequence[Measure]) ->
         *(f"The row {label} is step 0 of {setting.label}." for label, setting in starts.items()),
         sweep.cohorts_note,
         unscored_note(sweep.runs),
-        repeats_note(sweep.runs),
         sweep.best_note,
         commits_note((setting.label, setting.records) for setting in sweep.settings),
     ]
@@ -90,7 +89,7 @@ def _differences(sweep: Sweep, differences: Sequence[Difference]) -> Table:
         f"p and the finding are corrected for these {tested} comparisons by Holm's method{untested}."
     )
     header = [["Benchmark", "Measure", "Setting", "Against", "Difference", "p", "Finding"]]
-    others = [sweep.cohorts_note, unscored_note(sweep.runs), repeats_note(sweep.runs), _commits_note(differences)]
+    others = [sweep.cohorts_note, unscored_note(sweep.runs), _commits_note(differences)]
     notes = notes_for(rows, sweep.missing_runs, sweep.scale_note, method, *others, held_out=sweep.is_held_out)
     return Table(f"{sweep.name}-differences", f"{sweep.title}: differences", header, rows, 4, notes, records)
 

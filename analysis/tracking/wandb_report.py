@@ -87,8 +87,7 @@ BANDS = "Each line is the mean over one setting's complete runs, and its band is
 
 def blocks_of(report: Report, project: str | None = None) -> list[Any]:
     answers = [
-        markdown_text(" ".join([f"{s.sweep.title}:", s.answer.sentence, *s.cautions, s.sweep.scale_note]))
-        for s in report.sections
+        markdown_text(" ".join([f"{s.sweep.title}:", s.answer.sentence, s.sweep.scale_note])) for s in report.sections
     ]
     papers = [wr.H1("The papers"), *_tables(*report.papers_run)] if report.papers_run else []
     papers += [wr.P(report.papers_note)] if report.papers_note else []

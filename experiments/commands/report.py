@@ -3,7 +3,6 @@
 import gc
 from argparse import Namespace
 
-from samrpo.analysis.stamp import inputs_of, read_stamp, write_stamp
 from samrpo.analysis.tracking.wandb_client import check_installed
 from samrpo.errors import UserError
 from samrpo.experiments.commands.common import default_results_dir
@@ -22,18 +21,19 @@ def main(arguments: Namespace) -> int:
         raise UserError("--project and --entity would have no effect. Add --wandb.")
     results = arguments.results or [default_results_dir()]
     out = arguments.out or results[0] / "report"
-    choices = {"baseline": arguments.baseline, "metric": arguments.metric, "where": arguments.where or []}
-    inputs = inputs_of(results, str(out), choices)
-    if inputs and not (arguments.wandb or arguments.export) and (summary := read_stamp(out, inputs)):
-        print(f"{summary}\nNo run has changed since it was written.")
-        return 0
 
     # Imported only now, as matplotlib is slow to load.
-    from samrpo.analysis.write import summary_of, write_report
+    from samrpo.analysis.write import write_report
 
     gc.set_threshold(GC_THRESHOLD)
-    written = write_report(results, out, arguments.export, **choices)
-    if inputs and not written.results.skipped:
-        write_stamp(out, inputs, summary_of(written, out))
-    unpublished = arguments.wandb and publish_report(written, destination, out)
-    return int(bool(written.results.skipped or unpublished))
+    report = write_report(
+        results,
+        out,
+        arguments.export,
+        baseline=arguments.baseline,
+        metric=arguments.metric,
+        where=arguments.where or [],
+    )
+    if arguments.wandb and not publish_report(report, destination, out):
+        return 1
+    return 1 if report.results.skipped else 0

@@ -59,8 +59,8 @@ def destination_from_flags(arguments: Namespace) -> Destination:
     return Destination(*(name if name is None else checked_name(name) for name in names))
 
 
-def publish_report(report: "Report", from_flags: Destination, out: Path) -> int:
-    """Save the W&B Report. Return 1 if that failed, or if it plots runs that W&B does not have in full."""
+def publish_report(report: "Report", from_flags: Destination, out: Path) -> bool:
+    """Save the W&B Report. Return whether it was saved, and W&B has all of the runs that it plots."""
     prepare_environment()
     from samrpo.analysis.tracking.wandb_report import save_report
 
@@ -68,12 +68,12 @@ def publish_report(report: "Report", from_flags: Destination, out: Path) -> int:
         url, incomplete = save_report(report, _shared_destination(report, from_flags).or_else(_site_destination()), out)
     except (UserError, OSError) as error:
         print(f"error: The W&B Report was not saved: {error}", file=sys.stderr)
-        return 1
+        return False
     print(f"W&B Report: {url}")
     if incomplete:
         print("error: Some of its curves may be missing. `samrpo upload` sends them.", file=sys.stderr)
         print(*(f"  {run}" for run in incomplete), sep="\n", file=sys.stderr)
-    return int(bool(incomplete))
+    return not incomplete
 
 
 def _upload(folder: RunFolder, destination: Destination, offline: bool) -> str:

@@ -1,6 +1,5 @@
 """What a held-out figure rests on: repeated problems, unscored responses, one problem, and one seed."""
 
-import json
 import math
 
 import numpy as np
@@ -80,18 +79,6 @@ def test_only_the_same_prompt_with_the_same_reference_is_a_repeat(tmp_path, prom
     columns = {"prompt": prompts, "reference": pd.array(references, dtype="string")}
     (folder,) = invent(tmp_path, "eval.samples=1", lambda *_: columns, problems=3)
     assert problem_scores(folder.eval_file(2, 0))["problem"].tolist() == problems
-
-
-def test_an_export_that_could_not_merge_its_repeats_says_so(tmp_path):
-    (folder,) = invent(tmp_path / "runs", "", lambda *_: {})
-    folder.update(problems={"eval/sums_test": {"used": 20, "duplicates": 10}})
-    export = tmp_path / "sent"
-    write_export(load_results(tmp_path / "runs").runs, export)
-    assert "repeat" not in " ".join(section(export).tables[0].notes)
-    scores = pd.read_parquet(export / "scores.parquet")
-    scores.filter(regex="^(?!responses|unscored/)").to_parquet(export / "scores.parquet")
-    (export / "export.json").write_text(json.dumps(json.loads((export / "export.json").read_text()) | {"format": 1}))
-    assert "The export sent counts each repeat of a problem as another" in " ".join(section(export).tables[0].notes)
 
 
 def test_a_reward_with_gaps_has_one_figure_everywhere(tmp_path):

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 import subprocess
 
@@ -12,6 +13,7 @@ from needs import require
 from support import ROOT
 
 from samrpo.analysis.export import write_export
+from samrpo.analysis.figures import figures_of
 from samrpo.analysis.figures.forest import Forest
 from samrpo.analysis.paths import without_folders
 from samrpo.analysis.report import build_report
@@ -322,29 +324,21 @@ def test_only_absolute_paths_lose_their_folders(text, short):
     assert without_folders({"key": [text]}) == {"key": [short]}
 
 
-def test_a_repeat_is_skipped_until_a_run_a_flag_or_the_report_changes(tmp_path, capsys, monkeypatch):
+def test_a_repeat_replaces_the_reports_own_files_and_no_others(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("samrpo.analysis.write.figures_of", lambda _: [])
+    first, second = (invent_folder(tmp_path, config) for config in sweep_configs("gamma=0,1", "train.steps=4"))
+    stored = {path: path.read_bytes() for path in first.path.rglob("*.*")}
+    assert main(["report", "--results", str(tmp_path)]) == 0
+    differences = tmp_path / "report/tables/sweep-sums-embedded-differences.md"
+    mine = differences.with_name("mine.md")
+    shutil.copy(differences, mine)
 
-    def is_skipped(*flags):
-        assert main(["report", "--results", str(tmp_path), *flags]) == 0
-        printed = capsys.readouterr().out
-        assert f"before training in {flags[-1] if flags else 'correctness'}" in printed
-        return "No run has changed" in printed
-
-    first, second = with_seeds(sweep_configs("train.steps=4"), (0, 1))
-    folder = invent_folder(tmp_path, first)
-    stored = {path: path.read_bytes() for path in folder.path.rglob("*.*")}
-    assert [is_skipped(), is_skipped(), is_skipped("--metric", "format"), is_skipped()] == [False, True, False, False]
-    assert {path: path.read_bytes() for path in folder.path.rglob("*.*")} == stored
-    for change in (
-        lambda: invent_folder(tmp_path, second),
-        lambda: rewrite_evaluations(folder, lambda rows: rows.assign(tokens=1)),
-        lambda: (tmp_path / "report/tables/claims.md").unlink(),
-        lambda: (tmp_path / "report/.report-stamp").write_text("[]"),
-        lambda: shutil.rmtree(folder.path),
-    ):
-        change()
-        assert [is_skipped(), is_skipped()] == [False, True]
+    shutil.rmtree(second.path)
+    assert main(["report", "--results", str(tmp_path), "--metric", "format"]) == 0
+    assert "before training in format" in capsys.readouterr().out
+    assert mine.exists()
+    assert not differences.exists()
+    assert {path: path.read_bytes() for path in first.path.rglob("*.*")} == stored
 
 
 @pytest.mark.parametrize(
@@ -366,19 +360,22 @@ def test_bad_arguments(tmp_path, monkeypatch, capsys, arguments, message):
     assert (tmp_path / "mine/notes.txt").read_text() == "mine"
 
 
-def test_paper_figures_holds_what_the_committed_results_give(tmp_path):
-    """If not: samrpo report --results results --out paper_figures. A report also drops its own outdated files."""
-    for name in ("outdated.md", "mine.md"):
-        (tmp_path / "tables").mkdir(exist_ok=True)
-        (tmp_path / "tables" / name).touch()
-    (tmp_path / ".report-files").write_text("tables/outdated.md\n")
-    assert main(["report", "--results", str(ROOT / "results"), "--out", str(tmp_path)]) == 0
-    (tmp_path / "tables/mine.md").unlink()
-    made, kept = (
-        {path.relative_to(root): path.read_bytes() for path in root.rglob("*") if path.is_file()}
-        for root in (tmp_path, ROOT / "paper_figures")
+def test_paper_figures_holds_what_the_committed_results_give(tmp_path, monkeypatch):
+    """If not: samrpo report --results results --out paper_figures. Only the figures that a page shows are kept."""
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("results/**/*.md")]
+    shown = {name for page in pages for name in re.findall(r"paper_figures/figures/(\S+)\.png", page.read_text())}
+    monkeypatch.setattr(
+        "samrpo.analysis.write.figures_of",
+        lambda report: [chart for chart in figures_of(report) if chart.name in shown],
     )
-    assert [name for name in made.keys() | kept.keys() if made.get(name) != kept.get(name)] == []
+    assert main(["report", "--results", str(ROOT / "results"), "--out", str(tmp_path)]) == 0
+
+    kept = ROOT / "paper_figures"
+    tables = {path.name for path in tmp_path.glob("tables/*")}
+    assert {path.name for path in kept.glob("tables/*")} == tables
+    assert shown
+    names = [*(f"tables/{name}" for name in tables), *(f"figures/{name}.png" for name in shown)]
+    assert [name for name in names if (tmp_path / name).read_bytes() != (kept / name).read_bytes()] == []
 
 
 @pytest.fixture
