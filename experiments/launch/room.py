@@ -13,8 +13,8 @@ from samrpo.backends.footprint import GIB, Footprint, Shape, footprint
 from samrpo.backends.models import EmbeddedModel, starting_model
 from samrpo.config import Config
 from samrpo.errors import UserError
-from samrpo.experiments.launch.local import is_torch_for_cpu, runs_per_gpu
 from samrpo.experiments.launch.machine import installed_gpus, visible_gpus
+from samrpo.experiments.launch.slots import is_torch_for_cpu, runs_per_gpu
 from samrpo.pretrained import ModelSource, weight_files
 from samrpo.rewards.builtin import model_needed_by
 from samrpo.runs.commits import POLICY

@@ -54,6 +54,20 @@ class StopRequest(threading.Event):
             raise Interrupted
 
 
+def python_command(module: str, *arguments: str) -> list[str]:
+    """Return the command that runs a module. With -P, a stray file in the working folder cannot shadow a library."""
+    return [sys.executable, "-P", "-X", "faulthandler", "-m", module, *arguments]
+
+
+def worker_environment(variables: Mapping[str, str]) -> dict[str, str]:
+    return {**WORKER_DEFAULTS, **os.environ, **variables}
+
+
+def ignore_ctrl_c() -> None:
+    """Ignore SIGINT in a child. The whole process group gets it, but only the launcher acts on it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
 def spawn(
     module: str,
     folder: os.PathLike[str],
@@ -68,17 +82,16 @@ def spawn(
     """
 
     def block_signals() -> None:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # The whole group gets Ctrl-C, but only the launcher acts on it.
+        ignore_ctrl_c()
         signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
 
     with log_file.open("a") as log:
         return subprocess.Popen(
-            # -P: a stray file in the working folder must not shadow a library.
-            [sys.executable, "-P", "-X", "faulthandler", "-m", module, os.fspath(folder)],
+            python_command(module, os.fspath(folder)),
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
-            env={**WORKER_DEFAULTS, **os.environ, **environment},
+            env=worker_environment(environment),
             pass_fds=[lock.fileno()] if lock else [],
             preexec_fn=block_signals,
         )

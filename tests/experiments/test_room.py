@@ -10,7 +10,7 @@ from samrpo.backends.footprint import CONTEXT_BYTES, GIB, GPU_SHARE, Shape
 from samrpo.experiments.cli import main
 from samrpo.experiments.commands import dry_run
 from samrpo.experiments.commands.reproduce import compose_reproduction
-from samrpo.experiments.launch import local, room
+from samrpo.experiments.launch import room, slots
 from samrpo.pretrained import ModelSource
 
 pytestmark = pytest.mark.slow
@@ -25,7 +25,7 @@ def refusal(*settings, runs=1):
 @pytest.fixture
 def two_gpus(monkeypatch, programs):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(local, "_gpus", lambda: ["0", "1"])
+    monkeypatch.setattr(slots, "_gpus", lambda: ["0", "1"])
     monkeypatch.setattr(room, "is_torch_for_cpu", lambda: False)
     programs(nvidia_smi="echo 'NVIDIA A100, 40960 MiB, 580.1'; echo 'NVIDIA A100, 40960 MiB, 580.1'")
 
@@ -111,7 +111,7 @@ def test_runs_that_share_a_gpu_get_shares_that_add_up(two_gpus):
         (["cluster.workers=4"], 9, [0.5] * 4),
         (["cluster.workers=4", "backend.device=cuda:1"], 9, [0.25] * 4),
     ]:
-        assert [float(slot[GPU_SHARE]) for slot in local.local_slots(configure(*settings), runs)] == shares
+        assert [float(slot[GPU_SHARE]) for slot in slots.local_slots(configure(*settings), runs)] == shares
 
 
 def test_a_launch_refuses_before_it_starts_a_run(workspace):
