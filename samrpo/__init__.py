@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from samrpo._compat import add_old_names
 from samrpo.advantages import AdvantageResult, Method, Objective, compute_advantages
 
 if TYPE_CHECKING:
@@ -12,8 +11,6 @@ if TYPE_CHECKING:
 
 __all__ = ["AdvantageResult", "Method", "Objective", "compute_advantages", "train"]
 __version__ = "0.2.0"
-
-add_old_names()
 
 
 def train(

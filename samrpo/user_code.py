@@ -61,10 +61,8 @@ def import_named(path: str, kind: str, fits: Callable[[Any], bool] = callable) -
     try:
         module = _as_on_disk(importlib.import_module(module_name))
     except Exception as error:
-        raise UserError(
-            f"Cannot import the {kind} {path}: {type(error).__name__}: {error}. "
-            "Its module must import cleanly from the working folder, the experiment's folder or PYTHONPATH."
-        ) from error
+        cause = f"{type(error).__name__}: {error}"
+        raise UserError(f"Cannot import the {kind} {path}: {cause}. {_import_advice(error)}") from error
     finally:
         sys.dont_write_bytecode = previous
     if not fits(found := getattr(module, name, None)):
@@ -72,6 +70,16 @@ def import_named(path: str, kind: str, fits: Callable[[Any], bool] = callable) -
         hint = suggest(name, names) if names else "Define it there."
         raise UserError(f"Cannot import {path}: the module {module_name} has no {kind} {name}. {hint}")
     return module, found
+
+
+def _import_advice(error: Exception) -> str:
+    failed_module = error.name if isinstance(error, ImportError) else None
+    if failed_module and failed_module.partition(".")[0] == "samrpo":
+        return (
+            "This version of samrpo has no such name. An edit to the import starts new runs, and stored ones stay in "
+            "reports. CHANGELOG.md says what has moved, and how to go on with stored runs."
+        )
+    return "Its module must import cleanly from the working folder, the experiment's folder or PYTHONPATH."
 
 
 def _as_on_disk(module: ModuleType) -> ModuleType:

@@ -1,6 +1,7 @@
 """What docs/api.md promises: today's code accepts all that a release accepted, and the page is current.
 
 tests/formats/1/api.txt is the output of this file, run as a script by the Python of release 0.1.0 (commit ae74694).
+It holds only what the manual shows.
 Never edit it to make a test pass: a deliberate change goes in CHANGED.
 """
 
@@ -10,7 +11,6 @@ import contextlib
 import dataclasses
 import inspect
 import io
-import pkgutil
 import re
 import typing
 from importlib import import_module, resources, util
@@ -23,7 +23,7 @@ from needs import require
 from pydantic import BaseModel
 from support import ROOT
 
-import samrpo.advantages
+import samrpo
 from samrpo.config import Config, MethodConfig
 from samrpo.experiments.cli import main
 
@@ -59,7 +59,7 @@ RECEIVED = {
 }
 
 # The trainer's questions about a method. A user only fills in its fields.
-INTERNAL = {"Method": "needed_bounds needs_gradients users_stages options check_bounds_declared"}
+INTERNAL = {"Method": "needed_bounds needs_gradients users_stages check_bounds_declared"}
 
 # Today's values of the defaults that were changed on purpose. CHANGELOG.md gives the reason.
 CHANGED = {
@@ -260,10 +260,6 @@ def test_only_additions_with_defaults_are_compatible(new, compatible):
     assert is_compatible("(a, b=1, *, c=2, **rest)", new) == compatible
 
 
-def test_every_released_module_of_advantages_imports():
-    assert [import_module(line.removeprefix("module ")) for line in released("module")]
-
-
 @pytest.mark.parametrize(
     ("key", "choices"),
     [
@@ -317,5 +313,3 @@ def test_the_manuals_examples_import_only_public_names():
 if __name__ == "__main__":
     for part in PARTS:
         print(*(f"{name}: {value}" for name, value in describe(part).items()), sep="\n")
-    for module in pkgutil.iter_modules(samrpo.advantages.__path__):
-        print(f"module samrpo.advantages.{module.name}: imports")

@@ -29,7 +29,6 @@ BASICS = {
     "versions",
 }
 MAY_IMPORT = {
-    "_compat": {"advantages"},
     "advantages": set(),
     "rewards": set(),
     "runs": set(),

@@ -13,7 +13,8 @@ from samrpo.advantages.arrays import Floats, divide, scored_mean
 from samrpo.advantages.batch import Batch
 from samrpo.advantages.memory import Memory
 from samrpo.advantages.normalise import weighted_total
-from samrpo.advantages.stages import Method, by_objective, check_number
+from samrpo.advantages.options import by_objective, check_number
+from samrpo.advantages.stages import Method
 
 DEFAULT_RATE = 0.05
 DECAY = 0.9

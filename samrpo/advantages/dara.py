@@ -9,7 +9,8 @@ from samrpo.advantages.arrays import Floats, divide
 from samrpo.advantages.batch import Batch
 from samrpo.advantages.memory import Memory
 from samrpo.advantages.normalise import each_objective, standardised
-from samrpo.advantages.stages import Method, check_number
+from samrpo.advantages.options import check_number
+from samrpo.advantages.stages import Method
 
 DEFAULT_CAP = 5.0
 

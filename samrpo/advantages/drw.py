@@ -6,7 +6,8 @@ from samrpo.advantages.arrays import Floats, divide
 from samrpo.advantages.batch import Batch
 from samrpo.advantages.memory import Memory
 from samrpo.advantages.normalise import standardised, weighted_total
-from samrpo.advantages.stages import Method, check_number
+from samrpo.advantages.options import check_number
+from samrpo.advantages.stages import Method
 
 DEFAULT_RATE = 0.1
 """The paper's lr / mu, which are 1e-6 and 1e-5 in its authors' script."""

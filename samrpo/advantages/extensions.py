@@ -9,8 +9,9 @@ from samrpo.advantages.arrays import Floats, zero_roundoff
 from samrpo.advantages.batch import Batch
 from samrpo.advantages.gd2po import snr_filter
 from samrpo.advantages.memory import Memory
+from samrpo.advantages.options import check_number
 from samrpo.advantages.sa_mrpo import SA_MRPO
-from samrpo.advantages.stages import Method, check_number
+from samrpo.advantages.stages import Method
 from samrpo.errors import UserError
 
 DEFAULT_QUANTILE = 0.05

@@ -8,7 +8,8 @@ import numpy as np
 from samrpo.advantages.arrays import Flags, Floats
 from samrpo.advantages.batch import Batch
 from samrpo.advantages.normalise import each_objective
-from samrpo.advantages.stages import Method, check_number
+from samrpo.advantages.options import check_number
+from samrpo.advantages.stages import Method
 from samrpo.errors import UserError
 
 DEFAULT_TAU = 0.8

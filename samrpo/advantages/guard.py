@@ -9,8 +9,8 @@ import numpy as np
 from samrpo.advantages.arrays import Floats, divide, scored_mean
 from samrpo.advantages.batch import Batch, Objective
 from samrpo.advantages.memory import Memory
+from samrpo.advantages.options import check_names, check_number
 from samrpo.advantages.sa_mrpo import SA_MRPO
-from samrpo.advantages.stages import check_names, check_number
 from samrpo.errors import UserError
 
 DEFAULT_MARGIN = 0.05

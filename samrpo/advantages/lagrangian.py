@@ -8,7 +8,8 @@ import numpy as np
 from samrpo.advantages.arrays import Floats, scored_mean
 from samrpo.advantages.batch import Batch
 from samrpo.advantages.memory import Memory
-from samrpo.advantages.stages import Method, by_objective, check_number
+from samrpo.advantages.options import by_objective, check_number
+from samrpo.advantages.stages import Method
 
 DEFAULT_RATE = 0.01
 

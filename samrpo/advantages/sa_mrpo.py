@@ -11,7 +11,8 @@ from samrpo.advantages.arrays import Floats, scored_mean
 from samrpo.advantages.batch import Batch
 from samrpo.advantages.memory import Memory
 from samrpo.advantages.normalise import each_objective
-from samrpo.advantages.stages import Method, check_names, check_number
+from samrpo.advantages.options import check_names, check_number
+from samrpo.advantages.stages import Method
 
 DEFAULT_GAMMA = 0.5
 

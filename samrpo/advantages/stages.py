@@ -1,12 +1,10 @@
-"""`Method`, which is a choice of stages, and the checks on those stages' options and outputs.
+"""`Method`, which is a choice of stages, and the checks on what those stages return.
 
 A stage is a function. Its options are its keyword-only arguments.
 """
 
 import functools
 import inspect
-import math
-import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -17,7 +15,7 @@ from samrpo.advantages.arrays import Flags, Floats
 from samrpo.advantages.batch import Batch, Bound, Objective
 from samrpo.advantages.memory import Memory
 from samrpo.advantages.normalise import each_objective
-from samrpo.errors import UserError, suggest
+from samrpo.errors import UserError
 
 BOTH: tuple[Bound, ...] = ("low", "high")
 
@@ -106,29 +104,6 @@ def _defaults(stage: Callable[..., Any]) -> dict[str, Any]:
 
 
 _cached_defaults = functools.cache(_defaults)
-
-
-def check_number(name: str, value: Any, least: float = 0.0, below: float = math.inf) -> None:
-    if not (isinstance(value, numbers.Real) and math.isfinite(value) and least <= float(value) < below):
-        limits = {f"{least:g} or more": least, f"under {below:g}": below}
-        wanted = " and ".join(["a finite number", *(text for text, limit in limits.items() if math.isfinite(limit))])
-        raise UserError(f"{name} must be {wanted}, not {value!r}.")
-
-
-def check_names(option: str, by_name: Any, names: Sequence[str]) -> None:
-    """Raise unless an option is None, or a mapping whose keys are objectives' names."""
-    if not isinstance(by_name, Mapping | None):
-        raise UserError(f"{option} must map objectives' names to numbers, not be {by_name!r}.")
-    for name in (by_name or {}).keys() - set(names):
-        raise UserError(f"{option} has {name!r}, but no objective has that name. {suggest(str(name), names)}")
-
-
-def by_objective(option: str, by_name: Any, names: Sequence[str], otherwise: float) -> Floats:
-    """Return the K values of an option that maps some objectives' names to numbers."""
-    check_names(option, by_name, names)
-    for name, value in (by_name or {}).items():
-        check_number(f"{option}.{name}", value, least=-math.inf)
-    return np.array([(by_name or {}).get(name, otherwise) for name in names], dtype=np.float64)
 
 
 def check_weights(batch: Batch, returned: Any) -> Floats:

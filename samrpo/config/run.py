@@ -10,8 +10,8 @@ from samrpo.advantages.baselines import OVERLONG
 from samrpo.advantages.extensions import factor_at
 from samrpo.advantages.guard import check_floors
 from samrpo.advantages.methods import STAGES, options_of
+from samrpo.advantages.options import check_names
 from samrpo.advantages.sa_mrpo import DEFAULT_GAMMA
-from samrpo.advantages.stages import check_names
 from samrpo.config.data import DataConfig
 from samrpo.config.machine import BackendConfig, ClusterConfig, ResourcesConfig
 from samrpo.config.method import LATER_OPTIONS, MethodConfig

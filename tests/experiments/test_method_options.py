@@ -1,10 +1,15 @@
 """How a launch's options reach methods, users' own included."""
 
+import sys
+
 import pytest
-from support import configure
+from support import StopAt, configure
 
 from samrpo import Method, Objective, compute_advantages
+from samrpo.advantages import gd2po
+from samrpo.analysis import load_runs
 from samrpo.errors import UserError
+from samrpo.experiments.cli import main
 from samrpo.experiments.settings.compose import compose_sweep
 
 METHODS = """
@@ -89,6 +94,38 @@ def test_all_leaves_out_the_methods_that_refuse_a_change_of_stage():
     names = {config.method.name for config in compose_sweep(["method=all", "method.guard=true"], multirun=True)}
     assert {"grpo", "gdpo", "dapo"} <= names
     assert names.isdisjoint({"gdpo_matched", "ppo"})
+
+
+@pytest.mark.slow
+def test_the_runs_of_a_method_that_imports_a_moved_module_can_go_on(workspace, monkeypatch):
+    """The changelog's step: give the module its old name from outside the method's file."""
+    (workspace.path / "older.py").write_text(
+        "from samrpo import Method\n"
+        "from samrpo.advantages.conflict import hard_filter\n"
+        "mine = Method(filter=hard_filter)\n"
+    )
+    with monkeypatch.context() as before_the_move:
+        before_the_move.setitem(sys.modules, "samrpo.advantages.conflict", gd2po)
+        folder = workspace.plan("method=older.mine").folder
+        workspace.train("method=older.mine", stop=StopAt(folder, 2))
+    workspace.forget_modules()
+
+    with pytest.raises(UserError, match=r"'samrpo.advantages.conflict'.* CHANGELOG.md says what has moved"):
+        workspace.plan("method=older.mine")
+    assert load_runs("outputs")["status"].tolist() == ["interrupted"]
+
+    (workspace.path / "shim").mkdir()
+    (workspace.path / "shim/sitecustomize.py").write_text(
+        "import sys\nfrom samrpo.advantages import gd2po\nsys.modules['samrpo.advantages.conflict'] = gd2po\n"
+    )
+    with monkeypatch.context() as with_shim:
+        with_shim.setenv("PYTHONPATH", str(workspace.path / "shim"))
+        status, output = workspace.launch("method=older.mine")
+    assert status == 0, output
+    assert [run.path for run in workspace.runs()] == [folder.path]
+    assert folder.is_complete()
+
+    assert main(["eval", str(folder.path), "--dry-run"]) == 0  # Its model needs no method.
 
 
 def test_an_option_may_keep_a_name_that_a_later_built_in_method_took(workspace):
