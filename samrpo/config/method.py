@@ -20,8 +20,8 @@ from samrpo.user_code import is_dotted_path
 Schedule = Annotated[list[NonNegativeFloat], Field(min_length=1)]
 
 TRAINER_STAGES = ("rounds", "overlong")
-LATER_OPTIONS = {"dara_cap", "targets", "dual_rate", "covariances", "ceilings", "ctwa_rate"}
-"""Keys that release 0.1.0 lacked. A user's method may have an option of its own by one of these names."""
+RESERVED_KEYS = (*STAGES, *TRAINER_STAGES, "name", "convention", "options", "gamma_schedule")
+"""The keys under `method` that are not a stage's options."""
 
 
 class MethodConfig(Section):
@@ -82,40 +82,67 @@ class MethodConfig(Section):
         schedule = ["gamma_schedule"] if options & {"gamma", "gammas"} else []
         return {"name", "convention", "options", *STAGES, *TRAINER_STAGES, *options, *schedule}
 
-    def check_own_defaults(self) -> None:
-        """Raise if a user's method has an option or loss key that does not fit the config or run.json."""
+    def option_values(self, gamma: float) -> dict[str, Any]:
+        """Return the value of each option that the method reads: from `options`, else its key, else its default."""
+        given: dict[str, Any] = {"gamma": gamma}
+        for key, value in self.model_dump(exclude_defaults=True).items():
+            given[key] = None if value == {} else value
+        given |= self.options
+        return {name: given.get(name, default) for name, default in options_of(self.chosen).items()}
+
+    def check(self) -> None:
+        """Raise if the method's options or loss keys do not fit the config or run.json."""
         method = self.chosen
+        self._check_given_options()
         for name, default in options_of(method).items():
-            if name in (*STAGES, *TRAINER_STAGES, "name", "convention", "options", "gamma_schedule"):
-                raise UserError(f"{self.name} has an option named {name}, which method.{name} hides. Rename it.")
-            try:
-                json.dumps(default)
-            except TypeError:
-                raise UserError(
-                    f"The option {name} of {self.name} needs a number, text or list as its default."
-                ) from None
-        shared = {"gamma": DEFAULT_GAMMA, **type(self)(name=self.name).model_dump(exclude=LATER_OPTIONS)}
+            self._check_option_is_usable(name, default)
         for stage in (method.weigh, method.normalise, method.filter):
             for name, default in options_for(stage).items():
-                if default != shared.get(name, default):
-                    raise UserError(
-                        f"{self.name} gives {name} the default {default!r}, but a run takes it from "
-                        f"{_key_of(name)}, whose default is {shared[name]!r}. Rename it, or use that default."
-                    )
-        for key in method.loss.keys() - LossConfig.model_fields.keys():
-            raise UserError(
-                f"The loss of {self.name} has an unknown key, {key}. {suggest(key, LossConfig.model_fields)}"
-            )
+                self._check_default_agrees_with_key(name, default)
+        for key in method.loss:
+            if key not in LossConfig.model_fields:
+                hint = suggest(key, LossConfig.model_fields)
+                raise UserError(f"The loss of {self.name} has an unknown key, {key}. {hint}")
+
+    def _check_given_options(self) -> None:
+        """Raise if `options` stands in for a key. Only a user's method may have its own option of a key's name."""
+        keys = RESERVED_KEYS if is_dotted_path(self.name) else type(self).model_fields
+        for name in self.options:
+            if name == "gamma" or name in keys:
+                raise UserError(f"method.options.{name} has a key of its own. Set {_key_of(name)}.")
+
+    def _check_option_is_usable(self, name: str, default: Any) -> None:
+        if name in RESERVED_KEYS:
+            raise UserError(f"{self.name} has an option named {name}, which method.{name} hides. Rename it.")
+        try:
+            json.dumps(default)
+        except TypeError:
+            raise UserError(f"The option {name} of {self.name} needs a number, text or list as its default.") from None
+
+    def _check_default_agrees_with_key(self, name: str, default: Any) -> None:
+        """Raise if an option and the key of its name have different defaults, as either could be meant."""
+        key_defaults = {key: field.default for key, field in type(self).model_fields.items()}
+        key_defaults["gamma"] = DEFAULT_GAMMA
+        if name not in key_defaults or name in self.options or default == key_defaults[name]:
+            return
+        if name == "gamma":
+            advice = "Rename it, or use that default."
+        else:
+            advice = f"Set method.options.{name} to the value that you mean, or rename the option."
+        raise UserError(
+            f"{self.name} gives {name} the default {default!r}, but a run takes it from "
+            f"{_key_of(name)}, whose default is {key_defaults[name]!r}. {advice}"
+        )
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
-        named: dict[str, Collection[Any]] = {"name": METHODS, "convention": CONVENTIONS, **STAGES}
-        for key, choices in named.items():
+        choices_by_key: dict[str, Collection[Any]] = {"name": METHODS, "convention": CONVENTIONS, **STAGES}
+        if is_dotted_path(self.name):
+            del choices_by_key["name"]
+        for key, choices in choices_by_key.items():
             chosen = getattr(self, key)
-            if isinstance(chosen, str) and chosen not in choices and not (key == "name" and is_dotted_path(chosen)):
+            if isinstance(chosen, str) and chosen not in choices:
                 raise UserError(f"method.{key}={chosen} is unknown. {suggest(chosen, choices)}")
-        for name in self.options.keys() & {"gamma", *type(self).model_fields} - LATER_OPTIONS:
-            raise UserError(f"method.options.{name} has a key of its own. Set {_key_of(name)}.")
         return self
 
 

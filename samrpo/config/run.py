@@ -9,12 +9,12 @@ from samrpo.advantages import Objective
 from samrpo.advantages.baselines import OVERLONG
 from samrpo.advantages.extensions import factor_at
 from samrpo.advantages.guard import check_floors
-from samrpo.advantages.methods import STAGES, options_of
+from samrpo.advantages.methods import STAGES
 from samrpo.advantages.options import check_names
 from samrpo.advantages.sa_mrpo import DEFAULT_GAMMA
 from samrpo.config.data import DataConfig
 from samrpo.config.machine import BackendConfig, ClusterConfig, ResourcesConfig
-from samrpo.config.method import LATER_OPTIONS, MethodConfig
+from samrpo.config.method import MethodConfig
 from samrpo.config.section import Section
 from samrpo.config.task import SandboxConfig, TaskConfig
 from samrpo.config.training import EvalConfig, LogConfig, LoraConfig, LossConfig, ModelConfig, OptimConfig, TrainConfig
@@ -83,11 +83,8 @@ class Config(Section):
         """The keywords for `compute_advantages`: the options that the method reads, and its stage overrides."""
         if not self.trains:  # Evaluating a model must not need to import the method that trained it.
             return {}
-        unset = LATER_OPTIONS - self.method.model_dump(exclude_defaults=True).keys()
-        given = {key: None if value == {} else value for key, value in self.method.model_dump(exclude=unset).items()}
-        offered = {"gamma": self.gamma, **given, **self.method.options}
         stages = {stage: choice for stage, choice in self.method.changed_stages.items() if stage in STAGES}
-        return {name: offered.get(name, default) for name, default in options_of(self.method.chosen).items()} | stages
+        return self.method.option_values(self.gamma) | stages
 
     def method_options_at(self, step: int) -> dict[str, Any]:
         options, factor = self.method_options, factor_at(self.method.gamma_schedule, step, self.train.steps)
@@ -109,7 +106,7 @@ class Config(Section):
         This is not a validator, because it imports a user's method and a stored config must load without that.
         """
         method, names = self.method.chosen, list(self.task.objectives)
-        self.method.check_own_defaults()
+        self.method.check()
         for key in ("gammas", "covariances", "ceilings"):
             check_names(f"method.{key}", getattr(self.method, key), names)
         check_floors("method.targets", self.method.targets, self.objectives)

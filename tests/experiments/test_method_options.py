@@ -1,6 +1,7 @@
 """How a launch's options reach methods, users' own included."""
 
 import sys
+from unittest.mock import ANY
 
 import pytest
 from support import StopAt, configure
@@ -8,9 +9,11 @@ from support import StopAt, configure
 from samrpo import Method, Objective, compute_advantages
 from samrpo.advantages import gd2po
 from samrpo.analysis import load_runs
+from samrpo.config import Config
 from samrpo.errors import UserError
-from samrpo.experiments.cli import main
+from samrpo.experiments.launch.plan import plan_run
 from samrpo.experiments.settings.compose import compose_sweep
+from samrpo.pretrained import ModelSource
 
 METHODS = """
 from dataclasses import dataclass
@@ -125,14 +128,46 @@ def test_the_runs_of_a_method_that_imports_a_moved_module_can_go_on(workspace, m
     assert [run.path for run in workspace.runs()] == [folder.path]
     assert folder.is_complete()
 
-    assert main(["eval", str(folder.path), "--dry-run"]) == 0  # Its model needs no method.
+    later = workspace.plan(f"init_from={folder.path}")  # Its model needs no method.
+    assert later.identity["model"] == ModelSource(str(folder.checkpoints.final)).fingerprint()
 
 
-def test_an_option_may_keep_a_name_that_a_later_built_in_method_took(workspace):
+@pytest.fixture
+def namesakes(workspace):
+    """A method whose options have the names of keys, and other defaults."""
     (workspace.path / "older.py").write_text(
         "from samrpo import Method\n"
         "def weigh(batch, saturation_K, memory, *, dual_rate=0.5, targets=(1, 2)): return batch.weights_K\n"
         "mine = Method(weigh=weigh)\n"
     )
-    assert workspace.plan("method=older.mine").config.method_options == {"dual_rate": 0.5, "targets": (1, 2)}
-    assert workspace.plan("method=older.mine", "method.options.targets=[3]").config.method_options["targets"] == [3]
+    return workspace
+
+
+def test_an_option_with_a_keys_name_and_another_default_must_be_given(namesakes):
+    with pytest.raises(UserError, match=r"dual_rate the default 0\.5.* Set method\.options\.dual_rate"):
+        namesakes.plan("method=older.mine", "method.options.targets=[3]")
+    plan = namesakes.plan("method=older.mine", "method.options={dual_rate:0.01,targets:[3]}")
+    assert plan.config.method_options == {"dual_rate": 0.01, "targets": [3]}
+
+
+@pytest.mark.parametrize(
+    ("stored", "options", "in_id"),
+    [
+        ({}, "{dual_rate:0.5,targets:[1,2]}", {}),
+        ({"dual_rate": 0.2}, "{dual_rate:0.2,targets:[1,2]}", {"dual_rate": 0.2}),
+        ({"options": {"targets": [3]}}, "{dual_rate:0.5,targets:[3]}", {"targets": [3]}),
+    ],
+)
+def test_giving_such_options_finds_the_run_that_was_stored_without_them(namesakes, stored, options, in_id):
+    plan = namesakes.plan("method=older.mine", f"method.options={options}")
+    settings = plan.record()["config"] | {"method": {"name": "older.mine", **stored}}
+    assert plan_run(Config.model_validate(settings)).id == plan.id
+    assert plan.identity["method"] == {"name": "older.mine", "fingerprint": ANY, **in_id}
+
+
+def test_a_built_in_methods_option_is_set_by_its_key_but_a_stored_config_still_loads(workspace):
+    with pytest.raises(UserError, match=r"Set method\.dual_rate"):
+        workspace.plan("method=lagrangian", "method.options.dual_rate=1")
+    plan = workspace.plan("method=lagrangian", "method.dual_rate=1")
+    settings = plan.record()["config"] | {"method": {"name": "lagrangian", "options": {"dual_rate": 1}}}
+    assert plan_run(Config.model_validate(settings)).id == plan.id
