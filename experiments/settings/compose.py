@@ -38,7 +38,6 @@ from samrpo.experiments.settings.overrides import (
     count_runs,
     group_chosen_by,
     literal,
-    quoted,
     values_set_by,
     warn_if_text_is_split,
     with_all_methods,
@@ -65,7 +64,6 @@ def compose_sweep(
     """
     if config_dir and not config_dir.is_dir():
         raise UserError(f"--config-dir {config_dir} is not a folder. An experiment file goes to `samrpo run FILE`.")
-    search = [f"hydra.searchpath=[{quoted(f'file://{config_dir.absolute()}')}]"] if config_dir else []
     site = load_site()
     typed = values_set_by(overrides)
     check_task_is_not_only_named(overrides, choices_of("task", config_dir))
@@ -83,7 +81,7 @@ def compose_sweep(
     implied: set[str] = set()
     mover = SecretMover()
     with reporting("Composing configs", configs), _hydra(overrides):
-        composer = _stored_composer(base) if base else Composer("config", search)
+        composer = _stored_composer(base) if base else Composer(config_dir=config_dir)
         models = choices_of("model", config_dir)
 
         def settings_of(file: ExperimentFile) -> dict[str, Any]:

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from importlib import resources
 from pathlib import Path
 from typing import Any, Self
 
 from samrpo.config.task import check_objective_count
 from samrpo.errors import UserError
+from samrpo.experiments.settings.composer import CONF
 from samrpo.experiments.settings.length import LENGTH_KEYS
 from samrpo.experiments.settings.limits import check_sweep_size
 from samrpo.experiments.settings.overrides import GROUPS, Given, is_given, quoted
@@ -194,7 +194,7 @@ def choices_of(group: str, config_dir: Path | None) -> list[str]:
 
 @functools.cache
 def _builtin_choices(group: str) -> list[str]:
-    return [file.stem for file in Path(str(resources.files("samrpo.conf"))).glob(f"{group}/*.yaml")]
+    return [file.stem for file in CONF.glob(f"{group}/*.yaml")]
 
 
 def as_override(value: Any) -> str:

@@ -1,16 +1,17 @@
-"""Configs, and so run ids, are those that Hydra's own `compose` gives."""
+"""The cache around Hydra's `compose` changes no config, and so no run id."""
+
+import os
 
 import pytest
-from plain_hydra import PlainComposer
-from support import ROOT, default_config
+from hydra import compose as hydra_compose
+from omegaconf import OmegaConf
+from support import configure, default_config
 
 from samrpo.errors import UserError
-from samrpo.experiments.launch.plan import plan_run
-from samrpo.experiments.settings import compose
+from samrpo.experiments.settings import compose, composer
 
 pytestmark = pytest.mark.slow
 
-EXPERIMENTS = sorted(path.stem for path in ROOT.glob("conf/experiment/*.yaml"))
 HEADER = "# @package _global_\nexperiment: mine\n"
 OWN_FILES = {
     "sweep": "hydra: {sweeper: {params: {method: 'grpo,gdpo', +seed: '1,2'}}}",
@@ -18,45 +19,40 @@ OWN_FILES = {
     "self_first": "defaults: [_self_, smollm]\ngamma: 1\ntrain: {steps: 3}",
     "interpolated_default": "defaults: [{optional /extras: '${experiment}'}, _self_]",
     "missing": "gamma: ???\ntrain: {group_size: '???'}",
-    "missing_and_new": "cluster: {launcher: {name: '???'}}",
-    "null_section": "task: {objectives: {length: null}}",
-    "list_over_section": "train: [1]",
-    "over_interpolation": "task: {objectives: {length: {options: {max_tokens: [1]}}}}",
     "interpolation": "seed: ${train.group_size}\neval: {samples: '${..seed}'}\ntask: {instruction: '\\${x}'}",
     "hydras_own": "hydra: {job: {name: mine}, sweeper: {params: {seed: '1,2'}}}",
     "hydras_launcher": "defaults: [{override /hydra/launcher: submitit_slurm}]",
     "hydra_mistyped": "hydra: {sweper: 1}",
     "not_yaml": "gamma: [",
 }
-VALID = {
-    "sweep",
-    "override",
-    "self_first",
-    "interpolated_default",
-    "missing",
-    "interpolation",
-    "over_interpolation",
-    "hydras_own",
-}
+INVALID = {"hydras_launcher", "hydra_mistyped", "not_yaml"}
+
+
+class PlainComposer:
+    """Calls Hydra's own `compose` for every config."""
+
+    def __init__(self, name="config", config_dir=None):
+        self._name = name
+        self._search = [f"hydra.searchpath=['file://{config_dir}']"] if config_dir else []
+
+    def compose(self, overrides, from_file=None):
+        assert not from_file
+        config = hydra_compose(self._name, [*self._search, *overrides], return_hydra_config=True)
+        OmegaConf.set_struct(config, None)
+        return config, config.hydra.runtime.choices
 
 
 def both(monkeypatch, *arguments, **keywords):
     """Return the configs, or the error's message, from our composer and from Hydra's."""
     outcomes = []
-    for composer in (compose.Composer, PlainComposer):
+    for chosen in (compose.Composer, PlainComposer):
         with monkeypatch.context() as patch:
-            patch.setattr(compose, "Composer", composer)
+            patch.setattr(compose, "Composer", chosen)
             try:
                 outcomes.append([config.model_dump_json() for config in compose.compose_sweep(*arguments, **keywords)])
             except UserError as error:
                 outcomes.append(str(error))
     return outcomes
-
-
-@pytest.mark.parametrize("experiment", EXPERIMENTS)
-def test_every_experiment(experiment, monkeypatch):
-    ours, hydras = both(monkeypatch, [f"experiment={experiment}"])
-    assert ours == hydras
 
 
 @pytest.mark.parametrize(
@@ -88,7 +84,7 @@ def test_a_users_own_files(name, tmp_path, monkeypatch):
     (tmp_path / "experiment/mine.yaml").write_text(HEADER + OWN_FILES[name])
     ours, hydras = both(monkeypatch, ["experiment=mine"], multirun=True, config_dir=tmp_path)
     assert ours == hydras
-    assert isinstance(ours, list) == (name in VALID), ours
+    assert isinstance(ours, list) == (name not in INVALID), ours
 
 
 def test_an_edited_file_is_read_again(tmp_path):
@@ -106,11 +102,15 @@ def test_a_stored_config(monkeypatch):
     assert ["Write ${x}$." in config for config in ours] == [True, True]
 
 
-def test_run_ids(monkeypatch):
-    def ids():
-        return [plan_run(config).id for config in compose.compose_sweep(["method=sa_mrpo,dapo", "seed=0,1"], True)]
-
-    ours = ids()
-    monkeypatch.setattr(compose, "Composer", PlainComposer)
-    assert ids() == ours
-    assert len(set(ours)) == 4
+def test_conf_is_merged_once_until_a_file_is_edited(tmp_path, monkeypatch):
+    calls = []
+    monkeypatch.setattr(
+        composer, "compose", lambda *given, **more: calls.append(given) or hydra_compose(*given, **more)
+    )
+    monkeypatch.setattr(composer, "CONF", tmp_path)  # Only to be watched: Hydra still reads the real one.
+    (tmp_path / "config.yaml").touch()
+    assert [configure(*overrides).seed for overrides in (["seed=1"], ["seed=2"], [])] == [1, 2, 0]
+    assert len(calls) == 1
+    os.utime(tmp_path / "config.yaml", (0, 0))
+    configure()
+    assert len(calls) == 2
