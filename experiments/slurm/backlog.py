@@ -53,6 +53,7 @@ class Backlog:
         self._requests = requests
 
     def waiting(self) -> int:
+        """Return how many runs have yet to be submitted."""
         return sum(len(self._waiting_jobs(request.runs)) for request in self._requests)
 
     def submit_what_fits(self) -> list[str]:
@@ -71,8 +72,10 @@ class Backlog:
     def hand_over(self, lock: IO[str]) -> int:
         """Start the process that submits the rest, and return its id. It outlives the launch and its terminal."""
         write_text(self._submission / REQUESTS_FILE, json.dumps([asdict(request) for request in self._requests]))
-        # From the snapshot, as the jobs that unpickle its launcher are.
-        path = os.pathsep.join(filter(None, [str(self._submission / "code"), os.environ.get("PYTHONPATH")]))
+        # It runs the snapshot's code, because the jobs will unpickle its launcher with that code.
+        path = str(self._submission / "code")
+        if os.environ.get("PYTHONPATH"):
+            path += os.pathsep + os.environ["PYTHONPATH"]
         with self.log_file.open("a") as log:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", BACKLOG, self._submission],
@@ -89,7 +92,11 @@ class Backlog:
         """Submit the request's runs in order. Halve the arrays' size whenever Slurm has no room for one."""
         waiting = [str(folder.path) for folder in self._waiting_jobs(request.runs)]
         size = len(waiting)
-        live = sum(map(_has_job, {*request.runs} - {*waiting})) if request.workers and waiting else 0
+        live = 0
+        if request.workers and waiting:
+            others = set(request.runs) - set(waiting)
+            live = sum(_has_job(run) for run in others)
+
         while waiting and size > 0:
             if request.workers and live:  # Slurm applies the limit within each array, and not across them.
                 size = min(size, request.workers - live)
@@ -107,10 +114,12 @@ class Backlog:
                 live += len(array)
 
     def _submit_array(self, settings: dict[str, Any], runs: Sequence[str]) -> None:
+        """Submit those of the runs that still wait, as one array. Raise NoRoom if Slurm does not take that many."""
         # Ask first: at MaxJobCount, a real sbatch tries again for two minutes before it says so.
         refusal = why_refused(settings, len(runs))
         if refusal and is_lack_of_room(refusal):
             raise NoRoom(refusal)
+
         name = f"{settings['name']}-{secrets.token_hex(4)}"
         launcher = RunLauncher(**settings | {"name": name, "submitit_folder": str(self._submission)})
         with ExitStack() as locks:
@@ -118,38 +127,41 @@ class Backlog:
             if not waiting:
                 return
             # Name the jobs before submitting, so that a crash in between cannot leave a job that no run.json names.
-            jobs = {}
-            for index, (folder, job) in enumerate(waiting.items()):
-                # submitit sends a single run as a plain job.
-                jobs[folder] = replace(job, name=name, index=index if len(waiting) > 1 else None)
-                folder.update_job(jobs[folder])
+            jobs = _name_jobs(waiting, name)
             try:
                 submitted = launcher.submit(list(jobs), self._submission / "code")
             except UserError as error:
                 if not is_lack_of_room(str(error)):
                     raise
-                for folder, job in waiting.items():  # If sbatch timed out and yet made jobs, they now do nothing.
+                # Take the names back. If sbatch timed out and yet made jobs, they now do nothing.
+                for folder, job in waiting.items():
                     folder.update_job(job)
                 raise NoRoom(str(error).rstrip(".")) from error
             for (folder, job), accepted in zip(jobs.items(), submitted, strict=True):
                 log = str(accepted.paths.stdout)
                 folder.update_job(replace(job, id=accepted.job_id, log=log, submitted=time.time(), backlog=None))
-        array = submitted[0].job_id.partition("_")[0]
-        print(f"Submitted {len(jobs)} run(s) as job {array}: {launcher.describe()}", flush=True)
+
+        array_id = submitted[0].job_id.partition("_")[0]
+        print(f"Submitted {len(jobs)} run(s) as job {array_id}: {launcher.describe()}", flush=True)
 
     def _lock(self, runs: Sequence[str], locks: ExitStack) -> dict[RunFolder, SlurmJob]:
         """Lock the runs until `locks` closes, and return those that still wait. One that is busy gets a later turn."""
         locked = []
         for folder in self._waiting_jobs(runs):
-            if lock := folder.lock.try_acquire():
+            lock = folder.lock.try_acquire()
+            if lock:
                 locks.enter_context(lock)
                 locked.append(str(folder.path))
         return self._waiting_jobs(locked)
 
     def _waiting_jobs(self, runs: Sequence[str]) -> dict[RunFolder, SlurmJob]:
-        """Leave out the runs that were submitted, started, cancelled, deleted, damaged or taken by another launch."""
+        """Return the runs that still wait in this backlog, with their job records.
+
+        The others were submitted, started, cancelled, deleted, damaged or taken by another launch.
+        """
         jobs = {}
-        for folder in (RunFolder(Path(run)) for run in runs):
+        for run in runs:
+            folder = RunFolder(Path(run))
             with suppress(UserError):
                 job = folder.job()
                 if job and job.backlog == str(self.lock.path) and folder.record()["status"] == "queued":
@@ -157,10 +169,21 @@ class Backlog:
         return jobs
 
 
+def _name_jobs(waiting: dict[RunFolder, SlurmJob], name: str) -> dict[RunFolder, SlurmJob]:
+    """Record the array's name, and each run's index in it, in the runs' folders. Return the new records."""
+    is_array = len(waiting) > 1  # submitit sends a single run as a plain job.
+    jobs = {}
+    for index, (folder, job) in enumerate(waiting.items()):
+        jobs[folder] = replace(job, name=name, index=index if is_array else None)
+        folder.update_job(jobs[folder])
+    return jobs
+
+
 def _has_job(run: str) -> bool:
-    with suppress(UserError):
+    try:
         return has_live_job(RunFolder(Path(run)))
-    return False
+    except UserError:  # The run was deleted or damaged.
+        return False
 
 
 def main(submission: Path) -> None:

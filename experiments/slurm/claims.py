@@ -29,34 +29,44 @@ def check_jobs_are_known(folders: Sequence[RunFolder]) -> None:
     """Raise if Slurm cannot say whether a run still has a job. Mention runs on other hosts or unreachable clusters."""
     for folder in folders:
         job_status = folder.job_status()
-        if (host := folder.lock.other_host()) and not (job_status and job_status.is_live):
+        is_in_slurm = job_status is not None and job_status.is_live
+        host = folder.lock.other_host()
+        if host and not is_in_slurm:
             print(f"{folder.path.name} is running on the host {host}.", file=sys.stderr)
-        if job_status and job_status.state == NO_ANSWER:
+
+        if job_status is None:
+            continue
+        if job_status.state == NO_ANSWER:
             raise UserError(
                 f"{folder.path.name} may still have a job, and Slurm cannot say: {job_status.reason}. "
                 f"Try again, or detach the run from its job with `samrpo cancel {folder.path}`."
             )
-        if job_status and job_status.state == OUT_OF_REACH and not folder.lock.is_held():
+        if job_status.state == OUT_OF_REACH and not folder.lock.is_held():
             print(f"Taking {folder.path.name} from a job that cannot be checked: {job_status.reason}.", file=sys.stderr)
 
 
 def claim(folder: RunFolder) -> IO[str] | None:
-    """Take and return the run's lock, or return None if the run is finished, queued or running."""
+    """Take and return the run's lock, or return None if the run is finished, queued or running.
+
+    If its job or its process is still stopping, wait for that.
+    """
     deadline = time.monotonic() + ENDING_SECONDS
     while True:
         job_status = folder.job_status()
         # Cancelled and requeued jobs both show as COMPLETING until their processes have exited.
-        undecided = job_status is not None and job_status.state == "COMPLETING"
-        if not undecided:
+        is_job_stopping = job_status is not None and job_status.state == "COMPLETING"
+        if not is_job_stopping:
             if has_live_job(folder) or folder.is_complete():
                 return None
-            if lock := folder.lock.try_acquire():
-                if folder.is_complete():
-                    lock.close()
-                    return None
+            lock = folder.lock.try_acquire()
+            if lock and folder.is_complete():  # It finished just now.
+                lock.close()
+                return None
+            if lock:
                 return lock
             if folder.exists() and folder.status() in ("queued", "running"):
                 return None
+
         if time.monotonic() > deadline:
             raise UserError(f"{folder.path.name} is still stopping. Repeat the command when it has.")
         time.sleep(POLL_SECONDS)
@@ -66,7 +76,10 @@ def claim(folder: RunFolder) -> IO[str] | None:
 def release(folder: RunFolder, job_status: JobStatus) -> None:
     """Record how a run's job ended, which Slurm forgets within minutes. Do nothing if the run is locked."""
     job = folder.job()
-    if not job or job.ending or not (lock := folder.lock.try_acquire()):
+    if not job or job.ending:
+        return
+    lock = folder.lock.try_acquire()
+    if not lock:
         return
     with lock:
         if folder.job() == job and folder.record()["status"] not in ("complete", "failed"):
@@ -82,7 +95,8 @@ def withdraw(folder: RunFolder) -> bool:
             time.sleep(POLL_SECONDS)
             continue
         with lock:
-            if job := _unsubmitted_job(folder):
+            job = _unsubmitted_job(folder)
+            if job:
                 folder.update_job(replace(job, ending="CANCELLED"), status="interrupted")
                 return True
     return False
@@ -90,7 +104,10 @@ def withdraw(folder: RunFolder) -> bool:
 
 def wait_for_runs(folders: Sequence[RunFolder], report: Callable[[], None]) -> None:
     """Return when no job or process has any of the runs."""
-    while folders := [folder for folder in folders if _is_taken(folder)]:
+    while True:
+        folders = [folder for folder in folders if _is_taken(folder)]
+        if not folders:
+            return
         report()
         time.sleep(POLL_SECONDS)
 
@@ -99,12 +116,15 @@ def _is_taken(folder: RunFolder) -> bool:
     """Return whether a process or job has the run. If its job has ended, record how."""
     if folder.lock.is_held() or has_live_job(folder):
         return True
-    if (job_status := folder.job_status()) and job_status.has_ended:
+    job_status = folder.job_status()
+    if job_status and job_status.has_ended:
         release(folder, job_status)
     return has_live_job(folder)  # Its backlog may have submitted it and ended just now.
 
 
 def _unsubmitted_job(folder: RunFolder) -> SlurmJob | None:
+    """Return the run's job record if it is this user's and waits in a backlog, or else None."""
     job = folder.job()
-    is_waiting = job and job.backlog and job.user == os.getuid() and job.look_up().state == UNSUBMITTED
-    return job if is_waiting else None
+    if not job or not job.backlog or job.user != os.getuid():
+        return None
+    return job if job.look_up().state == UNSUBMITTED else None

@@ -30,7 +30,8 @@ OVERRIDING = {
     **{key: f"SBATCH_{key.upper()}" for key in ("partition", "account", "qos", "constraint", "gres", "gpus_per_node")},
 }
 KEPT_VARIABLES = ("SLURM_CONF", "SLURM_JWT", "SLURM_CLUSTERS")
-# Each start of a job draws its own, which srun hands to the nodes, so that it is in no file. `set -x` would log it.
+"""These say how to reach Slurm. Its other variables describe the allocation that a process is in."""
+# Each start of a job draws its own token, and srun hands it to the nodes. It is in no file, and `set -x` would log it.
 NEW_RAY_TOKEN = "set +x; export RAY_AUTH_TOKEN=$(od -An -v -N32 -tx1 /dev/urandom | tr -d ' \\n')"
 
 
@@ -39,23 +40,9 @@ class RunLauncher(SlurmLauncher):  # type: ignore[misc]
 
     def submit(self, folders: Sequence[RunFolder], code: Path) -> list[submitit.Job[None]]:
         """Submit the runs as one array, whose jobs import from the snapshot in `code`."""
-        params: dict[str, Any] = dict(self.params)
-        executor = submitit.SlurmExecutor(params.pop("submitit_folder"), python=f"{shlex.quote(sys.executable)} -P")
-        del params["max_num_timeout"]  # The task requeues itself, once the run has saved.
-        path = f'export PYTHONPATH={shlex.quote(str(code))}"${{PYTHONPATH:+:$PYTHONPATH}}"'
-        # submitit would ask for whichever signal this variable names, and requeue on it without saving.
-        params["setup"] = [*(params["setup"] or ()), path, "unset SUBMITIT_PREEMPT_SIGNAL"]
-        if params["nodes"] > 1:
-            params["setup"].append(NEW_RAY_TOKEN)
-        requeueing = {"requeue": True, "signal": f"USR2@{params['signal_delay_s']}"}
-        params["additional_parameters"] = requeueing | params["additional_parameters"]
-        params["srun_args"] = ["--export=ALL", "--kill-on-bad-exit", "--wait=0"]
-        if cpus := params["cpus_per_task"]:  # From Slurm 22.05, srun does not inherit it.
-            params["srun_args"].append(f"--cpus-per-task={cpus}")
-        params["mem_gb"] = None if params["mem_gb"] is None else f"{params['mem_gb']}GB"
-        given = {SBATCH_NAMES.get(key, key): value for key, value in params.items() if value is not None}
+        executor = submitit.SlurmExecutor(self.params["submitit_folder"], python=f"{shlex.quote(sys.executable)} -P")
         # submitit's default wckey is its own name, and sites refuse a key that they did not issue.
-        executor.update_parameters(**given, wckey=None)
+        executor.update_parameters(**self._executor_parameters(code), wckey=None)
         try:
             with _without(self._interfering_variables()), redirect_stderr(StringIO()):
                 return executor.map_array(self, folders)
@@ -77,16 +64,46 @@ class RunLauncher(SlurmLauncher):  # type: ignore[misc]
         shown = "partition", "nodes", "gpus_per_node", "gres", "cpus_per_task", "mem_gb", "timeout_min"
         return " ".join(f"{key}={self.params[key]}" for key in shown if self.params[key] is not None)
 
+    def _executor_parameters(self, code: Path) -> dict[str, Any]:
+        """Return the launcher's settings as submitit's executor takes them, with what samrpo adds to every job."""
+        params: dict[str, Any] = dict(self.params)
+        del params["submitit_folder"]
+        del params["max_num_timeout"]  # The task requeues itself, once the run has saved.
+
+        params["setup"] = self._setup_lines(code)
+        requeueing = {"requeue": True, "signal": f"USR2@{params['signal_delay_s']}"}
+        params["additional_parameters"] = requeueing | params["additional_parameters"]
+        params["srun_args"] = ["--export=ALL", "--kill-on-bad-exit", "--wait=0"]
+        if params["cpus_per_task"]:  # From Slurm 22.05, srun does not inherit it.
+            params["srun_args"].append(f"--cpus-per-task={params['cpus_per_task']}")
+        if params["mem_gb"] is not None:
+            params["mem_gb"] = f"{params['mem_gb']}GB"
+
+        return {SBATCH_NAMES.get(key, key): value for key, value in params.items() if value is not None}
+
+    def _setup_lines(self, code: Path) -> list[str]:
+        """Return the shell commands that a job runs before its tasks: the user's, and then ours."""
+        lines = list(self.params["setup"] or ())
+        lines.append(f'export PYTHONPATH={shlex.quote(str(code))}"${{PYTHONPATH:+:$PYTHONPATH}}"')
+        # submitit would ask for whichever signal this variable names, and requeue on it without saving.
+        lines.append("unset SUBMITIT_PREEMPT_SIGNAL")
+        if self.params["nodes"] > 1:
+            lines.append(NEW_RAY_TOKEN)
+        return lines
+
     def _interfering_variables(self) -> list[str]:
         """Return the environment variables that would override this request."""
         names = [name for key, name in OVERRIDING.items() if self.params[key] is not None]
         if "SLURM_JOB_ID" in os.environ:  # Launched inside an allocation, whose sizes would reach the new job's srun.
-            names += [n for n in os.environ if n.startswith(("SLURM_", "SRUN_")) and not n.startswith(KEPT_VARIABLES)]
+            for name in os.environ:
+                if name.startswith(("SLURM_", "SRUN_")) and not name.startswith(KEPT_VARIABLES):
+                    names.append(name)
         return names
 
 
 @contextmanager
 def _without(variables: Sequence[str]) -> Iterator[None]:
+    """Take these variables out of the environment, and put them back on exit."""
     hidden = {name: os.environ.pop(name) for name in variables if name in os.environ}
     try:
         yield

@@ -47,6 +47,7 @@ class Nodes:
         return {rank: status for rank, status in self._statuses().items() if status}
 
     def _statuses(self) -> dict[int, int]:
+        """Return the exit status of each rank that has reported one."""
         files = {rank: self.path / f"node{rank}" for rank in range(1, self.count)}
         return {rank: int(file.read_text()) for rank, file in files.items() if file.exists()}
 
@@ -61,8 +62,10 @@ def run_worker_node(folder: RunFolder, nodes: Nodes, rank: int) -> None:
         signal.signal(number, lambda received, _: signals.add(received))
 
     def worker_has_ended() -> bool:
+        if nodes.stop_requested():
+            return True
         # A killed head task writes no stop file, but then srun sends SIGTERM and the worker frees the lock.
-        return nodes.stop_requested() or (signal.SIGTERM in signals and not folder.lock.is_held())
+        return signal.SIGTERM in signals and not folder.lock.is_held()
 
     with spawn(NODE, folder, folder.node_log_file(rank), {}, blocked=STOP_SIGNALS) as process:
         while process.poll() is None and not worker_has_ended():

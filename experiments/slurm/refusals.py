@@ -38,7 +38,9 @@ def is_lack_of_room(refusal: str) -> bool:
 
 def why_refused(settings: Mapping[str, Any], jobs: int = 1) -> str | None:
     """Return what `sbatch --test-only` has against an array of this many jobs, if anything. Nothing is submitted."""
-    options = {key: settings[key] for key in PLACE_KEYS} | {"ntasks_per_node": 1} | settings["additional_parameters"]
+    options = {key: settings[key] for key in PLACE_KEYS}
+    options["ntasks_per_node"] = 1
+    options |= settings["additional_parameters"]
     if jobs > 1:
         options["array"] = f"0-{jobs - 1}"
     try:
@@ -49,8 +51,13 @@ def why_refused(settings: Mapping[str, Any], jobs: int = 1) -> str | None:
 
 
 def size_flags(settings: Mapping[str, Any]) -> list[str]:
-    memory = settings["mem_gb"] and f"{settings['mem_gb']}G"
-    return _flags({key: settings[key] for key in SIZE_KEYS} | {"mem": memory, "time": settings["timeout_min"]})
+    """Return the flags that ask sbatch or srun for a job of this size and length."""
+    options = {key: settings[key] for key in SIZE_KEYS}
+    options["mem"] = settings["mem_gb"]
+    if settings["mem_gb"]:  # 0, with no unit, means all of a node's memory.
+        options["mem"] = f"{settings['mem_gb']}G"
+    options["time"] = settings["timeout_min"]
+    return _flags(options)
 
 
 def on_one_line(sbatch_output: str) -> str:
@@ -58,5 +65,11 @@ def on_one_line(sbatch_output: str) -> str:
 
 
 def _flags(options: Mapping[str, Any]) -> list[str]:
-    given = {key.replace("_", "-"): value for key, value in options.items() if value is not None}
-    return [f"--{key}" if value is True else f"--{key}={value}" for key, value in given.items()]
+    flags = []
+    for key, value in options.items():
+        flag = "--" + key.replace("_", "-")
+        if value is True:
+            flags.append(flag)
+        elif value is not None:
+            flags.append(f"{flag}={value}")
+    return flags

@@ -41,13 +41,17 @@ CONFLICTS = {
 def launcher_settings(config: Config) -> dict[str, Any]:
     """Return every setting of SlurmQueueConf except the folder. Runs with equal settings share an array."""
     _check(config)
-    chosen = {key: value for key, value in config.cluster.launcher.items() if value is not None}
-    derived = {key: value for key, value in _derived(config).items() if not CONFLICTS.get(key, set()) & chosen.keys()}
+    derived = _derived(config)
+    for key, alternatives in CONFLICTS.items():
+        if any(config.cluster.launcher.get(other) is not None for other in alternatives):
+            derived.pop(key, None)
+
     try:
         merged = OmegaConf.merge(OmegaConf.structured(SlurmQueueConf), derived, config.cluster.launcher)
     except OmegaConfBaseException as error:
         raise UserError(f"cluster.launcher.{error.full_key or '*'}: {str(error).splitlines()[0]}.") from error
     settings: Any = OmegaConf.to_container(merged)
+
     # The job's script is stored, so its shell reads each secret from the environment.
     settings["setup"] = map_texts(settings["setup"], lambda _, line: REFERENCE.sub(r"${\1}", line))
     for key in ("timeout_min", "signal_delay_s", "array_parallelism"):
@@ -59,36 +63,49 @@ def launcher_settings(config: Config) -> dict[str, Any]:
 
 
 def _derived(config: Config) -> dict[str, Any]:
-    resources, cluster, gpus = config.resources, config.cluster, _gpus(config)
+    """Return the settings that follow from `resources` and `cluster`, before `cluster.launcher` overrides them."""
+    resources = config.resources
+    cluster = config.cluster
+    hours = min(resources.hours, cluster.max_hours or math.inf)
+    minutes = math.ceil(round(60 * hours, 6))  # Rounded first, so that a float's error cannot add a minute.
     settings = {
         "name": "samrpo",
         "nodes": resources.nodes,
         "cpus_per_task": resources.cpus,
         "mem_gb": resources.memory_gb,
-        "timeout_min": math.ceil(round(60 * min(resources.hours, cluster.max_hours or math.inf), 6)) or 1,
+        "timeout_min": max(minutes, 1),
         "signal_delay_s": cluster.signal_seconds,
         "max_num_timeout": cluster.max_requeues,
         "array_parallelism": cluster.workers,
         "stderr_to_stdout": True,
         **cluster.model_dump(include={"partition", "account", "qos", "constraint", "setup"}),
     }
-    if gpus:
-        settings |= {"gres": f"gpu:{cluster.gpu_type}:{gpus}"} if cluster.gpu_type else {"gpus_per_node": gpus}
+    gpus = _gpus(config)
+    if gpus and cluster.gpu_type:
+        settings["gres"] = f"gpu:{cluster.gpu_type}:{gpus}"
+    elif gpus:
+        settings["gpus_per_node"] = gpus
     return {key: value for key, value in settings.items() if value is not None}
 
 
 def _gpus(config: Config) -> int:
     """Return how many GPUs to request. With `backend.device=auto`, that is none on a partition that has none."""
-    backend, partition = config.backend, config.cluster.launcher.get("partition") or config.cluster.partition
+    backend = config.backend
     if backend.name != "local" or not config.resources.gpus:
         return config.resources.gpus
-    on_cpus = backend.device == "cpu" or (backend.device == "auto" and _has_no_gpus(str(partition or "")))
-    return 0 if on_cpus else config.resources.gpus
+    if backend.device == "cpu":
+        return 0
+    partition = config.cluster.launcher.get("partition") or config.cluster.partition or ""
+    if backend.device == "auto" and _has_no_gpus(str(partition)):
+        return 0
+    return config.resources.gpus
 
 
 @cache
 def _has_no_gpus(partition: str) -> bool:
-    offered = run_slurm("sinfo", "--noheader", "--format=%G", f"--partition={partition}" if partition else "--all")
+    """Return whether the partition, or else the whole cluster, has no GPUs. If so, tell the user, once."""
+    scope = f"--partition={partition}" if partition else "--all"
+    offered = run_slurm("sinfo", "--noheader", "--format=%G", scope)  # Such as "gpu:a100:8", or "(null)".
     if not offered or re.search(r"\bgpu\b", offered):
         return False
     place = f"The partition {partition}" if partition else "This cluster"
@@ -97,25 +114,33 @@ def _has_no_gpus(partition: str) -> bool:
 
 
 def _check(config: Config) -> None:
-    launcher, resources = config.cluster.launcher, config.resources
+    resources = config.resources
     if resources.nodes > 1 and config.backend.name != "verl":
         raise UserError(f"resources.nodes={resources.nodes} needs backend=verl. The local backend uses one node.")
     if "%" in config.results_dir:
         raise UserError(f"Slurm reads the % in {config.results_dir} as a pattern. Choose another results_dir.")
-    known = {field.name for field in fields(SlurmQueueConf)}
-    for key in launcher.keys() - known:
-        hint = suggest(key, known - RESERVED_KEYS.keys())
-        raise UserError(f"Unknown key cluster.launcher.{key}. {hint} sbatch's others go in additional_parameters.")
-    extra = launcher.get("additional_parameters", {})
-    if not isinstance(extra, dict):
-        raise UserError("cluster.launcher.additional_parameters is a section of sbatch's options, as {exclusive:true}.")
-    given = {key for key, value in launcher.items() if (key, value) not in _redundant_settings(config)}
-    for key in (given | {f"additional_parameters.{name.replace('_', '-')}" for name in extra}) & RESERVED_KEYS.keys():
-        raise UserError(f"cluster.launcher.{key} cannot be set: {RESERVED_KEYS[key]}.")
-    if config.backend.name == "verl" and launcher.get("gpus_per_node") not in (None, resources.gpus):
+    _check_launcher_keys(config)
+    gpus_per_node = config.cluster.launcher.get("gpus_per_node")
+    if config.backend.name == "verl" and gpus_per_node not in (None, resources.gpus):
         raise UserError("verl is sized by resources.gpus. Set that in place of cluster.launcher.gpus_per_node.")
 
 
-def _redundant_settings(config: Config) -> list[tuple[str, int]]:
-    """Return the reserved settings that a user may still give, as they equal samrpo's own."""
-    return [("nodes", config.resources.nodes), ("tasks_per_node", 1)]
+def _check_launcher_keys(config: Config) -> None:
+    """Raise for a key under `cluster.launcher` that is unknown, or that samrpo has to set itself."""
+    launcher = config.cluster.launcher
+    known = {field.name for field in fields(SlurmQueueConf)}
+    for key in launcher:
+        if key not in known:
+            hint = suggest(key, known - RESERVED_KEYS.keys())
+            raise UserError(f"Unknown key cluster.launcher.{key}. {hint} sbatch's others go in additional_parameters.")
+
+    extra = launcher.get("additional_parameters", {})
+    if not isinstance(extra, dict):
+        raise UserError("cluster.launcher.additional_parameters is a section of sbatch's options, as {exclusive:true}.")
+
+    same_as_ours = [("nodes", config.resources.nodes), ("tasks_per_node", 1)]  # A user may repeat these.
+    given = [key for key, value in launcher.items() if (key, value) not in same_as_ours]
+    given += [f"additional_parameters.{name.replace('_', '-')}" for name in extra]
+    for key in given:
+        if key in RESERVED_KEYS:
+            raise UserError(f"cluster.launcher.{key} cannot be set: {RESERVED_KEYS[key]}.")

@@ -21,26 +21,44 @@ PACKAGES = ("samrpo", "samrpo.analysis", "samrpo.conf", "samrpo.experiments")
 def take_snapshot(target: Path, configs: Sequence[Config]) -> None:
     """Copy samrpo and the user's reward and method modules to `target`, which goes first on the jobs' import path."""
     target.mkdir(mode=0o700, parents=True)  # The user's modules may hold keys.
-    clutter = shutil.ignore_patterns("__pycache__", ".*")
-    for package in PACKAGES:
-        source = importlib.import_module(package).__path__[0]
-        shutil.copytree(source, target.joinpath(*package.split(".")), ignore=clutter, dirs_exist_ok=True)
+    _copy_samrpo(target)
     (target / ORIGIN_FILE).write_text(json.dumps(code_origin(configs[0].code_dir)))
-
-    modules = _users_modules({path for config in configs for path in users_code(config)})
-    places = {file: target.joinpath(*package.split(".")) for file, package in modules.items()}
-    for file, place in places.items():
-        place.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, place / file.name)
-    for folder, place in dict.fromkeys((file.parent, place) for file, place in places.items()):
-        _link_siblings(folder, place, target)
+    _copy_users_modules(target, configs)
 
 
 def users_code(config: Config) -> set[str]:
     """Return the dotted paths of the run's rewards and method that are not built in."""
-    rewards = {entry.reward for entry in config.task.rewards.values() if not is_pickled(entry.reward)}
-    is_users_method = config.trains and is_dotted_path(config.method.name)
-    return (rewards - {*BUILTIN}) | ({config.method.name} if is_users_method else set())
+    rewards = [entry.reward for entry in config.task.rewards.values()]
+    paths = {reward for reward in rewards if reward not in BUILTIN and not is_pickled(reward)}
+    if config.trains and is_dotted_path(config.method.name):
+        paths.add(config.method.name)
+    return paths
+
+
+def _copy_samrpo(target: Path) -> None:
+    clutter = shutil.ignore_patterns("__pycache__", ".*")
+    for package in PACKAGES:
+        source = importlib.import_module(package).__path__[0]
+        shutil.copytree(source, _package_folder(target, package), ignore=clutter, dirs_exist_ok=True)
+
+
+def _copy_users_modules(target: Path, configs: Sequence[Config]) -> None:
+    paths = {path for config in configs for path in users_code(config)}
+    copied_folders = []
+    for file, package in _users_modules(paths).items():
+        place = _package_folder(target, package)
+        place.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, place / file.name)
+        if (file.parent, place) not in copied_folders:
+            copied_folders.append((file.parent, place))
+
+    # Only now, or a link could take the place of a module that is to be copied.
+    for folder, place in copied_folders:
+        _link_siblings(folder, place, target)
+
+
+def _package_folder(snapshot: Path, package: str) -> Path:
+    return snapshot.joinpath(*package.split("."))
 
 
 def _users_modules(paths: Iterable[str]) -> dict[Path, str]:
@@ -49,21 +67,31 @@ def _users_modules(paths: Iterable[str]) -> dict[Path, str]:
     modules: dict[Path, str] = {}
     while pending:
         file, package = pending.pop(0)
-        if file not in modules:
-            modules[file] = package
-            if file.suffix == ".py":
-                pending += [f for name in imported_names(file.read_bytes(), package) for f in users_files(name)]
+        if file in modules:
+            continue
+        modules[file] = package
+        if file.suffix == ".py":
+            for name in imported_names(file.read_bytes(), package):
+                pending += users_files(name)
     return modules
 
 
 def _defining_files(path: str) -> Iterator[tuple[Path, str]]:
-    named, found = import_named(path, "reward or method", lambda value: value is not None)
-    for name in (named.__name__, (inspect.getmodule(found) or named).__name__):
-        while name and name.partition(".")[0] != "samrpo":
-            module, name = sys.modules[name], name.rpartition(".")[0]
+    """Yield the user's files behind a dotted path, each with its package's name.
+
+    They are the module that the path names, the module that defines the object, and the packages above those two.
+    """
+    named_module, value = import_named(path, "reward or method", lambda value: value is not None)
+    defining_module = inspect.getmodule(value) or named_module
+    for name in (named_module.__name__, defining_module.__name__):
+        if name.partition(".")[0] == "samrpo":
+            continue
+        while name:
+            module = sys.modules[name]
             file = getattr(module, "__file__", None)
             if file and not is_library(file):
                 yield Path(file), module.__package__ or ""
+            name = name.rpartition(".")[0]
 
 
 def _link_siblings(folder: Path, place: Path, snapshot: Path) -> None:
@@ -73,8 +101,14 @@ def _link_siblings(folder: Path, place: Path, snapshot: Path) -> None:
         if entry.name.startswith((".", "__pycache__")) or link.exists() or link.is_symlink():
             continue
         try:
-            could_shadow = place == snapshot and (entry.suffix in (".py", ".so") or (entry / "__init__.py").exists())
+            if place == snapshot and _is_importable(entry):  # At the top of the path, it could shadow a library.
+                continue
         except PermissionError:
             continue
-        if not could_shadow and not snapshot.resolve().is_relative_to(entry.resolve()):
+        holds_the_snapshot = snapshot.resolve().is_relative_to(entry.resolve())
+        if not holds_the_snapshot:
             link.symlink_to(entry)
+
+
+def _is_importable(entry: Path) -> bool:
+    return entry.suffix in (".py", ".so") or (entry / "__init__.py").exists()

@@ -31,20 +31,19 @@ def submit_runs(plans: Sequence[Plan]) -> None:
     settings = {plan: launcher_settings(plan.config) for plan in plans}
     submissions = Path(plans[0].config.results_dir) / SUBMISSIONS
     raise_open_file_limit(len(plans))
+
     # One launch at a time, so that two launches of the same sweep do not split it between them.
-    with locked(submissions / "lock"), ExitStack() as stack:
-        clear_squeue_cache()
-        claimed = {plan: stack.enter_context(lock) for plan in plans if (lock := claim(plan.folder))}
-        if taken := len(plans) - len(claimed):
-            print(f"{taken} already queued or running", flush=True)
+    with locked(submissions / "lock"), ExitStack() as locks:
+        claimed = _claim_runs(plans, locks)
         if not claimed:
             return
+
         submission = submissions / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
         take_snapshot(submission / "code", [plan.config for plan in plans])
         backlog = Backlog(submission, _requests({plan: settings[plan] for plan in claimed}))
         backlog_lock = backlog.lock.try_acquire()
         assert backlog_lock  # Its folder is new.
-        stack.enter_context(backlog_lock)
+        locks.enter_context(backlog_lock)
 
         job = SlurmJob(submission.name, None, cluster_name(), os.getuid(), time.time(), backlog=str(backlog.lock.path))
         for plan, lock in claimed.items():
@@ -53,20 +52,41 @@ def submit_runs(plans: Sequence[Plan]) -> None:
             lock.close()
         refusals = backlog.submit_what_fits()
         _hand_over(backlog, backlog_lock)
+
     if refusals:
         raise UserError(f"{' '.join(refusals)} Change `resources` or `cluster`, and repeat the command.")
 
 
+def _claim_runs(plans: Sequence[Plan], locks: ExitStack) -> dict[Plan, IO[str]]:
+    """Lock the runs that no job or process has, until `locks` closes, and return them with their locks."""
+    clear_squeue_cache()
+    claimed = {}
+    for plan in plans:
+        lock = claim(plan.folder)
+        if lock:
+            claimed[plan] = locks.enter_context(lock)
+
+    taken = len(plans) - len(claimed)
+    if taken:
+        print(f"{taken} already queued or running", flush=True)
+    return claimed
+
+
 def _requests(settings: dict[Plan, dict[str, Any]]) -> list[Request]:
+    """Group the runs whose settings are equal."""
     requests: dict[str, Request] = {}
-    for plan, own in settings.items():
-        request = requests.setdefault(json.dumps(own, sort_keys=True), Request(own, plan.config.cluster.workers, []))
-        request.runs.append(str(plan.folder.path))
+    for plan, own_settings in settings.items():
+        key = json.dumps(own_settings, sort_keys=True)
+        if key not in requests:
+            requests[key] = Request(own_settings, plan.config.cluster.workers, runs=[])
+        requests[key].runs.append(str(plan.folder.path))
     return list(requests.values())
 
 
 def _hand_over(backlog: Backlog, lock: IO[str]) -> None:
-    if waiting := backlog.waiting():
+    """If any runs still wait for room, leave them to a process of their own, and say so."""
+    waiting = backlog.waiting()
+    if waiting:
         process = backlog.hand_over(lock)
         print(f"{waiting} run(s) wait for room in Slurm's queue ({backlog.obstacle}).")
         print(f"Process {process} on {HOST} submits them as it appears, and logs to {backlog.log_file}", flush=True)
