@@ -43,20 +43,26 @@ def measure(part: str, folder: Path, size: str, **variables: str) -> dict[str, A
         stderr=subprocess.STDOUT,
         text=True,
     )
+
     figures = json.loads(file.read_text()) if file.exists() else {}  # Whatever its status: vLLM can crash as it exits.
     print(f"{part}, in {time.monotonic() - started:.0f} s: {figures or done.stdout[-4000:]}", flush=True)
     return defaultdict(lambda: math.nan, figures)
 
 
 def speed(folder: Path, is_toy: bool) -> Iterator[Target]:
-    parts = "card", "local", "bare_vllm", "trl", "verl"
-    card, local, bare, trl, verl = (measure(part, folder, "toy" if is_toy else "3b") for part in parts)
+    size = "toy" if is_toy else "3b"
+    card = measure("card", folder, size)  # First, as it builds the model and the prompts.
+    local = measure("local", folder, size)
+    bare = measure("bare_vllm", folder, size)
+    trl = measure("trl", folder, size)
+    verl = measure("verl", folder, size)
 
     def rate(figures: dict[str, Any], stage: str) -> float:
+        """Return the response tokens that the stage handles in a second."""
         return float(figures["tokens"] / figures[stage])
 
     def utilisation(figures: dict[str, Any]) -> float:
-        """Count six FLOPs for each parameter and response token, and none for prompts or recomputation."""
+        """Return the update's share of the card's rate, at six FLOPs for each parameter and response token."""
         return float(6 * card["parameters"] * rate(figures, "update") / card["flops"])
 
     yield "A local step's tokens a second, over TRL's", rate(local, "step") / rate(trl, "step"), 1.5
@@ -80,24 +86,40 @@ def verdict(found: float, least: float, is_toy: bool) -> str:
     return "" if is_toy or found >= least else "MISSED"
 
 
-def main() -> int:
-    benchmarks = {"speed": speed, "overlap": overlap}
+BENCHMARKS = {"speed": speed, "overlap": overlap}
+
+
+def has_gpu() -> bool:
+    """Ask in another process, so that this one holds none of the GPU's memory."""
+    probe = "import torch, sys; sys.exit(not torch.cuda.is_available())"
+    return subprocess.run([sys.executable, "-c", probe]).returncode == 0
+
+
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="speed | overlap", default=list(benchmarks))
+    parser.add_argument("names", nargs="*", metavar="speed | overlap", default=list(BENCHMARKS))
     parser.add_argument("--toy", action="store_true", help="run each part at a size that measures nothing")
     arguments = parser.parse_args()
-    if not set(arguments.names) <= benchmarks.keys():
+    if any(name not in BENCHMARKS for name in arguments.names):
         parser.error("choose from speed and overlap")
-    probe = [sys.executable, "-c", "import torch, sys; sys.exit(not torch.cuda.is_available())"]
-    if "speed" in arguments.names and not arguments.toy and subprocess.run(probe).returncode:
+    if "speed" in arguments.names and not arguments.toy and not has_gpu():
         parser.error("speed needs a GPU, and torch sees none. `overlap` runs on a CPU.")
-    rows = []
+    return arguments
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    rows = [("", "measured", "target", "")]
+    status = 0
     for name in arguments.names:
         with tempfile.TemporaryDirectory() as folder:
-            for what, found, least in benchmarks[name](Path(folder), arguments.toy):
-                rows.append((what, f"{found:.3g}", f"{least or ''}", verdict(found, least, arguments.toy)))
-    print(f"\n{aligned([('', 'measured', 'target', ''), *rows])}")
-    return int(any(row[-1] for row in rows))
+            for what, found, least in BENCHMARKS[name](Path(folder), arguments.toy):
+                fault = verdict(found, least, arguments.toy)
+                rows.append((what, f"{found:.3g}", str(least or ""), fault))
+                if fault:
+                    status = 1
+    print(f"\n{aligned(rows)}")
+    return status
 
 
 if __name__ == "__main__":

@@ -23,19 +23,31 @@ VLLM_SHARE = 0.3
 HAS_GPU = torch.cuda.is_available()
 
 
-def timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    started = time.perf_counter()
-    result = work()
+def wait_for_gpu() -> None:
     if HAS_GPU and torch.cuda.is_initialized():
         torch.cuda.synchronize()
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    """Return the seconds that the work takes, and its result."""
+    started = time.perf_counter()
+    result = work()
+    wait_for_gpu()
     return time.perf_counter() - started, result
 
 
 def card(folder: Path, size: Size) -> dict[str, float]:
     """Build the workload, and find the best rate of multiplying large matrices."""
     matrix = torch.randn(8192, 8192, device="cuda", dtype=torch.bfloat16) if HAS_GPU else torch.randn(256, 256)
-    seconds = min(timed(lambda: [matrix @ matrix for _ in range(10)])[0] for _ in range(5))
-    return {"flops": 10 * 2 * len(matrix) ** 3 / seconds} | build(folder, size)
+    products = 10
+
+    def multiply() -> None:
+        for _ in range(products):
+            torch.matmul(matrix, matrix)
+
+    seconds = min(timed(multiply)[0] for _ in range(5))
+    flops = products * 2 * len(matrix) ** 3
+    return {"flops": flops / seconds} | build(folder, size)
 
 
 def train(folder: Path, size: Size, *overrides: str) -> dict[str, Any]:
@@ -46,16 +58,26 @@ def train(folder: Path, size: Size, *overrides: str) -> dict[str, Any]:
     from samrpo.runs.process import StopRequest
 
     sizes = f"steps:{STEPS},prompts_per_step:{size.prompts},group_size:{GROUP},max_response_tokens:{size.cap}"
-    settings = [f"model.path={folder}/model", f"data.train={folder}/train.jsonl", "data.eval=[]", f"train={{{sizes}}}"]
-    settings += ["task=custom", "+task.objectives.luck.reward=gpu_workload.luck", "method=grpo", f"optim.lr={LR}"]
+    settings = [
+        f"model.path={folder}/model",
+        f"data.train={folder}/train.jsonl",
+        "data.eval=[]",
+        f"train={{{sizes}}}",
+        "task=custom",
+        "+task.objectives.luck.reward=gpu_workload.luck",
+        "method=grpo",
+        f"optim.lr={LR}",
+    ]
     with tempfile.TemporaryDirectory(dir=folder) as results:  # The final model takes 4 bytes a parameter.
-        plan = plan_run(*compose_sweep([*settings, f"results_dir={results}", *overrides]))
+        (config,) = compose_sweep([*settings, f"results_dir={results}", *overrides])
+        plan = plan_run(config)
         with plan.folder.lock.try_acquire():
             plan.queue()
             if not execute(plan.folder, StopRequest()):
                 sys.exit(plan.folder.explain())
         steps = plan.folder.metrics.read()[1:]
         warnings = plan.folder.record().get("warnings", [])
+
     seconds = {stage: sum(step[f"time/{stage}"] for step in steps) for stage in ("step", "sample", "update")}
     tokens = size.prompts * GROUP * sum(step["tokens/mean"] for step in steps)
     return seconds | {"tokens": tokens, "warnings": warnings}
@@ -63,7 +85,10 @@ def train(folder: Path, size: Size, *overrides: str) -> dict[str, Any]:
 
 def local(folder: Path, size: Size) -> dict[str, Any]:
     """Time the local backend, with no more memory than an 80 GB card has."""
-    spare = max(0, torch.cuda.mem_get_info()[1] - CARD_BYTES) if HAS_GPU else 0
+    spare = 0
+    if HAS_GPU:
+        _, total = torch.cuda.mem_get_info()
+        spare = max(0, total - CARD_BYTES)
     taken = torch.empty(spare, dtype=torch.uint8, device="cuda" if HAS_GPU else "cpu")
     return train(folder, size, "backend.sampler=vllm") | {"bytes_withheld": len(taken)}
 
@@ -83,7 +108,8 @@ def overlap(folder: Path, size: Size) -> dict[str, float]:
 
     build(folder, size)
     alone = seconds_before_update("luck")
-    os.environ[GRADER_SECONDS] = str(alone / ((STEPS - 1) * size.prompts * GROUP))
+    timed_responses = (STEPS - 1) * size.prompts * GROUP
+    os.environ[GRADER_SECONDS] = str(alone / timed_responses)
     return {
         "grading": alone,
         "after": seconds_before_update("slow"),
@@ -103,7 +129,8 @@ def bare_vllm(folder: Path, size: Size) -> dict[str, float]:
     seconds = []
     tokens = []
     for step in range(STEPS):
-        took, outputs = timed(partial(engine.chat, chats(folder)[step::STEPS], settings, use_tqdm=False))
+        prompts = chats(folder)[step::STEPS]
+        took, outputs = timed(partial(engine.chat, prompts, settings, use_tqdm=False))
         seconds.append(took)
         tokens.append(sum(len(response.token_ids) for output in outputs for response in output.outputs))
     return {"sample": sum(seconds[1:]), "tokens": sum(tokens[1:])}
@@ -119,7 +146,7 @@ def trl(folder: Path, size: Size) -> dict[str, float]:
 
     class Clock(TrainerCallback):
         def on_step_end(self, *_: Any, **__: Any) -> None:
-            timed(lambda: None)
+            wait_for_gpu()
             ends.append(time.perf_counter())
 
     settings = GRPOConfig(
@@ -154,4 +181,5 @@ def trl(folder: Path, size: Size) -> dict[str, float]:
 if __name__ == "__main__":
     part, folder, size = sys.argv[1:]
     parts = {function.__name__: function for function in (card, local, bare_vllm, trl, verl, overlap)}
-    Path(folder, "figures.json").write_text(json.dumps(parts[part](Path(folder), SIZES[size])))
+    figures = parts[part](Path(folder), SIZES[size])
+    Path(folder, "figures.json").write_text(json.dumps(figures))

@@ -32,9 +32,15 @@ class Size:
         return 2 * PROMPT_TOKENS + self.cap
 
 
-def _qwen(*sizes: int) -> dict[str, int]:
-    names = "vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads"
-    return dict(zip(names, sizes, strict=True)) | {"num_key_value_heads": 2}
+def _qwen(vocabulary: int, width: int, mlp_width: int, layers: int, heads: int) -> dict[str, int]:
+    return {
+        "vocab_size": vocabulary,
+        "hidden_size": width,
+        "intermediate_size": mlp_width,
+        "num_hidden_layers": layers,
+        "num_attention_heads": heads,
+        "num_key_value_heads": 2,
+    }
 
 
 SIZES = {
@@ -51,10 +57,12 @@ def build(folder: Path, size: Size) -> dict[str, float]:
 
     from samrpo.backends.tiny import CHAT_TEMPLATE, make_tokenizer
 
-    words, count = make_tokenizer().get_vocab(), size.architecture["vocab_size"]
+    count = size.architecture["vocab_size"]
+    words = make_tokenizer().get_vocab()
     words |= {f"Ġword{number}": number for number in range(len(words), count)}
     tokenizer = Qwen2Tokenizer(vocab=words, merges=[], eos_token="<|im_end|>", chat_template=CHAT_TEMPLATE)
     ends = list(range(tokenizer.eos_token_id, count, size.mean_tokens))
+
     torch.manual_seed(0)
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
         model = Qwen2ForCausalLM(Qwen2Config(**size.architecture, tie_word_embeddings=True, eos_token_id=ends))

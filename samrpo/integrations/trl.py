@@ -50,23 +50,32 @@ class GRPOTrainer(trl.GRPOTrainer):
         convention: str = "trl",
         **keywords: Any,
     ) -> None:
-        self.method, self.convention, self.bounds = method, convention, _checked_bounds(bounds)
-        self.method_options = {name: keywords.pop(name) for name in keywords_for(find_method(method)) & keywords.keys()}
+        self.method = method
+        self.convention = convention
+        self.bounds = _checked_bounds(bounds)
+        option_names = keywords_for(find_method(method))
+        self.method_options = {name: value for name, value in keywords.items() if name in option_names}
+        trl_keywords = {name: value for name, value in keywords.items() if name not in option_names}
         self.estimator = RunningEstimator.for_other_trainer(method, self.method_options)
+
         # Check before the model loads. Options that name rewards have to wait, as TRL assigns the names.
         unnamed = {name: value for name, value in self.method_options.items() if not isinstance(value, Mapping)}
         self.estimator.validate([Objective("reward")], convention, unnamed)
         if args is not None:
             _check_nothing_ignored(args, self.estimator.method, method if isinstance(method, str) else "the method")
-        super().__init__(model, reward_funcs, args, *positional, **keywords)
+
+        super().__init__(model, reward_funcs, args, *positional, **trl_keywords)
         _check_names(self.reward_func_names, self.bounds)
         self.estimator.validate(self.objectives, convention, self.method_options)
 
     @property
     def objectives(self) -> list[Objective]:
         """The objectives, with TRL's current `reward_weights`, which a callback may change between batches."""
-        weights = zip(self.reward_func_names, self.reward_weights.tolist(), strict=True)
-        return [Objective(name, weight, *self.bounds.get(name, (None, None))) for name, weight in weights]
+        objectives = []
+        for name, weight in zip(self.reward_func_names, self.reward_weights.tolist(), strict=True):
+            low, high = self.bounds.get(name, (None, None))
+            objectives.append(Objective(name, weight, low, high))
+        return objectives
 
     def _calculate_rewards(self, *arguments: Any, **keywords: Any) -> Tensor:
         """Keep the rewards of all processes, which TRL returns here and does not store."""
@@ -75,13 +84,15 @@ class GRPOTrainer(trl.GRPOTrainer):
         return rewards_NK
 
     def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> dict[str, Any]:
+        """Let TRL sample and score a batch, and then replace its advantages with ours."""
         output: dict[str, Any] = super()._generate_and_score_completions(inputs)
         tokens = (output["completion_mask"] * output.get("tool_mask", 1)).sum(dim=1)
         lengths_N = self.accelerator.gather(tokens).cpu().numpy()
         advantages_N = self._advantages(self._rewards_NK, lengths_N)
 
-        own = advantages_N.reshape(self.accelerator.num_processes, -1)[self.accelerator.process_index]
-        output["advantages"] = output["advantages"].new_tensor(own)
+        by_process = advantages_N.reshape(self.accelerator.num_processes, -1)
+        output["advantages"] = output["advantages"].new_tensor(by_process[self.accelerator.process_index])
+
         # The completions table already ends with TRL's advantages for this batch, or as many of them as it holds.
         table = self._logs["advantages"]
         for _ in range(min(len(table), len(advantages_N))):
@@ -91,20 +102,27 @@ class GRPOTrainer(trl.GRPOTrainer):
 
     def _advantages(self, rewards_NK: Floats, lengths_N: Floats) -> Floats:
         """Return the whole batch's advantages. As in TRL, a row with no reward gets 0, and is in no statistic."""
-        training, objectives = self.model.training, self.objectives
-        groups_N = np.arange(len(rewards_NK)) // (self.num_generations if training else self.num_generations_eval)
+        training = self.model.training
+        group_size = self.num_generations if training else self.num_generations_eval
+        groups_N = np.arange(len(rewards_NK)) // group_size
         scored_N = ~np.isnan(rewards_NK).all(axis=1)
-        advantages_N, metrics = np.zeros(len(rewards_NK)), {"share/unscored": float(np.mean(~scored_N))}
+        objectives = self.objectives
+
+        advantages_N = np.zeros(len(rewards_NK))
+        metrics = {"share/unscored": float(np.mean(~scored_N))}
         if scored_N.any():
-            rewards, groups, lengths = rewards_NK[scored_N], groups_N[scored_N], lengths_N[scored_N]
-            estimate = self.estimator.step if training else self.estimator.preview
-            batch = Batch.checked(rewards, groups, objectives, self.convention, lengths)
+            batch = Batch.checked(
+                rewards_NK[scored_N], groups_N[scored_N], objectives, self.convention, lengths_N[scored_N]
+            )
+            estimate = self.estimator.step if training else self.estimator.preview  # A preview changes no state.
             result, diagnostics = estimate(batch, self.method_options)
             advantages_N[scored_N] = result.advantages
             metrics |= diagnostics
+
+        logged = self._metrics["train" if training else "eval"]
         for name, value in metrics.items():
             if not math.isnan(value):
-                self._metrics["train" if training else "eval"][f"samrpo/{name}"].append(value)
+                logged[f"samrpo/{name}"].append(value)
         return advantages_N
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
@@ -121,17 +139,19 @@ class GRPOTrainer(trl.GRPOTrainer):
 
 
 def _checked_bounds(bounds: Bounds | None) -> Bounds:
-    if not isinstance(bounds, Mapping | None):
+    if bounds is None:
+        return {}
+    if not isinstance(bounds, Mapping):
         raise UserError(f"bounds must map each reward function's name to (low, high), not be {bounds!r}.")
-    for name, pair in (bounds or {}).items():
+    for name, pair in bounds.items():
         try:
             low, high = pair
-            Objective(name, low=low, high=high)
-        except UserError:
+            Objective(name, low=low, high=high)  # It checks them.
+        except UserError:  # It is a ValueError too, and has a better message.
             raise
         except (TypeError, ValueError):
             raise UserError(f"bounds[{name!r}] must be (low, high), each a number or None, not {pair!r}.") from None
-    return dict(bounds or {})
+    return dict(bounds)
 
 
 def _check_names(names: Sequence[str], bounds: Bounds) -> None:

@@ -6,7 +6,7 @@ position ids show where each rollout starts.
 
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -35,7 +35,8 @@ def packed_attention(
     sliding_window: int | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    parts = [part.transpose(1, 2).flatten(0, 1) for part in (query, key, value)]
+    """Attend within each rollout. transformers calls this with tensors of batch x heads x tokens x width."""
+    parts = [part.transpose(1, 2).flatten(0, 1) for part in (query, key, value)]  # Tokens x heads x width.
     rollouts = _segments(position_ids)
     if value.dtype == torch.bfloat16 and _flash_attention_works(value.device, query.shape[-1]):
         output = flash_attention(parts, rollouts, rollouts, scaling, sliding_window)
@@ -48,21 +49,32 @@ def packed_attention(
 def _segments(position_ids: Tensor) -> Segments:
     """Find the rollouts' boundaries. Cached, as every layer passes the same tensor, and reading it syncs the GPU."""
     starts = (position_ids.flatten() == 0).nonzero()[:, 0]
-    return Segments.of(starts.diff(append=starts.new_tensor([position_ids.numel()])).tolist(), position_ids.device)
+    end = starts.new_tensor([position_ids.numel()])
+    lengths = starts.diff(append=end)
+    return Segments.of(lengths.tolist(), position_ids.device)
 
 
 def _per_rollout_attention(
     parts: Sequence[Tensor], rollouts: Segments, scaling: float | None, window: int | None
 ) -> Tensor:
-    query, key, value = (part.to(parts[2].dtype).transpose(0, 1)[None] for part in parts)
-    key, value = (part.repeat_interleave(query.shape[1] // part.shape[1], dim=1) for part in (key, value))
-    attend: Callable[..., Tensor] = nn.functional.scaled_dot_product_attention
+    """Do the work of `flash_attention` with SDPA, one rollout at a time."""
+    value_dtype = parts[2].dtype
+    query, key, value = (part.to(value_dtype).transpose(0, 1)[None] for part in parts)  # 1 x heads x tokens x width.
+    queries_per_key = query.shape[1] // key.shape[1]
+    key = key.repeat_interleave(queries_per_key, dim=1)
+    value = value.repeat_interleave(queries_per_key, dim=1)
+
+    lengths = list(rollouts.lengths)
+    queries, keys, values = (part.split(lengths, dim=2) for part in (query, key, value))
     outputs = []
-    for own in zip(*(part.split(list(rollouts.lengths), dim=2) for part in (query, key, value)), strict=True):
-        size, band = own[0].shape[2], None
-        if window and window < size:
-            band = query.new_ones(size, size, dtype=torch.bool).tril().triu(1 - window)
-        outputs.append(attend(*own, band, is_causal=band is None, scale=scaling))
+    for length, own_query, own_key, own_value in zip(lengths, queries, keys, values, strict=True):
+        band = None
+        if window and window < length:
+            band = query.new_ones(length, length, dtype=torch.bool).tril().triu(1 - window)
+        output = nn.functional.scaled_dot_product_attention(
+            own_query, own_key, own_value, band, is_causal=band is None, scale=scaling
+        )
+        outputs.append(output)
     return torch.cat(outputs, dim=2)[0].transpose(0, 1)
 
 

@@ -1,4 +1,16 @@
-"""Put a step's rollouts in verl's TransferQueue, in the form that its trainer reads."""
+"""Put a step's rollouts in verl's TransferQueue, in the form that its trainer reads.
+
+verl sums the loss over `response_mask`, and takes its denominators from `loss_mask` and the number of rows.
+
+A rollout is skipped if it adds nothing to that sum: it is cut to two tokens, so that the model need not read it. It
+keeps its row, and its whole length in `loss_mask`. A rollout is masked by `loss.mask_truncated`, and then its tokens
+leave the denominators too.
+
+    Rollout                                     Skipped    response_mask    loss_mask
+    Ordinary                                    no         1                1
+    Advantage 0, and no other term needs it     yes        0                1
+    Masked                                      yes        0                NEXT_TO_NOTHING
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,9 +33,10 @@ class SingleBatchBuffer:
     batch: tq.KVBatchMeta
 
     def put(self, rollouts: Sequence[Rollout], scores: Sequence[float], step: int, skipped: Sequence[bool]) -> None:
-        keys = [f"{step}-{row}_0_0" for row in range(len(rollouts))]
+        keys = [f"{step}-{row}_0_0" for row in range(len(rollouts))]  # verl reads a key as UID_ROLLOUT_OUTPUT.
         fields = as_fields(rollouts, scores, keys, skipped)
-        tags = [{"seq_len": length} for length in fields["input_ids"].offsets().diff().tolist()]
+        lengths = fields["input_ids"].offsets().diff().tolist()
+        tags = [{"seq_len": length} for length in lengths]
         tq.kv_batch_put(keys=keys, partition_id=PARTITION, fields=fields, tags=tags)
         self.batch = tq.KVBatchMeta(partition_id=PARTITION, keys=keys, tags=tags)
 
@@ -32,39 +45,40 @@ class SingleBatchBuffer:
 
 
 def as_fields(
-    rollouts: Sequence[Rollout], scores: Sequence[float], keys: Sequence[str], skipped: Sequence[bool] = ()
+    rollouts: Sequence[Rollout], scores: Sequence[float], keys: Sequence[str], skipped: Sequence[bool]
 ) -> Any:
-    """Return the fields that verl's agent loop would have stored for these rollouts.
+    """Return the fields that verl's agent loop would have stored for these rollouts."""
+    rows = [_row(rollout, is_skipped) for rollout, is_skipped in zip(rollouts, skipped, strict=True)]
+    fields = {name: _nested([row[name] for row in rows]) for name in rows[0]}
 
-    A skipped rollout is cut to two masked tokens. It keeps its row, and its length in `loss_mask`, as verl takes the
-    loss's denominators from those. So the gradient is that of the whole batch.
-    """
-    skipped = skipped or [False] * len(rollouts)
-    cuts = [(rollout, slice(1 if skip else None)) for rollout, skip in zip(rollouts, skipped, strict=True)]
-    prompts = [np.array(rollout.prompt_ids[cut]) for rollout, cut in cuts]
-    responses = [np.array(rollout.response_ids[cut]) for rollout, cut in cuts]
-    masks = _nested([np.full_like(response, not skip) for response, skip in zip(responses, skipped, strict=True)])
-    scores_T = torch.zeros(len(masks.values())).index_put((masks.offsets()[1:] - 1,), torch.tensor(scores))
-    wholes = [np.concatenate(pair) for pair in zip(prompts, responses, strict=True)]
-    fields = {
-        "uid": list(keys),
-        "prompts": _nested(prompts),
-        "responses": _nested(responses),
-        "input_ids": _nested(wholes),
-        "position_ids": _nested([np.arange(len(whole)) for whole in wholes]),
-        "response_mask": masks,
-        "loss_mask": _nested(
-            [np.full(len(one.response_ids), NEXT_TO_NOTHING if one.masked else 1.0) for one in rollouts]
-        ),
-        "rm_scores": torch.nested.nested_tensor_from_jagged(scores_T, masks.offsets()),
+    # A rollout's score goes on its last token.
+    offsets = fields["response_mask"].offsets()
+    scores_T = torch.zeros(int(offsets[-1]))
+    scores_T[offsets[1:] - 1] = torch.tensor(scores)
+    fields["rm_scores"] = torch.nested.nested_tensor_from_jagged(scores_T, offsets)
+    return get_tensordict({"uid": list(keys), **fields})
+
+
+def _row(rollout: Rollout, is_skipped: bool) -> dict[str, np.ndarray]:
+    """Return one rollout's fields that have a value for each token."""
+    kept = slice(1) if is_skipped else slice(None)
+    prompt = np.array(rollout.prompt_ids[kept])
+    response = np.array(rollout.response_ids[kept])
+    row = {
+        "prompts": prompt,
+        "responses": response,
+        "input_ids": np.concatenate([prompt, response]),
+        "position_ids": np.arange(len(prompt) + len(response)),
+        "response_mask": np.full_like(response, 0 if is_skipped else 1),
+        "loss_mask": np.full(len(rollout.response_ids), NEXT_TO_NOTHING if rollout.masked else 1.0),
     }
-    if rollouts[0].sampler_logprobs is not None:
-        logprobs = [np.array(rollout.sampler_logprobs, dtype=np.float32)[cut] for rollout, cut in cuts]
-        fields["rollout_log_probs"] = _nested(logprobs)
-    return get_tensordict(fields)
+    if rollout.sampler_logprobs is not None:
+        row["rollout_log_probs"] = np.array(rollout.sampler_logprobs, dtype=np.float32)[kept]
+    return row
 
 
 def _nested(rows: Sequence[np.ndarray]) -> Any:
     """Build a nested tensor. The rows come as arrays, since numpy reads lists several times faster than torch."""
-    offsets = torch.from_numpy(np.cumsum([0, *map(len, rows)]))
+    lengths = [len(row) for row in rows]
+    offsets = torch.from_numpy(np.cumsum([0, *lengths]))
     return torch.nested.nested_tensor_from_jagged(torch.from_numpy(np.concatenate(rows)), offsets)

@@ -35,39 +35,62 @@ def _check_version(package: str, module: str, required: str) -> None:
 
 
 def check_verl_run(config: Config) -> None:
-    resources, backend, train = config.resources, config.backend, config.train
+    """Raise for a setting that verl cannot follow."""
     if training_gpus(config) < 1:
         raise UserError(
-            f"resources.gpus={resources.gpus} with backend.reserved_gpus={backend.reserved_gpus} leaves verl no GPU."
+            f"resources.gpus={config.resources.gpus} with backend.reserved_gpus={config.backend.reserved_gpus} "
+            "leaves verl no GPU."
         )
+    _check_features(config)
+    _check_layout(config)
+    _check_verl_keys(config)
+
+
+def _check_features(config: Config) -> None:
+    """Raise for what only the local backend does."""
     if config.log.gradients_every and config.trains:
         raise UserError(f"log.gradients_every {NO_GRADIENTS}")
     if config.lora.rank and config.trains:
         raise UserError("lora.rank needs backend=local.")
-    if backend.sampler == "builtin":
+    if config.backend.sampler == "builtin":
         raise UserError("backend.sampler=builtin needs backend=local. verl samples with vLLM.")
-    if resources.nodes > 1 and config.cluster.name == "local":
-        raise UserError(f"resources.nodes={resources.nodes} needs cluster=slurm. On this machine alone, set it to 1.")
-    if training_gpus(config) % backend.tensor_parallel:
+
+
+def _check_layout(config: Config) -> None:
+    """Raise unless the nodes can be had, and the work divides evenly among their GPUs."""
+    nodes = config.resources.nodes
+    if nodes > 1 and config.cluster.name == "local":
+        raise UserError(f"resources.nodes={nodes} needs cluster=slurm. On this machine alone, set it to 1.")
+
+    gpus = training_gpus(config)
+    if gpus % config.backend.tensor_parallel:
         raise UserError(
-            f"backend.tensor_parallel={backend.tensor_parallel} must divide the {training_gpus(config)} GPUs "
+            f"backend.tensor_parallel={config.backend.tensor_parallel} must divide the {gpus} GPUs "
             "that verl has on each node."
         )
-    ranks, rollouts = (
-        training_gpus(config) * resources.nodes,
-        train.group_size * (train.mini_batch or train.prompts_per_step),
-    )
+
+    ranks = gpus * nodes
+    prompts = config.train.mini_batch or config.train.prompts_per_step
+    rollouts = prompts * config.train.group_size
     if config.trains and rollouts % ranks:
         raise UserError(
             f"A mini-batch of {rollouts} rollouts cannot be shared equally among {ranks} GPUs. "
             "Change resources.gpus, train.mini_batch or train.group_size."
         )
+
+
+def _check_verl_keys(config: Config) -> None:
+    """Raise for a `verl.*` key that is unknown, would be ignored, or cannot work in this run."""
     check_overrides(config.verl)
-    storage = dict(flatten(config.verl)).get(QUEUE_STORAGE, "SimpleStorage")
-    if resources.nodes > 1 and storage != "SimpleStorage":
+    overrides = dict(flatten(config.verl))
+
+    storage = overrides.get(QUEUE_STORAGE, "SimpleStorage")
+    if config.resources.nodes > 1 and storage != "SimpleStorage":
         raise UserError(f"verl.{QUEUE_STORAGE}={storage} would serve batches to anyone on the network. Leave it out.")
-    for key, size in flatten(config.verl):
+
+    for key, size in overrides.items():
         if key.endswith("ulysses_sequence_parallel_size") and size != 1 and not util.find_spec("flash_attn"):
             raise UserError(f"verl.{key} needs flash-attn. Without it, each GPU would see only part of a rollout.")
+
     if config.trains and not config.method.chosen.critic:
         check_no_critic_overrides(config.verl, config.method.name)

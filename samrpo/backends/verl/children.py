@@ -17,10 +17,13 @@ def preparation_data(name: str) -> dict[str, Any]:
     return _preparation_data(name) | {__name__: preparation_data}
 
 
-_preparation_data, spawn.get_preparation_data = spawn.get_preparation_data, preparation_data
+_preparation_data = spawn.get_preparation_data
+spawn.get_preparation_data = preparation_data
+
 popen_fork.Popen.terminate = popen_fork.Popen.kill  # type: ignore[method-assign]
 # Starting this tracker, as vLLM does, would unblock SIGTERM.
 resource_tracker._IGNORED_SIGNALS = (signal.SIGINT,)  # type: ignore[attr-defined]
+
 _tag = os.environ["SAMRPO_SHARED_MEMORY_TAG"]
 shared_memory._make_filename = lambda: f"/psm_{_tag}-{secrets.token_hex(4)}"  # type: ignore[attr-defined]
 current_process()._config["semprefix"] = f"/{_tag}"  # type: ignore[attr-defined]

@@ -39,21 +39,28 @@ from samrpo.storage import write_text
 log = logging.getLogger(__name__)
 
 SETTINGS_FILE = "verl.yaml"
+CRITIC_METRICS: tuple[str, ...] = ("critic/loss", "critic/grad_norm")
 LOG_DELAY_SECONDS = 2
+"""How long Ray may take to copy what a worker prints to the run's log."""
+VLLM_ERROR = re.compile(r" ERROR [^\]\n]*\] ([\w.]*(?:Error|Exception): .*)")
+"""Finds the exception in a line such as `(EngineCore) ERROR 01-02 03:04:05 [core.py:99] ValueError: No memory.`"""
 
 
 @contextmanager
 def open_verl(run: RunContext) -> Iterator[Engine]:
+    """Start Ray and verl for the run, yield their engine, and stop them on exit."""
     check_verl_installed()
     _check_gpus(run.config)
     if run.trains and run.checkpoint and (run.checkpoint / SHARDS).exists():
         _check_same_ranks(run.config, run.checkpoint / SHARDS)
-    # While training, the weights come from the checkpoint, and the KL term's reference from this folder.
-    model = (run.model if run.trains else run.policy).as_folder()
-    settings = verl_settings(run.config, model, run.longest_prompt, run.chat.context, run.step)
+
+    # In training, verl builds the starting model, which is the KL term's reference, and then loads the checkpoint.
+    model = run.model if run.trains else run.policy
+    settings = verl_settings(run.config, model.as_folder(), run.longest_prompt, run.chat.context, run.step)
     if settings.critic.enable:
         check_has_value_head(run.model.load_architecture())
     write_text(run.folder.path / SETTINGS_FILE, redact(OmegaConf.to_yaml(settings)))
+
     log.info("starting Ray and verl")
     with ray_head(run, settings):
         with _explain_vllm_failure(run):
@@ -76,27 +83,33 @@ def _explain_vllm_failure(run: RunContext) -> Iterator[None]:
             raise
         time.sleep(LOG_DELAY_SECONDS)
         printed = log_file.read_bytes()[earlier:].decode(errors="replace") if log_file.exists() else ""
-        cause = re.search(r" ERROR [^\]\n]*\] ([\w.]*(?:Error|Exception): .*)", printed)
+        found = VLLM_ERROR.search(printed)
+        cause = found[1].rstrip(".") if found else "see log.txt"
         raise UserError(
-            f"vLLM failed to start: {cause[1].rstrip('.') if cause else 'see log.txt'}. Its share of each GPU is "
+            f"vLLM failed to start: {cause}. Its share of each GPU is "
             f"backend.rollout_memory={run.config.backend.rollout_memory}. Raise that if its cache has too little "
             "room, and lower it, or set backend.offload=true, if the GPU has too little free."
         ) from error
 
 
 class VerlEngine:
+    """The `Engine` over verl. vLLM is woken to sample, and put to sleep before anything else uses the GPUs."""
+
     is_float32 = False
 
     def __init__(self, run: RunContext, settings: DictConfig) -> None:
-        trainer = settings.trainer
         self.trainer = RolloutTrainer(settings, run.step, run.checkpoint if run.trains else None)
         self.trainer.init()
-        optim, steps = run.config.optim, run.config.train.steps
+        optim = run.config.optim
+        steps = run.config.train.steps
         if optim.schedule != "constant" or optim.warmup(steps):
             self.trainer.actor_rollout_wg.use_lr_schedule(lambda done: optim.lr_factor(done, steps), run.step)
-        self._source, self._vllm_awake = run.model, True
+
+        self._source = run.model
         self._chat = run.chat
         self._dropout_rates = dropout_rates(Path(settings.actor_rollout_ref.model.path))
+
+        self._vllm_awake = True
         replicas = len(self.trainer.llm_server_manager.get_replicas())
         self._sampler = Sampler(
             self.trainer.get_llm_client(),
@@ -106,7 +119,10 @@ class VerlEngine:
             run.chat.tokenizer,
         )
         self.tracking = Tracking(
-            trainer.project_name, trainer.experiment_name, trainer.logger, masked(OmegaConf.to_container(settings))
+            settings.trainer.project_name,
+            settings.trainer.experiment_name,
+            settings.trainer.logger,
+            masked(OmegaConf.to_container(settings)),
         )
 
     def sample(
@@ -117,7 +133,8 @@ class VerlEngine:
         on_tokens: OnTokens,
         on_rollout: OnRollout = ignore,
     ) -> list[list[Rollout]]:
-        with simple_timer("sample", self.trainer.timing_raw if sampling.trains else {}):
+        timings = self.trainer.timing_raw if sampling.trains else {}  # An evaluation is no part of a step's time.
+        with simple_timer("sample", timings):
             if not self._vllm_awake:
                 self.trainer.on_step_end()  # Wakes vLLM, with the newest weights.
                 self._vllm_awake = True
@@ -131,16 +148,19 @@ class VerlEngine:
         lr = self.trainer.actor_rollout_wg.current_lr()[0]
         metrics = self.trainer.train_on(rollouts, advantages)
         self._vllm_awake = False
-        prefix = f"actor/{SUMS}"
-        sums = {name.removeprefix(prefix): metrics.pop(name) for name in list(metrics) if name.startswith(prefix)}
+        sums = _pop_sums(metrics)
         self.tracking.log(data=metrics, step=self.trainer.global_steps)
+
         # The critic is checked first, as its non-finite values would make the actor diverge too.
-        shared = _checked_finite(_critic_metrics(metrics), "loss or gradient of the critic", "verl.critic.optim.lr")
+        logged = {name: metrics[name] for name in CRITIC_METRICS if name in metrics}
+        _check_finite(logged, "loss or gradient of the critic", "verl.critic.optim.lr")
         if sums:  # There are none under `trainer.critic_warmup`.
             actor = {"loss": metrics["actor/loss"], "grad_norm": metrics["actor/grad_norm"]}
-            shared |= _checked_finite(actor, "loss or gradient", "optim.lr") | logged_means(sums)
-        shared[SAMPLER_GAP] = metrics.get("training/rollout_probs_diff_mean", math.nan)
-        return shared | {"lr": lr} | {f"verl/{name}": value for name, value in metrics.items()}
+            _check_finite(actor, "loss or gradient", "optim.lr")
+            logged |= actor | logged_means(sums)
+        logged[SAMPLER_GAP] = metrics.get("training/rollout_probs_diff_mean", math.nan)
+        logged["lr"] = lr
+        return logged | {f"verl/{name}": value for name, value in metrics.items()}
 
     def gradient_products(self, rollouts: Sequence[Rollout]) -> GradientProducts:
         raise UserError(f"This run {NO_GRADIENTS}")
@@ -150,19 +170,28 @@ class VerlEngine:
         self.trainer.actor_rollout_wg.load_weights(str(checkpoint or self._source.as_folder()))
 
     def save(self, folder: Path, model_only: bool) -> None:
+        """Write a Hugging Face model to the folder, and unless `model_only`, verl's shards below it."""
         self._sleep_vllm()
-        self.trainer.save_shards(folder / SHARDS, model_only)
-        exported = folder / SHARDS / "huggingface"
+        shards = folder / SHARDS
+        self.trainer.save_shards(shards, model_only)
+
+        exported = shards / "huggingface"
         for file in list(exported.iterdir()):
             file.rename(folder / file.name)
-        # verl declares bfloat16 over its float32 weights, so transformers would round them as it loads.
-        architecture = json.loads((folder / "config.json").read_text()) | {"dtype": "float32"}
-        architecture.pop("attn_implementation", None)  # The program that loads the model may not have verl's.
-        architecture |= self._dropout_rates  # They were 0 only for training.
-        (folder / "config.json").write_text(json.dumps(architecture, indent=2))
-        shutil.rmtree(folder / SHARDS if model_only else exported)
+        shutil.rmtree(shards if model_only else exported)
+
+        self._correct_architecture(folder / "config.json")
         self._source.copy_processor(folder)
         declare_end_of_turn(folder, self._chat)
+
+    def _correct_architecture(self, file: Path) -> None:
+        """Undo what verl and our settings changed in an exported model's config."""
+        architecture = json.loads(file.read_text())
+        # verl declares bfloat16 over its float32 weights, so transformers would round them as it loads.
+        architecture["dtype"] = "float32"
+        architecture.pop("attn_implementation", None)  # The program that loads the model may not have verl's.
+        architecture |= self._dropout_rates  # They were 0 only for training.
+        file.write_text(json.dumps(architecture, indent=2))
 
     def _sleep_vllm(self) -> None:
         if self._vllm_awake:
@@ -170,14 +199,20 @@ class VerlEngine:
             self._vllm_awake = False
 
 
-def _critic_metrics(metrics: Mapping[str, float]) -> dict[str, float]:
-    return {name: metrics[name] for name in ("critic/loss", "critic/grad_norm") if name in metrics}
+def _pop_sums(metrics: dict[str, float]) -> dict[str, float]:
+    """Take the sums that `actor_loss` added out of verl's metrics, and return them."""
+    prefix = f"actor/{SUMS}"
+    sums = {}
+    for name in list(metrics):
+        if name.startswith(prefix):
+            sums[name.removeprefix(prefix)] = metrics.pop(name)
+    return sums
 
 
-def _checked_finite(metrics: dict[str, float], what: str, rate: str) -> dict[str, float]:
-    if not all(map(math.isfinite, metrics.values())):  # verl would skip the update and carry on.
-        raise DivergedError(what, rate)
-    return metrics
+def _check_finite(metrics: Mapping[str, float], what: str, lr_key: str) -> None:
+    """Raise if a value is infinite or NaN. verl would skip the update and carry on."""
+    if not all(math.isfinite(value) for value in metrics.values()):
+        raise DivergedError(what, lr_key)
 
 
 def _check_gpus(config: Config) -> None:
@@ -195,7 +230,8 @@ def _check_gpus(config: Config) -> None:
 
 def _check_same_ranks(config: Config, shards: Path) -> None:
     saved = json.loads((shards / "fsdp_config.json").read_text())["world_size"]
-    if saved != (ranks := training_gpus(config) * config.resources.nodes):
+    ranks = training_gpus(config) * config.resources.nodes
+    if saved != ranks:
         raise UserError(
             f"This run's checkpoint is sharded over {saved} GPUs, and verl cannot resume it on {ranks}. "
             "Set resources.gpus and resources.nodes as they were."

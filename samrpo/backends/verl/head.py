@@ -40,31 +40,35 @@ from samrpo.runs.process import Interrupted, StopRequest
 log = logging.getLogger(__name__)
 
 JOIN_SECONDS = 600
+PATCHES = "samrpo.backends.verl.patches"
 
 
 @contextmanager
 def ray_head(run: RunContext, settings: DictConfig) -> Iterator[None]:
     """Start Ray and wait for the job's nodes. On exit, kill its processes, and keep its logs after a crash."""
-    config, folder = run.config, run.folder
-    require_token(secrets.token_hex() if config.resources.nodes == 1 else job_token())
+    nodes = run.config.resources.nodes
+    require_token(secrets.token_hex() if nodes == 1 else job_token())
     with scratch_folder() as scratch:
-        if config.resources.nodes == 1:
+        if nodes == 1:
             _keep_off_the_network(scratch)
         else:
-            import_module("samrpo.backends.verl.queue_lock")
-        arguments, others = _init_arguments(config, settings, scratch), set(psutil.Process().children())
+            import_module("samrpo.backends.verl.queue_lock")  # Importing it locks the queue.
+
+        arguments = _init_arguments(run.config, settings, scratch)
+        earlier_children = set(psutil.Process().children())
         with starting_ray(scratch):
             address = ray.init(**arguments).address_info["gcs_address"]
-        daemons = set(psutil.Process().children()) - others
+        daemons = set(psutil.Process().children()) - earlier_children
+
         try:
-            with publish_head_address(folder, address):
-                _wait_for_nodes(config.resources.nodes, run.stop)
+            with publish_head_address(run.folder, address):
+                _wait_for_nodes(nodes, run.stop)
                 yield
         except (UserError, Interrupted):
             raise
         except Exception:
             with suppress(OSError):
-                shutil.copytree(scratch / "session_latest/logs", folder.path / "ray-logs", dirs_exist_ok=True)
+                shutil.copytree(scratch / "session_latest/logs", run.folder.path / "ray-logs", dirs_exist_ok=True)
             raise
         finally:
             started = with_descendants(daemons)  # Once Ray's daemons have gone, their children cannot be found.
@@ -74,8 +78,13 @@ def ray_head(run: RunContext, settings: DictConfig) -> Iterator[None]:
 
 def _keep_off_the_network(scratch: Path) -> None:
     """Keep Ray, vLLM and the ranks on loopback, and TransferQueue in the private scratch folder."""
-    os.environ |= ON_LOOPBACK | dict(os.environ) | {ports.SOCKETS: str(scratch)}
-    os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR], ray_constants.ENABLE_RAY_CLUSTER = "0", False
+    for name, value in ON_LOOPBACK.items():
+        os.environ.setdefault(name, value)
+
+    os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
+    ray_constants.ENABLE_RAY_CLUSTER = False  # This process read the variable as it imported Ray.
+
+    os.environ[ports.SOCKETS] = str(scratch)
     ports.keep_queue_private()
 
 
@@ -84,14 +93,9 @@ def _init_arguments(config: Config, settings: DictConfig, scratch: Path) -> dict
     rollout = settings.actor_rollout_ref.rollout
     if rollout.full_determinism:
         os.environ |= {"VERL_FULL_DETERMINISM": "1", "VLLM_BATCH_INVARIANT": "1", "PYTHONHASHSEED": str(rollout.seed)}
+
     runtime_env = get_ppo_ray_runtime_env(settings)
-    modules = os.environ.get("VERL_USE_EXTERNAL_MODULES"), "samrpo.backends.verl.patches"
-    runtime_env["env_vars"] |= {
-        **{name: os.environ.get(name, value) for name, value in VLLM_DEFAULTS.items()},
-        "VERL_USE_EXTERNAL_MODULES": ",".join(filter(None, modules)),
-        "TRANSFER_QUEUE_ENABLE": "1",
-        "HOME": str(Path.home()),
-    }
+    runtime_env["env_vars"] |= _worker_variables()
     ours = {
         "address": "local",
         "num_gpus": training_gpus(config),
@@ -99,14 +103,32 @@ def _init_arguments(config: Config, settings: DictConfig, scratch: Path) -> dict
         "object_store_memory": OBJECT_STORE_BYTES,
         "runtime_env": runtime_env,
         "_temp_dir": str(scratch),
-    } | ({"_node_ip_address": address} if config.resources.nodes > 1 and (address := node_address()) else {})
-    arguments: Any = OmegaConf.to_container(OmegaConf.merge(ours, settings.ray_kwargs.ray_init))
-    return {**arguments, "num_cpus": max(arguments["num_cpus"] or 0, logical_cpus(config))}
+    }
+    address = node_address() if config.resources.nodes > 1 else None
+    if address:
+        ours["_node_ip_address"] = address
+
+    merged: Any = OmegaConf.to_container(OmegaConf.merge(ours, settings.ray_kwargs.ray_init))
+    return {**merged, "num_cpus": max(merged["num_cpus"] or 0, logical_cpus(config))}
+
+
+def _worker_variables() -> dict[str, str]:
+    """Return what we add to the environment of Ray's workers."""
+    users_modules = os.environ.get("VERL_USE_EXTERNAL_MODULES")
+    return {
+        **{name: os.environ.get(name, value) for name, value in VLLM_DEFAULTS.items()},
+        "VERL_USE_EXTERNAL_MODULES": f"{users_modules},{PATCHES}" if users_modules else PATCHES,
+        "TRANSFER_QUEUE_ENABLE": "1",
+        "HOME": str(Path.home()),  # Ray's daemons have the scratch folder as theirs.
+    }
 
 
 def _wait_for_nodes(count: int, stop: StopRequest) -> None:
     deadline = time.monotonic() + JOIN_SECONDS
-    while (joined := sum(node["Alive"] for node in ray.nodes())) < count:
+    while True:
+        joined = sum(node["Alive"] for node in ray.nodes())
+        if joined >= count:
+            break
         if time.monotonic() > deadline:
             raise UserError(f"Only {joined} of {count} nodes joined Ray. See the nodes' logs in the run's folder.")
         stop.raise_if_requested()

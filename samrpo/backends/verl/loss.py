@@ -16,8 +16,9 @@ from verl.workers.utils.padding import no_padding_2_padding
 
 from samrpo.backends.local.loss import kl_to_reference
 
-KL, CORRECTED_KL = "samrpo", "samrpo_corrected"
-"""Our values of verl's `kl_loss_type`. A user who sets one of verl's gets verl's."""
+# Our values of verl's `kl_loss_type`. A user who sets one of verl's gets verl's.
+KL = "samrpo"
+CORRECTED_KL = "samrpo_corrected"
 SUMS = "sum/"
 """The prefix of the metrics that `logged_means` reads."""
 
@@ -39,14 +40,19 @@ def actor_loss(
 
     if has_our_kl:
         logprobs_NT = no_padding_2_padding(model_output["log_probs"], data)
-        correct = config.kl_loss_type == CORRECTED_KL
-        kl = aggregate(kl_to_reference(logprobs_NT, padded["ref_log_prob"], padded["old_log_probs"], correct))
+        is_corrected = config.kl_loss_type == CORRECTED_KL
+        kl_NT = kl_to_reference(logprobs_NT, padded["ref_log_prob"], padded["old_log_probs"], is_corrected)
+        kl = aggregate(kl_NT)
         loss = loss + config.kl_loss_coef * kl
         metrics["kl_loss"] = Metric("sum", kl)
 
-    # verl's own means give each micro-batch an equal say, and leave out the rollouts that were skipped.
-    clipped = sum(metric.aggregate() for name, metric in metrics.items() if name.startswith("actor/pg_clipfrac"))
-    sums = {"clipped": mask_NT.sum() * clipped, "tokens": (data["loss_mask"].values() == 1).sum()}
+    # Report sums, as verl's own means give each micro-batch an equal say, and leave out the skipped rollouts.
+    clipped_share = sum(metric.aggregate() for name, metric in metrics.items() if name.startswith("actor/pg_clipfrac"))
+    sums = {
+        "clipped": mask_NT.sum() * clipped_share,
+        "tokens": (data["loss_mask"].values() == 1).sum(),  # Those of every rollout that is not masked.
+    }
     if "kl_loss" in metrics:
-        sums |= {"kl": metrics["kl_loss"].aggregate(), "weight": aggregate(torch.ones_like(mask_NT, dtype=loss.dtype))}
+        sums["kl"] = metrics["kl_loss"].aggregate()
+        sums["weight"] = aggregate(torch.ones_like(mask_NT, dtype=loss.dtype))
     return loss, metrics | {SUMS + name: Metric("sum", value) for name, value in sums.items()}

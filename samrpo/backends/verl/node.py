@@ -32,15 +32,17 @@ PORTS = ("min-worker-port", "max-worker-port", "dashboard-agent-listen-port")
 
 def main(folder: RunFolder) -> int:
     require_token(job_token())
-    while not (address := read_head_address(folder)):
-        if _stdin_closed():
-            return 0
+    address = _wait_for_head(folder)
+    if not address:
+        return 0
+
     with scratch_folder() as scratch:
         with starting_ray(scratch):
             command = _join_command(Config.model_validate(folder.record()["config"]), address, scratch)
             ray = psutil.Popen(command, stdin=subprocess.DEVNULL)
         try:
             while read_head_address(folder) and not _stdin_closed():
+                # Look for the head again: if it has stopped meanwhile, Ray's end here is no failure.
                 if ray.poll() is not None and read_head_address(folder):
                     print(f"Ray ended on this node with status {ray.returncode}.", file=sys.stderr)
                     return 1
@@ -48,6 +50,16 @@ def main(folder: RunFolder) -> int:
             kill_trees([ray])
             ray.wait()
     return 0
+
+
+def _wait_for_head(folder: RunFolder) -> str | None:
+    """Return the head's address once it has one, or None if this node is told to stop first."""
+    while True:
+        address = read_head_address(folder)
+        if address:
+            return address
+        if _stdin_closed():
+            return None
 
 
 def _join_command(config: Config, address: str, scratch: Path) -> list[str]:
@@ -65,7 +77,8 @@ def _join_command(config: Config, address: str, scratch: Path) -> list[str]:
 
 def _stdin_closed() -> bool:
     """Wait up to `POLL_SECONDS` for standard input to close."""
-    return bool(select.select([sys.stdin], [], [], POLL_SECONDS)[0])
+    readable, _, _ = select.select([sys.stdin], [], [], POLL_SECONDS)  # Nothing is ever written to it.
+    return bool(readable)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from samrpo.runs.labels import flatten
 
 ROLLOUT = "actor_rollout_ref.rollout"
 MICRO_BATCH_KEYS = ("micro_batch_size", "micro_batch_size_per_gpu", "max_token_len_per_gpu")
+LORA_KEYS = ("lora", "lora_rank", "lora_adapter_path")
 SET_ELSEWHERE = {
     "actor_rollout_ref.model.path": "model.path",
     "actor_rollout_ref.model.tokenizer_path": "model.path",
@@ -33,13 +34,9 @@ SET_ELSEWHERE = {
     "critic.grad_clip": "verl.critic.optim.clip_grad",
     "critic.ulysses_sequence_parallel_size": "verl.critic.fsdp.ulysses_sequence_parallel_size",
     # verl's critic always packs its micro-batches by tokens, and reads none of these.
-    **dict.fromkeys(
-        (
-            "critic.use_dynamic_bsz",
-            *(f"critic.{stage}_{key}" for stage in ("ppo", "forward") for key in MICRO_BATCH_KEYS),
-        ),
-        "backend.micro_batch_tokens",
-    ),
+    "critic.use_dynamic_bsz": "backend.micro_batch_tokens",
+    **{f"critic.ppo_{key}": "backend.micro_batch_tokens" for key in MICRO_BATCH_KEYS},
+    **{f"critic.forward_{key}": "backend.micro_batch_tokens" for key in MICRO_BATCH_KEYS},
     "data": "the keys under data and train",
     **dict.fromkeys(("reward", "reward_model", "custom_reward_function", "sandbox_fusion"), "task.objectives"),
     "trainer.nnodes": "resources.nodes",
@@ -66,14 +63,11 @@ UNSUPPORTED = {
         "it keeps the newest checkpoint, whole, in the run's folder",
     ),
     **dict.fromkeys(
-        (f"actor_rollout_ref.model.{key}" for key in ("lora", "lora_rank", "lora_adapter_path")),
+        (f"actor_rollout_ref.model.{key}" for key in LORA_KEYS),
         "verl would export the adapter's weights under names that transformers cannot load",
     ),
     **dict.fromkeys(
-        (
-            f"critic.model.{key}"
-            for key in ("path", "hf_config_path", "tokenizer_path", "lora", "lora_rank", "lora_adapter_path")
-        ),
+        (f"critic.model.{key}" for key in ("path", "hf_config_path", "tokenizer_path", *LORA_KEYS)),
         "the critic is a whole copy of the policy's starting model",
     ),
     "distillation": "it runs no teacher model",
@@ -81,6 +75,7 @@ UNSUPPORTED = {
 """verl's keys that are refused, each with the reason."""
 NEED_CRITIC = ("critic", "algorithm.gamma", "algorithm.lam", "trainer.critic_warmup")
 FREE_FORM = ("ray_kwargs.ray_init", f"{ROLLOUT}.engine_kwargs")
+"""Sections that verl passes on to Ray and vLLM, and that may hold any key."""
 
 
 def verl_defaults() -> DictConfig:
@@ -93,10 +88,13 @@ def verl_defaults() -> DictConfig:
 def check_overrides(overrides: Mapping[str, Any]) -> None:
     keys = dict(flatten(overrides))
     for key in keys:
-        if section := _section_of(key, SET_ELSEWHERE):
+        section = _section_of(key, SET_ELSEWHERE)
+        if section:
             raise UserError(f"verl.{key} would have no effect. Set {SET_ELSEWHERE[section]} instead.")
-        if section := _section_of(key, UNSUPPORTED):
+        section = _section_of(key, UNSUPPORTED)
+        if section:
             raise UserError(f"samrpo cannot honour verl.{key}: {UNSUPPORTED[section]}.")
+
     if keys and util.find_spec("verl"):
         defaults = OmegaConf.to_container(verl_defaults())
         for key in keys:
@@ -112,11 +110,20 @@ def check_no_critic_overrides(overrides: Mapping[str, Any], method: str) -> None
 
 
 def _section_of(key: str, sections: Collection[str]) -> str | None:
-    return next((section for section in sections if f"{key}.".startswith(f"{section}.")), None)
+    """Return the first of the sections that is this key, or holds it."""
+    for section in sections:
+        if key == section or key.startswith(f"{section}."):
+            return section
+    return None
 
 
-def _check_exists(key: str, section: Any) -> None:
-    for name in () if _section_of(key, FREE_FORM) else key.split("."):
+def _check_exists(key: str, defaults: Any) -> None:
+    """Follow the dotted key down through verl's defaults, and raise at a name that verl does not have."""
+    if _section_of(key, FREE_FORM):
+        return
+
+    section = defaults
+    for name in key.split("."):
         if not section or not isinstance(section, dict):  # Open to any key, as `override_config: {}` is.
             return
         known = set(section)

@@ -18,7 +18,8 @@ def keep_queue_private() -> None:
     Ray copies the queue's actor classes to their processes, together with the functions that they name.
     """
     for module in (controller, simple_storage, zmq_utils):
-        module.format_zmq_address, module.get_free_port = _socket_address, _socket_number
+        module.format_zmq_address = _socket_address
+        module.get_free_port = _socket_number
 
 
 def serve_only_metrics() -> None:

@@ -61,7 +61,8 @@ def require_token(token: str) -> None:
 
 def node_address() -> str | None:
     """Return this node's address on SAMRPO_RAY_INTERFACE, or None to let Ray use the default route."""
-    if not (name := os.environ.get("SAMRPO_RAY_INTERFACE")):
+    name = os.environ.get("SAMRPO_RAY_INTERFACE")
+    if not name:
         return None
     interfaces = psutil.net_if_addrs()
     addresses = [entry.address for entry in interfaces.get(name, ()) if entry.family == socket.AF_INET]
@@ -78,7 +79,8 @@ def scratch_folder() -> Iterator[Path]:
         tempfile.TemporaryDirectory(prefix="ray", dir=parent, ignore_cleanup_errors=True) as folder,
         tempfile.TemporaryDirectory(prefix=WEIGHT_SOCKETS_PREFIX, dir="/tmp", ignore_cleanup_errors=True) as sockets,
     ):
-        os.environ["SAMRPO_SHARED_MEMORY_TAG"] = tag = Path(folder).name
+        tag = Path(folder).name
+        os.environ["SAMRPO_SHARED_MEMORY_TAG"] = tag  # children.py puts it in the names of shared memory.
         os.environ["SAMRPO_WEIGHT_SOCKETS"] = Path(sockets).name.removeprefix(WEIGHT_SOCKETS_PREFIX)
         try:
             yield Path(folder)
@@ -103,6 +105,7 @@ def starting_ray(scratch: Path) -> Iterator[None]:
     os.environ |= ENVIRONMENT | for_ray
     if "CUDA_VISIBLE_DEVICES" in os.environ:  # Slurm sets both, which verl refuses.
         os.environ.pop("ROCR_VISIBLE_DEVICES", None)
+
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     handler = signal.getsignal(signal.SIGTERM)
     try:
@@ -111,8 +114,10 @@ def starting_ray(scratch: Path) -> Iterator[None]:
         signal.signal(signal.SIGTERM, handler)  # Ray installs a handler that exits at once.
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         for name, value in previous.items():
-            os.environ.pop(name)
-            os.environ |= {} if value is None else {name: value}
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
 
 
 def with_descendants(roots: Iterable[psutil.Process]) -> list[psutil.Process]:
@@ -152,5 +157,6 @@ def read_head_address(folder: RunFolder) -> str | None:
 
 def _address_file(folder: RunFolder) -> Path:
     """Return a path named for this job and restart, so that no node reads a file that a killed head left."""
-    job, restart = os.environ.get("SLURM_JOB_ID"), os.environ.get("SLURM_RESTART_COUNT", "0")
+    job = os.environ.get("SLURM_JOB_ID")
+    restart = os.environ.get("SLURM_RESTART_COUNT", "0")
     return folder.path / f".ray-head-{job}-{restart}"

@@ -55,7 +55,8 @@ class Settings(BaseModel):
             settings = cls.model_validate(OmegaConf.to_container(config.samrpo, resolve=True))
         except ValidationError as error:
             fault = error.errors()[0]
-            raise UserError(f"samrpo.{'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from None
+            key = ".".join(str(part) for part in fault["loc"])
+            raise UserError(f"samrpo.{key}: {fault['msg']}.") from None
         settings.new_estimator().validate(settings.columns, settings.convention, settings.options)
         return settings
 
@@ -65,6 +66,7 @@ class Settings(BaseModel):
 
     @property
     def columns(self) -> list[Objective]:
+        """The objectives, in the order of the reward matrix's columns."""
         return [Objective(name, **score.model_dump()) for name, score in self.objectives.items()]
 
     def new_estimator(self) -> RunningEstimator:
@@ -88,9 +90,11 @@ def check_recipe(config: DictConfig) -> None:
     """Raise for a setting that would be ignored, or that would hide the rewards from the estimator."""
     from samrpo.backends.verl.checks import VERL_VERSION  # Loads samrpo's whole schema, which workers can do without.
 
-    if (found := metadata.version("verl")) != VERL_VERSION:
+    found = metadata.version("verl")
+    if found != VERL_VERSION:
         raise UserError(f"trainer_mode=samrpo needs verl {VERL_VERSION}, and this environment has {found}.")
-    algorithm, reward_model = config.algorithm, config.reward.reward_model
+
+    algorithm = config.algorithm
     if algorithm.adv_estimator != "grpo":
         raise UserError(f"algorithm.adv_estimator={algorithm.adv_estimator} would be ignored. Set it to grpo.")
     if not algorithm.norm_adv_by_std_in_grpo:
@@ -99,6 +103,8 @@ def check_recipe(config: DictConfig) -> None:
         raise UserError("algorithm.use_kl_in_reward would be ignored. Set actor_rollout_ref.actor.use_kl_loss instead.")
     if config.actor_rollout_ref.rollout.n < 2:
         raise UserError("actor_rollout_ref.rollout.n must be 2 or more: advantages compare a prompt's rollouts.")
+
+    reward_model = config.reward.reward_model
     if reward_model.enable and not reward_model.enable_resource_pool:
         raise UserError("A colocated reward model is not supported. Set reward.reward_model.enable_resource_pool=true.")
 
@@ -111,11 +117,27 @@ def rollout_of(key: str) -> str:
     return key.rpartition("_")[0]
 
 
+def _rows_of_each_rollout(batch: tq.KVBatchMeta) -> list[list[int]]:
+    """Group the batch's row numbers by rollout. Padding is left out, as it copies a real row's scores."""
+    rollouts: dict[str, list[int]] = {}
+    for row, (key, tag) in enumerate(zip(batch.keys, batch.tags, strict=True)):
+        if not tag.get("is_padding"):
+            rollouts.setdefault(rollout_of(key), []).append(row)
+    return list(rollouts.values())
+
+
+def _as_list(modules: str | Sequence[str] | None) -> list[str]:
+    if isinstance(modules, str):
+        return [modules]
+    return list(modules or ())
+
+
 class CountingBuffer:
     """Wraps verl's replay buffer to count and warn of dropped rollouts: those whose sampling or reward raised."""
 
     def __init__(self, buffer: Any, group_sizes: Mapping[str, int]) -> None:
-        self._buffer, self._group_sizes = buffer, group_sizes
+        self._buffer = buffer
+        self._group_sizes = group_sizes
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._buffer, name)
@@ -125,7 +147,8 @@ class CountingBuffer:
             global_steps=global_steps, partition_id=partition_id, batch_size=batch_size
         )
         expected = batch_size * self._group_sizes[partition_id]
-        dropped = max(0, expected - len(set(map(rollout_of, batch.keys))))
+        arrived = {rollout_of(key) for key in batch.keys}
+        dropped = max(0, expected - len(arrived))
         if dropped:
             logger.warning(
                 f"Step {global_steps}: verl dropped {dropped} of {expected} {partition_id} rollouts. "
@@ -136,14 +159,15 @@ class CountingBuffer:
 
 @register_trainer("samrpo")
 class RecipeTrainer(PPOTrainerSync):
+    """verl's synchronous trainer, with our advantages, and the estimator's state in its checkpoints."""
+
     def __init__(self, config: DictConfig) -> None:
         self.settings = Settings.checked(config)
         check_recipe(config)
         self.estimator = self.settings.new_estimator()
         config.trainer.v1.trainer_mode = "sync"  # The base class compares this name.
         model = config.actor_rollout_ref.model
-        own = [model.external_lib] if isinstance(model.external_lib, str) else list(model.external_lib or ())
-        model.external_lib = ["samrpo.backends.verl.beside_trl", *own]
+        model.external_lib = ["samrpo.backends.verl.beside_trl", *_as_list(model.external_lib)]
         super().__init__(config)
 
     def _build_replay_buffer(self) -> CountingBuffer:
@@ -152,29 +176,27 @@ class RecipeTrainer(PPOTrainerSync):
 
     def _compute_advantage(self, batch: tq.KVBatchMeta, metrics: dict[str, Any]) -> tq.KVBatchMeta:
         batch = super()._compute_advantage(batch, metrics)  # For its rollout correction. Its advantages are replaced.
-        rows = {"keys": batch.keys, "partition_id": batch.partition_id}
-        data = tq.kv_batch_get(**rows, select_fields=["uid", "extra_fields", "response_mask"])
-        uids, extras, masks = list(data["uid"]), list(data["extra_fields"]), data["response_mask"].unbind()
+        place = {"keys": batch.keys, "partition_id": batch.partition_id}
+        data = tq.kv_batch_get(**place, select_fields=["uid", "extra_fields", "response_mask"])
+        uids = list(data["uid"])
+        extras = list(data["extra_fields"])
+        masks = data["response_mask"].unbind()
 
-        # Padding rows copy a real row's scores, so they must stay out of every statistic.
-        rollouts: dict[str, list[int]] = {}
-        for row, (key, tag) in enumerate(zip(batch.keys, batch.tags, strict=True)):
-            if not tag.get("is_padding"):
-                rollouts.setdefault(rollout_of(key), []).append(row)
+        rollouts = _rows_of_each_rollout(batch)
         scored = self.settings.batch(
-            scores=[extras[own[0]].get("reward_extra_info", {}) for own in rollouts.values()],
-            groups=[uids[own[0]] for own in rollouts.values()],
-            lengths=[sum(int(masks[row].sum()) for row in own) for own in rollouts.values()],
+            scores=[extras[rows[0]].get("reward_extra_info", {}) for rows in rollouts],
+            groups=[uids[rows[0]] for rows in rollouts],
+            lengths=[sum(int(masks[row].sum()) for row in rows) for rows in rollouts],
         )
         result, diagnostics = self.estimator.step(scored, self.settings.options)
         metrics.update({f"samrpo/{name}": value for name, value in diagnostics.items() if not math.isnan(value)})
 
-        advantages_N = np.zeros(len(masks))
-        for own, advantage in zip(rollouts.values(), result.advantages, strict=True):
-            advantages_N[own] = advantage
-        per_token = [mask.float() * advantage for mask, advantage in zip(masks, advantages_N.tolist(), strict=True)]
+        row_advantages = np.zeros(len(masks))
+        for rows, advantage in zip(rollouts, result.advantages, strict=True):
+            row_advantages[rows] = advantage
+        per_token = [mask.float() * advantage for mask, advantage in zip(masks, row_advantages.tolist(), strict=True)]
         nested = torch.nested.as_nested_tensor(per_token, layout=torch.jagged)
-        return tq.kv_batch_put(**rows, fields=get_tensordict({"advantages": nested, "returns": nested}))
+        return tq.kv_batch_put(**place, fields=get_tensordict({"advantages": nested, "returns": nested}))
 
     def _save_checkpoint(self) -> None:
         # The estimator is saved first, as verl ends by marking the checkpoint as the one to resume from.

@@ -20,7 +20,7 @@ class LeastBusyClient(LLMServerClient):
         self._in_flight = dict.fromkeys(servers, 0)
 
     async def _acquire_server(self, request_id: str, **_: Any) -> tuple[str, ActorHandle]:
-        address = min(self._in_flight, key=self._in_flight.__getitem__)
+        address = min(self._in_flight, key=lambda server: self._in_flight[server])
         self._in_flight[address] += 1
         return address, self._servers[address]
 
@@ -29,6 +29,8 @@ class LeastBusyClient(LLMServerClient):
 
 
 class ReplicasWithoutBalancer(LLMServerManager):
+    """verl's manager of vLLM's replicas, with a `LeastBusyClient` in place of the load balancer."""
+
     async def _init_global_load_balancer(self) -> None:
         """Start none."""
 

@@ -46,6 +46,7 @@ class Sampler:
             left = stops.tokens_left(prompt, rollout.response_ids)
             if not left:
                 return rollout
+            # vLLM stopped at a stop string inside the thinking, where it does not count. Sample the rest.
             parameters = self.parameters(replace(sampling, max_tokens=left, stop=()), derive(seed, 1))
             rest = await self._generate([*rollout.prompt_ids, *rollout.response_ids], parameters)
             return stops.join(prompt, rollout, rest)
@@ -55,22 +56,27 @@ class Sampler:
 
     def parameters(self, sampling: Sampling, seed: int) -> dict[str, Any]:
         """Return vLLM's sampling parameters. verl's top-p and top-k, off by default, apply to training only."""
-        filters = {"top_p": float(self.settings.top_p), "top_k": self.settings.top_k}
-        return {
+        parameters = {
             "max_tokens": sampling.max_tokens,
             "temperature": sampling.temperature,
-            **(filters if sampling.trains else {"top_p": sampling.top_p, "top_k": -1, "repetition_penalty": 1.0}),
             "stop_token_ids": sorted(self.end_ids),
             **sampling.vllm_stop,
             "logprobs": sampling.logprobs or (sampling.trains and self.settings.calculate_log_probs),
-            # A seed for each request slows vLLM. But under this option, verl would give a whole group the same one.
-            **({"seed": seed} if self.settings.full_determinism else {}),
         }
+        if sampling.trains:
+            parameters |= {"top_p": float(self.settings.top_p), "top_k": self.settings.top_k}
+        else:
+            parameters |= {"top_p": sampling.top_p, "top_k": -1, "repetition_penalty": 1.0}
+        # A seed for each request slows vLLM. But under this option, verl would give a whole group the same one.
+        if self.settings.full_determinism:
+            parameters["seed"] = seed
+        return parameters
 
     async def _generate_all(
         self, generate: Callable[[int], Awaitable[Rollout]], rows: int, on_tokens: OnTokens, on_rollout: OnRollout
     ) -> dict[int, Rollout]:
-        waiting = iter(range(rows))
+        """Generate each row, a bounded number at a time. After an error, start no more, and raise it at the end."""
+        waiting = iter(range(rows))  # All the workers draw from it.
         done: dict[int, Rollout] = {}
         errors: list[Exception] = []
 
@@ -85,7 +91,8 @@ class Sampler:
             except Exception as error:
                 errors.append(error)  # Requests in flight finish first, as vLLM cannot sleep until they have.
 
-        await asyncio.gather(*(worker() for _ in range(QUEUE_DEPTH * self.replicas * self.settings.max_num_seqs)))
+        workers = QUEUE_DEPTH * self.replicas * self.settings.max_num_seqs
+        await asyncio.gather(*(worker() for _ in range(workers)))
         if errors:
             raise errors[0]
         return done

@@ -30,30 +30,64 @@ AGGREGATIONS = {
     "constant": "seq-mean-token-sum-norm",
 }
 FAST_ARCHITECTURES = {
-    *("gemma3_text", "llama", "mistral", "mixtral", "olmo2", "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3"),
+    "gemma3_text",
+    "llama",
+    "mistral",
+    "mixtral",
+    "olmo2",
+    "phi3",
+    "qwen2",
+    "qwen3",
+    "qwen3_moe",
+    "smollm3",
 }
 """The architectures for which the tests show that packed attention and fused log-probabilities change nothing."""
-MIN_SEQUENCES, MAX_SEQUENCES = 256, 1024
-"""Bounds on each vLLM replica's `max_num_seqs`: verl's default, and vLLM's own for a large GPU."""
+ATTENTION_LAYERS = ("full_attention", "sliding_attention", "chunked_attention")
+# Bounds on each vLLM replica's `max_num_seqs`.
+MIN_SEQUENCES = 256  # verl's default.
+MAX_SEQUENCES = 1024  # vLLM's default for a large GPU.
 NO_DUAL_CLIP = 1e9
 """A dual clip above verl's largest ratio, e^20, as verl cannot turn it off. Infinity would give NaN at advantage 0."""
 
 
 def verl_settings(config: Config, model: Path, longest_prompt: int, context: int | None, step: int) -> DictConfig:
     """Return verl's defaults, overridden by ours and then by the user's `verl.*`, and validated by verl."""
+    ours = _our_settings(config, model, longest_prompt, context, step)
+    settings = verl_defaults()
+    for overrides in (ours, reveal(config.verl)):
+        for key, value in flatten(overrides):
+            OmegaConf.update(settings, key, value, force_add=True)
+
+    rollout = settings.actor_rollout_ref.rollout
+    gpus_each = rollout.tensor_model_parallel_size * rollout.data_parallel_size * rollout.pipeline_model_parallel_size
+    if gpus_each == 1:
+        # vLLM's own choice for one GPU. verl's starts another process, which imports everything again.
+        rollout.engine_kwargs.vllm = {"distributed_executor_backend": "uni", **rollout.engine_kwargs.vllm}
+
+    OmegaConf.resolve(settings)
+    try:
+        validate_config(settings, need_reference_policy(settings), need_critic(settings))
+    except Exception as error:
+        one_line = " ".join(str(error).split())
+        raise UserError(f"verl refused the settings: {one_line}") from error
+    return settings
+
+
+def _our_settings(config: Config, model: Path, longest_prompt: int, context: int | None, step: int) -> dict[str, Any]:
     # vLLM's random stream cannot be checkpointed, so a resumed run takes a new one. Replicas add their rank.
     seed = derive(config.seed, "verl", step) % 2**30
     response_tokens = longest_response(config)
+    longest_rollout = min(longest_prompt + response_tokens, context or math.inf)
     micro_batch = config.backend.micro_batch_tokens or VERL_MICRO_BATCH_TOKENS
     micro_batch_tokens = max(micro_batch, longest_prompt + config.train.max_response_tokens)
     has_critic = step < config.train.steps and config.method.chosen.critic  # Evaluation needs none.
     cap = config.loss.importance_cap
-    ours = {
+    return {
         "actor_rollout_ref": {
             "model": _model(model, config) | {"use_fused_kernels": _can_fuse_logprobs(model, config)},
             "actor": _actor(config, seed, micro_batch_tokens),
             "ref": {"fsdp_config": {"seed": seed}},
-            "rollout": _rollout(config, seed, min(longest_prompt + response_tokens, context or math.inf)),
+            "rollout": _rollout(config, seed, longest_rollout),
         },
         "algorithm": {
             "adv_estimator": "gae" if has_critic else NAME,
@@ -82,22 +116,10 @@ def verl_settings(config: Config, model: Path, longest_prompt: int, context: int
             "backend": {"SimpleStorage": {"num_data_storage_units": math.ceil(training_gpus(config) / 2)}},
         },
     }
-    settings = verl_defaults()
-    for key, value in (*flatten(ours), *flatten(reveal(config.verl))):
-        OmegaConf.update(settings, key, value, force_add=True)
-    rollout = settings.actor_rollout_ref.rollout
-    if rollout.tensor_model_parallel_size * rollout.data_parallel_size * rollout.pipeline_model_parallel_size == 1:
-        # vLLM's own choice for one GPU. verl's starts another process, which imports everything again.
-        rollout.engine_kwargs.vllm = {"distributed_executor_backend": "uni", **rollout.engine_kwargs.vllm}
-    OmegaConf.resolve(settings)
-    try:
-        validate_config(settings, need_reference_policy(settings), need_critic(settings))
-    except Exception as error:
-        raise UserError(f"verl refused the settings: {' '.join(str(error).split())}") from error
-    return settings
 
 
 def _architecture(folder: Path) -> dict[str, Any]:
+    """Return what the model's config.json holds."""
     file = folder / "config.json"
     return dict(json.loads(file.read_bytes())) if file.exists() else {}
 
@@ -109,7 +131,8 @@ def dropout_rates(folder: Path) -> dict[str, float]:
 
 def _can_fuse_logprobs(folder: Path, config: Config) -> bool:
     """Return whether this run can use verl's fused log-probabilities, which never hold a micro-batch's logits."""
-    architecture, overrides = _architecture(folder), dict(flatten(config.verl))
+    architecture = _architecture(folder)
+    overrides = dict(flatten(config.verl))
     needs_logits = overrides.get("actor_rollout_ref.actor.calculate_sum_pi_squared")
     is_capped = architecture.get("final_logit_softcapping")
     return architecture.get("model_type") in FAST_ARCHITECTURES and not is_capped and not needs_logits
@@ -117,8 +140,10 @@ def _can_fuse_logprobs(folder: Path, config: Config) -> bool:
 
 def _is_recurrent(language_model: dict[str, Any]) -> bool:
     """Return whether a layer is recurrent or convolutional, and so would carry one packed rollout into the next."""
-    kinds = set(language_model.get("layer_types") or ()) - {"full_attention", "sliding_attention", "chunked_attention"}
-    return bool(kinds) or any("conv" in key for key in language_model)
+    layer_types = language_model.get("layer_types") or ()
+    has_other_layers = any(kind not in ATTENTION_LAYERS for kind in layer_types)
+    has_convolutions = any("conv" in key for key in language_model)
+    return has_other_layers or has_convolutions
 
 
 def _model(folder: Path, config: Config) -> dict[str, Any]:
@@ -128,8 +153,10 @@ def _model(folder: Path, config: Config) -> dict[str, Any]:
         attention = "flash_attention_2"
     elif language_model.get("attn_logit_softcapping"):
         attention = "eager"  # SDPA ignores soft-capping.
+    elif architecture.get("model_type") in FAST_ARCHITECTURES:
+        attention = PACKED
     else:
-        attention = PACKED if architecture.get("model_type") in FAST_ARCHITECTURES else "sdpa"
+        attention = "sdpa"
     return {
         "path": str(folder),
         "trust_remote_code": config.model.trust_remote_code,
@@ -140,7 +167,8 @@ def _model(folder: Path, config: Config) -> dict[str, Any]:
 
 
 def _actor(config: Config, seed: int, micro_batch_tokens: int) -> dict[str, Any]:
-    loss, optim = config.loss, config.optim
+    loss = config.loss
+    optim = config.optim
     max_grad_norm = optim.max_grad_norm or math.inf
     return {
         "strategy": "fsdp2",

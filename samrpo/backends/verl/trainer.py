@@ -42,11 +42,15 @@ def spread_over_tokens(token_level_rewards: Tensor, response_mask: Tensor, **_: 
 
 def can_skip_zero_advantages(config: DictConfig) -> bool:
     """Return whether a rollout whose advantage is 0 affects only the loss's denominator."""
-    actor, correction = config.actor_rollout_ref.actor, config.algorithm.rollout_correction
-    other_terms = config.critic.enable or actor.use_kl_loss or actor.entropy_coeff
-    has_fixed_divisor = actor.loss_agg_mode in ("token-mean", "seq-mean-token-mean") or actor.loss_scale_factor
-    is_plain = actor.policy_loss.loss_mode in ("vanilla", "gspo", "cispo", "sapo") and has_fixed_divisor
-    return bool(is_plain and not other_terms and not correction.rollout_is_batch_normalize)
+    actor = config.actor_rollout_ref.actor
+    if config.critic.enable or actor.use_kl_loss or actor.entropy_coeff:  # These terms need every rollout.
+        return False
+    if actor.policy_loss.loss_mode not in ("vanilla", "gspo", "cispo", "sapo"):
+        return False
+    if config.algorithm.rollout_correction.rollout_is_batch_normalize:
+        return False
+    # The denominator must not depend on the length to which a batch is padded.
+    return actor.loss_agg_mode in ("token-mean", "seq-mean-token-mean") or bool(actor.loss_scale_factor)
 
 
 def value_metrics(batch: tq.KVBatchMeta) -> dict[str, float]:
@@ -55,7 +59,8 @@ def value_metrics(batch: tq.KVBatchMeta) -> dict[str, float]:
     They are named as in verl's own loop, whose code for them needs fields that we do not store.
     """
     fields = tq.kv_batch_get(keys=batch.keys, partition_id=batch.partition_id, select_fields=["values", "returns"])
-    values_T, returns_T = (torch.cat(fields[name].unbind()).double() for name in ("values", "returns"))
+    values_T = torch.cat(fields["values"].unbind()).double()
+    returns_T = torch.cat(fields["returns"].unbind()).double()
     return {
         "critic/values/mean": values_T.mean().item(),
         "critic/returns/mean": returns_T.mean().item(),
@@ -68,7 +73,8 @@ class RolloutTrainer(PPOTrainerSync):
     def __init__(self, config: DictConfig, step: int, checkpoint: Path | None) -> None:
         config.trainer.v1.trainer_mode = "sync"  # The base class compares this name.
         super().__init__(config)
-        self.global_steps, self._checkpoint = step, checkpoint
+        self._checkpoint = checkpoint
+        self.global_steps = step
         self.total_training_steps = config.trainer.total_training_steps
         self.timing_raw: dict[str, float] = {}
         self.prev_step_profile = False
@@ -86,33 +92,50 @@ class RolloutTrainer(PPOTrainerSync):
         """Run one of verl's steps on these rollouts, and return verl's metrics. It leaves vLLM asleep."""
         self.global_steps += 1
         self.curr_step_profile = self.global_steps in (self.config.global_profiler.steps or ())
-        can_skip = can_skip_zero_advantages(self.config)
-        skipped = [one.masked or (can_skip and not score) for one, score in zip(rollouts, scores, strict=True)]
+        can_skip_zeros = can_skip_zero_advantages(self.config)
+        skipped = [
+            rollout.masked or (can_skip_zeros and score == 0) for rollout, score in zip(rollouts, scores, strict=True)
+        ]
         self.replay_buffer.put(rollouts, scores, self.global_steps, skipped)
+
         metrics: dict[str, float] = {}
+        batch = self._step_on_buffer(metrics, is_all_skipped=all(skipped))
+        if self.use_critic:
+            metrics |= value_metrics(batch)
+        tq.kv_clear(keys=batch.keys, partition_id=batch.partition_id)
+
+        lengths = [len(rollout.response_ids) for rollout in rollouts]
+        metrics["share/skipped_tokens"] = sum(compress(lengths, skipped)) / sum(lengths)
+        return metrics | self._take_timings()
+
+    def _step_on_buffer(self, metrics: dict[str, float], is_all_skipped: bool) -> tq.KVBatchMeta:
+        """Run verl's step on the batch in the replay buffer, add to `metrics`, and return the batch."""
         self._start_profiling()
         correction = self.config.algorithm.rollout_correction
-        self.config.algorithm.rollout_correction = None if all(skipped) else correction  # It raises without a token.
+        if is_all_skipped:  # verl's rollout correction raises on a batch with no token in its loss.
+            self.config.algorithm.rollout_correction = None
         with simple_timer("learn", self.timing_raw):
             batch = self.step(metrics, self.timing_raw)
         self.config.algorithm.rollout_correction = correction
         self._stop_profiling()
-        if self.use_critic:
-            metrics |= value_metrics(batch)
-        lengths = [len(rollout.response_ids) for rollout in rollouts]
-        metrics["share/skipped_tokens"] = sum(compress(lengths, skipped)) / sum(lengths)
-        tq.kv_clear(keys=batch.keys, partition_id=batch.partition_id)
-        timings, self.timing_raw = self.timing_raw, {}
+        return batch
+
+    def _take_timings(self) -> dict[str, float]:
+        """Return the seconds that each stage of this step took, and start counting anew."""
+        timings = self.timing_raw
+        self.timing_raw = {}
         timings["sleep"] = timings.pop("gen")  # Sampling is done earlier, so that stage only puts vLLM to sleep.
-        return metrics | {f"timing_s/{stage}": seconds for stage, seconds in timings.items()}
+        return {f"timing_s/{stage}": seconds for stage, seconds in timings.items()}
 
     def logprobs(self, rollouts: Sequence[Rollout], temperature: float) -> list[float]:
         """Return the actor's log-probability of each response token. Rollouts are repeated to divide among ranks."""
         repeated = list(rollouts) * self.actor_rollout_wg.world_size
-        self.replay_buffer.put(repeated, [0.0] * len(repeated), self.global_steps, [False] * len(repeated))
+        count = len(repeated)
+        self.replay_buffer.put(repeated, scores=[0.0] * count, step=self.global_steps, skipped=[False] * count)
         batch = self.replay_buffer.batch
         batch.extra_info.update(calculate_entropy=True, compute_loss=False, temperature=temperature)
         self.actor_rollout_wg.compute_log_prob(batch)
+
         found = tq.kv_batch_get(batch.keys, batch.partition_id, select_fields=["log_probs", "response_mask"])
         tq.kv_clear(keys=batch.keys, partition_id=batch.partition_id)
         rows = response_from_nested(found["log_probs"], found["response_mask"]).unbind()
@@ -127,22 +150,27 @@ class RolloutTrainer(PPOTrainerSync):
             self.critic_wg.save_checkpoint(str(shards / CRITIC_SHARDS), None, self.global_steps)
 
     def prepare_step(self) -> dict[str, float]:
+        """Send no prompts to be sampled: the rollouts are already in the buffer."""
         return {}
 
     def _balance_batch(self, batch: tq.KVBatchMeta, metrics: dict[str, float], **_: Any) -> tq.KVBatchMeta:
         """Share each mini-batch evenly among the ranks. verl would balance only the whole batch, and mix them."""
         actor = self.config.actor_rollout_ref.actor
-        size = actor.ppo_mini_batch_size * self.config.actor_rollout_ref.rollout.n
+        mini_batch_rows = actor.ppo_mini_batch_size * self.config.actor_rollout_ref.rollout.n
         ranks = self.actor_rollout_wg.world_size // actor.fsdp_config.ulysses_sequence_parallel_size
         if len(batch) % self._get_required_batch_multiple(ranks):  # A user's own sizes, which verl pads to.
             return super()._balance_batch(batch, metrics)
-        lengths, partitions = [tag["seq_len"] for tag in batch.tags], [list[int]() for _ in range(ranks)]
-        for first in range(0, len(batch), size):
-            work = calculate_workload(torch.tensor(lengths[first : first + size]))
-            for own, rows in zip(partitions, get_seqlen_balanced_partitions(work, ranks, equal_size=True), strict=True):
-                own.extend(first + row for row in rows)
-        metrics |= log_seqlen_unbalance(lengths, partitions, "global_seqlen")
-        batch.reorder([row for own in partitions for row in own])
+
+        lengths = [tag["seq_len"] for tag in batch.tags]
+        rows_by_rank: list[list[int]] = [[] for _ in range(ranks)]
+        for first in range(0, len(batch), mini_batch_rows):
+            work = calculate_workload(torch.tensor(lengths[first : first + mini_batch_rows]))
+            shares = get_seqlen_balanced_partitions(work, ranks, equal_size=True)
+            for rows, share in zip(rows_by_rank, shares, strict=True):
+                rows.extend(first + row for row in share)
+
+        metrics |= log_seqlen_unbalance(lengths, rows_by_rank, "global_seqlen")
+        batch.reorder([row for rows in rows_by_rank for row in rows])
         return batch
 
     def _build_replay_buffer(self) -> SingleBatchBuffer:
@@ -152,16 +180,22 @@ class RolloutTrainer(PPOTrainerSync):
         """Build no data loader: the order of the data is a function of the seed and the step."""
 
     def _init_resource_pool_mgr(self) -> None:
+        """Put our workers in the place of verl's."""
         super()._init_resource_pool_mgr()
-        for role in self.role_worker_mapping.keys() & {Role.ActorRollout, Role.ActorRolloutRef}:
-            self.role_worker_mapping[role] = ray.remote(ActorWorker)
+        for role in (Role.ActorRollout, Role.ActorRolloutRef):
+            if role in self.role_worker_mapping:
+                self.role_worker_mapping[role] = ray.remote(ActorWorker)
         if self.use_critic:
             self.role_worker_mapping[Role.Critic] = ray.remote(CriticWorker)
 
     def _load_checkpoint(self) -> None:
-        if self._checkpoint and (shards := self._checkpoint / SHARDS).exists():
-            self.actor_rollout_wg.load_checkpoint(local_path=str(shards), del_local_after_load=False)
-            if self.use_critic:
-                self.critic_wg.load_checkpoint(local_path=str(shards / CRITIC_SHARDS), del_local_after_load=False)
-        elif self._checkpoint:
+        """Resume from the checkpoint's shards, or if it has none, from its weights alone."""
+        if not self._checkpoint:
+            return
+        shards = self._checkpoint / SHARDS
+        if not shards.exists():
             self.actor_rollout_wg.load_weights(str(self._checkpoint))
+            return
+        self.actor_rollout_wg.load_checkpoint(local_path=str(shards), del_local_after_load=False)
+        if self.use_critic:
+            self.critic_wg.load_checkpoint(local_path=str(shards / CRITIC_SHARDS), del_local_after_load=False)

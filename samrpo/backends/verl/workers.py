@@ -37,7 +37,8 @@ class ActorWorker(ActorRolloutRefWorker):
     def use_lr_schedule(self, factor_after: Callable[[int], float], done: int) -> None:
         """Set the schedule and the place in it. verl has no linear decay, and would resume at a shorter run's rate."""
         scheduler = self.actor.engine.lr_scheduler
-        scheduler.lr_lambdas, scheduler.last_epoch = [factor_after] * len(scheduler.lr_lambdas), done
+        scheduler.lr_lambdas = [factor_after] * len(scheduler.lr_lambdas)
+        scheduler.last_epoch = done
         for group, lr in zip(scheduler.optimizer.param_groups, scheduler.base_lrs, strict=True):
             group["lr"] = lr * factor_after(done)
 
@@ -45,7 +46,8 @@ class ActorWorker(ActorRolloutRefWorker):
     def load_weights(self, folder: str) -> None:
         """Read a saved model on the first rank, and give each rank its shards of the weights."""
         source = ModelSource(folder, trust_remote_code=self.config.model.trust_remote_code)
-        weights = {} if torch.distributed.get_rank() else source.load_language_model().state_dict()
+        is_first_rank = torch.distributed.get_rank() == 0
+        weights = source.load_language_model().state_dict() if is_first_rank else {}
         options = StateDictOptions(full_state_dict=True, broadcast_from_rank0=True)
         with self.actor.engine.eval_mode():  # It brings offloaded weights to the GPU.
             set_model_state_dict(self.actor.engine.module, weights, options=options)
@@ -86,13 +88,15 @@ def modules_to_shard(model: Any, layer_classes: list[str]) -> list[Any]:
 
     The fused kernel reads that layer's weight without calling the layer, so the weight has to stay with the root.
     """
+    modules = _original_wrap_targets(model, layer_classes)
     is_fused = hasattr(model, "_verl_fused_kernels_backend")
-    return [
-        module for module in _original_wrap_targets(model, layer_classes) if not (is_fused and module is model.lm_head)
-    ]
+    if is_fused:
+        return [module for module in modules if module is not model.lm_head]
+    return list(modules)
 
 
 engine_workers.ppo_loss = actor_loss
 # transformers reads generation settings that it refuses to write, such as a temperature without `do_sample`.
 GenerationConfig.validate = lambda *_, **__: None  # type: ignore[method-assign]
-_original_wrap_targets, fsdp_utils._select_fsdp2_wrap_targets = fsdp_utils._select_fsdp2_wrap_targets, modules_to_shard
+_original_wrap_targets = fsdp_utils._select_fsdp2_wrap_targets
+fsdp_utils._select_fsdp2_wrap_targets = modules_to_shard
