@@ -7,6 +7,7 @@ from needs import missing
 
 from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource
+from samrpo.runs.process import worker_environment
 
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -53,6 +54,20 @@ def private_cache(tmp_path_factory):
         patch.setenv("SAMRPO_CACHE", str(tmp_path_factory.mktemp("cache")))
         # With a mirror, even an empty one, no test can start a download by accident.
         patch.setenv("SAMRPO_DATA_MIRROR", str(tmp_path_factory.mktemp("empty_mirror")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_fork_server():
+    """Let tests share a fork server. pytest names each test in a variable, and each change would start a new one."""
+
+    def without_test_name(variables):
+        environment = worker_environment(variables)
+        environment.pop("PYTEST_CURRENT_TEST", None)
+        return environment
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("samrpo.experiments.launch.forks.worker_environment", without_test_name)
         yield
 
 

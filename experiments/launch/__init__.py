@@ -1,1 +1,1 @@
-"""Turn configs into finished runs. Start at sweep.py: it plans each run (plan.py) and starts its worker.py."""
+"""Turn configs into runs. Start at sweep.py: it plans each run (plan.py), and local.py starts its worker.py."""

@@ -9,7 +9,6 @@ can end or restart while runs go on. The server imports none of the user's modul
 The forkserver of `multiprocessing` would not do. It has one environment for all, and its children skip `atexit`.
 """
 
-import gc
 import importlib
 import importlib.util
 import os
@@ -21,10 +20,11 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
 
+from samrpo.experiments.launch import worker
 from samrpo.runs.process import WORKER, python_command
 from samrpo.user_code import stamp
 
-PRELOADED = (WORKER, "samrpo.training.trainer", "samrpo.backends.local.engine")
+PRELOADED = (worker.TRAINER, "samrpo.backends.local.engine")
 PRELOADED_IF_INSTALLED = ("pandas", "peft")
 """pyarrow and transformers import these at their first save."""
 OPEN_FILES = Path("/proc/self/fd")
@@ -39,8 +39,7 @@ def main() -> int:
         os.execv(sys.executable, python_command(WORKER, folder))
 
     _reseed()
-    worker = importlib.import_module(WORKER)
-    return int(worker.main(Path(folder)))
+    return worker.main(Path(folder))
 
 
 def preload() -> bool:
@@ -52,15 +51,11 @@ def preload() -> bool:
         return False
     optional = [name for name in PRELOADED_IF_INSTALLED if importlib.util.find_spec(name)]
     open_before = set(OPEN_FILES.iterdir())
-    gc.disable()  # The libraries create many long-lived objects, and scanning them takes a quarter of the time.
     try:
         for name in (*PRELOADED, *optional):
-            importlib.import_module(name)
+            worker.import_quickly(name)
     except Exception:
         return False
-    finally:
-        gc.freeze()
-        gc.enable()
     return set(OPEN_FILES.iterdir()) == open_before
 
 

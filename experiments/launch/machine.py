@@ -16,12 +16,15 @@ class Gpu:
 def installed_gpus() -> list[Gpu]:
     """Return this machine's GPUs. Raise CommandError without a working NVIDIA driver."""
     listing = run_command("nvidia-smi", "--query-gpu=name,memory.total,driver_version", "--format=csv,noheader")
-    return [Gpu(*fields) for line in listing.splitlines() if len(fields := line.rsplit(", ", 2)) == 3]
+    rows = [line.rsplit(", ", 2) for line in listing.splitlines()]
+    return [Gpu(*fields) for fields in rows if len(fields) == 3]
 
 
 def visible_gpus() -> list[Gpu]:
     """Return as many of them as CUDA_VISIBLE_DEVICES allows."""
     gpus = installed_gpus()
-    if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if chosen is None:
         return gpus
-    return gpus[: sum(entry not in ("", "-1") for entry in chosen.split(","))]
+    named = [entry for entry in chosen.split(",") if entry not in ("", "-1")]
+    return gpus[: len(named)]

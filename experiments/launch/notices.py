@@ -12,7 +12,8 @@ from samrpo.versions import corrected_since
 
 def say_which_predate_corrections(runs: Iterable[RunFolder]) -> None:
     """Name each of these stored runs that was made before a correction."""
-    older = {run: parts for run in runs if (parts := corrected_since(run.record()))}
+    corrections = {run: corrected_since(run.record()) for run in runs}
+    older = {run: parts for run, parts in corrections.items() if parts}
     for run, parts in older.items():
         print(f"warning: {run.path.name} predates a correction to {', '.join(parts)}.", file=sys.stderr)
     if older:

@@ -9,6 +9,7 @@ from typing import Any
 
 from samrpo.backends.models import EmbeddedModel
 from samrpo.backends.sampling import Sampling
+from samrpo.config import Config
 from samrpo.experiments.launch.plan import Plan
 from samrpo.pretrained import ModelSource, why_unreachable
 from samrpo.rewards.reward import Reward
@@ -38,8 +39,10 @@ def fetch_models(plans: Sequence[Plan]) -> list[Plan]:
         def fetched(source: ModelSource, key: str) -> ModelSource:
             if not source.is_on_hub:
                 return source
-            commit = known.get(key) or in_use(plan.config.results_dir).get(HubName.of(source.path, source.revision))
-            return replace(source, revision=fetch(replace(source, revision=commit or source.revision)).name)
+            name = HubName.of(source.path, source.revision)
+            commit = known.get(key) or in_use(plan.config.results_dir).get(name)
+            snapshot = fetch(replace(source, revision=commit or source.revision))
+            return replace(source, revision=snapshot.name)
 
         sources = {}
         for column, reward in zip(plan.task.eval_columns, plan.task.eval_rewards, strict=True):
@@ -49,37 +52,46 @@ def fetch_models(plans: Sequence[Plan]) -> list[Plan]:
         sources[POLICY] = fetched(plan.model, POLICY)
         if not isinstance(plan.model, EmbeddedModel) and not plan.folder.checkpoints.steps():
             _check_prompts(plan, sources[POLICY], checked)
-        return replace(plan, commits={key: source.revision for key, source in sources.items() if source.is_on_hub})
+        commits = {key: source.revision for key, source in sources.items() if source.is_on_hub}
+        return replace(plan, commits=commits)
 
     return [with_commits(plan) for plan in plans]
 
 
 def pin_models(plan: Plan, folder: RunFolder) -> tuple[Task, ModelSource]:
     """Return the task and the starting model, pinned to the run's commits, and record this start's provenance."""
-    record, commits = folder.record(), known_commits(folder)
+    record = folder.record()
+    commits = known_commits(folder)
     log.info("preparing the model %s", plan.model.path)
     first_revision = record.get("provenance", {}).get("model", {}).get("revision")
     model, revision = plan.model.pin(first_revision or commits.get(POLICY))
     task, reward_models = _pin_reward_models(plan.task, commits)
-    hub_pins = [pin for data in (task.train, *task.benchmarks) for pin in data.pins]
+
     provenance = {
         "started": now(),
         **_environment(plan.config.code_dir),
         "model": {"path": plan.model.path, "revision": revision},
-        **({"reward_models": reward_models} if reward_models else {}),
         "ancestors": _ancestors(plan.model),
-        "data": {
-            "train": {task.train.name: task.train.sha256} if plan.config.trains else {},
-            "eval": {benchmark.name: benchmark.sha256 for benchmark in task.benchmarks},
-            "sources": [*map(describe, named_sources(plan.config)), *hub_pins],
-        },
+        "data": _data_provenance(plan.config, task),
     }
+    if reward_models:
+        provenance["reward_models"] = reward_models
     if record.get("provenance"):
         folder.update(resumes=[*record["resumes"], provenance])
     else:
         folder.update(provenance=provenance, resumes=[])
     copy_source(plan.users_files, folder.source)
     return task, model
+
+
+def _data_provenance(config: Config, task: Task) -> dict[str, Any]:
+    named = [describe(source) for source in named_sources(config)]
+    from_hub = [pin for data in (task.train, *task.benchmarks) for pin in data.pins]
+    return {
+        "train": {task.train.name: task.train.sha256} if config.trains else {},
+        "eval": {benchmark.name: benchmark.sha256 for benchmark in task.benchmarks},
+        "sources": [*named, *from_hub],
+    }
 
 
 def _ancestors(model: ModelSource) -> list[dict[str, Any]]:
@@ -111,7 +123,8 @@ def known_commits(folder: RunFolder) -> dict[str, str]:
 
 def _pin_reward_models(task: Task, commits: Mapping[str, str]) -> tuple[Task, dict[str, Any]]:
     """Return the task with its reward models pinned, and each one's path and revision by column."""
-    pins, rewards = {}, list[Reward]()
+    pins = {}
+    rewards: list[Reward] = []
     for column, reward in zip(task.eval_columns, task.eval_rewards, strict=True):
         if reward.model:
             source = reward.model.source(reward.options)
@@ -119,7 +132,8 @@ def _pin_reward_models(task: Task, commits: Mapping[str, str]) -> tuple[Task, di
             pins[column] = {"path": source.path, "revision": revision}
             reward = replace(reward, options={**reward.options, reward.model.revision_option: pinned.revision})
         rewards.append(reward)
-    return replace(task, rewards=rewards[: len(task.rewards)], metrics=rewards[len(task.rewards) :]), pins
+    objectives = len(task.rewards)  # They come first, and the metrics follow.
+    return replace(task, rewards=rewards[:objectives], metrics=rewards[objectives:]), pins
 
 
 def _environment(code_dir: str | None) -> dict[str, Any]:

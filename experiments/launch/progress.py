@@ -33,15 +33,25 @@ def reporting(activity: str, done: Sized = ()) -> Iterator[None]:
 
     `done` is a collection that the block fills. A block inside another only adds to the outer one's count.
     """
-    started, ended = time.monotonic(), threading.Event()
+    started = time.monotonic()
+    ended = threading.Event()
+    is_inside_another = bool(_counted)
+
+    def pause() -> float:
+        """Return the time to the next line. It doubles, up to `LINE_SECONDS`."""
+        elapsed = time.monotonic() - started
+        return max(QUIET_SECONDS, min(elapsed, LINE_SECONDS))
 
     def report() -> None:
-        # In a thread, as one call may take minutes to read or hash a file.
-        while not ended.wait(max(QUIET_SECONDS, min(time.monotonic() - started, LINE_SECONDS))):
-            count, seconds = sum(map(len, _counted)), time.monotonic() - started
-            sys.stderr.write(f"{activity} ({f'{count} done, ' if count else ''}{seconds:.0f} s)\n")
+        if is_inside_another:
+            return
+        while not ended.wait(pause()):
+            count = sum(len(collection) for collection in _counted)
+            so_far = f"{count} done, " if count else ""
+            sys.stderr.write(f"{activity} ({so_far}{time.monotonic() - started:.0f} s)\n")
 
-    thread = threading.Thread(target=None if _counted else report, daemon=True)
+    # In a thread, as one call may take minutes to read or hash a file.
+    thread = threading.Thread(target=report, daemon=True)
     _counted.append(done)
     thread.start()
     try:
@@ -91,36 +101,55 @@ class SweepProgress:
             self._console.print(message, style="bold yellow")
 
     def refresh(self) -> None:
-        if time.monotonic() - self._refreshed < max(REFRESH_SECONDS, len(self._labels) / RUNS_READ_A_SECOND):
+        interval = max(REFRESH_SECONDS, len(self._labels) / RUNS_READ_A_SECOND)
+        if time.monotonic() - self._refreshed < interval:
             return
         self._refreshed = time.monotonic()
-        for folder in [folder for folder in self._labels if folder.exists()]:
-            self._show(folder)
+        for folder in list(self._labels):  # A copy, as finished runs are dropped.
+            if folder.exists():
+                self._show(folder)
         self._bars.refresh()
 
     def _show(self, folder: RunFolder) -> None:
         record = folder.record()
         for warning in record.get("warnings", []):
             self.print_once(f"WARNING: {warning}")
-        step, steps = folder.metrics.steps(), record["config"]["train"]["steps"]
-        status = folder.status() if record.get("job") else record["status"]
-        running, in_slurm_queue = status == "running", status == "queued" and bool(record.get("job"))
-        activity = _latest_activity(folder) if running else status
-        if running and (left := folder.metrics.time_left(steps)):
-            activity = f"{left}  {activity}"
-        if in_slurm_queue and (job_status := folder.job_status()) and job_status.reason:
-            activity = f"queued ({job_status.reason})"
-        visible = running or in_slurm_queue
-        self._bars.update(self._tasks[folder], completed=step, total=steps, activity=activity, visible=visible)
+        step = folder.metrics.steps()
+        steps = record["config"]["train"]["steps"]
+        is_on_slurm = bool(record.get("job"))
+        status = folder.status() if is_on_slurm else record["status"]
+        if status == "queued" and not is_on_slurm:  # A run that waits for a slot is not shown.
+            self._bars.update(self._tasks[folder], visible=False)
+            return
 
-        last_status, last_time = self._printed.get(folder, (None, 0.0))
-        changed = status != last_status and (status != "queued" or in_slurm_queue)
-        overdue = running and self._refreshed - last_time > LINE_SECONDS
-        if (changed or overdue) and not (visible and self._console.is_terminal):
+        activity = _activity(folder, status, steps)
+        has_bar = status in ("queued", "running")
+        self._bars.update(self._tasks[folder], completed=step, total=steps, activity=activity, visible=has_bar)
+        is_on_screen = has_bar and self._console.is_terminal
+        if not is_on_screen and self._is_line_due(folder, status):
             self._printed[folder] = status, self._refreshed
             self._console.print(f"{self._labels[folder]}  {step}/{steps}  {activity}")
         if status == "complete":
             del self._labels[folder]
+
+    def _is_line_due(self, folder: RunFolder, status: str) -> bool:
+        last_status, last_time = self._printed.get(folder, (None, 0.0))
+        if status != last_status:
+            return True
+        return status == "running" and self._refreshed - last_time > LINE_SECONDS
+
+
+def _activity(folder: RunFolder, status: str, steps: int) -> str:
+    """Return what a run is doing, or waiting for."""
+    if status == "running":
+        latest = _latest_activity(folder)
+        time_left = folder.metrics.time_left(steps)
+        return f"{time_left}  {latest}" if time_left else latest
+    if status == "queued":
+        job_status = folder.job_status()
+        if job_status and job_status.reason:
+            return f"queued ({job_status.reason})"
+    return status
 
 
 def _latest_activity(folder: RunFolder) -> str:
@@ -130,7 +159,8 @@ def _latest_activity(folder: RunFolder) -> str:
         for start in range(end - BLOCK_BYTES, -BLOCK_BYTES, -BLOCK_BYTES):
             file.seek(max(0, start))
             # Two blocks, so that one of the reads holds the whole line.
-            _, found, rest = file.read(2 * BLOCK_BYTES).decode(errors="replace").rpartition(LOG_MARK)
+            text = file.read(2 * BLOCK_BYTES).decode(errors="replace")
+            _, found, rest = text.rpartition(LOG_MARK)
             if found:
                 return rest.partition("\n")[0]
     return "starting"

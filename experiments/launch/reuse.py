@@ -5,6 +5,7 @@ The new run gets its own folder, which starts as a copy of the work that both sh
 
 import shutil
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from samrpo.config import Config
@@ -18,6 +19,8 @@ from samrpo.versions import Record
 
 EVALUATION_ONLY = ("eval.", "metrics.", "content.eval")
 """The parts of an identity that training does not depend on."""
+SAMPLING_AND_SCORING = ("eval.", "metrics.", "content.eval_labels")
+"""Those of them that decide how any one benchmark is evaluated."""
 INHERITED = ("resumes", "warnings", "best")
 """The keys of run.json that describe the shared training."""
 
@@ -29,11 +32,10 @@ def training_differences(record: Record, identity: Identity) -> list[str]:
 
 def find_trained(folder: RunFolder, identity: Identity) -> RunFolder | None:
     """Return the newest finished run that differs from this one only in evaluation, and still has its model."""
-    found = {
-        run: record
-        for run, record in namesakes(folder)
-        if record["status"] == "complete" and not training_differences(record, identity) and _has_final_model(run)
-    }
+    found = {}
+    for run, record in namesakes(folder):
+        if record["status"] == "complete" and not training_differences(record, identity) and _has_final_model(run):
+            found[run] = record
     return max(found, key=lambda run: newness(found[run]), default=None)
 
 
@@ -49,41 +51,74 @@ def inherit(
     source: RunFolder, folder: RunFolder, config: Config, identity: Identity, benchmarks: Sequence[Dataset]
 ) -> dict[str, Any]:
     """Copy the source's training, and those of its evaluations that still apply. Return fields for the new run.json."""
-    record, steps = source.record(), source.record()["config"]["train"]["steps"]
-    files = {
-        file: folder.path / file.relative_to(source.path) for file in (source.metrics.path, *source.tables("samples"))
-    }
-    wanted = [step for step in range(steps + 1) if is_evaluation_step(config, step)]
-    for number, earlier in _same_evaluations(record, identity, benchmarks).items():
-        files |= {source.eval_file(step, earlier): folder.eval_file(step, number) for step in wanted}
-    for file in filter(lambda file: file.exists(), files):
-        files[file].parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, files[file])
-
-    ours, kept = folder.checkpoints, source.checkpoints.kept()
-    for checkpoint in (*kept.values(), *filter(lambda best: best.exists(), [source.checkpoints.best])):
-        link_checkpoint(checkpoint, ours.path / checkpoint.name)
+    record = source.record()
+    steps = record["config"]["train"]["steps"]
     is_longer = config.train.steps > steps
-    link_checkpoint(source.checkpoints.final, start := ours.at(steps) if is_longer else ours.final)
-    if is_longer and not has_optimizer(start):
-        (start / NO_OPTIMIZER).touch()
+    evaluated_steps = [step for step in range(steps + 1) if is_evaluation_step(config, step)]
+
+    for file in (source.metrics.path, *source.tables("samples")):
+        _copy_if_there(file, folder.path / file.relative_to(source.path))
+    for number, number_in_source in _same_evaluations(record, identity, benchmarks).items():
+        for step in evaluated_steps:
+            _copy_if_there(source.eval_file(step, number_in_source), folder.eval_file(step, number))
+    _link_checkpoints(source, folder, resume_at=steps if is_longer else None)
 
     fields = {key: record[key] for key in INHERITED if key in record}
-    if provenance := record.get("provenance"):
-        data = provenance.get("data", {}) | {"eval": {benchmark.name: benchmark.sha256 for benchmark in benchmarks}}
-        fields["provenance"] = provenance | {"data": data}
-    lacking = {step for step in wanted for n in range(len(benchmarks)) if not folder.eval_file(step, n).exists()}
-    if lost := sorted(lacking - {0, steps, *kept}):
+    fields["extends" if is_longer else "trained_by"] = record["id"]
+    if record.get("provenance"):
+        fields["provenance"] = _with_benchmarks(record["provenance"], benchmarks)
+
+    steps_with_model = {0, steps, *source.checkpoints.kept()}
+    lost = [
+        step
+        for step in evaluated_steps
+        if step not in steps_with_model and not _is_evaluated(folder, step, len(benchmarks))
+    ]
+    if lost:
         note = f"{len(lost)} evaluation(s) from step {lost[0]} on are left out, as no model was kept for them."
         fields["warnings"] = [*fields.get("warnings", []), f"{note} train.keep_steps keeps models."]
-    return fields | {"extends" if is_longer else "trained_by": record["id"]}
+    return fields
+
+
+def _copy_if_there(file: Path, copy: Path) -> None:
+    if file.exists():
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+
+
+def _link_checkpoints(source: RunFolder, folder: RunFolder, resume_at: int | None) -> None:
+    """Link the source's models. Its final one becomes the checkpoint of step `resume_at`, if training goes on."""
+    kept = list(source.checkpoints.kept().values())
+    if source.checkpoints.best.exists():
+        kept.append(source.checkpoints.best)
+    for checkpoint in kept:
+        link_checkpoint(checkpoint, folder.checkpoints.path / checkpoint.name)
+
+    if resume_at is None:
+        link_checkpoint(source.checkpoints.final, folder.checkpoints.final)
+        return
+    start = folder.checkpoints.at(resume_at)
+    link_checkpoint(source.checkpoints.final, start)
+    if not has_optimizer(start):
+        (start / NO_OPTIMIZER).touch()
+
+
+def _with_benchmarks(provenance: dict[str, Any], benchmarks: Sequence[Dataset]) -> dict[str, Any]:
+    hashes = {benchmark.name: benchmark.sha256 for benchmark in benchmarks}
+    data = provenance.get("data", {}) | {"eval": hashes}
+    return provenance | {"data": data}
+
+
+def _is_evaluated(folder: RunFolder, step: int, benchmarks: int) -> bool:
+    return all(folder.eval_file(step, number).exists() for number in range(benchmarks))
 
 
 def _same_evaluations(record: Record, identity: Identity, benchmarks: Sequence[Dataset]) -> dict[int, int]:
     """Map each benchmark's number to that of the same benchmark in the source, if both sample and score it alike."""
-    differing = differing_keys(record, identity)
-    is_alike = not any(key.startswith(("eval.", "metrics.", "content.eval_")) for key in {*differing} - {"eval.every"})
-    hashes = record["identity"]["content"]["eval"] if is_alike else []
+    for key in differing_keys(record, identity):
+        if key.startswith(SAMPLING_AND_SCORING) and key != "eval.every":
+            return {}
+    hashes = record["identity"]["content"]["eval"]
     return {
         number: hashes.index(benchmark.sha256)
         for number, benchmark in enumerate(benchmarks)

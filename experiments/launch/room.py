@@ -42,38 +42,48 @@ def estimate_memory(config: Config, commits: Commits | None = None) -> Footprint
     is_overridden = any(re.search(CHANGES_VERLS_MEMORY, key) for key, _ in flatten(config.verl))
     if isinstance(model, EmbeddedModel) or config.backend.device == "cpu" or is_overridden:
         return None
-    revision = (commits or {}).get(POLICY) or model.revision
-    shape = PAPERS_MODELS.get(model.path) or _shape(replace(model, revision=revision))
+    if commits and commits.get(POLICY):
+        model = replace(model, revision=commits[POLICY])
+    shape = PAPERS_MODELS.get(model.path) or _shape(model)
     return footprint(config, shape, _reward_models_bytes(config)) if shape else None
 
 
 def check_room(runs: Sequence[tuple[Config, Commits]]) -> None:
     """Raise if one of a launch's unfinished runs cannot fit its GPU."""
-    for reason in why_no_room(runs):
+    reason = next(why_no_room(runs), None)
+    if reason:
         raise UserError(reason)
 
 
 def why_no_room(runs: Sequence[tuple[Config, Commits]]) -> Iterator[str]:
     """For each of a launch's runs that cannot fit its GPU, say so, and say what to change."""
     largest_here = functools.cache(_largest_gpu_here)
-    sharing = functools.cache(lambda: runs_per_gpu(runs[0][0], len(runs)))
     for config, commits in runs:
-        stated = GIB * (config.cluster.gpu_memory_gb or 0)
-        card = stated or (config.cluster.name == "local" and largest_here())
+        if config.cluster.gpu_memory_gb:
+            card: float | None = GIB * config.cluster.gpu_memory_gb
+        else:
+            card = largest_here() if config.cluster.name == "local" else None
         if not card:
             continue
         needed = estimate_memory(config, commits)
-        if not needed or needed.least <= card / sharing():
+        if not needed:
             continue
-        remedies = ["fewer cluster.workers"] if needed.least <= card else []
-        remedies += _remedies(config, commits, card / sharing())
-        shared = f", which {sharing()} runs share" if sharing() > 1 else ""
-        advice = f"It would fit with {', or with '.join(remedies)}" if remedies else "Use a smaller model, or more GPUs"
-        yield (
-            f"By estimate, a run of {config.init_from or config.model.path} needs at least {in_gib(needed.least)} GiB "
-            f"on each GPU, and a GPU has {card / GIB:.0f} GiB{shared}. {advice}. "
-            "To try it anyway, set cluster.gpu_memory_gb higher."
-        )
+        first_config, _ = runs[0]  # The launch divides the machine by it.
+        sharing = runs_per_gpu(first_config, len(runs))
+        if needed.least > card / sharing:
+            yield _refusal(config, commits, needed, card, sharing)
+
+
+def _refusal(config: Config, commits: Commits, needed: Footprint, card: float, sharing: int) -> str:
+    remedies = ["fewer cluster.workers"] if needed.least <= card else []
+    remedies += _remedies(config, commits, card / sharing)
+    advice = f"It would fit with {', or with '.join(remedies)}" if remedies else "Use a smaller model, or more GPUs"
+    shared = f", which {sharing} runs share" if sharing > 1 else ""
+    return (
+        f"By estimate, a run of {config.init_from or config.model.path} needs at least {in_gib(needed.least)} GiB "
+        f"on each GPU, and a GPU has {card / GIB:.0f} GiB{shared}. {advice}. "
+        "To try it anyway, set cluster.gpu_memory_gb higher."
+    )
 
 
 def in_gib(size: float) -> int:
@@ -86,16 +96,20 @@ def _largest_gpu_here() -> int | None:
         return None
     with suppress(CommandError, ValueError):  # There is no GPU, or it gives no size.
         if visible_gpus():
-            return max(int(gpu.memory.removesuffix(" MiB")) for gpu in installed_gpus()) * 2**20
+            mebibytes = [int(gpu.memory.removesuffix(" MiB")) for gpu in installed_gpus()]
+            return max(mebibytes) * 2**20
     return None
 
 
 @functools.cache
 def _shape(model: ModelSource) -> Shape | None:
     folder = _folder_here(model)
-    with suppress(AttributeError):  # Its config does not name the sizes as a transformer's does.
-        return Shape.read(model.at(folder)) if folder else None
-    return None
+    if not folder:
+        return None
+    try:
+        return Shape.read(model.at(folder))
+    except AttributeError:  # Its config does not name the sizes as a transformer's does.
+        return None
 
 
 def _reward_models_bytes(config: Config) -> int:
@@ -106,7 +120,8 @@ def _reward_models_bytes(config: Config) -> int:
         if model and model.device(entry.options) in ("auto", "cuda", config.backend.device):
             sources.add(model.source(entry.options))
     folders = [_folder_here(source) for source in sources if source.path]
-    return sum(file.stat().st_size for folder in folders if folder for file in weight_files(folder))
+    files = [file for folder in folders if folder for file in weight_files(folder)]
+    return sum(file.stat().st_size for file in files)
 
 
 def _folder_here(source: ModelSource) -> Path | None:
@@ -138,5 +153,6 @@ def _changes(config: Config) -> Iterator[dict[str, Any]]:
 def _changed(config: Config, overrides: Mapping[str, Any]) -> Config:
     for key, value in overrides.items():
         section, name = key.split(".")
-        config = config.model_copy(update={section: getattr(config, section).model_copy(update={name: value})})
+        changed_section = getattr(config, section).model_copy(update={name: value})
+        config = config.model_copy(update={section: changed_section})
     return config

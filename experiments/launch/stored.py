@@ -43,14 +43,19 @@ def stored_settings(run: RunFolder) -> dict[str, Any]:
 
 def require_finished(run: RunFolder, with_model: bool = True) -> None:
     """Raise unless the run is complete and whole and, if asked, has a final model."""
-    if damage := find_damage(run):
+    damage = find_damage(run)
+    if damage:
         raise UserError(damage[0])
-    if (status := run.status()) != "complete":
+    status = run.status()
+    if status != "complete":
         advice = "Wait for it" if status in ("queued", "running") else "Repeat its launch to finish it"
         raise UserError(f"{run.path.name} is {status}. {advice} first.")
-    if with_model and not run.record()["config"]["train"]["steps"]:
+    if not with_model:
+        return
+    if not run.record()["config"]["train"]["steps"]:
         raise UserError(f"{run.path.name} is an evaluation, so it has no model of its own.")
-    if with_model and run.resume_point()[1] != run.checkpoints.final:
+    _, newest = run.resume_point()
+    if newest != run.checkpoints.final:
         raise UserError(f"{run.path.name} has lost {run.checkpoints.final}.")
 
 
@@ -72,11 +77,12 @@ def plan_from(pairs: Sequence[tuple[RunFolder, Config]], may_differ: Collection[
         plan = replace(plan_run(config), source=run)
         changed = [key for key in training_differences(run.record(), plan.identity) if key not in may_differ]
         if changed:
-            raise UserError(
-                f"{run.path.name} was trained otherwise: it differs in {', '.join(map(describe_key, changed))}."
-            )
-        rival = plans.setdefault(plan.folder, plan).source  # Such as the run that this one was retrained to succeed.
-        if rival and newness(rival.record()) < newness(run.record()):
+            described = ", ".join(describe_key(key) for key in changed)
+            raise UserError(f"{run.path.name} was trained otherwise: it differs in {described}.")
+
+        # A run and its retrained successor give the same plan. The newer of the two is its source.
+        rival = plans[plan.folder].source if plan.folder in plans else None
+        if not rival or newness(rival.record()) < newness(run.record()):
             plans[plan.folder] = plan
     return list(plans.values())
 

@@ -1,7 +1,6 @@
 """Run a sweep: plan every run, launch the unfinished ones here or on Slurm, and summarise the results."""
 
 import logging
-import os
 import shlex
 import signal
 import sys
@@ -9,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from samrpo.config import Config
-from samrpo.digest import digest
 from samrpo.errors import UserError
 from samrpo.experiments.launch import notices
 from samrpo.experiments.launch.local import LocalLauncher
+from samrpo.experiments.launch.outcome import explain_unfinished, shown, summarise
 from samrpo.experiments.launch.pinning import fetch_models
 from samrpo.experiments.launch.plan import Plan, plan_sweep
 from samrpo.experiments.launch.progress import SweepProgress, reporting
@@ -23,9 +22,9 @@ from samrpo.runs.checkpoints import describe_damage
 from samrpo.runs.damage import find_damage, reopen_to_evaluate
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.labels import label_runs
-from samrpo.storage import write_text
 from samrpo.tasks.task import check_judges
 
+SUCCESS = 0
 FAILED = 1
 INTERRUPTED = 130
 QUIET = logging.NullHandler()
@@ -46,54 +45,30 @@ def launch_plans(plans: Sequence[Plan]) -> int:
     """Launch the runs that are unfinished, print a summary, and return the exit status."""
     with reporting("Checking the runs' folders"):
         _print_notices(plans)
-        for file in (file for plan in plans for file in reopen_to_evaluate(plan.folder)):
-            print(f"warning: {describe_damage(file)} The run will be evaluated again.", file=sys.stderr)
+        _reopen_damaged_evaluations(plans)
         damaged = _report_damage(plans)
     pending = [plan for plan in plans if not plan.folder.is_complete() and plan not in damaged]
-    results, finished = Path(plans[0].config.results_dir), len(plans) - len(pending) - len(damaged)
-    print(f"{len(plans)} run(s) in {_shown(results / 'runs')}, {finished} already finished", flush=True)
-    if reused := sum(plan.source is not None for plan in pending):
-        print(f"{reused} start from a finished run's model, and repeat none of its training", flush=True)
+    _announce(plans, pending, damaged)
+    pending = _make_ready(pending)
 
-    if len({plan.config.cluster.name for plan in pending}) > 1:
-        raise UserError("One launch goes to one cluster. Give all of these runs the same `cluster`.")
-    check_jobs_are_known([plan.folder for plan in pending])
-    with reporting("Checking the judges and fetching the models"):
-        check_judges(plan.config for plan in pending)
-        pending = fetch_models(pending)
-        check_room([(plan.config, plan.commits) for plan in pending])
-    errors: dict[RunFolder, str] = {}
     # A control (gdpo_matched) needs its twin's weights, so it starts in a second wave.
-    waiting = [plan for plan in pending if _lacks_twin(plan)]
-    never_started: list[Plan] = []
-    for candidates in ([plan for plan in pending if plan not in waiting], waiting):
-        never_started += filter(_lacks_twin, candidates)
-        if not (wave := [plan for plan in candidates if plan not in never_started]):
-            continue
-        if wave[0].config.cluster.name == "slurm":
-            if (status := _launch_on_slurm(plans, wave, results)) is not None:
-                if waiting and candidates is not waiting:
-                    print(f"{len(waiting)} control run(s) wait for these. Once they finish, repeat the command.")
-                return status or (FAILED if damaged else 0)
-            continue
-        launcher = _launch_here(plans, wave)
-        if launcher.stop_requests:
-            print("Stopped. Repeat the command to resume.", file=sys.stderr)
-            return INTERRUPTED
-        errors |= launcher.errors
+    controls = [plan for plan in pending if _lacks_twin(plan)]
+    first_wave = [plan for plan in pending if plan not in controls]
+    errors: dict[RunFolder, str] = {}
+    early_exit = _launch_wave(plans, first_wave, errors)
+    never_started = [plan for plan in controls if _lacks_twin(plan)]
+    if early_exit is None:
+        second_wave = [plan for plan in controls if plan not in never_started]
+        early_exit = _launch_wave(plans, second_wave, errors)
+    elif controls and controls[0].config.cluster.name == "slurm":
+        print(f"{len(controls)} control run(s) wait for these. Once they finish, repeat the command.")
 
+    if early_exit == SUCCESS and damaged:
+        return FAILED
+    if early_exit is not None:
+        return early_exit
     damaged += _report_damage([plan for plan in pending if plan.folder.is_complete()])
-    left_out = {plan.folder for plan in (*never_started, *damaged)}
-    launched = [plan for plan in plans if plan.folder not in left_out]
-    unfinished = [plan.folder for plan in launched if plan.folder.status() != "complete"]
-    _explain_unfinished(unfinished, errors)
-    if never_started:
-        print(f"{len(never_started)} control run(s) did not start, as their twins are unfinished.", file=sys.stderr)
-    if len(unfinished) < len(launched):
-        _summarise(launched, results)
-    if damaged:
-        print(f"{len(damaged)} damaged run(s) are left out. `samrpo status` names their files.", file=sys.stderr)
-    return FAILED if unfinished or left_out else 0
+    return _conclude(plans, never_started, damaged, errors)
 
 
 def _print_notices(plans: Sequence[Plan]) -> None:
@@ -105,12 +80,44 @@ def _print_notices(plans: Sequence[Plan]) -> None:
             notices.say_if_server_moved(plan.folder, plan.identity)
 
 
+def _reopen_damaged_evaluations(plans: Sequence[Plan]) -> None:
+    for plan in plans:
+        for file in reopen_to_evaluate(plan.folder):
+            print(f"warning: {describe_damage(file)} The run will be evaluated again.", file=sys.stderr)
+
+
 def _report_damage(plans: Sequence[Plan]) -> list[Plan]:
     """Print what is wrong with each damaged run, and return those runs."""
-    found = {plan: find_damage(plan.folder) for plan in plans}
-    for message in (message for messages in found.values() for message in messages):
-        print(f"error: {message}", file=sys.stderr)
-    return [plan for plan in plans if found[plan]]
+    damaged = []
+    for plan in plans:
+        messages = find_damage(plan.folder)
+        for message in messages:
+            print(f"error: {message}", file=sys.stderr)
+        if messages:
+            damaged.append(plan)
+    return damaged
+
+
+def _announce(plans: Sequence[Plan], pending: Sequence[Plan], damaged: Sequence[Plan]) -> None:
+    folder = shown(Path(plans[0].config.results_dir, "runs"))
+    finished = len(plans) - len(pending) - len(damaged)
+    print(f"{len(plans)} run(s) in {folder}, {finished} already finished", flush=True)
+    reused = [plan for plan in pending if plan.source]
+    if reused:
+        print(f"{len(reused)} start from a finished run's model, and repeat none of its training", flush=True)
+
+
+def _make_ready(pending: Sequence[Plan]) -> list[Plan]:
+    """Check that the runs can start, download their models, and return the plans with those models' commits."""
+    clusters = {plan.config.cluster.name for plan in pending}
+    if len(clusters) > 1:
+        raise UserError("One launch goes to one cluster. Give all of these runs the same `cluster`.")
+    check_jobs_are_known([plan.folder for plan in pending])
+    with reporting("Checking the judges and fetching the models"):
+        check_judges(plan.config for plan in pending)
+        pinned = fetch_models(pending)
+        check_room([(plan.config, plan.commits) for plan in pinned])
+    return pinned
 
 
 def _lacks_twin(plan: Plan) -> bool:
@@ -118,9 +125,27 @@ def _lacks_twin(plan: Plan) -> bool:
     return plan.twin is not None and not is_trained and not plan.twin.is_complete()
 
 
+def _launch_wave(plans: Sequence[Plan], wave: Sequence[Plan], errors: dict[RunFolder, str]) -> int | None:
+    """Launch some of the runs. Return None once they end, or an exit status if it stops waiting sooner.
+
+    The reason for each worker's death is added to `errors`.
+    """
+    if not wave:
+        return None
+    if wave[0].config.cluster.name == "slurm":
+        return _launch_on_slurm(plans, wave)
+    launcher = _launch_here(plans, wave)
+    if launcher.stop_requests:
+        print("Stopped. Repeat the command to resume.", file=sys.stderr)
+        return INTERRUPTED
+    errors.update(launcher.errors)
+    return None
+
+
 def _launch_here(plans: Sequence[Plan], pending: Sequence[Plan]) -> LocalLauncher:
     configs = [plan.config for plan in pending]
-    if len({(config.cluster.threads, config.cluster.workers, config.backend.device) for config in configs}) > 1:
+    divisions = {(config.cluster.threads, config.cluster.workers, config.backend.device) for config in configs}
+    if len(divisions) > 1:
         raise UserError(
             "These runs would divide the machine in different ways. "
             "Give all of them the same cluster.threads, cluster.workers and backend.device."
@@ -137,18 +162,19 @@ def _launch_here(plans: Sequence[Plan], pending: Sequence[Plan]) -> LocalLaunche
     return launcher
 
 
-def _launch_on_slurm(plans: Sequence[Plan], pending: Sequence[Plan], results: Path) -> int | None:
-    """Submit the runs and wait for them. Return None once they end, or an exit status if it stops waiting sooner."""
+def _launch_on_slurm(plans: Sequence[Plan], pending: Sequence[Plan]) -> int | None:
+    """Submit the runs and wait for them. Returns as `_launch_wave` does."""
     from samrpo.experiments.slurm.submission import submit_runs
 
-    option = "" if _shown(results) == DEFAULT_RESULTS_DIR else f" --results {shlex.quote(_shown(results))}"
+    results = shown(Path(plans[0].config.results_dir))
+    option = "" if results == DEFAULT_RESULTS_DIR else f" --results {shlex.quote(results)}"
     commands = f"Follow them with `samrpo status{option}`, and stop them with `samrpo cancel{option}`."
     terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         submit_runs(pending)
         if not all(plan.config.cluster.wait for plan in pending):
             print(f"{commands} Repeat this command for the table.")
-            return 0
+            return SUCCESS
         with _progress(plans, pending) as progress:
             wait_for_runs([plan.folder for plan in pending], progress.refresh)
     except KeyboardInterrupt:
@@ -161,37 +187,30 @@ def _launch_on_slurm(plans: Sequence[Plan], pending: Sequence[Plan], results: Pa
 
 def _progress(plans: Sequence[Plan], pending: Sequence[Plan]) -> SweepProgress:
     """Build the progress display. Runs are labelled within their task, as tasks differ in too many settings."""
-    tasks, labels = dict.fromkeys(plan.config.task.name for plan in plans), {}
+    tasks = dict.fromkeys(plan.config.task.name for plan in plans)
+    labels = {}
     for task in tasks:
-        own = [plan for plan in plans if plan.config.task.name == task]
-        for plan, label in zip(own, label_runs([plan.record() for plan in own]), strict=True):
-            labels[plan.folder] = f"{task + ': ' if len(tasks) > 1 else ''}{label} seed={plan.config.seed}"
+        prefix = f"{task}: " if len(tasks) > 1 else ""
+        of_task = [plan for plan in plans if plan.config.task.name == task]
+        settings = label_runs([plan.record() for plan in of_task])
+        for plan, setting in zip(of_task, settings, strict=True):
+            labels[plan.folder] = f"{prefix}{setting} seed={plan.config.seed}"
     return SweepProgress({plan.folder: labels[plan.folder] for plan in pending})
 
 
-def _explain_unfinished(folders: Sequence[RunFolder], errors: Mapping[RunFolder, str]) -> None:
-    for folder in folders:
-        cause = errors.get(folder) or folder.explain() or "It was stopped. Repeat the command to resume."
-        details = folder.error_file if folder.error_file.exists() else folder.log_file
-        if not folder.error_file.exists() and (job := folder.job()) and job.log and Path(job.log).exists():
-            details = Path(job.log)
-        print(f"error: {cause}\n  See {_shown(details)}", file=sys.stderr)
-
-
-def _summarise(plans: Sequence[Plan], results: Path) -> None:
-    from samrpo.analysis.figures import draw_curves
-    from samrpo.analysis.summary import summary_table
-
-    folders = [plan.folder.path for plan in plans]
-    with reporting("Reading the results"):
-        table = summary_table(folders)
-    print(f"\n{table}\n", flush=True)
-    sweep_id = digest(sorted(plan.id for plan in plans), length=8)
-    out = results / "sweeps" / f"{plans[0].config.task.name}-{sweep_id}"
-    write_text(out / "summary.txt", f"{table}\n")
-    for figure in draw_curves(folders, out):
-        print(f"Figure: {_shown(figure)}")
-
-
-def _shown(path: Path) -> str:
-    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+def _conclude(
+    plans: Sequence[Plan], never_started: Sequence[Plan], damaged: Sequence[Plan], errors: Mapping[RunFolder, str]
+) -> int:
+    """Say how the runs ended, and return the exit status."""
+    left_out = {plan.folder for plan in (*never_started, *damaged)}
+    launched = [plan for plan in plans if plan.folder not in left_out]
+    unfinished = [plan.folder for plan in launched if plan.folder.status() != "complete"]
+    for folder in unfinished:
+        explain_unfinished(folder, errors.get(folder))
+    if never_started:
+        print(f"{len(never_started)} control run(s) did not start, as their twins are unfinished.", file=sys.stderr)
+    if len(unfinished) < len(launched):
+        summarise(launched, Path(plans[0].config.results_dir))
+    if damaged:
+        print(f"{len(damaged)} damaged run(s) are left out. `samrpo status` names their files.", file=sys.stderr)
+    return FAILED if unfinished or left_out else SUCCESS

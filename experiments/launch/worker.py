@@ -1,5 +1,6 @@
-"""The worker process, which trains and evaluates one queued run: `python -m samrpo.experiments.launch.worker FOLDER`.
+"""The worker process, which trains and evaluates one queued run.
 
+A local launch forks it (`fork_server.py`), and a Slurm job runs this module with the run's folder as its argument.
 It inherits the run's lock from its launcher. It saves and stops when the launcher closes its standard input, or dies.
 """
 
@@ -34,19 +35,24 @@ TRAINER = "samrpo.training.trainer"
 
 
 def main(path: Path) -> int:
-    folder, stop = RunFolder(path), StopRequest()
+    folder = RunFolder(path)
+    stop = StopRequest()
     stop.listen_for(signal.SIGTERM, signal.SIGHUP)
     _stop_when_input_ends(stop)
     redact_output()
     _mark_own_log_lines()
     with folder.lock.heartbeat():
         # Where flock is local to a node, another host may have finished the run while this one waited for a slot.
-        return 0 if folder.is_complete() or execute(folder, stop) else 1
+        if folder.is_complete():
+            return 0
+        is_complete = execute(folder, stop)
+    return 0 if is_complete else 1
 
 
 def execute(folder: RunFolder, stop: StopRequest) -> bool:
     """Train and evaluate the run, record how it ended, and return whether it is complete. The caller holds its lock."""
-    warnings, follower = WarningRecorder(folder), Follower(folder)
+    warnings = WarningRecorder(folder)
+    follower = Follower(folder)
     log.addHandler(warnings)
     try:
         log.info("starting")  # First, or the launcher would show an earlier start's last line.
@@ -56,14 +62,15 @@ def execute(folder: RunFolder, stop: StopRequest) -> bool:
         check_judges([plan.config])  # A compute node may not reach what the launch did.
         first_state = state_from_twin(plan.twin) if plan.twin and not checkpoint else {}
         follower.start(plan.config.wandb)
-        _import_trainer()
+        import_quickly(TRAINER)
         import torch
 
         from samrpo.training.trainer import prepare, train
 
         torch.set_grad_enabled(True)  # Importing a reward's module may have turned gradients off.
         task, model = pin_models(plan, folder)
-        train(prepare(plan.config, task, model, folder, stop, step, checkpoint), first_state)
+        run = prepare(plan.config, task, model, folder, stop, step, checkpoint)
+        train(run, first_state)
         folder.update(status="complete")
     except Interrupted:
         folder.update(status="interrupted")
@@ -85,18 +92,19 @@ def _replan(folder: RunFolder) -> Plan:
     return plan
 
 
-def _import_trainer() -> None:
-    """Import the trainer with garbage collection off.
+def import_quickly(module: str) -> None:
+    """Import a module with garbage collection off.
 
     torch and transformers create many long-lived objects, and scanning them takes a quarter of the start-up time.
     """
-    if TRAINER not in sys.modules:
-        gc.disable()
-        try:
-            importlib.import_module(TRAINER)
-        finally:
-            gc.freeze()
-            gc.enable()
+    if module in sys.modules:
+        return
+    gc.disable()
+    try:
+        importlib.import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _record_failure(folder: RunFolder, error: Exception) -> None:
@@ -125,10 +133,12 @@ class WarningRecorder(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # A warning for each row must not crowd out the others. The log has them all.
         self._counts[record.msg] += 1
-        if self._counts[record.msg] <= MAX_WARNINGS_OF_A_KIND:
-            known = self._folder.record().get("warnings", [])
-            if (message := redact(record.getMessage())) not in known:
-                self._folder.update(warnings=[*known, message])
+        if self._counts[record.msg] > MAX_WARNINGS_OF_A_KIND:
+            return
+        known = self._folder.record().get("warnings", [])
+        message = redact(record.getMessage())
+        if message not in known:
+            self._folder.update(warnings=[*known, message])
 
 
 def _stop_when_input_ends(stop: StopRequest) -> None:

@@ -44,14 +44,17 @@ class RunLock:
         if not self.path.exists():
             return False
         with self.path.open() as file:
-            return not _try_lock(file, fcntl.LOCK_SH) or bool(self.other_host())
+            is_free_here = _try_lock(file, fcntl.LOCK_SH)
+        return not is_free_here or self.other_host() is not None
 
     def other_host(self) -> str | None:
         """Return the other host that has a live heartbeat on this run, if any. On this host, flock is enough."""
-        with suppress(FileNotFoundError):
-            if (host := self._last_other_host()) and abs(time.time() - self._host_file.stat().st_mtime) < STALE_SECONDS:
-                return host
-        return None
+        try:
+            host = self._last_other_host()
+            age = abs(time.time() - self._host_file.stat().st_mtime)
+        except FileNotFoundError:
+            return None
+        return host if host and age < STALE_SECONDS else None
 
     @contextmanager
     def heartbeat(self) -> Iterator[None]:
@@ -91,9 +94,10 @@ class RunLock:
 def raise_open_file_limit(runs: int) -> None:
     """Raise the limit on open files, because each waiting run keeps its lock file open."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < 2 * runs + 256:
+    needed = 2 * runs + 256
+    if soft != resource.RLIM_INFINITY and soft < needed:
         with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (2 * runs + 256, hard))
+            resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
 
 
 def _exit_if_taken_by(host: str | None) -> None:

@@ -1,0 +1,48 @@
+"""What a launch prints once its runs have ended: why any failed, and the others' table and figures."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from samrpo.digest import digest
+from samrpo.experiments.launch.plan import Plan
+from samrpo.experiments.launch.progress import reporting
+from samrpo.runs.folder import RunFolder
+from samrpo.storage import write_text
+
+
+def explain_unfinished(folder: RunFolder, known_cause: str | None) -> None:
+    cause = known_cause or folder.explain() or "It was stopped. Repeat the command to resume."
+    print(f"error: {cause}\n  See {shown(_file_with_details(folder))}", file=sys.stderr)
+
+
+def _file_with_details(folder: RunFolder) -> Path:
+    if folder.error_file.exists():
+        return folder.error_file
+    job = folder.job()
+    if job and job.log and Path(job.log).exists():
+        return Path(job.log)
+    return folder.log_file
+
+
+def summarise(plans: Sequence[Plan], results: Path) -> None:
+    """Print the runs' table, and save it with their curves under `sweeps/`."""
+    from samrpo.analysis.figures import draw_curves
+    from samrpo.analysis.summary import summary_table
+
+    folders = [plan.folder.path for plan in plans]
+    with reporting("Reading the results"):
+        table = summary_table(folders)
+    print(f"\n{table}\n", flush=True)
+
+    sweep_id = digest(sorted(plan.id for plan in plans), length=8)
+    out = results / "sweeps" / f"{plans[0].config.task.name}-{sweep_id}"
+    write_text(out / "summary.txt", f"{table}\n")
+    for figure in draw_curves(folders, out):
+        print(f"Figure: {shown(figure)}")
+
+
+def shown(path: Path) -> str:
+    """Return a path as it is printed: relative, if it is under the working folder."""
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
