@@ -11,9 +11,11 @@ from support import logged, wait_until
 
 from samrpo.experiments.cli import main
 from samrpo.experiments.launch import forks
+from samrpo.runs.folder import RunFolder
 
 pytestmark = pytest.mark.slow
 
+WITH_WITNESS = "+task.objectives.witness.reward=witness.score"
 WITNESS = """
 import atexit, json, os, sys
 import numpy, psutil, torch
@@ -44,8 +46,7 @@ def witnessed(workspace):
     (workspace.path / "witness.py").write_text(WITNESS)
 
     def launch(*overrides):
-        reward = "+task.objectives.witness.reward=witness.score"
-        assert main(["run", *workspace.overrides, reward, "train.steps=2", *overrides]) == 0
+        assert main(["run", *workspace.overrides, WITH_WITNESS, "train.steps=2", *overrides]) == 0
         file = workspace.path / "seen.jsonl"
         lines = file.read_text().splitlines()
         file.unlink()
@@ -63,15 +64,14 @@ def test_forked_runs_share_their_imports_and_nothing_else(workspace, witnessed):
     assert not set(first["draws"]) & set(second["draws"])
     assert first["threads"] == 1
 
-    straight = workspace.train(
-        "+task.objectives.witness.reward=witness.score", "train.steps=2", "seed=1", "results_dir=straight"
-    )
-    assert logged(workspace.runs()[1]) == logged(straight)
-
     (workspace.path / "witness.py").write_text(WITNESS.replace('"edition": 1', '"edition": 2'))
     (edited,) = witnessed()
     assert edited["edition"] == 2
     assert edited["server"] == first["server"]
+
+    straight = workspace.train(WITH_WITNESS, "train.steps=2", "seed=1", "results_dir=straight")
+    (forked,) = workspace.path.glob("outputs/runs/*-seed1-*")
+    assert logged(RunFolder(forked)) == logged(straight)
 
 
 def test_each_slot_has_its_own_gpu_and_threads(witnessed, monkeypatch):
