@@ -9,14 +9,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from samrpo.errors import UserError
 from samrpo.storage import atomic, discard
 
-WEIGHTS, WEIGHTS_INDEX = "model.safetensors", "model.safetensors.index.json"
-OPTIMIZER_FILE, SHARDS = "optimizer.pt", "shards"
-"""Where the local backend and verl keep the optimiser."""
+WEIGHTS = "model.safetensors"
+WEIGHTS_INDEX = "model.safetensors.index.json"
+OPTIMIZER_FILE = "optimizer.pt"
+"""Where the local backend keeps the optimiser."""
+SHARDS = "shards"
+"""Where verl keeps it."""
 NO_OPTIMIZER = "no-optimizer"
 """Marks a checkpoint from which training goes on with a new optimiser."""
 TENSOR_SUFFIXES = (".safetensors", ".pt")
@@ -40,9 +43,9 @@ class Checkpoints:
         return self.path / f"kept-{step:06d}"
 
     def kept(self) -> dict[int, Path]:
-        return {
-            step_of(path): path for path in sorted(self.path.glob("kept-*")) if re.fullmatch(r"kept-\d+", path.name)
-        }
+        """Return the folders of the models that `train.keep_steps` kept, by step."""
+        folders = [path for path in self.path.glob("kept-*") if re.fullmatch(r"kept-\d+", path.name)]
+        return {step_of(folder): folder for folder in sorted(folders)}
 
     def at(self, step: int) -> Path:
         return self.path / f"step-{step:06d}"
@@ -53,14 +56,9 @@ class Checkpoints:
 
     def check(self, checkpoint: Path) -> None:
         """Raise an error that names the first of a checkpoint's files that is missing or cut short."""
-        index = checkpoint / WEIGHTS_INDEX
-        has_index = index.exists() and is_intact(index)
-        weights = json.loads(index.read_bytes())["weight_map"].values() if has_index else [WEIGHTS]
-        needed = ["config.json", "estimator.json", *sorted(set(weights))]
-        if checkpoint != self.final and not any((checkpoint / name).exists() for name in (SHARDS, NO_OPTIMIZER)):
-            needed.append(OPTIMIZER_FILE)
-        present = sorted(filter(Path.is_file, checkpoint.rglob("[!.]*")))
-        for file in dict.fromkeys([*present, *(checkpoint / name for name in needed)]):
+        present = sorted(path for path in checkpoint.rglob("[!.]*") if path.is_file())
+        absent = [file for file in self._needed_files(checkpoint) if file not in present]
+        for file in present + absent:
             if not is_intact(file):
                 raise UserError(f"{describe_damage(file)} {RESTORE}")
 
@@ -74,6 +72,24 @@ class Checkpoints:
         _protect_tensors(target)
         for step in older:
             discard(self.at(step))
+
+    def _needed_files(self, checkpoint: Path) -> list[Path]:
+        names = ["config.json", "estimator.json", *_weight_names(checkpoint)]
+        needs_no_optimizer_file = (
+            checkpoint == self.final or (checkpoint / SHARDS).exists() or (checkpoint / NO_OPTIMIZER).exists()
+        )
+        if not needs_no_optimizer_file:
+            names.append(OPTIMIZER_FILE)
+        return [checkpoint / name for name in names]
+
+
+def _weight_names(checkpoint: Path) -> list[str]:
+    """Return the files that a checkpoint's index lists, or the single file of a model that has no index."""
+    index = checkpoint / WEIGHTS_INDEX
+    if not (index.exists() and is_intact(index)):
+        return [WEIGHTS]
+    file_of_weight = json.loads(index.read_bytes())["weight_map"]
+    return sorted(set(file_of_weight.values()))
 
 
 def has_optimizer(checkpoint: Path) -> bool:
@@ -91,7 +107,7 @@ def link_checkpoint(checkpoint: Path, target: Path, model_only: bool = False, be
                 return
         shutil.copyfile(file, copy)
 
-    left_out = shutil.ignore_patterns(*(OPTIMIZER_FILE, SHARDS, NO_OPTIMIZER) * model_only)
+    left_out = shutil.ignore_patterns(OPTIMIZER_FILE, SHARDS, NO_OPTIMIZER) if model_only else None
     with atomic(target) as draft:
         shutil.copytree(checkpoint, draft, ignore=left_out, copy_function=link_or_copy)
         if best:
@@ -116,7 +132,8 @@ def _make_read_only(file: Path) -> None:
 
 def why_best(model: Path) -> dict[str, Any]:
     """Return the step, benchmark, objective and score that made a model a run's best. Empty for any other model."""
-    return dict(json.loads((model / BEST_FILE).read_bytes())) if (model / BEST_FILE).exists() else {}
+    file = model / BEST_FILE
+    return dict(json.loads(file.read_bytes())) if file.exists() else {}
 
 
 def is_intact(file: Path) -> bool:
@@ -132,14 +149,21 @@ def is_intact(file: Path) -> bool:
                 case ".parquet":
                     stream.seek(max(4, size - 4))
                     return stream.read() == b"PAR1"
-                case ".safetensors":  # The header's length, the header, then the tensors.
-                    tensors = json.loads(stream.read(min(size, int.from_bytes(stream.read(8), "little")))).values()
-                    return size == stream.tell() + max((t.get("data_offsets", [0])[-1] for t in tensors), default=0)
+                case ".safetensors":
+                    return size == _declared_size(stream, size)
     except (FileNotFoundError, ValueError, zipfile.BadZipFile):
         return False
     except PermissionError:  # Unreadable is not damaged: the file may be another user's.
         pass
     return True
+
+
+def _declared_size(stream: BinaryIO, size: int) -> int:
+    """Return the size that a safetensors file should have. It holds its header's length, the header, then tensors."""
+    header_length = int.from_bytes(stream.read(8), "little")
+    header = json.loads(stream.read(min(size, header_length)))
+    ends: list[int] = [entry["data_offsets"][-1] for entry in header.values() if "data_offsets" in entry]
+    return stream.tell() + max(ends, default=0)
 
 
 def describe_damage(file: Path) -> str:

@@ -23,9 +23,10 @@ class HubName(NamedTuple):
 def commits_of(record: Record) -> dict[str, str]:
     """Return the commit of each hub model that a run first started with, or else that it was launched with."""
     commits = dict(record.get("commits") or {})
-    first = record.get("provenance") or {}
-    pins = {POLICY: first.get("model") or {}, **first.get("reward_models", {})}
+    first_start = record.get("provenance") or {}
+    pins = {POLICY: first_start.get("model") or {}, **first_start.get("reward_models", {})}
     commits |= {key: pin["revision"] for key, pin in pins.items() if "revision" in pin}
+    # A folder's revision is a hash of its content, and no commit.
     return {key: commit for key, commit in commits.items() if re.fullmatch(COMMIT, commit or "")}
 
 
@@ -43,5 +44,6 @@ def hub_name(config: Any, key: str) -> HubName:
     if key == POLICY:
         return HubName.of(config["model"]["path"], config["model"].get("revision"))
     kind, _, name = key.partition("/")
-    options = config["task"]["objectives" if kind == "reward" else "metrics"][name]["options"]
+    section = "objectives" if kind == "reward" else "metrics"
+    options = config["task"][section][name]["options"]
     return HubName.of(options["model"], options.get("revision"))

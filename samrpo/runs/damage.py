@@ -12,37 +12,55 @@ DAMAGED = "damaged"
 
 def find_damage(folder: RunFolder) -> list[str]:
     """Return a message for each file that keeps the run from resuming, or its results from being read."""
-    if not folder.exists() or (not folder.is_complete() and folder.lock.is_held()):
+    if not folder.exists():
         return []
-    lost = _lost_evaluations(folder)
-    error = _resume_error(folder) if lost or not folder.is_complete() else _metrics_error(folder)
-    remedy = "Restore it." if error else "Repeat the launch to evaluate again."
-    messages = [*filter(None, [error]), *(f"{describe_damage(file)} {remedy}" for file in lost)]
     if folder.is_complete():
-        optional = [*folder.tables("eval"), *folder.tables("samples")]
-        optional += [] if error else sorted(folder.checkpoints.final.glob("*.safetensors"))
-        truncated = [file for file in optional if file not in lost and not is_intact(file)]
-        messages += [f"{describe_damage(file)} Restore it, or delete it to go on without it." for file in truncated]
-    return messages
+        return _damage_to_results(folder)
+    if folder.lock.is_held():  # Its files are still being written.
+        return []
+    error = _resume_error(folder)
+    return [error] if error else []
 
 
 def reopen_to_evaluate(folder: RunFolder) -> list[Path]:
     """Mark a complete run as interrupted if resuming would redo its lost evaluations, and return their files."""
-    if not _lost_evaluations(folder) or _resume_error(folder) or not (lock := folder.lock.try_acquire()):
+    if not _lost_evaluations(folder) or _resume_error(folder):
+        return []
+    lock = folder.lock.try_acquire()
+    if not lock:
         return []
     with lock:
-        if lost := _lost_evaluations(folder):
+        lost = _lost_evaluations(folder)  # Another launch may have been first.
+        if lost:
             folder.update(status="interrupted", job=None)
     return lost
+
+
+def _damage_to_results(folder: RunFolder) -> list[str]:
+    """Return the messages for a complete run. It needs its checkpoint only to redo a lost evaluation."""
+    lost = _lost_evaluations(folder)
+    error = _resume_error(folder) if lost else _metrics_error(folder)
+    messages = [error] if error else []
+
+    remedy = "Restore it." if error else "Repeat the launch to evaluate again."
+    messages += [f"{describe_damage(file)} {remedy}" for file in lost]
+
+    optional = [*folder.tables("eval"), *folder.tables("samples")]
+    if not error:
+        optional += sorted(folder.checkpoints.final.glob("*.safetensors"))
+    truncated = [file for file in optional if file not in lost and not is_intact(file)]
+    messages += [f"{describe_damage(file)} Restore it, or delete it to go on without it." for file in truncated]
+    return messages
 
 
 def _lost_evaluations(folder: RunFolder) -> list[Path]:
     """Return a complete run's damaged evaluations at its first and last steps. Only those can be redone."""
     if not folder.is_complete():
         return []
-    record = folder.record()
-    steps, benchmarks = sorted({0, record["config"]["train"]["steps"]}), len(record["config"]["data"]["eval"])
-    files = (folder.eval_file(step, number) for step in steps for number in range(benchmarks))
+    config = folder.record()["config"]
+    steps = sorted({0, config["train"]["steps"]})
+    benchmarks = range(len(config["data"]["eval"]))
+    files = [folder.eval_file(step, benchmark) for step in steps for benchmark in benchmarks]
     return [file for file in files if not is_intact(file)]
 
 

@@ -25,13 +25,17 @@ from samrpo.versions import upgraded
 FORMAT = 1
 RECORD_FILE = "run.json"
 TABLE_NAME = r"step-\d+(-\d+)?\.parquet"
+"""Samples, such as step-000020.parquet, or an evaluation on one benchmark, such as step-000020-0.parquet."""
 REQUIRED_KEYS = {"format", "id", "status", "config", "identity"}
 RECENT_STEPS = 10
 MESSAGE_KEYS = {"error", "warnings"}
+"""The fields of run.json whose text may quote a secret."""
 _UPDATING = threading.Lock()
 """Guards run.json, where graders record their warnings from several threads."""
 
 Status = Literal["queued", "running", "interrupted", "failed", "complete"]
+FINAL_STATUSES = ("complete", "failed")
+"""A record that says one of these is believed, whatever the lock and Slurm say."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,7 @@ class RunFolder:
         return (self.path / RECORD_FILE).exists()
 
     def record(self) -> dict[str, Any]:
+        """Read run.json, and return it in today's form."""
         file = self.path / RECORD_FILE
         try:
             record = json.loads(file.read_bytes())
@@ -99,10 +104,14 @@ class RunFolder:
 
     def update(self, **fields: Any) -> None:
         """Set fields of run.json. The caller holds the lock."""
-        fields |= {key: map_texts(fields[key], lambda _, text: redact(text)) for key in fields.keys() & MESSAGE_KEYS}
+        for key in MESSAGE_KEYS:
+            if key in fields:
+                fields[key] = map_texts(fields[key], lambda _, text: redact(text))
         with _UPDATING:
             record = self.record() if self.exists() else {"format": FORMAT, "created": now()}
-            write_text(self.path / RECORD_FILE, json.dumps(record | fields | {"updated": now()}, indent=2) + "\n")
+            record |= fields
+            record["updated"] = now()
+            write_text(self.path / RECORD_FILE, json.dumps(record, indent=2) + "\n")
 
     def job(self) -> SlurmJob | None:
         return SlurmJob.of(self.record()) if self.exists() else None
@@ -113,22 +122,28 @@ class RunFolder:
     def job_status(self) -> JobStatus | None:
         """Return the state of the run's Slurm job. None if it has no job, or is recorded as complete or failed."""
         job = self.job()
-        return job.look_up() if job and self.record()["status"] not in ("complete", "failed") else None
+        if not job or self.record()["status"] in FINAL_STATUSES:
+            return None
+        return job.look_up()
 
     def status(self) -> Status:
         """Return the run's status, from its record, its lock and Slurm.
 
         No one of them is enough: a killed run cannot update its record, and a run in Slurm's queue holds no lock.
         """
-        held = self.lock.is_held()
+        was_held = self.lock.is_held()
         recorded: Status = self.record()["status"]
-        if recorded in ("complete", "failed") or (recorded != "interrupted" and (held or self.lock.is_held())):
+        if recorded in FINAL_STATUSES:
             return recorded
-        if not (job_status := self.job_status()):
-            recorded = self.record()["status"]
-            return recorded if recorded in ("complete", "failed") else "interrupted"
-        # Read the record again: the run may have ended while Slurm answered.
-        return _status_of_job(job_status, self.record()["status"])
+        # The lock is tested on both sides of the read, as the run may start or end meanwhile.
+        if recorded != "interrupted" and (was_held or self.lock.is_held()):
+            return recorded
+
+        job_status = self.job_status()
+        recorded = self.record()["status"]  # The run may have ended while Slurm answered.
+        if recorded in FINAL_STATUSES:
+            return recorded
+        return _status_of_job(job_status, recorded) if job_status else "interrupted"
 
     def is_complete(self) -> bool:
         return self.exists() and self.record()["status"] == "complete"
@@ -136,14 +151,18 @@ class RunFolder:
     def explain(self) -> str:
         """Return why the run is neither running nor complete: its error, or else its job's state."""
         error: str | None = self.record().get("error")
-        job, job_status = self.job(), self.job_status()
-        return error or (job.explain(job_status) if job and job_status else "")
+        if error:
+            return error
+        job = self.job()
+        job_status = self.job_status()
+        return job.explain(job_status) if job and job_status else ""
 
     def resume_point(self) -> tuple[int, Path | None]:
         """Return the newest checkpoint's step and folder. Raise if it, or the metrics up to it, are damaged."""
         checkpoint: Path | None
         if self.checkpoints.final.exists():
-            step, checkpoint = self.record()["config"]["train"]["steps"], self.checkpoints.final
+            step = self.record()["config"]["train"]["steps"]
+            checkpoint = self.checkpoints.final
         else:
             step = max(self.checkpoints.steps(), default=0)
             checkpoint = self.checkpoints.at(step) if step else None
@@ -172,7 +191,8 @@ class MetricsFile:
 
     def append(self, metrics: Mapping[str, float]) -> None:
         """Append a step and sync it to disk, so that no checkpoint can be ahead of the metrics."""
-        line = json.dumps({name: value if math.isfinite(value) else None for name, value in metrics.items()})
+        finite = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
+        line = json.dumps(finite)
         with self.path.open("a") as file:
             file.write(f"{line}\n")
             file.flush()
@@ -186,7 +206,8 @@ class MetricsFile:
 
     def check(self, steps: int) -> None:
         """Raise an error unless the file starts with this many steps."""
-        if (found := len(self.read(steps))) < steps:
+        found = len(self.read(steps))
+        if found < steps:
             fault = f"is cut short: it holds {found} of {steps} steps" if self.path.exists() else "is missing"
             raise UserError(f"{self.path} {fault}. {RESTORE}")
 
@@ -195,13 +216,17 @@ class MetricsFile:
 
     def time_left(self, steps: int) -> str:
         """Estimate the time to reach `steps` from the last few, without evaluations. Empty if there is none yet."""
-        with suppress(KeyError, ValueError):
-            if 0 < len(lines := self._complete_lines()) < steps:
-                each = fmean(json.loads(line)["time/step"] for line in lines[-RECENT_STEPS:])
-                return f"about {duration(each * (steps - len(lines)))} left"
-        return ""
+        lines = self._complete_lines()
+        if not 0 < len(lines) < steps:
+            return ""
+        try:
+            step_seconds = fmean(json.loads(line)["time/step"] for line in lines[-RECENT_STEPS:])
+            return f"about {duration(step_seconds * (steps - len(lines)))} left"
+        except (KeyError, ValueError):
+            return ""
 
     def truncate(self, steps: int) -> None:
+        """Cut the file after this many steps."""
         lines = self._complete_lines()
         self.check(steps)
         self.path.touch()
@@ -224,7 +249,8 @@ def find_runs(root: Path) -> Iterator[RunFolder]:
 
 def readable_runs(parent: Path, pattern: str = "*") -> Iterator[tuple[RunFolder, dict[str, Any]]]:
     """Yield each run directly under `parent` whose name matches, with its record. Damaged ones are passed over."""
-    for run in map(RunFolder, sorted(parent.glob(pattern))):
+    for path in sorted(parent.glob(pattern)):
+        run = RunFolder(path)
         with suppress(UserError, OSError):
             yield run, run.record()
 
@@ -234,10 +260,10 @@ def now() -> str:
 
 
 def _status_of_job(job_status: JobStatus, recorded: Status) -> Status:
-    if recorded in ("complete", "failed"):
-        return recorded
+    """Return the status of an unfinished run that has a Slurm job."""
     if job_status.is_live:
-        return "running" if job_status.state in ("RUNNING", "COMPLETING") and recorded != "queued" else "queued"
+        has_started = job_status.state in ("RUNNING", "COMPLETING") and recorded != "queued"
+        return "running" if has_started else "queued"
     if job_status.has_ended:
         return "failed" if job_status.state in FAILURES else "interrupted"
-    return "queued" if recorded == "queued" else "interrupted"
+    return "queued" if recorded == "queued" else "interrupted"  # Slurm could not be asked.

@@ -4,8 +4,6 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import reduce
-from operator import getitem
 from pathlib import PurePath
 from typing import Any
 
@@ -23,23 +21,21 @@ HELD_OUT_SPLITS = ("test", "validation", "valid", "val", "dev", "eval")
 def label_runs(records: Sequence[Record]) -> list[str]:
     """Return a label for each run. Two runs share one exactly when they differ only in the seed."""
     identities = [dict(flatten(record["identity"])) | {"seed": None} for record in records]
-    # An evaluation-only run has no training settings, so it is compared only with others of its kind.
-    trains = [record["config"]["train"]["steps"] > 0 for record in records]
-    varied = {
-        kind: _varied_keys([i for i, own in zip(identities, trains, strict=True) if own == kind]) for kind in {*trains}
-    }
-    marks = zip(_commit_marks(records), _version_marks(records), strict=True)
-    labels = []
-    for record, kind, own_marks in zip(records, trains, marks, strict=True):
-        keys = ("method.name", "method.gamma", *_changed_keys(record), *varied[kind])
-        parts = [*(_label_part(key, record) for key in keys), *own_marks]
-        labels.append(" ".join(filter(None, dict.fromkeys(parts))))
 
-    # Add a hash where different runs still share a label, as with two versions of one data file.
-    hashes = [digest([own, versions_of(record)], 6) for own, record in zip(identities, records, strict=True)]
-    pairs = list(zip(labels, hashes, strict=True))
-    distinct = [label for label, _ in set(pairs)]
-    return [label if distinct.count(label) == 1 else f"{label} #{mark}" for label, mark in pairs]
+    # An evaluation-only run has no training settings, so it is compared only with others of its kind.
+    by_kind = defaultdict(list)
+    for record, identity in zip(records, identities, strict=True):
+        by_kind[_trains(record)].append(identity)
+    varied = {kind: _varied_keys(own) for kind, own in by_kind.items()}
+
+    labels = []
+    for record, commit_mark, version_mark in zip(records, _commit_marks(records), _version_marks(records), strict=True):
+        keys = ["method.name", "method.gamma", *_changed_keys(record), *varied[_trains(record)]]
+        parts = [_label_part(key, record) for key in keys] + [commit_mark, version_mark]
+        labels.append(" ".join(part for part in dict.fromkeys(parts) if part))
+
+    hashes = [digest([identity, versions_of(record)], 6) for identity, record in zip(identities, records, strict=True)]
+    return _told_apart(labels, hashes)
 
 
 def method_changes(record: Record) -> dict[str, Any]:
@@ -51,11 +47,23 @@ def method_changes(record: Record) -> dict[str, Any]:
 def source_name(source: Any) -> str:
     """Return a short name for a stored data source, or for a list of them, with any weights."""
     if isinstance(source, list):
-        return "+".join(map(source_name, source))
+        return "+".join(source_name(entry) for entry in source)
     if isinstance(source, str):
         path = PurePath(source)
         return path.parent.name if path.stem in HELD_OUT_SPLITS and path.parent.name else path.name
-    return f"{source['label'] or source_name(source['path'])}" + (f":{source['weight']:g}" if source["weight"] else "")
+    name = str(source["label"] or source_name(source["path"]))
+    return f"{name}:{source['weight']:g}" if source["weight"] else name
+
+
+def _trains(record: Record) -> bool:
+    return bool(record["config"]["train"]["steps"] > 0)
+
+
+def _told_apart(labels: Sequence[str], hashes: Sequence[str]) -> list[str]:
+    """Add each run's hash where different runs share a label, as with two versions of one data file."""
+    pairs = list(zip(labels, hashes, strict=True))
+    hashes_of_label = Counter(label for label, _ in set(pairs))
+    return [label if hashes_of_label[label] == 1 else f"{label} #{own_hash}" for label, own_hash in pairs]
 
 
 def _version_marks(records: Sequence[Record]) -> list[str]:
@@ -69,21 +77,32 @@ def _version_marks(records: Sequence[Record]) -> list[str]:
 
     def mark(history: Sequence[Mapping[str, int]]) -> str:
         is_older = bool(behind(history[0], newest))
-        if len(history) > 1 and (is_older or not all_are_mixed):
+        is_mixed = len(history) > 1
+        if is_mixed and (is_older or not all_are_mixed):
             return "(mixed versions)"
         return "(older version)" if is_older else ""
 
-    return list(map(mark, histories))
+    return [mark(history) for history in histories]
 
 
 def _commit_marks(records: Sequence[Record]) -> list[str]:
     """Name a run's commit of each hub model that these runs used at several commits."""
-    used = [
-        {(hub_name(record["config"], key).path, commit) for key, commit in commits_of(record).items()}
-        for record in records
-    ]
-    uses = Counter(path for path, _ in set().union(*used))
-    return [" ".join(f"@{commit[:SHORT_COMMIT]}" for path, commit in sorted(own) if uses[path] > 1) for own in used]
+    used = [_hub_models(record) for record in records]
+    commits_of_path = defaultdict(set)
+    for models in used:
+        for path, commit in models:
+            commits_of_path[path].add(commit)
+
+    def mark(models: set[tuple[str, str]]) -> str:
+        commits = [commit for path, commit in sorted(models) if len(commits_of_path[path]) > 1]
+        return " ".join(f"@{commit[:SHORT_COMMIT]}" for commit in commits)
+
+    return [mark(models) for models in used]
+
+
+def _hub_models(record: Record) -> set[tuple[str, str]]:
+    """Return the path and commit of each hub model that a run used."""
+    return {(hub_name(record["config"], key).path, commit) for key, commit in commits_of(record).items()}
 
 
 def _changed_keys(record: Record) -> list[str]:
@@ -92,14 +111,22 @@ def _changed_keys(record: Record) -> list[str]:
 
 
 def _varied_keys(identities: Sequence[Record]) -> list[str]:
-    keys = sorted({key for identity in identities for key in identity})
-    varied = [key for key in keys if len({json.dumps(i.get(key, "default")) for i in identities}) > 1]
+    """Return the keys whose values differ among these flattened identities."""
+
+    def varies(key: str) -> bool:
+        values = {json.dumps(identity.get(key, "default")) for identity in identities}
+        return len(values) > 1
+
+    keys = {key for identity in identities for key in identity}
+    varied = sorted(key for key in keys if varies(key))
     if "task.name" in varied:  # The task's name implies its objectives and data.
-        return ["task.name", *(k for k in varied if not k.startswith(("task.", "objectives.", "content.")))]
+        others = [key for key in varied if not key.startswith(("task.", "objectives.", "content."))]
+        return ["task.name", *others]
     return varied
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each value of nested settings with its dotted key."""
     for key, value in settings.items():
         if isinstance(value, Mapping):
             yield from flatten(value, f"{prefix}{key}.")
@@ -111,14 +138,15 @@ def _label_part(key: str, record: Record) -> str:
     """Return one key of a run's identity as `setting=value`, under its config name, or "" to leave it out."""
     config = record["config"]
     match key.split("."):
-        case ["method", *_] if config["train"]["steps"] == 0:  # An evaluation has a model, but no method.
+        case ["method", *_] if not _trains(record):  # An evaluation has a model, but no method.
             return _label_part("model.path", record)
         case ["method" | "task" as section, "name"]:
             return str(config[section]["name"])
         case ["method", "gamma" | "tau" as name]:  # The papers' options are shown at their defaults too.
             return _setting(name, record["method_options"][name]) if name in record["method_options"] else ""
         case ["method", *path] if path != ["convention"]:
-            name, changes = ".".join(path), dict(flatten(method_changes(record)))
+            name = ".".join(path)
+            changes = dict(flatten(method_changes(record)))
             return _setting(name, changes[name]) if name in changes else ""
         case ["train", "extended"]:
             return "(extended)" if config["train"].get("extended") else ""
@@ -127,7 +155,7 @@ def _label_part(key: str, record: Record) -> str:
         case ["content", "train"]:
             return _setting("data.train", source_name(config["data"]["train"]))
         case ["content", "eval"]:
-            return _setting("data.eval", ",".join(map(source_name, config["data"]["eval"])))
+            return _setting("data.eval", ",".join(source_name(source) for source in config["data"]["eval"]))
         case ["objectives", name, *_] if name not in config["task"]["objectives"]:
             return f"~{name}"
         case ["objectives", _, "fingerprint" | "inputs", *_]:
@@ -146,7 +174,10 @@ def _look_up(path: Sequence[str], *mappings: Any) -> Any:
     """Return a nested key from the first mapping that has it. Some, like a reward model's hash, are in no config."""
     for mapping in mappings:
         with suppress(KeyError, TypeError):
-            return reduce(getitem, path, mapping)
+            value = mapping
+            for key in path:
+                value = value[key]
+            return value
     return "default"
 
 

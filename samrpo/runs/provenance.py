@@ -31,7 +31,8 @@ def lineage(record: Record) -> list[dict[str, Any]]:
     """Return the model, task and scale of a run, and then those of each run whose checkpoint it descends from."""
     config = record["config"]
     own = {"model": config["model"]["path"], "task": config["task"]["name"], "scale": config.get("scale")}
-    return [own, *(record.get("provenance") or {}).get("ancestors", [])]
+    first_start = record.get("provenance") or {}
+    return [own, *first_start.get("ancestors", [])]
 
 
 def code_origin(code_dir: str | None = None) -> dict[str, Any]:
@@ -54,7 +55,8 @@ def _state_of(repository: Path) -> dict[str, str | None]:
     changes = _git(repository, "diff", "--no-color", "--no-ext-diff", "--binary", "HEAD")
     if changes:
         names = _git(repository, "diff", "--name-status", "HEAD")
-        changes = f"{names}\nsha256 {hashlib.sha256(changes.encode()).hexdigest()[:12]}"
+        sha256 = hashlib.sha256(changes.encode()).hexdigest()
+        changes = f"{names}\nsha256 {sha256[:12]}"
     return {"commit": _git(repository, "rev-parse", "HEAD"), "diff": changes}
 
 
@@ -81,7 +83,8 @@ def _packages() -> dict[str, str]:
     for package in metadata.distributions():
         fields = package.metadata
         if "Name" in fields:
-            versions.setdefault(fields["Name"].lower().replace("_", "-"), fields["Version"])  # The first is imported.
+            name = fields["Name"].lower().replace("_", "-")
+            versions.setdefault(name, fields["Version"])  # Of two with one name, Python imports the first.
     return dict(sorted(versions.items())) | {"samrpo": samrpo.__version__}
 
 
@@ -95,5 +98,7 @@ def _job_ids() -> list[str]:
 def _cpu_name() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    return names[0] if names else platform.processor() or platform.machine()
+    for line in lines:
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()

@@ -1,6 +1,8 @@
-"""Turns a stored evaluation into each problem's scores. Every held-out figure is a mean of those.
+"""Turn a stored evaluation into each problem's scores. Every held-out figure is a mean of those.
 
 Rows of a benchmark that have the same prompt, reference and `inputs` are one problem, with the responses of them all.
+
+`places_N` holds each response's index among the P problems.
 """
 
 from collections.abc import Mapping
@@ -28,7 +30,8 @@ def problem_scores(path: Path, correctness: str | None = None) -> dict[str, NDAr
     """
     try:
         file = pq.ParquetFile(path, pre_buffer=False)
-        names = ["tokens", *(name for name in file.schema_arrow.names if name.startswith(SCORE_PREFIXES))]
+        score_names = [name for name in file.schema_arrow.names if name.startswith(SCORE_PREFIXES)]
+        names = ["tokens", *score_names]
         table = file.read(["step", "benchmark", "problem", *names], use_threads=False)
         problems_N = _without_repeats(file, table["problem"].to_numpy())
     except (OSError, KeyError, ValueError) as error:
@@ -36,20 +39,22 @@ def problem_scores(path: Path, correctness: str | None = None) -> dict[str, NDAr
     problems_P, places_N, responses_P = np.unique(problems_N, return_inverse=True, return_counts=True)
 
     def count(flags_N: ArrayLike) -> NDArray[Any]:
+        """Count each problem's flagged responses."""
         return np.bincount(places_N[np.asarray(flags_N)], minlength=len(problems_P))
 
     values = {name: table[name].to_numpy().astype(float) for name in names}
+    lacks_any_N = np.isnan(list(values.values())).any(axis=0)
     found = {
         "step": np.full(len(problems_P), table["step"][0].as_py()),
         "benchmark": np.full(len(problems_P), table["benchmark"][0].as_py(), dtype=object),
         "problem": problems_P,
         "responses": responses_P,
-        "unscored": count(np.isnan(list(values.values())).any(axis=0)),
+        "unscored": count(lacks_any_N),
     }
     for name, values_N in values.items():
         is_scored_N = ~np.isnan(values_N)
         scored_P = count(is_scored_N)
-        totals_P = np.bincount(places_N[is_scored_N], values_N[is_scored_N], len(problems_P))
+        totals_P = np.bincount(places_N[is_scored_N], weights=values_N[is_scored_N], minlength=len(problems_P))
         found[name] = totals_P / np.where(scored_P, scored_P, np.nan)
         found[f"unscored/{name}"] = responses_P - scored_P
     if correctness in values:
@@ -76,14 +81,18 @@ def _without_repeats(file: pq.ParquetFile, problems_N: NDArray[np.int64]) -> NDA
     numbers_P, first_rows_P, places_N = np.unique(problems_N, return_index=True, return_inverse=True)
 
     def texts(column: str) -> list[str | None]:
+        """Read a column's text for each problem."""
         chunks = file.read([column], use_threads=False)[column]
         return list(chunks.cast(pa.large_string()).take(first_rows_P).to_pylist())
 
     prompts = texts("prompt")
     if len(set(prompts)) == len(prompts):  # References can be gigabytes of tests, so they are read only if needed.
         return problems_N
+
     others = [texts(column) for column in ("reference", "inputs") if column in file.schema_arrow.names]
-    firsts: dict[tuple[str | None, ...], int] = {}
-    keys = zip(prompts, *others, strict=True)
-    merged_P = np.array([firsts.setdefault(key, number) for key, number in zip(keys, numbers_P, strict=True)])
+    keys = list(zip(prompts, *others, strict=True))
+    first_number: dict[tuple[str | None, ...], int] = {}
+    for key, number in zip(keys, numbers_P, strict=True):
+        first_number.setdefault(key, number)
+    merged_P = np.array([first_number[key] for key in keys])
     return np.asarray(merged_P[places_N])

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import time
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
@@ -66,28 +66,33 @@ class SlurmJob:
 
     @classmethod
     def of(cls, record: dict[str, Any]) -> Self | None:
+        """Return the job in a run's record, if it has one."""
         stored = record.get("job")
-        return cls(**{f.name: stored[f.name] for f in fields(cls) if f.name in stored}) if stored else None
+        if not stored:
+            return None
+        known = {field.name for field in fields(cls)}
+        return cls(**{name: value for name, value in stored.items() if name in known})
 
     def look_up(self) -> JobStatus:
-        """Return the job's state, from a cached listing if that is recent and was made after the job's submission."""
+        """Return the job's state. Slurm is asked only if the job has been submitted and is not known to have ended."""
         if self.ending:
             return JobStatus(self.ending, id=self.id)
         if self.backlog and RunLock(Path(self.backlog)).is_held():
             return JobStatus(UNSUBMITTED, "waiting for room in Slurm's queue")
         if not shutil.which("squeue"):
             return JobStatus(OUT_OF_REACH, "this machine has no squeue")
-        listing, now = _listings.get(self.user), time.time()
-        if not listing or now - listing.finished > CACHE_SECONDS or listing.started < self.submitted <= now:
-            listing = _listings[self.user] = _list_jobs(self.user)
-        if listed := listing.jobs.get((self.name, self.index)):
+
+        listing = self._listing()
+        listed = listing.jobs.get((self.name, self.index))
+        if listed:
             return listed
         if listing.error:
             return JobStatus(NO_ANSWER, listing.error)
+
         try:
             is_here = cluster_name() == self.cluster
         except CommandError as error:
-            _listings[self.user] = Listing(listing.started, time.time(), listing.jobs, str(error))
+            _listings[self.user] = replace(listing, finished=time.time(), error=str(error))
             return JobStatus(NO_ANSWER, str(error))
         return JobStatus(FORGOTTEN) if is_here else JobStatus(OUT_OF_REACH, f"it is on the cluster {self.cluster}")
 
@@ -96,12 +101,27 @@ class SlurmJob:
         if job_status.state == UNSUBMITTED:
             return f"It is {job_status.reason}."
         if job_status.is_live:
-            return f"{job_status.state} in Slurm" + (f": {job_status.reason}" if job_status.reason else "")
+            reason = f": {job_status.reason}" if job_status.reason else ""
+            return f"{job_status.state} in Slurm{reason}"
         if not job_status.has_ended:
             return f"Its job was not checked: {job_status.reason}."
         if self.backlog:
             return "It was stopped before it was submitted. Repeat its launch."
         return "Its job has ended." if job_status.state == FORGOTTEN else f"Its job ended as {job_status.state}."
+
+    def _listing(self) -> "Listing":
+        """Return the user's jobs, from the cache if that is recent and was made after this job's submission."""
+        cached = _listings.get(self.user)
+        now = time.time()
+        if cached:
+            is_recent = now - cached.finished <= CACHE_SECONDS
+            # A submission that seems to lie in the future was timed by another machine's clock.
+            predates_job = cached.started < self.submitted <= now
+            if is_recent and not predates_job:
+                return cached
+        listing = _list_jobs(self.user)
+        _listings[self.user] = listing
+        return listing
 
 
 @dataclass(frozen=True)
@@ -116,6 +136,7 @@ class Listing:
 
 
 _listings: dict[int, Listing] = {}
+"""The newest listing of each user's jobs, by user id."""
 
 
 def clear_squeue_cache() -> None:
@@ -124,7 +145,8 @@ def clear_squeue_cache() -> None:
 
 @cache
 def cluster_name() -> str:
-    found = re.search(r"^ClusterName *= *(\S+)", run_slurm("scontrol", "show", "config"), re.MULTILINE)
+    settings = run_slurm("scontrol", "show", "config")
+    found = re.search(r"^ClusterName *= *(\S+)", settings, re.MULTILINE)  # ClusterName   = alpine
     return found[1] if found else ""
 
 
@@ -135,15 +157,19 @@ def run_slurm(*command: str, seconds: float | None = None) -> str:
 
 
 def _list_jobs(user: int) -> Listing:
-    started, jobs = time.time(), {}
+    started = time.time()
     everything = "--all", "--array", "--states=all"
     try:
         output = run_slurm("squeue", "--noheader", *everything, f"--user={user}", "--format=%i|%K|%T|%r|%j")
     except CommandError as error:
         return Listing(started, time.time(), {}, str(error))
+
+    jobs = {}
     for line in output.splitlines():
-        if len(columns := line.split("|", 4)) == 5:
-            job_id, index, state, reason, name = columns
-            array_index = int(index) if index.isdecimal() else None
-            jobs[name, array_index] = JobStatus(state, "" if reason == "None" else reason, job_id)
+        columns = line.split("|", 4)
+        if len(columns) < 5:
+            continue
+        job_id, index, state, reason, name = columns
+        array_index = int(index) if index.isdecimal() else None
+        jobs[name, array_index] = JobStatus(state, "" if reason == "None" else reason, job_id)
     return Listing(started, time.time(), jobs)

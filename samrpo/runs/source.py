@@ -19,9 +19,11 @@ NAMED_TEXT = re.compile(
     re.VERBOSE,
 )
 KEY_NAME = re.compile(r"(?i)(^|_)(key|token|auth)\d*(_|$)")
+"""Names such as `api_key`, `TOKEN2` and `auth_header`, but not `tokens` or `monkey`."""
 NO_KEY = re.compile(r"[a-z_]*|.{,7}|\W.*|.*\s.*")
 """Values that are a word, a special token or a phrase, as in `answer_key = "solution"`."""
 LIKE_A_KEY = re.compile(r"\b(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{20,}\b")
+"""Twenty or more letters and digits in a row, with at least one of each, such as a key in hexadecimal."""
 
 
 def copy_source(files: Iterable[Path], target: Path) -> None:
@@ -29,10 +31,13 @@ def copy_source(files: Iterable[Path], target: Path) -> None:
     places = {_place_of(file): file for file in files if file.suffix == ".py"}
     if target.exists() or not places:
         return
+    nearest_first = sorted(places, key=lambda place: (len(place.parts), place))
     with atomic(target) as draft:
-        for place in sorted(places, key=lambda place: (len(place.parts), place))[:MAX_FILES]:
-            (draft / place).parent.mkdir(parents=True, exist_ok=True)
-            (draft / place).write_text(without_secrets(decode_source(places[place].read_bytes())), encoding="utf-8")
+        for place in nearest_first[:MAX_FILES]:
+            source = decode_source(places[place].read_bytes())
+            copy = draft / place
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_text(without_secrets(source), encoding="utf-8")
 
 
 def without_secrets(source: str) -> str:
@@ -43,13 +48,18 @@ def without_secrets(source: str) -> str:
         is_password = text and re.search(PASSWORD_IN_CODE, name)
         is_key = KEY_NAME.search(name) and not NO_KEY.fullmatch(text)
         shown = MASK if is_password or is_key else replace_secrets(name, text, lambda _: MASK)
-        return source[found.start() : found.start("text")] + shown + found["quote"]
+        up_to_text = source[found.start() : found.start("text")]
+        return up_to_text + shown + found["quote"]
 
-    return LIKE_A_KEY.sub(MASK, redact(NAMED_TEXT.sub(mask, source)))
+    masked_by_name = NAMED_TEXT.sub(mask, source)
+    return LIKE_A_KEY.sub(MASK, redact(masked_by_name))
 
 
 def _place_of(file: Path) -> Path:
     """Return a module's path from the nearest folder that is on the import path."""
     roots = {Path(folder).absolute() for folder in sys.path}
-    root = next((folder for folder in file.absolute().parents if folder in roots), file.absolute().parent)
-    return file.absolute().relative_to(root)
+    file = file.absolute()
+    for folder in file.parents:
+        if folder in roots:
+            return file.relative_to(folder)
+    return Path(file.name)
