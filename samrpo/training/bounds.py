@@ -19,18 +19,18 @@ SETTLED_SHARE = 0.8
 
 
 class BoundsWarnings:
-    """Names a reward once if it leaves its bounds, or if it is the user's own and settles under the default `high`.
+    """Warns once of a reward that leaves its bounds, or that is the user's own and settles under the default `high`.
 
     A method that reads a bound raises before this sees a score beyond it.
     """
 
     def __init__(self, config: Config) -> None:
         self._objectives = config.objectives
-        self._users = {name for name, entry in config.task.objectives.items() if entry.reward not in BUILTIN}
+        self._users_own = {name for name, entry in config.task.objectives.items() if entry.reward not in BUILTIN}
         self._recent: deque[Floats] = deque(maxlen=min(SETTLED_STEPS, config.train.steps))
         self._lowest_K = np.full(len(self._objectives), np.nan)
         self._highest_K = np.full(len(self._objectives), np.nan)
-        self._named = set[str]()
+        self._warned_of = set[str]()
 
     def check(self, rewards_NK: Floats) -> None:
         self._recent.append(rewards_NK)
@@ -46,25 +46,29 @@ class BoundsWarnings:
         )
 
     def _settled_under_high(self) -> dict[str, str]:
+        """Return a sentence for each of the user's rewards that has settled below its default `high`, by name."""
         if len(self._recent) != self._recent.maxlen:
             return {}
         recent_NK = np.concatenate(self._recent)
         at_best_K = np.isclose(recent_NK, self._highest_K).sum(axis=0)
-        shares_K = divide(at_best_K, (~np.isnan(recent_NK)).sum(axis=0))
+        scored_K = (~np.isnan(recent_NK)).sum(axis=0)
+        shares_K = divide(at_best_K, scored_K)
+
         found = {}
         for k, objective in enumerate(self._objectives):
-            lowest, best, share = self._lowest_K[k], self._highest_K[k], shares_K[k]
-            has_default_high = objective.name in self._users and objective.high == Objective.high
+            best = self._highest_K[k]
+            has_default_high = objective.name in self._users_own and objective.high == Objective.high
             is_earned = objective.low is None or best > objective.low  # Otherwise it says nothing of its high.
-            if has_default_high and is_earned and best < 1 - SLACK and share >= SETTLED_SHARE:
+            has_settled = shares_K[k] >= SETTLED_SHARE
+            if has_default_high and is_earned and has_settled and best < 1 - SLACK:
                 found[objective.name] = (
-                    f"Objective {objective.name} has ranged from {lowest:g} to {best:g}, "
-                    f"and {share:.0%} of its latest scores are {best:g}, but its high is {objective.high:g}."
+                    f"Objective {objective.name} has ranged from {self._lowest_K[k]:g} to {best:g}, "
+                    f"and {shares_K[k]:.0%} of its latest scores are {best:g}, but its high is {objective.high:g}."
                 )
         return found
 
     def _warn(self, found: dict[str, str], advice: str) -> None:
-        new = [sentence for name, sentence in found.items() if name not in self._named]
-        self._named.update(found)
+        new = [sentence for name, sentence in found.items() if name not in self._warned_of]
+        self._warned_of.update(found)
         if new:
             log.warning("%s %s", " ".join(new), advice)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from samrpo.backends.sampling import Sampling
 from samrpo.config import Config
@@ -22,18 +21,21 @@ from samrpo.runs.tables import response_row, write_table
 from samrpo.seeds import derive
 from samrpo.tasks.datasets import Dataset
 from samrpo.tasks.task import Task
+from samrpo.training.rollouts import ScoredBatch
 
 log = logging.getLogger(__name__)
 
 Generate = Callable[
     [Sequence[Problem], Sequence[int], Sampling, Sequence[Reward], TrainerState],
-    tuple[Sequence[Response], NDArray[np.float64]],
+    ScoredBatch,
 ]
-"""A backend's sampler. It takes problems and a seed for each, and returns responses, in order, and their scores."""
+"""Samples responses to problems, from a seed for each, and scores them."""
 
 
 def is_evaluation_step(config: Config, step: int) -> bool:
-    return step in (0, config.train.steps) or (config.eval.every is not None and step % config.eval.every == 0)
+    if step in (0, config.train.steps):
+        return True
+    return config.eval.every is not None and step % config.eval.every == 0
 
 
 def evaluate(config: Config, task: Task, generate: Generate, folder: RunFolder, step: int) -> None:
@@ -46,8 +48,8 @@ def evaluate(config: Config, task: Task, generate: Generate, folder: RunFolder, 
         log.info("evaluating on %s", benchmark.name)
         seeds = evaluation_seeds(config, benchmark)
         state = TrainerState(step, config.train.steps)
-        responses, scores_NK = generate(benchmark.problems, seeds, sampling, task.eval_rewards, state)
-        write_table(file, _rows(config, task, benchmark.name, step, responses, scores_NK.tolist()))
+        batch = generate(benchmark.problems, seeds, sampling, task.eval_rewards, state)
+        write_table(file, _rows(config, task, benchmark.name, step, batch.responses, batch.rewards_NK.tolist()))
 
 
 def evaluation_seeds(config: Config, benchmark: Dataset) -> list[int]:
@@ -56,10 +58,16 @@ def evaluation_seeds(config: Config, benchmark: Dataset) -> list[int]:
 
 
 def new_best(config: Config, task: Task, folder: RunFolder, step: int) -> dict[str, Any] | None:
-    """Return what makes this step's model the run's best by `train.keep_best` on its first benchmark, if it is."""
+    """Return the record for best.json if this step's model is the run's best so far, and otherwise None.
+
+    Models are compared by the objective `train.keep_best`, on the first benchmark.
+    """
     objective = config.train.keep_best
-    if not (objective and step and is_evaluation_step(config, step)) or "trained_by" in folder.record():
+    if not objective or step == 0 or not is_evaluation_step(config, step):
         return None
+    if "trained_by" in folder.record():  # This run only evaluates another's models.
+        return None
+
     benchmark = task.benchmarks[0]
     column = f"reward/{objective}"
     problems = problem_scores(folder.eval_file(step, 0))
@@ -67,13 +75,19 @@ def new_best(config: Config, task: Task, folder: RunFolder, step: int) -> dict[s
     if np.isnan(score):
         log.warning("train.keep_best keeps nothing, as %s has no score on %s.", objective, benchmark.name)
         return None
-    chosen = {"benchmark": benchmark.name, "sha256": benchmark.sha256, "objective": objective}
+
+    measure = {"benchmark": benchmark.name, "sha256": benchmark.sha256, "objective": objective}
     earlier = why_best(folder.checkpoints.best)
-    if earlier.items() >= chosen.items():
-        file = folder.eval_file(earlier["step"], 0)  # It may have been scored again since.
-        if score <= (mean_score(problem_scores(file), column) if file.exists() else earlier["score"]):
-            return None
-    return {"step": step, **chosen, "score": score, "unscored": share_unscored(problems, column)}
+    is_comparable = all(earlier.get(key) == value for key, value in measure.items())
+    if is_comparable and score <= _current_score(folder, earlier, column):
+        return None
+    return {"step": step, **measure, "score": score, "unscored": share_unscored(problems, column)}
+
+
+def _current_score(folder: RunFolder, best: Mapping[str, Any], column: str) -> float:
+    """Return an earlier best model's score, from its evaluation if possible, as that may have been scored again."""
+    file = folder.eval_file(best["step"], 0)
+    return mean_score(problem_scores(file), column) if file.exists() else best["score"]
 
 
 def score_benchmark(
@@ -89,17 +103,19 @@ def _rows(
 ) -> list[dict[str, Any]]:
     problems = {response.problem.row: response.problem for response in responses}
     inputs = _inputs_of(problems, task)
-    return [
-        {
+    rows = []
+    for index, response in enumerate(responses):
+        row = {
             "step": step,
             "benchmark": benchmark,
             "problem": response.problem.row,
             "sample": index % config.eval.samples,
             **response_row(response, task.eval_columns, scores[index]),
-            **({"inputs": inputs[response.problem.row]} if inputs else {}),
         }
-        for index, response in enumerate(responses)
-    ]
+        if inputs:
+            row["inputs"] = inputs[response.problem.row]
+        rows.append(row)
+    return rows
 
 
 def _inputs_of(problems: Mapping[int, Problem], task: Task) -> dict[int, str]:
@@ -107,9 +123,14 @@ def _inputs_of(problems: Mapping[int, Problem], task: Task) -> dict[int, str]:
 
     Return nothing if those are the same for all.
     """
-    users = [reward.function for reward in task.eval_rewards if not reward.builtin]
-    columns = sorted({RUBRICS, *(name for function in users for name in inspect.signature(function).parameters)})
-    inputs = {
-        row: digest(repr([problem.tools, *map(problem.columns.get, columns)])) for row, problem in problems.items()
-    }
-    return inputs if len(set(inputs.values())) > 1 else {}
+    named = {RUBRICS}
+    for reward in task.eval_rewards:
+        if not reward.builtin:
+            named.update(inspect.signature(reward.function).parameters)
+    columns = sorted(named)
+
+    hashes = {}
+    for row, problem in problems.items():
+        values = [problem.columns.get(column) for column in columns]
+        hashes[row] = digest(repr([problem.tools, *values]))
+    return hashes if len(set(hashes.values())) > 1 else {}

@@ -14,11 +14,12 @@ import transformers
 from samrpo.advantages.arrays import Floats
 from samrpo.backends.base import Engine, RunContext
 from samrpo.backends.sampling import Sampling
-from samrpo.records import Problem, Response, Rollout
+from samrpo.records import Problem
 from samrpo.rewards.reward import Reward
 from samrpo.rewards.user import TrainerState
 from samrpo.training.evaluation import evaluate, is_evaluation_step
 from samrpo.training.grading import Grading
+from samrpo.training.rollouts import ScoredBatch
 
 log = logging.getLogger(__name__)
 
@@ -29,15 +30,19 @@ class Evaluator:
     """Samples and scores a policy's responses to a task. A run that only evaluates needs nothing more."""
 
     def __init__(self, run: RunContext, engine: Engine) -> None:
-        self.config, self.task, self.chat = run.config, run.task, run.chat
-        self.engine, self.folder, self.stop = engine, run.folder, run.stop
+        self.config = run.config
+        self.task = run.task
+        self.chat = run.chat
+        self.folder = run.folder
+        self.stop = run.stop
+        self.engine = engine
         self._warnings = set[str]()
         self.seconds = defaultdict[str, float](float)
         """The time of each stage since this was last cleared, by its metric's name."""
 
     def evaluate_if_due(self, step: int) -> None:
         if is_evaluation_step(self.config, step):
-            evaluate(self.config, self.task, lambda *request: self.generate(*request)[:2], self.folder, step)
+            evaluate(self.config, self.task, self.generate, self.folder, step)
 
     def generate(
         self,
@@ -46,15 +51,16 @@ class Evaluator:
         sampling: Sampling,
         rewards: Sequence[Reward],
         state: TrainerState,
-    ) -> tuple[list[Response], Floats, list[Rollout]]:
-        """Sample `sampling.n` responses to each problem. Returns the responses, their N x K scores and the rollouts."""
+    ) -> ScoredBatch:
+        """Sample `sampling.n` responses to each problem, and score them."""
         self.stop.raise_if_requested()
         prompts = [self.chat.encode(problem) for problem in problems]
         if sampling.stop:
             opened = [place for place, problem in enumerate(problems) if self.chat.opens_thinking(problem)]
             sampling = replace(sampling, think_opened=frozenset(opened))
+
         grading = Grading(self.chat, problems, sampling.n, rewards, state)
-        # On leaving, this restores torch's gradient mode, which a reward may have turned off.
+        # On leaving, inference_mode restores torch's gradient mode, which a reward may have turned off.
         with closing(grading), torch.inference_mode(False):
             on_tokens = self._token_callback(len(prompts) * sampling.n * sampling.max_tokens, grading)
             with self.timed("sample"):
@@ -62,8 +68,10 @@ class Evaluator:
             transformers.set_seed(seeds[0] % 2**32)  # A user's reward may draw on the global generators.
             with self.timed("grade"):
                 responses, scores_NK = grading.finish()
+
         self._warn_of_unscored(rewards, scores_NK, sampling.trains)
-        return responses, scores_NK, [rollout for group in groups for rollout in group]
+        rollouts = [rollout for group in groups for rollout in group]
+        return ScoredBatch(responses, rollouts, scores_NK)
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:
@@ -83,7 +91,8 @@ class Evaluator:
 
     def _token_callback(self, most: int, grading: Grading) -> Callable[[int], None]:
         """Return the callback that logs progress, starts grading and lets a run stop, while sampling goes on."""
-        drawn, reported = 0, time.monotonic()
+        drawn = 0
+        reported = time.monotonic()
 
         def on_tokens(count: int) -> None:
             nonlocal drawn, reported

@@ -6,9 +6,10 @@
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from difflib import SequenceMatcher
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,6 +25,7 @@ from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource
 from samrpo.records import Problem, Rollout
 from samrpo.storage import scratch
+from samrpo.tasks.datasets import Dataset
 from samrpo.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -36,39 +38,38 @@ FLOAT32_TOLERANCE = 0.005
 """The largest mean difference between log-probabilities that passes."""
 
 
+class Use(NamedTuple):
+    """A data set, and the most tokens that the run allows in its prompts and in their responses."""
+
+    data: Dataset
+    prompt_limit: float
+    response_limit: int
+
+
 def check_prompts(config: Config, task: Task, model: ModelSource, chat: ChatFormat) -> None:
     """Raise unless real prompts pass through the chat template and the tokenizer, and fit the model."""
     architecture = model.load_architecture().get_text_config()
-    training_limit, evaluation_limit = prompt_limits(config, chat.context)
-    work = [(task.train, Sampling.for_training(config), training_limit)] if config.trains else []
-    work += [(benchmark, Sampling.for_evaluation(config), evaluation_limit) for benchmark in task.benchmarks]
-    usable = [pair for data, _, limit in work for pair in _within(chat, data.preview[:PROMPTS_CHECKED], limit)]
+    uses = _uses(config, task, chat)
+    usable: list[tuple[Problem, list[int]]] = []
+    for use in uses:
+        usable += _within(chat, use.data.preview[:PROMPTS_CHECKED], use.prompt_limit)
+
     if usable:
         first, _ = usable[0]
         _check_round_trip(model, chat, first)
         _check_template(model, chat, first)
+    _check_embedding(model, chat, architecture.vocab_size, [ids for _, ids in usable])
+    _check_longrope(model, chat, architecture, uses)
 
-    # An added token beyond the embedding does no harm until a prompt uses it. Gemma 3 1B has one.
-    highest = max((id_ for _, ids in usable for id_ in ids), default=0)
-    rows = architecture.vocab_size
-    if max(highest + 1, chat.tokenizer.vocab_size) > rows:
-        raise UserError(
-            f"The tokenizer of {model.path} has {len(chat.tokenizer)} tokens, and its embedding has {rows} rows. "
-            "Use the model's own tokenizer, or call resize_token_embeddings and save the model again."
-        )
 
-    rope = getattr(architecture, "rope_parameters", None) or {}
-    if rope.get("rope_type") == "longrope":
-        longest = max(
-            sampling.max_tokens + max((len(ids) for _, ids in _within(chat, data.preview, limit)), default=0)
-            for data, sampling, limit in work
-        )
-        if longest > (threshold := rope["original_max_position_embeddings"]):
-            raise UserError(
-                f"{model.path} changes its position encoding (longrope) past {threshold} tokens, so the sampler and "
-                f"the loss would disagree. A prompt and its response can reach {longest} tokens here. Lower "
-                "train.max_response_tokens, eval.max_response_tokens or data.max_prompt_tokens."
-            )
+def _uses(config: Config, task: Task, chat: ChatFormat) -> list[Use]:
+    training_limit, evaluation_limit = prompt_limits(config, chat.context)
+    uses = []
+    if config.trains:
+        uses.append(Use(task.train, training_limit, Sampling.for_training(config).max_tokens))
+    for benchmark in task.benchmarks:
+        uses.append(Use(benchmark, evaluation_limit, Sampling.for_evaluation(config).max_tokens))
+    return uses
 
 
 def _within(chat: ChatFormat, problems: Sequence[Problem], limit: float) -> Iterator[tuple[Problem, list[int]]]:
@@ -79,15 +80,55 @@ def _within(chat: ChatFormat, problems: Sequence[Problem], limit: float) -> Iter
             yield problem, ids
 
 
-def _check_round_trip(model: ModelSource, chat: ChatFormat, problem: Problem) -> None:
-    text = " ".join(str(message.get("content") or "") for message in problem.chat)[:SLICE]
-    back = str(chat.tokenizer.decode(chat.tokenizer.encode(text, add_special_tokens=False)))
-    before, after = ("".join(part.casefold().split()) for part in (text, back))
-    if SequenceMatcher(None, before, after).quick_ratio() < LEAST_SIMILARITY:
+def _check_embedding(model: ModelSource, chat: ChatFormat, rows: int, prompts: Sequence[Sequence[int]]) -> None:
+    """Raise unless the embedding has a row for each ordinary token, and for each added one that the prompts use.
+
+    An added token beyond the embedding does no harm until a prompt uses it. Gemma 3 1B has one.
+    """
+    highest = max((id_ for ids in prompts for id_ in ids), default=0)
+    if highest >= rows or chat.tokenizer.vocab_size > rows:
         raise UserError(
-            f"The tokenizer of {model.path} turns {text[:60]!r} ({problem.origin}) into {back[:60]!r}. "
+            f"The tokenizer of {model.path} has {len(chat.tokenizer)} tokens, and its embedding has {rows} rows. "
+            "Use the model's own tokenizer, or call resize_token_embeddings and save the model again."
+        )
+
+
+def _check_longrope(model: ModelSource, chat: ChatFormat, architecture: Any, uses: Sequence[Use]) -> None:
+    """Raise if a rollout can reach the length at which the model switches to another position encoding."""
+    rope = getattr(architecture, "rope_parameters", None) or {}
+    if rope.get("rope_type") != "longrope":
+        return
+
+    def longest_rollout(use: Use) -> int:
+        prompt_lengths = [len(ids) for _, ids in _within(chat, use.data.preview, use.prompt_limit)]
+        return max(prompt_lengths, default=0) + use.response_limit
+
+    longest = max(longest_rollout(use) for use in uses)
+    threshold = rope["original_max_position_embeddings"]
+    if longest > threshold:
+        raise UserError(
+            f"{model.path} changes its position encoding (longrope) past {threshold} tokens, so the sampler and "
+            f"the loss would disagree. A prompt and its response can reach {longest} tokens here. Lower "
+            "train.max_response_tokens, eval.max_response_tokens or data.max_prompt_tokens."
+        )
+
+
+def _check_round_trip(model: ModelSource, chat: ChatFormat, problem: Problem) -> None:
+    """Raise unless a prompt's tokens decode to nearly the same text."""
+    contents = [str(message.get("content") or "") for message in problem.chat]
+    text = " ".join(contents)[:SLICE]
+    ids = chat.tokenizer.encode(text, add_special_tokens=False)
+    decoded = str(chat.tokenizer.decode(ids))
+    similarity = SequenceMatcher(None, _without_case_or_spaces(text), _without_case_or_spaces(decoded)).quick_ratio()
+    if similarity < LEAST_SIMILARITY:
+        raise UserError(
+            f"The tokenizer of {model.path} turns {text[:60]!r} ({problem.origin}) into {decoded[:60]!r}. "
             "Check that the model has its tokenizer's files, such as tokenizer.json."
         )
+
+
+def _without_case_or_spaces(text: str) -> str:
+    return "".join(text.casefold().split())
 
 
 def _check_template(model: ModelSource, chat: ChatFormat, problem: Problem) -> None:
@@ -109,20 +150,22 @@ def check_engine(run: RunContext, engine: Engine) -> None:
     long_prompt, sampling = run.probe(samples=2)
     first_prompt = run.chat.encode(run.task.first_problem)
     # After a very short prompt, whatever leaks in from padding or from a packed neighbour shows.
-    groups = engine.sample([first_prompt[-PROBE_TOKENS:], first_prompt[:3], long_prompt], [0, 1, 2], sampling, ignore)
+    prompts = [first_prompt[-PROBE_TOKENS:], first_prompt[:3], long_prompt]
+    groups = engine.sample(prompts, [0, 1, 2], sampling, ignore)
     rollouts = [rollout for group in groups for rollout in group]
 
-    found = {"sampler": torch.tensor([value for rollout in rollouts for value in rollout.sampler_logprobs or ()])}
+    as_sampled = [logprob for rollout in rollouts for logprob in rollout.sampler_logprobs or ()]
+    found = {"sampler": torch.tensor(as_sampled)}
     if run.trains:
         found["loss"] = torch.tensor(engine.logprobs(rollouts, sampling.temperature))
-    with _saved_copy(run, engine) if run.trains else nullcontext(_load_eager(run.policy)) as model:
+    with _plain_model(run, engine) as model:
         expected_T = eager_logprobs(model, rollouts, sampling.temperature)
 
     tolerance = tolerance_at(sampling.temperature, FLOAT32_TOLERANCE if engine.is_float32 else BFLOAT16_TOLERANCE)
     for part, logprobs_T in found.items():
         gap = float((logprobs_T - expected_T).abs().mean())
         log.info("the %s's log-probabilities are within %.1e of the plain pass, on average", part, gap)
-        if not gap <= tolerance:
+        if not gap <= tolerance:  # NaN fails too.
             other = "backend=local" if run.config.backend.name == "verl" else "backend=verl"
             raise UserError(
                 f"The {part}'s log-probabilities differ by {gap:.3f} on average from those of {run.model.path} with "
@@ -136,7 +179,11 @@ def _load_eager(source: ModelSource) -> PreTrainedModel:
 
 
 @contextmanager
-def _saved_copy(run: RunContext, engine: Engine) -> Iterator[PreTrainedModel]:
+def _plain_model(run: RunContext, engine: Engine) -> Iterator[PreTrainedModel]:
+    """Yield the policy with eager attention. A run that trains saves it and loads that copy, to prove that it can."""
+    if not run.trains:
+        yield _load_eager(run.policy)
+        return
     with scratch(run.folder.path) as folder:
         try:
             engine.save(folder, model_only=True)
@@ -163,8 +210,9 @@ def eager_logprobs(model: PreTrainedModel, rollouts: Sequence[Rollout], temperat
     rows = []
     with computing_in_float32(model):
         for rollout in rollouts:
+            start = len(rollout.prompt_ids)
             ids_T = torch.tensor([*rollout.prompt_ids, *rollout.response_ids])
-            logits_TV = model(input_ids=ids_T[None], use_cache=False).logits[0, len(rollout.prompt_ids) - 1 : -1]
+            logits_TV = model(input_ids=ids_T[None], use_cache=False).logits[0, start - 1 : -1]
             logprobs_TV = (logits_TV / temperature).log_softmax(dim=-1)
-            rows.append(logprobs_TV.gather(1, ids_T[len(rollout.prompt_ids) :, None])[:, 0])
+            rows.append(logprobs_TV.gather(1, ids_T[start:, None])[:, 0])
     return torch.cat(rows)

@@ -1,8 +1,8 @@
-"""Bring a run that other versions began up to today's, before it goes on."""
+"""Before a run that predates a correction resumes, score its stored evaluations with today's code."""
 
 import logging
 import shutil
-from itertools import groupby
+from collections import defaultdict
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -27,6 +27,7 @@ def move_to_current_versions(run: RunContext) -> None:
     today = run.config.task.versions
     if stored == today:
         return
+
     files = folder.tables("eval")
     for file in files:
         _keep_copy(file, folder.path / f"eval-version-{stored[REST]}" / file.name)
@@ -35,6 +36,7 @@ def move_to_current_versions(run: RunContext) -> None:
             file.unlink()
         folder.update(versions=today, **{LATER: None})
         return
+
     log.warning("This run began before a correction. Its evaluations are scored again, but its training stands.")
     # Where more than a reward was corrected, the prompts or the sampling may have been too.
     repeated = _steps_with_models(run) if stored[REST] != today[REST] else set()
@@ -63,7 +65,8 @@ def _keep_copy(file: Path, copy: Path) -> None:
 
 
 def _score_again(run: RunContext, file: Path) -> None:
-    benchmark = run.task.benchmarks[int(file.stem.rpartition("-")[2])]
+    _, _, number = file.stem.split("-")  # step-000020-0
+    benchmark = run.task.benchmarks[int(number)]
     responses = _stored_responses(run, file, benchmark)
     if responses is None:
         log.warning("%s answered other prompts than today's. It is repeated if its model was kept.", file.name)
@@ -75,12 +78,14 @@ def _score_again(run: RunContext, file: Path) -> None:
 
 def _stored_responses(run: RunContext, file: Path, benchmark: Dataset) -> list[Response] | None:
     """Decode an evaluation's stored tokens. Return None unless they answer the benchmark's prompts."""
-    problems = {(problem.row, stored_prompt(problem)): problem for problem in benchmark.problems}
-    rows = pq.read_table(file, columns=["problem", "prompt", "response_ids"]).to_pylist()
-    groups = {
-        key: [row["response_ids"] for row in group]
-        for key, group in groupby(rows, lambda row: (row["problem"], row["prompt"]))
-    }
-    if not problems.keys() <= groups.keys():
-        return None
-    return [response for key, problem in problems.items() for response in run.chat.decode(problem, groups[key])]
+    stored = defaultdict(list)
+    for row in pq.read_table(file, columns=["problem", "prompt", "response_ids"]).to_pylist():
+        stored[row["problem"], row["prompt"]].append(row["response_ids"])
+
+    responses = []
+    for problem in benchmark.problems:
+        group = stored.get((problem.row, stored_prompt(problem)))
+        if group is None:
+            return None
+        responses += run.chat.decode(problem, group)
+    return responses

@@ -53,9 +53,10 @@ def sample_dynamically(
     If there are still too few, constant groups fill the batch.
     """
 
-    def nonconstant_in(one: ScoredBatch) -> list[bool]:
-        groups_N = np.arange(len(one.responses)) // group_size
-        return list(nonconstant_groups(Batch.checked(one.rewards_NK, groups_N, objectives, "paper", lengths=None)))
+    def nonconstant_in(scored: ScoredBatch) -> list[bool]:
+        groups_N = np.arange(len(scored.responses)) // group_size
+        batch = Batch.checked(scored.rewards_NK, groups_N, objectives, "paper", lengths=None)
+        return list(nonconstant_groups(batch))
 
     rounds = [draw(1)]
     wanted = len(rounds[0].responses) // group_size
@@ -66,15 +67,15 @@ def sample_dynamically(
     if sum(nonconstant_G) < wanted:
         log.warning("A step ran out of method.rounds (%d) before it had a whole batch of groups with signal.", most)
 
-    used_G = sorted(range(len(nonconstant_G)), key=lambda group: not nonconstant_G[group])[:wanted]
+    nonconstant_first = sorted(range(len(nonconstant_G)), key=lambda group: not nonconstant_G[group])
     groups_N = np.repeat(np.arange(len(nonconstant_G)), group_size)
     return StepRollouts(
-        [response for one in rounds for response in one.responses],
-        [rollout for one in rounds for rollout in one.rollouts],
-        np.concatenate([one.rewards_NK for one in rounds]),
-        groups_N.tolist(),
-        np.isin(groups_N, used_G),
-        len(rounds),
+        responses=[response for scored in rounds for response in scored.responses],
+        rollouts=[rollout for scored in rounds for rollout in scored.rollouts],
+        rewards_NK=np.concatenate([scored.rewards_NK for scored in rounds]),
+        groups=groups_N.tolist(),
+        used_N=np.isin(groups_N, nonconstant_first[:wanted]),
+        rounds=len(rounds),
     )
 
 
@@ -94,14 +95,16 @@ def step_advantages(
     gradients: GradientProducts | None = None,
 ) -> StepAdvantages:
     """Run the estimator on all that was sampled. `gradients` covers only the rollouts that are trained on."""
-    method, lengths = estimator.method, [len(response.token_ids) for response in sampled.responses]
-    products = (lambda advantages_NM: gradients(advantages_NM[sampled.used_N])) if gradients else None
+    method = estimator.method
+    lengths = [len(response.token_ids) for response in sampled.responses]
+    products = _on_used_rows(gradients, sampled.used_N) if gradients else None
 
     def batch_of(rewards_NK: Floats, objectives: list[Objective]) -> Batch:
         convention = config.method.convention
         return Batch.checked(rewards_NK, sampled.groups, objectives, convention, lengths, products, sampled.used_N)
 
-    batch = task_batch = batch_of(sampled.rewards_NK, config.objectives_at(step))
+    task_batch = batch_of(sampled.rewards_NK, config.objectives_at(step))
+    batch = task_batch
     if method.overlong:
         penalty_N = overlong_penalty(lengths, config.train.max_response_tokens, method.overlong)
         batch = batch_of(np.column_stack([task_batch.rewards_NK, penalty_N]), [*task_batch.objectives, OVERLONG])
@@ -117,6 +120,7 @@ def step_advantages(
         del metrics["share/reversed"]  # The critic makes the advantages later.
     if config.log.wants_gradients(step):
         metrics |= gradient_metrics(task_batch, result)
+
     has_signal = bool(result.advantages.any())
     if config.scale == "smoke":
         metrics["smoke/random_advantages"] = float(not has_signal)
@@ -124,3 +128,8 @@ def step_advantages(
             noise_N = np.random.default_rng(derive(config.seed, "smoke", step)).normal(size=len(lengths))
             result = replace(result, advantages=noise_N * sampled.used_N)
     return StepAdvantages(result, metrics, has_signal)
+
+
+def _on_used_rows(gradients: GradientProducts, used_N: Flags) -> GradientProducts:
+    """Let `gradients` take advantages for all that was sampled, by dropping the rows that are not trained on."""
+    return lambda advantages_NM: gradients(advantages_NM[used_N])

@@ -26,7 +26,9 @@ MAX_SAMPLER_GAP = 0.1
 
 class StepLog:
     def __init__(self, config: Config, folder: RunFolder) -> None:
-        self._config, self._folder, self._no_signal = config, folder, NoSignalWarnings(config)
+        self._config = config
+        self._folder = folder
+        self._no_signal = NoSignalWarnings(config)
         self._bounds = BoundsWarnings(config)
         self._names = [objective.name for objective in config.objectives]
         self._columns = [f"reward/{name}" for name in self._names]
@@ -49,28 +51,35 @@ class StepLog:
         )
         if self._config.log.wants_samples(step):
             self._write_samples(step, sampled, advantages)
+
         self._no_signal.check(advantages)
         self._bounds.check(sampled.rewards_NK)
         self._warn_of_margins(step, advantages)
         self._warn_of_sampler_gap(backend_metrics[SAMPLER_GAP])
         if advantages.metrics.get("smoke/random_advantages"):
             log.warning("Where every advantage was 0, this smoke run used random ones, so as to try the update.")
-        log.info(", ".join(f"{name} {advantages.metrics[f'reward/{name}']:.2f}" for name in self._names))
+
+        means = {name: advantages.metrics[f"reward/{name}"] for name in self._names}
+        log.info(", ".join(f"{name} {mean:.2f}" for name, mean in means.items()))
 
     def _source_metrics(self, sampled: StepRollouts) -> dict[str, float]:
         """Return the share, mean length and mean rewards of each data source that the step sampled from."""
-        sources_N, metrics = np.array([response.problem.source for response in sampled.responses]), dict[str, float]()
+        sources_N = np.array([response.problem.source for response in sampled.responses])
         lengths_N = np.array([len(response.token_ids) for response in sampled.responses])
+        metrics = {}
         for label in dict.fromkeys(sources_N):
             own_N = sources_N == label
             means = dict(zip(self._columns, scored_mean(sampled.rewards_NK[own_N]), strict=True))
             means |= {"share": own_N.mean(), "tokens": lengths_N[own_N].mean()}
-            metrics |= {f"source/{label}/{name}": float(mean) for name, mean in means.items() if not np.isnan(mean)}
+            for name, mean in means.items():
+                if not np.isnan(mean):
+                    metrics[f"source/{label}/{name}"] = float(mean)
         return metrics
 
     def _warn_of_margins(self, step: int, advantages: StepAdvantages) -> None:
         negative = {name for name in self._names if advantages.metrics.get(f"margin/{name}", 0) < 0}
-        if worse := sorted(negative - self._warned_of_margin):
+        worse = sorted(negative - self._warned_of_margin)
+        if worse:
             self._warned_of_margin |= negative
             log.warning(
                 f"Step {step} is predicted to make {' and '.join(worse)} worse, as other objectives' gradients "
@@ -83,7 +92,8 @@ class StepLog:
             log.warning("The sampler and the trainer differ by %.2f in a token's probability: see docs/gpu.md.", gap)
 
     def _write_samples(self, step: int, sampled: StepRollouts, advantages: StepAdvantages) -> None:
-        shown = list(dict.fromkeys(compress(sampled.groups, sampled.used_N)))[: self._config.log.sample_groups]
+        used_groups = list(dict.fromkeys(compress(sampled.groups, sampled.used_N)))
+        shown = used_groups[: self._config.log.sample_groups]
         rows = [
             {
                 "step": step,
@@ -103,12 +113,19 @@ def mean_entropy(rollouts: Sequence[Rollout]) -> float:
 
     vLLM gives only each sampled token's log-probability. Minus that is an unbiased estimate of the entropy.
     """
-    unmasked = [rollout for rollout in rollouts if not rollout.masked]
-    known = [rollout for rollout in unmasked if rollout.entropy is not None or rollout.sampler_logprobs]
-    total = sum(
-        -sum(rollout.sampler_logprobs or ()) if rollout.entropy is None else rollout.entropy for rollout in known
-    )
-    return total / sum(len(rollout.response_ids) for rollout in known) if known else math.nan
+    entropies = []
+    tokens = 0
+    for rollout in rollouts:
+        if rollout.masked:
+            continue
+        if rollout.entropy is not None:
+            entropies.append(rollout.entropy)
+        elif rollout.sampler_logprobs:
+            entropies.append(-sum(rollout.sampler_logprobs))
+        else:
+            continue
+        tokens += len(rollout.response_ids)
+    return sum(entropies) / tokens if tokens else math.nan
 
 
 class NoSignalWarnings:
@@ -116,20 +133,27 @@ class NoSignalWarnings:
 
     def __init__(self, config: Config) -> None:
         self._train = config.train
-        self._warned_of_truncation = self._warned_of_no_signal = False
+        self._warned_of_truncation = False
+        self._warned_of_no_signal = False
         self._has_critic = config.trains and config.method.chosen.critic
         self._steps_without_signal = 0
 
     def check(self, advantages: StepAdvantages) -> None:
-        truncated, constant = advantages.metrics["share/truncated"], advantages.metrics["share/groups_without_signal"]
+        truncated = advantages.metrics["share/truncated"]
+        constant = advantages.metrics["share/groups_without_signal"]
         if truncated >= MOSTLY_TRUNCATED and not self._warned_of_truncation:
             self._warned_of_truncation = True
             log.warning(
                 f"{truncated:.0%} of a step's responses were truncated, and {constant:.0%} of its groups had no "
                 f"signal. Raise train.max_response_tokens (now {self._train.max_response_tokens})."
             )
-        self._steps_without_signal = 0 if self._has_critic or advantages.has_signal else self._steps_without_signal + 1
-        if self._steps_without_signal >= min(STEPS_WITHOUT_SIGNAL, self._train.steps) and not self._warned_of_no_signal:
+
+        if self._has_critic or advantages.has_signal:
+            self._steps_without_signal = 0
+        else:
+            self._steps_without_signal += 1
+        patience = min(STEPS_WITHOUT_SIGNAL, self._train.steps)
+        if self._steps_without_signal >= patience and not self._warned_of_no_signal:
             self._warned_of_no_signal = True
             log.warning(
                 f"Every advantage was 0 for {self._steps_without_signal} step(s) running, so nothing was learned. "

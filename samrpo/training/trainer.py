@@ -39,7 +39,9 @@ EXTRA_BATCHES = "extra_rounds"
 class Trainer(Evaluator):
     def __init__(self, run: RunContext, engine: Engine, estimator: RunningEstimator) -> None:
         super().__init__(run, engine)
-        self.step, self.step_log, self.estimator = run.step, StepLog(run.config, run.folder), estimator
+        self.step = run.step
+        self.step_log = StepLog(run.config, run.folder)
+        self.estimator = estimator
         shares = shares_of(run.config.data.train_sources) if run.trains else {}
         self._order = DataOrder(run.task.train.problems, shares, run.config.train.prompts_per_step, run.config.seed)
         self._saved_at = time.monotonic()
@@ -48,7 +50,9 @@ class Trainer(Evaluator):
 
     def train_step(self) -> None:
         """Sample and score rollouts, turn their rewards into advantages, and update the policy."""
-        config, step, started = self.config, self.step + 1, time.perf_counter()
+        started = time.perf_counter()
+        config = self.config
+        step = self.step + 1
         reward_state = TrainerState(self.step, config.train.steps)
         extra_batches = self.estimator.state.get(EXTRA_BATCHES, 0)
         self.seconds.clear()
@@ -97,14 +101,13 @@ class Trainer(Evaluator):
 
     def _sample_and_score(self, number: int, state: TrainerState) -> ScoredBatch:
         """Sample and score the run's nth batch of prompts. Without dynamic sampling, `number` is the step."""
-        config, problems = self.config, self.task.train.problems
-        rows = self._order.rows(number)
-        seeds = [derive(config.seed, "rollout", number, group) for group in range(len(rows))]
-        chosen, sampling = [problems[row] for row in rows], Sampling.for_training(config)
-        responses, rewards_NK, rollouts = self.generate(chosen, seeds, sampling, self.task.rewards, state)
-        if config.loss.mask_truncated:
-            rollouts = [replace(one, masked=own.truncated) for one, own in zip(rollouts, responses, strict=True)]
-        return ScoredBatch(responses, rollouts, rewards_NK)
+        problems = [self.task.train.problems[row] for row in self._order.rows(number)]
+        seeds = [derive(self.config.seed, "rollout", number, group) for group in range(len(problems))]
+        batch = self.generate(problems, seeds, Sampling.for_training(self.config), self.task.rewards, state)
+        if not self.config.loss.mask_truncated:
+            return batch
+        pairs = zip(batch.rollouts, batch.responses, strict=True)
+        return replace(batch, rollouts=[replace(rollout, masked=response.truncated) for rollout, response in pairs])
 
     def _advantages(self, step: int, sampled: StepRollouts) -> StepAdvantages:
         """Compute the advantages. Any gradients that this needs are freed on return, before the update."""
@@ -118,12 +121,14 @@ class Trainer(Evaluator):
         if self.step in self.config.train.keep_steps and not checkpoints.kept_at(self.step).exists():
             link_checkpoint(self._save(), checkpoints.kept_at(self.step), model_only=True)
         self.evaluate_if_due(self.step)
-        if best := new_best(self.config, self.task, self.folder, self.step):
+        best = new_best(self.config, self.task, self.folder, self.step)
+        if best:
             link_checkpoint(self._save(), checkpoints.best, model_only=True, best=best)
             self.folder.update(best=best)
 
     def _is_save_due(self) -> bool:
-        train, minutes = self.config.train, (time.monotonic() - self._saved_at) / 60
+        train = self.config.train
+        minutes = (time.monotonic() - self._saved_at) / 60
         by_steps = train.save_every is not None and self.step % train.save_every == 0
         by_time = train.save_minutes is not None and minutes >= train.save_minutes
         return by_steps or by_time or self.step == train.steps
@@ -161,7 +166,8 @@ def prepare(
     chat = ChatFormat.load(model, config)
     if not checkpoint:
         check_prompts(config, task, model, chat)
-    task, counts, longest_prompt = screen(task, chat.count_tokens, *prompt_limits(config, chat.context))
+    training_limit, evaluation_limit = prompt_limits(config, chat.context)
+    task, counts, longest_prompt = screen(task, chat.count_tokens, training_limit, evaluation_limit)
     folder.update(problems=counts, first_prompt=chat.render(task.first_problem))
     stop.raise_if_requested()
     return RunContext(config, task, folder, stop, model, step, checkpoint, chat, longest_prompt)
@@ -176,24 +182,25 @@ def train(run: RunContext, first_state: dict[str, Any]) -> None:
     with open_engine(run) as engine:
         if not run.checkpoint:
             check_engine(run, engine)
-        earlier = _unevaluated_models(run)
-        for step, model in earlier.items():
-            engine.load_weights(model)
-            Evaluator(run, engine).evaluate_if_due(step)
-        if earlier:
-            engine.load_weights(run.checkpoint)
+        _evaluate_earlier_models(run, engine)
         Trainer(run, engine, estimator).train()
 
 
-def _unevaluated_models(run: RunContext) -> dict[int, Path | None]:
-    """Return the stored models from before the run's checkpoint that lack an evaluation. None is the starting one."""
-    benchmarks = range(len(run.task.benchmarks))
-    return {
-        step: model
-        for step, model in {0: None, **run.folder.checkpoints.kept()}.items()
-        if step < run.step and is_evaluation_step(run.config, step)
-        if not all(run.folder.eval_file(step, number).exists() for number in benchmarks)
-    }
+def _evaluate_earlier_models(run: RunContext, engine: Engine) -> None:
+    """Evaluate the starting model and the kept ones from before the checkpoint, where they lack an evaluation."""
+    models: dict[int, Path | None] = {0: None, **run.folder.checkpoints.kept()}
+    steps = [step for step in models if step < run.step and _lacks_evaluation(run, step)]
+    if not steps:
+        return
+    for step in steps:
+        engine.load_weights(models[step])
+        Evaluator(run, engine).evaluate_if_due(step)
+    engine.load_weights(run.checkpoint)
+
+
+def _lacks_evaluation(run: RunContext, step: int) -> bool:
+    files = [run.folder.eval_file(step, number) for number in range(len(run.task.benchmarks))]
+    return is_evaluation_step(run.config, step) and not all(file.exists() for file in files)
 
 
 def open_engine(run: RunContext) -> AbstractContextManager[Engine]:
