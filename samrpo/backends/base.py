@@ -62,10 +62,12 @@ class RunContext:
         return min(longest, self.chat.context or longest)
 
     def probe(self, samples: int) -> tuple[list[int], Sampling]:
-        """Return a prompt on which to check a sampler, and how to sample it. It need not outgrow the run's own."""
+        """Return a prompt on which to check a sampler, and how to sample it, within the run's own lengths."""
         temperature = self.config.train.temperature if self.trains else 1.0
-        sampling = Sampling(samples, min(16, longest_response(self.config)), temperature, logprobs=True)
-        return probe_ids(self.chat.tokenizer, min(PROBE_TOKENS, self.longest_rollout) - sampling.max_tokens), sampling
+        response_tokens = min(16, longest_response(self.config))
+        prompt_tokens = min(PROBE_TOKENS, self.longest_rollout) - response_tokens
+        sampling = Sampling(samples, response_tokens, temperature, logprobs=True)
+        return probe_ids(self.chat.tokenizer, prompt_tokens), sampling
 
 
 class Engine(Protocol):

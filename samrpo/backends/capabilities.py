@@ -8,12 +8,17 @@ def why_refused(config: Config) -> str | None:
     """Return the reason that this run's method cannot train as configured, or None if it can."""
     if not config.trains:
         return None
-    name, method, changed = config.method.name, config.method.chosen, config.method.changed_stages
+    name = config.method.name
+    method = config.method.chosen
+    changed = config.method.changed_stages
     on_verl = config.backend.name == "verl"
     reweighing = [stage for stage in ("weighting", "pcgrad", "guard") if stage in changed]
+
     if on_verl and method.needs_gradients:
-        cause = [f" with method.{stage}" for stage in reweighing if stage != "guard"]
-        return f"method={name}{''.join(cause[:1])} {NO_GRADIENTS}"
+        causes = [stage for stage in ("weighting", "pcgrad") if stage in changed]
+        if causes:
+            return f"method={name} with method.{causes[0]} {NO_GRADIENTS}"
+        return f"method={name} {NO_GRADIENTS}"
     if on_verl and config.loss.type == "sapo" and config.loss.aggregation != "sequence_mean":
         return "verl's loss.type=sapo always averages over responses. Set loss.aggregation=sequence_mean."
     if method.critic and not on_verl:

@@ -14,12 +14,15 @@ from transformers import AutoTokenizer, GenerationConfig, PreTrainedTokenizerBas
 from samrpo import prompts, thinking
 from samrpo.backends.tags import closes_tag, is_usual_tag, tags_among
 from samrpo.config import Config, TaskConfig
+from samrpo.config.section import as_list
 from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource
 from samrpo.records import Chat, Problem, Response
 
 TEMPLATE_DATE = datetime(2026, 1, 1)
 """The date that chat templates are given as today's, so that a run has the same prompts on any day."""
+TEMPLATE_ERRORS = (TemplateError, TypeError, ValueError)
+"""What a chat template raises when it refuses a chat."""
 SLICE = 50_000
 """How many characters of a long prompt are tokenised at a time, to find out whether it can fit."""
 QUESTION: Chat = [{"role": "user", "content": "marker-user"}]
@@ -49,9 +52,14 @@ class ChatFormat:
         except UserError:  # The file is optional.
             generation = GenerationConfig.from_model_config(architecture)
         context = getattr(architecture.get_text_config(), "max_position_embeddings", None)
-        ends, train = end_ids(generation, tokenizer), config.train
         return cls(
-            tokenizer, config.task, ends, context, config.model.chat_template_kwargs, train.stop, train.include_stop
+            tokenizer,
+            config.task,
+            end_ids(generation, tokenizer),
+            context,
+            template_kwargs=config.model.chat_template_kwargs,
+            stop=config.train.stop,
+            include_stop=config.train.include_stop,
         )
 
     def messages(self, problem: Problem) -> Chat:
@@ -62,20 +70,22 @@ class ChatFormat:
         chat = self.messages(problem)
         if prompts.is_rendered(problem.prompt):
             return chat[0]["content"]
+
         continues = _prefill(problem) is not None
         tools: Any = problem.tools
-        if tools and not (self.tokenizer.chat_template and "tools" in self.tokenizer.get_chat_template(tools=tools)):
+        if tools and not self._shows_tools(tools):
             chat = _with_tools_as_text(chat, tools)
             tools = None
         if not self.tokenizer.chat_template:
             text = "\n".join(message["content"] for message in chat)
             is_as_typed = len(problem.chat) == 1 or continues or prompts.awaits_reply(text)
             return text if is_as_typed else text + "\n"
+
         if chat[0]["role"] == "system" and not self._shows_system_message[continues]:
             chat = _with_system_as_user(chat)
         try:
             return self._apply_template(chat, tools, continues)
-        except (TemplateError, TypeError, ValueError) as error:
+        except TEMPLATE_ERRORS as error:
             reason = str(error).partition("\n")[0]
             raise UserError(f"The model's chat template refused {problem.origin}: {reason}.") from error
 
@@ -98,7 +108,9 @@ class ChatFormat:
     def opens_thinking(self, problem: Problem) -> bool:
         """Return whether the response starts inside its thinking, which the template or the prompt has opened."""
         text = self.render(problem)
-        started = _prefill(problem) or ("" if self._wraps(problem) else prompts.started_reply(text))
+        started = _prefill(problem) or ""
+        if not started and not self._wraps(problem):
+            started = prompts.started_reply(text)
         return thinking.ends_with_opening(text) or thinking.is_left_open(started)
 
     def decode(self, problem: Problem, group: Sequence[Sequence[int]]) -> list[Response]:
@@ -107,19 +119,39 @@ class ChatFormat:
         messages = self.messages(problem)
         responses = []
         for ids in group:
-            end = min(map(ids.index, self.end_ids & set(ids)), default=len(ids))
+            end = self._first_end(ids)
+            has_ended = end < len(ids)
             text = str(self.tokenizer.decode(list(ids[:end])))
-            stop = thinking.find_stop(text, opened, self.stop, keep_unclosed=end < len(ids))
+            stop = thinking.find_stop(text, opened, self.stop, keep_unclosed=has_ended)
             if stop:
-                before = text[: stop.start]
-                string = text[stop.start : stop.stop]
-                text = before + string if self.include_stop or closes_tag(string, before) else before
+                text = self._cut_at(text, stop.start, stop.stop)
             text = thinking.with_think_tags(text, opened)
-            for id_ in self._hidden_tokens.keys() & ids:
-                text = text.replace(self._hidden_tokens[id_], "")
-            truncated = end == len(ids) and not stop
+            text = self._without_hidden_tokens(text, ids)
+            truncated = not has_ended and not stop
             responses.append(Response(problem, text, ids[: end + 1], truncated, opened, messages))
         return responses
+
+    def _first_end(self, ids: Sequence[int]) -> int:
+        """Return the index of a response's first end token, or its length if it has none."""
+        present = self.end_ids & set(ids)
+        return min((ids.index(id_) for id_ in present), default=len(ids))
+
+    def _cut_at(self, text: str, start: int, end: int) -> str:
+        """Cut a text at the stop string in this span. The string stays if it is asked for, or if it closes a tag."""
+        before = text[:start]
+        string = text[start:end]
+        if self.include_stop or closes_tag(string, before):
+            return before + string
+        return before
+
+    def _without_hidden_tokens(self, text: str, ids: Sequence[int]) -> str:
+        for id_ in self._hidden_tokens.keys() & ids:
+            text = text.replace(self._hidden_tokens[id_], "")
+        return text
+
+    def _shows_tools(self, tools: Any) -> bool:
+        """Return whether the chat template reads a list of tools."""
+        return bool(self.tokenizer.chat_template) and "tools" in self.tokenizer.get_chat_template(tools=tools)
 
     def _wraps(self, problem: Problem) -> bool:
         """Return whether the prompt goes through the chat template."""
@@ -152,6 +184,7 @@ class ChatFormat:
             characters *= 2
 
     def _is_surely_over(self, text: str, limit: float) -> bool:
+        """Return whether a text has far more than `limit` tokens, reading only as much of it as that takes."""
         if len(text) > prompts.MAX_BYTES or len(text.encode(errors="replace")) > prompts.MAX_BYTES:
             return True
         if len(text) <= SLICE or limit == math.inf:
@@ -165,14 +198,15 @@ class ChatFormat:
 
     @cached_property
     def _shows_system_message(self) -> dict[bool, bool]:
-        """Whether the template shows a system message, by whether the reply is prefilled. For Mistral that differs."""
-        shows = {}
-        for continues, chat in ((False, SYSTEM + QUESTION), (True, SYSTEM + QUESTION + REPLY)):
+        """Whether the template shows a system message. The key says if the reply is prefilled, which Mistral heeds."""
+
+        def shows(chat: Chat, continues: bool) -> bool:
             try:
-                shows[continues] = SYSTEM[0]["content"] in self._apply_template(chat, None, continues)
-            except (TemplateError, TypeError, ValueError):
-                shows[continues] = False
-        return shows
+                return SYSTEM[0]["content"] in self._apply_template(chat, None, continues)
+            except TEMPLATE_ERRORS:
+                return False
+
+        return {False: shows(SYSTEM + QUESTION, False), True: shows(SYSTEM + QUESTION + REPLY, True)}
 
     @cached_property
     def _hidden_tokens(self) -> dict[int, str]:
@@ -186,16 +220,17 @@ class ChatFormat:
 
 def load_tokenizer(model: ModelSource) -> PreTrainedTokenizerBase:
     tokenizer: PreTrainedTokenizerBase = model.load(AutoTokenizer)
-    if not tokenizer.chat_template and (file := model.as_folder() / "chat_template.json").exists():
-        tokenizer.chat_template = json.loads(file.read_bytes())["chat_template"]  # Where a processor keeps it.
+    if not tokenizer.chat_template:
+        file = model.as_folder() / "chat_template.json"  # Where a processor keeps it.
+        if file.exists():
+            tokenizer.chat_template = json.loads(file.read_bytes())["chat_template"]
     return tokenizer
 
 
 def end_ids(generation: GenerationConfig, tokenizer: PreTrainedTokenizerBase) -> frozenset[int]:
     """Return the ids that end a response: the generation config's, the tokenizer's, and the template's end of turn."""
-    declared = generation.eos_token_id
-    ids = [*declared] if isinstance(declared, list) else [declared]
-    return frozenset(id_ for id_ in (*ids, tokenizer.eos_token_id, *_end_of_turn(tokenizer)) if id_ is not None)
+    ids = [*as_list(generation.eos_token_id), tokenizer.eos_token_id, *_end_of_turn(tokenizer)]
+    return frozenset(id_ for id_ in ids if id_ is not None)
 
 
 def _end_of_turn(tokenizer: PreTrainedTokenizerBase) -> list[int]:
@@ -203,37 +238,49 @@ def _end_of_turn(tokenizer: PreTrainedTokenizerBase) -> list[int]:
     added = {id_: token.content for id_, token in tokenizer.added_tokens_decoder.items()}
     if not tokenizer.chat_template:
         return [id_ for id_, token in added.items() if token in prompts.END_OF_TURN]
-    # The last turn comes first, as gpt-oss ends earlier ones as it ends thinking. GLM only starts the user's turn.
+
+    # A chat that ends with the reply is tried first, as gpt-oss closes earlier replies with its end of thinking.
+    # GLM writes nothing after a reply until the user's next turn starts.
     for chat in (QUESTION + REPLY, QUESTION + REPLY + QUESTION):
         try:
             text = str(tokenizer.apply_chat_template(chat, tokenize=False))
-        except (TemplateError, TypeError, ValueError):
+        except TEMPLATE_ERRORS:
             continue
-        after = text.partition(REPLY[0]["content"])[2].partition(QUESTION[0]["content"])[0]
-        for id_ in tokenizer.encode(after, add_special_tokens=False):
-            token = added.get(id_, "")
-            if token.startswith(("<", "[")) and token not in thinking.HEADERS and not is_usual_tag(token):
+        _, _, after_reply = text.partition(REPLY[0]["content"])
+        between_turns, _, _ = after_reply.partition(QUESTION[0]["content"])
+        for id_ in tokenizer.encode(between_turns, add_special_tokens=False):
+            if _is_control_token(added.get(id_, "")):
                 return [id_]
     return []
+
+
+def _is_control_token(token: str) -> bool:
+    """Return whether an added token is one like `<|eot_id|>`, and not markup within a reply."""
+    return token.startswith(("<", "[")) and token not in thinking.HEADERS and not is_usual_tag(token)
 
 
 def _prefill(problem: Problem) -> str | None:
     """Return the start of the assistant's reply, if the prompt ends with one."""
     last = problem.chat[-1]
-    return last.get("content") if last["role"] == "assistant" and not last.get("tool_calls") else None
+    if last["role"] != "assistant" or last.get("tool_calls"):
+        return None
+    return last.get("content")
 
 
 def _with_system_as_user(chat: Chat) -> Chat:
     """Put the system message before the user's first, for a template that would drop or refuse it."""
     system, *rest = chat
     if rest and rest[0]["role"] == "user":
-        return [rest[0] | {"content": f"{system['content']}\n\n{rest[0]['content']}"}, *rest[1:]]
+        user, *later = rest
+        joined = f"{system['content']}\n\n{user['content']}"
+        return [user | {"content": joined}, *later]
     return [system | {"role": "user"}, *rest]
 
 
 def _with_tools_as_text(chat: Chat, tools: Sequence[Any]) -> Chat:
     """List the tools in the system message, for a template that would ignore them."""
-    listed = "\n".join(["You can call these tools:", *(json.dumps(tool, ensure_ascii=False) for tool in tools)])
+    schemas = [json.dumps(tool, ensure_ascii=False) for tool in tools]
+    listed = "\n".join(["You can call these tools:", *schemas])
     if chat[0]["role"] == "system":
         return [{"role": "system", "content": f"{chat[0]['content']}\n\n{listed}"}, *chat[1:]]
     return [{"role": "system", "content": listed}, *chat]

@@ -52,7 +52,8 @@ class Shape:
 
         config = source.load_architecture()
         with torch.device("meta"):
-            return cls.of(language_model_class(config).from_config(config, trust_remote_code=source.trust_remote_code))
+            model = language_model_class(config).from_config(config, trust_remote_code=source.trust_remote_code)
+        return cls.of(model)
 
     @property
     def cache_bytes_per_token(self) -> int:
@@ -68,7 +69,8 @@ class Shape:
     def activation_bytes(self, tokens: int, is_checkpointed: bool) -> int:
         """Count what a micro-batch's backward pass holds: bfloat16 tensors, and a few in float32 for each norm."""
         layer = 8 * self.intermediate + 20 * self.hidden + 4 * self.key_width
-        layers = layer + self.layers * 2 * self.hidden if is_checkpointed else self.layers * layer
+        layer_inputs = self.layers * 2 * self.hidden
+        layers = layer + layer_inputs if is_checkpointed else self.layers * layer
         logits_and_gradient = 4 * self.vocabulary
         return tokens * (layers + logits_and_gradient)
 
@@ -83,9 +85,9 @@ class Footprint(NamedTuple):
 
 def footprint(config: Config, shape: Shape, reward_models_bytes: int = 0) -> Footprint:
     """Estimate how large a GPU the run needs. Prompts are not counted, as a dry run has not read them."""
-    least, full_speed = (_on_verl if config.backend.name == "verl" else _on_local)(config, shape)
+    policy = _on_verl(config, shape) if config.backend.name == "verl" else _on_local(config, shape)
     others = CONTEXT_BYTES + reward_models_bytes
-    return Footprint(others + least, others + max(least, full_speed))
+    return Footprint(others + policy.least, others + max(policy.least, policy.full_speed))
 
 
 def gradients_held(config: Config) -> int:
@@ -96,22 +98,25 @@ def gradients_held(config: Config) -> int:
     return objectives if config.method.chosen.needs_gradients else 1
 
 
-def _on_local(config: Config, shape: Shape) -> tuple[float, float]:
+def _on_local(config: Config, shape: Shape) -> Footprint:
+    """Add what the local backend always keeps to the largest need of its phases: checks, sampling and the update."""
     backend = config.backend
     frozen, trained = _frozen_and_trained(config, shape)
     kept = 2 * frozen + (2 + 4 + 8) * trained  # A working copy, float32 weights, and AdamW's two moments.
+
     cache = longest_response(config) * shape.cache_bytes_per_token
     with_vllm = cache + 2 * shape.parameters
     least = with_vllm if backend.sampler == "vllm" else cache
     full_speed = cache if backend.sampler == "builtin" else with_vllm
     least = max(least, 4 * shape.vocabulary * shape.hidden)  # The checks at the start widen one weight at a time.
+
     if config.trains:
         gradients = 4 * trained * gradients_held(config)
         longest = config.train.max_response_tokens
         micro_batch = backend.micro_batch_tokens or FULL_SPEED_TOKENS
         least = max(least, gradients + shape.activation_bytes(longest, is_checkpointed=True))
         full_speed = max(full_speed, gradients + shape.activation_bytes(micro_batch, backend.gradient_checkpointing))
-    return kept + least, kept + full_speed
+    return Footprint(kept + least, kept + full_speed)
 
 
 def _frozen_and_trained(config: Config, shape: Shape) -> tuple[int, int]:
@@ -124,19 +129,22 @@ def _frozen_and_trained(config: Config, shape: Shape) -> tuple[int, int]:
     return reference, shape.parameters
 
 
-def _on_verl(config: Config, shape: Shape) -> tuple[float, float]:
-    """verl keeps the KL term's reference in the host's memory, and never shrinks a micro-batch."""
+def _on_verl(config: Config, shape: Shape) -> Footprint:
+    """Estimate verl's need. It keeps the KL term's reference in the host's memory, and never shrinks a micro-batch."""
     backend = config.backend
     models = 2 if config.trains and config.method.chosen.critic else 1
     shard = shape.parameters / (training_gpus(config) * config.resources.nodes)
-    state = shard * (4 + 8 if config.trains else 4)
+    state = shard * (4 + 8 if config.trains else 4)  # float32 weights, and AdamW's two moments.
     kept = 0 if backend.offload else models * state
+
     # vLLM's fraction of the GPU has to hold its weights and a cache, and to be free when it wakes.
     vllm = (2 * shape.parameters + longest_response(config) * shape.cache_bytes_per_token) / backend.tensor_parallel
     need = max(vllm / backend.rollout_memory, kept / (1 - backend.rollout_memory))
+
     if config.trains:
         tokens = max(backend.micro_batch_tokens or VERL_MICRO_BATCH_TOKENS, config.train.max_response_tokens)
         # Its fused log-probabilities never hold a micro-batch's logits.
         activations = shape.activation_bytes(tokens, is_checkpointed=True) - 4 * shape.vocabulary * tokens
-        need = max(need, max(kept, state) + 4 * shard + activations)
-    return need, need
+        gradient = 4 * shard
+        need = max(need, max(kept, state) + gradient + activations)
+    return Footprint(need, need)

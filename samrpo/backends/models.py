@@ -39,10 +39,14 @@ class EmbeddedModel(ModelSource):
         return {"embedded": 1}
 
     def pin(self, commit: str | None = None) -> tuple[ModelSource, str]:
-        """Return the weights with this content hash: release 0.1 made its own on each machine, and cached them."""
+        """Return the weights that ship, and their content hash.
+
+        A run that release 0.1 began has to resume from its own starting weights, which that release left in the cache.
+        """
         cached = cache_dir() / "embedded/v1"
-        began_from_cache = commit and cached.exists() and folder_digest(cached, False) == commit
-        return ModelSource(str(cached if began_from_cache else EMBEDDED_FOLDER)).pin()
+        began_from_cache = commit and cached.exists() and folder_digest(cached, with_code=False) == commit
+        folder = cached if began_from_cache else EMBEDDED_FOLDER
+        return ModelSource(str(folder)).pin()
 
 
 def _check_weights(folder: Path) -> None:

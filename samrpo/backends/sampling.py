@@ -38,49 +38,59 @@ class Sampling:
 
     @classmethod
     def for_training(cls, config: Config) -> Self:
-        train, logprobs = config.train, config.loss.importance_cap is not None
+        train = config.train
         return cls(
             train.group_size,
             train.max_response_tokens,
             train.temperature,
             train.top_p,
             trains=True,
-            logprobs=logprobs,
-            stop=(*train.stop,),
+            logprobs=config.loss.importance_cap is not None,
+            stop=tuple(train.stop),
         )
 
     @classmethod
     def for_evaluation(cls, config: Config) -> Self:
         max_tokens = config.eval.max_response_tokens or config.train.max_response_tokens
         return cls(
-            config.eval.samples, max_tokens, config.eval.temperature, config.eval.top_p, stop=(*config.train.stop,)
+            config.eval.samples, max_tokens, config.eval.temperature, config.eval.top_p, stop=tuple(config.train.stop)
         )
 
     @property
     def vllm_stop(self) -> dict[str, Any]:
         """vLLM's parameters for the stop strings. A string may be a special token."""
-        as_written = {"skip_special_tokens": False, "spaces_between_special_tokens": False}
-        return {"stop": list(self.stop), **as_written} if self.stop else {}
+        if not self.stop:
+            return {}
+        return {"stop": list(self.stop), "skip_special_tokens": False, "spaces_between_special_tokens": False}
 
 
 def in_groups(rollouts: Mapping[int, Rollout], size: int) -> list[list[Rollout]]:
     """Split rollouts, keyed by row, into a list for each prompt."""
-    return [[rollouts[first + member] for member in range(size)] for first in range(0, len(rollouts), size)]
+    in_order = [rollouts[row] for row in range(len(rollouts))]
+    return [in_order[first : first + size] for first in range(0, len(in_order), size)]
 
 
 def longest_response(config: Config) -> int:
     """Return the most tokens that any of a run's responses may have, in training or evaluation."""
-    in_evaluation = [Sampling.for_evaluation(config).max_tokens] if config.data.eval else []
-    return max(in_evaluation + [config.train.max_response_tokens] * config.trains)
+    caps = []
+    if config.trains:
+        caps.append(config.train.max_response_tokens)
+    if config.data.eval:
+        caps.append(Sampling.for_evaluation(config).max_tokens)
+    return max(caps)
 
 
 def prompt_limits(config: Config, context: int | None) -> tuple[float, float]:
     """Return the longest prompts, in training and in evaluation, that leave room for a whole response."""
-    caps = [sampling(config).max_tokens for sampling in (Sampling.for_training, Sampling.for_evaluation)]
-    training, evaluation = ((context or math.inf) - cap for cap in caps)
+    training_cap = config.train.max_response_tokens
+    evaluation_cap = Sampling.for_evaluation(config).max_tokens
+    room = context or math.inf
+    training = room - training_cap
+    evaluation = room - evaluation_cap
     if evaluation <= 0 or (config.trains and training <= 0):
+        cap = max(training_cap, evaluation_cap)
         raise UserError(
-            f"Responses of {max(caps)} tokens leave no room for a prompt in the model's context of {context}. "
+            f"Responses of {cap} tokens leave no room for a prompt in the model's context of {context}. "
             "Lower train.max_response_tokens, and eval.max_response_tokens if it is set."
         )
     return min(training, config.data.max_prompt_tokens or math.inf), evaluation

@@ -28,7 +28,8 @@ class Stops:
         if not stops:
             return False
         # A token has at least one byte. One more is read, as a tokenizer may drop a leading space.
-        tail = self.tokenizer.decode(list(ids[-1 - max(len(stop.encode()) for stop in stops) :]))
+        tail_tokens = max(len(stop.encode()) for stop in stops) + 1
+        tail = self.tokenizer.decode(list(ids[-tail_tokens:]))
         return any(stop in tail for stop in stops) and self._has_stopped(prompt, ids)
 
     def tokens_left(self, prompt: int, ids: Sequence[int]) -> int:
@@ -40,10 +41,12 @@ class Stops:
     def join(self, prompt: int, start: Rollout, rest: Rollout) -> Rollout:
         """Join the two parts of a response, and cut it after the token that completes a stop string."""
         ids = [*start.response_ids, *rest.response_ids]
+        # The fewest tokens that hold a stop string, or all of them.
         length = bisect_left(range(len(ids)), True, key=lambda count: self._has_stopped(prompt, ids[:count]))
         logprobs = [*(start.sampler_logprobs or ()), *(rest.sampler_logprobs or ())]
         return replace(start, response_ids=ids[:length], sampler_logprobs=logprobs[:length] or None)
 
     def _has_stopped(self, prompt: int, ids: Sequence[int]) -> bool:
         text = str(self.tokenizer.decode(list(ids)))
-        return thinking.find_stop(text, prompt in self.sampling.think_opened, self.sampling.stop) is not None
+        think_opened = prompt in self.sampling.think_opened
+        return thinking.find_stop(text, think_opened, self.sampling.stop) is not None

@@ -7,6 +7,7 @@ from samrpo import thinking
 from samrpo.config import TaskConfig
 
 TAG = re.compile(r"[<\[]\|?/?(\w+)\|?[>\]]")
+"""A tag and its name, as in `<think>`, `</answer>`, `[/THINK]` or `<|tool_call|>`."""
 GRADED_NAMES = {"answer", "reasoning", "response", "solution", "think", "thinking", "tool_call"}
 
 
@@ -15,7 +16,8 @@ def tags_among(special_tokens: Set[str], task: TaskConfig) -> set[str]:
     asked_for = f"{task.system_prompt or ''} {task.instruction or ''}"
 
     def is_paired(token: str) -> bool:
-        return {f"<{_name(token)}>", f"</{_name(token)}>"} <= special_tokens
+        name = _name(token)
+        return f"<{name}>" in special_tokens and f"</{name}>" in special_tokens
 
     return {token for token in special_tokens if is_usual_tag(token) or is_paired(token) or token in asked_for}
 
@@ -27,7 +29,8 @@ def is_usual_tag(token: str) -> bool:
 def closes_tag(string: str, before: str) -> bool:
     """Return whether a string such as `</answer>` closes a tag that the text before it opened."""
     closing = string.strip()
-    return closing.startswith("</") and closing.replace("</", "<", 1) in before
+    opening = closing.replace("</", "<", 1)
+    return closing.startswith("</") and opening in before
 
 
 def _name(token: str) -> str:

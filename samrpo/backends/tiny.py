@@ -65,7 +65,8 @@ def _fit(model: Qwen2ForCausalLM, tokenizer: Qwen2Tokenizer) -> None:
     optimizer = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.98), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, PEAK_LR, STEPS, pct_start=0.1, cycle_momentum=False)
     for step in range(STEPS):
-        ids_NT, labels_NT = _examples(tokenizer, rng, 1.0 if step < 0.8 * STEPS else FRACTION_WITH_STEPS)
+        fraction_with_steps = 1.0 if step < 0.8 * STEPS else FRACTION_WITH_STEPS
+        ids_NT, labels_NT = _examples(tokenizer, rng, fraction_with_steps)
         model(input_ids=ids_NT, labels=labels_NT, use_cache=False).loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
@@ -76,13 +77,19 @@ def _fit(model: Qwen2ForCausalLM, tokenizer: Qwen2Tokenizer) -> None:
 def _examples(
     tokenizer: Qwen2Tokenizer, rng: random.Random, fraction_with_steps: float
 ) -> tuple[torch.Tensor, torch.Tensor]:
+    """Draw a batch of worked sums. Return its padded token ids, and labels that count only the responses."""
     examples = [sums.worked_example(rng, fraction_with_steps) for _ in range(BATCH)]
     prompts = tokenizer([f"{prompt}=" for prompt, _ in examples]).input_ids
     responses = tokenizer([f"{response}{tokenizer.eos_token}" for _, response in examples]).input_ids
     pairs = list(zip(prompts, responses, strict=True))
     width = max(len(prompt) + len(response) for prompt, response in pairs)
-    ids = [(prompt + response + [0] * width)[:width] for prompt, response in pairs]
-    labels = [([IGNORED] * len(prompt) + response + [IGNORED] * width)[:width] for prompt, response in pairs]
+
+    ids = []
+    labels = []
+    for prompt, response in pairs:
+        padding = width - len(prompt) - len(response)
+        ids.append(prompt + response + [0] * padding)
+        labels.append([IGNORED] * len(prompt) + response + [IGNORED] * padding)
     return torch.tensor(ids), torch.tensor(labels)
 
 

@@ -37,7 +37,18 @@ def flash_attention(
     included.
     """
     query, key, value = (part.bfloat16() for part in parts)
-    sizes = queries.bounds, keys.bounds, max(queries.lengths), max(keys.lengths)
-    output = varlen_attn(query, key, value, *sizes, scale=scaling, window_size=((window or 0) - 1, 0), **GROUPED_HEADS)
+    keys_behind = window - 1 if window else -1  # -1 is no limit.
+    output = varlen_attn(
+        query,
+        key,
+        value,
+        queries.bounds,
+        keys.bounds,
+        max(queries.lengths),
+        max(keys.lengths),
+        scale=scaling,
+        window_size=(keys_behind, 0),
+        **GROUPED_HEADS,
+    )
     assert isinstance(output, Tensor)
     return output
