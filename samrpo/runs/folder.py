@@ -140,10 +140,10 @@ class RunFolder:
             return recorded
 
         job_status = self.job_status()
-        recorded = self.record()["status"]  # The run may have ended while Slurm answered.
-        if recorded in FINAL_STATUSES:
-            return recorded
-        return _status_of_job(job_status, recorded) if job_status else "interrupted"
+        latest: Status = self.record()["status"]  # The run may have ended while Slurm answered.
+        if latest in FINAL_STATUSES:
+            return latest
+        return _status_of_job(job_status, latest) if job_status else "interrupted"
 
     def is_complete(self) -> bool:
         return self.exists() and self.record()["status"] == "complete"
