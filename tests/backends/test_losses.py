@@ -18,7 +18,14 @@ from samrpo import Objective, compute_advantages
 from samrpo.analysis import load_metrics, load_samples
 from samrpo.backends.chat import ChatFormat
 from samrpo.backends.local.fast_paths import speed_up
-from samrpo.backends.local.loss import importance_weights, kl_to_reference, logged_means, loss_weights, policy_loss
+from samrpo.backends.local.loss import (
+    importance_weights,
+    kl_to_reference,
+    logged_means,
+    loss_weights,
+    policy_loss,
+    sampler_logprobs,
+)
 from samrpo.backends.local.update import Learner
 from samrpo.config import LossConfig, OptimConfig
 from samrpo.errors import UserError
@@ -55,7 +62,7 @@ def test_values_from_trl_and_verl(overrides, expected):
     rollouts = [Rollout([0], [1, 1], sampled[:2], masked=config.loss.mask_truncated), Rollout([0], [1], sampled[2:])]
     losses, _ = policy_loss(new, old, torch.tensor([1.0, 1, -1]), [2, 1], config.loss)
     if cap := config.loss.importance_cap:
-        losses = losses * importance_weights(old, rollouts, cap)
+        losses = losses * importance_weights(old, sampler_logprobs(rollouts).to(old), cap)
     weights = torch.tensor(loss_weights(rollouts, config)).repeat_interleave(torch.tensor([2, 1]))
     assert float(losses @ weights) == pytest.approx(expected, abs=1e-4)
 

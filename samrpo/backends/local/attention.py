@@ -53,10 +53,13 @@ class PromptLayout:
         self.starts_P = self.lengths_P.cumsum(0) - self.lengths_P
         self.last_P = self.starts_P + self.lengths_P - 1
         self.ids_T = torch.from_numpy(np.concatenate(prompts)).to(device)
+
         offsets_L = torch.arange(max(map(len, prompts)), device=device)
         self.real_PL = offsets_L < self.lengths_P[:, None]
+        """False for padding, where the prompts are laid out in rows."""
         self.positions_T = offsets_L.expand_as(self.real_PL)[self.real_PL]
         self.tokens_PL = (self.starts_P[:, None] + offsets_L) * self.real_PL
+        """The index of each flat token in those rows. Padding points at token 0."""
         self._unpad_T = self.real_PL.flatten().nonzero()[:, 0]
 
     def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
@@ -69,33 +72,42 @@ class PromptLayout:
 
 
 class GroupLayout:
-    """For training: the distinct prompts, then each response without its last token, which predicts nothing."""
+    """For training: the distinct prompts, then each response without its last token, which predicts nothing.
+
+    The responses `xyz` and `uv` to the prompt `AB` are laid out as `ABxyu`. `x` and `y` attend to `ABxy`, and `u` to
+    `ABu`. The five response tokens are predicted by `B`, `x`, `y`, `B` and `u`.
+    """
 
     def __init__(self, rollouts: Sequence[Rollout], device: torch.device) -> None:
-        numbers = {prompt: n for n, prompt in enumerate(dict.fromkeys(tuple(r.prompt_ids) for r in rollouts))}
-        self._prompts = prompts = PromptLayout(list(numbers), device)
-        prompt_N1 = torch.tensor([[numbers[tuple(rollout.prompt_ids)]] for rollout in rollouts], device=device)
-        context_N1 = prompts.lengths_P[prompt_N1]
-        inputs_N1 = torch.tensor([[len(rollout.response_ids) - 1] for rollout in rollouts], device=device)
-        starts_N1 = len(prompts.ids_T) + inputs_N1.cumsum(0) - inputs_N1
+        distinct, numbers = distinct_prompts([rollout.prompt_ids for rollout in rollouts])
+        prompts = PromptLayout(distinct, device)
+        self._prompts = prompts
+        prompt_N1 = torch.tensor(numbers, device=device)[:, None]
+        prompt_lengths_N1 = prompts.lengths_P[prompt_N1]
+        input_lengths_N1 = torch.tensor([[len(rollout.response_ids) - 1] for rollout in rollouts], device=device)
+        starts_N1 = len(prompts.ids_T) + input_lengths_N1.cumsum(0) - input_lengths_N1
 
+        # A response's queries are its own tokens. Here and for its keys, padding points at token 0.
         offsets_R = torch.arange(max(len(rollout.response_ids) for rollout in rollouts), device=device)
-        real_NR = offsets_R < inputs_N1
+        real_NR = offsets_R < input_lengths_N1
         self._queries_NR = (starts_N1 + offsets_R) * real_NR
+        self._positions_NR = prompt_lengths_N1 + offsets_R
         self._unpad_T = real_NR.flatten().nonzero()[:, 0]
-        # A response's keys are its prompt's, then its own.
+
+        # Its keys are its prompt's tokens, then its own.
         offsets_K = torch.arange(max(map(len, rollouts)) - 1, device=device)
-        keys_NK = offsets_K + torch.where(offsets_K < context_N1, prompts.starts_P[prompt_N1], starts_N1 - context_N1)
-        self._real_NK = (offsets_K < context_N1 + inputs_N1) & (inputs_N1 > 0)
-        self._keys_NK, self._positions_NR = keys_NK * (offsets_K < context_N1 + inputs_N1), context_N1 + offsets_R
+        in_prompt_NK = offsets_K < prompt_lengths_N1
+        in_rollout_NK = offsets_K < prompt_lengths_N1 + input_lengths_N1
+        shifts_NK = torch.where(in_prompt_NK, prompts.starts_P[prompt_N1], starts_N1 - prompt_lengths_N1)
+        self._keys_NK = (offsets_K + shifts_NK) * in_rollout_NK
+        self._real_NK = in_rollout_NK & (input_lengths_N1 > 0)
         self._bias: Tensor | None = None
 
         inputs = np.concatenate([rollout.response_ids[:-1] for rollout in rollouts]).astype(np.int64)
         self.ids_T = torch.cat([prompts.ids_T, torch.from_numpy(inputs).to(device)])
         self.positions_T = torch.cat([prompts.positions_T, self._positions_NR[real_NR]])
-        self.predictors_T = torch.where(offsets_R == 0, prompts.last_P[prompt_N1], starts_N1 + offsets_R - 1)[
-            offsets_R <= inputs_N1
-        ]
+        predictors_NR = torch.where(offsets_R == 0, prompts.last_P[prompt_N1], starts_N1 + offsets_R - 1)
+        self.predictors_T = predictors_NR[offsets_R <= input_lengths_N1]
         """For each response token, the index of the flat token that predicts it."""
 
     def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
@@ -113,10 +125,14 @@ class VarlenGroupLayout(GroupLayout):
 
     def __init__(self, rollouts: Sequence[Rollout], device: torch.device) -> None:
         super().__init__(rollouts, device)
-        prompts, longer = self._prompts.lengths_P.tolist(), [r for r in rollouts if len(r.response_ids) > 1]
-        self._queries = Segments.of([*prompts, *(len(rollout.response_ids) - 1 for rollout in longer)], device)
-        self._keys = Segments.of([*prompts, *(len(rollout) - 1 for rollout in longer)], device)
-        self._keys_T = torch.cat([torch.arange(sum(prompts), device=device), self._keys_NK[self._real_NK]])
+        prompt_lengths = self._prompts.lengths_P.tolist()
+        with_inputs = [rollout for rollout in rollouts if len(rollout.response_ids) > 1]
+        query_lengths = [len(rollout.response_ids) - 1 for rollout in with_inputs]
+        key_lengths = [len(rollout) - 1 for rollout in with_inputs]
+        self._queries = Segments.of(prompt_lengths + query_lengths, device)
+        self._keys = Segments.of(prompt_lengths + key_lengths, device)
+        prompt_keys_T = torch.arange(sum(prompt_lengths), device=device)
+        self._keys_T = torch.cat([prompt_keys_T, self._keys_NK[self._real_NK]])
 
     def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
         parts = query, take(key, self._keys_T), take(value, self._keys_T)
@@ -130,7 +146,9 @@ class DecodingLayout:
     """
 
     def __init__(self, prompts: PromptLayout) -> None:
-        self._prompts, self.step = prompts, 0
+        self._prompts = prompts
+        self.step = 0
+        """How many tokens each response has."""
         self._prompt_cache: dict[nn.Module, Tensor] = {}
         """For each layer, 2 x P x H x L x D: keys and values."""
         self._response_cache: dict[nn.Module, Tensor] = {}
@@ -144,12 +162,8 @@ class DecodingLayout:
             self.prompt_N = self.prompt_N[rows_N]
             for layer, cache in self._response_cache.items():
                 self._response_cache[layer] = cache.index_select(1, rows_N)
-            # Each response gets a slot beside the others of its prompt, so that one matmul serves them all.
-            slot_N = nn.functional.one_hot(self.prompt_N).cumsum(0).gather(1, self.prompt_N[:, None])[:, 0] - 1
-            self._slots = int(slot_N.max()) + 1
-            self._slot_N = self.prompt_N * self._slots + slot_N
-            self._slots_are_full = self._slot_N.tolist() == list(range(len(self._prompts.lengths_P) * self._slots))
             self._padding_N11L = ~self._prompts.real_PL[self.prompt_N, None, None]
+            self._assign_slots()
         self.step += 1
 
     def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
@@ -157,32 +171,60 @@ class DecodingLayout:
             rows = [take(part, self._prompts.tokens_PL).transpose(1, 2) for part in (key, value)]
             self._prompt_cache[layer] = torch.stack(rows)
             return self._prompts.attend(layer, query, key, value, scaling)
+
         prompt_keys, prompt_values = self._prompt_cache[layer]
         own_keys, own_values = self._append_to_cache(layer, key, value)
-        query = query.unflatten(1, (key.shape[1], -1)) * scaling
+        query = query.unflatten(1, (key.shape[1], -1)) * scaling  # N x H x queries of each key head x D.
+
+        # One softmax covers the prompt's keys and the response's own, which are its last `step` columns.
         to_prompt = self._matmul_by_prompt(query, prompt_keys.mT).masked_fill_(self._padding_N11L, -torch.inf)
         weights = torch.cat([to_prompt, query @ own_keys.mT], dim=-1).softmax(dim=-1)
         from_prompt = self._matmul_by_prompt(weights[..., : -self.step], prompt_values)
         return torch.flatten(from_prompt + weights[..., -self.step :] @ own_values, 1, 2)
 
+    def _assign_slots(self) -> None:
+        """Give each response a slot beside the others of its prompt, so that one matmul serves them all."""
+        counts_NP = nn.functional.one_hot(self.prompt_N).cumsum(0)
+        place_in_group_N = counts_NP.gather(1, self.prompt_N[:, None])[:, 0] - 1
+        self._slots_per_prompt = int(place_in_group_N.max()) + 1
+        self._slot_N = self.prompt_N * self._slots_per_prompt + place_in_group_N
+        all_slots = range(len(self._prompts.lengths_P) * self._slots_per_prompt)
+        self._slots_are_full = self._slot_N.tolist() == list(all_slots)
+
     def _append_to_cache(self, layer: nn.Module, key: Tensor, value: Tensor) -> Tensor:
         """Store this step's keys and values, and return all of the responses' so far. The cache grows in blocks."""
         cache = self._response_cache.get(layer)
         if cache is None or cache.shape[3] < self.step:
-            grown = key.new_empty(2, *key.shape[:2], self.step + max(16, self.step // 4), key.shape[2])
+            responses, heads, width = key.shape
+            capacity = self.step + max(16, self.step // 4)
+            grown = key.new_empty(2, responses, heads, capacity, width)
             if cache is not None:
                 grown[:, :, :, : self.step - 1] = cache
             cache = self._response_cache[layer] = grown
-        cache[0, :, :, self.step - 1], cache[1, :, :, self.step - 1] = key, value
+        cache[0, :, :, self.step - 1] = key
+        cache[1, :, :, self.step - 1] = value
         return cache[:, :, :, : self.step]
 
     def _matmul_by_prompt(self, rows: Tensor, matrices: Tensor) -> Tensor:
         """Multiply `rows` (N x H x queries x A), each by its prompt's matrix in `matrices` (P x H x A x B)."""
+        slots = self._slots_per_prompt
         if not self._slots_are_full:
-            rows = rows.new_zeros(len(matrices) * self._slots, *rows.shape[1:]).index_copy_(0, self._slot_N, rows)
-        products: Tensor = rows.unflatten(0, (-1, self._slots)).transpose(1, 2).flatten(2, 3) @ matrices
-        products = products.unflatten(2, (self._slots, -1)).transpose(1, 2).flatten(0, 1)
+            rows = rows.new_zeros(len(matrices) * slots, *rows.shape[1:]).index_copy_(0, self._slot_N, rows)
+        # Stack the queries of each prompt's slots, multiply, and take them apart again.
+        products: Tensor = rows.unflatten(0, (-1, slots)).transpose(1, 2).flatten(2, 3) @ matrices
+        products = products.unflatten(2, (slots, -1)).transpose(1, 2).flatten(0, 1)
         return products if self._slots_are_full else products.index_select(0, self._slot_N)
+
+
+def distinct_prompts(prompts: Sequence[Sequence[int]]) -> tuple[list[tuple[int, ...]], list[int]]:
+    """Return the distinct prompts in order of appearance, and each given prompt's index among them."""
+    index_of: dict[tuple[int, ...], int] = {}
+    indices = []
+    for prompt in map(tuple, prompts):
+        if prompt not in index_of:
+            index_of[prompt] = len(index_of)
+        indices.append(index_of[prompt])
+    return list(index_of), indices
 
 
 def sdpa(layer: nn.Module, parts: Iterable[Tensor], mask: Tensor | None, scaling: float) -> Tensor:
@@ -203,10 +245,13 @@ def take(tokens: Tensor, indices: Tensor) -> Tensor:
 def _attention(
     layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, layout: Any = None, **options: Any
 ) -> tuple[Tensor, None]:
+    """The function that transformers calls for each layer. Its tensors are batch x heads x tokens x width."""
     if layout is None:
         return sdpa_attention_forward(layer, query, key, value, attention_mask, **options)
     tokens_first = (part[0].transpose(0, 1) for part in (query, key, value))
-    return layout.attend(layer, *tokens_first, options.get("scaling") or query.shape[-1] ** -0.5)[None], None
+    scaling = options.get("scaling") or query.shape[-1] ** -0.5
+    output = layout.attend(layer, *tokens_first, scaling)
+    return output[None], None
 
 
 AttentionInterface.register(NAME, _attention)

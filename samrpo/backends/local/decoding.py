@@ -18,14 +18,18 @@ class PlainDecoder:
     """Runs the model on every whole sequence for each token. Slow, but correct for any causal model."""
 
     def __init__(self, model: PreTrainedModel, prompts: Sequence[Sequence[int]]) -> None:
-        self._model, self._sequences = model, [list(prompt) for prompt in prompts]
+        self._model = model
+        self._sequences = [list(prompt) for prompt in prompts]
 
     def logits(self) -> Tensor:
         lengths = [len(sequence) for sequence in self._sequences]
-        padded = [sequence + [0] * (max(lengths) - len(sequence)) for sequence in self._sequences]
+        width = max(lengths)
+        padded = [sequence + [0] * (width - len(sequence)) for sequence in self._sequences]
         ids_NT = torch.tensor(padded, device=self._model.device)
         logits_NTV: Tensor = self._model(input_ids=ids_NT, use_cache=False).logits
-        return logits_NTV[list(range(len(lengths))), [length - 1 for length in lengths]]
+        rows = list(range(len(lengths)))
+        last_columns = [length - 1 for length in lengths]
+        return logits_NTV[rows, last_columns]
 
     def advance(self, rows_N: Tensor, tokens_N: Tensor) -> None:
         """Continue each listed row, which may be listed more than once, with its token. Drop the rest."""
@@ -37,10 +41,13 @@ class CachedDecoder:
     """Uses the model's own key-value cache, with prompts padded on the left."""
 
     def __init__(self, model: PreTrainedModel, prompts: Sequence[Sequence[int]]) -> None:
-        width, device = max(map(len, prompts)), model.device
-        self._model, self._only_last = model, only_last_logits(model, 1)
-        self._next_ids_NT = torch.tensor([[0] * (width - len(p)) + list(p) for p in prompts], device=device)
-        self._mask_NT = torch.tensor([[0] * (width - len(p)) + [1] * len(p) for p in prompts], device=device)
+        self._model = model
+        self._only_last = only_last_logits(model, 1)
+        width = max(map(len, prompts))
+        ids = [[0] * (width - len(prompt)) + list(prompt) for prompt in prompts]
+        mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
+        self._next_ids_NT = torch.tensor(ids, device=model.device)
+        self._mask_NT = torch.tensor(mask, device=model.device)
         self._cache: Any = None
 
     def logits(self) -> Tensor:
@@ -68,19 +75,22 @@ class SharedDecoder:
     """Caches each prompt's keys and values once for its group, and does not copy the cache for each token."""
 
     def __init__(self, model: PreTrainedModel, prompts: Sequence[Sequence[int]]) -> None:
-        self._model, self._prompts = model, PromptLayout(prompts, model.device)
+        self._model = model
+        self._prompts = PromptLayout(prompts, model.device)
         self._layout = DecodingLayout(self._prompts)
-        self._next_input = self._prompts.ids_T, self._prompts.positions_T
+        self._next_ids_T = self._prompts.ids_T
+        self._next_positions_T = self._prompts.positions_T
 
     def logits(self) -> Tensor:
-        hidden_TD = forward_flat(self._model, *self._next_input, self._layout)
+        hidden_TD = forward_flat(self._model, self._next_ids_T, self._next_positions_T, self._layout)
         last_ND = hidden_TD if self._layout.step else hidden_TD[self._prompts.last_P]
         logits_NV: Tensor = self._model.get_output_embeddings()(last_ND)
         return logits_NV
 
     def advance(self, rows_N: Tensor, tokens_N: Tensor) -> None:
         self._layout.advance(rows_N)
-        self._next_input = tokens_N, self._prompts.lengths_P[self._layout.prompt_N] + self._layout.step - 1
+        self._next_ids_T = tokens_N
+        self._next_positions_T = self._prompts.lengths_P[self._layout.prompt_N] + self._layout.step - 1
 
 
 def start_decoding(

@@ -49,7 +49,9 @@ def response_logprobs(
 
 
 def accepts(model: PreTrainedModel, *arguments: str) -> bool:
-    return set(arguments) <= inspect.signature(model.forward).parameters.keys()
+    """Return whether the model's forward pass takes all of these arguments by name."""
+    parameters = inspect.signature(model.forward).parameters
+    return all(argument in parameters for argument in arguments)
 
 
 def only_last_logits(model: PreTrainedModel, count: int) -> dict[str, int]:
@@ -60,10 +62,13 @@ def only_last_logits(model: PreTrainedModel, count: int) -> dict[str, int]:
 def _padded(rollouts: Sequence[Rollout], device: torch.device) -> tuple[Tensor, Tensor]:
     """Return the input ids, padded on the right so as to need no mask, and which of them predict a response token."""
     width = max(map(len, rollouts))
-    ids_NT = torch.tensor([[*r.prompt_ids, *r.response_ids, *[0] * (width - len(r))] for r in rollouts], device=device)
-    spans_N2 = torch.tensor([(len(r.prompt_ids), len(r)) for r in rollouts], device=device)
-    next_T = torch.arange(1, width, device=device)
-    return ids_NT[:, :-1], (spans_N2[:, :1] <= next_T) & (next_T < spans_N2[:, 1:])
+    padded = [[*rollout.prompt_ids, *rollout.response_ids] + [0] * (width - len(rollout)) for rollout in rollouts]
+    ids_NT = torch.tensor(padded, device=device)
+
+    starts_N1 = torch.tensor([[len(rollout.prompt_ids)] for rollout in rollouts], device=device)
+    ends_N1 = torch.tensor([[len(rollout)] for rollout in rollouts], device=device)
+    predicted_T = torch.arange(1, width, device=device)
+    return ids_NT[:, :-1], (starts_N1 <= predicted_T) & (predicted_T < ends_N1)
 
 
 def _chunked_logprobs(
@@ -79,14 +84,16 @@ def _chunked_logprobs(
 
     def chunk_logprobs(hidden: Tensor, tokens: Tensor) -> Tensor:
         if compiled:
-            return _compiled_token_logprobs()(head(hidden), tokens, torch.full((), temperature, device=tokens.device))
+            log_softmax_at = _compiled_token_logprobs()
+            return log_softmax_at(head(hidden), tokens, torch.full((), temperature, device=tokens.device))
         return _token_logprobs(head(hidden), tokens, temperature, with_entropy)
 
-    size = max(1, (COMPILED_LOGITS_PER_CHUNK if compiled else LOGITS_PER_CHUNK) // len(head.weight))
-    *chunks, last = zip(hidden_TD.split(size), tokens_T.split(size), strict=True)
-    return torch.cat(
-        [*(checkpoint(chunk_logprobs, *chunk, use_reentrant=False) for chunk in chunks), chunk_logprobs(*last)]
-    )
+    logits_per_chunk = COMPILED_LOGITS_PER_CHUNK if compiled else LOGITS_PER_CHUNK
+    size = max(1, logits_per_chunk // len(head.weight))
+    *earlier, last = zip(hidden_TD.split(size), tokens_T.split(size), strict=True)
+    pieces = [checkpoint(chunk_logprobs, hidden, tokens, use_reentrant=False) for hidden, tokens in earlier]
+    pieces.append(chunk_logprobs(*last))
+    return torch.cat(pieces)
 
 
 def _token_logprobs(logits_TV: Tensor, tokens_T: Tensor, temperature: float, with_entropy: bool) -> Tensor:
@@ -110,7 +117,10 @@ def _compiled_token_logprobs() -> Callable[[Tensor, Tensor, Tensor], Tensor]:
 
 
 class _LogSoftmaxAt(torch.autograd.Function):
-    """`-cross_entropy`, allocating one tensor of the logits' size, not three. Backward overwrites it, so runs once."""
+    """The log-softmax at each row's token. It allocates one tensor of the logits' size, and `cross_entropy` three.
+
+    The backward pass overwrites that tensor, so it can run only once.
+    """
 
     @staticmethod
     def forward(context: Any, logits_TV: Tensor, tokens_T: Tensor) -> Tensor:

@@ -32,11 +32,13 @@ class Adapters:
         """Add adapters to `model`, which was loaded from `source`. Load them from the checkpoint if there is one."""
         self._model = model
         self._source = source
-        self.base_model: PreTrainedModel = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
+        not_copied = {id(weight): weight for weight in model.parameters()}
+        self.base_model: PreTrainedModel = copy.deepcopy(model, memo=not_copied)
         """The model without adapters. It shares the frozen weights, so it takes no more memory."""
         saved = _read(checkpoint) if checkpoint else {}
         # A checkpoint that froze the experts has to resume with the same parameters.
-        _add_adapters(model, config, with_experts=not saved or any(".experts." in name for name in saved))
+        with_experts = not saved or any(".experts." in name for name in saved)
+        _add_adapters(model, config, with_experts)
         model.load_state_dict(saved, strict=False)
         self._log_targets()
 
@@ -57,30 +59,55 @@ class Adapters:
         own = self.base_model.state_dict(keep_vars=True)
         for name, weight in (base or self.base_model).state_dict().items():
             layer = layers.get(own[name])
-            yield name, weight + layer.get_delta_weight("default").to(weight.device, torch.float32) if layer else weight
+            if layer:
+                yield name, weight + layer.get_delta_weight("default").to(weight.device, torch.float32)
+            else:
+                yield name, weight
 
     @torch.no_grad()
     def save(self, folder: Path) -> None:
         """Save the adapters, and an ordinary float32 model that has them merged in."""
         torch.save({name: weight.detach().cpu() for name, weight in self._trained().items()}, folder / ADAPTER_FILE)
+
         base = self._source.load_language_model(dtype="auto")
-        tied = dict(base.named_parameters(remove_duplicate=False)).keys() - dict(base.named_parameters()).keys()
-        save_in_float32(base, ((name, weight) for name, weight in self.merged(base) if name not in tied), folder)
+        tied = _tied_names(base)
+        weights = ((name, weight) for name, weight in self.merged(base) if name not in tied)
+        save_in_float32(base, weights, folder)
 
     def _trained(self) -> dict[str, Tensor]:
         return {name: weight for name, weight in self._model.named_parameters() if weight.requires_grad}
 
     def _layers(self) -> dict[Tensor, Any]:
-        """Map each adapted weight to its layer. peft adapts stacked experts and routers through a `ParamWrapper`."""
-        layers: list[Any] = [layer for layer in self._model.modules() if isinstance(layer, LoraLayer)]
-        return {x.get_param() if hasattr(x, "get_param") else x.get_base_layer().weight: x for x in layers}
+        """Map each adapted weight to its layer."""
+        return {_adapted_weight(layer): layer for layer in self._model.modules() if isinstance(layer, LoraLayer)}
 
     def _log_targets(self) -> None:
-        layers, names = self._layers(), {True: set[str](), False: set[str]()}
+        """Log the kinds of matrix that are adapted and frozen, such as `self_attn.q_proj`."""
+        layers = self._layers()
+        adapted = set()
+        frozen = set()
         for name, weight in self.base_model.named_parameters():
-            if weight.ndim > 1:
-                names[weight in layers].add(".".join(name.removesuffix(".weight").split(".")[-2:]))
-        log.info("LoRA adapts %s; frozen: %s", ", ".join(sorted(names[True])), ", ".join(sorted(names[False])))
+            if weight.ndim <= 1:
+                continue
+            path = name.removesuffix(".weight").split(".")
+            kind = ".".join(path[-2:])
+            if weight in layers:
+                adapted.add(kind)
+            else:
+                frozen.add(kind)
+        log.info("LoRA adapts %s; frozen: %s", ", ".join(sorted(adapted)), ", ".join(sorted(frozen)))
+
+
+def _adapted_weight(layer: Any) -> Tensor:
+    """Return the frozen weight under a LoRA layer. peft adapts stacked experts and routers through a `ParamWrapper`."""
+    weight: Tensor = layer.get_param() if hasattr(layer, "get_param") else layer.get_base_layer().weight
+    return weight
+
+
+def _tied_names(model: PreTrainedModel) -> set[str]:
+    """Return the further names of each weight that has several, such as that of a tied output layer."""
+    first_names = {name for name, _ in model.named_parameters()}
+    return {name for name, _ in model.named_parameters(remove_duplicate=False) if name not in first_names}
 
 
 def _read(checkpoint: Path) -> dict[str, Tensor]:
@@ -108,7 +135,9 @@ def _add_adapters(model: PreTrainedModel, config: Config, with_experts: bool) ->
 def _all_linear(model: PreTrainedModel, with_experts: bool) -> dict[str, Any]:
     """Return peft's settings for every linear layer that it can adapt, and for experts: stacked parameters."""
     experts = [name for name, weight in model.named_parameters() if ".experts." in name and weight.ndim == 3]
-    targets: dict[str, Any] = {"target_modules": "all-linear", "target_parameters": experts * with_experts or None}
+    targets: dict[str, Any] = {"target_modules": "all-linear"}
+    if experts and with_experts:
+        targets["target_parameters"] = experts
     if model.config.model_type in NO_ADAPTER_ON_OUT_PROJ:
         targets["exclude_modules"] = ["out_proj"]
     if any(name.endswith("gate.e_score_correction_bias") for name in model.state_dict()):

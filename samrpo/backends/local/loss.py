@@ -12,7 +12,8 @@ from samrpo.records import Rollout
 MAX_LOG_RATIO = 20.0
 MAX_SEQUENCE_LOG_RATIO = 10.0
 """These keep exp() finite, and are far outside any clip range. They are verl's, so that the backends agree."""
-SAPO_TAU_POSITIVE, SAPO_TAU_NEGATIVE = 1.0, 1.05
+SAPO_TAU_POSITIVE = 1.0
+SAPO_TAU_NEGATIVE = 1.05
 
 
 def loss_weights(rollouts: Sequence[Rollout], config: Config) -> list[float]:
@@ -21,12 +22,20 @@ def loss_weights(rollouts: Sequence[Rollout], config: Config) -> list[float]:
     The weights are fixed before the mini-batch is split, so that micro-batches add up to its exact gradient.
     """
     lengths = [0 if rollout.masked else len(rollout.response_ids) for rollout in rollouts]
-    divisors = {
-        "sequence_mean": [length * len(lengths) for length in lengths],
-        "token_mean": [sum(lengths)] * len(lengths),
-        "constant": [config.train.max_response_tokens * len(lengths)] * len(lengths),
-    }[config.loss.aggregation]
-    return [1 / divisor if length else 0.0 for length, divisor in zip(lengths, divisors, strict=True)]
+    tokens = sum(lengths)
+
+    def weight(length: int) -> float:
+        if length == 0:
+            return 0.0
+        match config.loss.aggregation:
+            case "sequence_mean":
+                return 1 / (length * len(rollouts))
+            case "token_mean":
+                return 1 / tokens
+            case "constant":
+                return 1 / (config.train.max_response_tokens * len(rollouts))
+
+    return [weight(length) for length in lengths]
 
 
 def policy_loss(
@@ -44,7 +53,8 @@ def policy_loss(
         return -clamped_T.detach() * advantages_T * logprobs_T, clamped_T != ratio_T
     if config.type == "sapo":  # arXiv 2511.20347: a smooth gate takes the place of the clip.
         tau_T = torch.full_like(ratio_T, SAPO_TAU_NEGATIVE).masked_fill(advantages_T > 0, SAPO_TAU_POSITIVE)
-        return -4 / tau_T * (tau_T * (ratio_T - 1)).sigmoid() * advantages_T, torch.zeros_like(ratio_T)
+        gate_T = (tau_T * (ratio_T - 1)).sigmoid()
+        return -4 / tau_T * gate_T * advantages_T, torch.zeros_like(ratio_T)
 
     unclipped_T = ratio_T * advantages_T
     gain_T = torch.minimum(unclipped_T, clamped_T * advantages_T)
@@ -53,19 +63,22 @@ def policy_loss(
     return -gain_T, gain_T != unclipped_T
 
 
-def importance_weights(old_logprobs_T: Tensor, rollouts: Sequence[Rollout], cap: float) -> Tensor:
+def sampler_logprobs(rollouts: Sequence[Rollout]) -> Tensor:
+    """Return each token's log-probability as the sampler computed it, or NaN where it gave none."""
+    logprobs: list[float] = []
+    for rollout in rollouts:
+        logprobs += rollout.sampler_logprobs or [math.nan] * len(rollout.response_ids)
+    return torch.tensor(logprobs, dtype=torch.float64)
+
+
+def importance_weights(old_logprobs_T: Tensor, sampler_logprobs_T: Tensor, cap: float) -> Tensor:
     """Truncated importance sampling: each token's probability in the trainer over that in the sampler, up to `cap`."""
-    return (old_logprobs_T - _sampler_logprobs(rollouts).to(old_logprobs_T)).exp().clamp(max=cap)
+    return (old_logprobs_T - sampler_logprobs_T).exp().clamp(max=cap)
 
 
-def sampler_gaps(old_logprobs_T: Tensor, rollouts: Sequence[Rollout]) -> Tensor:
-    """Return how far each token's probability in the trainer is from that in the sampler, or NaN if it gave none."""
-    return (old_logprobs_T.exp() - _sampler_logprobs(rollouts).to(old_logprobs_T).exp()).abs()
-
-
-def _sampler_logprobs(rollouts: Sequence[Rollout]) -> Tensor:
-    rows = (rollout.sampler_logprobs or [math.nan] * len(rollout.response_ids) for rollout in rollouts)
-    return torch.tensor([value for row in rows for value in row], dtype=torch.float64)
+def sampler_gaps(old_logprobs_T: Tensor, sampler_logprobs_T: Tensor) -> Tensor:
+    """Return how far each token's probability in the trainer is from that in the sampler."""
+    return (old_logprobs_T.exp() - sampler_logprobs_T.exp()).abs()
 
 
 def kl_to_reference(logprobs_T: Tensor, reference_logprobs_T: Tensor, old_logprobs_T: Tensor, correct: bool) -> Tensor:

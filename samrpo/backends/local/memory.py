@@ -84,14 +84,18 @@ def micro_batch_tokens(model: PreTrainedModel, gradients: int = 1) -> int:
     memory = gpu_memory(model.device)
     if not memory:
         return CPU_MICRO_BATCH_TOKENS
+
+    # Activations grow linearly with the tokens, so two measurements give their slope and their intercept.
     short = _activation_bytes(model, PROBE_TOKENS)
     long = _activation_bytes(model, 2 * PROBE_TOKENS)
     logits_gradient = 4 * model.config.get_text_config().vocab_size
     per_token = (long - short) / PROBE_TOKENS + logits_gradient
-    fixed = 2 * short - long + 4 * gradients * model.num_parameters(only_trainable=True)
+    intercept = 2 * short - long
+    fixed = intercept + 4 * gradients * model.num_parameters(only_trainable=True)
     if fixed >= memory.free:
         raise torch.OutOfMemoryError(f"The gradients need {fixed:,} bytes, and {memory.free:,} are free.")
-    return min(int(USABLE_FRACTION * (memory.free - fixed) / per_token), MAX_MICRO_BATCH_TOKENS)
+    tokens = int(USABLE_FRACTION * (memory.free - fixed) / per_token)
+    return min(tokens, MAX_MICRO_BATCH_TOKENS)
 
 
 def sample_batch_tokens(model: PreTrainedModel, shortest_row: int) -> int:
@@ -108,10 +112,10 @@ def sample_batch_tokens(model: PreTrainedModel, shortest_row: int) -> int:
 class Backoff:
     """Retries work in smaller batches when the GPU runs out of memory, and lets the batches grow back afterwards."""
 
-    def __init__(self, work: str) -> None:
-        self._work = work
+    def __init__(self, activity: str) -> None:
+        self._activity = activity
         self.fraction = 1.0
-        """Of the planned size, that the next batch gets."""
+        """The fraction of the planned size that the next batch gets."""
 
     def run(self, work: Callable[[int], Result], planned: int, least: int) -> Result:
         """Call `work` with a batch's size in tokens. Give up once a size under `least` has failed."""
@@ -123,7 +127,7 @@ class Backoff:
                 if tokens < max(least, 2):
                     raise
                 self.fraction *= 0.75
-                log.info("out of memory: %s again in batches of %d tokens", self._work, self.fraction * planned)
+                log.info("out of memory: %s again in batches of %d tokens", self._activity, self.fraction * planned)
             else:
                 self.fraction = min(1.0, self.fraction * REGROWTH)
                 return result
@@ -137,7 +141,9 @@ def _activation_bytes(model: PreTrainedModel, tokens: int) -> int:
     def record(tensor: Tensor) -> None:
         saved[tensor.untyped_storage().data_ptr()] = tensor.detach()
 
+    rollout = Rollout([3], [4] * PROBE_TOKENS)
+    rollouts = [rollout for _ in range(tokens // PROBE_TOKENS)]
     with torch.autograd.graph.saved_tensors_hooks(record, lambda _: torch.empty(0)), mixed_precision(model.device):
-        response_logprobs(model, [Rollout([3], [4] * PROBE_TOKENS)] * (tokens // PROBE_TOKENS), temperature=1.0)
+        response_logprobs(model, rollouts, temperature=1.0)
     weights = {weight.untyped_storage().data_ptr() for weight in model.parameters()}
     return sum(tensor.untyped_storage().nbytes() for address, tensor in saved.items() if address not in weights)

@@ -14,7 +14,10 @@ FEW_ROWS = 64
 
 
 def use_onednn(model: nn.Module) -> None:
-    for layer in model.modules() if is_worthwhile() else ():
+    """Switch the model's large linear layers to oneDNN, where that is the faster."""
+    if not is_worthwhile():
+        return
+    for layer in model.modules():
         if type(layer) is nn.Linear and layer.weight.numel() >= MIN_WEIGHTS:
             layer.__class__ = OneDnnLinear
 
@@ -29,7 +32,8 @@ def is_worthwhile() -> bool:
 
 class OneDnnLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        if not input.is_cpu or input.dtype != torch.float32 or not input.numel() or torch.is_autocast_enabled("cpu"):
+        is_float32_on_cpu = input.is_cpu and input.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        if not is_float32_on_cpu or input.numel() == 0:
             return super().forward(input)
         rows = input.reshape(-1, self.in_features)
         multiply: Callable[..., Tensor] = _Product.apply if torch.is_grad_enabled() else _product
@@ -47,8 +51,10 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
         rows, weight = context.saved_tensors
-        of_rows, of_weight = context.needs_input_grad
-        return _product(gradient, weight.T) if of_rows else None, _product(gradient.T, rows.T) if of_weight else None
+        needs_rows, needs_weight = context.needs_input_grad
+        rows_gradient = _product(gradient, weight.T) if needs_rows else None
+        weight_gradient = _product(gradient.T, rows.T) if needs_weight else None
+        return rows_gradient, weight_gradient
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:

@@ -19,7 +19,8 @@ FULL = 0.95
 def pack(lengths: Sequence[int], max_tokens: int) -> Iterator[list[int]]:
     """Yield batches of indices, each within `max_tokens` once padded. An item over the limit goes alone."""
     batch: list[int] = []
-    for index in sorted(range(len(lengths)), key=lengths.__getitem__):
+    shortest_first = sorted(range(len(lengths)), key=lambda index: lengths[index])
+    for index in shortest_first:
         if batch and (len(batch) + 1) * lengths[index] > max_tokens:
             yield batch
             batch = []
@@ -30,9 +31,11 @@ def pack(lengths: Sequence[int], max_tokens: int) -> Iterator[list[int]]:
 
 def pack_groups(rollouts: Sequence[Rollout], max_tokens: int) -> Iterator[list[int]]:
     """Like `pack`, but without padding, and a prompt counts once for those of its group that share a batch."""
+    longest_first = sorted(range(len(rollouts)), key=lambda index: -len(rollouts[index].response_ids))
     by_prompt = defaultdict(list)
-    for index in sorted(range(len(rollouts)), key=lambda index: -len(rollouts[index].response_ids)):
+    for index in longest_first:
         by_prompt[tuple(rollouts[index].prompt_ids)].append(index)
+
     groups = list(by_prompt.values())
     while groups:
         batch = _Batch(rollouts, max_tokens)
@@ -60,9 +63,11 @@ class _Batch:
         prompt_tokens = min(len(self.rollouts[group[0]].prompt_ids), self.max_tokens // 2)
         grown = self
         for index in group:
-            tried = grown._with(index, prompt_tokens if grown is self else 0)
+            is_first_of_group = grown is self
+            tried = grown._with(index, prompt_tokens if is_first_of_group else 0)
             if tried._fits() or not grown.indices:
                 grown = tried
+
         is_whole = len(grown.indices) == len(self.indices) + len(group)
         outweighs_prompt = grown.tokens - self.tokens >= 2 * prompt_tokens
         return grown if is_whole or outweighs_prompt or not self.indices else self
@@ -79,5 +84,6 @@ class _Batch:
         )
 
     def _fits(self) -> bool:
-        padded = len(self.indices) * max(self.longest_response / MAX_QUERIES, self.longest_rollout / MAX_KEYS)
+        padded_row = max(self.longest_response / MAX_QUERIES, self.longest_rollout / MAX_KEYS)
+        padded = len(self.indices) * padded_row
         return max(self.tokens, padded) <= self.max_tokens

@@ -56,5 +56,7 @@ def declare_end_of_turn(folder: Path, chat: ChatFormat) -> None:
     """Add the template's end of turn to a saved model that lacks it, so that it stops in other programs too."""
     file = folder / "generation_config.json"
     settings = json.loads(file.read_bytes())
-    if not chat.end_ids <= {*as_list(settings.get("eos_token_id")), chat.tokenizer.eos_token_id}:
-        file.write_text(json.dumps(settings | {"eos_token_id": sorted(chat.end_ids)}, indent=2))
+    declared = [*as_list(settings.get("eos_token_id")), chat.tokenizer.eos_token_id]
+    if any(id_ not in declared for id_ in chat.end_ids):
+        settings["eos_token_id"] = sorted(chat.end_ids)
+        file.write_text(json.dumps(settings, indent=2))

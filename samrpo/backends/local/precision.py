@@ -35,7 +35,9 @@ def to_bfloat16(weight: Tensor, device: torch.device | None = None) -> Tensor:
     pieces = zip(weight.flatten().split(ROUNDED_AT_ONCE), rounded.view(-1).split(ROUNDED_AT_ONCE), strict=True)
     for piece, target in pieces:
         exact = piece.to(rounded.device, torch.float32)
-        bits = (exact.view(torch.int32) + _noise(rounded.device)[: len(exact)]) & -LOW_BITS
+        # Adding noise to the low bits and then clearing them rounds up with a chance in proportion to them.
+        noise = _noise(rounded.device)[: len(exact)]
+        bits = (exact.view(torch.int32) + noise) & -LOW_BITS
         target.copy_(torch.where(exact.isnan(), exact, bits.view(torch.float32)))
     return rounded
 
@@ -110,6 +112,11 @@ class MasterWeights:
 
 
 def _move_gradient(master: Tensor, working: Tensor) -> None:
-    gradient, working.grad = working.grad, None
+    """Add the gradient of a weight's working copy to its master's, in float32, and free it."""
+    gradient = working.grad
     assert gradient is not None
-    master.grad = gradient.float() if master.grad is None else master.grad.add_(gradient)
+    working.grad = None
+    if master.grad is None:
+        master.grad = gradient.float()
+    else:
+        master.grad.add_(gradient)

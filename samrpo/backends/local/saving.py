@@ -33,7 +33,8 @@ def save_model(model: PreTrainedModel, folder: Path, **options: Any) -> None:
 def save_in_float32(model: PreTrainedModel, weights: Weights, folder: Path) -> None:
     """Save a model with these weights in place of its own. transformers would need all of them at once."""
     save_model(model, folder, state_dict={})
-    for config in (model.config, *(getattr(model.config, name) for name in model.config.sub_configs)):
+    sub_configs = [getattr(model.config, name) for name in model.config.sub_configs]
+    for config in (model.config, *sub_configs):
         if config:
             config.dtype = torch.float32
     model.config.save_pretrained(folder)
@@ -45,7 +46,8 @@ def save_in_float32(model: PreTrainedModel, weights: Weights, folder: Path) -> N
         save_file(shard, file, metadata={"format": "pt"})
         files |= dict.fromkeys(shard, file.name)
         size += _size(shard)
-        shard.clear()
+        shard.clear()  # Free it before the next is made.
+
     if number == 1:
         file.rename(folder / SAFE_WEIGHTS_NAME)
     else:
@@ -55,8 +57,14 @@ def save_in_float32(model: PreTrainedModel, weights: Weights, folder: Path) -> N
 
 def by_layer(model: PreTrainedModel, weights: Weights) -> Iterator[dict[str, Tensor]]:
     """Yield the weights a layer at a time, named and shaped as in a saved model, which may fuse or split them."""
-    for _, layer in groupby(weights, lambda pair: re.sub(r"(\.\d+)\..*", r"\1", pair[0])):
+    for _, layer in groupby(weights, _layer_of):
         yield revert_weight_conversion(model, dict(layer))
+
+
+def _layer_of(named_weight: tuple[str, Tensor]) -> str:
+    """Return `model.layers.7` for `model.layers.7.mlp.up_proj.weight`. A weight outside the layers stands alone."""
+    name, _ = named_weight
+    return re.sub(r"(\.\d+)\..*", r"\1", name)
 
 
 def _shards(model: PreTrainedModel, weights: Weights) -> Iterator[dict[str, Tensor]]:

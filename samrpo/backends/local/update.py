@@ -30,6 +30,7 @@ from samrpo.backends.local.loss import (
     loss_weights,
     policy_loss,
     sampler_gaps,
+    sampler_logprobs,
 )
 from samrpo.backends.local.memory import Result
 from samrpo.backends.local.packing import pack, pack_groups
@@ -47,6 +48,8 @@ SPAN_TOLERANCE = 1e-9
 
 @dataclass
 class WeightedRollout:
+    """A rollout in a mini-batch, which stands for all its duplicates there."""
+
     rollout: Rollout
     advantage: float
     weight: float = 0.0
@@ -57,8 +60,12 @@ class WeightedRollout:
 
 
 class Learner:
+    """Trains a policy with AdamW. The reference is that of the KL term, if there is one."""
+
     def __init__(self, model: PreTrainedModel, reference: PreTrainedModel | None, config: Config) -> None:
-        self.model, self.reference, self.config = model, reference, config
+        self.model = model
+        self.reference = reference
+        self.config = config
         self.masters = MasterWeights(model)
         self._trained = self.masters.tensors
         optim = config.optim
@@ -79,13 +86,19 @@ class Learner:
         parts = [slice(start, start + size) for start in range(0, len(rollouts), size)]
         keep_zeros = self.reference is not None or self.config.loss.entropy > 0
         mini_batches = [self._deduplicate(rollouts[part], advantages[part], keep_zeros) for part in parts]
+
         for mini_batch in mini_batches[1:]:  # The first is on-policy, so it needs no old log-probabilities.
             self._in_micro_batches(mini_batch, self._store_old_logprobs)
         steps = [self._optimizer_step(mini_batch) for mini_batch in mini_batches]
+
         sums = {name: sum(step[name] for step in steps) for name in steps[0]}
         sums["tokens"] = sum(len(rollout.response_ids) for rollout in rollouts if not rollout.masked)
-        means = {name: sums[name] / len(steps) for name in ("loss", "grad_norm")}
-        return means | logged_means(sums) | {SAMPLER_GAP: sums["gap"] / (sums["compared"] or math.nan)}
+        return {
+            "loss": sums["loss"] / len(steps),
+            "grad_norm": sums["grad_norm"] / len(steps),
+            **logged_means(sums),
+            SAMPLER_GAP: sums["gap"] / sums["compared"] if sums["compared"] else math.nan,
+        }
 
     def set_lr(self, lr: float) -> None:
         for group in self.optimizer.param_groups:
@@ -95,7 +108,7 @@ class Learner:
         """Return the surrogate loss's gradient for each trained parameter, over all rollouts. Update nothing."""
         mini_batch = self._deduplicate(rollouts, advantages, keep_zeros=False)
         self._in_micro_batches(mini_batch, partial(self._accumulate_gradient, regularise=False))
-        gradient = [torch.zeros_like(p) if p.grad is None else p.grad for p in self._trained]
+        gradient = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in self._trained]
         self.optimizer.zero_grad()
         if not torch.nn.utils.get_total_norm(gradient).isfinite():
             raise DivergedError("loss or gradient")
@@ -106,26 +119,31 @@ class Learner:
         for weight in self._trained:
             if weight in self.optimizer.state:
                 continue
-            moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
-            self.optimizer.state[weight] = {"step": weight.new_zeros((), dtype=torch.float32), **moments}
+            self.optimizer.state[weight] = {
+                "step": weight.new_zeros((), dtype=torch.float32),
+                "exp_avg": torch.zeros_like(weight),
+                "exp_avg_sq": torch.zeros_like(weight),
+            }
 
     def load_optimizer(self, file: Path) -> None:
         """Load AdamW's state. The file is mapped, as the host may have no room for all of it."""
         state = torch.load(file, map_location="cpu", weights_only=True, mmap=True)
-        self.optimizer.load_state_dict(tree_map_only(Tensor, lambda own: own.to(self.model.device, copy=True), state))
+        on_device = tree_map_only(Tensor, lambda mapped: mapped.to(self.model.device, copy=True), state)
+        self.optimizer.load_state_dict(on_device)
 
     def check_room(self, longest: Rollout) -> None:
         """Run the longest rollout's backward pass beside every gradient that a step holds. Raise if it does not fit."""
 
         def attempt(micro_batch: Sequence[WeightedRollout]) -> None:
-            gradients = [[torch.zeros_like(p) for p in self._trained] for _ in range(gradients_held(self.config))]
+            count = gradients_held(self.config)
+            gradients = [[torch.zeros_like(weight) for weight in self._trained] for _ in range(count)]
             for weight, gradient in zip(self._trained, gradients[0], strict=True):
                 weight.grad = gradient
             self._accumulate_gradient(micro_batch, regularise=True)
 
         self._in_micro_batches([WeightedRollout(longest, advantage=1.0, weight=1.0)], attempt)
         self.optimizer.zero_grad()
-        self.micro_batch_tokens = self.config.backend.micro_batch_tokens or 0
+        self.micro_batch_tokens = self.config.backend.micro_batch_tokens or 0  # The first update measures again.
 
     @torch.no_grad()
     def check_finite(self, rollout: Rollout) -> None:
@@ -155,6 +173,7 @@ class Learner:
         return list(distinct.values())
 
     def _optimizer_step(self, mini_batch: Sequence[WeightedRollout]) -> dict[str, float]:
+        """Take one step on a mini-batch, and return its sums for the metrics."""
         totals = dict.fromkeys(("loss", "clipped", "gap", "compared"), 0.0)
         if self.reference is not None:
             totals |= {"kl": 0.0, "weight": 0.0}
@@ -162,8 +181,9 @@ class Learner:
             for name, value in sums.items():
                 totals[name] += value.item()
         totals["grad_norm"] = self._clip_gradient()
-        if not all(map(math.isfinite, totals.values())):
+        if not all(math.isfinite(total) for total in totals.values()):
             raise DivergedError("loss or gradient")
+
         self.optimizer.step()
         self.masters.refresh()
         self.optimizer.zero_grad()
@@ -174,24 +194,27 @@ class Learner:
 
         `regularise` adds the KL term and the entropy bonus, where they are configured.
         """
-        loss, rollouts = self.config.loss, [item.rollout for item in micro_batch]
+        loss = self.config.loss
+        rollouts = [item.rollout for item in micro_batch]
         lengths = [len(rollout.response_ids) for rollout in rollouts]
-        factors = [(item.advantage, item.weight, item.copies) for item in micro_batch]
-        factors_T3 = torch.tensor(factors, dtype=self._trained[0].dtype).repeat_interleave(torch.tensor(lengths), dim=0)
-        advantages_T, weights_T, copies_T = factors_T3.to(self.model.device).T
+        advantages_T, weights_T, copies_T = self._per_token(micro_batch, lengths)
+
+        entropies_T = None
         if regularise and loss.entropy:
             logprobs_T, entropies_T = self._logprobs(self.model, rollouts, with_entropy=True).T
         else:
-            logprobs_T, entropies_T = self._logprobs(self.model, rollouts), None
-        old = [item.old_logprobs_T for item in micro_batch if item.old_logprobs_T is not None]
-        old_logprobs_T = torch.cat(old) if old else logprobs_T.detach()
+            logprobs_T = self._logprobs(self.model, rollouts)
+        stored = [item.old_logprobs_T for item in micro_batch if item.old_logprobs_T is not None]
+        old_logprobs_T = torch.cat(stored) if stored else logprobs_T.detach()
+        sampler_logprobs_T = sampler_logprobs(rollouts).to(old_logprobs_T)
 
         loss_T, clipped_T = policy_loss(logprobs_T, old_logprobs_T, advantages_T, lengths, loss)
         if loss.importance_cap:
-            loss_T = loss_T * importance_weights(old_logprobs_T, rollouts, loss.importance_cap)
+            loss_T = loss_T * importance_weights(old_logprobs_T, sampler_logprobs_T, loss.importance_cap)
         if entropies_T is not None:
             loss_T = loss_T - loss.entropy * entropies_T
-        gaps_T = sampler_gaps(old_logprobs_T, rollouts)
+
+        gaps_T = sampler_gaps(old_logprobs_T, sampler_logprobs_T)
         sums = {"clipped": (clipped_T * copies_T).sum(), "gap": gaps_T.nansum(), "compared": gaps_T.isfinite().sum()}
         if regularise and self.reference is not None:
             with torch.no_grad():
@@ -199,18 +222,29 @@ class Learner:
             kl_T = kl_to_reference(logprobs_T, reference_logprobs_T, old_logprobs_T, loss.kl_correction)
             loss_T = loss_T + loss.kl * kl_T
             sums |= {"kl": (kl_T * weights_T).sum(), "weight": weights_T.sum()}
+
         sums["loss"] = (loss_T * weights_T).sum()
         sums["loss"].backward()
         return {name: total.detach() for name, total in sums.items()}
 
+    def _per_token(self, micro_batch: Sequence[WeightedRollout], lengths: Sequence[int]) -> Tensor:
+        """Return three rows, with each token's advantage, weight and number of copies, on the model's device."""
+        factors = [(item.advantage, item.weight, item.copies) for item in micro_batch]
+        factors_N3 = torch.tensor(factors, dtype=self._trained[0].dtype)
+        factors_T3 = factors_N3.repeat_interleave(torch.tensor(lengths), dim=0)
+        return factors_T3.to(self.model.device).T
+
     def _clip_gradient(self) -> float:
         """Clip the gradient, and return its norm before clipping."""
-        for parameter in self._trained:
-            # AdamW skips a parameter with no gradient, but still applies momentum for a gradient of zero.
-            if parameter.grad is None:
-                parameter.grad = torch.zeros_like(parameter)
-        norm = torch.nn.utils.get_total_norm([p.grad for p in self._trained if p.grad is not None])
-        if (limit := self.config.optim.max_grad_norm) and norm > limit:
+        gradients = []
+        for weight in self._trained:
+            # AdamW skips a weight with no gradient, but still applies momentum for a gradient of zero.
+            if weight.grad is None:
+                weight.grad = torch.zeros_like(weight)
+            gradients.append(weight.grad)
+        norm = torch.nn.utils.get_total_norm(gradients)
+        limit = self.config.optim.max_grad_norm
+        if limit and norm > limit:
             torch.nn.utils.clip_grads_with_norm_(self._trained, limit, norm)
         return norm.item()
 
@@ -231,9 +265,11 @@ class Learner:
 
         def attempt(tokens: int) -> list[Result]:
             self.optimizer.zero_grad()
+            batches = pack_groups(rollouts, tokens) if shares_prompts(self.model) else pack(lengths, tokens)
             results = []
-            for packed in pack_groups(rollouts, tokens) if shares_prompts(self.model) else pack(lengths, tokens):
-                is_too_long = self._is_on_gpu and max(lengths[index] for index in packed) > tokens
+            for packed in batches:
+                longest = max(lengths[index] for index in packed)
+                is_too_long = self._is_on_gpu and longest > tokens
                 with checkpointing(self.model, enabled=always_checkpoints or is_too_long):
                     results.append(apply([mini_batch[index] for index in packed]))
             return results
@@ -273,13 +309,18 @@ class GradientCache:
         return coefficients_BM.T @ self._products_BB @ coefficients_BM
 
     def _coefficients(self, advantages: Floats) -> Floats:
+        """Return the combination of the basis that comes nearest to these advantages."""
         return np.linalg.lstsq(self._basis_NB, advantages, rcond=None)[0].astype(np.float64)
 
     def _add_to_basis(self, column_N: Floats) -> None:
-        self._gradients.append(gradient := self._gradient_of(column_N.tolist()))
+        gradient = self._gradient_of(column_N.tolist())
+        self._gradients.append(gradient)
         self._basis_NB = np.column_stack([self._basis_NB, column_N])
+
+        products_B = [_dot(gradient, other) for other in self._gradients]
         self._products_BB = np.pad(self._products_BB, (0, 1))
-        self._products_BB[-1] = self._products_BB[:, -1] = [_dot(gradient, other) for other in self._gradients]
+        self._products_BB[-1] = products_B
+        self._products_BB[:, -1] = products_B
 
 
 def _dot(first: Sequence[Tensor], second: Sequence[Tensor]) -> float:

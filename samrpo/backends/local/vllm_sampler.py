@@ -58,7 +58,8 @@ class VllmSampler:
                 **_memory_settings(policy.model, run.config.backend.rollout_memory),
             ).llm_engine
         except Exception:
-            if allocator := memory.vllm_allocator():  # It would keep the memory that the built-in sampler needs.
+            allocator = memory.vllm_allocator()
+            if allocator:  # It would keep the memory that the built-in sampler needs.
                 allocator.sleep(offload_tags=())
             raise
         self._engine.sleep(level=2)
@@ -71,13 +72,13 @@ class VllmSampler:
         with precision.mixed_precision(self._device):
             expected_T = response_logprobs(self._policy.model, rollouts, sampling.temperature).cpu()
         gap = float((found_T - expected_T).abs().mean())
-        if not gap <= tolerance_at(sampling.temperature, BFLOAT16_TOLERANCE):
+        if not gap <= tolerance_at(sampling.temperature, BFLOAT16_TOLERANCE):  # NaN fails too.
             raise ValueError(f"its log-probabilities differ from the model's by {gap:.2f}")
 
     def can_wake(self) -> bool:
         """Return whether vLLM's memory is still free. It cannot shrink, nor recover from waking with too little."""
         now = memory.gpu_memory(self._device)
-        return not now or now.free > memory.vllm_bytes() + now.total * HEADROOM / 4
+        return now is None or now.free > memory.vllm_bytes() + now.total * HEADROOM / 4
 
     def sample(
         self,
@@ -87,32 +88,39 @@ class VllmSampler:
         on_tokens: OnTokens,
         on_rollout: OnRollout = ignore,
     ) -> list[list[Rollout]]:
-        stops = Stops(self._policy.tokenizer, self._policy.end_ids, sampling)
-        rollouts: dict[int, Rollout] = {}
-        stopped_in_thinking: dict[int, Rollout] = {}
         try:
             self._wake()
             torch.manual_seed(seeds[0])  # One stream for the batch, as a seed for each request slows vLLM.
-            for row in range(len(prompts) * sampling.n):
-                self._request(row, prompts[row // sampling.n], sampling, stops)
-            while self._engine.has_unfinished_requests():
-                ended = {int(output.request_id): _rollout(output) for output in self._engine.step()}
-                for row, rollout in ended.items():
-                    prompt = row // sampling.n
-                    if row in stopped_in_thinking:
-                        rollouts[row] = stops.join(prompt, stopped_in_thinking[row], rollout)
-                    elif left := stops.tokens_left(prompt, rollout.response_ids):
-                        stopped_in_thinking[row] = rollout
-                        so_far = [*rollout.prompt_ids, *rollout.response_ids]
-                        self._request(row, so_far, replace(sampling, max_tokens=left, stop=()), stops)
-                        continue
-                    else:
-                        rollouts[row] = rollout
-                    on_rollout(row, rollouts[row])
-                on_tokens(sum(len(rollout.response_ids) for rollout in ended.values()))
+            rollouts = {}
+            for row, rollout in self._generate(prompts, sampling, on_tokens):
+                rollouts[row] = rollout
+                on_rollout(row, rollout)
             return in_groups(rollouts, sampling.n)
         finally:
             self._engine.sleep(level=2)  # Also drops unfinished requests, and the old weights' cached prefixes.
+
+    def _generate(self, prompts: Prompts, sampling: Sampling, on_tokens: OnTokens) -> Iterator[tuple[int, Rollout]]:
+        """Yield each rollout as it ends, with its row. One that vLLM stops in its thinking gets a second request."""
+        stops = Stops(self._policy.tokenizer, self._policy.end_ids, sampling)
+        for row in range(len(prompts) * sampling.n):
+            self._request(row, prompts[row // sampling.n], sampling, stops)
+
+        stopped_in_thinking: dict[int, Rollout] = {}
+        while self._engine.has_unfinished_requests():
+            ended = {int(output.request_id): _rollout(output) for output in self._engine.step()}
+            for row, rollout in ended.items():
+                prompt = row // sampling.n
+                if row in stopped_in_thinking:
+                    yield row, stops.join(prompt, stopped_in_thinking[row], rollout)
+                    continue
+                tokens_left = stops.tokens_left(prompt, rollout.response_ids)
+                if tokens_left:
+                    stopped_in_thinking[row] = rollout
+                    so_far = [*rollout.prompt_ids, *rollout.response_ids]
+                    self._request(row, so_far, replace(sampling, max_tokens=tokens_left, stop=()), stops)
+                else:
+                    yield row, rollout
+            on_tokens(sum(len(rollout.response_ids) for rollout in ended.values()))
 
     def _request(self, row: int, prompt: Sequence[int], sampling: Sampling, stops: Stops) -> None:
         # Log-probabilities slow vLLM, and one rollout of each group is enough to estimate the entropy.
@@ -131,7 +139,8 @@ class VllmSampler:
 
     @torch.no_grad()
     def _wake(self) -> None:
-        memory.gpu_memory(self._device)  # vLLM's allocator cannot use what torch holds in reserve.
+        """Give vLLM its memory back, and the newest weights."""
+        memory.gpu_memory(self._device)  # This empties torch's cache, which vLLM's allocator cannot use.
         self._engine.wake_up(["weights"])
         try:
             self._engine.apply_model(lambda model: model.load_weights(self._weights()))
@@ -162,16 +171,19 @@ def _memory_settings(model: PreTrainedModel, most: float) -> dict[str, Any]:
         raise MemoryError("training leaves no memory for its copy of the weights")
     # vLLM sizes its cache by watching the whole GPU's free memory, which another run would be changing.
     fixed_cache = cache if memory.gpu_share() < 1 else None
-    return {"gpu_memory_utilization": memory.gpu_share() * budget / own.total, "kv_cache_memory_bytes": fixed_cache}
+    of_whole_gpu = memory.gpu_share() * budget / own.total
+    return {"gpu_memory_utilization": of_whole_gpu, "kv_cache_memory_bytes": fixed_cache}
 
 
 def _rollout(output: Any) -> Rollout:
     (response,) = output.outputs
     if response.finish_reason not in ("stop", "length"):
         raise RuntimeError(f"vLLM gave up on a request ({response.finish_reason}).")
-    pairs = zip(response.logprobs or (), response.token_ids, strict=False)
-    logprobs = [known[token].logprob for known, token in pairs]
-    return Rollout(output.prompt_token_ids, list(response.token_ids), logprobs or None)
+    logprobs = None
+    if response.logprobs:
+        pairs = zip(response.logprobs, response.token_ids, strict=False)
+        logprobs = [by_token[token].logprob for by_token, token in pairs]
+    return Rollout(output.prompt_token_ids, list(response.token_ids), logprobs)
 
 
 def _executor_on(device: torch.device) -> type:
