@@ -1,5 +1,10 @@
-"""`--dry-run`: list the runs that a launch would start. Checks the user's data files; downloads and writes nothing."""
+"""`--dry-run`: plan the runs as a launch would, and list them. Nothing is downloaded or started.
 
+A run's id depends on its data's content, so a run whose data is not on this machine cannot be planned. It is listed
+from its config alone.
+"""
+
+import functools
 import json
 import sys
 from collections import Counter, defaultdict
@@ -12,11 +17,12 @@ from pydantic import ValidationError
 
 from samrpo.config import Config
 from samrpo.errors import UserError
+from samrpo.experiments.doctor.copies import is_here
 from samrpo.experiments.launch.estimates import estimate
-from samrpo.experiments.launch.finding import newness
+from samrpo.experiments.launch.finding import namesakes, newness
 from samrpo.experiments.launch.identity import config_key, method_identity
 from samrpo.experiments.launch.notices import say_which_predate_corrections
-from samrpo.experiments.launch.plan import check_backend, plan_run, with_twins
+from samrpo.experiments.launch.plan import Plan, check_backend, folder_of, plan_run, with_twins
 from samrpo.experiments.launch.progress import reporting
 from samrpo.experiments.launch.room import estimate_memory, in_gib, why_no_room
 from samrpo.experiments.slurm.request import launcher_settings
@@ -27,18 +33,24 @@ from samrpo.tasks.datasets import is_remote
 from samrpo.tasks.task import check_judges
 from samrpo.tasks.usable import check_references, sources_read
 from samrpo.text import aligned
-from samrpo.versions import corrected_since
 
 HEADER = ("experiment", "model", "task", "method", "gamma", "seed", "length", "batch", "resources")
 MEMORY_NOTE = "GiB is an estimate for each GPU: from the least that a run needs, to what it needs at full speed."
-NEW, TRAINED = "new", "trained"
-"""A run that is `trained` differs from a finished one only in evaluation, and needs nothing else."""
+UNKNOWN_NOTE = "An `unknown` run may be a stored one. Only its data can tell: fetch that with `samrpo data`."
+
+# The states of a run that has no folder of its own.
+NEW = "new"
+TRAINED = "trained"
+"""It differs from a finished run only in evaluation, and needs nothing else."""
+UNKNOWN = "unknown"
+"""Its data is not here, and a stored run has its task, method and seed."""
 
 
-class Start(NamedTuple):
-    folder: RunFolder
-    is_own: bool
-    """False if the run would only reuse this one's training."""
+class ListedRun(NamedTuple):
+    config: Config
+    state: str
+    stored: RunFolder | None = None
+    """The run whose work it would go on from."""
 
 
 def print_dry_run(configs: Sequence[Config], retrain: bool = False) -> int:
@@ -49,127 +61,130 @@ def print_dry_run(configs: Sequence[Config], retrain: bool = False) -> int:
             check_references(config, config.trains, named=False)
             if config.cluster.name == "slurm":
                 launcher_settings(config)
-        distinct = {(config.results_dir, config_key(config)): config for config in with_twins(configs)}
-        stored = {results: _stored_runs(Path(results)) for results in {config.results_dir for config in configs}}
-        usable = {
-            results: [(own, run) for own, run in runs if not (retrain and corrected_since(run.record()))]
-            for results, runs in stored.items()
-        }
-        found = {(results, config_key(own)): run for results, runs in usable.items() for own, run in runs}
-        finished = [(own, run) for runs in stored.values() for own, run in runs if run.is_complete()]
-        trained = {
-            _training_key(own, Path(results)): run
-            for results, runs in usable.items()
-            for own, run in runs
-            if run.is_complete() and run.checkpoints.final.exists()
-        }
-        runs = list(distinct.values())
-        starts = [_start_of(run, found.get(key), trained, retrain) for key, run in distinct.items()]
-        states = [_state(start) for start in starts]
-        say_which_predate_corrections(start.folder for start in starts if start)
-        check_judges(config for config, state in zip(runs, states, strict=True) if state != "complete")
-        cost = estimate(
-            [run for run, state in zip(runs, states, strict=True) if state not in ("complete", TRAINED)], finished
-        )
-        memory = [_memory(run) for run in runs]
-        columns = {"GiB": memory, "state": states} if set(memory) != {"-"} else {"state": states}
-        rows = [(*row, *cells) for row, *cells in zip(_rows(runs), *columns.values(), strict=True)]
-        refusals = why_no_room([(run, {}) for run, state in zip(runs, states, strict=True) if state != "complete"])
-        notes = [f"warning: {reason}" for reason in dict.fromkeys(refusals)] + [MEMORY_NOTE] * ("GiB" in columns)
-    print(aligned([(*HEADER, *columns), *rows]))
+        finished = _finished_runs(configs)
+        runs = _distinct_runs(configs, retrain)
+        say_which_predate_corrections(run.stored for run in runs if run.stored)
 
-    counts = ", ".join(f"{count} {state}" for state, count in Counter(states).items())
-    clusters = ",".join(sorted({config.cluster.name for config in runs}))
-    sys.stdout.flush()
-    for note in notes:
-        print(note, file=sys.stderr)
-    print(
-        f"{len(runs)} run(s) for cluster={clusters}: {counts}. {cost + ' ' * bool(cost)}Nothing was started.",
-        file=sys.stderr,
-    )
+        unfinished = [run for run in runs if run.state != "complete"]
+        check_judges(run.config for run in unfinished)
+        cost = estimate([run.config for run in unfinished if run.state != TRAINED], finished)
+        table = _table(runs)
+        refusals = dict.fromkeys(why_no_room([(run.config, {}) for run in unfinished]))
+
+    print(aligned(table), flush=True)
+    for reason in refusals:
+        print(f"warning: {reason}", file=sys.stderr)
+    if "GiB" in table[0]:
+        print(MEMORY_NOTE, file=sys.stderr)
+    if any(run.state == UNKNOWN for run in runs):
+        print(UNKNOWN_NOTE, file=sys.stderr)
+    print(_summary(runs, cost), file=sys.stderr)
     return 0
 
 
-def _start_of(
-    config: Config, found: RunFolder | None, trained: Mapping[object, RunFolder], retrain: bool
-) -> Start | None:
-    """Return the stored run that a launch would go on from, given the one that has the same settings."""
-    source = trained.get(_training_key(config, Path(config.results_dir))) if trained else None
-    stored = found or source
-    if not stored:
-        return None
-    if any(is_remote(data) for data, _ in sources_read(config, config.trains)):  # Planning could download it.
-        return Start(stored, is_own=stored == found)
-    plan = replace(plan_run(config), retrain=retrain).with_source()  # A file may have changed under those settings.
-    return Start(plan.stored, is_own=plan.folder.exists()) if plan.stored else None
+def _distinct_runs(configs: Sequence[Config], retrain: bool) -> list[ListedRun]:
+    """Return each run once, twins included."""
+    is_here_cached = functools.cache(is_here)  # It hashes files.
+    runs: dict[RunFolder | str, ListedRun] = {}
+    for config in with_twins(configs):
+        remote = [(source, held_out) for source, held_out in sources_read(config, config.trains) if is_remote(source)]
+        if all(is_here_cached(source, held_out, config.data.mirror) for source, held_out in remote):
+            plan = replace(plan_run(config), retrain=retrain).with_source()
+            runs.setdefault(plan.folder, ListedRun(config, _state(plan), plan.stored))
+        else:
+            may_be_stored = any(namesakes(folder_of(config, "")))
+            runs.setdefault(config_key(config), ListedRun(config, UNKNOWN if may_be_stored else NEW))
+    return list(runs.values())
 
 
-def _state(start: Start | None) -> str:
-    if not start:
-        return NEW
-    if not start.is_own:
-        return TRAINED
-    return DAMAGED if find_damage(start.folder) else start.folder.status()
+def _state(plan: Plan) -> str:
+    if not plan.folder.exists():
+        return TRAINED if plan.source else NEW
+    return DAMAGED if find_damage(plan.folder) else plan.folder.status()
+
+
+def _finished_runs(configs: Sequence[Config]) -> list[tuple[Config, RunFolder]]:
+    """Return the finished runs in the configs' results folders, oldest first. Costs are estimated from them."""
+    finished = []
+    for parent in {Path(config.results_dir, "runs") for config in configs}:
+        if not parent.is_dir():
+            continue
+        for folder in find_runs(parent):
+            try:
+                if folder.is_complete():
+                    finished.append((Config.model_validate(folder.record()["config"]), folder))
+            except (UserError, ValidationError, OSError):
+                print(f"warning: cannot read the run in {folder.path}, so it is not counted.", file=sys.stderr)
+    return sorted(finished, key=lambda run: newness(run[1].record()))
+
+
+def _summary(runs: Sequence[ListedRun], cost: str) -> str:
+    clusters = ",".join(sorted({run.config.cluster.name for run in runs}))
+    states = Counter(run.state for run in runs)
+    counts = ", ".join(f"{count} {state}" for state, count in states.items())
+    sentences = [f"{len(runs)} run(s) for cluster={clusters}: {counts}.", cost, "Nothing was started."]
+    return " ".join(filter(None, sentences))
+
+
+def _table(runs: Sequence[ListedRun]) -> list[tuple[str, ...]]:
+    """Return the header and a row for each run. There is a column for memory only if some run has an estimate."""
+    descriptions = _describe_apart([run.config for run in runs])
+    memory = [_memory(run.config) for run in runs]
+    if all(cell == "-" for cell in memory):
+        rows = [(*cells, run.state) for cells, run in zip(descriptions, runs, strict=True)]
+        return [(*HEADER, "state"), *rows]
+    rows = [(*cells, gib, run.state) for cells, gib, run in zip(descriptions, memory, runs, strict=True)]
+    return [(*HEADER, "GiB", "state"), *rows]
 
 
 def _memory(config: Config) -> str:
+    """Return the estimate in GiB, as a range such as 9-14, or as one number if its ends are the same."""
     needed = estimate_memory(config)
-    return "-".join(dict.fromkeys(str(in_gib(size)) for size in needed)) if needed else "-"
+    if not needed:
+        return "-"
+    least, at_full_speed = map(in_gib, needed)
+    return str(least) if least == at_full_speed else f"{least}-{at_full_speed}"
 
 
-def _training_key(config: Config, results: Path) -> object:
-    unevaluated = {
-        "data": config.data.model_copy(update={"eval": []}),
-        "task": config.task.model_copy(update={"metrics": {}}),
-    }
-    return results, config_key(config.model_copy(update=unevaluated))
-
-
-def _stored_runs(results: Path) -> list[tuple[Config, RunFolder]]:
-    """Return the stored runs, oldest first. If changed data or rewards left two with one config, the later counts."""
-    runs = []
-    for folder in find_runs(results / "runs") if (results / "runs").is_dir() else ():
-        try:
-            record = folder.record()
-            runs.append((newness(record), Config.model_validate(record["config"]), folder))
-        except (UserError, ValidationError, OSError):
-            print(f"warning: cannot read the run in {folder.path}, so it is not counted.", file=sys.stderr)
-    return [(config, folder) for _, config, folder in sorted(runs, key=lambda run: run[0])]
-
-
-def _rows(runs: Sequence[Config]) -> list[tuple[str, ...]]:
+def _describe_apart(configs: Sequence[Config]) -> list[tuple[str, ...]]:
     """Describe each run. Where several would read the same, add the settings in which they differ."""
-    rows, alike = [_describe(run) for run in runs], defaultdict(list)
-    for place, row in enumerate(rows):
-        alike[row].append(place)
-    for places in (places for places in alike.values() if len(places) > 1):
-        settings = {place: dict(flatten(runs[place].model_dump())) for place in places}
-        for place, own in settings.items():
-            varied = [key for key in own if any(other.get(key) != own[key] for other in settings.values())]
-            rows[place] = _describe(runs[place], {key: own[key] for key in varied})
+    rows = [_describe(config, {}) for config in configs]
+    indices_by_row = defaultdict(list)
+    for index, row in enumerate(rows):
+        indices_by_row[row].append(index)
+
+    for indices in indices_by_row.values():
+        if len(indices) == 1:
+            continue
+        alike = [dict(flatten(configs[index].model_dump())) for index in indices]
+        for index, own in zip(indices, alike, strict=True):
+            varied = {key: value for key, value in own.items() if any(other.get(key) != value for other in alike)}
+            rows[index] = _describe(configs[index], varied)
     return rows
 
 
-def _describe(config: Config, others: Mapping[str, object] | None = None) -> tuple[str, ...]:
+def _describe(config: Config, more_settings: Mapping[str, object]) -> tuple[str, ...]:
+    """Return a run's cells under HEADER. `more_settings` are shown after its method."""
     train = config.train
-    method, gamma = _method(config) if config.trains else ("base", "-")
-    method = " ".join([method, *_as_overrides(others or {})])
-    length = _count(train.steps, "step") if train.epochs is None else _count(train.epochs, "epoch")
-    batch = f"{train.prompts_per_step}x{train.group_size}"
-    if not config.trains:
-        length = batch = "-"
+    if config.trains:
+        method = _method(config)
+        gamma = f"{config.gamma:g}" if "gamma" in config.method_options else "-"
+        length = _count(train.steps, "step") if train.epochs is None else _count(train.epochs, "epoch")
+        batch = f"{train.prompts_per_step}x{train.group_size}"
+    else:
+        method = "base"
+        gamma = length = batch = "-"
+    method = " ".join([method, *_as_overrides(more_settings)])
     model = config.init_from or config.model.path
     where = _resources(config) if _asks_for_gpus(config) else "this machine"
     return config.experiment, model, config.task.name, method, gamma, str(config.seed), length, batch, where
 
 
-def _method(config: Config) -> tuple[str, str]:
-    """Return the table's method and gamma cells. The method is followed by its options that are not defaults."""
-    changed = {
-        key: value for key, value in method_identity(config).items() if key not in ("name", "convention", "gamma")
-    }
-    gamma = f"{config.gamma:g}" if "gamma" in config.method_options else "-"
-    return " ".join([config.method.name, *_as_overrides(changed)]), gamma
+def _method(config: Config) -> str:
+    """Return the method's name, followed by its options that are not defaults."""
+    not_shown = ("name", "convention", "gamma")
+    options = {key: value for key, value in method_identity(config).items() if key not in not_shown}
+    return " ".join([config.method.name, *_as_overrides(options)])
 
 
 def _as_overrides(settings: Mapping[str, object]) -> list[str]:

@@ -88,7 +88,7 @@ def compose_reproduction(name: str, overrides: Sequence[str], config_dir: Path |
     given = values_set_by(overrides)
     if "experiment" in given:
         raise UserError(f"{name} chooses its own experiments. For another, use samrpo run -m experiment=NAME.")
-    runs: dict[tuple[str, str], Config] = {}
+    runs: dict[str, Config] = {}
     with reporting("Composing configs", runs):
         for experiment in EXPERIMENTS[name]:
             own = [
@@ -99,7 +99,7 @@ def compose_reproduction(name: str, overrides: Sequence[str], config_dir: Path |
                     untrained = config.train.model_copy(update={"steps": 0, "epochs": None})
                     config = with_estimated_hours(config.model_copy(update={"train": untrained}), given)
                 if config.trains or config.data.eval:
-                    runs.setdefault((config.results_dir, config_key(config)), config)
+                    runs.setdefault(config_key(config), config)
     return list(runs.values())
 
 

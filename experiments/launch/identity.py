@@ -2,18 +2,14 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 from samrpo.advantages.methods import fingerprint, options_of
 from samrpo.advantages.stages import options_for
 from samrpo.config import BackendConfig, Config, LossConfig, RewardConfig
 from samrpo.digest import digest
-from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource
-from samrpo.rewards.builtin import BUILTIN
 from samrpo.rewards.reward import Reward
-from samrpo.secrets import masked_identity, reveal_settings
 from samrpo.tasks.datasets import label_of
 from samrpo.tasks.labels import eval_labels
 from samrpo.tasks.task import Task
@@ -57,22 +53,21 @@ def run_id(identity: dict[str, Any]) -> str:
 
 
 def config_key(config: Config) -> str:
-    """Return a key that approximates the run's identity without reading a file: names stand in for contents."""
-    settings = _settings(config)
-    if config.train.epochs is not None:
-        settings["train"] = settings.get("train", {}) | {"steps": None, "epochs": config.train.epochs}
-    rewards = config.task.model_dump(include={"objectives", "metrics"})
-    for entry in (*rewards["objectives"].values(), *rewards["metrics"].values()):
-        placement = BUILTIN[entry["reward"]].placement if entry["reward"] in BUILTIN else ()
-        entry["options"] = {name: value for name, value in entry["options"].items() if name not in placement}
-        if first_server := entry["options"].pop("moved_from", None):
-            entry["options"]["url"] = first_server
-        with suppress(UserError):  # A stored run's variable may not be set.
-            entry["options"] = reveal_settings(entry["options"])
-    data = config.data.model_dump()
-    names = [config.init_from or config.model.model_dump(), config.trains and data["train"], data["eval"]]
-    counted = {key: value for key, value in settings.items() if value != {}}
-    return json.dumps([masked_identity(counted | rewards), names, config.sandbox.model_dump()], sort_keys=True)
+    """Return a key that drops repeats from a list of configs, before their data is read.
+
+    Configs with one key are the same run. It says nothing about stored runs, whose files may have changed since.
+    """
+    settings = {key: value for key, value in _settings(config).items() if value != {}}
+    inputs: dict[str, Any] = {
+        "results_dir": True,
+        "model": True,
+        "init_from": True,
+        "sandbox": True,
+        "task": {"objectives", "metrics"},
+        "data": {"train", "eval"} if config.trains else {"eval"},
+        "train": {"epochs"},
+    }
+    return json.dumps([settings, config.model_dump(include=inputs)], sort_keys=True)
 
 
 def grading_identity(config: Config, task: Task) -> dict[str, Any]:

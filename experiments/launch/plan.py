@@ -68,14 +68,14 @@ class Plan:
     def folder(self) -> RunFolder:
         """The stored run with this identity, or else the folder of a new one."""
         own_id = run_id(masked_identity(self.identity))
-        own = self._folder_of(own_id)
+        own = folder_of(self.config, own_id)
         if own.exists() and not corrected_since(own.record()):
             return own
         stored = find_stored(own, self.identity)
         if stored and not (self.retrain and corrected_since(stored.record())):
             return stored
         # A run that is trained again must not take the folder of the one that it succeeds.
-        return self._folder_of(run_id({"again": own_id, "at": self.versions})) if own.exists() else own
+        return folder_of(self.config, run_id({"again": own_id, "at": self.versions})) if own.exists() else own
 
     @property
     def stored(self) -> RunFolder | None:
@@ -131,13 +131,13 @@ class Plan:
             if record.get(key)
         }
 
-    def _folder_of(self, id_: str) -> RunFolder:
-        """Return the run's folder. The rest of its name depends only on the identity."""
-        config = self.config
-        gamma = [f"gamma{config.gamma:g}"] if "gamma" in config.method_options else []
-        work = [config.method.name, *gamma] if config.trains else ["eval"]
-        name = "-".join([config.task.name, *work, f"seed{config.seed}", id_])
-        return RunFolder(Path(config.results_dir) / "runs" / name)
+
+def folder_of(config: Config, id_: str) -> RunFolder:
+    """Return the folder of the run with this id. The rest of its name depends only on the identity."""
+    gamma = [f"gamma{config.gamma:g}"] if "gamma" in config.method_options else []
+    work = [config.method.name, *gamma] if config.trains else ["eval"]
+    name = "-".join([config.task.name, *work, f"seed{config.seed}", id_])
+    return RunFolder(Path(config.results_dir) / "runs" / name)
 
 
 def plan_sweep(configs: Sequence[Config], retrain: bool = False) -> list[Plan]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -46,25 +47,47 @@ def test_an_override_replaces_the_values_that_a_reproduction_sweeps():
     assert [(config.method.name, config.objectives[0].weight) for config in configs] == [("gdpo", 3)]
 
 
-def test_a_dry_run_finds_each_runs_state_by_its_settings(workspace, capsys):
+def dry_run(workspace, capsys, *overrides):
+    """Return each run's state, and the notes."""
+    assert main(["run", "-m", "--dry-run", *workspace.overrides, *overrides]) == 0
+    table, notes = capsys.readouterr()
+    return [line.split()[-1] for line in table.splitlines()[1:]], notes
+
+
+def test_a_dry_run_finds_the_runs_that_a_launch_would(workspace, capsys):
     workspace.overrides = [override.replace("steps:6", "epochs:1") for override in workspace.overrides]
     workspace.train("train.save_every=9")
     workspace.plan("seed=1").queue()
-    damaged = workspace.plan("seed=2")
+    damaged = workspace.plan("seed=3")
     damaged.queue()
     (damaged.folder.path / "run.json").write_text("{")
-    (workspace.path / "train.jsonl").unlink()
+    shutil.copy("train.jsonl", "renamed.jsonl")
     before = snapshot(workspace.path)
 
     def states(*overrides):
-        assert main(["run", "-m", "--dry-run", *workspace.overrides, *overrides]) == 0
-        shown = capsys.readouterr()
-        assert "cannot read the run" in shown.err
-        return [line.split()[-1] for line in shown.out.splitlines()[1:]]
+        found, notes = dry_run(workspace, capsys, *overrides)
+        assert "cannot read the run" in notes
+        return found
 
     assert states("seed=0,1,2") == ["complete", "interrupted", "new"]
     assert states("train.epochs=2") == states("data.train=held.jsonl") == states("gamma=1") == ["new"]
+    assert states("data.train=renamed.jsonl,train.jsonl") == states("train.epochs=1.01") == ["complete"]
+    for flags in ([], ["--dry-run"]):
+        assert main(["run", *workspace.overrides, "seed=3", *flags]) == 2
+        assert "run.json is damaged" in capsys.readouterr().err
     assert snapshot(workspace.path) == before
+
+
+def test_a_dry_run_does_not_guess_a_state_without_the_data(workspace, shared, capsys, monkeypatch):
+    mirror = f"data.mirror={shared / 'data'}"
+    workspace.plan("data.eval=[aime24]", mirror).queue()
+    assert dry_run(workspace, capsys, "data.eval=[aime24]", "seed=0,1", mirror)[0] == ["interrupted", "new"]
+
+    monkeypatch.delenv("SAMRPO_DATA_MIRROR")
+    monkeypatch.setattr("socket.socket.connect", None)
+    states, notes = dry_run(workspace, capsys, "data.eval=[aime24]", "seed=0,1")
+    assert states == ["unknown", "new"]
+    assert "samrpo data" in notes
 
 
 @pytest.mark.parametrize(
