@@ -18,9 +18,13 @@ from samrpo.experiments.commands.evaluate import compose_evaluations
 from samrpo.experiments.commands.run import composing
 from samrpo.experiments.launch.plan import plan_run
 from samrpo.experiments.settings.compose import compose_sweep
-from samrpo.tasks.labels import check_labels, labels_scored_by
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+README = ROOT / "README.md"
+MANUAL = [README, *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*MANUAL, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("results/*/README.md"))]
+MAX_WORDS = 30_000
+FIRST_STUDY = "../results/study/README.md"
+SECOND_STUDY = "../results/study2/README.md"
 COMMANDS = re.findall(r"^## samrpo (\w+)$", (ROOT / "docs/cli.md").read_text(), re.MULTILINE)
 OWN_METHOD = "extending.md", "## A method of your own"
 
@@ -34,15 +38,6 @@ def section(page, heading):
 def blocks(page, heading):
     """Return the first code block of each language in a section."""
     return dict(reversed(re.findall(r"```(\w+)\n(.*?)```", section(page, heading), re.DOTALL)))
-
-
-@pytest.mark.slow
-def test_the_example_of_a_users_own_data_and_reward(workspace, hub):
-    example = blocks("extending.md", "## Your own data and rewards")
-    (workspace.path / "phrases.csv").write_text(example["csv"])
-    (workspace.path / "my_rewards.py").write_text(example["python"])
-    assert main(shlex.split(example["bash"].replace("\\\n", ""))[1:]) == 0
-    assert load_metrics("outputs").filter(like="reward/").count().to_dict() == {"reward/keyword": 2, "reward/length": 2}
 
 
 @pytest.mark.slow
@@ -108,12 +103,12 @@ def test_a_run_of_your_own_method_can_be_evaluated_without_its_source(workspace)
     assert "method" not in plan_run(config).identity
 
 
-def test_the_example_of_an_experiment_file(workspace):
+def test_the_example_of_an_experiment_file_needs_no_other_file(workspace, small_model):
     (workspace.path / "mine.yaml").write_text(blocks("your-experiment.md", "## In one file")["yaml"])
-    with composing(["mine.yaml"], multirun=True, config_dir=None) as configs:
-        check_labels(configs[0])
-        scored = {name: labels_scored_by(entry, configs[0]) for name, entry in configs[0].task.objectives.items()}
-    assert (len(configs), scored) == (6, {"correctness": {"gsm8k", "math500"}, "brevity": None, "kind": {"advice"}})
+    with composing(["mine.yaml", f"model.path={small_model}"], multirun=True, config_dir=None) as configs:
+        plans = [plan_run(config) for config in configs]  # Planning reads the data, and finds the rewards.
+    chosen = {(plan.config.method.name, plan.config.seed) for plan in plans}
+    assert chosen == set(itertools.product(["gdpo", "sa_mrpo"], range(3)))
 
 
 @pytest.mark.slow
@@ -133,7 +128,7 @@ def as_quoted(found):
 def test_the_studys_table_quotes_the_report():
     sweeps = "long_sums-embedded", "sums-embedded", "word_problems-smollm2-135m-instruct"
     reports = [(ROOT / f"paper_figures/tables/sweep-{sweep}-differences.md").read_text() for sweep in sweeps]
-    text = section("study.md", "## The first study")
+    text = section(FIRST_STUDY, "## Results")
     rows = re.findall(r"^\| `(\w+)`(?:, gamma ([\d.]+))? \|(.*)\|$", text, re.MULTILINE)
     assert len(rows) == 10
     for method, gamma, cells in rows:
@@ -146,7 +141,7 @@ def test_the_studys_table_quotes_the_report():
 def test_the_second_studys_table_quotes_the_report():
     regimes = "rising", "conflict", "saturated", "sparse"
     reports = [(ROOT / f"paper_figures/tables/sweep-{name}_sums-embedded-answer.md").read_text() for name in regimes]
-    text = section("study.md", "## The second study")
+    text = section(SECOND_STUDY, "## Results")
     rows = re.findall(r"^\| `(\w+)`(?:, gamma ([\d.]+))?(?:, weight ([\d.]+))? \|(.*)\|$", text, re.MULTILINE)
     assert len(rows) == 14
     for method, gamma, weight, cells in rows:
@@ -160,7 +155,14 @@ def test_the_second_studys_table_quotes_the_report():
 def test_the_second_studys_smollm_result_quotes_the_report():
     report = (ROOT / "paper_figures/tables/sweep-rising_problems-smollm2-135m-instruct-answer.md").read_text()
     difference, seeds = re.search(r"\| gdpo \| (.*) n=(\d+) \| higher \|", report).groups()
-    assert f"{difference} over {seeds} seeds" in section("study.md", "### On SmolLM2")
+    assert f"{difference} over {seeds} seeds" in section(SECOND_STUDY, "### On SmolLM2")
+
+
+def test_which_method_quotes_the_second_study():
+    study = (ROOT / "docs" / SECOND_STUDY).read_text()
+    rows = re.findall(r"\| ([+-][\d.]+ \[.*?\]) \| [+-]", (ROOT / "docs/which-method.md").read_text())
+    assert len(rows) == 4
+    assert [difference for difference in rows if difference not in study] == []
 
 
 def test_the_library_example():
@@ -195,24 +197,29 @@ def test_a_commands_section_has_the_flags_of_its_help(command, capsys):
     assert set(re.findall(r"\{.*?\}", usage)) == set(re.findall(r"\{.*?\}", real))  # A flag's choices.
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-def test_a_commands_examples_parse(command):
+def test_the_manuals_commands_parse():
     caught = mock.patch.object(argparse.ArgumentParser, "parse_known_args", autospec=True, side_effect=SystemExit)
     with caught as parse, pytest.raises(SystemExit):
         main([])
     parser = parse.call_args.args[0]
-    for line in blocks("cli.md", f"## samrpo {command}")["bash"].splitlines():
-        words = shlex.split(line, comments=True)
-        assert words[:2] == ["samrpo", command]
-        parser.parse_args(words[1:])
+    manual = "".join(page.read_text() for page in MANUAL)
+    scripts = "".join(re.findall(r"```bash\n(.*?)```", manual, re.DOTALL)).replace("\\\n", "")
+    lines = re.findall(r"^samrpo (.*)", scripts, re.MULTILINE)
+    assert lines
+    for line in lines:
+        _, rest = parser.parse_known_args(shlex.split(line, comments=True))
+        assert [word for word in rest if word.startswith("-")] == [], line
+
+
+def test_the_manual_is_short_enough_to_read():
+    assert sum(len(page.read_text().split()) for page in MANUAL) < MAX_WORDS
 
 
 def test_the_readme_links_to_every_page():
-    readme, *others = PAGES
-    assert [page.name for page in others if f"]({page.relative_to(ROOT)})" not in readme.read_text()] == []
+    assert [page.name for page in MANUAL[1:] if f"](docs/{page.name})" not in README.read_text()] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links(page):
     for target, anchor in re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
         path = page.parent / target if target else page

@@ -1,5 +1,5 @@
 # @package _global_
-# The second study's pretrained model, stopped while correctness is still rising: see docs/study.md.
+# The second study's pretrained model, stopped while correctness is still rising: see results/study2/README.md.
 defaults:
   - smollm
   - _self_

@@ -1,5 +1,5 @@
 # @package _global_
-# The study's pretrained model: see docs/study.md.
+# The study's pretrained model: see results/study/README.md.
 defaults:
   - smollm
   - _self_

@@ -1,4 +1,4 @@
-"""The report of the study's own configs, with made-up scores, against what docs/study.md promises."""
+"""The report of the study's own configs, with made-up scores, against what results/study/README.md promises."""
 
 import pytest
 from invented import invent_folder, invent_results, sweep_configs, with_seeds

@@ -1,5 +1,5 @@
 # @package _global_
-# The study's runs of the embedded model, in its two regimes: see docs/study.md.
+# The study's runs of the embedded model, in its two regimes: see results/study/README.md.
 train:
   steps: 80
   max_response_tokens: 48 # Room for the longest worked sum before DAPO's penalty starts.

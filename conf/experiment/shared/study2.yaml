@@ -1,5 +1,5 @@
 # @package _global_
-# What the second study's four regimes share: see docs/study.md.
+# What the second study's four regimes share: see results/study2/README.md.
 train:
   max_response_tokens: 48
   save_every: null
