@@ -12,14 +12,14 @@ import sys
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from samrpo.errors import UserError
-from samrpo.rewards.pickling import hash_of, members
+from samrpo.rewards.hashing import hash_of, members
 from samrpo.user_code import files_digest
 
 State = dict[str, Any]
@@ -34,34 +34,42 @@ _as_imported: WeakKeyDictionary[ModuleType, dict[str, str]] = WeakKeyDictionary(
 
 def changed_state(sources: Collection[Path]) -> State:
     """Return the values that this process has changed in the modules of these files."""
-    files = set(map(str, sources))
-    modules = {
-        name: module
-        for name, module in sorted(sys.modules.items())
-        if isinstance(module, ModuleType) and vars(module).get("__file__") in files and name != "__main__"
-    }
+    modules = _loaded_modules(sources)
     if not modules:
         return {}
-    source = (tuple(modules), files_digest(tuple(sources)), tuple(sys.path))
-    fresh = _fresh_hashes(*source, attempt=1)
+    import_afresh = partial(_fresh_hashes, tuple(modules), files_digest(tuple(sources)), tuple(sys.path))
+    fresh = import_afresh(attempt=1)
+
     changed = {}
     for name, module in modules.items():
         if name not in fresh:
             continue
-        first = _as_imported.setdefault(module, fresh[name])
+        as_imported = _as_imported.setdefault(module, fresh[name])
         for place, value in _values(name, module).items():
             live = _hash(value)
-            if live in (first.get(place), fresh[name].get(place)):
+            if live in (as_imported.get(place), fresh[name].get(place)):
                 continue
-            if _fresh_hashes(*source, attempt=2)[name].get(place) != fresh[name].get(place):
-                continue  # Each import makes another, as of the time or a random draw.
-            if not (live.startswith(UNPICKLABLE) and _sets_itself(place)):
-                changed[place] = value
+            if import_afresh(attempt=2)[name].get(place) != fresh[name].get(place):
+                continue  # It differs at every import, as the time or a random draw does.
+            if live.startswith(UNPICKLABLE) and _sets_itself(place):
+                continue
+            changed[place] = value
     return changed
 
 
+def _loaded_modules(sources: Collection[Path]) -> dict[str, ModuleType]:
+    """Return the modules that this process has imported from these files, by name."""
+    files = set(map(str, sources))
+    return {
+        name: module
+        for name, module in sorted(sys.modules.items())
+        if isinstance(module, ModuleType) and vars(module).get("__file__") in files and name != "__main__"
+    }
+
+
 def file_of(place: str) -> Path:
-    return Path(str(sys.modules[place.partition(":")[0]].__file__))
+    module, _, _ = place.partition(":")
+    return Path(str(sys.modules[module].__file__))
 
 
 @contextmanager
@@ -72,10 +80,11 @@ def applied(state: State) -> Iterator[None]:
         yield
     finally:
         for place, value in reversed(before.items()):
-            state[place] = _swap(place, value)
+            state[place] = _swap(place, value)  # Keep what the reward itself has set, for its next call.
 
 
 def _swap(place: str, value: Any) -> Any:
+    """Put a value in its place, and return the one that was there. Either may be ABSENT."""
     module, _, path = place.partition(":")
     *owners, name = path.split(".")
     owner = reduce(getattr, owners, importlib.import_module(module))
@@ -121,15 +130,19 @@ def _has_own_name(value: FunctionType | type) -> bool:
 def _sets_itself(place: str) -> bool:
     """Return whether the module's own code sets the variable, as it would a client that is opened on first use."""
     name = re.escape(re.split("[:.]", place)[-1])
-    source = file_of(place).read_bytes()
-    return bool(re.search(rf"global [\w, ]*\b{name}\b|\.{name} = |\b{name}\[.*\] = ".encode(), source))
+    # `global client`, `Service.client = ` or `client["a"] = `
+    assignment = rf"global [\w, ]*\b{name}\b|\.{name} = |\b{name}\[.*\] = "
+    return bool(re.search(assignment.encode(), file_of(place).read_bytes()))
 
 
 @cache
 def _fresh_hashes(
     modules: tuple[str, ...], source_digest: str, path: tuple[str, ...], attempt: int
 ) -> dict[str, dict[str, str]]:
-    """Return the hash of each value of each module that a new process can import. Two arguments only key the cache."""
+    """Import the modules in a new process, and return their values' hashes, by module and place.
+
+    A module that fails to import is left out. `source_digest` and `attempt` only key the cache.
+    """
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "hashes.json")
         file.write_text(json.dumps([modules, path]))
@@ -143,12 +156,16 @@ def _fresh_hashes(
 
 
 def main(file: Path) -> None:
-    names, sys.path[:] = json.loads(file.read_text())
+    """Replace a file that names modules and a search path with the hashes of those modules' values."""
+    names, path = json.loads(file.read_text())
+    sys.path[:] = path
     modules = {}
     for name in names:
         with suppress(Exception):  # If the run needs this module, it reports the error.
             modules[name] = importlib.import_module(name)
-    hashes = {name: {at: _hash(value) for at, value in _values(name, own).items()} for name, own in modules.items()}
+    hashes = {}
+    for name, module in modules.items():
+        hashes[name] = {place: _hash(value) for place, value in _values(name, module).items()}
     file.write_text(json.dumps(hashes))
 
 

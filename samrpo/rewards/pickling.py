@@ -1,9 +1,7 @@
-"""Pickle a script's objects without its secrets, and hash them alike in any process."""
+"""Pickle a script's objects without its secrets."""
 
 import dis
 import functools
-import hashlib
-import io
 import os
 import pickle
 import re
@@ -11,19 +9,15 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import pairwise
-from logging import Logger
-from random import Random
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import IO, Any
 
 import cloudpickle
-import numpy as np
 
 from samrpo.errors import UserError
 from samrpo.secrets import (
     KEY_IN_TEXT,
     LIKE_A_KEY,
-    MASK,
     PASSWORD_IN_CODE,
     SHORTEST_REDACTED,
     is_secret_variable,
@@ -35,7 +29,6 @@ from samrpo.secrets import (
 )
 from samrpo.user_code import is_importable, is_library
 
-CLASS_BOOKKEEPING = re.compile(r"__\w+__|_abc_impl")
 CachedFunction = type(functools.cache(print))
 LONGEST_SEARCHED = 100_000
 """Longer bytes are an array's, and too slow to search for a key's format."""
@@ -46,7 +39,15 @@ class HoldsKey(Exception):
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Pickles the environment, and text that comes from a variable which may be a key, as references."""
+    """Pickles the environment, and text that comes from a variable which may be a key, as references.
+
+    `Unpickler` fills them in from its own environment. A reference is one of:
+
+    - `"environ"` or `"environb"`, for that attribute of `os`.
+    - A dict, for a copy of the environment. It holds only the entries that the script added or changed.
+    - `(variable, pieces)`, for text that holds a variable's value between those pieces. Unless the variable is a
+      secret, a slow hash of the value follows: it may be a setting, which must not change.
+    """
 
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file)
@@ -55,8 +56,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.imported: set[str] = set()
         """The names that its own code imports."""
         self._by_value: set[ModuleType] = set()
+        """The user's modules that a run could not import, and that are pickled whole."""
         self._copied: dict[str, str] = {}
-        """The values that the object holds beside their variables' names."""
+        """Maps each value that the object holds beside its variable's name, as a dict or a pair does, to that name."""
         self._environment = dict(os.environ)
         self._variables = _variables_like_keys(frozenset(self._environment.items()))
 
@@ -76,10 +78,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._note_variables(value.items())
         if isinstance(value, tuple) and len(value) == 2:
             self._note_variables([value])
-        if type(value) is str and (variable := self._variable_in(value)):
-            text = self._environment[variable]
-            check = () if is_secret_variable(variable) else (slow_digest(text),)
-            return variable, value.split(text), *check
+        variable = self._variable_in(value) if type(value) is str else None
+        if variable:
+            return self._reference_to(variable, value)
         self.refuse_keys(value)
         return None
 
@@ -92,27 +93,38 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.imported.update(_imported_names(value))
             self.refuse_keys(_named_constants(value))
         if isinstance(value, FunctionType):
-            self.refuse_keys(_enclosed(value))
+            self.refuse_keys(closure_of(value))
         if isinstance(value, CachedFunction) and not self._is_imported(value):
             return _cached, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
 
     def refuse_keys(self, value: Any) -> None:
+        """Raise HoldsKey if the value has a key that no reference can stand for."""
         if isinstance(value, dict):
             for name, item in value.items():
-                text = _as_text(item)
-                is_named = isinstance(name, str) and re.fullmatch(LIKE_A_KEY, text) and names_a_secret(name, text)
-                if is_named and not any(known in text for known in self._variables):
+                if self._is_named_key(name, _as_text(item)):
                     raise HoldsKey(f"a key, as {name}")
         if isinstance(value, bytes | bytearray):
             for text, variable in self._variables.items():
                 if os.fsencode(text) in value:
                     raise HoldsKey(f"the value of {variable}, as bytes")
-        for found in KEY_IN_TEXT.finditer(_as_text(value)):
-            is_template = "{" in found[0] or re.fullmatch("[A-Z_]+", found[0])
-            if re.search(r"[\d:]|.{20}", found[0]) and not is_template:  # Not "Bearer certificates".
-                raise HoldsKey("a key")
-        map_queries(_as_text(value), _refuse_key_in_query)
+        text = _as_text(value)
+        if any(_is_real_key(found[0]) for found in KEY_IN_TEXT.finditer(text)):
+            raise HoldsKey("a key")
+        map_queries(text, _refuse_key_in_query)
+
+    def _is_named_key(self, name: Any, text: str) -> bool:
+        """Return whether it is a key under a name such as `api_key`, and comes from no variable."""
+        if not (isinstance(name, str) and re.fullmatch(LIKE_A_KEY, text) and names_a_secret(name, text)):
+            return False
+        return not any(known in text for known in self._variables)
+
+    def _reference_to(self, variable: str, text: str) -> tuple[Any, ...]:
+        value = self._environment[variable]
+        pieces = text.split(value)
+        if is_secret_variable(variable):
+            return variable, pieces
+        return variable, pieces, slow_digest(value)
 
     def _note_variables(self, pairs: Iterable[tuple[Any, ...]]) -> None:
         for name, item in pairs:
@@ -138,14 +150,18 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return sum(self._is_in_environment(name, item) for name, item in value.items()) > len(value) / 2
 
     def _is_imported(self, function: Any) -> bool:
+        """Return whether a run will find the function by its module and name."""
         module = sys.modules.get(function.__module__)
-        is_importable = function.__module__ != "__main__" and module not in self._by_value
-        return is_importable and getattr(module, function.__qualname__, None) is function
+        if function.__module__ == "__main__" or module in self._by_value:
+            return False
+        return getattr(module, function.__qualname__, None) is function
 
     def _note_module(self, name: str) -> None:
         """Note a user's module. If a run could not import it by its name, pickle what it defines whole."""
         file = getattr(sys.modules.get(name), "__file__", None)
-        if name in ("__main__", *self.modules) or not file or is_library(file) or name.partition(".")[0] == "samrpo":
+        if name == "__main__" or name in self.modules or not file:
+            return
+        if is_library(file) or name.partition(".")[0] == "samrpo":
             return
         if is_importable(name, file):
             self.modules.add(name)
@@ -155,6 +171,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class Unpickler(pickle.Unpickler):
+    """Loads what `Pickler` wrote, with each reference filled in."""
+
     def persistent_load(self, reference: Any) -> Any:
         if isinstance(reference, str):
             return getattr(os, reference)
@@ -167,75 +185,8 @@ class Unpickler(pickle.Unpickler):
         return value.join(pieces)
 
 
-class Hasher(Pickler):
-    """Writes what an object does: not where it was defined, nor what differs between two runs of one script.
-
-    `datasets.fingerprint.Hasher` alone will not do. It hashes a script's name and layout, so that a new comment would
-    train again, it ignores the order of a dict, and it cannot leave secrets out.
-    """
-
-    def persistent_id(self, value: Any) -> Any:
-        match value:
-            case str() if type(value) is str:  # As a number, since pickle tells equal strings from identical ones.
-                for text, variable in self._variables.items():
-                    if text in value and is_secret_variable(variable):
-                        value = value.replace(text, MASK)
-                return int.from_bytes(hashlib.sha256(value.encode(errors="surrogatepass")).digest())
-            case Logger():
-                return "Logger"
-            case MethodType() | BuiltinMethodType() if isinstance(value.__self__, Random | np.random.RandomState):
-                return value.__name__  # As `random.choice`, whose generator each process seeds anew.
-            case set() | frozenset():
-                return sorted(value, key=hash_of)
-            case _ if type(value).__module__.startswith(("torch", "transformers")) and _needs_library(value):
-                from datasets.fingerprint import Hasher
-
-                return Hasher.hash(value)
-        return super().persistent_id(value)
-
-    def reducer_override(self, value: Any) -> Any:
-        reduced = super().reducer_override(value)
-        match value:
-            case CodeType():
-                arguments = value.co_argcount, value.co_kwonlyargcount, value.co_varnames
-                return _part([value.co_code.hex(), value.co_consts, value.co_names, arguments])
-            case FunctionType() if reduced is not NotImplemented:
-                _, slots = reduced[2]
-                held = value.__defaults__, value.__kwdefaults__, vars(value), slots["__globals__"], _enclosed(value)
-                return _part([value.__code__, *held])
-            case type() if reduced is not NotImplemented and len(reduced) > 2:
-                return _part([value.__bases__, members(value)])
-            case ModuleType() if value in self._by_value:
-                return _part(members(value))
-        return reduced
-
-    def refuse_keys(self, value: Any) -> None:
-        """A hash holds none."""
-
-
-def hash_of(value: Any) -> str:
-    file = io.BytesIO()
-    Hasher(file).dump(value)
-    return hashlib.sha256(file.getbuffer()).hexdigest()
-
-
-def members(owner: Any) -> dict[str, Any]:
-    """Return the attributes of a module, class or function, without those that Python keeps for itself."""
-    own = sorted(vars(owner).items())
-    return {name: item for name, item in own if isinstance(item, FunctionType) or not CLASS_BOOKKEEPING.fullmatch(name)}
-
-
-def _part(state: Any) -> tuple[Any, ...]:
-    """Return a reduction that is only hashed. As its state comes last, that may refer back to the object."""
-    return object, (), state
-
-
-def _needs_library(value: Any) -> bool:
-    """Return whether it is a tensor, whose pickle has addresses, or a tokenizer, whose pickle has caches."""
-    return any(kind.__name__ in ("Tensor", "PreTrainedTokenizerBase") for kind in type(value).__mro__)
-
-
 def _cached(function: FunctionType, parameters: Mapping[str, Any]) -> Any:
+    """Rebuild a cached function. Stored pickles refer to this by its module and name."""
     return functools.lru_cache(**parameters)(function)
 
 
@@ -243,16 +194,26 @@ def _cached(function: FunctionType, parameters: Mapping[str, Any]) -> Any:
 def _variables_like_keys(environment: frozenset[tuple[str, str]]) -> dict[str, str]:
     """Map each value in the environment that may be or hold a key to its variable, longest first."""
     found: dict[str, str] = {}
-    for name, value in sorted(environment, key=lambda item: (-len(item[1]), item[0])):
-        may_be_key = is_secret_variable(name) or re.fullmatch(LIKE_A_KEY, value) or KEY_IN_TEXT.search(value)
-        may_be_password = re.search(PASSWORD_IN_CODE, name) and not value.startswith("/")
-        if (
-            (may_be_key or may_be_password)
-            and len(value) >= SHORTEST_REDACTED
-            and not is_secret_variable(found.get(value, ""))
-        ):
+    longest_first = sorted(environment, key=lambda item: (-len(item[1]), item[0]))
+    for name, value in longest_first:
+        if len(value) < SHORTEST_REDACTED or not _may_be_key(name, value):
+            continue
+        # Of two variables with one value, keep the one that is known to be a secret.
+        if value not in found or not is_secret_variable(found[value]):
             found[value] = name
     return found
+
+
+def _may_be_key(variable: str, value: str) -> bool:
+    if is_secret_variable(variable) or re.fullmatch(LIKE_A_KEY, value) or KEY_IN_TEXT.search(value):
+        return True
+    return bool(re.search(PASSWORD_IN_CODE, variable)) and not value.startswith("/")
+
+
+def _is_real_key(text: str) -> bool:
+    """Return False for what only stands where a key would: `{user}:{password}`, `YOUR_TOKEN`, or a short word."""
+    is_template = "{" in text or re.fullmatch("[A-Z_]+", text)
+    return not is_template and bool(re.search(r"[\d:]|.{20}", text))
 
 
 def _as_text(value: Any) -> str:
@@ -261,7 +222,7 @@ def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else ""
 
 
-def _enclosed(function: FunctionType) -> dict[str, Any]:
+def closure_of(function: FunctionType) -> dict[str, Any]:
     """Return the variables of a function's closure."""
     values = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
@@ -274,10 +235,13 @@ def _named_constants(code: CodeType) -> dict[str, Any]:
     """Return the constants that code assigns to its variables, or passes as a call's last keyword."""
     constants = {}
     for load, step in pairwise(dis.get_instructions(code)):
-        if load.opname == "LOAD_CONST" and step.opname.startswith("STORE_"):
+        if load.opname != "LOAD_CONST":
+            continue
+        if step.opname.startswith("STORE_"):
             constants[step.argval] = load.argval
-        elif load.opname == "LOAD_CONST" and step.opname == "KW_NAMES":
-            constants[code.co_consts[step.arg or 0][-1]] = load.argval
+        elif step.opname == "KW_NAMES":
+            keywords = code.co_consts[step.arg or 0]
+            constants[keywords[-1]] = load.argval
     return constants
 
 
@@ -288,6 +252,7 @@ def _refuse_key_in_query(name: str, value: str) -> str:
 
 
 def _imported_names(code: CodeType) -> Iterator[str]:
+    """Yield what code imports: `a` and `a.b` for `from a import b`, as either may be a module."""
     module = ""
     for step in dis.get_instructions(code):
         if step.opname == "IMPORT_NAME":

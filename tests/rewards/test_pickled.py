@@ -152,6 +152,14 @@ def test_a_function_keeps_the_name_that_the_last_release_stored_it_under(tmp_pat
         assert [save_pickled(function, {}, tmp_path) for function in defined(source, "rewards")] == names
 
 
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the hash covers Python 3.11's bytecode")
+def test_a_functions_name_is_pinned_and_ignores_its_comments_and_place():
+    source = (STORED / "script.txt").read_text()
+    for text in (source, source.replace("\n", "\n# A comment.\n")):
+        names = [pickled_name(function) for function in defined(text, "rewards")]
+        assert names == ["python.Scaled@e7c1ce38bab237b8", "python.lambda@c90af643684c9e10"]
+
+
 TUNED = """
 import threading, time
 import limits
