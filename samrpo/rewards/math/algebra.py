@@ -12,10 +12,13 @@ import sympy
 
 _DISCRETE = (sympy.floor, sympy.ceiling, sympy.Mod, sympy.factorial, sympy.binomial, sympy.Sum, sympy.Product)
 _PIECEWISE = (sympy.Abs, sympy.Max, sympy.Min)
+_SCALES = (1, 2, 5, 50)
 _WORKING_DIGITS = 300
 _ROUND_OFF = sympy.Float("1e-100")
 # What sympy raises on a well-formed formula that has no value it can compute.
 _EVALUATION_ERRORS = (ArithmeticError, NotImplementedError, RecursionError, TypeError, ValueError)
+
+Point = dict[sympy.Symbol, sympy.Rational]
 
 
 def equal(reference: sympy.Expr, answer: sympy.Expr) -> bool:
@@ -26,7 +29,9 @@ def equal(reference: sympy.Expr, answer: sympy.Expr) -> bool:
         if not _is_zero(expected - found):
             return False
         compared = True
-    return compared or bool(math_verify.verify(reference, answer, timeout_seconds=None))
+    if compared:
+        return True
+    return bool(math_verify.verify(reference, answer, timeout_seconds=None))
 
 
 def constant_ratio(reference: sympy.Expr, answer: sympy.Expr) -> sympy.Expr | None:
@@ -53,21 +58,31 @@ def _values_at_points(*formulas: sympy.Expr) -> Iterator[list[sympy.Expr]]:
             yield values
 
 
-def _points(formulas: sympy.Tuple) -> list[dict[sympy.Symbol, sympy.Rational]]:
+def _points(formulas: sympy.Tuple) -> list[Point]:
     """Return the test points, which are the same on every call. Each gives a value to every variable."""
     symbols = sorted(formulas.free_symbols, key=str)
     if not symbols:
         return [{}]
-    rng = random.Random(0)
     if formulas.has(*_DISCRETE) or any(_alternates(power) for power in formulas.atoms(sympy.Pow)):
-        # Test such formulas on every integer to 60, since two of them may differ only at, say, every fifth one.
-        columns = [rng.sample(range(1, 61), 60) for _ in symbols]
-        return [dict(zip(symbols, map(sympy.Integer, row), strict=True)) for row in zip(*columns, strict=True)]
+        return _integer_points(symbols)
     # Variables are positive, as in `sqrt(ab) = sqrt(a) sqrt(b)`, unless a formula has an abs, max or min.
-    signs, repeats = ([1, -1], 8) if formulas.has(*_PIECEWISE) else ([1], 1)
+    if formulas.has(*_PIECEWISE):
+        return _rational_points(symbols, signs=[1, -1], repeats=8)
+    return _rational_points(symbols, signs=[1], repeats=1)
+
+
+def _integer_points(symbols: list[sympy.Symbol]) -> list[Point]:
+    """Give each variable every integer to 60, since two formulas may differ only at, say, every fifth one."""
+    rng = random.Random(0)
+    shuffled = {symbol: rng.sample(range(1, 61), 60) for symbol in symbols}
+    return [{symbol: sympy.Integer(shuffled[symbol][index]) for symbol in symbols} for index in range(60)]
+
+
+def _rational_points(symbols: list[sympy.Symbol], signs: list[int], repeats: int) -> list[Point]:
+    rng = random.Random(0)
     return [
         {symbol: sympy.Rational(rng.choice(signs) * scale * rng.randrange(101, 997), 997) for symbol in symbols}
-        for scale in [1, 2, 5, 50] * repeats
+        for scale in _SCALES * repeats
     ]
 
 

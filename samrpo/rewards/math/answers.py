@@ -4,13 +4,18 @@ import re
 
 from samrpo.records import Problem, Response
 
-_BOX = re.compile(r"\\(?:boxed|fbox)(?:\s*+\{|\s++(?=[^\s$\\]++\$))")
+_BOX = re.compile(r"\\(?:boxed|fbox)(?:\s*+\{|\s++(?=[^\s$\\]++\$))")  # The start of `\boxed{9}` or of `\boxed 9$`
 _BRACE_OR_ESCAPE = re.compile(r"\\.|[{}]")
+# What a model copies from a prompt's example: nothing, `...`, `and`, or `your answer here`.
 _PLACEHOLDER = re.compile(r"(?i)[\s.…]*+(?:and|(?:your |final )?answer(?: here)?)?\s*+")
 _ASKS_FOR_LABEL = {
+    # `Answer: $ANSWER` or `"Answer:"`, but not a prompt that only ends in `Answer:`.
     "Answer:": re.compile(r"""(?:Answer|ANSWER|[Ff]inal answer):(?: *\S|["'`])"""),
+    # `"####"`, `after ####`, `#### <number>` or `#### 72`, but not a Markdown heading.
     "####": re.compile(r"""["'`]####|(?:after|with|by) ####|#### ?[<{\[]|#### -?[\d,.]*\d[ \t]*$""", re.MULTILINE),
 }
+# Before a label: the start of a line or a sentence, and perhaps `**`, `## ` or `Final `.
+_BEFORE_LABEL = r"(?im)(?:^|(?<=[.!] ))[ \t*]*+(?:#{1,6} \**+)?(?:final )?"
 
 
 def final_answer(reply: str) -> str | None:
@@ -20,7 +25,10 @@ def final_answer(reply: str) -> str | None:
 
 def requested_label(prompt: str) -> str | None:
     """Return `Answer:` or `####`, if the prompt asks for the answer to follow one."""
-    return next((label for label, request in _ASKS_FOR_LABEL.items() if request.search(prompt)), None)
+    for label, request in _ASKS_FOR_LABEL.items():
+        if request.search(prompt):
+            return label
+    return None
 
 
 def prompt_text(problem: Problem) -> str:
@@ -32,16 +40,28 @@ def answer_line(response: Response, label: str | None) -> str | None:
 
     If `label` is None, use the one that the problem's prompt asks for.
     """
-    if response.truncated or not (label := label or requested_label(prompt_text(response.problem))):
+    if response.truncated:
         return None  # A truncated `58` would read as `5`.
-    reply = re.sub("</?answer>", "\n", response.reply)
-    written = re.escape(label).replace(":", r"\**+:")
-    _, *labelled = re.split(rf"(?im)(?:^|(?<=[.!] ))[ \t*]*+(?:#{{1,6}} \**+)?(?:final )?{written}", reply)
-    lines = [line for line in labelled[-1].splitlines() if line.strip("$\\[]* \t")] if labelled else []
+    label = label or requested_label(prompt_text(response.problem))
+    if not label:
+        return None
+
+    lines = _lines_after(label, response.reply)
     if len(lines) != 1:
         return None
     line = lines[0].lstrip("* \t").rstrip("*. \t")
-    return last_box(line) or (line[1:-1] if line[:1] == line[-1:] == "$" else line)
+    is_in_dollars = line.startswith("$") and line.endswith("$")
+    return last_box(line) or (line[1:-1] if is_in_dollars else line)
+
+
+def _lines_after(label: str, reply: str) -> list[str]:
+    """Return the lines that follow the label's last use, less those that hold only delimiters such as `$$`."""
+    reply = re.sub("</?answer>", "\n", reply)
+    written = re.escape(label).replace(":", r"\**+:")  # Also `**Answer**:`.
+    _, *labelled = re.split(_BEFORE_LABEL + written, reply)
+    if not labelled:
+        return []
+    return [line for line in labelled[-1].splitlines() if line.strip("$\\[]* \t")]
 
 
 def block_or_box(text: str) -> str | None:
@@ -69,21 +89,29 @@ def last_box(text: str) -> str | None:
 
 def _after_placeholder(text: str) -> str:
     """If the last answer block is only a placeholder and a box follows it, return the text after the block."""
-    block, rest = _last_block(text), text.rpartition("</answer>")[2]
-    return rest if block is not None and _PLACEHOLDER.fullmatch(block) and last_box(rest) else text
+    block = _last_block(text)
+    if block is None or not _PLACEHOLDER.fullmatch(block):
+        return text
+    _, _, rest = text.rpartition("</answer>")
+    return rest if last_box(rest) else text
 
 
 def _closing_brace(text: str, start: int, limit: int) -> int | None:
     depth = 1
     for token in _BRACE_OR_ESCAPE.finditer(text, start, limit):
-        depth += (token[0] == "{") - (token[0] == "}")
+        if token[0] == "{":
+            depth += 1
+        elif token[0] == "}":
+            depth -= 1
         if depth == 0:
             return token.start()
     return None
 
 
 def _last_block(text: str) -> str | None:
-    start = text.rfind("<answer>", 0, max(text.rfind("</answer>"), 0))
+    """Return the content of the last `<answer>` that is closed."""
+    before_last_close, _, _ = text.rpartition("</answer>")
+    start = before_last_close.rfind("<answer>")
     if start < 0:
         return None
     return text[start + len("<answer>") : text.index("</answer>", start)]

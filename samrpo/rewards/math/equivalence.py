@@ -18,15 +18,19 @@ from samrpo.rewards.math.structure import Node, Ordered, Relation, Unordered, Va
 
 # Units that are also numbers: 25% may be written 25 or 0.25.
 _SCALES = {"%": sympy.Rational(1, 100), "°": sympy.pi / 180}
+# `\text{(B)}` or `\text{no solution}`. Outside \text, `no solution`, `even`, or an element's symbol such as `Fe`.
 _WORDS = re.compile(r"\\text\{\(?([^{}]*?)\)?[. ]*\}|((?:[a-zA-Z]{3,}|[Nn]o)(?: [a-zA-Z]+)*|[A-Z][a-z])")
-# In a reference, `10-20` is a range, never a subtraction. An answer is split into fields if it looks like a date.
+# `2024-1-31`, `1/31/2024`, or any such fields of which one has a leading zero, as in `01-31`.
 _DATE = re.compile(r"\d{4}([-/])\d\d?\1\d\d?|\d\d?([-/])\d\d?\2\d{4}|(?=.*\b0\d)\d+(?: ?[-/] ?\d+)+")
+# A date, `1/2/3`, or `10-20`. In a reference, that is a range, never a subtraction.
 _JOINED_NUMBERS = re.compile(rf"[\d.]+(?: ?- ?[\d.]+)+|\d+(?:/\d+){{2,}}|{_DATE.pattern}")
+_EQUALS = {"=", "≈"}
 
 
 def equivalent(reference: str, answer: str) -> bool:
     """Return whether the answer means the same as the reference."""
-    joined_reference, joined_answer = strip_thousands_commas(reference), strip_thousands_commas(answer)
+    joined_reference = strip_thousands_commas(reference)
+    joined_answer = strip_thousands_commas(answer)
     try:
         if _same(parse_structure(joined_reference), parse_structure(joined_answer)):
             return True
@@ -39,22 +43,27 @@ def equivalent(reference: str, answer: str) -> bool:
 
 def unparsable_part(reference: str) -> str | None:
     """Return the first value in the reference that is neither words nor a formula, if there is one."""
-    values = _leaves(parse_structure(strip_thousands_commas(reference)))
-    return next((value.text for value in values if not _as_words(value.text) and _to_sympy(value) is None), None)
+    for value in _leaves(parse_structure(strip_thousands_commas(reference))):
+        if not _as_words(value.text) and _to_sympy(value) is None:
+            return value.text
+    return None
 
 
 def _leaves(node: Node) -> Iterator[Value]:
+    """Yield the values in a tree, but not the names that they are assigned to."""
     if isinstance(node, Value):
         yield node
-    else:
-        for item in node.items[1:] if _assigned_name(node) else node.items:
-            yield from _leaves(item)
+        return
+    items = node.items[1:] if _assigned_name(node) else node.items
+    for item in items:
+        yield from _leaves(item)
 
 
 # Lists, tuples and sets
 
 
 def _same(reference: Node, answer: Node) -> bool:
+    """Return whether two trees match. The examples are a reference, and then an answer that matches it."""
     match reference, answer:
         case Value(), Value():
             return _same_value(reference, answer)
@@ -62,29 +71,36 @@ def _same(reference: Node, answer: Node) -> bool:
             return _same_relation(reference, answer)
         case Relation(items=(Value("|z|"), _)), _:  # A circle, and not its radius.
             return False
-        case Relation(), Unordered() if _names_each_item(answer) and (named := _unpacked(reference)):
-            return _same(named, answer)
-        case Unordered(), Relation() if _names_each_item(reference) and (named := _unpacked(answer)):
-            return _same(reference, named)
+
+        # `(x, y) = (1, 2)` and `y = 2, x = 1`, either way round
+        case Relation(), Unordered() if _names_each_item(answer) and _assigns_a_tuple(reference):
+            return _same(_unpacked(reference), answer)
+        case Unordered(), Relation() if _names_each_item(reference) and _assigns_a_tuple(answer):
+            return _same(reference, _unpacked(answer))
+
+        # `x = 5` and `5`, either way round
         case Relation(), _:
             return any(_same(value, answer) for value in _stated_values(reference))
         case _, Relation():
             return any(_same(reference, value) for value in _stated_values(answer))
+
         case Ordered(), Ordered():
             return reference.kind == answer.kind and _in_order(reference.items, answer.items)
         case Unordered(), Unordered() if _names_each_item(reference) and not any(map(_assigned_name, answer.items)):
-            return _in_order(reference.items, answer.items)
-        case Unordered(), Unordered():
+            return _in_order(reference.items, answer.items)  # `x = 1, y = 2` and `1, 2`
+        case Unordered(), Unordered():  # `1, 2` and `2, 1`
             return _names_keep_their_order(reference, answer) and _in_any_order(reference.items, answer.items)
-        case Ordered(kind="()"), Unordered(is_set=False):
+        case Ordered(kind="()"), Unordered(is_set=False):  # `(1, 2)` and `x = 1, y = 2`
             return not _names_are_swapped(answer) and _in_order(reference.items, answer.items)
-        case Unordered(), Ordered(kind="()"):
+        case Unordered(), Ordered(kind="()"):  # `x = 1, y = 2` and `(1, 2)`
             return _names_each_item(reference) and _in_order(reference.items, answer.items)
+
+        # `2:3` and `2/3`, either way round
         case Ordered(kind="ratio", items=(Value(top, ""), Value(bottom, ""))), Value():
             return _same_value(Value(rf"\frac{{{top}}}{{{bottom}}}"), answer)
         case Value(), Ordered(kind="ratio", items=(Value(top, ""), Value(bottom, ""))):
             return _same_value(reference, Value(rf"\frac{{{top}}}{{{bottom}}}"))
-        case Value(), Ordered(kind="time", items=(Value(top, ""), Value(bottom, ""))):  # `4:25` for 4/25
+        case Value(), Ordered(kind="time", items=(Value(top, ""), Value(bottom, ""))):  # `4/25` and `4:25`
             is_ratio = math.gcd(int(top), int(bottom)) == 1 and not bottom.startswith("0")
             return is_ratio and _same_value(reference, Value(f"{top}/{bottom}"))
     return False
@@ -93,12 +109,13 @@ def _same(reference: Node, answer: Node) -> bool:
 def _same_relation(reference: Relation, answer: Relation) -> bool:
     if reference.signs == answer.signs and _in_order(reference.items, answer.items):
         return True
-    expected_name, found_name = _assigned_name(reference), _assigned_name(answer)
+    expected_name = _assigned_name(reference)
+    found_name = _assigned_name(answer)
     if expected_name and found_name and _same(expected_name, found_name):
         return any(_same(value, answer) for value in _stated_values(reference))
-    if expected_name and not set(answer.signs) & {"=", "≈"}:  # `x ∈ [0, 1]` and `0 ≤ x ≤ 1`
+    if expected_name and _EQUALS.isdisjoint(answer.signs):  # `x ∈ [0, 1]` and `0 ≤ x ≤ 1`
         return expected_name in answer.items and _same(reference.items[-1], answer)
-    if found_name and not set(reference.signs) & {"=", "≈"}:
+    if found_name and _EQUALS.isdisjoint(reference.signs):
         return found_name in reference.items and _same(reference, answer.items[-1])
     return _is_rearrangement(reference, answer)
 
@@ -109,32 +126,51 @@ def _names_each_item(listed: Unordered) -> bool:
     return None not in names and len(names) == len(listed.items)
 
 
-def _unpacked(relation: Relation) -> Unordered | None:
-    """Write `(x, y) = (1, 2)` as `x = 1, y = 2`."""
+def _assigns_a_tuple(relation: Relation) -> bool:
     match relation:
-        case Relation((Ordered(left), Ordered(right)), ("=",)) if _assigned_name(relation) and len(left) == len(right):
-            return Unordered(tuple(Relation(pair, ("=",)) for pair in zip(left, right, strict=True)))
-    return None
+        case Relation((Ordered(names), Ordered(values)), ("=",)):
+            return _assigned_name(relation) is not None and len(names) == len(values)
+    return False
+
+
+def _unpacked(relation: Relation) -> Unordered:
+    """Write `(x, y) = (1, 2)` as `x = 1, y = 2`."""
+    names, values = relation.items
+    assert isinstance(names, Ordered) and isinstance(values, Ordered)
+    return Unordered(tuple(Relation(pair, ("=",)) for pair in zip(names.items, values.items, strict=True)))
 
 
 def _names(listed: Node) -> tuple[str, ...]:
-    items = listed.items if isinstance(listed, Unordered) else ()
-    return tuple(re.sub("[{} ]", "", name.text) for item in items if isinstance(name := _assigned_name(item), Value))
+    """Return the names that a list assigns, without braces or spaces: `x_1` and `y` for `x_{1} = 1, y = 2`."""
+    if not isinstance(listed, Unordered):
+        return ()
+    names = [_assigned_name(item) for item in listed.items]
+    return tuple(re.sub("[{} ]", "", name.text) for name in names if isinstance(name, Value))
 
 
 def _names_are_swapped(listed: Unordered) -> bool:
     """Return True for `y = 1, x = 2`, which is not `(1, 2)`. Unrelated names, such as `n, k`, have no order."""
     names = _names(listed)
-    if len({name[:-1] for name in names}) != 1:
+    stems = {name[:-1] for name in names}
+    if len(stems) != 1:
         return False
     ends = [ord(name[-1]) for name in names]
-    return max(ends) - min(ends) == len(ends) - 1 and ends != sorted(ends)
+    are_consecutive = max(ends) - min(ends) == len(ends) - 1
+    return are_consecutive and ends != sorted(ends)
 
 
 def _names_keep_their_order(reference: Unordered, answer: Unordered) -> bool:
     """Return False if only one side names its solutions' variables, and lists them in more than one order."""
-    orders = [{names for item in side.items if (names := _names(item))} for side in (reference, answer)]
-    return all(orders) or max(map(len, orders)) <= 1
+    expected = _orders_of_names(reference)
+    found = _orders_of_names(answer)
+    if expected and found:
+        return True
+    return len(expected) <= 1 and len(found) <= 1
+
+
+def _orders_of_names(solutions: Unordered) -> set[tuple[str, ...]]:
+    orders = [_names(solution) for solution in solutions.items]
+    return {order for order in orders if order}
 
 
 def _in_order(expected: Sequence[Node], found: Sequence[Node]) -> bool:
@@ -158,31 +194,37 @@ def _in_any_order(expected: Sequence[Node], found: Sequence[Node]) -> bool:
 
 def _assigned_name(node: Node) -> Node | None:
     """Return the `x` of `x = 5`, or the `(x, y)` of `(x, y) = (1, 2)`."""
-    if isinstance(node, Relation) and set(node.signs) <= {"=", "≈"} and _is_name_or_names(node.items[0]):
+    if isinstance(node, Relation) and _EQUALS.issuperset(node.signs) and _is_name_or_names(node.items[0]):
         return node.items[0]
     return None
 
 
 def _stated_values(relation: Relation) -> list[Node]:
     """Return the values that a relation gives: 5 for `x = 5` or `2 + 3 = 5`, but none for `2x + y = 5`."""
-    if not set(relation.signs) <= {"=", "≈"}:
+    if not _EQUALS.issuperset(relation.signs):
         return _as_interval(relation)
-    sides = list(relation.items[1:] if _assigned_name(relation) else relation.items)
-    signs = relation.signs[len(relation.items) - len(sides) :]
+    has_name = _assigned_name(relation) is not None
+    first = 1 if has_name else 0
+    sides = list(relation.items[first:])
     # Every link must be true, or `1 = 2 = 3` would count as three guesses.
-    links = zip(signs, pairwise(sides), strict=True)
+    links = zip(relation.signs[first:], pairwise(sides), strict=True)
     if all(_holds(left, sign, right) for sign, (left, right) in links):
         return sides
-    return [sides[-1]] if _assigned_name(relation) and relation.is_equation else []
+    return [sides[-1]] if has_name and relation.is_equation else []
 
 
 def _is_rearrangement(reference: Relation, answer: Relation) -> bool:
     """Return whether the two differ only by moving terms across the sign, or by scaling both sides."""
     if reference.signs != answer.signs or len(reference.signs) > 1:
         return False
-    expected, found = _difference(reference), _difference(answer)
-    ratio = None if expected is None or found is None else constant_ratio(expected, found)
-    return ratio is not None and (reference.signs[0] in "=≠" or bool(ratio.evalf().is_positive))
+    expected = _difference(reference)
+    found = _difference(answer)
+    if expected is None or found is None:
+        return False
+    ratio = constant_ratio(expected, found)
+    if ratio is None:
+        return False
+    return reference.signs[0] in "=≠" or bool(ratio.evalf().is_positive)  # A negative one turns an inequality round.
 
 
 def _is_name_or_names(node: Node) -> bool:
@@ -197,7 +239,8 @@ def _holds(left: Node, sign: str, right: Node) -> bool:
         return False
     if sign == "=":
         return _same_value(right, left)
-    exact, rounded = _to_sympy(left), _to_sympy(right)
+    exact = _to_sympy(left)
+    rounded = _to_sympy(right)
     if exact is None or rounded is None or exact.free_symbols or rounded.free_symbols:
         return False
     return bool(abs(exact - rounded).evalf() <= abs(exact).evalf() / 20)
@@ -207,20 +250,30 @@ def _as_interval(relation: Relation) -> list[Node]:
     """Write `0 < x ≤ 1` or `x < 1` as an interval. Return [] for any other relation."""
     if not set(relation.signs) <= {"<", "≤"}:
         return []
-    items, signs = relation.items, relation.signs
-    if len(items) == 2 and _is_name_or_names(items[0]):
-        items, signs = (Value(r"-\infty"), *items), ("<", *signs)
-    elif len(items) == 2:
-        items, signs = (*items, Value(r"\infty")), (*signs, "<")
-    if len(items) != 3 or not _is_name_or_names(items[1]):
-        return []
-    kind = ("[" if signs[0] == "≤" else "(") + ("]" if signs[1] == "≤" else ")")
-    return [Ordered((items[0], items[2]), kind)]
+    match relation:
+        case Relation((name, high), (sign,)) if _is_name_or_names(name):
+            return [_interval(Value(r"-\infty"), "<", sign, high)]
+        case Relation((low, name), (sign,)) if _is_name_or_names(name):
+            return [_interval(low, sign, "<", Value(r"\infty"))]
+        case Relation((low, name, high), (low_sign, high_sign)) if _is_name_or_names(name):
+            return [_interval(low, low_sign, high_sign, high)]
+    return []
+
+
+def _interval(low: Node, low_sign: str, high_sign: str, high: Node) -> Ordered:
+    opening = "[" if low_sign == "≤" else "("
+    closing = "]" if high_sign == "≤" else ")"
+    return Ordered((low, high), opening + closing)
 
 
 def _difference(relation: Relation) -> sympy.Expr | None:
-    left, right = (_to_sympy(side) if isinstance(side, Value) and not side.unit else None for side in relation.items)
+    """Return the left side less the right, if both are formulas without a unit."""
+    left, right = map(_as_formula, relation.items)
     return None if left is None or right is None else left - right
+
+
+def _as_formula(node: Node) -> sympy.Expr | None:
+    return _to_sympy(node) if isinstance(node, Value) and not node.unit else None
 
 
 # Single values
@@ -237,7 +290,9 @@ def _same_value(reference: Value, answer: Value) -> bool:
         return True
     if _as_words(reference.text) and _as_words(answer.text):
         return False  # As products of letters, anagrams would be equal.
-    expected, found = _to_sympy(reference), _to_sympy(answer)
+
+    expected = _to_sympy(reference)
+    found = _to_sympy(answer)
     if expected is None or found is None:
         return False
     written = parse_number(reference.text)
@@ -250,7 +305,8 @@ def _same_value(reference: Value, answer: Value) -> bool:
 
 
 def _to_sympy(value: Value) -> sympy.Expr | None:
-    if plain := parse_number(value.text):
+    plain = parse_number(value.text)
+    if plain:
         return sympy.Rational(plain.value)
     return parse_expression(value.text)
 
@@ -258,7 +314,10 @@ def _to_sympy(value: Value) -> sympy.Expr | None:
 def _as_words(text: str) -> str | None:
     r"""Return the text without its `\text{}`, if it is a word, a phrase or a choice's letter. Otherwise, None."""
     found = _WORDS.fullmatch(text)
-    return found[1] or found[2] if found else None
+    if not found:
+        return None
+    in_text, bare = found.groups()
+    return in_text or bare
 
 
 def _date_fields(text: str) -> list[str]:
@@ -268,8 +327,12 @@ def _date_fields(text: str) -> list[str]:
 
 
 def _same_words(reference: str, answer: str) -> bool:
-    expected, found = _as_words(reference), _as_words(answer)
-    return bool(expected or found) and same_text((expected or reference).lower(), (found or answer).lower())
+    """Return whether either is words, and both are the same text but for case and spaces."""
+    expected = _as_words(reference)
+    found = _as_words(answer)
+    if not expected and not found:
+        return False
+    return same_text((expected or reference).lower(), (found or answer).lower())
 
 
 def _equal_within_tolerance(expected: sympy.Expr, written: Number | None, found: sympy.Expr) -> bool:

@@ -11,28 +11,30 @@ from samrpo.rewards.math.structure import bracket_end
 
 _FUNCTIONS = "sqrt|exp|ln|log|(?:arc)?(?:sin|cos|tan|cot|sec|csc)|sinh|cosh|tanh"
 _SPELLING_RULES = [
-    (rf"\\text\{{({_FUNCTIONS}) ?\}}", r"\\\1 "),
-    (rf"(?<![a-zA-Z\\])(?:np\.|math\.)?({_FUNCTIONS}|pi)(?![a-zA-Z])", r"\\\1"),
-    (r"^([-+]?)(?:inf|infinity|\\text\{infinity\})$", r"\1\\infty"),
-    (r"\{([^{}]*)\\choose([^{}]*)\}", r"\\binom{\1}{\2}"),
-    (r"\{([^{}]*)\\over(?![a-z])([^{}]*)\}", r"\\frac{\1}{\2}"),
-    (r"(?<=\d),(?=\d{3})|(?<=\d)\.(?![\d\\])", ""),
+    (rf"\\text\{{({_FUNCTIONS}) ?\}}", r"\\\1 "),  # `\text{sin}` -> `\sin`
+    (rf"(?<![a-zA-Z\\])(?:np\.|math\.)?({_FUNCTIONS}|pi)(?![a-zA-Z])", r"\\\1"),  # `np.sqrt(2)` -> `\sqrt(2)`
+    (r"^([-+]?)(?:inf|infinity|\\text\{infinity\})$", r"\1\\infty"),  # `-inf` -> `-\infty`
+    (r"\{([^{}]*)\\choose([^{}]*)\}", r"\\binom{\1}{\2}"),  # `{5\choose2}` -> `\binom{5}{2}`
+    (r"\{([^{}]*)\\over(?![a-z])([^{}]*)\}", r"\\frac{\1}{\2}"),  # `{1\over2}` -> `\frac{1}{2}`
+    (r"(?<=\d),(?=\d{3})|(?<=\d)\.(?![\d\\])", ""),  # `1,000` -> `1000`, and `2.x` -> `2x`
 ]
 # Rewrite what the parser would misread or reject: mixed numbers, e-notation, degrees and percentages.
 _VALUE_RULES = [
-    (r"(?<![\d.^_])(\d+) ?\\frac\{(\d+)\}\{(\d+)\}(?! ?\^)", r"(\1+\\frac{\2}{\3})"),
-    (r"(?<![\d.^_])(\d+) (\d+)/(\d+)", r"(\1+\\frac{\2}{\3})"),
-    (r"(?<![\d.])(\d*\.?\d+)[eE]([-+]?\d+)", r"(\1\\cdot 10^{\2})"),
-    (r"(\d*\.?\d+) ?°", r"(\\frac{\1\\pi}{180})"),
-    (r"(\d*\.?\d+) ?%", r"(\\frac{\1}{100})"),
-    (r"(?<!\d)\.(?=\d)", "0."),
-    (r"\\pi ?(?=\()", r"\\pi\\cdot"),  # Not a function.
-    (r"\\sqrt ?\[(\d*[13579])\]\{- ?([\d.]+|\\frac\{\d+\}\{\d+\})\}", r"(-\\sqrt[\1]{\2})"),  # The real root.
+    (r"(?<![\d.^_])(\d+) ?\\frac\{(\d+)\}\{(\d+)\}(?! ?\^)", r"(\1+\\frac{\2}{\3})"),  # `2\frac{1}{3}`
+    (r"(?<![\d.^_])(\d+) (\d+)/(\d+)", r"(\1+\\frac{\2}{\3})"),  # `2 1/3`
+    (r"(?<![\d.])(\d*\.?\d+)[eE]([-+]?\d+)", r"(\1\\cdot 10^{\2})"),  # `1.5e-3`
+    (r"(\d*\.?\d+) ?°", r"(\\frac{\1\\pi}{180})"),  # `30°`
+    (r"(\d*\.?\d+) ?%", r"(\\frac{\1}{100})"),  # `25%`
+    (r"(?<!\d)\.(?=\d)", "0."),  # `.5`
+    (r"\\pi ?(?=\()", r"\\pi\\cdot"),  # `\pi(r+1)` is no call.
+    # `\sqrt[3]{-8}` is the real root.
+    (r"\\sqrt ?\[(\d*[13579])\]\{- ?([\d.]+|\\frac\{\d+\}\{\d+\})\}", r"(-\\sqrt[\1]{\2})"),
     (r"(?<=[\^_])(\d+) (?=\d)", r"{\1}"),  # `2^2 3`
     (rf"\\({_FUNCTIONS}) (\w+|\\[a-z]+) ?(?=/ ?\\(?:{_FUNCTIONS}))", r"\\\1(\2)"),  # `\ln 2 / \ln 3`
 ]
-_REPEATING = re.compile(r"(\d*)\.(\d*)\\(?:overline|bar)\{(\d+)\}")
+_REPEATING = re.compile(r"(\d*)\.(\d*)\\(?:overline|bar)\{(\d+)\}")  # `0.1\overline{6}`
 _TAKES_ARGUMENTS = re.compile(r"\\frac|\\binom|\\sqrt(?: ?\[[^\]]*\])?|\^(?= ?\()")
+# An argument is a bracketed group, a command or one character. A root takes a whole number: `\sqrt 12`.
 _ARGUMENT = re.compile(r" ?(?:(?P<group>[({])|\\[a-zA-Z]+|\w)")
 _RADICAND = re.compile(r" ?(?:(?P<group>[({])|\\[a-zA-Z]+|[\d.]+|\w)")
 _BINDS_A_VARIABLE = re.compile(r"\\(?:sum|prod|int|lim)(?![a-z])")
@@ -43,18 +45,24 @@ _NOT_A_FORMULA = re.compile(r"\d \d|(?<![a-zA-Z\\])[a-z]{2,} [a-z]{4,}")
 @lru_cache(maxsize=4096)
 def parse_expression(text: str) -> sympy.Expr | None:
     """Return the formula as a sympy expression, or None if it cannot be parsed or has no value."""
-    text = _brace_arguments(_rewrite(text, _SPELLING_RULES))
-    text = _rewrite(_REPEATING.sub(_repeating_as_fraction, text), _VALUE_RULES)
+    text = _rewrite(text, _SPELLING_RULES)
+    text = _brace_arguments(text)
+    text = _REPEATING.sub(_repeating_as_fraction, text)
+    text = _rewrite(text, _VALUE_RULES)
     if _NOT_A_FORMULA.search(text):
         return None
+
     # The index of a sum or the `dx` of an integral must stay as the parser expects it.
     binds = _BINDS_A_VARIABLE.search(text)
-    text = text if binds else _mark_variables(text)
+    if not binds:
+        text = _mark_variables(text)
     try:
         parsed = _ExactParser(config=ConversionConfig(lowercase_symbols=False)).parse(text)
         if parsed is None:
             return None
-        value = (_with_marked_names(parsed) if binds else parsed).xreplace(_CONSTANTS).doit()
+        if binds:
+            parsed = _with_marked_names(parsed)
+        value = parsed.xreplace(_CONSTANTS).doit()
     except MemoryError:
         raise
     except Exception:  # The parser reports bad syntax as a bare Exception.
@@ -88,24 +96,39 @@ def _rewrite(text: str, rules: list[tuple[str, str]]) -> str:
 
 
 def _repeating_as_fraction(number: re.Match[str]) -> str:
+    r"""Write `0.1\overline{6}` as `(0.10+\frac{6}{90})`."""
     whole, fixed, cycle = number.groups()
-    return rf"({whole or 0}.{fixed}0+\frac{{{cycle}}}{{{'9' * len(cycle)}{'0' * len(fixed)}}})"
+    denominator = "9" * len(cycle) + "0" * len(fixed)
+    return rf"({whole or 0}.{fixed}0+\frac{{{cycle}}}{{{denominator}}})"
 
 
 def _brace_arguments(text: str) -> str:
     r"""Write `\frac12`, `\sqrt 2` and `2^(n+1)` with braces."""
     for command in reversed(list(_TAKES_ARGUMENTS.finditer(text))):
-        takes_two = command[0] in (r"\frac", r"\binom")
+        patterns = [_ARGUMENT, _ARGUMENT] if command[0] in (r"\frac", r"\binom") else [_RADICAND]
         position = command.end()
-        for pattern in [_ARGUMENT, _ARGUMENT] if takes_two else [_RADICAND]:
-            argument = pattern.match(text, position)
-            end = argument and (bracket_end(text, position) if argument["group"] else argument.end())
-            if not argument or not end:
+        for pattern in patterns:
+            argument = _read_argument(pattern, text, position)
+            if argument is None:
                 break
-            inside = text[argument.end() : end - 1] if argument["group"] else argument[0]
-            braced = f"{text[:position]}{{{inside.strip()}}}"
-            text, position = braced + text[end:], len(braced)
+            inside, end = argument
+            braced = "{" + inside.strip() + "}"
+            text = text[:position] + braced + text[end:]
+            position += len(braced)
     return text
+
+
+def _read_argument(pattern: re.Pattern[str], text: str, position: int) -> tuple[str, int] | None:
+    """Return the argument at `position` without its brackets, and where it ends. None if there is no whole one."""
+    found = pattern.match(text, position)
+    if not found:
+        return None
+    if not found["group"]:
+        return found[0], found.end()
+    end = bracket_end(text, position)
+    if end is None:
+        return None
+    return text[found.end() : end - 1], end
 
 
 # Variables' names
@@ -114,23 +137,26 @@ _GREEK = (
     "alpha|beta|gamma|delta|epsilon|zeta|eta|theta|iota|kappa|lambda|mu|nu|xi|rho|sigma|tau|upsilon|phi|chi"
     "|psi|omega|Delta|Theta|Lambda|Xi|Pi|Sigma|Phi|Psi|Omega|hbar|ell"
 )
-_BRACED = r"\{(?:[^{}]|\{[^{}]*\})*\}"
+_BRACED = r"\{(?:[^{}]|\{[^{}]*\})*\}"  # `{a}` or `{a{b}}`
+# `\hat{x}`, `\text{area}`, `\theta` or `x`
 _LETTER = rf"(?:\\(?:d?dot|hat|bar|vec|tilde|overline|text) ?{_BRACED}|\\(?:{_GREEK})(?![a-zA-Z])|[^\W\d_])"
-_SUBSCRIPT = rf"(?: ?_ ?(?:{_BRACED}|\\[a-zA-Z]+|\w))?"
-_PRIMES = r"(?:'+|\^\{(?:\\prime ?)+\}|\^\\prime)?"
-_SCRIPT_ARGUMENT = r"(?: ?\( ?(?:[a-zA-Z]|\d+) ?\))?"
-_NAME = _LETTER + _SUBSCRIPT + _PRIMES + _SCRIPT_ARGUMENT
-_ORDER = r"(?:\^\{?\d\}?)?"
-_DERIVATIVE = rf"\\frac\{{ ?d{_ORDER} ?{_NAME} ?\}}\{{ ?d ?{_NAME}{_ORDER} ?\}}"
+_SUBSCRIPT = rf"(?: ?_ ?(?:{_BRACED}|\\[a-zA-Z]+|\w))?"  # Perhaps `_{n+1}`, `_\max` or `_1`
+_PRIMES = r"(?:'+|\^\{(?:\\prime ?)+\}|\^\\prime)?"  # Perhaps `''` or `^{\prime}`
+_SCRIPT_ARGUMENT = r"(?: ?\( ?(?:[a-zA-Z]|\d+) ?\))?"  # Perhaps `(t)` or `(0)`
+_NAME = _LETTER + _SUBSCRIPT + _PRIMES + _SCRIPT_ARGUMENT  # `x_1'(t)`
+_ORDER = r"(?:\^\{?\d\}?)?"  # Perhaps `^2`
+_DERIVATIVE = rf"\\frac\{{ ?d{_ORDER} ?{_NAME} ?\}}\{{ ?d ?{_NAME}{_ORDER} ?\}}"  # `\frac{d^2y}{dx^2}`
 _NAME_OR_COMMAND = re.compile(rf"(?P<name>{_DERIVATIVE}|{_NAME})|\\[a-zA-Z]+")
-_FIGURE = r"(?:m? ?\\(?:angle|measuredangle)|\\triangle|[∠△]) ?"
+_FIGURE = r"(?:m? ?\\(?:angle|measuredangle)|\\triangle|[∠△]) ?"  # `m\angle` or `\triangle`
+# `AB`, `A_1B'` or `\vec{a}`
 _OBJECT = rf"(?:[A-Z]{_SUBSCRIPT}{_PRIMES} ?)++|\\(?:vec|overline|overrightarrow|widehat) ?(?:{_BRACED}|[a-zA-Z])"
-# A length, size or norm. `|x| = 5` is not one: it leaves the sign of x open.
-_VECTORS_OR_SETS = r"(?=[^|]*\\(?:vec|overrightarrow|cap|cup))[^|]*?|\{[a-z]\}"
+_VECTORS_OR_SETS = r"(?=[^|]*\\(?:vec|overrightarrow|cap|cup))[^|]*?|\{[a-z]\}"  # `\vec{a}+\vec{b}` or `A\cap B`
+# A length, size or norm: `|AB|`, `|z|`, `\|v\|` or `\det A`. `|x| = 5` is not one: it leaves the sign of x open.
 _SIZE = rf"\| ?(?:{_OBJECT}|{_VECTORS_OR_SETS}|z) ?\||\\\|[^|]+\\\||\\det ?(?:[A-Z]|\([^()]*\))"
 _ANGLE = rf"(?:{_FIGURE})?(?:{_OBJECT}|{_LETTER}{_SUBSCRIPT})"
 # `\tan\theta`, `\cos(A)` or `\sin\angle ABC`.
 _TRIGONOMETRIC = rf"\\(?:sin|cos|tan|cot|sec|csc)(?![a-zA-Z]) ?(?:{_ANGLE}|\( ?{_ANGLE} ?\)|\{{ ?{_ANGLE} ?\}})"
+# Any of those, or names in a row, such as `xy`, `\angle ABC`, `f(n+1)` or `E[X]`.
 _NAMED_QUANTITY = re.compile(
     rf"{_DERIVATIVE}|{_SIZE}|{_TRIGONOMETRIC}|{_OBJECT}|(?:{_FIGURE})?(?:{_NAME} ?)++(?:\([^()]*\)|\[[A-Z]\])?"
 )

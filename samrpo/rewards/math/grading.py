@@ -22,20 +22,23 @@ Key = TypeVar("Key")
 
 logger = logging.getLogger(__name__)
 _pool = Pool()
-_LIKE_TIME = re.compile(r"\$?\d+ ?: ?[1-9]\d\$?")
+
+_LIKE_TIME = re.compile(r"\$?\d+ ?: ?[1-9]\d\$?")  # `3:10`, which may as well be a ratio.
 _ASKS_FOR_RATIO = re.compile(r"(?i)\b(?:ratio|odds|scale)\b")
 _NO_REFERENCE = Reply(fault=f"the reference is empty, or longer than {MAX_ANSWER_CHARACTERS:,} characters")
 _PLACEHOLDER = re.compile(r"(?i)(?:\\text\{)?(?:proof|not[ _]?found)\}?")
 """What NuminaMath has in place of an answer, for a proof or where it found none."""
 _NO_ANSWER = Reply(fault="the reference only says that the problem is a proof, or that no answer was found")
 _CHOICE = re.compile(
-    r"(?P<text>\\text\{)?(?i:option |choice )?"
-    r"(?P<label>\{?\(?(?:\\text\{[A-J]\}|[A-J]|(?<=text\{\()[a-j])(?:\)\}?[.:]?|[.:]|(?= ?\}?$)))"
-    r"(?(text)|(?= |\\text|$|\d))(?P<value>.*)"
+    r"(?P<text>\\text\{)?(?i:option |choice )?"  # Perhaps `\text{` and `Option `,
+    r"(?P<label>\{?\(?(?:\\text\{[A-J]\}|[A-J]|(?<=text\{\()[a-j])"  # then `B`, `(B`, or the `(b` of `\text{(b)}`,
+    r"(?:\)\}?[.:]?|[.:]|(?= ?\}?$)))"  # closed by `)`, `.`, `:` or the end,
+    r"(?(text)|(?= |\\text|$|\d))(?P<value>.*)"  # and then any value.
 )
+# What follows the letter, if the answer is not that one choice.
 _NOT_ONE_CHOICE = re.compile(
     r"^(?:[,;+*/^_=<>]|\\cdot)"  # The letter is part of a list or a formula.
-    r"|(?<![\w\\°'])(?<!° )(?!A [a-z]{2}|I\b(?!\)))[A-J](?![\w'])|\([a-j]\)"  # Another letter.
+    r"|(?<![\w\\°'])(?<!° )(?!A [a-z]{2}|I\b(?!\)))[A-J](?![\w'])|\([a-j]\)"  # Another letter. Not `°C` or `A cat`.
     r"|(?i:\b(?:wrong|incorrect)\b|^is(?: not|n't))"
 )
 
@@ -65,8 +68,8 @@ def formatted(responses: Sequence[Response]) -> list[float]:
 def unusable_references(references: Sequence[str]) -> dict[int, str]:
     """Map the index of each reference that cannot be parsed to the reason."""
     replies = _resolve({reference: _check_reference(reference) for reference in set(references)})
-    reasons = {reference: _unusable_reason(reply) for reference, reply in replies.items()}
-    return {index: reason for index, reference in enumerate(references) if (reason := reasons[reference])}
+    reasons = [_unusable_reason(replies[reference]) for reference in references]
+    return {index: reason for index, reason in enumerate(reasons) if reason}
 
 
 def _is_formatted(response: Response) -> bool:
@@ -90,21 +93,33 @@ def _reference_and_answer(response: Response, answer_after: str | None) -> tuple
 
 def _compare(reference: str, answer: str) -> Reply | Request:
     """Return the result if it needs no sympy, or else a request for a worker."""
-    if not (reference := _normalise_reference(reference)):
+    reference = _normalise_if_short(reference)
+    if not reference:
         return _NO_REFERENCE
     if _PLACEHOLDER.fullmatch(reference):
         return _NO_ANSWER
-    if len(answer) > MAX_ANSWER_CHARACTERS or not (answer := normalise(answer)):
+    answer = _normalise_if_short(answer)
+    if not answer:
         return Reply(False)
-    if "≠" in reference + answer:  # Otherwise, `n!=6` means that n factorial is 6.
-        reference, answer = reference.replace("!=", "≠"), answer.replace("!=", "≠")
-    right, chosen = _parse_choice(reference), _parse_choice(answer)
-    if right and chosen and not (right.letter == chosen.letter and right.value and chosen.value):
-        return Reply(right.letter == chosen.letter)
-    reference, answer = _without_letter(reference), _without_letter(answer)
+    if "≠" in reference or "≠" in answer:  # Otherwise, `n!=6` means that n factorial is 6.
+        reference = reference.replace("!=", "≠")
+        answer = answer.replace("!=", "≠")
+
+    right = _parse_choice(reference)
+    chosen = _parse_choice(answer)
+    if right and chosen:
+        if right.letter != chosen.letter:
+            return Reply(False)
+        if not right.value or not chosen.value:
+            return Reply(True)
+    return _compare_values(_without_letter(reference), _without_letter(answer))
+
+
+def _compare_values(reference: str, answer: str) -> Reply | Request:
     if same_text(reference, answer):
         return Reply(True)
-    expected, found = parse_number(strip_thousands_commas(reference)), parse_number(strip_thousands_commas(answer))
+    expected = parse_number(strip_thousands_commas(reference))
+    found = parse_number(strip_thousands_commas(answer))
     if expected and found:
         return Reply(expected.accepts(found.value))
     return ("equivalent", reference, answer)
@@ -119,11 +134,18 @@ class Choice(NamedTuple):
 
 def _parse_choice(text: str) -> Choice | None:
     r"""Parse normalised text such as `B`, `B. 36` or `\text{(B) } 36`. Return None unless it is exactly one choice."""
-    if not (found := _CHOICE.fullmatch(text)):
+    found = _CHOICE.fullmatch(text)
+    if not found:
         return None
-    letter = re.sub(r"\\text|\W", "", found["label"]).upper()
-    within_text = found["text"] and found["label"].count("}") == found["label"].count("{")
-    value = normalise((r"\text{" if within_text else "") + found["value"])
+    label = found["label"]
+    letter = re.sub(r"\\text|\W", "", label).upper()
+
+    value = found["value"]
+    if found["text"] and label.count("}") == label.count("{"):  # The value is inside the same `\text{`.
+        value = r"\text{" + value
+    value = normalise(value)
+
+    # To repeat the same letter is not to name another.
     rest = re.sub(rf"\b{letter}\b", "x", value.removeprefix(r"\text{"))
     return None if _NOT_ONE_CHOICE.search(rest) else Choice(letter, value)
 
@@ -136,15 +158,16 @@ def _without_letter(text: str) -> str:
 
 def _check_reference(reference: str) -> Reply | Request:
     """Return the result for a reference that gives no answer or a plain number, or else a request for a worker."""
-    if not (reference := _without_letter(_normalise_reference(reference))):
+    reference = _without_letter(_normalise_if_short(reference))
+    if not reference:
         return _NO_REFERENCE
     if _PLACEHOLDER.fullmatch(reference):
         return _NO_ANSWER
     return Reply() if parse_number(strip_thousands_commas(reference)) else ("unparsable_part", reference)
 
 
-def _normalise_reference(reference: str) -> str:
-    return normalise(reference) if len(reference) <= MAX_ANSWER_CHARACTERS else ""
+def _normalise_if_short(text: str) -> str:
+    return normalise(text) if len(text) <= MAX_ANSWER_CHARACTERS else ""
 
 
 def _unusable_reason(reply: Reply) -> str | None:
@@ -157,7 +180,8 @@ def _resolve(work: dict[Key, Reply | Request]) -> dict[Key, Reply]:
     """Send the requests to the workers, and return a reply for every key."""
     decided = {key: item for key, item in work.items() if isinstance(item, Reply)}
     requests = {key: item for key, item in work.items() if not isinstance(item, Reply)}
-    return decided | dict(zip(requests, _pool.map(list(requests.values())), strict=True))
+    replies = _pool.map(list(requests.values()))
+    return decided | dict(zip(requests, replies, strict=True))
 
 
 def _reset_pool_after_fork() -> None:

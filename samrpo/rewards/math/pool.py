@@ -63,7 +63,8 @@ class Worker:
         self._channel.sendall(json.dumps(request).encode() + b"\n")
         line = b""
         while not line.endswith(b"\n"):
-            if not (received := self._channel.recv(4096)):
+            received = self._channel.recv(4096)
+            if not received:
                 status = self._process.wait()
                 if status == -signal.SIGPROF:
                     return Reply(over_limit=True)
@@ -82,11 +83,14 @@ class Worker:
 
 
 class Pool:
+    """Runs each request on one of at most `size` workers."""
+
     def __init__(
         self, size: int | None = None, cpu_seconds: float = CPU_SECONDS, wall_seconds: float = WALL_SECONDS
     ) -> None:
         self._size = size or default_size()
-        self._limits = cpu_seconds, wall_seconds
+        self._cpu_seconds = cpu_seconds
+        self._wall_seconds = wall_seconds
         self._slots = threading.Semaphore(self._size)
         self._idle: list[Worker] = []
         self._workers: set[Worker] = set()
@@ -136,7 +140,7 @@ class Pool:
             return None
 
     def _start(self) -> Worker:
-        worker = Worker(*self._limits)
+        worker = Worker(self._cpu_seconds, self._wall_seconds)
         self._workers.add(worker)
         return worker
 

@@ -9,12 +9,15 @@ from samrpo.rewards.math.notation import split_unit
 
 # Any closing bracket ends any opening one, as in the interval `(0, 1]`.
 _BRACKET = r"(?P<open>\\begin\b|\\langle|\\?\{|[(\[])|(?P<close>\\end\b|\\rangle|\\?\}|[)\]])"
+# Text that starts and ends with a bracket. The two may not be a pair, as in `(a)(b)`.
 _BRACKETED = re.compile(r"(\(|\[|\\?\{|\\langle)(.*?)(\)|\]|\\?\}|\\rangle)")
 _MATRIX = re.compile(
-    r"(?P<factor>-|-?\d+|-?\\frac[\d{}]+)? ?[(\[]? ?\\begin\{(?:[pb]?matrix|array\} ?\{[lcr ]*)\}"
+    r"(?P<factor>-|-?\d+|-?\\frac[\d{}]+)? ?[(\[]? ?"  # Perhaps `\frac{1}{2}` and a bracket,
+    r"\\begin\{(?:[pb]?matrix|array\} ?\{[lcr ]*)\}"  # then `\begin{pmatrix}` or `\begin{array}{cc}`.
     r"(?P<rows>(?:(?!\\begin).)*)\\end\{\w+\} ?[)\]]?"
 )
-_CLOCK = re.compile(r"([01]?\d|2[0-4]):([0-5]\d)")
+_CLOCK = re.compile(r"([01]?\d|2[0-4]):([0-5]\d)")  # `4:30` or `16:05`
+_NAME_BEFORE_EQUALS = re.compile(r"[^,= ]+(?= ?=)")  # The `m` and the `n` of `m=3,n=10`
 _FLIP = str.maketrans(">≥", "<≤")
 
 
@@ -59,29 +62,53 @@ Node = Value | Unordered | Ordered | Relation
 
 def parse_structure(text: str) -> Node:
     """Parse normalised text into a tree."""
-    if solutions := _solutions(text):
-        return Unordered(tuple(parse_structure(variant) for each in solutions for variant in _expand_plus_minus(each)))
+    solutions = _solutions(text)
+    if solutions:
+        return Unordered(tuple(map(parse_structure, _expand_each(solutions))))
+
     parts, separators = split_top_level(text, r"[,;]|\\cup(?![a-z])")
-    if set(separators) & {",", ";"} and all(part.startswith(r"\{") for part in parts) and r"\cup" not in separators:
-        return Unordered(tuple(map(parse_structure, parts)), is_set=True)  # Several sets, and not their union.
-    members = [member for part in parts for variant in _expand_plus_minus(part) for member in _members(variant)]
+    is_list = len(parts) > 1 and r"\cup" not in separators
+    if is_list and all(part.startswith(r"\{") for part in parts):  # Several sets, and not their union.
+        return Unordered(tuple(map(parse_structure, parts)), is_set=True)
+    members = [member for part in _expand_each(parts) for member in _members(part)]
     return members[0] if len(members) == 1 else Unordered(tuple(members), is_set=r"\{" in text)
 
 
 def _solutions(text: str) -> list[str]:
     """Split a list of solutions in several variables, such as `m=3,n=10;m=6,n=5`. Return [] for a plain list."""
     parts, separators = split_top_level(text, "[,;]")
-    names = [sides[0] for part in parts if len(sides := split_top_level(part, "=")[0]) > 1]
-    if len(set(separators)) == 2:
-        groups = split_top_level(text, ";")[0]
-        if not names and len({len(split_top_level(group, ",")[0]) for group in groups}) == 1:
+    names = _left_sides(parts)
+
+    if set(separators) == {",", ";"}:
+        groups = _split(text, ";")
+        sizes = {len(_split(group, ",")) for group in groups}
+        if not names and len(sizes) == 1:  # `3,10;6,5`
             return [f"({group})" for group in groups]
-        if 1 < len(set(names)) < len(names) and all(len(set(re.findall(r"[^,= ]+(?= ?=)", g))) > 1 for g in groups):
+        names_repeat = 1 < len(set(names)) < len(names)
+        if names_repeat and all(map(_assigns_several_names, groups)):  # `m=3,n=10;m=6,n=5`
             return groups
-    if len(names) == 1 < len(parts) and parts[0].startswith(names[0]) and "," in names[0]:  # `(m,n)=(3,10),(6,5)`
+
+    only_first_is_named = len(parts) > 1 and len(names) == 1 and parts[0].startswith(names[0])
+    if only_first_is_named and "," in names[0]:  # `(m,n)=(3,10),(6,5)`
         return [parts[0], *(f"{names[0]}={part}" for part in parts[1:])]
-    if len(names) < len(parts) or len(list(groupby(names))) == len(set(names)):
-        return []
+
+    runs_of_one_name = len(list(groupby(names)))
+    if len(names) == len(parts) and runs_of_one_name > len(set(names)):  # `m=3,n=10,m=6,n=5`, but not `m=3,m=6,n=5`
+        return _split_where_a_name_repeats(names, parts)
+    return []
+
+
+def _left_sides(parts: list[str]) -> list[str]:
+    """Return what stands before the first `=` of each part that has one."""
+    equations = [_split(part, "=") for part in parts]
+    return [sides[0] for sides in equations if len(sides) > 1]
+
+
+def _assigns_several_names(text: str) -> bool:
+    return len(set(_NAME_BEFORE_EQUALS.findall(text))) > 1
+
+
+def _split_where_a_name_repeats(names: list[str], parts: list[str]) -> list[str]:
     solutions: list[dict[str, str]] = [{}]
     for name, part in zip(names, parts, strict=True):
         if name in solutions[-1]:
@@ -93,9 +120,16 @@ def _solutions(text: str) -> list[str]:
 def _members(text: str) -> tuple[Node, ...]:
     r"""Parse one item of a list. A set gives all its members, and `x = \{1, 2\}` gives `x = 1` and `x = 2`."""
     member = _relation(text)
-    if isinstance(member, Relation) and member.signs == ("=",) and isinstance(member.items[1], Unordered):
-        return tuple(Relation((member.items[0], item), member.signs) for item in member.items[1].items)
-    return member.items if isinstance(member, Unordered) else (member,)
+    match member:
+        case Relation(items=(name, Unordered(values)), signs=("=",)):
+            return tuple(Relation((name, value), ("=",)) for value in values)
+        case Unordered(values):
+            return values
+    return (member,)
+
+
+def _expand_each(texts: list[str]) -> list[str]:
+    return [variant for text in texts for variant in _expand_plus_minus(text)]
 
 
 def _expand_plus_minus(text: str) -> list[str]:
@@ -104,14 +138,14 @@ def _expand_plus_minus(text: str) -> list[str]:
         return [text]
     if "∓" in text:
         return [text.translate(str.maketrans("±∓", signs)) for signs in ("+-", "-+")]
-    return [variant for sign in "+-" for variant in _expand_plus_minus(text.replace("±", sign, 1))]
+    return _expand_each([text.replace("±", "+", 1), text.replace("±", "-", 1)])
 
 
 def _relation(text: str) -> Node:
     """Parse text that may hold relation signs. Write `a > b` as `b < a`, and `∈` as `=`."""
     sides, signs = split_top_level(text, "[=<>≤≥≠≈∈]")
-    if len(sides) > 1 and not sides[0] and signs[0] in "=≈":
-        sides, signs = sides[1:], signs[1:]
+    if len(sides) > 1 and not sides[0] and signs[0] in "=≈":  # `= 5` is 5.
+        del sides[0], signs[0]
     if not signs:
         return _compound(sides[0])
     items = tuple(_compound(side) for side in sides)
@@ -122,18 +156,22 @@ def _relation(text: str) -> Node:
 
 def _compound(text: str) -> Node:
     """Parse one side of a relation: a matrix, a bracketed group, a ratio, a time or a single value."""
-    if matrix := _MATRIX.fullmatch(text):
+    matrix = _MATRIX.fullmatch(text)
+    if matrix:
         return _matrix(matrix["rows"], matrix["factor"])
-    if (bracketed := _BRACKETED.fullmatch(text)) and bracket_end(text) == len(text):
+    bracketed = _BRACKETED.fullmatch(text)
+    if bracketed and bracket_end(text) == len(text):
         return _bracketed(*bracketed.groups())
-    terms, _ = split_top_level(text, ":")
-    values = tuple(Value(*split_unit(term)) for term in terms)
-    return Ordered(values, "time" if _is_time(values) else "ratio") if len(values) > 1 else values[0]
+    values = tuple(Value(*split_unit(term)) for term in _split(text, ":"))
+    if len(values) == 1:
+        return values[0]
+    return Ordered(values, "time" if _is_time(values) else "ratio")
 
 
 def _is_time(values: tuple[Value, ...]) -> bool:
     """Return whether `a:b` is a time. `9:16` is a ratio: lowest terms, with minutes over 10 and no multiple of 5."""
-    if not (clock := _CLOCK.fullmatch(":".join(value.text for value in values))):
+    clock = _CLOCK.fullmatch(":".join(value.text for value in values))
+    if not clock:
         return False
     hours, minutes = map(int, clock.groups())
     return minutes < 10 or minutes % 5 == 0 or math.gcd(hours, minutes) > 1
@@ -142,7 +180,7 @@ def _is_time(values: tuple[Value, ...]) -> bool:
 def _bracketed(opening: str, inside: str, closing: str) -> Node:
     if not inside.strip():
         return Unordered(()) if opening == r"\{" else Value("")
-    parts, _ = split_top_level(inside, "[,;]")
+    parts = _split(inside, "[,;]")
     if opening.endswith("{") or len(parts) == 1:
         return parse_structure(inside)
     # No interval includes infinity, whichever bracket stands beside it.
@@ -152,19 +190,34 @@ def _bracketed(opening: str, inside: str, closing: str) -> Node:
 
 
 def _matrix(body: str, factor: str | None) -> Node:
-    cells = [split_top_level(row, "&")[0] for row in split_top_level(body, r"\\\\")[0] if row]
-    rows = [tuple(parse_structure(f"{factor}({cell})" if factor else cell) for cell in row) for row in cells]
-    if len(rows) == 1 or all(len(row) == 1 for row in rows):
+    rows = []
+    for row in _split(body, r"\\\\"):
+        if row:
+            cells = [f"{factor}({cell})" if factor else cell for cell in _split(row, "&")]
+            rows.append(tuple(map(parse_structure, cells)))
+    is_vector = len(rows) == 1 or all(len(row) == 1 for row in rows)
+    if is_vector:
         return Ordered(tuple(cell for row in rows for cell in row))
     return Ordered(tuple(map(Ordered, rows)), "matrix")
 
 
+def _split(text: str, separator: str) -> list[str]:
+    parts, _ = split_top_level(text, separator)
+    return parts
+
+
 def split_top_level(text: str, separator: str) -> tuple[list[str], list[str]]:
     """Split at the matches of `separator` that lie outside all brackets. Return the parts and the separators."""
-    parts, separators, depth, start = [], [], 0, 0
+    parts = []
+    separators = []
+    depth = 0
+    start = 0
     for token in re.finditer(rf"(?P<separator>{separator})|{_BRACKET}", text):
-        depth += bool(token["open"]) - bool(token["close"])
-        if token["separator"] and depth == 0:
+        if token["open"]:
+            depth += 1
+        elif token["close"]:
+            depth -= 1
+        elif depth == 0:
             parts.append(text[start : token.start()].strip())
             separators.append(token[0])
             start = token.end()
