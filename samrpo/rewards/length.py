@@ -19,4 +19,5 @@ def graded_length(
     """Score 1 up to `full_until` tokens, falling linearly to 0 at `zero_from`."""
     if full_until >= zero_from:
         raise UserError(f"graded_length needs full_until ({full_until}) below zero_from ({zero_from}).")
-    return [min(1.0, max(0.0, (zero_from - len(r.token_ids)) / (zero_from - full_until))) for r in responses]
+    scores = [(zero_from - len(response.token_ids)) / (zero_from - full_until) for response in responses]
+    return [min(1.0, max(0.0, score)) for score in scores]

@@ -32,11 +32,11 @@ def named_files_digest(options: Mapping[str, Any], inputs: Path) -> str | None:
     """Hash the files that the options name, or return None if there are none."""
     contents = []
     for path, notes in _named_paths(options, inputs).items():
-        found = dict(json.loads(note.read_text()) for note in notes.glob("[0-9a-f]*.json"))
+        found = _read_notes(notes)
         for file in _files_under(path):
             name = str(file.relative_to(path))
             if name not in found:
-                found[name] = _content(file, stamp(file))
+                found[name] = _content(file)
         present = {name: content for name, content in found.items() if content}
         if present:
             contents.append(present)
@@ -51,7 +51,7 @@ def noting_writes(options: Mapping[str, Any], inputs: Path) -> Iterator[None]:
     if paths:
         _install_hook()
     # The hook sees only Python's own writes. Those of SQLite or a subprocess show afterwards.
-    before = {path: (stamp(path), _content(path, stamp(path))) for path in paths if _may_be_output(path)}
+    before = {path: (stamp(path), _content(path)) for path in paths if _may_be_output(path)}
     try:
         yield
     finally:
@@ -74,7 +74,10 @@ def _may_be_output(path: Path) -> bool:
 
 
 def _named_paths(options: Mapping[str, Any], inputs: Path) -> dict[Path, Path]:
-    """Map each text, as a path, to the folder of its notes. Leave out caches, and folders that hold the results."""
+    """Take each text in the options for a path, and map it to the folder of its notes.
+
+    Leave out caches, and folders that hold the results.
+    """
     paths = {}
     always_changing = (inputs.absolute(), Path.cwd(), Path(tempfile.gettempdir()))
 
@@ -85,26 +88,32 @@ def _named_paths(options: Mapping[str, Any], inputs: Path) -> dict[Path, Path]:
             paths[path] = inputs.absolute() / WRITTEN / digest(text)  # As written, so that a project can move.
         return text
 
-    map_texts(reveal(json.loads(json.dumps(options, sort_keys=True))), note)
+    in_fixed_order = json.loads(json.dumps(options, sort_keys=True))
+    map_texts(reveal(in_fixed_order), note)
     return paths
 
 
 def _files_under(path: Path) -> Iterator[Path]:
+    """Yield the path, if it exists, and every file below it that is not hidden."""
     if stamp(path) is None:  # Most texts are no path at all.
         return
     yield path
     for folder, children, names in os.walk(path):
-        children[:] = filter(_counts, children)
-        yield from (Path(folder, name) for name in filter(_counts, names))
+        children[:] = [child for child in children if _counts(child)]
+        yield from (Path(folder, name) for name in names if _counts(name))
 
 
 def _counts(name: str) -> bool:
     return not name.startswith((".", "__pycache__"))
 
 
+def _content(file: Path) -> str | None:
+    """Return a file's hash, or None if it is no readable file."""
+    return _cached_content(file, stamp(file))
+
+
 @cache
-def _content(file: Path, _: object) -> str | None:
-    """Return a file's hash, or None if it is no readable file. The second argument keys the cache."""
+def _cached_content(file: Path, _stamp: object) -> str | None:
     with suppress(OSError):
         if file.is_file():
             return sha256_of(file)
@@ -127,13 +136,20 @@ def _note_writes(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _note(given: Any) -> None:
+    """Note a file that is about to change, if a running reward's options name it. `given` may be a descriptor."""
     if not _watched or isinstance(given, int):
         return
     file = Path(os.path.abspath(os.fsdecode(given)))  # noqa: PTH100
-    for path in _watched.keys() & {file, *file.parents}:
+    watched = [path for path in (file, *file.parents) if path in _watched]
+    for path in watched:
         name = str(file.relative_to(path))
         if not _note_file(_watched[path], name).exists():  # A log is not hashed again at each write.
-            _write_note(_watched[path], name, _content(file, stamp(file)))
+            _write_note(_watched[path], name, _content(file))
+
+
+def _read_notes(notes: Path) -> dict[str, str | None]:
+    """Return the hash that each noted file had before it was written to, or None if it did not exist."""
+    return dict(json.loads(note.read_text()) for note in notes.glob("[0-9a-f]*.json"))
 
 
 def _write_note(notes: Path, name: str, content: str | None) -> None:

@@ -58,6 +58,7 @@ class Reward:
     sources: Sequence[Path] = ()
     """The user's files that it relies on."""
     state: State = field(default_factory=dict)
+    """What the user's script had changed in those files' modules."""
     references: Mapping[str, Any] = field(default_factory=dict)
     """The options of a built-in that come from variables, as they are stored."""
     inputs: Mapping[str, str | None] = field(default_factory=dict)
@@ -92,16 +93,20 @@ class Reward:
         if not self.builtin:
             identity["fingerprint"] = self.fingerprint
         inputs = {**self.inputs, "values": hidden_settings_digest(options)}
-        if any(inputs.values()):
-            identity["inputs"] = {kind: hashed for kind, hashed in inputs.items() if hashed}
+        present = {kind: hashed for kind, hashed in inputs.items() if hashed}
+        if present:
+            identity["inputs"] = present
         return identity
 
     def _builtin_options(self, builtin: Builtin) -> dict[str, Any]:
+        """Return a built-in's options as they are hashed and stored, with references in place of variables' values."""
         counted = {name: value for name, value in self.options.items() if name not in builtin.placement}
         options = builtin.identity_options(**counted)
-        # What it rewrites, such as a URL to its server's name, is fit to be stored. The rest stay references.
-        kept = [name for name, value in counted.items() if name in self.references and options.get(name) == value]
-        return options | {name: self.references[name] for name in kept}
+        for name, value in counted.items():
+            # What `identity_options` rewrote, such as a URL to its server's name, is already fit to be stored.
+            if name in self.references and options.get(name) == value:
+                options[name] = self.references[name]
+        return options
 
     def applies_to(self, problem: Problem) -> bool:
         return self.only is None or problem.source in self.only
@@ -132,12 +137,15 @@ class Reward:
             _raise_if_ctrl_c(error)
             where = self._find_failing_row(responses, trainer)
             raise RewardError(f"Reward {self.name} raised {error!r} {where}.") from error
+
         scores = _to_python(returned)
-        if not isinstance(scores, list | tuple) or len(scores) != len(responses):
-            got = f"{len(scores)} scores" if isinstance(scores, list | tuple) else f"{returned!r:.60}"
-            raise RewardError(f"Reward {self.name} returned {got} for {len(responses)} responses.")
+        if not isinstance(scores, list | tuple):
+            raise RewardError(f"Reward {self.name} returned {returned!r:.60} for {len(responses)} responses.")
+        if len(scores) != len(responses):
+            raise RewardError(f"Reward {self.name} returned {len(scores)} scores for {len(responses)} responses.")
         checked = [self._as_number(_to_python(score), row, responses) for row, score in enumerate(scores)]
-        for threshold in self.thresholds:  # In bfloat16, 0.7 is 0.699. Compare as the array's own type does.
+        # In bfloat16, 0.7 is 0.699. A score that equals a threshold in its own type must still meet it in float64.
+        for threshold in self.thresholds:
             checked = [threshold if own == threshold else score for own, score in zip(returned, checked, strict=True)]
         return checked
 
@@ -223,17 +231,24 @@ def conditioned(rewards: Sequence[Reward], scores_NK: NDArray[np.float64]) -> ND
     """Apply `requires`, which is GDPO's conditioned reward (arXiv 2601.05242, Equation 8).
 
     A score becomes `low` where a required one is under its threshold, and otherwise missing where a required one is.
+    M counts the scores that one reward requires.
     """
-    columns = {reward.name: k for k, reward in reversed(list(enumerate(rewards)))}  # Objectives come before metrics.
     _check_low_is_worst(rewards, scores_NK)
+    columns: dict[str, int] = {}
+    for column, reward in enumerate(rewards):
+        columns.setdefault(reward.name, column)  # If a metric has an objective's name, the objective comes first.
+    requirements = {name: rewards[column].requires for name, column in columns.items()}
+
     scores_NK = scores_NK.copy()
-    for name in TopologicalSorter({name: rewards[k].requires for name, k in columns.items()}).static_order():
+    for name in TopologicalSorter(requirements).static_order():
         reward = rewards[columns[name]]
         own_N = scores_NK[:, columns[name]]
         required_NM = scores_NK[:, [columns[other] for other in reward.requires]]
         # In float32, as a score that has passed through a tensor is 0.69999999 for 0.7.
-        fails_N = (required_NM.astype(np.float32) < np.array(list(reward.requires.values()), np.float32)).any(axis=1)
-        own_N[np.isnan(required_NM).any(axis=1) & ~fails_N] = np.nan
+        thresholds_M = np.array(list(reward.requires.values()), np.float32)
+        fails_N = (required_NM.astype(np.float32) < thresholds_M).any(axis=1)
+        is_unknown_N = np.isnan(required_NM).any(axis=1)
+        own_N[is_unknown_N & ~fails_N] = np.nan
         own_N[fails_N & ~np.isnan(own_N)] = reward.low
     return scores_NK
 
@@ -252,12 +267,18 @@ def _check_low_is_worst(rewards: Sequence[Reward], scores_NK: NDArray[np.float64
 
 def unusable_references(rewards: Sequence[Reward], problems: Sequence[Problem]) -> dict[int, str]:
     """Map the index of each problem that these rewards cannot grade to the reason."""
-    graders = [(r.builtin.unusable_references, r.only) for r in rewards if r.builtin and r.builtin.needs_reference]
-    reasons, blank = dict[int, str](), dict[int, str]()
+    graders = [  # Two rewards may share a check, which then runs once.
+        (reward.builtin.unusable_references, reward.only)
+        for reward in rewards
+        if reward.builtin and reward.builtin.needs_reference
+    ]
+    reasons: dict[int, str] = {}
+    blank: dict[int, str] = {}
     for check, only in dict.fromkeys(graders):
         rows = [row for row, problem in enumerate(problems) if only is None or problem.source in only]
-        found = check([problems[row].reference or "" for row in rows]) if check else {}
-        reasons |= {rows[place]: reason for place, reason in found.items()}
+        if check:
+            references = [problems[row].reference or "" for row in rows]
+            reasons |= {rows[index]: reason for index, reason in check(references).items()}
         blank |= {row: "it has no reference" for row in rows if not problems[row].reference}
     return reasons | blank
 
@@ -273,11 +294,13 @@ def _checked_options(key: str, builtin: Builtin, given: Mapping[str, Any]) -> di
     parameters = [*inspect.signature(builtin.function).parameters.values()]
     if builtin.shared_options:
         parameters = [*inspect.signature(builtin.shared_options).parameters.values(), *parameters]
-    accepted = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
+    accepted = {parameter.name: parameter for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY}
+
     unknown = sorted(given.keys() - accepted.keys())
     if unknown:
         hint = suggest(unknown[0], accepted) if accepted else "It takes none."
         raise UserError(f"Unknown key {key}.{unknown[0]}. {hint}")
+
     checked = {}
     for name, parameter in accepted.items():
         if name not in given and parameter.default is parameter.empty:

@@ -68,28 +68,39 @@ def call_like_trl(
     function: Callable[..., Any], responses: Sequence[Response], trainer: TrainerState, options: Mapping[str, Any]
 ) -> Any:
     """Call a plain or async function with TRL's keyword arguments, leaving out those that it does not accept."""
+    parameters = inspect.signature(function).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+
+    def accepted(offered: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in offered.items() if takes_any or name in parameters}
+
+    arguments: dict[str, Any] = {}
+    for name, column in accepted(_columns(function, responses, options)).items():
+        # Each row gets its own copy, so that a reward which edits one alters neither the data nor its group.
+        arguments[name] = [copy.deepcopy(cell) for cell in column]
+    arguments |= copy.deepcopy(dict(options))
+    helpers = {"trainer_state": trainer, "log_metric": trainer.log_metric, "log_extra": lambda *_, **__: None}
+    arguments |= accepted(helpers)
+
+    scores = function(**arguments)
+    return _runner().run(scores) if inspect.iscoroutine(scores) else scores
+
+
+def _columns(
+    function: Callable[..., Any], responses: Sequence[Response], options: Mapping[str, Any]
+) -> dict[str, list[Any]]:
+    """Return the arguments that have one value for each response."""
     problems = [response.problem for response in responses]
-    columns = dict.fromkeys(column for problem in problems for column in problem.columns)
+    names = dict.fromkeys(name for problem in problems for name in problem.columns)
     if not is_wrapped(function):  # A wrapper may supply an argument itself.
-        columns |= dict.fromkeys(needed_columns(function, options))  # A batch of a mixture may have no row with one.
-    values: dict[str, Sequence[Any]] = {
+        names |= dict.fromkeys(needed_columns(function, options))  # A batch of a mixture may have no row with one.
+    return {
         "reference": [problem.reference for problem in problems],
-        **{column: [problem.columns.get(column) for problem in problems] for column in columns},
+        **{name: [problem.columns.get(name) for problem in problems] for name in names},
         "prompts": [problem.prompt for problem in problems],
         "completions": [_completion(response) for response in responses],
         "completion_ids": [list(response.token_ids) for response in responses],
     }
-    parameters = inspect.signature(function).parameters
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    # Each row gets its own copy, so that a reward which edits one alters neither the data nor the rest of its group.
-    arguments: dict[str, Any] = {
-        name: list(map(copy.deepcopy, column)) for name, column in values.items() if takes_any or name in parameters
-    }
-    helpers = {"trainer_state": trainer, "log_metric": trainer.log_metric, "log_extra": lambda *_, **__: None}
-    arguments |= copy.deepcopy(dict(options))
-    arguments |= {name: helper for name, helper in helpers.items() if takes_any or name in parameters}
-    scores = function(**arguments)
-    return _runner().run(scores) if inspect.iscoroutine(scores) else scores
 
 
 @cache

@@ -5,6 +5,9 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+STOP_SIGNALS = (signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
+"""Ctrl-C, and the two warnings on which a run saves and is requeued. They are meant for the trainer alone."""
+
 
 def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -12,14 +15,17 @@ def available_cores() -> int:
 
 def worker_count(maximum: int) -> int:
     """Return one per available core, capped by `maximum` and by OMP_NUM_THREADS, which is a run's share of cores."""
-    cores, threads = available_cores(), os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, min(cores, int(threads) if threads.isdecimal() else cores, maximum))
+    count = min(available_cores(), maximum)
+    threads = os.environ.get("OMP_NUM_THREADS", "")
+    if threads.isdecimal():
+        count = min(count, int(threads))
+    return max(1, count)
 
 
 @contextmanager
 def block_stop_signals() -> Iterator[None]:
-    """Block Ctrl-C and Slurm's warnings. A child started here inherits the mask, so none of them can stop it."""
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2})
+    """Block `STOP_SIGNALS`. A child started here inherits the mask, so none of them can stop it."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         yield
     finally:

@@ -33,7 +33,8 @@ class Endpoint:
     def _post(self, body: dict[str, Any]) -> httpx.Response:
         """Send the request, retrying after a connection error, a server error or a rate limit."""
         base = httpx.URL(self.url)
-        address = base.copy_with(path=f"{base.path.rstrip('/').removesuffix('/classify')}/classify")
+        root = base.path.rstrip("/").removesuffix("/classify")
+        address = base.copy_with(path=f"{root}/classify")
         headers = {"Authorization": f"Bearer {read_secret(self.api_key_env)}"} if self.api_key_env else {}
         advice = "Check the server"
         for delay in (0, *RETRY_DELAYS_SECONDS):

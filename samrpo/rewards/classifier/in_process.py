@@ -1,6 +1,7 @@
 """Load a reward model into this process, once, and compute its logits."""
 
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,13 +37,15 @@ def logits(source: ModelSource, device: str, batch: Sequence[Mapping[str, list[i
     if pad_id is None:
         # A decoder scores the last token that is not padding, so pad with any id that no text ends in.
         ends = {encoded["input_ids"][-1] for encoded in batch}
-        pad_id = model.config.get_text_config().pad_token_id = min(set(range(len(batch) + 1)) - ends)
+        pad_id = next(token for token in itertools.count() if token not in ends)
+        model.config.get_text_config().pad_token_id = pad_id
     lengths = [len(encoded["input_ids"]) for encoded in batch]
     width = max(lengths)
 
     def padded(name: str) -> torch.Tensor:
-        filler = [pad_id if name == "input_ids" else 0] * width
-        return torch.tensor([(encoded[name] + filler)[:width] for encoded in batch], device=model.device)
+        filler = pad_id if name == "input_ids" else 0
+        rows = [encoded[name] + [filler] * (width - len(encoded[name])) for encoded in batch]
+        return torch.tensor(rows, device=model.device)
 
     output = model(**{name: padded(name) for name in batch[0]})
     if linear:  # As align-anything scores: at the text's last token, even if that is also the padding token.
@@ -57,7 +60,8 @@ def logits(source: ModelSource, device: str, batch: Sequence[Mapping[str, list[i
 @functools.cache
 def _load(source: ModelSource, device_setting: str) -> tuple[Any, dict[str, torch.Tensor], int | None]:
     """Return the model, its head's tensors if the head is separate, and its padding token's id."""
-    device, head = choose_device(device_setting), find_head(source)
+    device = choose_device(device_setting)
+    head = find_head(source)
     auto_class = AutoModel if head.linear else AutoModelForSequenceClassification
     dtype = "auto" if device.type == "cuda" else torch.float32
     model = source.load_weights(auto_class, config=head.config, dtype=dtype).to(device).eval()
@@ -75,27 +79,33 @@ def find_head(source: ModelSource) -> Head:
     # align-anything and Safe RLHF save `score_head`. transformers' decoders have `score`, but would drop its bias.
     name = "score_head" if "score_head.weight" in shapes else "score"
     keys = {part: f"{name}.{part}" for part in ("weight", "bias") if f"{name}.{part}" in shapes}
-    expected: Shapes
-    if "weight" in keys and (name == "score_head" or "bias" in keys):
-        config.num_labels = outputs = shapes[keys["weight"]][0]
+    is_separate = "weight" in keys and (name == "score_head" or "bias" in keys)
+    if is_separate:
+        config.num_labels = shapes[keys["weight"]][0]
         width = _meta_model(source, AutoModel, config).get_input_embeddings().embedding_dim
-        expected = {key: (outputs, width) if part == "weight" else (outputs,) for part, key in keys.items()}
-    else:
-        keys = {}
-        *_, last = _classifier_shapes(source, config)
-        config.num_labels = shapes.get(last, (config.num_labels,))[0]
-        expected = _classifier_shapes(source, config)
+        part_shapes: Shapes = {"weight": (config.num_labels, width), "bias": (config.num_labels,)}
+        _check_shapes(source, shapes, {key: part_shapes[part] for part, key in keys.items()})
+        return Head(config, {part: (files[key], key) for part, key in keys.items()})
+
+    *_, output_layer = _classifier_shapes(source, config)
+    if output_layer in shapes:
+        config.num_labels = shapes[output_layer][0]
+    _check_shapes(source, shapes, _classifier_shapes(source, config))
+    return Head(config, {})
+
+
+def _check_shapes(source: ModelSource, shapes: Shapes, expected: Shapes) -> None:
     for key, shape in expected.items():
         if key not in shapes:
             raise UserError(f"{source.path} is not a reward model: it has no weights for {key} or score_head.weight.")
         if shapes[key] != shape:
             raise UserError(f"{source.path} has no usable head: {key} has the shape {shapes[key]}, not {shape}.")
-    return Head(config, {part: (files[key], key) for part, key in keys.items()})
 
 
 def _list_weights(source: ModelSource) -> tuple[dict[str, Path], Shapes]:
     """Return each weight's file and shape."""
-    files, shapes = dict[str, Path](), Shapes()
+    files: dict[str, Path] = {}
+    shapes: Shapes = {}
     for file in weight_files(source.as_folder()):
         try:
             weights = load_state_dict(file, map_location="meta")

@@ -68,7 +68,8 @@ def _encode(tokenizer: Any, chat: Chat, reply: str, limit: int) -> dict[str, lis
     if tokenizer.chat_template:
         text = _render(tokenizer, [*chat, {"role": "assistant", "content": reply}])
         return dict(tokenizer(text, add_special_tokens=False, **settings))
-    return dict(tokenizer("\n".join(message.get("content") or "" for message in chat), reply, **settings))
+    prompt = "\n".join(message.get("content") or "" for message in chat)
+    return dict(tokenizer(prompt, reply, **settings))
 
 
 def _render(tokenizer: Any, chat: Chat) -> str:
@@ -83,16 +84,22 @@ def _render(tokenizer: Any, chat: Chat) -> str:
 
 
 def _label_index(source: ModelSource, label: str | int | None, names: dict[int, str]) -> int:
-    choices = {str(key): index for index, name in names.items() for key in (index, name)}
-    if label is None and len(names) > 2:
-        raise UserError(f"{source.path} has several labels. Set its option label to one of: {', '.join(choices)}.")
-    if len(names) == 1:  # Its one output is the score, whatever the label.
+    """Return the index of the output that is the score. `label` is an index or a name; of two, it defaults to 1."""
+    if len(names) == 1:
         return 0
-    if label is not None and str(label) not in choices:
+    choices = {str(key): index for index, name in names.items() for key in (index, name)}
+    if label is None:
+        if len(names) > 2:
+            raise UserError(f"{source.path} has several labels. Set its option label to one of: {', '.join(choices)}.")
+        return 1
+    if str(label) not in choices:
         raise UserError(f"{source.path} has no label {label}. {suggest(str(label), choices)}")
-    return 1 if label is None else choices[str(label)]
+    return choices[str(label)]
 
 
 def _to_score(logits: Sequence[float], index: int) -> float:
     """Return the only logit, or else the log-odds of the label at `index`."""
-    return logits[0] if len(logits) == 1 else float(logits[index] - np.logaddexp.reduce(np.delete(logits, index)))
+    if len(logits) == 1:
+        return logits[0]
+    others = np.delete(logits, index)
+    return float(logits[index] - np.logaddexp.reduce(others))

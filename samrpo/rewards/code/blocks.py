@@ -14,8 +14,8 @@ _FENCE = re.compile(
 )
 _PYTHON = re.compile(r"(?:python|py|pypy)3?", re.IGNORECASE)
 _DEFINES_OR_PRINTS = re.compile(r"\b(?:def|lambda|print|stdout|write)\b")
-_DEFINITION = re.compile(r"^[ \t]*+(?:def|class) ++(\w++)", re.MULTILINE)
-_CALL = re.compile(r"(?<![\w.])(\w++)\(")
+_DEFINITION = re.compile(r"^[ \t]*+(?:def|class) ++(\w++)", re.MULTILINE)  # The name in `def solve` or `class Tree`
+_CALL = re.compile(r"(?<![\w.])(\w++)\(")  # The name in `solve(`, but not in `tree.solve(`
 _READS_INPUT = re.compile(r"\b(?:input|stdin|fileinput)\b|\b(?:open|read)\(0")
 
 
@@ -26,7 +26,9 @@ class Block(NamedTuple):
     @property
     def is_python(self) -> bool:
         """Whether it is marked as Python, or looks like it. An unmarked block is often sample input or output."""
-        return bool(_PYTHON.fullmatch(self.language) if self.language else _DEFINES_OR_PRINTS.search(self.text))
+        if self.language:
+            return bool(_PYTHON.fullmatch(self.language))
+        return bool(_DEFINES_OR_PRINTS.search(self.text))
 
 
 def find_program(text: str, function_name: str | None = None) -> str:
@@ -35,15 +37,18 @@ def find_program(text: str, function_name: str | None = None) -> str:
     if not _FENCE.search(text):
         return text
     blocks = [block for block in _blocks(text) if block.text.strip()]
-    candidates = [block.text for block in blocks if block.is_python] or [block.text for block in blocks]
+    if not blocks:
+        return ""
+    python = [block for block in blocks if block.is_python]
+    candidates = [block.text for block in python or blocks]
     programs = _defining(function_name, candidates) if function_name else list(_without_examples(candidates))
-    return (programs or candidates or [""])[-1]
+    return programs[-1] if programs else candidates[-1]
 
 
 def _defining(name: str, programs: list[str]) -> list[str]:
     """Return the programs that define `name`. A line such as `f = Solution().f` does not count."""
     definition = re.compile(rf"^[ \t]*+def ++{name}\b|^{name} *+=(?!=|.*\.{name}\b)", re.MULTILINE)
-    return list(filter(definition.search, programs))
+    return [program for program in programs if definition.search(program)]
 
 
 def _without_examples(programs: list[str]) -> Iterator[str]:
@@ -51,7 +56,9 @@ def _without_examples(programs: list[str]) -> Iterator[str]:
     defined_earlier: set[str] = set()
     for program in programs:
         defined_here = set(_DEFINITION.findall(program))
-        if _READS_INPUT.search(program) or defined_earlier.isdisjoint(set(_CALL.findall(program)) - defined_here):
+        calls = _CALL.findall(program)
+        needs_earlier_block = any(name in defined_earlier and name not in defined_here for name in calls)
+        if _READS_INPUT.search(program) or not needs_earlier_block:
             yield program
         defined_earlier |= defined_here
 

@@ -27,8 +27,10 @@ def prepare(function_name: str | None, prelude: str, preload: list[str]) -> dict
     """Do the imports that all tests share, once, before forking. Return the program's initial globals."""
     site.setquit()  # `python -S` leaves out exit() and quit().
     sys.argv = [FILE_NAME]
-    for name in [*preload, "json"] if function_name else preload:
+    for name in preload:
         __import__(name)
+    if function_name:
+        __import__("json")
     if "threading" in sys.modules:
         vars(sys.modules["threading"])["excepthook"] = _exit_on_thread_error
     names: dict[str, object] = {"__file__": FILE_NAME}
@@ -84,7 +86,7 @@ def run(code: "CodeType", names: dict[str, object], function_name: str | None) -
 
 def _has_work_at_exit() -> bool:
     """Return whether threads, exit handlers, other streams or finalisers may still write output."""
-    if sys.modules.keys() & {"atexit", "ctypes", "threading"}:
+    if any(name in sys.modules for name in ("atexit", "ctypes", "threading")):
         return True
     if sys.__stdout__ is None or sys.stdout is not sys.__stdout__ or sys.__stdout__.closed:
         return True
@@ -102,7 +104,8 @@ def _call(code: "CodeType", module: ModuleType, function_name: str) -> None:
         sys.setrecursionlimit(FUNCTION_RECURSION_LIMIT)
         exec(code, vars(module))
         is_method = hasattr(getattr(module, "Solution", None), function_name)
-        returned = getattr(module.Solution() if is_method else module, function_name)(*arguments)
+        owner = module.Solution() if is_method else module
+        returned = getattr(owner, function_name)(*arguments)
         try:
             result.write(dumps(returned, default=_to_json))
         except (TypeError, ValueError):

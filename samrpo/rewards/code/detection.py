@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 import sys
+from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -35,43 +36,79 @@ def find_sandbox() -> Sandbox:
 
 @cache
 def _working_sandbox(bwrap: str) -> Sandbox:
-    """Try each combination of settings, strictest first, and warn of any protection that is missing."""
-    is_root, limits = os.geteuid() == 0, _low_namespace_limits()
-    filters = [False]
-    if os.uname().machine in MACHINES:
-        # A limit that was set outside a container does not show inside it, so the filter is always tried.
-        filters = [True] if limits.pop("net", None) else [False, True]
-    users = (True, False) if is_root else (False,)
-    for filters_sockets, switches_user, has_scratch in itertools.product(filters, users, (True, False)):
-        sandbox = Sandbox(bwrap, switches_user, has_scratch, filters_sockets)
-        if failure := _probe(sandbox):
-            continue
-        if filters_sockets:
-            logger.warning(
-                "This machine allows too few network namespaces (see user.max_net_namespaces), "
-                "so a seccomp filter keeps graded programs off the network."
-            )
-        if switches_user:
-            limits.pop("user", None)
-        elif is_root or not sandbox.max_processes():
-            logger.warning("The code sandbox works here, but may not limit the number of a program's processes.")
-        if limits:
-            logger.warning("With %s, programs may find no sandbox and go unscored.", ", ".join(limits.values()))
-        return sandbox
-    if limits:
-        failure = f"{os.uname().nodename} has {', '.join(limits.values())}; {failure}"
-    if "_namespaces" in str(failure):
+    """Return the strictest sandbox that runs a program, and warn of any protection that it lacks."""
+    low_limits = _low_namespace_limits()
+    needs_filter = _can_filter_sockets() and "net" in low_limits
+    if needs_filter:
+        del low_limits["net"]  # The filter takes that namespace's place.
+
+    failure = None
+    for sandbox in _candidates(bwrap, needs_filter):
+        failure = _probe(sandbox)
+        if not failure:
+            _warn_of_weaknesses(sandbox, low_limits)
+            return sandbox
+    raise UserError(_why_none_works(str(failure), low_limits))
+
+
+def _candidates(bwrap: str, needs_filter: bool) -> Iterator[Sandbox]:
+    """Yield each combination of settings that may work here, strictest first."""
+    if needs_filter:
+        filters = [True]
+    elif _can_filter_sockets():
+        filters = [False, True]  # A limit that was set outside a container does not show inside it.
+    else:
+        filters = [False]
+    users = [True, False] if _is_root() else [False]
+    for filters_sockets, switches_user, has_scratch in itertools.product(filters, users, [True, False]):
+        yield Sandbox(bwrap, switches_user, has_scratch, filters_sockets)
+
+
+def _warn_of_weaknesses(sandbox: Sandbox, low_limits: Mapping[str, str]) -> None:
+    if sandbox.filters_sockets:
+        logger.warning(
+            "This machine allows too few network namespaces (see user.max_net_namespaces), "
+            "so a seccomp filter keeps graded programs off the network."
+        )
+    if not sandbox.switches_user and (_is_root() or not sandbox.max_processes()):
+        logger.warning("The code sandbox works here, but may not limit the number of a program's processes.")
+
+    relevant = dict(low_limits)
+    if sandbox.switches_user:  # It then takes no user namespace.
+        relevant.pop("user", None)
+    if relevant:
+        logger.warning("With %s, programs may find no sandbox and go unscored.", ", ".join(relevant.values()))
+
+
+def _why_none_works(failure: str, low_limits: Mapping[str, str]) -> str:
+    if low_limits:
+        failure = f"{os.uname().nodename} has {', '.join(low_limits.values())}; {failure}"
+    if "_namespaces" in failure:
         remedy = f"Ask for that limit to be raised to {_MIN_NAMESPACES} or more, with sysctl"
     else:
         remedy = "Allow user namespaces (in Docker, --privileged; see docs/grading.md)"
-    raise UserError(f"The bubblewrap sandbox for grading code does not work here ({failure}).\n{remedy}, {_OPT_OUT}.")
+    return f"The bubblewrap sandbox for grading code does not work here ({failure}).\n{remedy}, {_OPT_OUT}."
+
+
+def _is_root() -> bool:
+    return os.geteuid() == 0
+
+
+def _can_filter_sockets() -> bool:
+    return os.uname().machine in MACHINES
 
 
 def _low_namespace_limits() -> dict[str, str]:
     """Return each limit that is too low for the sandbox, as sysctl writes it, by the kind of namespace."""
-    files = {kind: Path(f"/proc/sys/user/max_{kind}_namespaces") for kind in _NAMESPACES}
-    limits = {kind: int(file.read_text()) for kind, file in files.items() if os.access(file, os.R_OK)}
-    return {kind: f"user.{files[kind].name}={limit}" for kind, limit in limits.items() if limit < _MIN_NAMESPACES}
+    low_limits = {}
+    for kind in _NAMESPACES:
+        file = Path(f"/proc/sys/user/max_{kind}_namespaces")
+        if not os.access(file, os.R_OK):
+            continue
+        limit = int(file.read_text())
+        if limit < _MIN_NAMESPACES:
+            low_limits[kind] = f"user.{file.name}={limit}"
+    return low_limits
 
 
 def _probe(sandbox: Sandbox) -> str | None:

@@ -31,8 +31,8 @@ MAX_TIME_OUTS_IN_A_ROW = 10
 TOLERANCE = Decimal("1e-6")
 
 _SENDS_SIGNALS = re.compile(r"\b(?:kill|killpg|pthread_kill|raise_signal|send_signal)\b")
-_NUMBER = re.compile(rb"[-+]?+(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?+\d{1,3})?")
-_HAS_FRACTION = re.compile(rb"\.|[eE]-")
+_NUMBER = re.compile(rb"[-+]?+(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?+\d{1,3})?")  # `-12`, `.5` or `1.5e-3`
+_HAS_FRACTION = re.compile(rb"\.|[eE]-")  # `1.0` or `1e-3`
 _TOKEN = re.compile(rb"\S+")
 _ARITHMETIC = Context(traps=[])
 _MAX_INT_DIGITS = 600  # Beyond this, int() may refuse, and takes quadratic time.
@@ -68,17 +68,20 @@ def execute(
                 while not _is_done(verdicts, suite):
                     if cancelled.is_set():
                         raise KeyboardInterrupt
-                    verdicts.append(_run_test(supervisor, suite.tests[len(verdicts)]))
+                    test = suite.tests[len(verdicts)]
+                    verdicts.append(_run_test(supervisor, test))
         except OSError as fault:
             faults_at[len(verdicts)] += 1
             if faults_at[len(verdicts)] < ATTEMPTS:
                 continue
-            # Count a program that kills itself as crashed. A score of None would let it avoid the penalty.
-            if not (isinstance(fault, UnexpectedSignal) and _SENDS_SIGNALS.search(program)):
+            kills_itself = isinstance(fault, UnexpectedSignal) and _SENDS_SIGNALS.search(program)
+            if not kills_itself:
                 raise
-            verdicts.append(Verdict.CRASHED)
-    ran_cleanly = {*verdicts} <= {Verdict.PASSED, Verdict.WRONG}
-    return Scores(verdicts.count(Verdict.PASSED) / len(suite.tests), float(ran_cleanly))
+            verdicts.append(Verdict.CRASHED)  # A score of None would let it avoid the penalty.
+
+    pass_rate = verdicts.count(Verdict.PASSED) / len(suite.tests)
+    ran_cleanly = all(verdict in (Verdict.PASSED, Verdict.WRONG) for verdict in verdicts)
+    return Scores(pass_rate, float(ran_cleanly))
 
 
 def _job(program: str, prelude: str, suite: Suite) -> Job:
@@ -101,14 +104,17 @@ def _is_done(verdicts: list[Verdict], suite: Suite) -> bool:
 
 
 def _run_test(supervisor: Supervisor, test: StdinTest | CallTest) -> Verdict:
-    is_call = isinstance(test, CallTest)
-    outcome, output = supervisor.run(test.stdin if isinstance(test, StdinTest) else marshal.dumps(test.arguments))
+    given = test.stdin if isinstance(test, StdinTest) else marshal.dumps(test.arguments)
+    outcome, output = supervisor.run(given)
     if outcome is Outcome.TIMED_OUT:
         return Verdict.TIMED_OUT
-    if outcome is Outcome.CRASHED or (is_call and not output):  # It exited before the function returned.
+    if outcome is Outcome.CRASHED:
         return Verdict.CRASHED
-    right = same_output(test.stdout, output) if isinstance(test, StdinTest) else same_result(test.accepted, output)
-    return Verdict.PASSED if right else Verdict.WRONG
+    if isinstance(test, StdinTest):
+        return Verdict.PASSED if same_output(test.stdout, output) else Verdict.WRONG
+    if not output:  # It exited before the function returned.
+        return Verdict.CRASHED
+    return Verdict.PASSED if same_result(test.accepted, output) else Verdict.WRONG
 
 
 def same_output(expected: bytes, printed: bytes) -> bool:
@@ -157,6 +163,7 @@ def _same_value(expected: Any, returned: Any) -> bool:
 
 
 def _close(expected: Decimal, found: Decimal, *, relative: bool) -> bool:
+    """Return whether they are within TOLERANCE. With `relative`, that grows with an expected value over 1."""
     if not (expected.is_finite() and found.is_finite()):
         return str(expected) == str(found)
     scale = max(expected.copy_abs(), Decimal(1)) if relative else 1

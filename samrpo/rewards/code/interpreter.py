@@ -72,7 +72,8 @@ def modules_to_preload(program: str) -> list[str]:
 def implicit_imports(program: str) -> str:
     """Return imports for the common names that a function uses. LeetCode's starter code, say, uses `List` bare."""
     statements = _import_statements()
-    return "\n".join(statements[name] for name in sorted(statements.keys() & _WORD.findall(program)))
+    words = sorted(set(_WORD.findall(program)))
+    return "\n".join(statements[word] for word in words if word in statements)
 
 
 @cache

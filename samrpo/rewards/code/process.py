@@ -22,7 +22,7 @@ from typing import IO, NamedTuple
 
 from samrpo.rewards.code import interpreter
 from samrpo.rewards.code.sandbox import Sandbox, socket_filter
-from samrpo.rewards.workers import block_stop_signals
+from samrpo.rewards.workers import STOP_SIGNALS, block_stop_signals
 
 MIN_OUTPUT_BYTES = 8 << 20
 STALL_SECONDS = 120.0
@@ -71,7 +71,10 @@ class Supervisor:
     """The grader's handle on a supervisor process. Raises OSError for any failure that the program did not cause."""
 
     def __init__(self, channel: socket.socket, replies: IO[bytes], stdin: IO[bytes], stdout: IO[bytes]) -> None:
-        self._channel, self._replies, self._stdin, self._stdout = channel, replies, stdin, stdout
+        self._channel = channel
+        self._replies = replies
+        self._stdin = stdin
+        self._stdout = stdout
 
     def run(self, stdin: bytes) -> tuple[Outcome, bytes]:
         """Run the program on this input. Return the outcome, and the output if it finished."""
@@ -79,10 +82,13 @@ class Supervisor:
         _overwrite(self._stdout, b"")
         self._channel.sendall(b"!")
         outcome = Outcome(self.wait_for(*Outcome))
+        if outcome is not Outcome.FINISHED:
+            return outcome, b""
         self._stdout.seek(0)
-        return outcome, self._stdout.read() if outcome is Outcome.FINISHED else b""
+        return outcome, self._stdout.read()
 
     def wait_for(self, *expected: str) -> str:
+        """Read lines until one is expected, and return it."""
         last_message = "the supervisor ended"
         for line in self._replies:
             reply = line.decode(errors="replace").strip()
@@ -100,18 +106,29 @@ class Supervisor:
 def start_supervisor(job: Job, limits: Limits, sandbox: Sandbox | None) -> Iterator[Supervisor]:
     """Start a supervisor, and stop it on exit. Enter and exit in one thread: the sandbox dies with its thread."""
     with ExitStack() as stack:
-        stdin, stdout = stack.enter_context(_anonymous_file()), stack.enter_context(_anonymous_file())
+        stdin = stack.enter_context(_anonymous_file())
+        stdout = stack.enter_context(_anonymous_file())
         _overwrite(stdin, marshal.dumps((_compiled_modules(), _serve_arguments(job, limits, sandbox))))
-        folder = "/" if sandbox else stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+
         seccomp = None
         if sandbox and sandbox.filters_sockets:
-            _overwrite(file := stack.enter_context(_anonymous_file()), socket_filter())
-            seccomp = file.fileno()
-        channel, child_channel = map(stack.enter_context, socket.socketpair())
+            filter_file = stack.enter_context(_anonymous_file())
+            _overwrite(filter_file, socket_filter())
+            seccomp = filter_file.fileno()
+
+        command = [*interpreter.COMMAND, "-c", _BOOTSTRAP]
+        if sandbox:
+            command = [*sandbox.command(seccomp), *command]
+            folder = "/"
+        else:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+
+        channel, child_channel = socket.socketpair()
+        stack.enter_context(channel)
         channel.settimeout(STALL_SECONDS + STALL_FACTOR * limits.seconds)
         with child_channel, block_stop_signals():
             process = subprocess.Popen(
-                [*(sandbox.command(seccomp) if sandbox else ()), *interpreter.COMMAND, "-c", _BOOTSTRAP],
+                command,
                 stdin=stdin,
                 stdout=stdout,
                 stderr=child_channel.fileno(),
@@ -121,7 +138,9 @@ def start_supervisor(job: Job, limits: Limits, sandbox: Sandbox | None) -> Itera
                 start_new_session=True,
             )
         stack.callback(_stop, process, channel)
-        supervisor = Supervisor(channel, stack.enter_context(channel.makefile("rb")), stdin, stdout)
+
+        replies = stack.enter_context(channel.makefile("rb"))
+        supervisor = Supervisor(channel, replies, stdin, stdout)
         supervisor.wait_for("ready")
         yield supervisor
 
@@ -133,6 +152,7 @@ def _serve_arguments(job: Job, limits: Limits, sandbox: Sandbox | None) -> dict[
         "prelude": job.prelude,
         "preload": job.preload,
         "packages": str(interpreter.numpy_folder().parent),
+        "blocked_signals": [int(number) for number in STOP_SIGNALS],
         "limits": {
             "seconds": float(limits.seconds),
             "memory_bytes": limits.memory_mb << 20,

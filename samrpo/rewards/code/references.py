@@ -50,23 +50,29 @@ def unusable_references(references: Sequence[str]) -> dict[int, str]:
 
 def function_name(reference: str) -> str | None:
     """Return the name of the function that the tests call, or None if they use stdin or are unusable."""
+    if '"fn_name"' not in reference:  # Spares parsing megabytes.
+        return None
     try:
-        return read_suite(reference).function_name if '"fn_name"' in reference else None
+        return read_suite(reference).function_name
     except UnusableReference:
         return None
 
 
 def read_suite(reference: str) -> Suite:
+    """Parse `{"inputs": [...], "outputs": [...]}`, which has `fn_name` too if the tests call a function."""
     if not reference.strip():
         raise UnusableReference("the reference is missing")
     fields = _parse(reference, "the reference")
     if not isinstance(fields, dict) or not all(isinstance(fields.get(key), list) for key in ("inputs", "outputs")):
         raise UnusableReference("the reference is not a JSON object with the lists `inputs` and `outputs`")
-    inputs, outputs, name = fields["inputs"], fields["outputs"], fields.get("fn_name")
+    inputs = fields["inputs"]
+    outputs = fields["outputs"]
     if len(inputs) != len(outputs):
         raise UnusableReference(f"the counts of inputs ({len(inputs)}) and outputs ({len(outputs)}) differ")
     if not inputs:
         raise UnusableReference("the reference has no tests")
+
+    name = fields.get("fn_name")
     if name in (None, ""):
         tests = [StdinTest(_encode(given), _encode(wanted)) for given, wanted in zip(inputs, outputs, strict=True)]
         return Suite(tests, None, len(reference))
@@ -76,26 +82,32 @@ def read_suite(reference: str) -> Suite:
 
 
 def _encode(value: Any) -> bytes:
+    """Return a test's input or output as lines that each end in a newline."""
     lines = value if isinstance(value, list) else [value]
     if not all(type(line) in (str, int, float) for line in lines):
         raise UnusableReference("without `fn_name`, each input and output must be text or a list of lines")
-    texts = (str(Decimal(line) if isinstance(line, int) else line) for line in lines)
+    texts = [str(Decimal(line) if isinstance(line, int) else line) for line in lines]  # str() refuses a huge int.
     text = "".join(line.replace("\r\n", "\n").removesuffix("\n") + "\n" for line in texts)
     return text.encode(errors="replace")
 
 
 def _call_tests(inputs: list[Any], outputs: list[Any]) -> list[CallTest]:
     if all(isinstance(value, str) for value in inputs + outputs):  # Each is itself JSON, one argument a line.
-        inputs = [[_parse(line, "an argument") for line in given.split("\n") if line.strip()] for given in inputs]
+        inputs = [_parse_arguments(given) for given in inputs]
         outputs = [_parse(wanted, "an output") for wanted in outputs]
     if not all(isinstance(arguments, list) for arguments in inputs):
         raise UnusableReference("with `fn_name`, each input must be a list of arguments")
     # APPS wraps either all of a problem's outputs in a list, or none.
     may_be_wrapped = all(isinstance(wanted, list) and len(wanted) == 1 for wanted in outputs)
-    return [
-        CallTest([_with_integer_keys(each) for each in arguments], (wanted, *wanted) if may_be_wrapped else (wanted,))
-        for arguments, wanted in zip(inputs, outputs, strict=True)
-    ]
+    tests = []
+    for arguments, wanted in zip(inputs, outputs, strict=True):
+        accepted = (wanted, wanted[0]) if may_be_wrapped else (wanted,)
+        tests.append(CallTest([_with_integer_keys(each) for each in arguments], accepted))
+    return tests
+
+
+def _parse_arguments(text: str) -> list[Any]:
+    return [_parse(line, "an argument") for line in text.split("\n") if line.strip()]
 
 
 def _with_integer_keys(argument: Any) -> Any:
@@ -113,10 +125,16 @@ def _parse(text: str, what: str) -> Any:
         raise UnusableReference(f"{what} is not JSON: {error}") from None
     except RecursionError:
         raise too_deep from None
+    if _is_too_deep(value):
+        raise too_deep
+    return value
+
+
+def _is_too_deep(value: Any) -> bool:
     level = [value]
     for _ in range(MAX_NESTING + 1):
         containers = [each.values() if isinstance(each, dict) else each for each in level if type(each) in (dict, list)]
         if not containers:
-            return value
+            return False
         level = [item for container in containers for item in container]
-    raise too_deep
+    return True

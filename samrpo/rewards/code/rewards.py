@@ -29,6 +29,7 @@ MAX_WORKERS = 32
 CACHE_SIZE = 20_000
 
 CacheKey = tuple[bytes, bytes, str, Limits, Sandbox | None]
+"""The hashes of a program and its reference, and all else that can change its scores."""
 
 logger = logging.getLogger(__name__)
 
@@ -106,9 +107,10 @@ class Grader:
         digest = cache(_digest)  # A group shares its reference, which can run to megabytes.
         keys = [(digest(each.program), digest(each.reference), each.prelude, limits, sandbox) for each in submissions]
         with self._lock:
-            cached = {key: self._cache[key] for key in keys if key in self._cache}
-        new = {key: submission for key, submission in zip(keys, submissions, strict=True) if key not in cached}
-        results = cached | dict(zip(new, self._run_all(list(new.values()), limits, sandbox), strict=True))
+            results: dict[CacheKey, Scores | Fault] = {key: self._cache[key] for key in keys if key in self._cache}
+        new = {key: submission for key, submission in zip(keys, submissions, strict=True) if key not in results}
+        graded = self._run_all(list(new.values()), limits, sandbox)
+        results.update(zip(new, graded, strict=True))
         self._store({key: result for key, result in results.items() if isinstance(result, Scores)})
         return [results[key] for key in keys]
 

@@ -25,9 +25,21 @@ _UNUSED_UIDS = range(61184, 65520)  # Set aside by systemd for short-lived users
 MACHINES = {"x86_64": (0xC000003E, 41, 49, 53), "aarch64": (0xC00000B7, 198, 200, 199)}
 _IO_URING_SETUP = 425  # io_uring can open sockets without the socket call.
 _FIRST_X32_CALL = 0x40000000
-_LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
-_CALL, _ARCH, _DOMAIN, _TYPE = 0, 4, 16, 24  # Offsets in seccomp_data.
-_ALLOW, _REFUSE = 0x7FFF0000, 0x00050000 | errno.EACCES
+
+# Classic BPF's operations.
+_LOAD = 0x20
+_AND = 0x54
+_IF_EQUAL = 0x15
+_IF_AT_LEAST = 0x35
+_RETURN = 0x06
+# Offsets in seccomp_data. The last two are a call's first two arguments.
+_CALL = 0
+_ARCH = 4
+_DOMAIN = 16
+_TYPE = 24
+# What a seccomp filter returns.
+_ALLOW = 0x7FFF0000
+_REFUSE = 0x00050000 | errno.EACCES
 
 
 @dataclass(frozen=True)
@@ -73,12 +85,18 @@ def socket_filter() -> bytes:
     """
     arch, socket_call, bind_call, socketpair_call = MACHINES[os.uname().machine]
     # Each is an operation, its operand, and how many instructions to skip if a test is true, and if it is false.
-    refuse, allow = (_RETURN, _REFUSE, 0, 0), (_RETURN, _ALLOW, 0, 0)
+    refuse = (_RETURN, _REFUSE, 0, 0)
+    allow = (_RETURN, _ALLOW, 0, 0)
+
+    # Refuse the calls of any other architecture, as their numbers differ.
     program = [(_LOAD, _ARCH, 0, 0), (_IF_EQUAL, arch, 1, 0), refuse]
     program += [(_LOAD, _CALL, 0, 0), (_IF_AT_LEAST, _FIRST_X32_CALL, 0, 1), refuse]
+
     for call in (socket_call, bind_call, _IO_URING_SETUP):
         program += [(_IF_EQUAL, call, 0, 1), refuse]
     program += [(_IF_EQUAL, socketpair_call, 1, 0), allow]
+
+    # Only socketpair gets here. The low four bits of its type are the kind, and the rest are flags.
     program += [(_LOAD, _DOMAIN, 0, 0), (_IF_EQUAL, socket.AF_UNIX, 1, 0), refuse]
     program += [(_LOAD, _TYPE, 0, 0), (_AND, 0xF, 0, 0), (_IF_EQUAL, socket.SOCK_STREAM, 1, 0), refuse, allow]
     return b"".join(struct.pack("HBBI", code, true, false, operand) for code, operand, true, false in program)
@@ -86,19 +104,25 @@ def socket_filter() -> bytes:
 
 @cache
 def _read_only_files() -> list[str]:
+    """Return the arguments that show a program the system's libraries, Python and numpy."""
     system = [path for path in map(Path, _SYSTEM_PATHS) if path.exists()]
     python = [*interpreter.library_folders(), interpreter.EXECUTABLE]
     arguments = []
     for path in system:
-        arguments += ["--symlink", str(path.readlink()), str(path)] if path.is_symlink() else _bind(path)
-    for path in python:
-        if not any(map(path.is_relative_to, system)):
+        if path.is_symlink():
+            arguments += ["--symlink", str(path.readlink()), str(path)]
+        else:
             arguments += _bind(path)
+    for path in python:
+        if not any(path.is_relative_to(folder) for folder in system):
+            arguments += _bind(path)
+
     # An empty folder hides the packages beside numpy, so that scores do not depend on what else is installed.
     numpy = interpreter.numpy_folder()
     arguments += [*_parents(numpy.parent), "--tmpfs", str(numpy.parent)]
-    for path in filter(Path.exists, (numpy, numpy.with_suffix(".libs"))):
-        arguments += _bind(path)
+    for path in (numpy, numpy.with_suffix(".libs")):
+        if path.exists():
+            arguments += _bind(path)
     return [*arguments, "--remount-ro", str(numpy.parent)]
 
 

@@ -31,26 +31,34 @@ _CRASH_SIGNALS = {
 
 
 def serve(
-    source: str, function_name: str | None, prelude: str, preload: list[str], packages: str, limits: "dict[str, Any]"
+    source: str,
+    function_name: str | None,
+    prelude: str,
+    preload: list[str],
+    packages: str,
+    blocked_signals: list[int],
+    limits: "dict[str, Any]",
 ) -> None:
     """Run one test for each byte that the grader sends, and reply with its outcome."""
     sys.path.append(packages)
     code = _compile(source)  # Before the prelude, whose recursion limit lets deep nesting overflow the stack.
     names = prepare(function_name, prelude, preload)
     wake_up = _sigchld_pipe()
+    signal.pthread_sigmask(signal.SIG_SETMASK, blocked_signals)
     gc.freeze()  # Otherwise each child would copy the pages that its garbage collector visits.
     _reply("ready")
     while os.read(CHANNEL, 1):
         if code is None:
             _reply("crashed")
-        elif pid := os.fork():
-            outcome = _wait_for_test(pid, wake_up, limits["seconds"])
-            _kill_and_reap(pid)
-            _reply(outcome)
-        else:
+            continue
+        pid = os.fork()
+        if pid == 0:
             _apply_limits_or_report(limits)
             run(code, names, function_name)
             return  # Through Python's own exit, which joins threads and flushes files.
+        outcome = _wait_for_test(pid, wake_up, limits["seconds"])
+        _kill_and_reap(pid)
+        _reply(outcome)
     os._exit(0)
 
 
@@ -67,7 +75,6 @@ def _sigchld_pipe() -> int:
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2})
     return reader
 
 
@@ -84,7 +91,8 @@ def _wait_for_test(pid: int, wake_up: int, seconds: float) -> str:
 
     The kernel limits CPU time. Sleep is limited in place of wall time, which would grow on a busy machine.
     """
-    idle, last_check = 0.0, time.monotonic()
+    idle = 0.0
+    last_check = time.monotonic()
     while idle < seconds + IDLE_GRACE_SECONDS:
         readable, _, _ = select.select([wake_up, CHANNEL], [], [], TICK_SECONDS)
         if CHANNEL in readable:  # The grader closed the socket.
@@ -96,7 +104,9 @@ def _wait_for_test(pid: int, wake_up: int, seconds: float) -> str:
         if changed:
             return "timed out" if usage.ru_utime + usage.ru_stime > seconds else _outcome(status)
         if time.monotonic() >= last_check + TICK_SECONDS:
-            idle, last_check = idle + TICK_SECONDS * _is_asleep(pid), time.monotonic()
+            if _is_asleep(pid):
+                idle += TICK_SECONDS
+            last_check = time.monotonic()
     return "timed out"
 
 
@@ -114,15 +124,18 @@ def _is_asleep(pid: int) -> bool:
     try:
         for thread in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208
             with open(f"/proc/{pid}/task/{thread}/stat", "rb") as stat:  # noqa: PTH123
-                if stat.read().rpartition(b")")[2].split()[0] in (b"R", b"D"):
-                    return False
+                _, _, after_name = stat.read().rpartition(b")")  # As in `42 (python) R 1 ...`
+            state = after_name.split()[0]
+            if state in (b"R", b"D"):
+                return False
     except (OSError, IndexError):
         pass  # A thread has just ended, or there is no /proc and all time counts.
     return True
 
 
 def _kill_and_reap(pid: int) -> None:
-    everything_in_the_sandbox, its_group = -1, -pid
+    everything_in_the_sandbox = -1
+    its_group = -pid
     try:  # noqa: SIM105
         os.kill(everything_in_the_sandbox if os.getpid() == 1 else its_group, signal.SIGKILL)
     except (ProcessLookupError, PermissionError):

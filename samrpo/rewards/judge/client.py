@@ -115,10 +115,9 @@ class Judge:
     def check(self, key: str) -> None:
         """Make one call as a run would, and raise unless it could be scored. `key` is the objective's config key."""
         judge = redact(f"the judge at {self.options.url}")
+        messages = self._messages("It greets the user.", Response(Problem("Hello."), "Hello."))
         try:
-            verdict = self._call(
-                self._messages("It greets the user.", Response(Problem("Hello."), "Hello.")), Counter()
-            )
+            verdict = self._call(messages, Counter())
         except ServerError as error:
             if error.status is None:
                 raise UserError(f"{key}.options.url: {judge} cannot be reached ({error}).") from None
@@ -134,13 +133,15 @@ class Judge:
 
     def _messages(self, criterion: str, response: Response) -> list[dict[str, str]]:
         conversation, reply = exchange(response, self.options.show_thinking)
-        problem = response.problem
-        extras = {name: value for name, value in (("tools", problem.tools), ("reference", problem.reference)) if value}
-        # As JSON, no text in the response can end its own field.
-        case = json.dumps({"conversation": conversation, "response": reply, **extras}, ensure_ascii=False, default=str)
+        case: dict[str, Any] = {"conversation": conversation, "response": reply}
+        if response.problem.tools:
+            case["tools"] = response.problem.tools
+        if response.problem.reference:
+            case["reference"] = response.problem.reference
         return [
             {"role": "system", "content": INSTRUCTIONS.format(criterion=criterion)},
-            {"role": "user", "content": case},
+            # As JSON, no text in the response can end its own field.
+            {"role": "user", "content": json.dumps(case, ensure_ascii=False, default=str)},
         ]
 
     def _call_and_store(self, key: str, messages: list[dict[str, str]]) -> Verdict:
@@ -164,7 +165,7 @@ class Judge:
                     raise
                 time.sleep(error.seconds_to_wait(tries))
                 continue
-            if verdict.fault in ("", "refused", "cut"):
+            if verdict.fault in ("", "refused", "cut"):  # Another try would end the same way.
                 return verdict
         return self._try(messages, usage)
 
@@ -176,7 +177,9 @@ class Judge:
 
     def _complete(self, messages: list[dict[str, str]]) -> dict[str, Any]:
         """Make one request. Until the judge has answered one, leave out the default fields that it rejects."""
-        *preferred, last = [_accepted_fields[self._name]] if self._name in _accepted_fields else FALLBACKS
+        if self._name in _accepted_fields:
+            return self._post(messages, _accepted_fields[self._name])
+        *preferred, last = FALLBACKS
         for defaults in preferred:
             try:
                 return self._post(messages, defaults)

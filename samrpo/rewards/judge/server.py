@@ -21,6 +21,8 @@ from samrpo.secrets import redact
 CONNECT_SECONDS = 10
 LONGEST_WAIT_SECONDS = 120
 FIRST_WAIT_SECONDS = 0.5
+PASSING_STATUSES = (200, 408, 409, 429)
+"""An error inside a reply, a time-out, a conflict and a rate limit."""
 OPENAI_VARIABLES = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 
 
@@ -38,7 +40,9 @@ class ServerError(Exception):
         """Whether the same request may succeed later."""
         if self.status is None:
             return True
-        return not self.is_out_of_quota and (self.status in (200, 408, 409, 429) or self.status >= 500)
+        if self.is_out_of_quota:
+            return False
+        return self.status in PASSING_STATUSES or self.status >= 500
 
     def seconds_to_wait(self, tries: int) -> float:
         backoff = FIRST_WAIT_SECONDS * 2 ** min(tries, 4) * random.uniform(0.75, 1)
@@ -48,7 +52,8 @@ class ServerError(Exception):
 def complete(url: str, api_key: str, body: Mapping[str, Any], seconds: float) -> dict[str, Any]:
     """Make one request, which takes at most `seconds` in all, and return a reply that has a choice."""
     base = httpx.URL(url)
-    address = base.copy_with(path=f"{base.path.rstrip('/').removesuffix('/chat/completions')}/chat/completions")
+    root = base.path.rstrip("/").removesuffix("/chat/completions")
+    address = base.copy_with(path=f"{root}/chat/completions")
     loop, client = _connection(os.getpid())
     post = asyncio.wait_for(_post(client, address, _headers(base, api_key), body), seconds)
     try:
@@ -57,6 +62,10 @@ def complete(url: str, api_key: str, body: Mapping[str, Any], seconds: float) ->
         raise ServerError(f"no whole reply within {seconds:g} seconds") from None
     except (httpx.HTTPError, UnicodeError) as error:
         raise ServerError(f"{type(error).__name__}: {error}") from None
+    return _read_reply(response)
+
+
+def _read_reply(response: httpx.Response) -> dict[str, Any]:
     if response.is_redirect:
         elsewhere = httpx.URL(response.headers.get("location", ""))
         raise ServerError(f"it redirects to {elsewhere.netloc.decode()}, which is not followed", response)
@@ -87,10 +96,13 @@ async def _post(
 def _headers(url: httpx.URL, api_key: str) -> httpx.Headers:
     """Return the key's headers. The `OPENAI_` variables add theirs only for the server that they are meant for."""
     headers = httpx.Headers()
-    if url.netloc == httpx.URL(os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com").netloc:
+    openai = httpx.URL(os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com")
+    if url.netloc == openai.netloc:
         headers.update({name: os.environ[key] for name, key in OPENAI_VARIABLES.items() if os.environ.get(key)})
-        lines = [line.partition(":") for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()]
-        headers.update({name.strip(): value.strip() for name, colon, value in lines if colon})
+        for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines():
+            name, colon, value = line.partition(":")
+            if colon:
+                headers[name.strip()] = value.strip()
     if "api-version" in url.params:  # Azure's header for a key.
         headers["api-key"] = api_key
     headers["Authorization"] = f"Bearer {api_key}"

@@ -37,14 +37,18 @@ class Verdicts:
     def __init__(self, folder: str | None) -> None:
         self.known: dict[str, Future[Verdict]] = {}
         self.lock = threading.RLock()
-        self._file = Path(folder, f"{uuid.uuid4().hex}.jsonl") if folder else None
-        files = sorted(Path(folder).glob("*.jsonl")) if folder else []
-        for file in files:
-            for line in file.read_bytes().splitlines():
-                with suppress(TypeError, ValueError):  # A killed process may leave half a line.
-                    key, met = json.loads(line)
-                    self.known[key] = Future()
-                    self.known[key].set_result(Verdict(met))
+        self._file: Path | None = None
+        if folder:
+            self._file = Path(folder, f"{uuid.uuid4().hex}.jsonl")
+            for file in sorted(Path(folder).glob("*.jsonl")):
+                self._read(file)
+
+    def _read(self, file: Path) -> None:
+        for line in file.read_bytes().splitlines():
+            with suppress(TypeError, ValueError):  # A killed process may leave half a line.
+                key, met = json.loads(line)
+                self.known[key] = Future()
+                self.known[key].set_result(Verdict(met))
 
     def store(self, key: str, met: bool) -> None:
         if self._file:
@@ -66,13 +70,24 @@ def read_verdict(choice: Mapping[str, Any]) -> Verdict:
     text = _reply_of(choice["message"].get("content"))
     if not text:
         return Verdict(None, "empty")
+    met = _stated_verdict(text)
+    if met is None:
+        met = PLAIN_VERDICTS.get(text.strip("*.").lower())
+    if met is None:
+        return Verdict(None, "unreadable", repr(text[:200]))
+    return Verdict(met)
+
+
+def _stated_verdict(text: str) -> bool | None:
+    """Return the `criteria_met` of the JSON object that ends the text, or None.
+
+    Two verdicts that differ, or text after the last, may be something that the judge quotes from the response.
+    """
     stated = list(STATED.finditer(text))
-    # Two verdicts that differ, or text after the last, may be something that the judge quotes from the response.
-    is_its_own = len({found[1].lower() for found in stated}) == 1
-    if is_its_own and END_OF_OBJECT.fullmatch(text.rstrip("` \n"), stated[-1].end()):
-        return Verdict(stated[-1][1].lower() == "true")
-    met = PLAIN_VERDICTS.get(text.strip("*.").lower())
-    return Verdict(None, "unreadable", repr(text[:200])) if met is None else Verdict(met)
+    values = {found[1].lower() for found in stated}
+    if len(values) != 1 or not END_OF_OBJECT.fullmatch(text.rstrip("` \n"), stated[-1].end()):
+        return None
+    return "true" in values
 
 
 def _reply_of(content: Any) -> str:
@@ -80,4 +95,6 @@ def _reply_of(content: Any) -> str:
     if isinstance(content, list):  # Mistral's reasoning models answer in parts.
         content = "".join(part.get("text", "") for part in content if isinstance(part, dict))
     text = str(content or "").strip()
-    return text if text.startswith(("{", "```")) else thinking.reply(text, opened=False, keep_unclosed=True).strip()
+    if text.startswith(("{", "```")):
+        return text
+    return thinking.reply(text, opened=False, keep_unclosed=True).strip()

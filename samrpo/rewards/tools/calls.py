@@ -58,7 +58,9 @@ def call_block(text: str) -> str:
     """Return the text between the first `<tool_call>` and the next `</tool_call>`, or "" if either is missing."""
     if "</tool_call>" not in text:
         return ""
-    return text.partition("<tool_call>")[2].partition("</tool_call>")[0]
+    _, _, rest = text.partition("<tool_call>")
+    block, _, _ = rest.partition("</tool_call>")
+    return block
 
 
 def parse_calls(block: str) -> list[Call]:
@@ -81,7 +83,8 @@ def as_call(value: Any) -> Call:
 
 def parse_reference(text: str) -> Reference:
     """Parse a reference in either form. Raise ValueError, with the reason, if it is unusable."""
-    if not (text := text.strip()):
+    text = text.strip()
+    if not text:
         raise ValueError("the reference is empty")
     reference = _from_json(text) if text.startswith(("[", "{")) else _from_blocks(text)
     if any(call.name is None for call in reference.calls):
@@ -91,7 +94,8 @@ def parse_reference(text: str) -> Reference:
 
 def _from_json(text: str) -> Reference:
     value = parse_json(text)
-    return Reference([as_call(item) for item in (value if isinstance(value, list) else [value])])
+    items = value if isinstance(value, list) else [value]
+    return Reference([as_call(item) for item in items])
 
 
 def _from_blocks(text: str) -> Reference:

@@ -9,7 +9,8 @@ from samrpo.records import Response
 from samrpo.rewards.thinking import without_unclosed_think
 from samrpo.rewards.tools.calls import Call, Reference, call_block, parse_call, parse_calls, score_each
 
-LOWEST, HIGHEST = -3.0, 3.0
+LOWEST = -3.0
+HIGHEST = 3.0
 WORDS_FOR_FULL_REWARD = 512
 
 
@@ -26,9 +27,9 @@ def correctness(responses: Sequence[Response], *, require_closed_think: bool = F
 def _correctness(response: Response, reference: Reference) -> float:
     if not reference.calls:
         return 0.0
+    block, _, _ = call_block(response.text).partition("<tool_call>")  # In ToolRL a second opening tag also ends it.
     try:
-        # In ToolRL a second opening tag also ends the block.
-        predicted = parse_calls(call_block(response.text).partition("<tool_call>")[0])
+        predicted = parse_calls(block)
     except ValueError:
         return LOWEST
     possible = 1 + sum(1 + len(call.parameters) for call in reference.calls)
@@ -41,7 +42,8 @@ def _credit(expected: Sequence[Call], predicted: Sequence[Call]) -> float:
     unused = list(predicted)
     for call in expected:
         pair_credits = [_pair_credit(call, prediction) for prediction in unused]
-        if best := max(pair_credits, default=0.0):
+        best = max(pair_credits, default=0.0)
+        if best > 0:
             credit += best
             del unused[pair_credits.index(best)]
     return credit
@@ -56,8 +58,11 @@ def _pair_credit(expected: Call, predicted: Call) -> float:
 
 def _jaccard(first: Iterable[Hashable], second: Iterable[Hashable]) -> float:
     """Return the Jaccard index of two multisets, or 1 if both are empty."""
-    left, right = Counter(first), Counter(second)
-    return (left & right).total() / (left | right).total() if left or right else 1.0
+    left = Counter(first)
+    right = Counter(second)
+    if not left and not right:
+        return 1.0
+    return (left & right).total() / (left | right).total()
 
 
 def formatted(responses: Sequence[Response]) -> list[float | None]:
@@ -66,7 +71,8 @@ def formatted(responses: Sequence[Response]) -> list[float | None]:
 
 
 def _formatted(response: Response, reference: Reference) -> float:
-    pattern, tags = "<think>.*</think>", []
+    pattern = "<think>.*</think>"
+    tags = []
     if reference.calls:
         pattern += "\n<tool_call>\n.*\n</tool_call>"
         tags += ["<tool_call>", "</tool_call>"]
@@ -75,7 +81,9 @@ def _formatted(response: Response, reference: Reference) -> float:
         tags += ["<response>", "</response>"]
     text = _with_opening_tag(response).strip()
     # Count first: with each tag there once, every `.*` has one place to end, and the match takes linear time.
-    return float(all(text.count(tag) == 1 for tag in tags) and bool(re.fullmatch(pattern, text, re.DOTALL)))
+    if any(text.count(tag) != 1 for tag in tags):
+        return 0.0
+    return 1.0 if re.fullmatch(pattern, text, re.DOTALL) else 0.0
 
 
 def length(responses: Sequence[Response]) -> list[float | None]:
@@ -92,7 +100,9 @@ def _with_opening_tag(response: Response) -> str:
 def _think_block(text: str) -> str:
     if "<think>" not in text or "</think>" not in text:
         return ""
-    return text.rpartition("<think>")[2].partition("</think>")[0]
+    _, _, rest = text.rpartition("<think>")
+    block, _, _ = rest.partition("</think>")
+    return block
 
 
 def api_bank_accuracy(responses: Sequence[Response], *, require_closed_think: bool = False) -> list[float | None]:
