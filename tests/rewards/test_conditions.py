@@ -42,12 +42,11 @@ def test_a_chain_reads_conditioned_scores_whatever_the_order_of_names():
     assert apply(scores, a={"b": 1}, b={"c": 1}).tolist() == [[1, 1, 1], [0, 0, 0]]
 
 
-@pytest.mark.parametrize("load", [load_samples, load_evaluations])
-def test_a_run_trains_on_and_evaluates_the_conditioned_score(workspace, load):
+def test_a_run_trains_on_and_evaluates_the_conditioned_score(workspace):
     run = workspace.train("task.objectives.length.requires={letters:0.3}", "train.steps=1", "eval.samples=8")
-    table = load(run.path)
-    assert table["reward/length"].tolist() == (table["reward/letters"] >= 0.3).tolist()
-    assert table["reward/length"].nunique() == 2
+    for table in (load_samples(run.path), load_evaluations(run.path)):
+        assert table["reward/length"].tolist() == (table["reward/letters"] >= 0.3).tolist()
+        assert table["reward/length"].nunique() == 2
 
 
 def scores_when_letters_returns(workspace, returned, *overrides):

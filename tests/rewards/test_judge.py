@@ -357,7 +357,7 @@ def test_too_many_missing_stop_the_run_saved_and_nothing_is_paid_twice(workspace
     assert "was refused (No.)" in output
 
     judge.answer, judge.calls[:] = by_length, []
-    assert workspace.launch(*settings)[0] == 0
+    assert workspace.train(*settings).status() == "complete"
     metrics = load_metrics(folder.path)
     assert (metrics["judge/kind/calls"] + metrics["judge/kind/cached"] == 8).all()
     assert (metrics["judge/kind/prompt_tokens"] == 10 * metrics["judge/kind/calls"]).all()
@@ -365,6 +365,7 @@ def test_too_many_missing_stop_the_run_saved_and_nothing_is_paid_twice(workspace
         replies = [Response(Problem(""), row.response, truncated=row.truncated).reply for row in table.itertuples()]
         assert table["reward/kind"].tolist() == [sum(map(str.isalpha, reply)) % 2 for reply in replies]
 
+    client._verdicts_in.cache_clear()
     judge.calls[:], judge.key = [], "now refuses everyone"
     assert main(["eval", "--regrade", str(folder.path)]) == main(["run", *workspace.overrides, *settings]) == 0
     assert judge.calls == []

@@ -22,18 +22,18 @@ ENDLESS = ("equivalent", "3", "7^{7^{7^{7}}}")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="relies on Linux")
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def pool():
+    """Shared, as each new worker imports sympy. Every test leaves it with one that is idle."""
     pool = Pool(1, cpu_seconds=0.3)
     yield pool
     pool.close()
 
 
-def start_worker(pool):
-    before = set(psutil.Process().children())
+def idle_worker(pool):
     assert pool.map([EASY]) == [Reply(True)]
-    (worker,) = set(psutil.Process().children()) - before
-    return worker
+    (worker,) = pool._workers
+    return psutil.Process(worker._process.pid)
 
 
 def wait_until(condition):
@@ -52,7 +52,7 @@ def has_ended(worker):
 
 
 def test_the_deadline_replaces_the_worker_and_leaks_nothing(pool):
-    worker = start_worker(pool)
+    worker = idle_worker(pool)
     counts = psutil.Process().num_fds(), len(psutil.Process().children())
     assert pool.map([ENDLESS, EASY]) == [Reply(over_limit=True), Reply(True)]
     assert not worker.is_running()
@@ -60,7 +60,7 @@ def test_the_deadline_replaces_the_worker_and_leaks_nothing(pool):
 
 
 def test_time_without_the_processor_does_not_count(pool):
-    worker = start_worker(pool)
+    worker = idle_worker(pool)
     worker.suspend()
     with ThreadPoolExecutor(1) as thread:
         replies = thread.submit(pool.map, [EASY])
@@ -71,7 +71,7 @@ def test_time_without_the_processor_does_not_count(pool):
 
 
 def test_a_worker_survives_signals_meant_for_the_trainer_but_is_replaced_if_killed(pool):
-    worker = start_worker(pool)
+    worker = idle_worker(pool)
     worker.send_signal(signal.SIGINT)
     worker.send_signal(signal.SIGUSR1)
     worker.send_signal(signal.SIGUSR2)
@@ -98,7 +98,7 @@ def test_a_worker_that_cannot_start_or_stalls_is_a_fault(program, monkeypatch):
 
 @linux_only
 def test_a_worker_is_bounded_and_has_no_torch(pool):
-    worker = start_worker(pool)
+    worker = idle_worker(pool)
     assert worker.rlimit(resource.RLIMIT_AS) == (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES)
     assert "libtorch" not in Path(f"/proc/{worker.pid}/maps").read_text()
 
