@@ -1,6 +1,7 @@
-"""Let a choice bring its settings to a file in which those of an earlier choice are written out, as `--cfg` prints.
+"""Make a choice such as `method=dapo` take effect over a file that `--cfg` printed.
 
-The file is compared with what its own choices set. What is the same gives way, and what differs is the user's.
+Such a printout lists every setting, so its values would hide those that the new choice brings. The printout is compared
+with what its own choices set. Values that are the same are dropped, and the rest are the user's changes, which stay.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -32,13 +33,7 @@ def giving_way(file: ExperimentFile, chosen: set[str], settings_of: SettingsOf, 
     A file that was written by hand means all that it says, so there only a replaced task's own keys give way.
     """
     if chosen & CHOOSING_KEYS and _is_printout(file):
-        readings = [
-            replace(base, values=base.values | _changes(file.values, settings_of(base)))
-            for base in _possible_choices(file, chosen, settings_of, models)
-        ]
-        likeliest = min(readings, key=lambda reading: len(reading.values))
-        unswept = frozenset() if "experiment" in chosen else frozenset(file.given)
-        return replace(likeliest, sweep=file.sweep, unswept=unswept)
+        return _without_repeated_values(file, chosen, settings_of, models)
     if "task.name" in chosen and "task" in file.choices:
         of_task = {key: value for key, value in file.values.items() if key.startswith(TASK_KEYS)}
         others = {key: value for key, value in file.values.items() if key not in of_task}
@@ -49,7 +44,8 @@ def giving_way(file: ExperimentFile, chosen: set[str], settings_of: SettingsOf, 
 
 def check_task_applies(file: ExperimentFile, task: str) -> None:
     """Raise if `task` would give its name to a run that has none of its data or objectives."""
-    if task not in (file.choices.get("task"), "custom") and {"task.objectives", "data.train"} <= file.values.keys():
+    is_another_task = task not in (file.choices.get("task"), "custom")
+    if is_another_task and "task.objectives" in file.values and "data.train" in file.values:
         raise UserError(
             f"task={task} would change neither the rewards nor the data, as the file has its own task.objectives and "
             "data.train. Remove one of them, or choose the task in the file."
@@ -67,35 +63,59 @@ def _is_printout(file: ExperimentFile) -> bool:
     """Return whether the file lists nearly every key of a long section, which nobody does by hand."""
     for section in ("method.", "train.", "loss."):
         keys = [key for key in schema_keys(Config) if key.startswith(section)]
-        if len(file.values.keys() & keys) > 0.75 * len(keys):
+        listed = [key for key in keys if key in file.values]
+        if len(listed) > 0.75 * len(keys):
             return True
     return False
 
 
+def _without_repeated_values(
+    printout: ExperimentFile, chosen: set[str], settings_of: SettingsOf, models: list[str]
+) -> ExperimentFile:
+    """Return the shortest file that means the same as the printout: its likely choices, and its changes to them."""
+    candidates = [
+        _with_changes(base, printout.values, settings_of)
+        for base in _possible_choices(printout, chosen, settings_of, models)
+    ]
+    shortest = min(candidates, key=lambda candidate: len(candidate.values))
+    unswept = frozenset() if "experiment" in chosen else frozenset(printout.given)
+    return replace(shortest, sweep=printout.sweep, unswept=unswept)
+
+
 def _possible_choices(
-    file: ExperimentFile, chosen: set[str], settings_of: SettingsOf, models: list[str]
+    printout: ExperimentFile, chosen: set[str], settings_of: SettingsOf, models: list[str]
 ) -> Iterator[ExperimentFile]:
     """Yield files with only the choices that a printout may have had. Those that its experiment makes are left out."""
-    context = {key: file.values[key] for key in CONTEXT_KEYS if key in file.values}
-    if context.get("init_from", "") is None:  # `scale` would take the key as a choice of model.
-        del context["init_from"]
-    experiment = {group: name for group, name in file.choices.items() if group == "experiment"}
-    implied = settings_of(ExperimentFile(experiment, context, folder=file.folder))
-    choices = experiment | {group: name for group, name in file.choices.items() if name != _at(implied, GROUPS[group])}
-    names = _changes({key: file.values[key] for key in ("method.name", "model.path") if key in file.values}, implied)
+    context = _only(printout.values, CONTEXT_KEYS)
+    if context.get("init_from") is None:  # `scale` would take even a null for a choice of model.
+        context.pop("init_from", None)
+    experiment = _only(printout.choices, ["experiment"])
+    of_experiment = settings_of(ExperimentFile(experiment, context, folder=printout.folder))
+
+    others = {group: name for group, name in printout.choices.items() if name != _at(of_experiment, GROUPS[group])}
+    choices = experiment | others
+    names = _changes(_only(printout.values, ["method.name", "model.path"]), of_experiment)
 
     # A printout has a model's path, but does not say whether `model=NAME` or `model.path=PATH` gave it.
-    bases = [ExperimentFile(choices, context | names, folder=file.folder)]
+    bases = [ExperimentFile(choices, context | names, folder=printout.folder)]
     path = names.pop("model.path", None)
     for model in models:
         if path and path == _at(settings_of(ExperimentFile({"model": model})), "model.path"):
-            bases.append(ExperimentFile(choices | {"model": model}, context | names, folder=file.folder))
+            bases.append(ExperimentFile(choices | {"model": model}, context | names, folder=printout.folder))
 
-    loss = {key: value for key, value in file.values.items() if key == "loss.type"}
     for base in bases:
-        yield replace(base, values=base.values | _changes(loss, settings_of(base)))
+        yield _with_changes(base, _only(printout.values, ["loss.type"]), settings_of)
         if "loss.type" in chosen:  # The type may have been changed in the file, and its other keys left.
             yield base
+
+
+def _only(values: Given, keys: Sequence[str]) -> Given:
+    return {key: values[key] for key in keys if key in values}
+
+
+def _with_changes(file: ExperimentFile, values: Given, settings_of: SettingsOf) -> ExperimentFile:
+    """Return the file, with those of the values that it does not already lead to."""
+    return replace(file, values=file.values | _changes(values, settings_of(file)))
 
 
 def _changes(values: Given, settings: Settings) -> Given:
@@ -114,18 +134,20 @@ def _changes(values: Given, settings: Settings) -> Given:
 
 
 def _changed_rewards(section: str, rewards: Settings, usual: Settings) -> Given:
+    """Return the dotted keys that turn the `usual` rewards into these."""
     changes: Given = {f"{section}.{name}": REMOVED for name in usual if name not in rewards}
     for name, entry in rewards.items():
         if name in usual and isinstance(entry, dict) and entry.get("reward") == usual[name]["reward"]:
-            changed = {key: value for key, value in entry.items() if not _repeats(value, usual[name].get(key))}
-            changes |= {f"{section}.{name}.{key}": value for key, value in changed.items()}
+            for key, value in entry.items():
+                if not _repeats(value, usual[name].get(key)):
+                    changes[f"{section}.{name}.{key}"] = value
         else:
             changes[f"{section}.{name}"] = entry
     return changes
 
 
 def _repeats(value: Any, usual: Any) -> bool:
-    """Return whether a printed value is the usual one. A printout has absolute paths, and a source's empty keys."""
+    """Return whether a printed value is the usual one, though its paths are absolute and its empty keys written out."""
     if isinstance(value, dict) and isinstance(usual, dict):
         filled = {key for key, item in value.items() if item not in (None, {})}
         return all(_repeats(value.get(key), usual.get(key)) for key in filled | usual.keys())

@@ -33,6 +33,7 @@ from samrpo.experiments.settings.experiment_file import NO_FILE, ExperimentFile,
 from samrpo.experiments.settings.explain import explain_hydra_error
 from samrpo.experiments.settings.limits import MAX_DEPTH, check_sweep_size
 from samrpo.experiments.settings.overrides import (
+    Given,
     check_typed_text,
     combinations,
     count_runs,
@@ -66,19 +67,12 @@ def compose_sweep(
         raise UserError(f"--config-dir {config_dir} is not a folder. An experiment file goes to `samrpo run FILE`.")
     site = load_site()
     typed = values_set_by(overrides)
-    check_task_is_not_only_named(overrides, choices_of("task", config_dir))
-    for override in overrides:
-        check_typed_text(override)
-        if multirun:
-            warn_if_text_is_split(override)
+    _check_command_line(overrides, multirun, config_dir)
     sweeps = [_sweep_of(file.under(typed), multirun) for file in files]
-    total = 0
-    for sweep in sweeps:
-        total += count_runs(with_all_methods([*sweep, *overrides])[0])
-        check_sweep_size(total)
+    total = _count_combinations(sweeps, overrides)
 
     configs: list[Config] = []
-    implied: set[str] = set()
+    added_by_all: set[str] = set()
     mover = SecretMover()
     with reporting("Composing configs", configs), _hydra(overrides):
         composer = _stored_composer(base) if base else Composer(config_dir=config_dir)
@@ -87,25 +81,46 @@ def compose_sweep(
         def settings_of(file: ExperimentFile) -> dict[str, Any]:
             return Composition(composer, [], file, {}, site, mover).unchecked_settings()
 
-        for written, sweep in zip(files, sweeps, strict=True):
-            words, added = with_all_methods([*sweep, *overrides])
-            implied |= added
-            file = giving_way(written, set(values_set_by(words)), settings_of, models).under(typed)
-            for line in combinations(words, multirun):
-                on_command_line = line[len(sweep) :]
-                if "task" in map(group_chosen_by, on_command_line):
-                    check_task_applies(file, values_set_by(on_command_line)["task.name"])
-                run = Composition(
-                    composer, line, file.under(values_set_by(line)), values_set_by(on_command_line), site, mover
-                )
-                configs += [run.from_stored()] if base else run.from_files(multirun, total)
-    _check_options_are_read(configs, set(typed))
-    refused = {config: why_refused(config) for config in configs if config.method.name in implied}
-    left_out = {config.method.name: reason for config, reason in refused.items() if reason}
-    for name, reason in left_out.items():
-        print(f"method=all leaves out {name}: {reason}", file=sys.stderr)
-    configs = [config for config in configs if not refused.get(config)]
-    return list({config.model_dump_json(): config for config in configs}.values())
+        for as_written, sweep in zip(files, sweeps, strict=True):
+            swept, added = with_all_methods([*sweep, *overrides])
+            added_by_all |= added
+            file = giving_way(as_written, set(values_set_by(swept)), settings_of, models).under(typed)
+
+            for combination in combinations(swept, multirun):
+                from_command_line = combination[len(sweep) :]
+                typed_now = values_set_by(from_command_line)
+                if "task" in map(group_chosen_by, from_command_line):
+                    check_task_applies(file, typed_now["task.name"])
+                file_now = file.under(values_set_by(combination))
+                composition = Composition(composer, combination, file_now, typed_now, site, mover)
+                if base:
+                    configs.append(composition.from_stored())
+                else:
+                    configs.extend(composition.from_files(multirun, total))
+
+    _check_options_are_read(configs)
+    _warn_of_doubtful_options(configs, typed)
+    configs = _without_refused(configs, added_by_all)
+    distinct = {config.model_dump_json(): config for config in configs}
+    return list(distinct.values())
+
+
+def _check_command_line(overrides: Sequence[str], multirun: bool, config_dir: Path | None) -> None:
+    check_task_is_not_only_named(overrides, choices_of("task", config_dir))
+    for override in overrides:
+        check_typed_text(override)
+        if multirun:
+            warn_if_text_is_split(override)
+
+
+def _count_combinations(sweeps: Sequence[Sequence[str]], overrides: Sequence[str]) -> int:
+    """Return how many combinations the files' sweeps make with the overrides. Raise if that passes the limit."""
+    total = 0
+    for sweep in sweeps:
+        swept, _ = with_all_methods([*sweep, *overrides])
+        total += count_runs(swept)
+        check_sweep_size(total)
+    return total
 
 
 def _sweep_of(file: ExperimentFile, multirun: bool) -> list[str]:
@@ -116,18 +131,26 @@ def _sweep_of(file: ExperimentFile, multirun: bool) -> list[str]:
     return [f"{key}={values}" for key, values in file.sweep.items()]
 
 
-def _check_options_are_read(configs: Sequence[Config], given: set[str]) -> None:
-    """Raise for a `method.options` key that no method in the sweep reads, and warn of doubtful options.
+def _check_options_are_read(configs: Sequence[Config]) -> None:
+    """Raise for a `method.options` key that no method in the sweep reads.
 
     Each method ignores the others' options, so a typo shows only over the whole sweep.
     """
     trained = [config for config in configs if config.trains]
     read = {name for config in trained for name in options_of(config.method.chosen)}
-    unknown = sorted({name for config in trained for name in config.method.options} - read)
+    given = {name for config in trained for name in config.method.options}
+    unknown = sorted(given - read)
     if unknown:
         hint = suggest(unknown[0], read) if read else "Leave it out."
         raise UserError(f"No method here reads method.options.{unknown[0]}. {hint}")
-    trained = [config for config in trained if not why_refused(config)]  # A warning would hide the refusal's one line.
+
+
+def _warn_of_doubtful_options(configs: Sequence[Config], typed: Given) -> None:
+    # A run that its backend refuses gets no warning, which would hide the refusal's one line.
+    trained = [config for config in configs if config.trains and not why_refused(config)]
+    if not trained:
+        return
+
     for name, key in (("lagrangian", "targets"), ("ctwa", "covariances")):
         if any(config.method.name == name and not config.method_options[key] for config in trained):
             print(f"warning: without method.{key}, the weights of method={name} never change.", file=sys.stderr)
@@ -137,9 +160,26 @@ def _check_options_are_read(configs: Sequence[Config], given: set[str]) -> None:
             "can fight. sa_fallback and method.guard=fallback avoid that.",
             file=sys.stderr,
         )
-    unread = {key.split(".")[1] for key in given if key.startswith("method.")}
-    for name in sorted(unread.difference(*(config.method.keys_read for config in trained))) if trained else ():
+
+    given = {key.split(".")[1] for key in typed if key.startswith("method.")}
+    read = {name for config in trained for name in config.method.keys_read}
+    for name in sorted(given - read):
         print(f"warning: method.{name} has no effect, as no method here reads it.", file=sys.stderr)
+
+
+def _without_refused(configs: Sequence[Config], added_by_all: set[str]) -> list[Config]:
+    """Leave out the runs that `method=all` added and that their backend refuses, and say why."""
+    kept = []
+    reasons = {}
+    for config in configs:
+        reason = why_refused(config) if config.method.name in added_by_all else None
+        if reason:
+            reasons[config.method.name] = reason
+        else:
+            kept.append(config)
+    for name, reason in reasons.items():
+        print(f"method=all leaves out {name}: {reason}", file=sys.stderr)
+    return kept
 
 
 @contextmanager
@@ -186,11 +226,16 @@ def _gpu_from_end(place: int, gpus: Any, reserved: Any) -> str:
 
 def _unless_eurus(instruction: str, train: Any, benchmarks: Any) -> str | None:
     """Return the instruction, or None if all of the data is Eurus-2-RL's, whose chats take no instruction."""
-    used = [train, *(benchmarks if OmegaConf.is_list(benchmarks) else filter(None, [benchmarks]))]
+    used = [train]
+    if OmegaConf.is_list(benchmarks):
+        used.extend(benchmarks)
+    elif benchmarks:
+        used.append(benchmarks)
     return None if all(name in EURUS for name in used) else instruction
 
 
 def _defaults(schema: type[BaseModel]) -> dict[str, Any]:
+    """Return the schema's defaults, nested. Keys that have none are left out."""
     defaults = {}
     for name, field in schema.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
@@ -201,6 +246,7 @@ def _defaults(schema: type[BaseModel]) -> dict[str, Any]:
 
 
 def _stored_composer(base: dict[str, Any]) -> Composer:
+    """Return a composer that starts from a run's stored config."""
     stored = literal(base)
     if stored["train"].get("epochs"):
         stored["train"]["steps"] = None

@@ -41,9 +41,11 @@ from samrpo.user_code import look_in
 
 @dataclass(frozen=True)
 class Composition:
+    """One combination of a sweep's values, with the layers of settings that go under it."""
+
     composer: Composer
-    line: list[str]
-    """The overrides, each with one value: those of the file's sweep, and then the command line's."""
+    overrides: list[str]
+    """Each has one value. Those of the file's sweep come first, and then the command line's."""
     file: ExperimentFile
     typed: Given
     """The values that the command line sets."""
@@ -53,15 +55,15 @@ class Composition:
     @cached_property
     def given(self) -> Given:
         """The values that the user has set, in the file or on the command line."""
-        return self.file.given | values_set_by(self.line)
+        return self.file.given | values_set_by(self.overrides)
 
-    def from_files(self, multirun: bool, lines: int) -> Iterator[Config]:
-        """Yield a config for each point of the chosen experiment's own sweep. The launch has `lines` such sweeps."""
-        composed, choices = self._compose(self.line)
+    def from_files(self, multirun: bool, sweeps: int) -> Iterator[Config]:
+        """Yield a config for each point of the chosen experiment's own sweep. The launch has this many `sweeps`."""
+        composed, choices = self._compose(self.overrides)
         sweep = self._experiment_sweep(composed) if multirun else []
-        check_sweep_size(lines * count_runs(sweep), "With its experiment's own sweep, this sweep")
+        check_sweep_size(sweeps * count_runs(sweep), "With its experiment's own sweep, this sweep")
         for swept in combinations(sweep, multirun):
-            overrides = [*swept, *self.line]
+            overrides = [*swept, *self.overrides]
             if swept:
                 composed, choices = self._compose(overrides)
             if choices.get("task") == "custom" and "objectives" not in composed.task:
@@ -69,28 +71,26 @@ class Composition:
                     "data.train is your own, so give task.objectives too, or choose a task, as in `task: math`."
                 )
             config = self._finish(composed, self.site.settings(self.given), shrink=True)
-            if choices.get("model") == "tiny" and (path := _model_path(config)) != EMBEDDED:
-                composed, _ = self._compose([*overrides, *_custom_model(path)])
+            if choices.get("model") == "tiny" and _model_path(config) != EMBEDDED:
+                composed, _ = self._compose([*overrides, *_custom_model(_model_path(config))])
                 config = self._finish(composed, self.site.settings(self.given), shrink=True)
             yield _with_stops_unescaped(config)
 
     def unchecked_settings(self) -> dict[str, Any]:
         """Return every setting as `--cfg` would print it, even if they are not enough for a run."""
-        composed, choices = self._compose(self.line)
+        composed, choices = self._compose(self.overrides)
         self._apply_layers(composed, self.site.settings(self.given), shrink=True)
         if choices.get("model") == "tiny" and composed.model.path != EMBEDDED:
-            composed, _ = self._compose([*self.line, *_custom_model(composed.model.path)])
+            composed, _ = self._compose([*self.overrides, *_custom_model(composed.model.path)])
             self._apply_layers(composed, self.site.settings(self.given), shrink=True)
+
         settings: Any = OmegaConf.to_container(composed, resolve=True)
         if settings["train"]["epochs"] is not None:
             settings["train"]["steps"] = None
-        look_in(settings["code_dir"] and str(self.file.folder / Path(settings["code_dir"]).expanduser()))
+        code_dir = settings["code_dir"]
+        look_in(str(self.file.folder / Path(code_dir).expanduser()) if code_dir else None)
         try:
-            of_method = find_method(settings["method"]["name"]).loss
-            settings["loss"] = LossConfig(**settings["loss"]).with_defaults(of_method).model_dump()
-            for section, schema in (("objectives", ObjectiveConfig), ("metrics", RewardConfig)):
-                rewards = settings["task"].get(section, {})
-                settings["task"][section] = {name: schema(**entry).model_dump() for name, entry in rewards.items()}
+            _fill_in_defaults(settings)
         except ValidationError as error:
             raise UserError(explain_invalid_config(error)) from error
         return dict(settings)
@@ -98,23 +98,27 @@ class Composition:
     def from_stored(self) -> Config:
         """Apply the overrides to a stored config."""
         overrides = []
-        for override in self.line:
-            if (group := group_chosen_by(override)) in ("backend", "cluster"):
-                override = f"++{GROUPS[group]}={override.partition('=')[2]}"
+        for override in self.overrides:
+            group = group_chosen_by(override)
+            if group in ("backend", "cluster"):
+                _, _, name = override.partition("=")
+                override = f"++{GROUPS[group]}={name}"
             elif group:
                 raise UserError(f"{override} cannot replace a run's own settings. Override single keys instead.")
             overrides.append(override)
+
+        composed, _ = self.composer.compose(overrides)
         from_site = {key: value for key, value in self.site.settings(self.given).items() if key != "results_dir"}
-        config = self._finish(self.composer.compose(overrides)[0], from_site, shrink="scale" in self.given)
+        config = self._finish(composed, from_site, shrink="scale" in self.given)
         return _with_stops_unescaped(config) if is_given("train.stop", self.given) else config
 
     def _compose(self, overrides: list[str]) -> tuple[DictConfig, Choices]:
         """Compose the site's choices, then the file's, then the overrides."""
-        (from_file,) = combinations([f"{group}={name}" for group, name in self.file.choices.items()], multirun=False)
+        file_choices = [f"{group}={name}" for group, name in self.file.choices.items()]
+        (from_file,) = combinations(file_choices, multirun=False)  # This checks them, as it does the command line.
+        from_site = self.site.choices(self.given)
         try:
-            composed, choices = self.composer.compose(
-                [*self.site.choices(self.given), *from_file, *overrides], self.file.values
-            )
+            composed, choices = self.composer.compose([*from_site, *from_file, *overrides], self.file.values)
         except MissingConfigException as error:
             of_site = f"experiment/{self.site.values.get('experiment')}"
             if "experiment" not in self.given and error.missing_cfg_file == of_site:
@@ -128,12 +132,14 @@ class Composition:
 
     def _experiment_sweep(self, composed: DictConfig) -> list[str]:
         """Return the experiment's `hydra.sweeper.params` as overrides, less those set by the user or by `scale`."""
-        fixed = {*self.given, *self.file.unswept, *(LENGTH_KEYS if self.given.keys() & LENGTH_KEYS else ())}
+        fixed = {*self.given, *self.file.unswept}
+        if any(key in self.given for key in LENGTH_KEYS):
+            fixed.update(LENGTH_KEYS)
         if composed.scale != "full":
             fixed.add("seed")
         params = composed.hydra.sweeper.params or {}
         sweep = [f"{key}={values}" for key, values in params.items()]
-        return [override for override in sweep if not values_set_by([override]).keys() & fixed]
+        return [override for override in sweep if fixed.isdisjoint(values_set_by([override]))]
 
     @property
     def _kept(self) -> Given:
@@ -156,7 +162,7 @@ class Composition:
         try:
             resolved = OmegaConf.to_container(settings, resolve=True, throw_on_missing=True)
             config = Config.model_validate(self.move_secrets(resolved))
-            chosen_loss = config.loss  # It knows which of its keys were set.
+            chosen_loss = config.loss  # Only this copy knows which of its keys were set.
             config = with_absolute_paths(config, partial(self.file.folder_of, typed=self.typed))
             look_in(config.code_dir)
             if config.trains:
@@ -167,8 +173,17 @@ class Composition:
         return with_estimated_hours(config, self._kept) if shrink else config
 
 
+def _fill_in_defaults(settings: dict[str, Any]) -> None:
+    """Add the defaults that validation would: those of the loss, which depend on the method, and of each reward."""
+    method = find_method(settings["method"]["name"])
+    settings["loss"] = LossConfig(**settings["loss"]).with_defaults(method.loss).model_dump()
+    for section, schema in (("objectives", ObjectiveConfig), ("metrics", RewardConfig)):
+        rewards = settings["task"].get(section, {})
+        settings["task"][section] = {name: schema(**entry).model_dump() for name, entry in rewards.items()}
+
+
 def _custom_model(path: str) -> list[str]:
-    """Return the overrides that keep the embedded model's settings, its learning rate above all, from another model."""
+    """Return the overrides that choose this model without `model=tiny`'s settings, such as its high learning rate."""
     return ["model=custom", f"++model.path={quoted(path)}"]
 
 
@@ -179,8 +194,11 @@ def _with_stops_unescaped(config: Config) -> Config:
 
 
 def _model_path(config: Config) -> str:
-    if config.init_from and (earlier := RunFolder(Path(config.init_from))).exists():
-        return str(earlier.record()["config"]["model"]["path"])
+    """Return `model.path`, or under `init_from`, that of the earlier run."""
+    if config.init_from:
+        earlier = RunFolder(Path(config.init_from))
+        if earlier.exists():
+            return str(earlier.record()["config"]["model"]["path"])
     return config.model.path
 
 

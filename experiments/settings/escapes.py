@@ -17,13 +17,16 @@ def unescaped(text: str) -> str:
 
     def character(escape: re.Match[str]) -> str:
         word = escape[1]
-        return escape[0] if word == "\\" or is_latex(word) else CHARACTERS[word[0]] + word[1:]
+        if word == "\\" or is_latex(word):
+            return escape[0]
+        return CHARACTERS[word[0]] + word[1:]
 
     return ESCAPE.sub(character, text)
 
 
 @functools.cache
 def _latex_commands() -> set[str]:
+    """Return the commands that pylatexenc knows, and common ones that it lacks and that start like an escape."""
     from pylatexenc import latex2text, latexwalker
 
     contexts = (latex2text.get_default_latex_context_db(), latexwalker.get_default_latex_context_db())

@@ -32,6 +32,8 @@ WHOLE = (
 )
 """The mappings that a file replaces whole. It sets the keys of any other one by one."""
 SWEEPS = ("sweep.", "hydra.sweeper.params.")
+BARE_WORD = re.compile(r"(?!(?i:true|false|null|none|no|off|inf|nan)$)[A-Za-z_][\w.]*")
+"""Text that needs no quotes in an override: `gdpo` or `my.method`, but not `true`, `1e-5` or `a b`."""
 KEY_IN_MESSAGE = re.compile(
     r"^\w+(?=[=: ])"  # gamma=-1
     r"|(?<=key )\w+(?![\w.]*\w)"  # Unknown key gama
@@ -50,7 +52,7 @@ class ExperimentFile:
     """Each swept key's values, as on the command line."""
     folder: Path = Path()
     unswept: frozenset[str] = frozenset()
-    """More keys that its experiment must not sweep over: those that it set before it gave way to a choice."""
+    """More keys that its experiment must not sweep over: those of a printout, before choices.py dropped them."""
 
     @classmethod
     def of(cls, settings: Mapping[str, Any], folder: Path, name: str, config_dir: Path | None = None) -> Self:
@@ -58,19 +60,18 @@ class ExperimentFile:
         values, sweep = _values_and_sweep(settings)
         _check_keys(values)
         check_objective_count(_count_rewards(values))
+
         choices = {group: values.pop(group) for group in GROUPS.keys() - {"experiment"} if group in values}
-        for group, key in GROUPS.items():
-            named = values.get(key)
-            if group == "model" or not isinstance(named, str):
-                continue
-            known = choices_of(group, config_dir)
-            # A name that is close to a built-in one is a slip, unless the file is complete without it.
-            if named in known or ("data.train" not in values and get_close_matches(named, known, cutoff=0.85)):
-                choices.setdefault(group, named)
+        for group, choice in _choices_by_name(values, config_dir).items():
+            choices.setdefault(group, choice)
+        chosen = {*choices, *sweep}
         has_own_data = str(values.get("data.train", "sums")) not in GENERATED or "data.train" in sweep
-        if has_own_data and not {"task", "experiment"} & {*choices, *sweep}:
+        if has_own_data and "task" not in chosen and "experiment" not in chosen:
             choices["task"] = "custom"
-        defaults = {"code_dir": str(folder)} | ({} if "experiment" in {*choices, *sweep} else {"experiment": name})
+
+        defaults = {"code_dir": str(folder)}
+        if "experiment" not in chosen:
+            defaults["experiment"] = name
         return cls(choices, defaults | values, sweep, folder)
 
     @property
@@ -80,10 +81,13 @@ class ExperimentFile:
 
     def under(self, given: Given) -> "ExperimentFile":
         """Return the file without the choices, length and sweeps that the command line replaces."""
-        replaced = given.keys() & GROUPS.values() | (set(LENGTH_KEYS) if given.keys() & LENGTH_KEYS else set())
+        replaced = {key for key in GROUPS.values() if key in given}
+        if any(key in given for key in LENGTH_KEYS):
+            replaced.update(LENGTH_KEYS)
         if "model.path" in given:
             replaced.add("model.revision")
-        # `model.path` and `task.name` can be set without a choice. A new choice comes later, and so wins.
+
+        # The model and task stay chosen, as their keys can be set without a choice. A new one comes later, and wins.
         kept = {group for group, key in GROUPS.items() if group in ("model", "task") or key not in replaced}
         fixed = {*given, *replaced}
         return replace(
@@ -95,10 +99,10 @@ class ExperimentFile:
 
     def folder_of(self, key: str, path: str, typed: Given) -> Path:
         """Return where a relative path starts: beside the file if that set the path, or else in the working folder."""
-        is_typed = any(
-            is_given(key, [other]) and json.dumps(path) in json.dumps(value) for other, value in typed.items()
-        )
-        return self.folder if is_given(key, [*self.values, *self.sweep]) and not is_typed else Path()
+        typed_values = [value for typed_key, value in typed.items() if is_given(key, [typed_key])]
+        is_typed = json.dumps(path) in json.dumps(typed_values)  # At any depth, as in a list of sources.
+        is_in_file = is_given(key, [*self.values, *self.sweep])
+        return self.folder if is_in_file and not is_typed else Path()
 
 
 NO_FILE = ExperimentFile()
@@ -106,15 +110,19 @@ NO_FILE = ExperimentFile()
 
 def split_file(words: Sequence[str], config_dir: Path | None) -> tuple[Path | None, list[str], Path | None]:
     """Return a command's experiment file, its overrides and its config folder. `--config FILE` names a file too."""
-    named = [
-        word for word in words if Path(word).suffix.lower() in SUFFIXES and ("=" not in word or Path(word).is_file())
-    ]
-    files = list(map(Path, named))
+    overrides = [word for word in words if not _names_a_file(word)]
+    files = [Path(word) for word in words if word not in overrides]
     if config_dir and not config_dir.is_dir():
-        files, config_dir = [*files, config_dir], None
+        files.append(config_dir)
+        config_dir = None
     if len(files) > 1:
         raise UserError(f"Name one experiment file, not {' and '.join(map(str, files))}.")
-    return next(iter(files), None), [word for word in words if word not in named], config_dir
+    return files[0] if files else None, overrides, config_dir
+
+
+def _names_a_file(word: str) -> bool:
+    """Return True for `mine.yaml`, and False for `data.train=rows.json`, unless a file has that very name."""
+    return Path(word).suffix.lower() in SUFFIXES and ("=" not in word or Path(word).is_file())
 
 
 @contextmanager
@@ -126,19 +134,25 @@ def open_experiments(
         yield [NO_FILE]
         return
     try:
-        if not (documents := read_documents(path)):
-            raise UserError("it has no settings.")
+        documents = read_documents(path)
     except UserError as error:
-        raise UserError(f"{path}{', ' if str(error).startswith('line') else ': '}{error}") from error
+        separator = ", " if str(error).startswith("line") else ": "
+        raise UserError(f"{path}{separator}{error}") from error
+    if not documents:
+        raise UserError(f"{path}: it has no settings.")
+
     try:
         yield [ExperimentFile.of(settings, path.absolute().parent, path.stem, config_dir) for settings, _ in documents]
     except UserError as error:
+        candidates = [_line_of(str(error), settings, lines, overrides) for settings, lines in documents]
+        found = [line for line in candidates if line]
         # If several documents set the key, any of them may be at fault.
-        lines = [line for document in documents if (line := _line_of(str(error), *document, overrides))]
-        raise UserError(f"{path}, line {lines[0]}: {error}" if len(lines) == 1 else f"{path}: {error}") from error
+        place = f"{path}, line {found[0]}" if len(found) == 1 else path
+        raise UserError(f"{place}: {error}") from error
 
 
 def _values_and_sweep(settings: Mapping[str, Any]) -> tuple[Given, dict[str, str]]:
+    """Return a document's values by dotted key, and each swept key's values as on the command line."""
     values: Given = {}
     swept: Given = {}
     for key, value in _flatten(settings, ""):
@@ -147,14 +161,35 @@ def _values_and_sweep(settings: Mapping[str, Any]) -> tuple[Given, dict[str, str
             continue
         if key in values:
             raise UserError(f"{key} is set twice, nested and dotted. Remove one.")
-        if prefix := next(filter(key.startswith, SWEEPS), None):
-            swept[key.removeprefix(prefix)] = value
+        prefixes = [prefix for prefix in SWEEPS if key.startswith(prefix)]
+        if prefixes:
+            swept[key.removeprefix(prefixes[0])] = value
         else:
             values[key] = value
-    # Hydra takes seconds to read long lists.
-    check_sweep_size(math.prod(len(own) for own in swept.values() if isinstance(own, list)))
-    sweep = {key: ",".join(map(as_override, own)) if isinstance(own, list) else str(own) for key, own in swept.items()}
-    return values, sweep
+
+    # Checked already here, as Hydra takes seconds to read long lists.
+    check_sweep_size(math.prod(len(listed) for listed in swept.values() if isinstance(listed, list)))
+    return values, {key: _as_sweep(value) for key, value in swept.items()}
+
+
+def _as_sweep(value: Any) -> str:
+    """Write a list's items with commas between them. Other values, such as `range(3)`, are in that grammar already."""
+    return ",".join(map(as_override, value)) if isinstance(value, list) else str(value)
+
+
+def _choices_by_name(values: Given, config_dir: Path | None) -> dict[str, str]:
+    """Return the choices that a file makes by naming them, as `task: {name: math}` chooses `task=math`."""
+    choices = {}
+    for group, key in GROUPS.items():
+        name = values.get(key)
+        if group == "model" or not isinstance(name, str):
+            continue
+        known = choices_of(group, config_dir)
+        # A name that is close to a known one is a typo, which Hydra will report, unless the file has its own data.
+        is_typo = "data.train" not in values and get_close_matches(name, known, cutoff=0.85)
+        if name in known or is_typo:
+            choices[group] = name
+    return choices
 
 
 def _count_rewards(values: Given) -> int:
@@ -188,6 +223,7 @@ def _check_keys(values: Given) -> None:
 
 
 def choices_of(group: str, config_dir: Path | None) -> list[str]:
+    """Return the names that a group can be set to: the built-in ones, and the user's own."""
     own = [file.stem for file in config_dir.glob(f"{group}/*.yaml")] if config_dir else []
     return [*_builtin_choices(group), *own]
 
@@ -204,11 +240,7 @@ def as_override(value: Any) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(as_override, value))}]"
     if isinstance(value, str):
-        return (
-            value
-            if re.fullmatch(r"(?!(?i:true|false|null|none|no|off|inf|nan)$)[A-Za-z_][\w.]*", value)
-            else quoted(value)
-        )
+        return value if BARE_WORD.fullmatch(value) else quoted(value)
     return json.dumps(value)
 
 
@@ -218,19 +250,38 @@ def _line_of(message: str, settings: Mapping[str, Any], lines: Lines, overrides:
     for key in KEY_IN_MESSAGE.findall(message):
         if is_given(key, typed):
             return None
-        parts = key.split(".")
-        sections = [".".join(parts[:depth]) for depth in range(len(parts) - 1, 2, -1)]  # Nearest first.
-        written = [prefix + name for name in (key, *sections) for prefix in (*SWEEPS, "", "task.objectives.")]
-        if line := next(filter(None, map(lines.get, written)), None):
-            return line
-    texts = sorted(_texts(settings, ""), key=lambda pair: -len(pair[1]))
-    quotes = (key for key, text in texts if re.search(rf"(?<![\w.]){re.escape(text.lstrip('./~'))}(?!\w)", message))
-    return next(filter(None, map(lines.get, quotes)), None)
+        for spelling in _spellings(key):
+            if spelling in lines:
+                return lines[spelling]
+
+    longest_first = sorted(_texts(settings, ""), key=lambda pair: -len(pair[1]))
+    for key, text in longest_first:
+        if key in lines and _mentions(message, text):
+            return lines[key]
+    return None
+
+
+def _spellings(key: str) -> Iterator[str]:
+    """Yield the keys under which a file may have set this one: itself, and then its deeper sections, nearest first."""
+    parts = key.split(".")
+    sections = [".".join(parts[:depth]) for depth in range(len(parts) - 1, 2, -1)]
+    for name in (key, *sections):
+        for prefix in (*SWEEPS, "", "task.objectives."):
+            yield prefix + name
+
+
+def _mentions(message: str, text: str) -> bool:
+    """Return whether the message has the text as a whole word. It may have made a path such as `./rows` absolute."""
+    word = re.escape(text.lstrip("./~"))
+    return bool(re.search(rf"(?<![\w.]){word}(?!\w)", message))
 
 
 def _texts(value: Any, key: str) -> Iterator[tuple[str, str]]:
-    if isinstance(value, Mapping | list):
-        for name, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+    """Yield the dotted key and text of each string in the value, but for those too short to recognise."""
+    if isinstance(value, list):
+        value = dict(enumerate(value))
+    if isinstance(value, Mapping):
+        for name, item in value.items():
             yield from _texts(item, f"{key}.{name}".lstrip("."))
     elif isinstance(value, str) and len(value) > 2:
         yield key, value

@@ -24,12 +24,14 @@ def explain_hydra_error(error: Exception, overrides: Sequence[str] = ()) -> str:
     for cause in (error, error.__cause__):
         if isinstance(cause, InterpolationResolutionError | GrammarParseError):
             return _explain_interpolation(cause, overrides)
-    return " ".join(str(error).partition("\n\n")[0].split())
+    first_paragraph, _, _ = str(error).partition("\n\n")
+    return " ".join(first_paragraph.split())
 
 
 def explain_invalid_config(error: ValidationError) -> str:
-    # A mistyped key is often the cause of the other errors.
-    first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+    """Explain the first error. A mistyped key comes before the others, as it is often their cause."""
+    unknown_keys = [found for found in error.errors() if found["type"] == "extra_forbidden"]
+    first = unknown_keys[0] if unknown_keys else error.errors()[0]
     path = [str(part) for part in first["loc"]]
     key = ".".join(path)
     if first["type"] == "value_error":
@@ -61,10 +63,14 @@ def schema_keys(schema: type[BaseModel], prefix: str = "") -> Iterator[str]:
 
 
 def _explain_interpolation(error: InterpolationResolutionError | GrammarParseError, overrides: Sequence[str]) -> str:
-    key, cause = str(error.full_key or "A config file"), str(error).partition("\n")[0].rstrip(".")
-    text = values_set_by(override for override in overrides if not parse(override).is_sweep_override()).get(key)
-    hint = f"write: {as_text(key, text)}" if isinstance(text, str) else "put a backslash before it: \\${"
-    if unset := re.search(r"Environment variable '(.+)' not found", cause):
+    key = str(error.full_key or "A config file")
+    cause = str(error).partition("\n")[0].rstrip(".")
+    unswept = [override for override in overrides if not parse(override).is_sweep_override()]
+    typed = values_set_by(unswept).get(key)
+    hint = f"write: {as_text(key, typed)}" if isinstance(typed, str) else "put a backslash before it: \\${"
+
+    unset = re.search(r"Environment variable '(.+)' not found", cause)
+    if unset:
         return f"{key}: the environment variable {unset[1]} is not set. Export it or, to keep this as text, {hint}"
     return f"{key}: {cause}. ${{ starts a reference to another key. To keep it as text, {hint}"
 
@@ -73,20 +79,31 @@ def _explain_unknown_key(path: Sequence[str], value: Any) -> str:
     while isinstance(value, dict) and value:  # In `trian.steps=1`, pydantic stops at `trian`.
         name, value = next(iter(value.items()))
         path = [*path, str(name)]
-    *section, leaf = path
-    key, prefix = ".".join(path), ".".join(section)
-    if section[:2] == ["task", "objectives"] and leaf in ("gamma", "floor", "target", "covariance", "ceiling"):
-        return f"Unknown key {key}. Did you mean method.{leaf}s.{section[-1]}?"
-    if section[:2] in (["data", "train"], ["data", "eval"]):
+    if _is_in_a_source(path):
         source = list(takewhile(lambda name: name in ("data", "train", "eval") or name.isdecimal(), path))
-        return (
-            f"Unknown key {'.'.join(path[: len(source) + 1])}. {suggest(path[len(source)], SourceConfig.model_fields)}"
-        )
-    known = list(
-        schema_keys(ObjectiveConfig, f"{prefix}.") if {"objectives", "metrics"} & set(section) else schema_keys(Config)
-    )
-    if misplaced := [name for name in known if name.rpartition(".")[2] == leaf]:
-        return f"Unknown key {key}. Did you mean {' or '.join(misplaced)}?"
-    if siblings := [name.rpartition(".")[2] for name in known if name.rpartition(".")[0] == prefix]:
-        return f"Unknown key {key}. {suggest(leaf, siblings if section else Config.model_fields)}"
-    return f"Unknown key {key}. {suggest(section[0], Config.model_fields)}"
+        unknown = path[len(source)]
+        return f"Unknown key {'.'.join([*source, unknown])}. {suggest(unknown, SourceConfig.model_fields)}"
+    return f"Unknown key {'.'.join(path)}. {_hint_for(path)}"
+
+
+def _is_in_a_source(path: Sequence[str]) -> bool:
+    """Return True for a key such as `data.train.colums` or `data.eval.1.colums`."""
+    return len(path) > 2 and path[0] == "data" and path[1] in ("train", "eval")
+
+
+def _hint_for(path: Sequence[str]) -> str:
+    """Suggest the key that was meant: the same name in another section, or else a similar name."""
+    *section, leaf = path
+    prefix = ".".join(section)
+    if section[:2] == ["task", "objectives"] and leaf in ("gamma", "floor", "target", "covariance", "ceiling"):
+        return f"Did you mean method.{leaf}s.{section[-1]}?"
+
+    is_in_a_reward = "objectives" in section or "metrics" in section
+    known = list(schema_keys(ObjectiveConfig, f"{prefix}.") if is_in_a_reward else schema_keys(Config))
+    elsewhere = [key for key in known if key.rpartition(".")[2] == leaf]
+    if elsewhere:
+        return f"Did you mean {' or '.join(elsewhere)}?"
+    siblings = [key.rpartition(".")[2] for key in known if key.rpartition(".")[0] == prefix]
+    if section and siblings:
+        return suggest(leaf, siblings)
+    return suggest(path[0], Config.model_fields)

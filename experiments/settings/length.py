@@ -13,10 +13,12 @@ LENGTH_KEYS = ("train.steps", "train.epochs")
 
 def choose_steps_or_epochs(settings: DictConfig, given: Given) -> None:
     """Choose steps or epochs. The one on the command line replaces the other; config files must not set both."""
-    steps_given, epochs_given = (given.get(key) is not None for key in LENGTH_KEYS)
+    steps_given = given.get("train.steps") is not None
+    epochs_given = given.get("train.epochs") is not None
     if steps_given and epochs_given:
         raise UserError("Give train.steps or train.epochs, not both. An evaluation takes neither.")
-    if not isinstance(train := settings.get("train"), DictConfig):
+    train = settings.get("train")
+    if not isinstance(train, DictConfig):
         return  # Validation reports this later.
     with open_dict(train):
         if steps_given:
@@ -35,6 +37,6 @@ def with_steps(config: Config, problems: int) -> Config:
     train = config.train
     if train.epochs is None:
         return config
-    # Rounded first, as 0.29 * 100 falls just short of 29.
-    steps = math.floor(round(train.epochs * max(1, problems // train.prompts_per_step), 6))
+    steps_per_epoch = max(1, problems // train.prompts_per_step)
+    steps = math.floor(round(train.epochs * steps_per_epoch, 6))  # Rounded first: 0.29 * 100 falls just short of 29.
     return config.model_copy(update={"train": train.model_copy(update={"steps": max(1, steps)})})

@@ -29,25 +29,28 @@ def check_sweep_size(runs: float, what: str = "This sweep") -> None:
 
 def check_references(settings: dict[str, Any]) -> None:
     """Raise if the settings would pass a limit once each `${KEY}` is expanded, which can take exponential time."""
-    sizes: dict[Key, Counter[str]] = {}
+    sizes: dict[Key, Counter[str]] = {(): Counter()}
 
     def size_of(key: Key, value: Any) -> Counter[str]:
+        """Count a key's values, characters and references, with all that it refers to. Each key is counted once."""
         if key in sizes:
             return sizes[key]
-        size = sizes[key] = Counter(values=1)
+        size = Counter(values=1)
+        sizes[key] = size  # Already now, so that a circle of references ends.
         for name, child in _children(value).items():
             size.update(size_of((*key, str(name)), child))
         if isinstance(value, str):
             size["characters"] += len(value)
             for dots, path in REFERENCE.findall(value):
-                start = key[: -len(dots)] if dots else ()
+                start = key[: -len(dots)] if dots else ()  # Each leading dot goes up one level.
+                names = re.findall(r"[\w-]+", path)
+                target_key, target = _find(settings, (*start, *names))
                 size["references"] += 1
-                size.update(size_of(*_find(settings, (*start, *re.findall(r"[\w-]+", path)))))
+                size.update(size_of(target_key, target))
                 _check_size(key, size)
         _check_size(key, size)
         return size
 
-    sizes[()] = Counter()
     total = Counter[str]()
     for name, section in settings.items():
         total.update(size_of((name,), section))

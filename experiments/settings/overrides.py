@@ -37,9 +37,16 @@ QUOTED_OR_NONE = re.compile(
     r"""|(?<=[=,\[])\s*None\s*(?=[,\]}]|\Z)"""  # A whole value, or one in a list.
     r"""|(?<=:)\s*None\s*(?=\}|,.*\})"""  # One in a mapping.
 )
+"""Matches `None` as a value, as in `a=None`, and quoted text, so that a `None` in quotes is passed over."""
+KEY_AND_TEXT = re.compile(r"""(\+{0,2}\w[\w.-]*)=(['"]?)(.*)\2""", re.DOTALL | re.ASCII)
+"""The key, quote mark and text of `task.instruction='Be brief.'`. The quotes may be missing."""
+UNQUOTED_STOPS = re.compile(r"""(\+*train\.stop)=\[([^][{}'"]*)\]""")
+"""The key and items of `train.stop=[</answer>,Q:]`."""
+NO_OR_OFF_FOR_TEMPLATE = re.compile(r"chat_template_kwargs.*[=:,]\s*(no|off)\s*([,}]|\Z)", re.IGNORECASE)
+"""As in `model.chat_template_kwargs.enable_thinking=no`."""
 
 Given = dict[str, Any]
-"""Values by dotted key; a deleted key has None. A variable called `given` holds those of the command line."""
+"""Values by dotted key; a deleted key has None. A variable called `given` holds those that the user has set."""
 
 
 @functools.cache
@@ -49,11 +56,7 @@ def parse(override: str) -> Override:
     try:
         (parsed,) = OverridesParser.create().parse_overrides([override])
     except (HydraException, RecursionError) as error:
-        match = re.fullmatch(r"""(\+{0,2}\w[\w.-]*)=(['"]?)(.*)\2""", override, re.DOTALL | re.ASCII)
-        hint = f"If its value is text, write: {as_text(match[1], match[3])}" if match else "Write key=value."
-        if match and re.fullmatch(r"\[.*\]", match[3], re.DOTALL):
-            hint = f"""If it is a list, quote each item, as in '{match[1]}=["a","b"]'. {hint}"""
-        raise UserError(f"Cannot read the override {override!r}. {hint}") from error
+        raise UserError(f"Cannot read the override {override!r}. {_syntax_hint(override)}") from error
     return parsed
 
 
@@ -63,7 +66,8 @@ def combinations(overrides: Sequence[str], multirun: bool) -> list[list[str]]:
     parsed = [_read(override) for override in overrides]
     for override in parsed:
         _check(override, multirun)
-    return [list(map(_force_set, combination)) for combination in itertools.product(*map(_split, parsed))]
+    alternatives = [[_force_set(single) for single in _split(override)] for override in parsed]
+    return [list(combination) for combination in itertools.product(*alternatives)]
 
 
 def count_runs(overrides: Sequence[str]) -> int:
@@ -73,22 +77,28 @@ def count_runs(overrides: Sequence[str]) -> int:
 
 def with_all_methods(overrides: Sequence[str]) -> tuple[list[str], set[str]]:
     """Expand `all` in `method=all,my.method`. Return the overrides, and the methods that only `all` added."""
-    written, implied = [], set()
+    expanded = []
+    added = set()
     for override in overrides:
         named = override.partition("=")[2].split(",")
         if group_chosen_by(override) == "method" and "all" in named:
-            implied = METHODS.keys() - named
-            override = f"method={','.join(dict.fromkeys(name for name in (*METHODS, *named) if name != 'all'))}"
-        written.append(override)
-    return written, implied
+            added = METHODS.keys() - named
+            own = [name for name in dict.fromkeys(named) if name not in METHODS and name != "all"]
+            override = f"method={','.join([*METHODS, *own])}"
+        expanded.append(override)
+    return expanded, added
 
 
 def values_set_by(overrides: Iterable[str]) -> Given:
     """Return the values that the overrides set. `a.b=1`, `+a.b=1` and `a={b:1}` all give the same."""
     given: Given = {}
-    for override in (_read(override) for override in overrides):
-        key, value = override.key_or_group, None if override.is_delete() else override.value()
-        given.update(flatten(value, f"{key}.") if isinstance(value, dict) else [(GROUPS.get(key, key), value)])
+    for override in map(_read, overrides):
+        key = override.key_or_group
+        value = None if override.is_delete() else override.value()
+        if isinstance(value, dict):
+            given.update(flatten(value, f"{key}."))
+        else:
+            given[GROUPS.get(key, key)] = value
     return given
 
 
@@ -98,6 +108,7 @@ def is_given(key: str, given: Iterable[str]) -> bool:
 
 
 def group_chosen_by(override: str) -> str | None:
+    """Return `method` for `method=gdpo`, and None for an override that chooses no group."""
     key = override.lstrip("+").partition("=")[0]
     return key if key in GROUPS else None
 
@@ -113,7 +124,9 @@ def literal(value: Any) -> Any:
         return {key: literal(item) for key, item in value.items()}
     if isinstance(value, list):
         return [literal(item) for item in value]
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+    if isinstance(value, str):
+        return re.sub(r"(\\*)\$\{", r"\1\1\\${", value)  # Any backslashes just before it are doubled.
+    return value
 
 
 def as_text(key: str, text: str) -> str:
@@ -124,7 +137,7 @@ def as_text(key: str, text: str) -> str:
 def check_typed_text(override: str) -> None:
     """Raise for text on the command line that Hydra would pass on as it is, though it means something else."""
     parsed = _read(override)
-    if re.search(r"chat_template_kwargs.*[=:,]\s*(no|off)\s*([,}]|\Z)", override, re.IGNORECASE):
+    if NO_OR_OFF_FOR_TEMPLATE.search(override):
         raise UserError(
             f"{override} gives text, which a template takes as true. Write false, or quote it if it is text."
         )
@@ -141,19 +154,42 @@ def warn_if_text_is_split(override: str) -> None:
     """Warn if a sweep looks like one sentence that Hydra has split at its commas."""
     parsed = _read(override)
     parts = list(parsed.sweep_iterator()) if parsed.is_choice_sweep() else []
-    if any(isinstance(part, str) and " " in part for part in parts) and (hint := _quoting_hint(parsed)):
+    has_spaces = any(isinstance(part, str) and " " in part for part in parts)
+    hint = _quoting_hint(parsed) if has_spaces else ""
+    if hint:
         print(f"warning: {override} sweeps over {len(parts)} values.{hint}", file=sys.stderr)
 
 
 def _read(override: str) -> Override:
     """Parse an override as a user wrote it. As in a file, `None` is null, and a stop string needs no quotes."""
-    stops = re.fullmatch(r"""(\+*train\.stop)=\[([^][{}'"]*)\]""", override)
-    if stops and re.search(r"[<>#=()]", stops[2]):  # Hydra's grammar has these only in quotes.
-        return parse(f"{stops[1]}=[{','.join(quoted(stop.strip()) for stop in stops[2].split(','))}]")
-    return parse(QUOTED_OR_NONE.sub(lambda found: found[1] or "null", _translate_hydra_key(override)))
+    unquoted = UNQUOTED_STOPS.fullmatch(override)
+    if unquoted and re.search(r"[<>#=()]", unquoted[2]):  # Hydra's grammar has these only in quotes.
+        key, items = unquoted.groups()
+        stops = [quoted(stop.strip()) for stop in items.split(",")]
+        return parse(f"{key}=[{','.join(stops)}]")
+    override = _translate_hydra_key(override)
+    return parse(QUOTED_OR_NONE.sub(_none_as_null, override))
+
+
+def _none_as_null(found: re.Match[str]) -> str:
+    quoted_text = found[1]
+    return quoted_text if quoted_text else "null"
+
+
+def _syntax_hint(override: str) -> str:
+    """Say how to write an override that Hydra cannot read."""
+    match = KEY_AND_TEXT.fullmatch(override)
+    if not match:
+        return "Write key=value."
+    key, _, text = match.groups()
+    hint = f"If its value is text, write: {as_text(key, text)}"
+    if text.startswith("[") and text.endswith("]"):
+        return f"""If it is a list, quote each item, as in '{key}=["a","b"]'. {hint}"""
+    return hint
 
 
 def _count_values(override: Override) -> int:
+    """Return how many values an override has. A range is not listed, as it may be vast."""
     sweep: Any = override.value()
     if not isinstance(sweep, RangeSweep):
         return sum(1 for _ in override.sweep_iterator()) if override.is_choice_sweep() else 1
@@ -167,7 +203,8 @@ def _split(override: Override) -> list[str]:
     """Return an override for each value. Hydra gets one at a time, or `train={b:2}` would replace `train={a:1}`."""
     if not override.is_sweep_override():
         return [str(override.input_line)]  # As it was typed, for messages.
-    return [line for (line,) in BasicSweeper.split_arguments([override], max_batch_size=None)[0]]
+    (only_batch,) = BasicSweeper.split_arguments([override], max_batch_size=None)
+    return [single for (single,) in only_batch]
 
 
 def _quoting_hint(sweep: Override) -> str:
@@ -203,7 +240,8 @@ def _check(override: Override, multirun: bool) -> None:
         values = list(override.sweep_iterator())
     if not values:
         raise UserError(f"{override.input_line} gives no values to sweep over.")
-    if (group := override.key_or_group) in GROUPS and not all(isinstance(value, str) for value in values):
+    group = override.key_or_group
+    if group in GROUPS and not all(isinstance(value, str) for value in values):
         raise UserError(f"{override.input_line} does not name a {group}. Write {group}=NAME, or -m {group}=ONE,OTHER.")
 
 
@@ -211,6 +249,9 @@ def _force_set(override: str) -> str:
     """Make an override set its key with or without `+`, so that the schema, with its better errors, checks the key."""
     if override.startswith("~"):
         return override
-    if group_chosen_by(override) == "method" and is_dotted_path(path := override.partition("=")[2]):
-        return f"++method.name={path}"  # A user's method has no file in conf/.
-    return override.lstrip("+") if group_chosen_by(override) else f"++{override.lstrip('+')}"
+    group = group_chosen_by(override)
+    _, _, value = override.partition("=")
+    if group == "method" and is_dotted_path(value):
+        return f"++method.name={value}"  # A user's method has no file in conf/.
+    plain = override.lstrip("+")
+    return plain if group else f"++{plain}"

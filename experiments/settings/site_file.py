@@ -41,8 +41,12 @@ class Site:
 
     def choices(self, given: Given) -> list[str]:
         """Return overrides for the site's experiment and cluster, unless the command line chooses them."""
-        keys = {group: GROUPS[group] for group in ("experiment", "cluster")}
-        return [f"{group}={self.values[key]}" for group, key in keys.items() if key in self.values and key not in given]
+        overrides = []
+        for group in ("experiment", "cluster"):
+            key = GROUPS[group]
+            if key in self.values and key not in given:
+                overrides.append(f"{group}={self.values[key]}")
+        return overrides
 
     def settings(self, given: Given) -> Given:
         """Return the site's values. Its cluster settings are left out if `given` chooses another kind of cluster."""
@@ -53,14 +57,20 @@ class Site:
 
 
 def find_site() -> Path | None:
-    if (chosen := os.environ.get(VARIABLE)) is not None:
+    """Return the file that SAMRPO_SITE names, or else the working folder's, or else the user's."""
+    chosen = os.environ.get(VARIABLE)
+    if chosen is not None:
         return None if chosen.lower() in OFF else Path(chosen).expanduser().absolute()
     config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    return next(filter(os.path.lexists, (Path.cwd() / "samrpo.yaml", config_home / "samrpo/site.yaml")), None)
+    for path in (Path.cwd() / "samrpo.yaml", config_home / "samrpo/site.yaml"):
+        if os.path.lexists(path):
+            return path
+    return None
 
 
 def load_site() -> Site:
-    if (path := find_site()) is None:
+    path = find_site()
+    if path is None:
         return Site()
     try:
         return Site(path, _checked(_read(path)))
@@ -81,13 +91,16 @@ def _read(path: Path) -> Given:
 
 
 def _checked(values: Given) -> Given:
+    """Raise for a key or value that a site cannot have. Return the values, with their cluster and expanded paths."""
     allowed = set(schema_keys(_Schema)) - {"backend.name"}
     for key in values:
         if key not in allowed and not key.startswith("cluster.launcher."):
             nearest = [name for name in sorted(allowed) if name.endswith(f".{key}")]
             hint = f"Did you mean {nearest[0]}?" if nearest else suggest(key, allowed)
             raise UserError(f"{key} is not one of a site's keys. {hint}")
-    if any(key.startswith("cluster.") for key in values.keys() - LOCAL_KEYS):
+
+    has_slurm_settings = any(key.startswith("cluster.") and key not in LOCAL_KEYS for key in values)
+    if has_slurm_settings:
         values = {"cluster.name": "slurm"} | values
     try:
         _Schema.model_validate(_nested(values))

@@ -37,6 +37,9 @@ PLAIN_TYPES = {
 }
 """What an unquoted value is, by the first pattern that fits. Any other is text."""
 RESOLVERS = {None: [(TAG + name, re.compile(rf"({pattern})\Z")) for name, pattern in PLAIN_TYPES.items()]}
+AFTER_BACKSLASH = re.compile(r"\\([A-Za-z]+|.)")
+UNLIKELY_ESCAPE = re.compile(r"[abfv0_]|[eNLP].")
+r"""YAML's escapes for control characters and odd spaces. They are more likely LaTeX: `\boxed`, `\frac` or `\end`."""
 BACKSLASH_ADVICE = "Put the text in single quotes, or double the backslash"
 
 
@@ -61,7 +64,12 @@ class Loader(yaml.CSafeLoader):
         return super().construct_mapping(node, deep)
 
 
-Loader.add_constructor(TAG + "int", lambda _, node: int(node.value, 16 if "x" in node.value else 10))
+def _construct_int(_: Loader, node: Any) -> int:
+    """Read an integer as hexadecimal or decimal. A leading zero does not make it octal."""
+    return int(node.value, 16 if "x" in node.value else 10)
+
+
+Loader.add_constructor(TAG + "int", _construct_int)
 
 
 class Dumper(yaml.SafeDumper):
@@ -136,6 +144,7 @@ class _Collection:
     keys: set[str] = field(default_factory=set)
 
     def add(self, child: Any) -> None:
+        """Count a child, and raise if it repeats a key. A mapping's children are its keys and values in turn."""
         is_key = isinstance(self.start, yaml.MappingStartEvent) and self.children % 2 == 0
         self.children += 1
         if is_key and isinstance(child, yaml.ScalarEvent) and child.value != "<<":
@@ -145,7 +154,7 @@ class _Collection:
 
 
 class _Checker:
-    """Follows the parser's events, in which an alias is still one event however much it stands for."""
+    """Measures a file from the parser's events, in which an alias is one event however much it stands for."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -178,7 +187,8 @@ class _Checker:
             size = self.anchors[event.anchor]
         elif isinstance(event, yaml.ScalarEvent):
             _check_scalar(event, self.text)
-            size = self.anchors[event.anchor] = (1, len(event.value))
+            size = (1, len(event.value))
+            self.anchors[event.anchor] = size
         else:
             size = (1, 0)
             self.anchors.pop(event.anchor, None)
@@ -201,22 +211,26 @@ class _Checker:
 
 
 def _check_scalar(event: Any, text: str) -> None:
+    """Raise if a value has too many references, or if YAML would not read it as it was meant."""
     end = event.end_mark.index
     if event.value.count("${") > MAX_REFERENCES:
         raise UserError(f"this text passes the limit of {MAX_REFERENCES:,} references.")
     if event.style == '"':
-        for word in re.findall(r"\\([A-Za-z]+|.)", text[event.start_mark.index : end]):
-            if re.match(r"[abfv0_]|[eNLP].", word) or (word[0] in "nrt" and is_latex(word)):
+        as_written = text[event.start_mark.index : end]
+        for word in AFTER_BACKSLASH.findall(as_written):
+            if UNLIKELY_ESCAPE.match(word) or (word[0] in "nrt" and is_latex(word)):
                 raise UserError(f"in double quotes, \\{word} starts with the escape \\{word[0]}. {BACKSLASH_ADVICE}.")
     if not event.style and " " in event.value and text.startswith(" ##", end):
         raise UserError("the # starts a comment, which cuts this text short. Put the text in single quotes.")
 
 
 def _lines(node: yaml.Node, prefix: str) -> Iterator[tuple[str, int]]:
+    """Yield the dotted key and line of everything inside a node."""
     if isinstance(node, yaml.MappingNode):
-        children = [(key.value, key, value) for key, value in node.value]
-    else:
-        children = [(n, item, item) for n, item in enumerate(node.value if isinstance(node, yaml.SequenceNode) else ())]
-    for name, start, child in children:
-        yield f"{prefix}{name}", start.start_mark.line + 1
-        yield from _lines(child, f"{prefix}{name}.")
+        for key, value in node.value:
+            yield f"{prefix}{key.value}", key.start_mark.line + 1
+            yield from _lines(value, f"{prefix}{key.value}.")
+    elif isinstance(node, yaml.SequenceNode):
+        for index, item in enumerate(node.value):
+            yield f"{prefix}{index}", item.start_mark.line + 1
+            yield from _lines(item, f"{prefix}{index}.")
