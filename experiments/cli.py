@@ -50,14 +50,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     # argparse stops collecting positional arguments at the first flag, so the later ones arrive in `rest`.
     arguments, rest = parser.parse_known_args(argv)
-    if rest and ("words" not in arguments or any(word.startswith("-") for word in rest)):
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if rest:
+        if "words" not in arguments or any(word.startswith("-") for word in rest):
+            parser.error(f"unrecognized arguments: {' '.join(rest)}")
         arguments.words += rest
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
         # Imported only now, so that light commands start at once.
-        status: int = importlib.import_module(f"samrpo.experiments.commands.{arguments.module}").main(arguments)
+        command = importlib.import_module(f"samrpo.experiments.commands.{arguments.module}")
+        status: int = command.main(arguments)
     except BrokenPipeError:  # As under `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
@@ -75,8 +76,13 @@ def _parser() -> argparse.ArgumentParser:
     subcommands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def add(name: str, summary: str, module: str | None = None) -> argparse.ArgumentParser:
-        layout, examples = argparse.RawDescriptionHelpFormatter, f"examples:\n{EXAMPLES[name]}"
-        added = subcommands.add_parser(name, help=summary, description=summary, epilog=examples, formatter_class=layout)
+        added = subcommands.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            epilog=f"examples:\n{EXAMPLES[name]}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
         added.set_defaults(module=module or name)
         return added
 

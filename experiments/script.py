@@ -29,6 +29,7 @@ from samrpo.user_code import forget_sources, source_files
 
 Function = Callable[..., Any]
 TO_BE_PICKLED = "python.unnamed@"
+"""Stands in for a function's name until it is pickled, which needs the composed `results_dir`."""
 FILE_NAMES = {"train": "data.jsonl", "eval": "eval_data.jsonl"}
 
 
@@ -58,33 +59,24 @@ def train(
     if not isinstance(rewards, Mapping) or not all(map(callable, rewards.values())):
         raise UserError("rewards must map each objective's name to a function.")
     check_objective_count(len(rewards))
-    given = {kind: own for kind, own in rows.items() if own is not None}
+    given_rows = {kind: own for kind, own in rows.items() if own is not None}
+
     path = None if isinstance(settings, Mapping) else Path(settings)
     with open_experiments(path) as files:
-        if path is None:
-            script = Path(getattr(sys.modules["__main__"], "__file__", "notebook")).absolute()
-            plain = {"code_dir": str(script.parent)} | json.loads(json.dumps(settings, default=_as_json))
-            files = [ExperimentFile.of(plain, Path.cwd(), script.stem)]
-        if len(files) > 1 or files[0].sweep:
+        file = files[0] if path else _as_experiment_file(settings)
+        if len(files) > 1 or file.sweep:
             raise UserError("samrpo.train makes one run. For a sweep, call it in a loop, or use `samrpo run -m`.")
         # Where pickles and rows are stored depends on the composed settings, so those come first.
-        paths = {name: _dotted_path(function, files[0]) for name, function in rewards.items()}
-        (config,) = compose_sweep([], files=[_with_inputs(files[0], paths, given)])
+        dotted_paths = {name: _dotted_path(function, file) for name, function in rewards.items()}
+        (config,) = compose_sweep([], files=[_with_inputs(file, dotted_paths, given_rows)])
         _check_method_is_unchanged(config)
-        results = Path(config.results_dir)
         config = _with_pickles(config, rewards)
-        data = {}
-        for kind, own in given.items():
-            (source,) = config.data.train_sources if kind == "train" else config.data.eval_sources
-            text = _as_json_lines(own, source.columns)
-            file = results / INPUTS / hashlib.sha256(text.encode()).hexdigest()[:16] / FILE_NAMES[kind]
-            with atomic(file, private=True) as draft:
-                draft.write_text(text, encoding="utf-8")
-            stored = source.model_copy(update={"path": str(file)})
-            data[kind] = stored if kind == "train" else [stored]
-        plans = prepare_sweep([config.model_copy(update={"data": config.data.model_copy(update=data)})], retrain)
+        config = _with_rows(config, given_rows)
+        plans = prepare_sweep([config], retrain)
+
     plan = plans[-1]  # A control comes after its twin.
-    if (status := launch_plans(plans)) == INTERRUPTED:
+    status = launch_plans(plans)
+    if status == INTERRUPTED:
         raise KeyboardInterrupt
     if status:
         cause = plan.folder.explain() if plan.folder.exists() else ""
@@ -92,33 +84,64 @@ def train(
     return TrainedRun(plan.folder.path)
 
 
+def _as_experiment_file(settings: Mapping[str, Any]) -> ExperimentFile:
+    """Read a dict of settings as if it were a file that is named after the script, with its modules beside it."""
+    script = Path(getattr(sys.modules["__main__"], "__file__", "notebook")).absolute()
+    plain = json.loads(json.dumps(settings, default=_as_json))
+    return ExperimentFile.of({"code_dir": str(script.parent)} | plain, Path.cwd(), script.stem)
+
+
 def _with_inputs(file: ExperimentFile, rewards: Mapping[str, str | None], kinds: Collection[str]) -> ExperimentFile:
     """Add the rewards to the settings, with stand-ins for the names of pickles and of the rows' files."""
-    values = {key: value for key, value in file.values.items() if not key.startswith(tuple(f"data.{k}" for k in kinds))}
+    replaced = tuple(f"data.{kind}" for kind in kinds)
+    values = {key: value for key, value in file.values.items() if not key.startswith(replaced)}
     for kind in kinds:
-        source = file.values.get(f"data.{kind}", {})
-        is_for_rows = isinstance(source, dict) and "path" not in source  # As in {"columns": {"prompt": "query"}}.
-        values[f"data.{kind}"] = {"path": FILE_NAMES[kind], **(source if is_for_rows else {})}
-    has_task = bool({"task", "experiment"} & file.choices.keys())
+        source = {"path": FILE_NAMES[kind]}
+        written = file.values.get(f"data.{kind}")
+        if isinstance(written, dict) and "path" not in written:  # As in {"columns": {"prompt": "query"}}.
+            source |= written
+        values[f"data.{kind}"] = source
+
+    choices = dict(file.choices)
+    has_task = "task" in choices or "experiment" in choices
+    if "train" in kinds and not has_task:
+        choices["task"] = "custom"
     if rewards and not has_task:
         values = {"task.objectives": {}} | values  # In place of the default task's.
-    for name, reward in rewards.items():
-        is_metric = name in values.get("task.metrics", {})
-        values[f"task.{'metrics' if is_metric else 'objectives'}.{name}.reward"] = reward or TO_BE_PICKLED
-    return replace(
-        file, values=values, choices=file.choices | ({"task": "custom"} if "train" in kinds and not has_task else {})
-    )
+    for name, dotted_path in rewards.items():
+        section = "metrics" if name in values.get("task.metrics", {}) else "objectives"
+        values[f"task.{section}.{name}.reward"] = dotted_path or TO_BE_PICKLED
+    return replace(file, values=values, choices=choices)
+
+
+def _with_rows(config: Config, rows: Mapping[str, Iterable[Any]]) -> Config:
+    """Store the rows in files that are named by their content, and point the config's data at those."""
+    data = {}
+    for kind, own in rows.items():
+        (source,) = config.data.train_sources if kind == "train" else config.data.eval_sources
+        text = _as_json_lines(own, source.columns)
+        content_hash = hashlib.sha256(text.encode()).hexdigest()[:16]
+        file = Path(config.results_dir) / INPUTS / content_hash / FILE_NAMES[kind]
+        with atomic(file, private=True) as draft:
+            draft.write_text(text, encoding="utf-8")
+        stored = source.model_copy(update={"path": str(file)})
+        data[kind] = stored if kind == "train" else [stored]
+    return config.model_copy(update={"data": config.data.model_copy(update=data)})
 
 
 def _with_pickles(config: Config, given: Mapping[str, Function]) -> Config:
     """Pickle each function that a run cannot import, or whose modules the script has changed, and name it so."""
     functions = {}
     for key, entry in config.task.rewards.items():
-        module, _, name = entry.reward.rpartition(".")
         if entry.reward == TO_BE_PICKLED:
-            functions[key] = given[key.split(".", 2)[-1]]
-        elif callable(getattr(sys.modules.get(module), name, None)):
-            functions[key] = getattr(sys.modules[module], name)
+            _, _, name = key.split(".", 2)  # As in task.objectives.NAME.
+            functions[key] = given[name]
+            continue
+        module, _, attribute = entry.reward.rpartition(".")
+        imported = getattr(sys.modules.get(module), attribute, None)
+        if callable(imported):
+            functions[key] = imported
+
     task = config.task.model_dump()
     for key, state in states_of(functions).items():
         _, section, name = key.split(".", 2)
@@ -139,27 +162,32 @@ def _check_method_is_unchanged(config: Config) -> None:
 
 def _dotted_path(function: Function, file: ExperimentFile) -> str | None:
     """Return a function's dotted path, if `samrpo run` would find it there."""
-    module, name = getattr(function, "__module__", ""), getattr(function, "__name__", "")
-    if module != "__main__" and getattr(sys.modules.get(module), name, None) is function:
-        folders = {Path.cwd(), Path(file.folder, file.values["code_dir"] or ".")}
-        found = Path(getattr(sys.modules[module], "__file__", None) or "")
-        if any(found == folder.joinpath(*module.split(".")).with_suffix(".py") for folder in folders):
-            return f"{module}.{name}"
+    module_name = getattr(function, "__module__", "")
+    name = getattr(function, "__name__", "")
+    module = sys.modules.get(module_name)
+    if module_name == "__main__" or getattr(module, name, None) is not function:
+        return None
+
+    module_file = Path(getattr(module, "__file__", None) or "")
+    code_dir = Path(file.folder, file.values["code_dir"] or ".")
+    for folder in (Path.cwd(), code_dir):
+        if module_file == folder.joinpath(*module_name.split(".")).with_suffix(".py"):
+            return f"{module_name}.{name}"
     return None
 
 
 def _as_json_lines(rows: Iterable[Any], columns: Mapping[str, str | None]) -> str:
     if "datasets" in sys.modules and isinstance(rows, sys.modules["datasets"].Dataset):
         rows = plain_rows(rows, columns)
-    records = (
-        rows.astype(object).where(rows.notna(), None).to_dict("records") if isinstance(rows, pd.DataFrame) else rows
-    )
-    if isinstance(records, str | os.PathLike | Mapping) or not isinstance(records, Iterable):
+    if isinstance(rows, pd.DataFrame):
+        rows = rows.astype(object).where(rows.notna(), None).to_dict("records")  # A missing value becomes null.
+    if isinstance(rows, str | os.PathLike | Mapping) or not isinstance(rows, Iterable):
         raise UserError("Give data as rows: a list of dicts, a Dataset or a DataFrame. A file goes in data.train.")
-    return "".join(json.dumps(row, default=_as_json) + "\n" for row in records)
+    return "".join(json.dumps(row, default=_as_json) + "\n" for row in rows)
 
 
 def _as_json(value: Any) -> Any:
+    """Convert what `json` cannot write: paths, other mappings, and numpy's or torch's values."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, Mapping):

@@ -7,44 +7,47 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from samrpo.errors import UserError
-from samrpo.experiments.commands.common import check_results_dir, default_results_dir, print_errors
+from samrpo.experiments.commands.common import check_results_dir, default_results_dir, print_errors, runs_in
 from samrpo.experiments.slurm.claims import POLL_SECONDS, release, withdraw
-from samrpo.runs.folder import RunFolder, find_runs
+from samrpo.runs.folder import RunFolder
 from samrpo.runs.slurm import JobStatus, clear_squeue_cache, run_slurm
 
 SAVING_SECONDS = 60
 
 
+class CannotCancel(Exception):
+    """One run cannot be stopped from here. The others still are."""
+
+
 def main(arguments: Namespace) -> int:
     """Cancel the named runs' jobs, or else all in the results folder. Return 1 if any could not be cancelled."""
-    results, targets = arguments.results or default_results_dir(), arguments.words
+    results = arguments.results or default_results_dir()
+    targets = arguments.words
     if targets and arguments.all:
         raise UserError("Name runs or jobs, or give --all, but not both.")
-    if not targets:
-        check_results_dir(results)
-    folders, errors = _readable_runs(results)
     if targets:
-        folders, errors = list(dict.fromkeys(run for target in targets for run in _find_named(target, folders))), []
-    # First, or they would take the room that the others leave.
+        readable, _ = _readable_runs(results)
+        named = [run for target in targets for run in _find_named(target, readable)]
+        folders = list(dict.fromkeys(named))
+        errors: list[str] = []
+    else:
+        check_results_dir(results)
+        folders, errors = _readable_runs(results)
+
+    # Runs that wait for room in the queue go first, or they would take the room that the others leave.
     withdrawn = [folder for folder in folders if withdraw(folder)]
     for folder in withdrawn:
         print(f"Cancelled {folder.path.name}, which was waiting for room", flush=True)
+
     live: dict[RunFolder, str] = {}
     for folder in folders:
-        job, job_status = folder.job(), folder.job_status()
-        if not job or not job_status or job_status.has_ended:
-            if not job and folder.status() in ("queued", "running"):
-                errors.append(f"{folder.path.name} is not in Slurm. Stop it with Ctrl-C where it was launched.")
-        elif job.user != os.getuid():
-            errors.append(f"{folder.path.name} has another user's job, so it was not cancelled.")
-        elif job_status.is_live and job_status.id:
-            live[folder] = job_status.id
-        else:
-            release(folder, JobStatus("CANCELLED"))
-            errors.append(
-                f"Job {job.id} of {folder.path.name} cannot be cancelled: {job_status.reason}. "
-                "If it starts later, it will not touch the run."
-            )
+        try:
+            job_id = _job_to_cancel(folder)
+        except CannotCancel as error:
+            errors.append(str(error))
+            continue
+        if job_id:
+            live[folder] = job_id
     if live:
         _cancel(live)
     elif not errors and not withdrawn:
@@ -52,26 +55,61 @@ def main(arguments: Namespace) -> int:
     return print_errors(errors)
 
 
+def _job_to_cancel(folder: RunFolder) -> str | None:
+    """Return the id of the run's live job, or None if it has none. Raise if the job cannot be cancelled."""
+    job = folder.job()
+    job_status = folder.job_status()
+    if not job and folder.status() in ("queued", "running"):
+        raise CannotCancel(f"{folder.path.name} is not in Slurm. Stop it with Ctrl-C where it was launched.")
+    if not job or not job_status or job_status.has_ended:
+        return None
+    if job.user != os.getuid():
+        raise CannotCancel(f"{folder.path.name} has another user's job, so it was not cancelled.")
+    if job_status.is_live and job_status.id:
+        return job_status.id
+
+    release(folder, JobStatus("CANCELLED"))  # Slurm cannot say what became of the job, so the run is taken from it.
+    raise CannotCancel(
+        f"Job {job.id} of {folder.path.name} cannot be cancelled: {job_status.reason}. "
+        "If it starts later, it will not touch the run."
+    )
+
+
 def _cancel(jobs: dict[RunFolder, str]) -> None:
     """Cancel the jobs, wait while their runs save, and record how each job ended."""
     run_slurm("scancel", *jobs.values(), seconds=SAVING_SECONDS)
     for folder, job_id in jobs.items():
         print(f"Cancelled job {job_id} of {folder.path.name}", flush=True)
-    deadline, stopping = time.monotonic() + SAVING_SECONDS, list(jobs)
+
+    deadline = time.monotonic() + SAVING_SECONDS
+    stopping = list(jobs)
     while stopping and time.monotonic() < deadline:
         time.sleep(POLL_SECONDS)
         clear_squeue_cache()
-        for folder in stopping:
-            if (job_status := folder.job_status()) and job_status.has_ended:
-                release(folder, job_status)
-        stopping = [folder for folder in stopping if (job_status := folder.job_status()) and not job_status.has_ended]
-    print(f"{len(stopping)} still stopping. " * bool(stopping) + "Repeat the launch to resume.")
+        stopping = _release_ended(stopping)
+    if stopping:
+        print(f"{len(stopping)} still stopping. Repeat the launch to resume.")
+    else:
+        print("Repeat the launch to resume.")
+
+
+def _release_ended(folders: Sequence[RunFolder]) -> list[RunFolder]:
+    """Record the end of each run's job that has ended, and return the runs whose jobs have not."""
+    still_running = []
+    for folder in folders:
+        job_status = folder.job_status()
+        if job_status and job_status.has_ended:
+            release(folder, job_status)
+        elif job_status:
+            still_running.append(folder)
+    return still_running
 
 
 def _readable_runs(results: Path) -> tuple[list[RunFolder], list[str]]:
     """Return the runs whose run.json can be read, and an error for each of the others."""
-    folders, errors = [], []
-    for folder in find_runs(results.resolve()) if results.is_dir() else ():
+    folders = []
+    errors = []
+    for folder in runs_in(results.resolve()):
         try:
             folder.record()
             folders.append(folder)
@@ -83,14 +121,18 @@ def _readable_runs(results: Path) -> tuple[list[RunFolder], list[str]]:
 def _find_named(target: str, folders: Sequence[RunFolder]) -> list[RunFolder]:
     """Return the runs that `target` names: by folder name, run id, job id or array id, or else by path."""
     found = [folder for folder in folders if target in _names(folder)]
-    if not found and Path(target).is_dir():
-        found = list(find_runs(Path(target).resolve()))
+    if not found:
+        found = runs_in(Path(target).resolve())
     if not found:
         raise UserError(f"{target} is not a run or a run's job. `samrpo status` lists them; --results says where.")
     return found
 
 
 def _names(folder: RunFolder) -> set[str]:
+    names = {folder.path.name, folder.record()["id"]}
     job = folder.job()
-    job_id = job and (job.id or job.look_up().id)
-    return {folder.path.name, folder.record()["id"], *([job_id, job_id.partition("_")[0]] if job_id else [])}
+    job_id = (job.id or job.look_up().id) if job else None
+    if job_id:
+        array_id, _, _ = job_id.partition("_")
+        names |= {job_id, array_id}
+    return names

@@ -23,16 +23,23 @@ def print_site(overrides: Sequence[str] | None = None) -> None:
     from samrpo.experiments.settings.overrides import values_set_by
     from samrpo.experiments.settings.site_file import load_site
 
-    if (site := load_site()).path:
-        choices = [] if overrides is None else site.choices(values_set_by(overrides))
-        experiment = [choice for choice in choices if choice.startswith("experiment=")]
-        print(", with ".join([f"Site file: {site.path}", *experiment]), file=sys.stderr)
+    site = load_site()
+    if not site.path:
+        return
+    line = f"Site file: {site.path}"
+    if overrides is not None:
+        for choice in site.choices(values_set_by(overrides)):
+            if choice.startswith("experiment="):
+                line += f", with {choice}"
+    print(line, file=sys.stderr)
 
 
 def default_results_dir() -> Path:
+    """Return the site file's results folder, and say where it came from. Without one, return the default."""
     from samrpo.experiments.settings.site_file import load_site
 
-    if chosen := load_site().values.get("results_dir"):
+    chosen = load_site().values.get("results_dir")
+    if chosen:
         print_site()
     return Path(chosen or DEFAULT_RESULTS_DIR)
 
@@ -43,14 +50,18 @@ def check_results_dir(results: Path) -> None:
         raise UserError(f"There is no folder {results}. Give your runs' results_dir with --results.")
 
 
+def runs_in(folder: Path) -> list[RunFolder]:
+    """Return the runs at or under a path, and none if it is not a folder."""
+    return list(find_runs(folder)) if folder.is_dir() else []
+
+
 def find_named(target: str | None, results: Path | None) -> list[RunFolder]:
     """Return the runs that `target` names, by path, folder name or id. None names every run in the results folder."""
     if target and Path(target).is_dir():
-        found = list(find_runs(Path(target).resolve()))
+        found = runs_in(Path(target).resolve())
     else:
         results = results or default_results_dir()
-        runs = find_runs(results.resolve()) if results.is_dir() else ()
-        found = [run for run in runs if target is None or run.matches_name(target)]
+        found = [run for run in runs_in(results.resolve()) if target is None or run.matches_name(target)]
     if not found:
         problem = f"{target} is not a run" if target else f"There are no runs in {results}"
         raise UserError(f"{problem}. `samrpo status` lists them; --results says where.")
@@ -62,9 +73,11 @@ def find_readable(target: str, results: Path | None) -> RunFolder:
     run, *others = find_named(target, results)
     if others:
         raise UserError(f"{target} holds {len(others) + 1} runs. Name one.")
-    if damage := find_damage(run):
+    damage = find_damage(run)
+    if damage:
         raise UserError(damage[0])
-    if (status := run.status()) != "complete":
+    status = run.status()
+    if status != "complete":
         print(f"warning: {run.path.name} is {status}, at step {run.metrics.steps()}.", file=sys.stderr)
     return run
 
@@ -73,7 +86,7 @@ def print_errors(errors: Sequence[object]) -> int:
     """Print each error, and return the exit status: 1 if there are any."""
     for error in errors:
         print(f"error: {error}", file=sys.stderr)
-    return int(bool(errors))
+    return 1 if errors else 0
 
 
 def show_warnings() -> None:

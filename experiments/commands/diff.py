@@ -17,36 +17,44 @@ from samrpo.text import aligned
 
 
 def main(arguments: Namespace) -> int:
-    runs = [find_readable(target, arguments.results) for target in arguments.runs]
-    first, second = (_facts(run) for run in runs)
-    print(*(f"{letter}: {run.path}" for letter, run in zip("AB", runs, strict=True)), sep="\n")
-    for topic in first:
-        print_differences(topic, differences(first[topic], second[topic]))
-    print_results(*runs)
+    first, second = (find_readable(target, arguments.results) for target in arguments.runs)
+    first_facts = _facts(first)
+    second_facts = _facts(second)
+    print(f"A: {first.path}\nB: {second.path}")
+    for topic in first_facts:
+        print_differences(topic, differences(first_facts[topic], second_facts[topic]))
+    print_results(first, second)
     return 0
 
 
 def print_differences(topic: str, found: Sequence[Difference]) -> None:
-    print(
-        aligned([(f"{topic}:", "A", "B"), *((f"  {name}", *rest) for name, *rest in found)])
-        if found
-        else f"{topic}: the same"
-    )
+    if not found:
+        print(f"{topic}: the same")
+        return
+    rows = [(f"  {name}", *values) for name, *values in found]
+    print(aligned([(f"{topic}:", "A", "B"), *rows]))
 
 
 def print_results(first: RunFolder, second: RunFolder) -> bool:
     """Print where two runs' results part, and return whether they are the same."""
-    metrics = first.metrics.read(), second.metrics.read()
-    if parting := first_parting(*metrics):
-        print_differences(f"Metrics part at step {parting[0]}", parting[1])
+    first_metrics = first.metrics.read()
+    second_metrics = second.metrics.read()
+    parting = first_parting(first_metrics, second_metrics)
+    if parting:
+        step, found = parting
+        print_differences(f"Metrics part at step {step}", found)
     else:
-        print(f"Metrics: the same over the {min(map(len, metrics))} step(s) that both have")
-    if outputs := list(differing_outputs(first, second)):
+        shared_steps = min(len(first_metrics), len(second_metrics))
+        print(f"Metrics: the same over the {shared_steps} step(s) that both have")
+
+    outputs = list(differing_outputs(first, second))
+    if outputs:
         print(f"Also different: {'; '.join(outputs)}")
-    return not (parting or outputs)
+    return not parting and not outputs
 
 
 def _facts(run: RunFolder) -> dict[str, dict[str, Any]]:
+    """Return what the run's record says, by topic."""
     try:
         record = run.record()
         # Through the schema, so that a key which an earlier release lacked has its default.

@@ -3,7 +3,7 @@
 import threading
 import time
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from samrpo.config import Config
 from samrpo.errors import UserError
@@ -42,29 +42,47 @@ def main(arguments: Namespace) -> int:
 
 
 def _check_all(configs: Sequence[Config]) -> int:
+    print("For", _choices(configs), flush=True)
+    failures = 0
+    for topic, finding in _findings(configs):
+        print(f"{finding.verdict:<6}{topic:<10}{finding.fact}", flush=True)
+        if finding.remedy:
+            print(f"{'':<16}{finding.remedy}", flush=True)
+        if finding.verdict == "FAIL":
+            failures += 1
+    if failures:
+        print(f"{failures} to fix before these runs can start.")
+        return 1
+    print("These runs have all that they need.")
+    return 0
+
+
+def _choices(configs: Sequence[Config]) -> str:
+    """Return the runs' experiments, backends and clusters, as overrides."""
     choices: dict[str, list[str]] = {
         "experiment": [config.experiment for config in configs],
         "backend": [config.backend.name for config in configs],
         "cluster": [config.cluster.name for config in configs],
     }
-    print("For", *(f"{group}={','.join(dict.fromkeys(names))}" for group, names in choices.items()), flush=True)
+    return " ".join(f"{group}={','.join(dict.fromkeys(names))}" for group, names in choices.items())
 
+
+def _findings(configs: Sequence[Config]) -> Iterator[tuple[str, Finding]]:
+    """Start every check at once, and yield each topic's findings in turn."""
     # Each check gets a thread that can be abandoned: on a stale network mount, even `stat` blocks.
     results: dict[str, list[Finding]] = {}
     threads = {topic: threading.Thread(target=_run, args=(topic, configs, results), daemon=True) for topic in CHECKS}
     for thread in threads.values():
         thread.start()
-    deadline, failures = time.monotonic() + DEADLINE_SECONDS, 0
-    late = Finding(f"No answer in {DEADLINE_SECONDS:g} seconds.", "Look for a stale mount or an overloaded node.", True)
+
+    deadline = time.monotonic() + DEADLINE_SECONDS
+    late = Finding(
+        f"No answer in {DEADLINE_SECONDS:g} seconds.", "Look for a stale mount or an overloaded node.", needed=True
+    )
     for topic, thread in threads.items():
         thread.join(max(0.0, deadline - time.monotonic()))
         for finding in results.get(topic, [late]):
-            failures += finding.verdict == "FAIL"
-            print(f"{finding.verdict:<6}{topic:<10}{finding.fact}", flush=True)
-            if finding.remedy:
-                print(f"{'':<16}{finding.remedy}", flush=True)
-    print(f"{failures} to fix before these runs can start." if failures else "These runs have all that they need.")
-    return int(bool(failures))
+            yield topic, finding
 
 
 def _run(topic: str, configs: Sequence[Config], results: dict[str, list[Finding]]) -> None:

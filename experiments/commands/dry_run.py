@@ -17,6 +17,7 @@ from pydantic import ValidationError
 
 from samrpo.config import Config
 from samrpo.errors import UserError
+from samrpo.experiments.commands.common import runs_in
 from samrpo.experiments.doctor.copies import is_here
 from samrpo.experiments.launch.estimates import estimate
 from samrpo.experiments.launch.finding import namesakes, newness
@@ -27,7 +28,7 @@ from samrpo.experiments.launch.progress import reporting
 from samrpo.experiments.launch.room import estimate_memory, in_gib, why_no_room
 from samrpo.experiments.slurm.request import launcher_settings
 from samrpo.runs.damage import DAMAGED, find_damage
-from samrpo.runs.folder import RunFolder, find_runs
+from samrpo.runs.folder import RunFolder
 from samrpo.runs.labels import flatten
 from samrpo.tasks.datasets import is_remote
 from samrpo.tasks.task import check_judges
@@ -107,9 +108,7 @@ def _finished_runs(configs: Sequence[Config]) -> list[tuple[Config, RunFolder]]:
     """Return the finished runs in the configs' results folders, oldest first. Costs are estimated from them."""
     finished = []
     for parent in {Path(config.results_dir, "runs") for config in configs}:
-        if not parent.is_dir():
-            continue
-        for folder in find_runs(parent):
+        for folder in runs_in(parent):
             try:
                 if folder.is_complete():
                     finished.append((Config.model_validate(folder.record()["config"]), folder))
@@ -188,6 +187,7 @@ def _method(config: Config) -> str:
 
 
 def _as_overrides(settings: Mapping[str, object]) -> list[str]:
+    """Write each setting as it could be typed, as in `floors={length:0.5}`."""
     return [f"{key}={json.dumps(value, separators=(',', ':'))}".replace('"', "") for key, value in settings.items()]
 
 

@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 from samrpo.config import Config
@@ -32,8 +31,10 @@ def main(arguments: Namespace) -> int:
         show_warnings()
         regrade_runs(Path(targets[0]), overrides)
         return 0
+
     target = targets[0] if targets else None
-    if runs := _runs_inside(target):
+    runs = _runs_inside(target)
+    if runs:
         return _evaluate_runs(runs, overrides, arguments)
     return launch(compose_evaluations(target, overrides, arguments.multirun, arguments.config_dir), arguments)
 
@@ -51,8 +52,10 @@ def compose_evaluations(
     overrides = [*overrides, "train.steps=0", f"model.path={quoted(model)}", "init_from=null"]
     if not run:
         return compose_sweep(overrides, multirun, config_dir)
+
     stored = stored_settings(run)
-    if {"task", "experiment"}.isdisjoint(map(group_chosen_by, overrides)):
+    chooses_a_task = any(group_chosen_by(override) in ("task", "experiment") for override in overrides)
+    if not chooses_a_task:
         return compose_sweep(overrides, multirun, config_dir, stored)
     of_model = [f"model.{key}={as_override(stored['model'][key])}" for key in MODEL_KEYS if stored["model"].get(key)]
     return compose_sweep([*of_model, *overrides], multirun, config_dir)
@@ -60,8 +63,9 @@ def compose_evaluations(
 
 def _runs_inside(target: str | None) -> list[RunFolder]:
     """Return the runs in a folder of runs, and none for any other target."""
-    is_folder = target and Path(target).is_dir() and not RunFolder(Path(target)).exists()
-    return list(find_runs(Path(target or "").resolve())) if is_folder else []
+    if not target or not Path(target).is_dir() or RunFolder(Path(target)).exists():
+        return []
+    return list(find_runs(Path(target).resolve()))
 
 
 def _evaluate_runs(runs: Sequence[RunFolder], overrides: Sequence[str], arguments: Namespace) -> int:
@@ -71,8 +75,12 @@ def _evaluate_runs(runs: Sequence[RunFolder], overrides: Sequence[str], argument
         raise UserError(f"{runs[0].path.parent} holds only evaluations, which have no model of their own.")
     if arguments.retrain:
         raise UserError("samrpo eval trains nothing. Add --retrain to the launch that made these runs.")
-    compose = partial(compose_sweep, overrides, arguments.multirun, arguments.config_dir)
-    pairs = [(run, config) for run in trained if run.is_complete() for config in compose(stored_settings(run))]
+
+    pairs = []
+    for run in trained:
+        if run.is_complete():
+            configs = compose_sweep(overrides, arguments.multirun, arguments.config_dir, stored_settings(run))
+            pairs += [(run, config) for config in configs]
     if pairs and (arguments.cfg or arguments.dry_run):
         return launch([config for _, config in pairs], arguments)
     plans = plan_from(pairs)
@@ -85,10 +93,13 @@ def _locate(target: str) -> tuple[RunFolder | None, str]:
     path = Path(target).expanduser().absolute()
     run = RunFolder(path)
     if not run.exists():
-        owner = RunFolder(path.parent.parent)
-        return (owner, str(path)) if path.is_dir() and owner.exists() else (None, target)
+        owner = RunFolder(path.parent.parent)  # As in RUN/checkpoints/NAME.
+        if path.is_dir() and owner.exists():
+            return owner, str(path)
+        return None, target
     if run.checkpoints.final.exists():
         return run, str(run.checkpoints.final)
-    if steps := run.checkpoints.steps():
+    steps = run.checkpoints.steps()
+    if steps:
         raise UserError(f"{target} has not finished. To evaluate it so far, name {run.checkpoints.at(steps[-1])}.")
     raise UserError(f"{target} has no checkpoint to evaluate.")

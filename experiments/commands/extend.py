@@ -2,6 +2,7 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 
 from samrpo.config import Config
@@ -20,9 +21,25 @@ def main(arguments: Namespace) -> int:
     targets, overrides = split_words(arguments.words)
     if not targets:
         raise UserError("Name the runs and their new length, as in: samrpo extend RUN train.steps=200")
-    runs = list(dict.fromkeys(run for target in targets for run in find_named(target, arguments.results)))
-    runs = [run for run in runs if _steps(run)] or runs  # A folder may hold evaluations too.
-    finished = [run for run in runs if run.is_complete()]
+    runs = _runs_named(targets, arguments.results)
+    longer = _longer_configs([run for run in runs if run.is_complete()], overrides)
+    plans = plan_from(longer, may_differ=("train.steps", "train.extended"))
+    require_finished_or_planned(runs, plans)
+    for run, config in longer:
+        _warn_of_changes(run, config)
+    return launch_plans(plans)
+
+
+def _runs_named(targets: list[str], results: Path | None) -> list[RunFolder]:
+    """Return each named run once. A folder may hold evaluations too, which count only if there is nothing else."""
+    named = [run for target in targets for run in find_named(target, results)]
+    runs = list(dict.fromkeys(named))
+    trained = [run for run in runs if _steps(run)]
+    return trained if trained else runs
+
+
+def _longer_configs(finished: list[RunFolder], overrides: list[str]) -> list[tuple[RunFolder, Config]]:
+    """Pair each run that is shorter than asked with its longer config. Of a chain of extensions, take the last."""
     asked = {run: _plan(run, overrides) for run in finished}
     shorter = [run for run in finished if _steps(run) < asked[run].config.train.steps]
     if finished and not shorter:
@@ -30,17 +47,15 @@ def main(arguments: Namespace) -> int:
             f"{finished[0].path.name} has {_steps(finished[0])} steps already. "
             "Give a higher train.steps, which is the new total."
         )
-    superseded = {run.record().get("extends") for run in shorter}
-    longer = [(run, _marked(run, asked[run])) for run in shorter if run.record()["id"] not in superseded]
-    plans = plan_from(longer, may_differ=("train.steps", "train.extended"))
-    require_finished_or_planned(runs, plans)
-    for run, config in longer:
-        earlier = run.record()["config"]["train"].get("extended", [])
-        if changes := config.train.extended[len(earlier) :]:
-            print(
-                f"warning: {run.path.name} will not equal a run of that length: {'; '.join(changes)}.", file=sys.stderr
-            )
-    return launch_plans(plans)
+    already_extended = {run.record().get("extends") for run in shorter}
+    return [(run, _marked(run, asked[run])) for run in shorter if run.record()["id"] not in already_extended]
+
+
+def _warn_of_changes(run: RunFolder, config: Config) -> None:
+    earlier = run.record()["config"]["train"].get("extended", [])
+    changes = config.train.extended[len(earlier) :]
+    if changes:
+        print(f"warning: {run.path.name} will not equal a run of that length: {'; '.join(changes)}.", file=sys.stderr)
 
 
 def _steps(run: RunFolder) -> int:
@@ -60,17 +75,25 @@ def _marked(run: RunFolder, plan: Plan) -> Config:
         raise UserError(
             f"{run.path.name} is a control, whose weights come from a whole run. Launch a longer one instead."
         )
-    has_schedule = config.method.gamma_schedule or any(entry.schedule for entry in config.task.objectives.values())
-    warmup_changes = config.optim.warmup(config.train.steps) != config.optim.warmup(done)
-    changes = {
-        "the optimiser restarts": not has_optimizer(run.checkpoints.final),
-        "the critic restarts": config.method.chosen.critic and not has_optimizer(run.checkpoints.final),
-        "the learning rate joins the longer schedule": config.optim.schedule != "constant" or warmup_changes,
-        "gamma and the weights join the longer schedule": has_schedule,
-        "a reward sees another max_steps": _reads_max_steps(plan),
-    }
-    extended = [*config.train.extended, *(f"{change} after step {done}" for change, holds in changes.items() if holds)]
-    return config.model_copy(update={"train": config.train.model_copy(update={"extended": extended})})
+    notes = [f"{change} after step {done}" for change in _changes(run, plan)]
+    train = config.train.model_copy(update={"extended": [*config.train.extended, *notes]})
+    return config.model_copy(update={"train": train})
+
+
+def _changes(run: RunFolder, plan: Plan) -> Iterator[str]:
+    """Yield each thing that changes where the finished run ends and the longer one goes on."""
+    config = plan.config
+    if not has_optimizer(run.checkpoints.final):
+        yield "the optimiser restarts"
+        if config.method.chosen.critic:
+            yield "the critic restarts"
+    warmup_changes = config.optim.warmup(config.train.steps) != config.optim.warmup(_steps(run))
+    if config.optim.schedule != "constant" or warmup_changes:
+        yield "the learning rate joins the longer schedule"
+    if config.method.gamma_schedule or any(entry.schedule for entry in config.task.objectives.values()):
+        yield "gamma and the weights join the longer schedule"
+    if _reads_max_steps(plan):
+        yield "a reward sees another max_steps"
 
 
 def _reads_max_steps(plan: Plan) -> bool:

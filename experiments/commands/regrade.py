@@ -10,13 +10,14 @@ import pandas as pd
 
 from samrpo.config import Config, TaskConfig
 from samrpo.errors import UserError
+from samrpo.experiments.commands.common import runs_in
 from samrpo.experiments.launch.identity import grading_identity, run_id
 from samrpo.experiments.launch.stored import stored_settings
 from samrpo.experiments.settings.compose import compose_sweep
 from samrpo.records import Response
 from samrpo.runs.checkpoints import step_of
-from samrpo.runs.folder import RunFolder, find_runs
-from samrpo.runs.scores import mean_score, problem_scores
+from samrpo.runs.folder import RunFolder
+from samrpo.runs.scores import ProblemScores, mean_score, problem_scores
 from samrpo.runs.tables import stored_prompt, write_table
 from samrpo.secrets import masked_identity
 from samrpo.storage import write_text
@@ -30,7 +31,7 @@ HEADER = ("benchmark", "step", "score", "stored", "regraded", "changed")
 
 
 def regrade_runs(root: Path, overrides: Sequence[str]) -> None:
-    runs = [run for run in find_runs(root) if run.tables("eval")] if root.is_dir() else []
+    runs = [run for run in runs_in(root) if run.tables("eval")]
     if not runs:
         raise UserError(f"There is no run with stored evaluations in {root}.")
     for run in runs:
@@ -47,18 +48,23 @@ def regrade(run: RunFolder, config: Config) -> tuple[Path, list[Sequence[str]]]:
         raise UserError(f"data.eval must list the benchmarks of {run.path.name}, in the same order.")
     grading = masked_identity(grading_identity(config, task)) | {"versions": config.task.versions}
     out = Path(config.results_dir) / "regraded" / f"{run.path.name}-{run_id(grading)}"
+
     comparison: list[Sequence[str]] = []
-    for step in sorted(set(map(step_of, run.tables("eval")))):
+    for step in sorted({step_of(file) for file in run.tables("eval")}):
         for number, benchmark in enumerate(task.benchmarks):
-            if not (file := run.eval_file(step, number)).exists():
+            old_file = run.eval_file(step, number)
+            if not old_file.exists():
                 continue
-            stored = pd.read_parquet(file)
+            stored = pd.read_parquet(old_file)
             responses = [_response(row, benchmark, config.task) for row in stored.to_dict("records")]
             rows = score_benchmark(config, task, benchmark.name, step, responses)
-            write_table(out / "eval" / file.name, rows)
-            old_and_new = problem_scores(file), problem_scores(out / "eval" / file.name)
+            new_file = out / "eval" / old_file.name
+            write_table(new_file, rows)
+
+            old_scores = problem_scores(old_file)
+            new_scores = problem_scores(new_file)
             for column in task.eval_columns:
-                means = [f"{mean_score(own, column):.3f}" if column in own else "-" for own in old_and_new]
+                means = _mean(old_scores, column), _mean(new_scores, column)
                 comparison.append((benchmark.name, str(step), column, *means, _changed(stored, rows, column)))
     write_text(out / "grading.json", json.dumps({"run": run.record()["id"], **grading}, indent=2) + "\n")
     return out, comparison
@@ -73,6 +79,10 @@ def _response(row: Mapping[Any, Any], benchmark: Dataset, task: TaskConfig) -> R
     messages = problem.conversation(task.system_prompt, task.instruction)
     ids = row["response_ids"].tolist()
     return Response(problem, row["response"], ids, row["truncated"], row["think_opened"], prompt_messages=messages)
+
+
+def _mean(scores: ProblemScores, column: str) -> str:
+    return f"{mean_score(scores, column):.3f}" if column in scores else "-"
 
 
 def _changed(stored: pd.DataFrame, rows: Sequence[Mapping[str, Any]], column: str) -> str:

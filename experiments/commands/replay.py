@@ -41,86 +41,132 @@ def main(arguments: Namespace) -> int:
     targets, overrides = split_words(arguments.words)
     if len(targets) != 1:
         raise UserError("Name one run, then any KEY=VALUE overrides that say where it runs or where its files are.")
-    require_finished(run := find_readable(targets[0], arguments.results), with_model=False)
-    plans = _check_against_record(run, overrides)
-    results = Path(plans[-1].config.results_dir)
-    elsewhere = results / REPLAYS / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-    elsewhere.mkdir(parents=True)
-    for shared in (name for name in (INPUTS, JUDGE_CACHE) if (results / name).exists()):
-        (elsewhere / shared).symlink_to(results / shared)
-    moved = {"results_dir": str(elsewhere), "wandb": plans[-1].config.wandb.model_copy(update={"mode": "off"})}
-    plans = [
-        replace(plan, config=plan.config.model_copy(update=moved), source=None, commits=known_commits(run))
-        for plan in plans
-    ]
-    status, replay = launch_plans(plans), plans[-1].folder
+    run = find_readable(targets[0], arguments.results)
+    require_finished(run, with_model=False)
+
+    plans = _moved_aside(_check_against_record(run, overrides), run)
+    status = launch_plans(plans)
+    plan = plans[-1]  # A control comes after its twin.
+    replay = plan.folder
     if not replay.is_complete():
         print(f"The replay has not finished. Once it has, run: samrpo diff {run.path} {replay.path}", file=sys.stderr)
         return status or 1
+
     print(f"A: {run.path}\nB: {replay.path}")
-    print_differences("Hardware", differences(*(facts_by_topic(one.record())["Hardware"] for one in (run, replay))))
+    print_differences("Hardware", differences(_hardware(run), _hardware(replay)))
     if print_results(run, replay):
         print("The replay is identical to the run.")
         return 0
-    if plans[-1].config.backend.name == "verl" or any(_used_gpus(one.record()) for one in (run, replay)):
+    if plan.config.backend.name == "verl" or _used_gpus(run) or _used_gpus(replay):
         return 0 if _is_within_spread(run, replay) else 1
     print("The replay differs from the run.")
     return 1
 
 
+def _moved_aside(plans: list[Plan], run: RunFolder) -> list[Plan]:
+    """Return the plans in a new results folder, with the run's own model commits, and without W&B."""
+    config = plans[-1].config
+    results = Path(config.results_dir)
+    aside = results / REPLAYS / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    aside.mkdir(parents=True)
+    for shared in (INPUTS, JUDGE_CACHE):
+        if (results / shared).exists():
+            (aside / shared).symlink_to(results / shared)
+
+    moved = {"results_dir": str(aside), "wandb": config.wandb.model_copy(update={"mode": "off"})}
+    return [
+        replace(plan, config=plan.config.model_copy(update=moved), source=None, commits=known_commits(run))
+        for plan in plans
+    ]
+
+
 def _check_against_record(run: RunFolder, overrides: list[str]) -> list[Plan]:
     """Plan the run again. Raise if its data, model, rewards or settings have changed, and print what else has."""
-    record, settings = run.record(), stored_settings(run)
+    record = run.record()
+    settings = stored_settings(run)
     if settings["train"].get("extended"):
         raise UserError(f"{run.path.name} cannot be repeated in one go, as {settings['train']['extended'][0]}.")
-    threads = record.get("provenance", {}).get("hardware", {}).get("threads")  # They change rounding.
-    settings["cluster"]["threads"] = settings["cluster"]["threads"] or threads
+    if not settings["cluster"]["threads"]:  # The number of threads changes rounding.
+        settings["cluster"]["threads"] = _recorded_hardware(record).get("threads")
     settings["cluster"]["wait"] = True
+
     plans = prepare_sweep(compose_sweep(overrides, base=settings))
-    if changed := list(map(describe_key, differing_keys(record, plans[-1].identity))):
+    changed = [describe_key(key) for key in differing_keys(record, plans[-1].identity)]
+    if changed:
         raise UserError(f"{run.path.name} cannot be replayed: it differs from its record in {', '.join(changed)}.")
     print("A is the record, and B is now.\nData, model and settings: the same")
-    start = environment(plans[-1].config.code_dir, [], 0)
-    today = facts_by_topic(record | {"versions": plans[-1].versions, "provenance": start, "resumes": []})
+    _print_software_changes(record, plans[-1])
+    return plans
+
+
+def _print_software_changes(record: dict[str, Any], plan: Plan) -> None:
+    provenance_now = environment(plan.config.code_dir, [], 0)
+    today = facts_by_topic(record | {"versions": plan.versions, "provenance": provenance_now, "resumes": []})
     recorded = facts_by_topic(record)
     print_differences("Code", differences(recorded["Code"], today["Code"]))
     packages = {name: today["Packages"].get(name) for name in recorded["Packages"]}
     print_differences("Packages", differences(recorded["Packages"], packages))
-    return plans
 
 
-def _used_gpus(record: dict[str, Any]) -> bool:
-    return (
-        bool(record.get("provenance", {}).get("hardware", {}).get("gpus"))
-        and record["config"]["backend"]["device"] != "cpu"
-    )
+def _hardware(run: RunFolder) -> dict[str, Any]:
+    return facts_by_topic(run.record())["Hardware"]
+
+
+def _recorded_hardware(record: dict[str, Any]) -> dict[str, Any]:
+    """Return the hardware of the run's first start."""
+    return dict(record.get("provenance", {}).get("hardware", {}))
+
+
+def _used_gpus(run: RunFolder) -> bool:
+    record = run.record()
+    has_gpus = bool(_recorded_hardware(record).get("gpus"))
+    return has_gpus and record["config"]["backend"]["device"] != "cpu"
 
 
 def _is_within_spread(run: RunFolder, replay: RunFolder) -> bool:
     """Print and return whether the replay's final scores are as near to the run's as another seed's would be."""
-    (original,), (again,) = (load_results(one.path).runs for one in (run, replay))
-    peers = [
-        one
-        for one in load_results(run.path.parent).runs
-        if one.setting == original.setting and one.status == "complete"
-    ]
+    (original,) = load_results(run.path).runs
+    (repeated,) = load_results(replay.path).runs
+    neighbours = load_results(run.path.parent).runs
+    seeds = [other for other in neighbours if other.setting == original.setting and other.status == "complete"]
     print("Runs on a GPU or on verl do not repeat exactly, so the replay is judged against the spread over seeds.")
-    if len(peers) < 2:
+    if len(seeds) < 2:
         print("This run has no other seed beside it, so that cannot be done. Launch more seeds, and replay it again.")
         return False
-    before, after, seeds = _final_scores(original), _final_scores(again), list(map(_final_scores, peers))
-    # The interval for the gap between two seeds, with Bonferroni's correction for the number of scores.
-    factor = math.sqrt(2) * special.stdtrit(len(peers) - 1, 1 - ALPHA / 2 / len(before))
-    margins = {name: factor * stdev(seed.get(name, before[name]) for seed in seeds) for name in before}
-    rows = [(name, *(f"{v:.4g}" for v in (before[name], after.get(name, math.nan), margins[name]))) for name in before]
-    print(aligned([("final score", "A", "B", f"gap allowed by {len(peers)} seeds"), *rows]))
-    beyond = [name for name in before if not abs(after.get(name, math.nan) - before[name]) <= margins[name]]
-    print(
-        f"The replay is beyond that spread in: {', '.join(beyond)}." if beyond else "The replay is within that spread."
-    )
-    return not beyond
+
+    original_scores = _final_scores(original)
+    repeated_scores = _final_scores(repeated)
+    margins = _margins(original_scores, seeds)
+    rows = []
+    beyond = []
+    for name, score in original_scores.items():
+        again = repeated_scores.get(name, math.nan)
+        rows.append((name, f"{score:.4g}", f"{again:.4g}", f"{margins[name]:.4g}"))
+        is_within = abs(again - score) <= margins[name]  # False if the score is missing.
+        if not is_within:
+            beyond.append(name)
+
+    print(aligned([("final score", "A", "B", f"gap allowed by {len(seeds)} seeds"), *rows]))
+    if beyond:
+        print(f"The replay is beyond that spread in: {', '.join(beyond)}.")
+        return False
+    print("The replay is within that spread.")
+    return True
+
+
+def _margins(scores: dict[str, float], seeds: list[Run]) -> dict[str, float]:
+    """Return how far two seeds may differ in each score: a t interval, with Bonferroni's correction over the scores."""
+    of_seeds = [_final_scores(seed) for seed in seeds]
+    factor = math.sqrt(2) * special.stdtrit(len(seeds) - 1, 1 - ALPHA / 2 / len(scores))
+    return {name: factor * stdev(of_seed.get(name, score) for of_seed in of_seeds) for name, score in scores.items()}
 
 
 def _final_scores(run: Run) -> dict[str, float]:
-    found = {f"{b} {m.name}": scores_of([run], m, [b]) for b in benchmarks_of(run) for m in own_measures(run)}
-    return {name: mean_of(scores).mean for name, scores in found.items() if scores}
+    """Return the run's mean for each benchmark and measure, at its last step."""
+    means = {}
+    for benchmark in benchmarks_of(run):
+        for measure in own_measures(run):
+            scores = scores_of([run], measure, [benchmark])
+            if scores:
+                means[f"{benchmark} {measure.name}"] = mean_of(scores).mean
+    return means

@@ -35,15 +35,19 @@ IN_EVERY_REGIME = [
     "method=sa_mrpo,gdpo_matched gamma=1",
     "method=dara,dara_sym",
 ]
-UNLESS_SPARSE = [  # That regime needs five times the seeds.
+IN_DENSE_REGIMES = [  # The sparse regime needs five times the seeds, so it has fewer methods.
+    *IN_EVERY_REGIME,
     "method=sa_mrpo gamma=0.5",
     "method=sa_fallback gamma=1",
     "method=grpo,gd2po_hard,gd2po_snr,lagrangian,ctwa",
 ]
 STUDY2 = {
-    name: [f"{name} {settings}" for settings in IN_EVERY_REGIME + UNLESS_SPARSE * (name != "study2_sparse")]
-    for name in ("study2_rising", "study2_sparse", "study2_conflict", "study2_saturated")
-} | {"study2_smollm": ["study2_smollm"]}
+    "study2_rising": [f"study2_rising {settings}" for settings in IN_DENSE_REGIMES],
+    "study2_sparse": [f"study2_sparse {settings}" for settings in IN_EVERY_REGIME],
+    "study2_conflict": [f"study2_conflict {settings}" for settings in IN_DENSE_REGIMES],
+    "study2_saturated": [f"study2_saturated {settings}" for settings in IN_DENSE_REGIMES],
+    "study2_smollm": ["study2_smollm"],
+}
 EXPERIMENTS = {
     **TABLES,
     "all": list(dict.fromkeys(experiment for table in TABLES.values() for experiment in table)),
@@ -73,8 +77,8 @@ def compose_for_this_site(name: str, overrides: Sequence[str], config_dir: Path 
     """Compose a reproduction, on Slurm if it is installed and no cluster is chosen: this may be a login node."""
     print_site()
     given = values_set_by(overrides)
-    is_chosen = "cluster.name" in given or "cluster.name" in load_site().values or given.get("scale") == "smoke"
-    if is_chosen or not shutil.which("sbatch"):
+    has_cluster = "cluster.name" in given or "cluster.name" in load_site().values
+    if has_cluster or given.get("scale") == "smoke" or not shutil.which("sbatch"):
         return compose_reproduction(name, overrides, config_dir)
     configs = compose_reproduction(name, ["cluster=slurm", *overrides], config_dir)
     print("Using cluster=slurm, as sbatch is installed. cluster=local runs on this machine instead.", file=sys.stderr)
@@ -88,12 +92,12 @@ def compose_reproduction(name: str, overrides: Sequence[str], config_dir: Path |
     given = values_set_by(overrides)
     if "experiment" in given:
         raise UserError(f"{name} chooses its own experiments. For another, use samrpo run -m experiment=NAME.")
+
     runs: dict[str, Config] = {}
     with reporting("Composing configs", runs):
         for experiment in EXPERIMENTS[name]:
-            own = [
-                word for word in f"experiment={experiment}".split() if values_set_by([word]).keys().isdisjoint(given)
-            ]
+            words = f"experiment={experiment}".split()
+            own = [word for word in words if values_set_by([word]).keys().isdisjoint(given)]
             for config in compose_sweep([*own, *overrides], multirun=True, config_dir=config_dir):
                 if experiment.startswith("base_"):
                     untrained = config.train.model_copy(update={"steps": 0, "epochs": None})

@@ -23,7 +23,9 @@ SCALE_NOTICES = {
 
 
 def main(arguments: Namespace) -> int:
-    words = [word for word in arguments.words if not (arguments.cfg and word == "job")]  # Hydra's `--cfg job`.
+    words = arguments.words
+    if arguments.cfg:
+        words = [word for word in words if word != "job"]  # Hydra's users write `--cfg job`.
     with composing(words, arguments.multirun, arguments.config_dir) as configs:
         return launch(configs, arguments)
 
@@ -42,8 +44,9 @@ def launch(configs: Sequence[Config], arguments: Namespace) -> int:
     if arguments.cfg:
         _print_settings(configs)
         return 0
-    for scale in sorted({config.scale for config in configs} & SCALE_NOTICES.keys()):
-        print(f"scale={scale}: {SCALE_NOTICES[scale]}", file=sys.stderr)
+    for scale in sorted({config.scale for config in configs}):
+        if scale in SCALE_NOTICES:
+            print(f"scale={scale}: {SCALE_NOTICES[scale]}", file=sys.stderr)
     if arguments.dry_run:
         from samrpo.experiments.commands.dry_run import print_dry_run
 

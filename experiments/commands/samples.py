@@ -18,33 +18,57 @@ LONGEST_REFERENCE = 1000
 
 def main(arguments: Namespace) -> int:
     run = find_readable(arguments.run, arguments.results)
-    if not (files := {step_of(file): file for file in run.tables("samples")}):
+    files = {step_of(file): file for file in run.tables("samples")}
+    if not files:
         raise UserError(f"{run.path.name} has no stored training groups. The keys under `log` say which a run stores.")
-    step, stored = max(files) if arguments.step is None else arguments.step, ", ".join(map(str, files))
+    step = max(files) if arguments.step is None else arguments.step
+    stored_steps = ", ".join(map(str, files))
     if step not in files:
-        raise UserError(f"{run.path.name} has no groups of step {step}. It has those of the steps {stored}.")
-    for group, members in groupby(read_table(files[step], text=True).to_pylist(), lambda row: row["group"]):
-        rows = sorted(members, key=lambda row: -row["advantage"])
-        print(f"Step {step}, group {group + 1}\nPrompt:\n{_block(rows[0]['prompt'])}")
-        if rows[0]["reference"]:
-            print(f"Reference:\n{_block(rows[0]['reference'][:LONGEST_REFERENCE])}")
-        for row in rows:
-            print(f"\n{_scores(row)}\n{_block(row['response'])}")
-        print()
-    print(f"--step chooses among: {stored}.")
+        raise UserError(f"{run.path.name} has no groups of step {step}. It has those of the steps {stored_steps}.")
+
+    rows = read_table(files[step], text=True).to_pylist()
+    for group, members in groupby(rows, key=lambda row: row["group"]):
+        print(f"Step {step}, group {group + 1}")
+        _print_group(sorted(members, key=lambda row: -row["advantage"]))
+    print(f"--step chooses among: {stored_steps}.")
     return 0
 
 
+def _print_group(rows: list[dict[str, Any]]) -> None:
+    print(f"Prompt:\n{_block(rows[0]['prompt'])}")
+    reference = rows[0]["reference"]
+    if reference:
+        print(f"Reference:\n{_block(reference[:LONGEST_REFERENCE])}")
+    for row in rows:
+        print(f"\n{_scores(row)}\n{_block(row['response'])}")
+    print()
+
+
 def _scores(row: dict[str, Any]) -> str:
-    rewards = {name.removeprefix("reward/"): value for name, value in row.items() if name.startswith("reward/")}
-    shown = [
-        f"{name} {'-' if value is None or math.isnan(value) else f'{value:.3g}'}" for name, value in rewards.items()
-    ]
-    marks = ["truncated"] * row["truncated"] + ["dropped"] * (not row["kept"])
-    return "  ".join([f"advantage {row['advantage']:+.3f}", *shown, f"tokens {row['tokens']}", *marks])
+    """Return the line above a response: its advantage, rewards and length, and what happened to it."""
+    parts = [f"advantage {row['advantage']:+.3f}"]
+    for column, value in row.items():
+        if column.startswith("reward/"):
+            shown = "-" if value is None or math.isnan(value) else f"{value:.3g}"
+            parts.append(f"{column.removeprefix('reward/')} {shown}")
+    parts.append(f"tokens {row['tokens']}")
+    if row["truncated"]:
+        parts.append("truncated")
+    if not row["kept"]:
+        parts.append("dropped")
+    return "  ".join(parts)
 
 
 def _block(text: str) -> str:
-    """Indent a text, and escape the characters with which a model's output could control the terminal."""
-    escaped = "".join(c if c.isprintable() or c in "\n\t" else json.dumps(c)[1:-1] for c in text)
-    return textwrap.indent(escaped, "  | ", lambda _: True) or "  |"
+    """Indent a text, its blank lines too."""
+    if not text:
+        return "  |"
+    escaped = "".join(map(_harmless, text))
+    return textwrap.indent(escaped, "  | ", predicate=lambda _: True)
+
+
+def _harmless(character: str) -> str:
+    """Escape a character with which a model's output could control the terminal."""
+    if character.isprintable() or character in "\n\t":
+        return character
+    return json.dumps(character).strip('"')

@@ -4,6 +4,7 @@ import json
 import logging
 import math
 from argparse import Namespace
+from pathlib import Path
 
 from samrpo.experiments.commands.common import show_warnings
 from samrpo.records import Problem, Response
@@ -25,20 +26,30 @@ ROWS_AT_ONCE = 256
 
 def main(arguments: Namespace) -> int:
     show_warnings()
-    graders, code_options = GRADERS[arguments.task], {"sandbox": not arguments.no_sandbox, "prelude": arguments.prelude}
-    rewards = [
-        load_reward(name, reward, code_options if BUILTIN[reward].runs_code else {}) for name, reward in graders.items()
-    ]
-    rows = read_rows(arguments.file, required=["response", (*names.REFERENCES, "solution", "output")])
-    rows = without_totals(rows, ["response"])
-    responses = [
-        Response(Problem(row.text("prompt"), reference, origin=row.origin), row.text("response"))
-        for row, reference in zip(rows, references_in(rows), strict=True)
-    ]
-    for row, reason in sorted(unusable_references(rewards, [response.problem for response in responses]).items()):
-        log.warning("%s: %s.", rows[row].origin, reason.rstrip("."))
+    graders = GRADERS[arguments.task]
+    code_options = {"sandbox": not arguments.no_sandbox, "prelude": arguments.prelude}
+    rewards = []
+    for name, reward in graders.items():
+        options = code_options if BUILTIN[reward].runs_code else {}
+        rewards.append(load_reward(name, reward, options))
+
+    responses = _read_responses(arguments.file)
+    problems = [response.problem for response in responses]
+    for index, reason in sorted(unusable_references(rewards, problems).items()):
+        log.warning("%s: %s.", problems[index].origin, reason.rstrip("."))
+
     for start in range(0, len(responses), ROWS_AT_ONCE):
         for scores in score_all(rewards, responses[start : start + ROWS_AT_ONCE]).tolist():
             values = [None if math.isnan(score) else score for score in scores]
             print(json.dumps(dict(zip(graders, values, strict=True))))
     return 0
+
+
+def _read_responses(file: Path) -> list[Response]:
+    reference_columns = (*names.REFERENCES, "solution", "output")
+    rows = without_totals(read_rows(file, required=["response", reference_columns]), ["response"])
+    responses = []
+    for row, reference in zip(rows, references_in(rows), strict=True):
+        problem = Problem(row.text("prompt"), reference, origin=row.origin)
+        responses.append(Response(problem, row.text("response")))
+    return responses

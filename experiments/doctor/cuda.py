@@ -24,10 +24,11 @@ OLDEST_DRIVERS = {"12": 525, "13": 580}
 
 def check_torch(gpus: Sequence[Gpu], needed: bool) -> Iterator[Finding]:
     try:
-        probe = json.loads(run_command(sys.executable, "-P", "-m", TORCH_PROBE, seconds=TORCH_SECONDS).splitlines()[-1])
+        output = run_command(sys.executable, "-P", "-m", TORCH_PROBE, seconds=TORCH_SECONDS)
     except CommandError as error:
         yield Finding(f"torch does not start: {error}.", BUILD_GPU_ENVIRONMENT, needed)
         return
+    probe = json.loads(output.splitlines()[-1])
     if probe["error"]:
         cause, remedy = _diagnose(probe, gpus)
         yield Finding(f"torch cannot use them: {cause}.", remedy, needed)
@@ -58,7 +59,8 @@ def _diagnose(probe: dict[str, Any], gpus: Sequence[Gpu]) -> tuple[str, str]:
     if not probe["cuda"]:
         return f"{torch} is built without CUDA", BUILD_GPU_ENVIRONMENT
 
-    oldest = min(map(int, re.findall(r"sm_(\d+)", probe["architectures"])), default=0)
+    built_for = re.findall(r"sm_(\d+)", probe["architectures"])  # As in "sm_75 sm_80 compute_120".
+    oldest = min(map(int, built_for), default=0)
     capabilities = _capabilities()
     for gpu in gpus:
         if capabilities.get(gpu.name, oldest) < oldest:
@@ -79,4 +81,5 @@ def _capabilities() -> dict[str, int]:
         listing = run_command("nvidia-smi", "--query-gpu=name,compute_cap", "--format=csv,noheader")
     except CommandError:
         return {}
-    return {name: int(major + minor) for name, major, minor in re.findall(r"(?m)^(.+), (\d+)\.(\d)$", listing)}
+    cards = re.findall(r"^(.+), (\d+)\.(\d)$", listing, re.MULTILINE)  # As in "Tesla V100, 7.0".
+    return {name: int(major + minor) for name, major, minor in cards}

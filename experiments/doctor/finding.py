@@ -13,4 +13,6 @@ class Finding:
 
     @property
     def verdict(self) -> str:
-        return "ok" if self.remedy is None else "FAIL" if self.needed else "note"
+        if self.remedy is None:
+            return "ok"
+        return "FAIL" if self.needed else "note"

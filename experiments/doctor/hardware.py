@@ -22,30 +22,38 @@ FINAL_BYTES = 4
 def check_gpus(configs: Sequence[Config]) -> Iterator[Finding]:
     wanted = max(map(_gpus_needed_here, configs))
     try:
-        gpus, reason = visible_gpus(), "none is visible"
+        gpus = visible_gpus()
     except CommandError as error:
-        gpus, reason = [], str(error)
-    if not gpus and all(config.cluster.name == "slurm" for config in configs):
-        yield Finding("None here, as is usual on a login node.", "To try a node: samrpo run experiment=gpu_smoke")
-    elif not gpus:
-        remedy = "backend=verl and scale=one_gpu need one: use cluster=slurm or a machine with NVIDIA's driver."
-        yield Finding(f"No GPU ({reason}).", f"{remedy} scale=smoke needs none.", wanted > 0)
+        yield _no_gpu(configs, str(error), needed=wanted > 0)
+        return
+    if not gpus:
+        yield _no_gpu(configs, "none is visible", needed=wanted > 0)
+        return
+
+    fact = f"{len(gpus)} x {gpus[0].name}, {gpus[0].memory}, driver {gpus[0].driver}."
+    if len(gpus) < wanted:
+        yield Finding(fact, f"These runs ask for {wanted}. Lower resources.gpus, or use cluster=slurm.", needed=True)
     else:
-        fact = f"{len(gpus)} x {gpus[0].name}, {gpus[0].memory}, driver {gpus[0].driver}."
-        remedy = f"These runs ask for {wanted}. Lower resources.gpus, or use cluster=slurm."
-        yield Finding(fact, remedy if len(gpus) < wanted else None, needed=True)
-        yield from check_torch(gpus, needed=wanted > 0)
-        yield check_compiler(needed=wanted > 0)
+        yield Finding(fact)
+    yield from check_torch(gpus, needed=wanted > 0)
+    yield check_compiler(needed=wanted > 0)
 
 
 def check_disk(configs: Sequence[Config]) -> Iterator[Finding]:
     for results in dict.fromkeys(config.results_dir for config in configs):
         sizes = [_parameters(config) for config in configs if config.results_dir == results and config.trains]
         # Twice, as a new checkpoint is written before the previous one is deleted.
-        one = 2 * CHECKPOINT_BYTES * max(sizes, default=0)
-        every = (CHECKPOINT_BYTES + FINAL_BYTES) * sum(sizes)
-        yield _check_space(Path(results), "results_dir", minimum=max(GB, one), for_all=every, needed=True)
+        for_one = 2 * CHECKPOINT_BYTES * max(sizes, default=0)
+        for_all = (CHECKPOINT_BYTES + FINAL_BYTES) * sum(sizes)
+        yield _check_space(Path(results), "results_dir", minimum=max(GB, for_one), for_all=for_all, needed=True)
     yield _check_space(cache_dir(), "SAMRPO_CACHE", minimum=GB, for_all=0, needed=False)
+
+
+def _no_gpu(configs: Sequence[Config], reason: str, needed: bool) -> Finding:
+    if all(config.cluster.name == "slurm" for config in configs):
+        return Finding("None here, as is usual on a login node.", "To try a node: samrpo run experiment=gpu_smoke")
+    remedy = "backend=verl and scale=one_gpu need one: use cluster=slurm or a machine with NVIDIA's driver."
+    return Finding(f"No GPU ({reason}).", f"{remedy} scale=smoke needs none.", needed)
 
 
 def _gpus_needed_here(config: Config) -> int:
@@ -53,13 +61,16 @@ def _gpus_needed_here(config: Config) -> int:
         return 0
     if config.backend.name == "verl":
         return config.resources.gpus
-    return int(config.needs_gpu or config.backend.device.startswith("cuda"))
+    return 1 if config.needs_gpu or config.backend.device.startswith("cuda") else 0
 
 
 def _parameters(config: Config) -> float:
     """Read the parameter count from a name such as Qwen2.5-7B, or return 0. The model may not be downloaded yet."""
     size = re.search(r"(?<![\w.])(\d+(?:\.\d+)?)([BM])\b", Path(config.model.path).name, re.IGNORECASE)
-    return float(size[1]) * (1e9 if size[2].upper() == "B" else 1e6) if size else 0
+    if not size:
+        return 0
+    number, unit = size.groups()
+    return float(number) * (1e9 if unit.upper() == "B" else 1e6)
 
 
 def _check_space(folder: Path, setting: str, minimum: float, for_all: float, needed: bool) -> Finding:

@@ -17,9 +17,10 @@ PROGRAMS = ("sbatch", "squeue", "scancel", "sinfo")
 
 def check_slurm(configs: Sequence[Config]) -> Iterator[Finding]:
     queued = [config for config in configs if config.cluster.name == "slurm"]
-    if missing := [program for program in PROGRAMS if not shutil.which(program)]:
+    missing = [program for program in PROGRAMS if not shutil.which(program)]
+    if missing:
         remedy = "cluster=slurm needs a login node, with Slurm's commands on the PATH."
-        yield Finding(f"There is no {', '.join(missing)}.", remedy, bool(queued))
+        yield Finding(f"There is no {', '.join(missing)}.", remedy, needed=bool(queued))
         return
     if not queued:
         yield Finding("sbatch is installed. Add cluster=slurm to check the cluster.")
@@ -30,22 +31,31 @@ def check_slurm(configs: Sequence[Config]) -> Iterator[Finding]:
         yield Finding(f"Slurm does not answer: {error}.", "Try `sinfo`, and ask the cluster's staff.", needed=True)
         return
     yield Finding(f"The controller answers. Partitions: {', '.join(partitions)}.")
-    for config in {(config.cluster.model_dump_json(), config.resources): config for config in queued}.values():
-        try:
-            request = launcher_settings(config)
-        except UserError as error:
-            yield Finding("The job cannot be described to Slurm.", str(error), needed=True)
-            continue
-        findings = [*_check_partition(request["partition"], partitions), *_check_account(request["account"])]
-        yield from findings
-        if all(finding.verdict != "FAIL" for finding in findings):
-            yield _try_request(request)
+
+    distinct_jobs = {(config.cluster.model_dump_json(), config.resources): config for config in queued}
+    for config in distinct_jobs.values():
+        yield from _check_job(config, partitions)
+
+
+def _check_job(config: Config, partitions: Sequence[str]) -> Iterator[Finding]:
+    try:
+        request = launcher_settings(config)
+    except UserError as error:
+        yield Finding("The job cannot be described to Slurm.", str(error), needed=True)
+        return
+    findings = [*_check_partition(request["partition"], partitions), *_check_account(request["account"])]
+    yield from findings
+    if all(finding.verdict != "FAIL" for finding in findings):
+        yield _try_request(request)
 
 
 def _check_partition(chosen: str | None, partitions: Sequence[str]) -> Iterator[Finding]:
-    for name in chosen.split(",") if chosen else ():
+    if not chosen:
+        return
+    for name in chosen.split(","):
         if name not in partitions:
-            yield Finding(f"There is no partition {name}.", f"Set cluster.partition. {suggest(name, partitions)}", True)
+            remedy = f"Set cluster.partition. {suggest(name, partitions)}"
+            yield Finding(f"There is no partition {name}.", remedy, needed=True)
 
 
 def _check_account(account: str | None) -> Iterator[Finding]:
@@ -60,7 +70,8 @@ def _check_account(account: str | None) -> Iterator[Finding]:
     if account.lower() in accounts:
         yield Finding(f"You may use the account {account}.")
     elif accounts:
-        yield Finding(f"You have no account {account}.", f"Set cluster.account. {suggest(account, accounts)}", True)
+        remedy = f"Set cluster.account. {suggest(account, accounts)}"
+        yield Finding(f"You have no account {account}.", remedy, needed=True)
     else:  # `sbatch --test-only` will show whether Slurm requires one.
         yield Finding("Slurm lists no account for you.", "If it refuses your jobs, ask the cluster's staff for one.")
 

@@ -22,16 +22,8 @@ SHOWN = ("samrpo", "torch", "transformers", "hydra-core", "submitit")
 
 
 def check_versions(configs: Sequence[Config]) -> Iterator[Finding]:
-    if faults := _unmet(_requirements("samrpo")):
-        yield Finding(f"samrpo needs {'; '.join(faults)}.", "Install again: make install, or pip install .", True)
-    else:
-        yield Finding(", ".join([f"Python {platform.python_version()}", *(f"{n} {_version(n)}" for n in SHOWN)]))
-    # Once verl is there, its own metadata says which vLLM and torch go with it.
-    if faults := _unmet([Requirement(f"verl=={VERL_VERSION}")]) or _unmet(_requirements("verl", "vllm")):
-        needed = any(config.backend.name == "verl" for config in configs)
-        yield Finding(f"backend=verl needs {'; '.join(faults)}.", BUILD_GPU_ENVIRONMENT, needed)
-    else:
-        yield Finding(", ".join(f"{name} {_version(name)}" for name in ("verl", "vllm", "ray")))
+    yield _check_own_requirements()
+    yield _check_verl(needed=any(config.backend.name == "verl" for config in configs))
 
 
 def check_sandbox(configs: Sequence[Config]) -> Iterator[Finding]:
@@ -39,7 +31,7 @@ def check_sandbox(configs: Sequence[Config]) -> Iterator[Finding]:
         find_sandbox()
     except UserError as error:
         fact, _, remedy = str(error).partition("\n")
-        yield Finding(fact, remedy, any(map(_needs_sandbox, configs)))
+        yield Finding(fact, remedy, needed=any(map(_needs_sandbox, configs)))
     else:
         yield Finding("bubblewrap ran a program on this machine.")
 
@@ -47,13 +39,38 @@ def check_sandbox(configs: Sequence[Config]) -> Iterator[Finding]:
 def check_wandb(configs: Sequence[Config]) -> Iterator[Finding]:
     """Check that wandb is installed and has credentials. The service is never contacted."""
     modes = {config.wandb.mode for config in configs}
-    if not (version := _version("wandb")):
-        yield Finding("wandb is not installed.", "To use W&B, in a clone: pip install '.[wandb]'", modes != {"off"})
+    version = _version("wandb")
+    if not version:
+        remedy = "To use W&B, in a clone: pip install '.[wandb]'"
+        yield Finding("wandb is not installed.", remedy, needed=modes != {"off"})
         return
     has_key = _has_wandb_key()
     fact = f"wandb {version}, wandb.mode={','.join(sorted(modes))}, {'with' if has_key else 'no'} credentials."
-    ready = has_key or modes == {"offline"}
-    yield Finding(fact, None if ready else "Runs do not need them. To upload, run `wandb login` or set WANDB_API_KEY.")
+    if has_key or modes == {"offline"}:
+        yield Finding(fact)
+    else:
+        yield Finding(fact, "Runs do not need them. To upload, run `wandb login` or set WANDB_API_KEY.")
+
+
+def _check_own_requirements() -> Finding:
+    faults = _unmet(_requirements("samrpo"))
+    if faults:
+        remedy = "Install again: make install, or pip install ."
+        return Finding(f"samrpo needs {'; '.join(faults)}.", remedy, needed=True)
+    return Finding(f"Python {platform.python_version()}, {_versions(SHOWN)}")
+
+
+def _check_verl(needed: bool) -> Finding:
+    faults = _unmet([Requirement(f"verl=={VERL_VERSION}")])
+    if not faults:  # verl's own metadata says which vLLM and torch go with it.
+        faults = _unmet(_requirements("verl", "vllm"))
+    if faults:
+        return Finding(f"backend=verl needs {'; '.join(faults)}.", BUILD_GPU_ENVIRONMENT, needed)
+    return Finding(_versions(["verl", "vllm", "ray"]))
+
+
+def _versions(packages: Sequence[str]) -> str:
+    return ", ".join(f"{package} {_version(package)}" for package in packages)
 
 
 def _version(package: str) -> str | None:
@@ -65,17 +82,24 @@ def _version(package: str) -> str | None:
 
 def _requirements(package: str, extra: str = "") -> list[Requirement]:
     """Return a package's own requirements, or those that `extra` adds."""
-    listed = map(Requirement, metadata.requires(package) or ()) if _version(package) else ()
-    return [r for r in listed if (r.marker.evaluate({"extra": extra}) if r.marker else not extra)]
+    if not _version(package):
+        return []
+    requirements = []
+    for requirement in map(Requirement, metadata.requires(package) or []):
+        applies = requirement.marker.evaluate({"extra": extra}) if requirement.marker else not extra
+        if applies:
+            requirements.append(requirement)
+    return requirements
 
 
 def _unmet(requirements: Sequence[Requirement]) -> list[str]:
-    found = {requirement: _version(requirement.name) for requirement in requirements}
-    return [
-        f"{requirement.name}{requirement.specifier} (has {version or 'none'})"
-        for requirement, version in found.items()
-        if version is None or not requirement.specifier.contains(version, prereleases=True)
-    ]
+    """Describe each requirement that is not met, as in `verl==0.9.1 (has 0.8.0)`."""
+    faults = []
+    for requirement in dict.fromkeys(requirements):
+        version = _version(requirement.name)
+        if version is None or not requirement.specifier.contains(version, prereleases=True):
+            faults.append(f"{requirement.name}{requirement.specifier} (has {version or 'none'})")
+    return faults
 
 
 def _needs_sandbox(config: Config) -> bool:

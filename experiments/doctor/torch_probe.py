@@ -18,6 +18,6 @@ def first_error() -> str | None:
 
 if __name__ == "__main__":
     # The public `get_arch_list` may be empty where the driver is too old.
-    architectures = torch.version.cuda and torch._C._cuda_getArchFlags()
+    architectures = torch._C._cuda_getArchFlags() if torch.version.cuda else None
     build = {"version": torch.__version__, "cuda": torch.version.cuda, "architectures": architectures or ""}
     print(json.dumps(build | {"error": first_error()}))
