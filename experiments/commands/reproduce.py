@@ -16,7 +16,6 @@ from samrpo.experiments.launch.machine import visible_gpus
 from samrpo.experiments.launch.progress import reporting
 from samrpo.experiments.settings.compose import compose_sweep
 from samrpo.experiments.settings.overrides import values_set_by
-from samrpo.experiments.settings.scales import with_estimated_hours
 from samrpo.experiments.settings.site_file import load_site
 from samrpo.runs.process import CommandError
 
@@ -101,7 +100,7 @@ def compose_reproduction(name: str, overrides: Sequence[str], config_dir: Path |
             for config in compose_sweep([*own, *overrides], multirun=True, config_dir=config_dir):
                 if experiment.startswith("base_"):
                     untrained = config.train.model_copy(update={"steps": 0, "epochs": None})
-                    config = with_estimated_hours(config.model_copy(update={"train": untrained}), given)
+                    config = config.model_copy(update={"train": untrained})
                 if config.trains or config.data.eval:
                     runs.setdefault(config_key(config), config)
     return list(runs.values())

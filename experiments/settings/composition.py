@@ -32,7 +32,7 @@ from samrpo.experiments.settings.overrides import (
     values_set_by,
 )
 from samrpo.experiments.settings.paths import with_absolute_paths
-from samrpo.experiments.settings.scales import one_gpu_settings, smoke_settings, with_estimated_hours
+from samrpo.experiments.settings.scales import one_gpu_settings, smoke_settings
 from samrpo.experiments.settings.secrets import SecretMover
 from samrpo.experiments.settings.site_file import Site
 from samrpo.runs.folder import RunFolder
@@ -170,7 +170,7 @@ class Composition:
                 config = config.model_copy(update={"loss": chosen_loss.with_defaults(config.method.chosen.loss)})
         except ValidationError as error:
             raise UserError(explain_invalid_config(error)) from error
-        return with_estimated_hours(config, self._kept) if shrink else config
+        return config
 
 
 def _fill_in_defaults(settings: dict[str, Any]) -> None:

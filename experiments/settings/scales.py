@@ -1,7 +1,7 @@
 """Shrink an experiment, keeping its data, rewards and method, and move it to the local backend.
 
-`scale=smoke` takes minutes on a CPU. `scale=one_gpu` uses a small model, and lets one 80 GB GPU finish a paper's table
-overnight.
+`scale=smoke` takes minutes on a CPU. `scale=one_gpu` uses a small model, and is sized for one 80 GB GPU to finish a
+paper's table overnight.
 """
 
 import math
@@ -11,14 +11,12 @@ from typing import NamedTuple
 from omegaconf import DictConfig, OmegaConf
 
 from samrpo.backends.models import EMBEDDED
-from samrpo.backends.sampling import Sampling
-from samrpo.config import BackendConfig, Config, ResourcesConfig
+from samrpo.config import BackendConfig, ResourcesConfig
 from samrpo.experiments.settings.length import LENGTH_KEYS
-from samrpo.experiments.settings.overrides import Given, is_given
-from samrpo.rewards.builtin import BUILTIN, model_needed_by
+from samrpo.experiments.settings.overrides import Given
+from samrpo.rewards.builtin import model_needed_by
 from samrpo.rewards.needed_model import NeededModel
 from samrpo.runs.labels import flatten
-from samrpo.training.evaluation import is_evaluation_step
 
 # scale=smoke
 
@@ -80,13 +78,7 @@ BESIDE_REWARD_MODELS = {"Qwen/Qwen2.5-1.5B-Instruct": "Qwen/Qwen2.5-0.5B-Instruc
 MINI_BATCHES = 4
 EVAL_SAMPLES = 4
 RESPONSES_PER_BENCHMARK = 400
-NIGHT_HOURS = 12.0
-ONE_GPU_RESOURCES = ResourcesConfig(cpus=16, memory_gb=96, hours=NIGHT_HOURS)
-
-# Tokens a second, from one trial on an H200 with a 3B model and no vLLM. The other two figures are guesses.
-SAMPLING_RATE, UPDATE_RATE = 2980, 14_380
-SLOW_SCORING_SECONDS = 0.2
-START_AND_SAVE_SECONDS = 900
+ONE_GPU_RESOURCES = ResourcesConfig(cpus=16, memory_gb=96, hours=12.0)
 
 
 def one_gpu_settings(settings: DictConfig, given: Given) -> Given:
@@ -111,32 +103,6 @@ def one_gpu_settings(settings: DictConfig, given: Given) -> Given:
         model = BESIDE_REWARD_MODELS.get(model, model) if _needed_models(settings) else model
         changes |= {"model.path": model, "model.revision": None}
     return changes
-
-
-def with_estimated_hours(config: Config, given: Given) -> Config:
-    """Set `resources.hours` to a one-GPU run's estimated time. If that depends on the data, leave NIGHT_HOURS."""
-    is_sized = config.train.epochs is None and config.eval.limit is not None
-    if config.scale != "one_gpu" or is_given("resources.hours", given) or not is_sized:
-        return config
-    hours = math.ceil(_estimate_seconds(config) / 360) / 10
-    return config.model_copy(update={"resources": config.resources.model_copy(update={"hours": hours})})
-
-
-def _estimate_seconds(config: Config) -> float:
-    """Estimate a run's time, as if every response reached its cap and every benchmark filled `eval.limit`."""
-    train, evaluation = config.train, Sampling.for_evaluation(config)
-    rewards = {entry.reward for entry in config.task.objectives.values()}
-    builtins = [BUILTIN[name] for name in rewards if name in BUILTIN]
-    is_slow = any(builtin.model or builtin.connect or builtin.runs_code for builtin in builtins)
-    scoring = SLOW_SCORING_SECONDS if is_slow else 0
-    rollouts = train.steps * train.prompts_per_step * train.group_size
-    evaluations = sum(is_evaluation_step(config, step) for step in range(train.steps + 1))
-    samples = evaluations * len(config.data.eval) * (config.eval.limit or 0) * evaluation.n
-    return (
-        START_AND_SAVE_SECONDS
-        + rollouts * (train.max_response_tokens * (1 / SAMPLING_RATE + 1 / UPDATE_RATE) + scoring)
-        + samples * (evaluation.max_tokens / SAMPLING_RATE + scoring)
-    )
 
 
 def _shrink(settings: DictConfig, given: Given, caps: Mapping[str, int], resources: ResourcesConfig) -> Given:
