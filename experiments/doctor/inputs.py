@@ -1,6 +1,5 @@
 """Check the settings, data and models, without downloading anything."""
 
-import glob
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,15 +8,14 @@ from huggingface_hub import constants
 from samrpo.backends.models import EMBEDDED
 from samrpo.config import Config
 from samrpo.errors import UserError
+from samrpo.experiments.doctor.copies import copy_of_named, is_here
 from samrpo.experiments.doctor.finding import Finding
 from samrpo.experiments.launch.plan import check_backend
 from samrpo.pretrained import ModelSource
 from samrpo.rewards.builtin import model_needed_by
 from samrpo.runs.folder import RunFolder
-from samrpo.storage import sha256_of
-from samrpo.tasks.datasets import GENERATED, is_on_hub, splits_for
-from samrpo.tasks.hub import cached_split
-from samrpo.tasks.sources import SOURCES, pins
+from samrpo.tasks.datasets import is_on_hub
+from samrpo.tasks.sources import SOURCES
 from samrpo.tasks.sources.cache import data_cache
 from samrpo.tasks.task import check_judges
 from samrpo.tasks.usable import sources_read
@@ -36,37 +34,36 @@ def check_settings(configs: Sequence[Config]) -> Iterator[Finding]:
 
 
 def check_data(configs: Sequence[Config]) -> Iterator[Finding]:
-    used = {(*pair, config.data.mirror): None for config in configs for pair in sources_read(config, config.trains)}
-    ready, absent = [], []
-    for source, held_out, mirror in used:
+    used = []
+    for config in configs:
+        used += [(source, held_out, config.data.mirror) for source, held_out in sources_read(config, config.trains)]
+
+    ready = []
+    to_download = []
+    for source, held_out, mirror in dict.fromkeys(used):
         name = source.path
-        copy = (
-            cached_split(source, splits_for(source, held_out), mirror)
-            if is_on_hub(source)
-            else _local_copy(name, mirror)
-        )
-        if name in GENERATED or (copy and _is_intact(name, copy)):
+        if is_here(source, held_out, mirror):
             ready.append(name)
         elif is_on_hub(source):
-            yield Finding(
-                f"{name} is not in the cache.", "The launch fetches it, and so does samrpo data.", bool(mirror)
-            )
+            remedy = "The launch fetches it, and so does samrpo data."
+            yield Finding(f"{name} is not in the cache.", remedy, needed=bool(mirror))
         elif name not in SOURCES:
             yield Finding(f"There is no file {name}.", "Correct data.train or data.eval.", needed=True)
         elif mirror:
-            fault = f"{copy} has the wrong SHA-256" if copy else f"the mirror has no {Path(mirror, SOURCES[name].file)}"
-            remedy = f"Run `samrpo data {name}` without a mirror, and copy the file from {data_cache()}."
-            yield Finding(f"{name}: {fault}.", remedy, needed=True)
+            yield _not_in_mirror(name, mirror)
         else:
-            absent.append(name)
+            to_download.append(name)
+
     if ready:
         yield Finding(", ".join(dict.fromkeys(ready)))
-    if absent:
-        yield Finding("Some sets will be downloaded at launch.", f"To fetch them now: samrpo data {' '.join(absent)}")
+    if to_download:
+        remedy = f"To fetch them now: samrpo data {' '.join(to_download)}"
+        yield Finding("Some sets will be downloaded at launch.", remedy)
 
 
 def check_models(configs: Sequence[Config]) -> Iterator[Finding]:
-    for key, model in dict.fromkeys(pair for config in configs for pair in _models(config)):
+    used = [pair for config in configs for pair in _models(config)]
+    for key, model in dict.fromkeys(used):
         if model.path == EMBEDDED:
             yield Finding("The embedded model needs no download.")
         elif not model.path:
@@ -80,16 +77,12 @@ def check_models(configs: Sequence[Config]) -> Iterator[Finding]:
             yield Finding(f"{model.path} is not in the hub's cache.", remedy, needed=constants.HF_HUB_OFFLINE)
 
 
-def _local_copy(name: str, mirror: str | None) -> Path | None:
-    folders = [Path(mirror), data_cache()] if mirror else [data_cache()]
-    if name in SOURCES:
-        return next(filter(Path.is_file, (folder / SOURCES[name].file for folder in folders)), None)
-    return Path(name) if Path(name).exists() or glob.glob(name, recursive=True) else None  # noqa: PTH207
-
-
-def _is_intact(name: str, copy: Path) -> bool:
-    pin = pins.pin_of(SOURCES[name], data_cache()) if name in SOURCES else None
-    return pin is None or pin.sha256 == sha256_of(copy)
+def _not_in_mirror(name: str, mirror: str) -> Finding:
+    """Report a named data set with no intact copy. With a mirror, a launch would not download one."""
+    copy = copy_of_named(name, mirror)
+    fault = f"{copy} has the wrong SHA-256" if copy else f"the mirror has no {Path(mirror, SOURCES[name].file)}"
+    remedy = f"Run `samrpo data {name}` without a mirror, and copy the file from {data_cache()}."
+    return Finding(f"{name}: {fault}.", remedy, needed=True)
 
 
 def _models(config: Config) -> Iterator[tuple[str, ModelSource]]:

@@ -18,51 +18,75 @@ FolderOf = Callable[[str, str], Path]
 
 
 def with_absolute_paths(config: Config, folder_of: FolderOf) -> Config:
-    def absolute(key: str, path: str) -> str:
-        return _absolute(path, folder_of(key, path))
-
-    def model(key: str, path: str) -> str:
-        is_folder = path != EMBEDDED and (path.startswith((".", "~")) or Path(absolute(key, path)).exists())
-        return absolute(key, path) if is_folder else path
-
-    def source(key: str, given: Any) -> Any:
-        if isinstance(given, list):
-            return [source(key, item) for item in given]
-        if isinstance(given, dict):
-            return given | {"path": source(key, given["path"])}
-        return (
-            given if given in datasets.NAMES or _is_hub_id(given, Path(absolute(key, given))) else absolute(key, given)
-        )
-
     settings = config.model_dump()
+    settings["results_dir"] = _path("results_dir", config.results_dir, folder_of)
+    if config.code_dir:
+        settings["code_dir"] = _path("code_dir", config.code_dir, folder_of)
+
     data = settings["data"]
-    data |= {kind: source(f"data.{kind}", data[kind]) for kind in ("train", "eval")}
-    data["mirror"] = mirror_folder(data["mirror"] and absolute("data.mirror", data["mirror"]))
-    settings["results_dir"] = absolute("results_dir", config.results_dir)
-    settings["code_dir"] = config.code_dir and absolute("code_dir", config.code_dir)
-    settings["model"]["path"] = model("model.path", config.model.path)
+    data["train"] = _source("data.train", data["train"], folder_of)
+    data["eval"] = _source("data.eval", data["eval"], folder_of)
+    if data["mirror"]:
+        data["mirror"] = _path("data.mirror", data["mirror"], folder_of)
+    data["mirror"] = mirror_folder(data["mirror"])
+
+    settings["model"]["path"] = _model("model.path", config.model.path, folder_of)
     for section in ("objectives", "metrics"):
         for name, entry in settings["task"][section].items():
             needed = model_needed_by(entry["reward"])
             options = entry["options"]
             if needed and isinstance(options.get(needed.path_option), str):
                 key = f"task.{section}.{name}.options.{needed.path_option}"
-                options[needed.path_option] = model(key, options[needed.path_option])
-    if run := config.init_from:  # A run's path, its folder's name or its id.
-        named = [path for path in Path(settings["results_dir"]).glob("runs/*") if RunFolder(path).matches_name(run)]
-        settings["init_from"] = str(named[0]) if named else absolute("init_from", run)
+                options[needed.path_option] = _model(key, options[needed.path_option], folder_of)
+    if config.init_from:
+        settings["init_from"] = _earlier_run(config.init_from, Path(settings["results_dir"]), folder_of)
     return Config.model_validate(settings)
 
 
 def mirror_folder(chosen: str | None) -> str | None:
+    """Return the absolute path of the chosen data mirror, or else of the environment's."""
     mirror = chosen or os.environ.get("SAMRPO_DATA_MIRROR")
     return _absolute(mirror, Path()) if mirror else None
 
 
+def _path(key: str, path: str, folder_of: FolderOf) -> str:
+    return _absolute(path, folder_of(key, path))
+
+
+def _model(key: str, path: str, folder_of: FolderOf) -> str:
+    """Make a model's folder absolute. A hub id stays as it is."""
+    if path == EMBEDDED:
+        return path
+    absolute = _path(key, path, folder_of)
+    is_folder = path.startswith((".", "~")) or Path(absolute).exists()
+    return absolute if is_folder else path
+
+
+def _source(key: str, source: Any, folder_of: FolderOf) -> Any:
+    """Make the path of a data source absolute, or those of a list of them. A name or a hub id stays as it is."""
+    if isinstance(source, list):
+        return [_source(key, item, folder_of) for item in source]
+    if isinstance(source, dict):
+        return source | {"path": _source(key, source["path"], folder_of)}
+    if source in datasets.NAMES:
+        return source
+    absolute = _path(key, source, folder_of)
+    return source if _is_hub_id(source, Path(absolute)) else absolute
+
+
+def _earlier_run(run: str, results: Path, folder_of: FolderOf) -> str:
+    """Return the absolute path of a run that is given by its folder's name, its id or its path."""
+    for path in results.glob("runs/*"):
+        if RunFolder(path).matches_name(run):
+            return str(path)
+    return _path("init_from", run, folder_of)
+
+
 def _is_hub_id(text: str, as_path: Path) -> bool:
     """Return whether a source is `owner/name` on the hub. Beside a folder called `owner`, it is a path."""
-    is_like_one = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text) and format_of(as_path) not in FORMATS
-    return bool(is_like_one) and not as_path.parent.exists()
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text):
+        return False
+    return format_of(as_path) not in FORMATS and not as_path.parent.exists()
 
 
 def _absolute(path: str, folder: Path) -> str:

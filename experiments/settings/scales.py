@@ -42,13 +42,13 @@ SMOKE_REWARD_MODELS = {
 def smoke_settings(settings: DictConfig, given: Given) -> Given:
     """Return the settings that `scale=smoke` changes."""
     smoke = _shrink(settings, given, SMOKE_CAPS, SMOKE_RESOURCES) | SMOKE_FIXED
-    if not given.keys() & {"model.path", "init_from"} and OmegaConf.select(settings, "model.path") != EMBEDDED:
+    if not _chooses_a_model(given) and OmegaConf.select(settings, "model.path") != EMBEDDED:
         smoke |= {"model.path": SMOKE_MODEL, "model.revision": None, "init_from": None}
     for options, model in _needed_models(settings).items():
         key = f"{options}.{model.path_option}"
-        folder = str(OmegaConf.select(settings, key)).rpartition("/")[2]
-        if folder in SMOKE_REWARD_MODELS:
-            smoke[key] = SMOKE_REWARD_MODELS[folder]
+        _, _, name = str(OmegaConf.select(settings, key)).rpartition("/")
+        if name in SMOKE_REWARD_MODELS:
+            smoke[key] = SMOKE_REWARD_MODELS[name]
     return smoke
 
 
@@ -93,32 +93,48 @@ def one_gpu_settings(settings: DictConfig, given: Given) -> Given:
         "eval.samples": EVAL_SAMPLES,
     }
     changes = _shrink(settings, given, caps, ONE_GPU_RESOURCES)
+
+    # A mini-batch must divide the batch, which the user may have set.
     prompts = given.get("train.prompts_per_step", changes.get("train.prompts_per_step"))
     if isinstance(prompts, int) and "train.mini_batch" in changes:
         changes["train.mini_batch"] = math.gcd(prompts, changes["train.mini_batch"])
     if OmegaConf.select(settings, "eval.limit") is None:
         changes["eval.limit"] = RESPONSES_PER_BENCHMARK // max(1, changes.get("eval.samples", 1))
+
     model = ONE_GPU_MODELS.get(str(OmegaConf.select(settings, "model.path")))
-    if model and not given.keys() & {"model.path", "init_from"}:
-        model = BESIDE_REWARD_MODELS.get(model, model) if _needed_models(settings) else model
+    if model and not _chooses_a_model(given):
+        if _needed_models(settings):
+            model = BESIDE_REWARD_MODELS.get(model, model)
         changes |= {"model.path": model, "model.revision": None}
     return changes
 
 
+# Both scales
+
+
+def _chooses_a_model(given: Given) -> bool:
+    return "model.path" in given or "init_from" in given
+
+
 def _shrink(settings: DictConfig, given: Given, caps: Mapping[str, int], resources: ResourcesConfig) -> Given:
     """Return the settings that keep each key within its cap, and put the policy and reward models on one device."""
-    values = {key: OmegaConf.select(settings, key) for key in caps}
-    changes: Given = {key: min(value, caps[key]) for key, value in values.items() if isinstance(value, int)}
-    if any(given.get(key) is not None for key in LENGTH_KEYS):
+    changes: Given = {}
+    for key, cap in caps.items():
+        value = OmegaConf.select(settings, key)
+        if isinstance(value, int):
+            changes[key] = min(value, cap)
+
+    has_own_length = any(given.get(key) is not None for key in LENGTH_KEYS)
+    if has_own_length:
         changes.pop("train.steps", None)
     else:
         changes["train.epochs"] = None
+
     changes |= flatten({"backend": BackendConfig().model_dump(), "resources": resources.model_dump()})
-    return (
-        changes
-        | {"verl": {}, "train.keep_steps": []}
-        | {f"{options}.{model.device_option}": "auto" for options, model in _needed_models(settings).items()}
-    )
+    changes |= {"verl": {}, "train.keep_steps": []}
+    for options, model in _needed_models(settings).items():
+        changes[f"{options}.{model.device_option}"] = "auto"
+    return changes
 
 
 def _needed_models(settings: DictConfig) -> dict[str, NeededModel]:

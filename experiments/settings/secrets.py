@@ -22,18 +22,21 @@ from samrpo.secrets import (
 )
 
 OPTION = r"task\.(objectives|metrics)\..+?\.options\..+"
+"""The key of a reward's option, as in `task.objectives.judge.options.url`."""
 MAY_HOLD_SECRETS = rf"{OPTION}|verl\..+|cluster\.(launcher\.)?setup"
 NESTED = r"\$\{(?!oc\.env:)[^}]*\$\{oc\.env:"
 """As in `${oc.decode:${oc.env:LIMIT}}`, where the outer interpolation needs the value."""
 
 _kept_by_options: set[str] = set()
+"""The variables that hold no secret, and that stayed references only because a reward's option names them."""
 
 
 class SecretMover:
     """Takes the secrets out of one launch's configs. The runs inherit them through the environment."""
 
     def __init__(self) -> None:
-        self._moved: dict[str, str] = {}
+        self._variables: dict[str, str] = {}
+        """The variable that each secret was moved to."""
         self._found_in = Counter[str]()
         """The number of secrets so far under each key of one config."""
 
@@ -48,23 +51,29 @@ class SecretMover:
         return map_queries(text, _move_query) if re.fullmatch(OPTION, key) else text
 
     def _move_secret(self, key: str, secret: str) -> str:
+        """Put a secret in an environment variable, once, and return a reference to that."""
         self._found_in[key] += 1
-        if secret not in self._moved:
-            name = "SAMRPO_SECRET_" + _as_variable(re.sub(r"^task\.\w+\.|\boptions\.", "", key))
-            if name in self._moved.values():
-                if key.startswith("task.") and self._found_in[key] == 1:
-                    raise UserError(
-                        f"{key} is taken for a secret, so it cannot tell runs apart. If it is none, rename it."
-                    )
-                name += f"_{len(self._moved)}"
-            self._moved[secret] = name
+        if secret not in self._variables:
+            name = self._new_variable(key)
+            self._variables[secret] = name
             os.environ[name] = secret
             print(
                 f"warning: {key} is taken for a secret, so it is neither stored nor part of a run's id. "
                 f"Later commands on the run read it from {name}.",
                 file=sys.stderr,
             )
-        return reference_to(self._moved[secret])
+        return reference_to(self._variables[secret])
+
+    def _new_variable(self, key: str) -> str:
+        """Name a variable after its key: SAMRPO_SECRET_JUDGE_TOKEN for `task.objectives.judge.options.token`."""
+        short_key = re.sub(r"^task\.\w+\.|\boptions\.", "", key)
+        name = f"SAMRPO_SECRET_{_as_variable(short_key)}"
+        if name not in self._variables.values():
+            return name
+        is_swept = key.startswith("task.") and self._found_in[key] == 1  # Another config had another secret here.
+        if is_swept:
+            raise UserError(f"{key} is taken for a secret, so it cannot tell runs apart. If it is none, rename it.")
+        return f"{name}_{len(self._variables)}"
 
 
 def resolve_variable(name: str, *default: Any, _node_: Node, _root_: Any) -> Any:
@@ -93,7 +102,9 @@ def _stored_value(key: str, variable: str) -> str:
             f"{key} would store the secret in {variable}. Only a reward's options, verl's keys and "
             "cluster.setup can take one. If it is no secret, rename the variable."
         )
-    return os.environ[variable] if variable in _kept_by_options & os.environ.keys() else reference_to(variable)
+    if variable in _kept_by_options and variable in os.environ:
+        return os.environ[variable]
+    return reference_to(variable)
 
 
 def _move_query(_: str, value: str) -> str:
