@@ -58,10 +58,7 @@ def print_dry_run(configs: Sequence[Config], retrain: bool = False) -> int:
     """Print a table of the runs to standard output, and a summary to standard error."""
     with reporting("Checking the runs"):
         for config in configs:
-            check_backend(config)
-            check_references(config, config.trains, named=False)
-            if config.cluster.name == "slurm":
-                launcher_settings(config)
+            _check_without_downloads(config)
         finished = _finished_runs(configs)
         runs = _distinct_runs(configs, retrain)
         say_which_predate_corrections(run.stored for run in runs if run.stored)
@@ -83,6 +80,14 @@ def print_dry_run(configs: Sequence[Config], retrain: bool = False) -> int:
     return 0
 
 
+def _check_without_downloads(config: Config) -> None:
+    """Raise for a setting that the backend or Slurm refuses, or for a fault in the user's own data files."""
+    check_backend(config)
+    check_references(config, config.trains, named=False)
+    if config.cluster.name == "slurm":
+        launcher_settings(config)
+
+
 def _distinct_runs(configs: Sequence[Config], retrain: bool) -> list[ListedRun]:
     """Return each run once, twins included."""
     is_here_cached = functools.cache(is_here)  # It hashes files.
@@ -93,7 +98,7 @@ def _distinct_runs(configs: Sequence[Config], retrain: bool) -> list[ListedRun]:
             plan = replace(plan_run(config), retrain=retrain).with_source()
             runs.setdefault(plan.folder, ListedRun(config, _state(plan), plan.stored))
         else:
-            may_be_stored = any(namesakes(folder_of(config, "")))
+            may_be_stored = any(namesakes(folder_of(config, id_="")))  # Stored runs with this name and any id.
             runs.setdefault(config_key(config), ListedRun(config, UNKNOWN if may_be_stored else NEW))
     return list(runs.values())
 

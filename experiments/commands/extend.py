@@ -70,12 +70,11 @@ def _plan(run: RunFolder, overrides: list[str]) -> Plan:
 def _marked(run: RunFolder, plan: Plan) -> Config:
     """Return the config with `train.extended`, which says how the run differs from one that was always that long."""
     config = plan.config
-    done = _steps(run)
     if config.twin:
         raise UserError(
             f"{run.path.name} is a control, whose weights come from a whole run. Launch a longer one instead."
         )
-    notes = [f"{change} after step {done}" for change in _changes(run, plan)]
+    notes = [f"{change} after step {_steps(run)}" for change in _changes(run, plan)]
     train = config.train.model_copy(update={"extended": [*config.train.extended, *notes]})
     return config.model_copy(update={"train": train})
 

@@ -15,6 +15,7 @@ from samrpo.experiments.settings.overrides import as_text, parse, values_set_by
 
 
 def explain_hydra_error(error: Exception, overrides: Sequence[str] = ()) -> str:
+    """Explain an error of Hydra, OmegaConf or YAML. The `overrides` let it show how to quote a value."""
     if isinstance(error, MissingConfigException) and error.missing_cfg_file and error.options:
         group, _, choice = error.missing_cfg_file.partition("/")
         hint = " For any other model, set model.path." if group == "model" else ""
@@ -34,23 +35,24 @@ def explain_invalid_config(error: ValidationError) -> str:
     first = unknown_keys[0] if unknown_keys else error.errors()[0]
     path = [str(part) for part in first["loc"]]
     key = ".".join(path)
-    if first["type"] == "value_error":
+    kind = first["type"]
+    value = first["input"]
+
+    if kind == "value_error":
         return str(first["ctx"]["error"])
-    if first["type"] == "extra_forbidden":
-        return _explain_unknown_key(path, first["input"])
-    if first["type"] == "missing" and path[:2] == ["task", "objectives"] and len(path) > 2:
+    if kind == "extra_forbidden":
+        return _explain_unknown_key(path, value)
+    if kind == "missing" and path[:2] == ["task", "objectives"] and len(path) > 2:
         return f"The task has no objective {path[2]}. Check its name, or add it by setting {key}."
-    if first["type"] == "missing":
+    if kind == "missing":
         return f"Set {key}: it has no default."
-    if first["type"] == "string_type":
-        return (
-            f"{key}={first['input']!r} must be text. If it only looks like something else, quote it: \"{key}='...'\"."
-        )
-    if first["type"] == "float_type" and re.fullmatch(r"[\d-]+:[\d:]+", str(first["input"])):
-        return f"{key}={first['input']} is a clock time, but it must be one number, such as 12 or 1.5."
-    if first["type"] == "model_type":
+    if kind == "string_type":
+        return f"{key}={value!r} must be text. If it only looks like something else, quote it: \"{key}='...'\"."
+    if kind == "float_type" and re.fullmatch(r"[\d-]+:[\d:]+", str(value)):
+        return f"{key}={value} is a clock time, but it must be one number, such as 12 or 1.5."
+    if kind == "model_type":
         return f"{key} is a section, not a value. Set a key inside it, as in {key}.KEY=VALUE."
-    return f"{key}={first['input']!r}: {first['msg'].replace('Input should', 'it should')}."
+    return f"{key}={value!r}: {first['msg'].replace('Input should', 'it should')}."
 
 
 def schema_keys(schema: type[BaseModel], prefix: str = "") -> Iterator[str]:
