@@ -1,4 +1,4 @@
-"""Checks of a verl run's settings, made before it queues. Imports neither verl nor torch."""
+"""Checks of a verl run's settings, made before it queues. Importing this module loads neither verl nor torch."""
 
 from importlib import metadata, util
 

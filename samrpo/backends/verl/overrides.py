@@ -74,6 +74,7 @@ UNSUPPORTED = {
 }
 """verl's keys that are refused, each with the reason."""
 NEED_CRITIC = ("critic", "algorithm.gamma", "algorithm.lam", "trainer.critic_warmup")
+"""verl's keys that have an effect only with a critic."""
 FREE_FORM = ("ray_kwargs.ray_init", f"{ROLLOUT}.engine_kwargs")
 """Sections that verl passes on to Ray and vLLM, and that may hold any key."""
 
@@ -130,5 +131,6 @@ def _check_exists(key: str, defaults: Any) -> None:
         if name not in known and "_target_" in section:  # verl's dataclasses have fields that its YAML lacks.
             known |= {field.name for field in dataclasses.fields(get_class(section["_target_"]))}
         if name not in known:
-            raise UserError(f"verl has no key {key}. {suggest(name, known - {'_target_'})}")
+            hint = suggest(name, known - {"_target_"})
+            raise UserError(f"verl has no key {key}. {hint}")
         section = section.get(name)

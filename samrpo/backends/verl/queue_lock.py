@@ -1,7 +1,8 @@
 """Lock TransferQueue, which unpickles whatever it is sent, with ZeroMQ's CURVE. Importing this module applies the lock.
 
-Only the driver imports it by name. Ray sends the queue's actor classes together with the functions that they name, and
-a client has to unpickle the queue's address. So every process imports this before it can open one of the sockets.
+Only the driver imports it by name. Every other process imports it by unpickling, before it can open a socket: a
+server, as Ray sends it its actor class together with the functions that the class names, and a client, as it reads the
+queue's `LockedAddress`.
 """
 
 import hmac
@@ -45,4 +46,5 @@ def locked_socket(ctx: zmq.SyncContext, socket_type: int, ip: str, identity: byt
 _open_socket = zmq_utils.create_zmq_socket
 for _module in (controller, simple_storage, base, zmq_utils):
     _module.create_zmq_socket = locked_socket
-controller.ZMQServerInfo = simple_storage.ZMQServerInfo = LockedAddress
+for _module in (controller, simple_storage):
+    _module.ZMQServerInfo = LockedAddress
