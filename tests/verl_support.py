@@ -25,6 +25,8 @@ from samrpo.records import Problem, Rollout
 # Ray takes 127.0.0.1 to mean the address of the default route, so loopback gets a second one.
 LOOPBACK_UP = "ip link set lo up && ip address add 127.0.0.2/8 dev lo"
 LOOPBACK_ONLY = ["unshare", "--net", "--map-root-user", "sh", "-c", f'{LOOPBACK_UP} && exec "$@"', "-"]
+QUICK_START = ROOT / "tests/quick_start"
+IMPORT_PATH = f"{ROOT / 'tests'}{os.pathsep}{QUICK_START}"
 HAS_GPU = torch.cuda.is_available()
 RANKS = min(2, torch.cuda.device_count()) if HAS_GPU else 2
 WIDE_HEADS = {"hidden_size": 256, "num_attention_heads": 4, "initializer_range": 0.05}
@@ -56,7 +58,8 @@ def on_cpu(folder):
         "VERL_PLATFORM": "cpu",
         "VERL_USE_EXTERNAL_MODULES": "verl_on_cpu",
         "VERL_ON_CPU_FOLDER": folder,
-        "PYTHONPATH": ROOT / "tests",
+        "PYTHONPATH": IMPORT_PATH,
+        "RAY_worker_register_timeout_seconds": 600,  # The first worker imports the libraries before it registers.
         "SAMRPO_RAY_INTERFACE": "lo",
         "GLOO_SOCKET_IFNAME": "lo",
         "TORCHDYNAMO_DISABLE": 1,
@@ -68,7 +71,7 @@ def with_vllm():
     """Return a command prefix that runs the real vLLM on the CPU. It goes after that of `on_cpu`."""
     apart = Path(sys.prefix, "vllm")
     require(apart.is_dir() or util.find_spec("vllm"), "vLLM is not installed: make vllm EXTRAS=dev,verl")
-    path = os.pathsep.join(map(str, [ROOT / "tests", apart]))
+    path = f"{IMPORT_PATH}{os.pathsep}{apart}"
     return ["env", f"PYTHONPATH={path}", "VLLM_PLUGINS=vllm_on_cpu", "TORCHDYNAMO_DISABLE=1"]
 
 

@@ -66,6 +66,8 @@ def run_main_ppo(folder, model):
     variables = {
         "HOME": str(folder),
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_enable_worker_prestart": "0",  # Or Ray starts an idle Python for each CPU.
+        "RAY_prestart_worker_first_driver": "0",
         "HF_HUB_OFFLINE": "1",
         "OMP_NUM_THREADS": "1",
         "VERL_FILE_LOGGER_PATH": str(folder / "metrics.jsonl"),
