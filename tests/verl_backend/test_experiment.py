@@ -46,8 +46,10 @@ verl.actor_rollout_ref.actor.fsdp_config.mixed_precision: {param_dtype: fp32}
 verl.actor_rollout_ref.rollout.dtype: float32
 """
 STOPS = list("abcdefghijklmnopqrst")
+# A forked engine need not import vLLM again. OpenMP's threads do not survive a fork.
 WITH_JUDGE = """
-"$0" -m vllm.entrypoints.openai.api_server --model judge --host 127.0.0.1 --port 8000 \\
+VLLM_WORKER_MULTIPROC_METHOD=fork OMP_NUM_THREADS=1 \\
+    "$0" -m vllm.entrypoints.openai.api_server --model judge --host 127.0.0.1 --port 8000 \\
     --api-key "$JUDGE_KEY" --dtype float32 --max-model-len 2048 --distributed-executor-backend uni > judge.txt 2>&1 &
 until grep -q "startup complete" judge.txt; do kill -0 $! || exit 9; sleep 1; done
 "$@"; status=$?

@@ -46,9 +46,10 @@ SETTINGS = (
     "train={steps:30,prompts_per_step:4,mini_batch:2,group_size:8,max_response_tokens:12,save_every:99}",
     "loss.aggregation=token_mean",
     "eval.samples=16",
-    "backend.micro_batch_tokens=64",
     *(["optim.lr=0.003"] if HAS_GPU else IN_FLOAT32),
 )
+SMALL_MICRO_BATCHES = "backend.micro_batch_tokens=64"
+"""Only for the steps whose gradients are compared, as it makes an update several times slower."""
 PORTS = """
 import json, httpx, psutil
 
@@ -58,14 +59,16 @@ def status(method, port, path):
     except httpx.HTTPError:
         return None
 
+queue_pids = {socket.pid for socket in psutil.net_connections("unix") if "/queue-" in socket.laddr}
 found = []
 for socket in psutil.net_connections("tcp"):
     if socket.status == "LISTEN":
-        name, port = psutil.Process(socket.pid).name(), socket.laddr.port
+        owner, port = psutil.Process(socket.pid), socket.laddr.port
         asked = {"/metrics": "GET"} | dict.fromkeys(["/invocations", "/tokenize", "/v1/completions"], "POST")
-        answers = {path: status(how, port, path) for path, how in asked.items()} if "vLLMHttp" in name else {}
-        found.append({"name": name, "ip": socket.laddr.ip, "answers": answers})
-print(json.dumps(found))
+        answers = {path: status(how, port, path) for path, how in asked.items()} if "vLLMHttp" in owner.name() else {}
+        parents = [parent.pid for parent in owner.parents()]
+        found.append({"pid": owner.pid, "parents": parents, "ip": socket.laddr.ip, "answers": answers})
+print(json.dumps([found, sorted(queue_pids)]))
 """
 
 
@@ -91,15 +94,15 @@ def story(tmp_path_factory, model):
         notes, pause = workspace.path / "notes", workspace.path / "wait-at-4"  # In the third step.
         prefix = on_this_device(notes)
         pause.touch()
-        launch = workspace.start(*SETTINGS, f"backend.tensor_parallel={RANKS}", prefix=prefix)
+        launch = workspace.start(*SETTINGS, SMALL_MICRO_BATCHES, f"backend.tensor_parallel={RANKS}", prefix=prefix)
         wait_until(lambda: workspace.reward_calls() == 4 or launch.poll() is not None, seconds=900)
         (run,) = workspace.runs()
         assert launch.poll() is None, launch.stdout.read() + run.log_file.read_text()
 
         inside = ["nsenter", f"--target={launch.pid}", "--net", "--user", "--preserve-credentials"]
-        ports = json.loads(subprocess.run([*inside, sys.executable, "-c", PORTS], stdout=subprocess.PIPE).stdout)
+        ports, queue_pids = json.loads(subprocess.check_output([*inside, sys.executable, "-c", PORTS]))
         processes = [psutil.Process(launch.pid), *psutil.Process(launch.pid).children(recursive=True)]
-        names, shared_memory = [process.name() for process in processes], shared_memory_of(processes)
+        shared_memory = shared_memory_of(processes)
         for process in processes:  # As Slurm signals a job.
             with suppress(psutil.NoSuchProcess):
                 process.send_signal(signal.SIGTERM)
@@ -148,14 +151,17 @@ def test_no_port_serves_the_policy(story):
 
 
 @only_on_cpu
-def test_only_torchs_rendezvous_listens_beyond_loopback_and_the_queue_has_no_port(story):
+def test_only_the_rendezvous_of_vllms_ranks_listens_beyond_loopback(story):
+    (server,) = {port["pid"] for port in story.ports if port["answers"]}
     (open_port,) = [port for port in story.ports if not port["ip"].endswith("127.0.0.1")]
-    assert open_port["name"].startswith(("VLLM::Worker", "python"))  # vLLM's first rank. Ray names its own.
-    queue = [name for name in story.names if name.startswith(("ray::Transfer", "ray::SimpleSto"))]
-    assert len(queue) == 2
-    assert sorted(port["name"] for port in story.ports if port["name"] in queue) == sorted(
-        queue
-    )  # Only Ray's own, one each.
+    assert server in open_port["parents"]
+
+
+@only_on_cpu
+def test_the_queue_has_no_port(story):
+    owners = [port["pid"] for port in story.ports]
+    # Its controller and its storage unit each have only the port that Ray gives every worker.
+    assert [owners.count(pid) for pid in story.queue_pids] == [1, 1]
 
 
 def test_nothing_is_left_behind(story):
