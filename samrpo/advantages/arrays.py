@@ -23,4 +23,5 @@ def divide(top: Floats, bottom: Floats | float, otherwise: float = 0.0) -> Float
 
 def scored_mean(values_NK: Floats) -> Floats:
     """Return each column's mean, ignoring NaN. A column that has only NaN gives NaN, with no warning."""
-    return divide(np.nansum(values_NK, axis=0), np.sum(~np.isnan(values_NK), axis=0), otherwise=np.nan)
+    counts_K = np.sum(~np.isnan(values_NK), axis=0)
+    return divide(np.nansum(values_NK, axis=0), counts_K, otherwise=np.nan)

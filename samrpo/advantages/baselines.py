@@ -20,14 +20,16 @@ def variation_weights(batch: Batch, saturation_K: Floats, memory: Memory) -> Flo
     above_floor_NK = batch.rewards_NK - batch.low_K
     mean_K = np.nan_to_num(scored_mean(above_floor_NK))
     count_K = np.sum(~np.isnan(above_floor_NK), axis=0)
-    deviation_K = np.sqrt(divide(np.nansum((above_floor_NK - mean_K) ** 2, axis=0), count_K - 1))
+    squares_K = np.nansum((above_floor_NK - mean_K) ** 2, axis=0)
+    deviation_K = np.sqrt(divide(squares_K, count_K - 1))
     cv_K = deviation_K / (np.abs(mean_K) + EPSILON)
     return batch.weights_K * len(cv_K) * divide(cv_K, cv_K.sum() + EPSILON)
 
 
 def overlong_penalty(lengths: Sequence[int], cap: int, share: float) -> Floats:
     """DAPO's length penalty: 0 until the last `share` of the token limit, then linear down to -1 at the limit."""
-    return ((cap - np.array(lengths, dtype=np.float64)) / (share * cap) - 1).clip(-1, 0)
+    tokens_left_N = cap - np.array(lengths, dtype=np.float64)
+    return (tokens_left_N / (share * cap) - 1).clip(-1, 0)
 
 
 GRPO = Method(normalise=weighted_total, batch_step=False)

@@ -56,7 +56,7 @@ CONVENTIONS = {
 
 Bound = Literal["low", "high"]
 SLACK = float(np.finfo(np.float32).eps)
-"""How far beyond a bound, relatively, a reward may be. One that sits on its bound may have passed through float32."""
+"""The relative tolerance at a bound. A reward that equals its bound may have been rounded to float32."""
 GradientProducts = Callable[[Floats], Floats]
 """From N x M advantages to the M x M inner products of the policy gradients that their columns give."""
 
@@ -90,26 +90,22 @@ class Batch:
         gradient_products: GradientProducts | None = None,
         used_N: Flags | None = None,
     ) -> Self:
+        """Build a batch from a caller's arguments. Raise if they do not fit together."""
         if convention not in CONVENTIONS:
             raise UserError(f"Unknown convention {convention!r}. {suggest(convention, CONVENTIONS)}")
         rewards_NK = _read_only(_reward_matrix(rewards, objectives))
-        try:
-            grouped = Groups(_plain(groups))
-        except TypeError as error:
-            raise UserError(f"groups must be a flat sequence of hashable ids: {error}.") from error
-        if len(grouped.index_N) != len(rewards_NK):
-            raise UserError(f"groups has {len(grouped.index_N)} ids for {len(rewards_NK)} rows of rewards.")
-        sample_weights_N = np.ones(len(rewards_NK))
-        lengths_N = None if lengths is None else _lengths(lengths, len(rewards_NK))
-        if CONVENTIONS[convention].token_weighted:
-            if lengths_N is None:
-                raise UserError(f"The {convention} convention needs lengths: the tokens in each response.")
-            sample_weights_N = lengths_N
-        low_K, high_K = _read_only(np.array([(o.low, o.high) for o in objectives], dtype=np.float64).T)
-        used_N = np.ones(len(rewards_NK), dtype=bool) if used_N is None else used_N
-        products = gradient_products or _no_gradients
+        rows = len(rewards_NK)
+        bounds_K2 = _read_only(np.array([(o.low, o.high) for o in objectives], dtype=np.float64))
         return cls(
-            rewards_NK, grouped, objectives, CONVENTIONS[convention], sample_weights_N, low_K, high_K, used_N, products
+            rewards_NK=rewards_NK,
+            groups=_groups(groups, rows),
+            objectives=objectives,
+            convention=CONVENTIONS[convention],
+            sample_weights_N=_sample_weights(convention, lengths, rows),
+            low_K=bounds_K2[:, 0],
+            high_K=bounds_K2[:, 1],
+            used_N=np.ones(rows, dtype=bool) if used_N is None else used_N,
+            gradient_products=gradient_products or _no_gradients,
         )
 
     @cached_property
@@ -128,25 +124,27 @@ class Batch:
 
     def check_within(self, bounds: Sequence[Bound]) -> None:
         """Raise if rewards are beyond any of these bounds, and name them all."""
-        if found := beyond_bounds(self.objectives, self.rewards_NK, bounds):
-            raise UserError(f"{' '.join(found.values())} Set low and high to each reward's range.")
+        messages = beyond_bounds(self.objectives, self.rewards_NK, bounds)
+        if messages:
+            raise UserError(f"{' '.join(messages.values())} Set low and high to each reward's range.")
 
 
 def beyond_bounds(objectives: Sequence[Objective], rewards_NK: Floats, bounds: Sequence[Bound]) -> dict[str, str]:
-    """Return a sentence, with its rewards' range, for each objective that has one beyond any of these bounds."""
-    found = {}
+    """Map the name of each objective whose rewards pass any of these bounds to a sentence that says so."""
+    messages = {}
     for objective, rewards_N in zip(objectives, rewards_NK.T, strict=True):
-        lowest, highest = np.fmin.reduce(rewards_N), np.fmax.reduce(rewards_N)
+        lowest = np.fmin.reduce(rewards_N)
+        highest = np.fmax.reduce(rewards_N)
         passed = []
         if "low" in bounds and objective.low is not None and objective.low - lowest > SLACK * abs(objective.low):
             passed.append(f"its low bound of {objective.low:.8g}")
         if "high" in bounds and objective.high is not None and highest - objective.high > SLACK * abs(objective.high):
             passed.append(f"its high bound of {objective.high:.8g}")
         if passed and objective.strict:
-            found[objective.name] = (
+            messages[objective.name] = (
                 f"Objective {objective.name} ranges from {lowest:.8g} to {highest:.8g}, beyond {' and '.join(passed)}."
             )
-    return found
+    return messages
 
 
 def _read_only(values: Floats) -> Floats:
@@ -170,9 +168,30 @@ def _reward_matrix(rewards: Any, objectives: Sequence[Objective]) -> Floats:
             f"rewards has shape {rewards_NK.shape}, but needs a row for each rollout "
             f"and a column for each of the objectives ({', '.join(names)})."
         )
-    for row, column in np.argwhere(np.isinf(rewards_NK))[:1]:
+    infinite = np.argwhere(np.isinf(rewards_NK))
+    if len(infinite):
+        row, column = infinite[0]
         raise UserError(f"Objective {names[column]}: the reward in row {row} is infinite.")
     return rewards_NK
+
+
+def _groups(ids: Iterable[Hashable], rows: int) -> Groups:
+    try:
+        groups = Groups(_plain(ids))
+    except TypeError as error:
+        raise UserError(f"groups must be a flat sequence of hashable ids: {error}.") from error
+    if len(groups.index_N) != rows:
+        raise UserError(f"groups has {len(groups.index_N)} ids for {rows} rows of rewards.")
+    return groups
+
+
+def _sample_weights(convention: str, lengths: Any, rows: int) -> Floats:
+    lengths_N = None if lengths is None else _lengths(lengths, rows)
+    if not CONVENTIONS[convention].token_weighted:
+        return np.ones(rows)
+    if lengths_N is None:
+        raise UserError(f"The {convention} convention needs lengths: the tokens in each response.")
+    return lengths_N
 
 
 def _lengths(lengths: Any, rows: int) -> Floats:

@@ -19,6 +19,7 @@ from samrpo.advantages.stages import Method
 DEFAULT_RATE = 0.05
 DECAY = 0.9
 OUTLIER = 100
+"""An advantage over this many times the median size is left out of the covariances."""
 
 
 def covariance_weights(
@@ -39,13 +40,17 @@ def covariance_weights(
     exponents_K = memory.recall("ctwa.exponent", 0.0)
     weights_K: Floats = divide(batch.weights_K, batch.weights_K.sum()) * np.exp(exponents_K)
 
-    means_K, earlier_K = scored_mean(batch.rewards_NK), memory.recall("ctwa.covariance")
+    means_K = scored_mean(batch.rewards_NK)
+    earlier_K = memory.recall("ctwa.covariance")
     covariance_K = _covariance(batch, weighted_total(batch, weights_K).sum(axis=1))
     average_K = np.where(np.isnan(earlier_K), covariance_K, DECAY * earlier_K + (1 - DECAY) * covariance_K)
-    average_K = memory.keep("ctwa.covariance", np.where(np.isnan(means_K), earlier_K, average_K))
-    shortfall_K = np.fmax(0, by_objective("covariances", covariances, batch.names, otherwise=math.nan) - average_K)
-    is_below_K = means_K < by_objective("ceilings", ceilings, batch.names, otherwise=math.inf)
-    memory.keep("ctwa.exponent", exponents_K + ctwa_rate * shortfall_K * is_below_K)
+    average_K = np.where(np.isnan(means_K), earlier_K, average_K)  # A reward without scores keeps its average.
+    memory.keep("ctwa.covariance", average_K)
+
+    targets_K = by_objective("covariances", covariances, batch.names, otherwise=math.nan)
+    ceilings_K = by_objective("ceilings", ceilings, batch.names, otherwise=math.inf)
+    shortfall_K = np.fmax(0, targets_K - average_K)
+    memory.keep("ctwa.exponent", exponents_K + ctwa_rate * shortfall_K * (means_K < ceilings_K))
     return weights_K
 
 
@@ -54,13 +59,16 @@ def _covariance(batch: Batch, advantages_N: Floats) -> Floats:
     median = np.median(np.abs(advantages_N))
     is_usual_N = (np.abs(advantages_N) <= OUTLIER * median) | (median == 0)
     counted_NK = (~np.isnan(batch.rewards_NK) & is_usual_N[:, None]).astype(np.float64)
+    counts_GK = batch.groups.per_group(np.add, counted_NK)
 
-    def mean_G(values_NK: Floats) -> Floats:
+    def group_means(values_NK: Floats) -> Floats:
         return divide(batch.groups.per_group(np.add, values_NK * counted_NK), counts_GK)
 
-    counts_GK, (centred_NK, _) = batch.groups.per_group(np.add, counted_NK), batch.centred
-    own_GK = mean_G(centred_NK * advantages_N[:, None]) - mean_G(centred_NK) * mean_G(advantages_N[:, None])
-    return divide((own_GK * (counts_GK > 1)).sum(axis=0), (counts_GK > 1).sum(axis=0).astype(np.float64))
+    centred_NK, _ = batch.centred
+    advantages_N1 = advantages_N[:, None]
+    covariance_GK = group_means(centred_NK * advantages_N1) - group_means(centred_NK) * group_means(advantages_N1)
+    has_pair_GK = counts_GK > 1
+    return divide((covariance_GK * has_pair_GK).sum(axis=0), has_pair_GK.sum(axis=0).astype(np.float64))
 
 
 CTWA = Method(weigh=covariance_weights, normalise=weighted_total, batch_step=False)

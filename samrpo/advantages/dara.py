@@ -25,7 +25,8 @@ def density_weights(batch: Batch, saturation_K: Floats, memory: Memory, *, dara_
     """v_k = w_k min(cap, sqrt(max_j p_j / p_k))."""
     check_number("dara_cap", dara_cap, least=1)
     density_K = density(batch) * (batch.weights_K > 0)
-    boosts_K: Floats = np.sqrt(divide(np.full_like(density_K, density_K.max()), density_K, otherwise=1.0))
+    highest_K = np.full_like(density_K, density_K.max())
+    boosts_K: Floats = np.sqrt(divide(highest_K, density_K, otherwise=1.0))
     return batch.weights_K * np.minimum(dara_cap, boosts_K)
 
 

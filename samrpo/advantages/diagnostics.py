@@ -13,9 +13,11 @@ from samrpo.advantages.methods import METHODS
 from samrpo.advantages.normalise import each_objective, nonconstant_groups, standardised
 
 LOGGED_STATE = ("widened.low", "widened.high", "guard.smoothed", "guard.floor", "guard.boost")
+"""The keys of the state that are logged. `guard.floor` becomes `floor/NAME`."""
 
 
 def diagnose(batch: Batch, result: AdvantageResult) -> dict[str, float]:
+    """Return a step's metrics for each objective, and the shares of its rollouts that are kept or reversed."""
     per_objective = {
         "reward": scored_mean(batch.rewards_NK),
         "saturation": result.saturation,
@@ -23,13 +25,15 @@ def diagnose(batch: Batch, result: AdvantageResult) -> dict[str, float]:
         "weight": result.weights,
         "missing": np.isnan(batch.rewards_NK).sum(axis=0),
     }
-    metrics = {
-        f"{kind}/{name}": value
-        for kind, values_K in per_objective.items()
-        for name, value in zip(batch.names, values_K.tolist(), strict=True)
-    }
+    metrics = {}
+    for kind, values_K in per_objective.items():
+        for name, value in zip(batch.names, values_K.tolist(), strict=True):
+            metrics[f"{kind}/{name}"] = value
     for key in LOGGED_STATE:
-        metrics |= {f"{key.partition('.')[2]}/{name}": value for name, value in result.state.get(key, {}).items()}
+        _, _, kind = key.partition(".")
+        for name, value in result.state.get(key, {}).items():
+            metrics[f"{kind}/{name}"] = value
+
     gdpo = estimate(batch, METHODS["gdpo"], options={}, state={})
     reversed_N = np.sign(result.advantages) * np.sign(gdpo.advantages) < 0
     shares = {"share/kept": float(result.keep.mean()), "share/reversed": float(reversed_N.mean())}
@@ -55,21 +59,26 @@ def gradient_metrics(batch: Batch, result: AdvantageResult) -> dict[str, float]:
     Under GDPO and SA-MRPO, g is the sum of v_k g_k, so this is the margin of the SA-MRPO paper's Equation 2.
     Under a method that filters, projects or normalises otherwise, it still follows the step that is taken.
     """
-    products_MM = batch.gradient_products(np.column_stack([standardised(batch), _undivided(result)]))
+    # The columns are the K objectives, and then the step.
+    advantages_NM = np.column_stack([standardised(batch), _undivided(result)])
+    products_MM = batch.gradient_products(advantages_NM)
     norms_M = np.sqrt(products_MM.diagonal().clip(0))
     cosines_MM = divide(products_MM, np.outer(norms_M, norms_M), otherwise=np.nan).clip(-1, 1)
     margins_M = np.where(np.abs(cosines_MM[-1]) > ROUNDING_OF_GRADIENTS, products_MM[-1], 0.0)
-    names = list(enumerate(batch.names))
-    return {
-        **{f"grad_norm/{name}": float(norms_M[k]) for k, name in names},
-        **{f"cosine/{a}/{b}": float(cosines_MM[j, k]) for (j, a), (k, b) in itertools.combinations(names, 2)},
-        **{f"margin/{name}": float(margins_M[k]) for k, name in names},
-    }
+
+    names = batch.names
+    pairs = itertools.combinations(range(len(names)), 2)
+    norms = {f"grad_norm/{name}": float(norms_M[k]) for k, name in enumerate(names)}
+    cosines = {f"cosine/{names[j]}/{names[k]}": float(cosines_MM[j, k]) for j, k in pairs}
+    margins = {f"margin/{name}": float(margins_M[k]) for k, name in enumerate(names)}
+    return norms | cosines | margins
 
 
 def _undivided(result: AdvantageResult) -> Floats:
     """Undo whitening's division. Keep its mean subtraction, which changes the gradient's direction."""
     if not result.advantages.any():
         return result.advantages
-    raw_spread, spread = (float(np.ptp(values_N[result.keep])) for values_N in (result.raw, result.advantages))
-    return result.advantages * (raw_spread / spread if spread else 1.0)
+    raw_spread = float(np.ptp(result.raw[result.keep]))
+    spread = float(np.ptp(result.advantages[result.keep]))
+    divisor = raw_spread / spread if spread else 1.0
+    return result.advantages * divisor

@@ -21,7 +21,10 @@ def influence_weights(batch: Batch, saturation_K: Floats, memory: Memory, *, drw
     check_number("drw_rate", drw_rate)
     trained_K = batch.weights_K > 0
     influence_K = batch.gradient_products(standardised(batch) * trained_K).sum(axis=1)
-    exponents_K = memory.keep("drw.exponent", memory.recall("drw.exponent", 0.0) + drw_rate * influence_K)
+    exponents_K = memory.recall("drw.exponent", 0.0) + drw_rate * influence_K
+    memory.keep("drw.exponent", exponents_K)
+
+    # Subtracting the largest exponent keeps the softmax from overflowing.
     largest = exponents_K.max(where=trained_K, initial=exponents_K.min())
     with np.errstate(under="ignore"):
         weights_K = batch.weights_K * np.exp(np.minimum(exponents_K - largest, 0))

@@ -38,13 +38,14 @@ def estimate(batch: Batch, method: Method, options: Mapping[str, Any], state: Ma
     """Run the method's stages: weigh the objectives, normalise within groups, filter, and whiten across the batch."""
     method.check_bounds_declared(batch.objectives, options)
     batch.check_within(method.needed_bounds)
-    stages, memory = bind_options(method, options), Memory(state, batch.names)
+    stages = bind_options(method, options)
+    memory = Memory(state, batch.names)
 
     batch = stages.fill_in_bounds(batch, memory)
     saturation_K = stages.saturation(batch, memory)
     weights_K = check_weights(batch, stages.weigh(batch, saturation_K, memory))
     if method.guard:
-        weights_K = stages.guard(batch, weights_K, memory, method.guard == "fallback")
+        weights_K = stages.guard(batch, weights_K, memory, fallback=method.guard == "fallback")
 
     terms_NK = check_terms(batch, stages.normalise(batch, weights_K))
     keep_N, factor_N = check_filter_output(batch, stages.filter(batch, terms_NK))
@@ -54,7 +55,8 @@ def estimate(batch: Batch, method: Method, options: Mapping[str, Any], state: Ma
         if method.batch_step:  # Whitening subtracts the batch's mean, which turns each objective's gradient.
             kept_NK = less_batch_mean(batch, kept_NK, keep_N)
         factors_K = projection_factors(batch, kept_NK, memory)
-        weights_K, terms_NK = weights_K * factors_K, terms_NK * factors_K
+        weights_K = weights_K * factors_K
+        terms_NK = terms_NK * factors_K
 
     # Terms that cancel leave round-off, which whitening would blow up. Their size tells it from signal.
     size_N = batch.groups.max(np.abs(terms_NK).sum(axis=1))

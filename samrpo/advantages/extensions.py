@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from samrpo.advantages.arrays import Floats, zero_roundoff
-from samrpo.advantages.batch import Batch
+from samrpo.advantages.batch import Batch, Bound
 from samrpo.advantages.gd2po import snr_filter
 from samrpo.advantages.memory import Memory
 from samrpo.advantages.options import check_number
@@ -30,22 +30,34 @@ def fill_in_bounds(
     check_number("quantile", quantile, below=0.5)
     if not online_bounds:
         return batch
-    scored = [column_N[~np.isnan(column_N)] for column_N in batch.rewards_NK.T]
-    quantiles_K2 = np.array([np.quantile(s, [quantile, 1 - quantile]) if len(s) else [np.nan] * 2 for s in scored])
-
-    bounds = []
-    sides = ("low", batch.low_K, np.fmin), ("high", batch.high_K, np.fmax)
-    for (side, declared_K, furthest), quantile_K in zip(sides, quantiles_K2.T, strict=True):
-        running_K = memory.average(f"bounds.{side}_quantile", quantile_K, QUANTILE_SMOOTHING)
-        is_open_K = np.isnan(declared_K)
-        furthest_K = furthest(memory.recall(f"bounds.{side}"), running_K)
-        memory.keep(f"bounds.{side}", np.where(is_open_K, furthest_K, np.nan))
-        estimate_K = memory.keep(f"widened.{side}", np.where(is_open_K, furthest(furthest_K, quantile_K), np.nan))
-        bounds.append(np.where(is_open_K, estimate_K, declared_K))
-    low_K, high_K = bounds
+    quantiles_K2 = np.array([_outer_quantiles(rewards_N, quantile) for rewards_N in batch.rewards_NK.T])
+    low_K = _estimate_bound("low", batch.low_K, quantiles_K2[:, 0], memory)
+    high_K = _estimate_bound("high", batch.high_K, quantiles_K2[:, 1], memory)
     # Until a reward has varied, nothing is known of its range.
     has_span_K = zero_roundoff(high_K - low_K, np.abs(high_K)) > 0
     return replace(batch, low_K=low_K, high_K=np.where(has_span_K, high_K, np.nan))
+
+
+def _outer_quantiles(rewards_N: Floats, quantile: float) -> Floats:
+    """Return a reward's low and high quantile, or NaN for both if it has no scores."""
+    scores = rewards_N[~np.isnan(rewards_N)]
+    if not len(scores):
+        return np.full(2, np.nan)
+    return np.quantile(scores, [quantile, 1 - quantile])
+
+
+def _estimate_bound(side: Bound, declared_K: Floats, quantile_K: Floats, memory: Memory) -> Floats:
+    """Return each objective's bound on one side: the declared one, or else an estimate from its quantiles."""
+    furthest = np.fmin if side == "low" else np.fmax
+    undeclared_K = np.isnan(declared_K)
+
+    smoothed_K = memory.average(f"bounds.{side}_quantile", quantile_K, QUANTILE_SMOOTHING)
+    furthest_K = furthest(memory.recall(f"bounds.{side}"), smoothed_K)
+    memory.keep(f"bounds.{side}", np.where(undeclared_K, furthest_K, np.nan))
+
+    widened_K = furthest(furthest_K, quantile_K)
+    memory.keep(f"widened.{side}", np.where(undeclared_K, widened_K, np.nan))
+    return np.where(undeclared_K, widened_K, declared_K)
 
 
 MATCHED = "matched"
@@ -64,7 +76,10 @@ def matched_weights(batch: Batch, saturation_K: Floats, memory: Memory) -> Float
 
 def factor_at(schedule: Sequence[float] | None, step: int, steps: int) -> float:
     """Interpolate a schedule for gamma or a weight, whose factors are evenly spaced from the first step to the last."""
-    return float(np.interp(step, np.linspace(1, max(steps, 2), len(schedule)), schedule)) if schedule else 1.0
+    if not schedule:
+        return 1.0
+    scheduled_steps = np.linspace(1, max(steps, 2), len(schedule))
+    return float(np.interp(step, scheduled_steps, schedule))
 
 
 SA_GD2PO = replace(SA_MRPO, filter=snr_filter)

@@ -34,14 +34,17 @@ def snr_filter(
     if tau > 1:
         raise UserError(f"tau must be between 0 and 1, not {tau}.")
     snr_N = np.abs(terms_NK.sum(axis=1)) / (np.abs(terms_NK).sum(axis=1) + EPSILON)
-    return _keep_and_kappa(batch, ~(conflicts(terms_NK) & (snr_N < tau)), drop, reweight)
+    failed_N = conflicts(terms_NK) & (snr_N < tau)
+    return _keep_and_kappa(batch, ~failed_N, drop, reweight)
 
 
 def _keep_and_kappa(batch: Batch, passed_N: Flags, drop: bool, reweight: bool) -> tuple[Flags, Floats]:
     """Return the rollouts to keep, and kappa_i: the fraction of rollout i's group that passed the filter."""
     ones_N = np.ones(len(passed_N))
     kappa_N = batch.groups.sum(ones_N * passed_N) / batch.groups.sum(ones_N)
-    return passed_N if drop else np.ones_like(passed_N), kappa_N if reweight else ones_N
+    keep_N = passed_N if drop else np.ones_like(passed_N)
+    factor_N = kappa_N if reweight else ones_N
+    return keep_N, factor_N
 
 
 GD2PO_HARD = Method(

@@ -14,9 +14,10 @@ class Groups:
     """
 
     def __init__(self, ids: Iterable[Hashable]) -> None:
-        numbers: dict[Hashable, int] = {}
+        numbers: dict[Hashable, int] = {}  # Groups are numbered in order of first appearance.
         self.index_N = np.array([numbers.setdefault(id_, len(numbers)) for id_ in ids], dtype=np.intp)
         self.sizes_G = np.bincount(self.index_N)
+        # Taken in this order, each group's rows are consecutive, as `reduceat` needs.
         self._order_N = np.argsort(self.index_N, kind="stable")
         self._starts_G = np.cumsum(self.sizes_G) - self.sizes_G
 

@@ -48,23 +48,30 @@ def guard(
     smoothed_K = memory.average("guard.smoothed", scored_mean(batch.rewards_NK), guard_smoothing)
     # A lucky batch would otherwise leave a floor above anything that the policy has really reached.
     sure_K = smoothed_K - STANDARD_ERRORS * _standard_error(batch, memory, guard_smoothing)
-    best_K = memory.keep("guard.best", np.fmax(memory.recall("guard.best"), sure_K))
+    best_K = np.fmax(memory.recall("guard.best"), sure_K)
+    memory.keep("guard.best", best_K)
+
     floor_K = np.where(batch.weights_K > 0, best_K - floor_margin * (batch.high_K - batch.low_K), np.nan)
     for name, floor in (floors or {}).items():
         floor_K[batch.names.index(name)] = np.nan if floor is None else floor
+    memory.keep("guard.floor", floor_K)
 
-    change_K = np.where(smoothed_K < memory.keep("guard.floor", floor_K), guard_rate, -guard_rate)
-    most = 1.0 if fallback else MAX_BOOST
-    boost_K = memory.keep("guard.boost", (memory.recall("guard.boost", 0.0) + change_K).clip(0, most))
+    change_K = np.where(smoothed_K < floor_K, guard_rate, -guard_rate)
+    max_boost = 1.0 if fallback else MAX_BOOST
+    boost_K = (memory.recall("guard.boost", 0.0) + change_K).clip(0, max_boost)
+    memory.keep("guard.boost", boost_K)
+
     if fallback:
         return weights_K + float(boost_K.max()) * (batch.weights_K - weights_K)
     return weights_K + boost_K * float(batch.weights_K.max())  # Added, as saturation may have left the weight at 0.
 
 
 def check_floors(option: str, floors: Mapping[str, float | None] | None, objectives: Sequence[Objective]) -> None:
+    """Raise unless each floor belongs to an objective, and is a number that the objective can reach."""
     check_names(option, floors, [objective.name for objective in objectives])
     for objective in objectives:
-        if (floor := (floors or {}).get(objective.name)) is None:
+        floor = (floors or {}).get(objective.name)
+        if floor is None:
             continue
         check_number(f"{option}.{objective.name}", floor, least=-math.inf)
         if objective.high is not None and floor > objective.high:
@@ -74,11 +81,13 @@ def check_floors(option: str, floors: Mapping[str, float | None] | None, objecti
 def _standard_error(batch: Batch, memory: Memory, decay: float) -> Floats:
     """Return the smoothed reward's standard error. Groups are the independent units, as their rollouts are alike."""
     scored_NK = (~np.isnan(batch.rewards_NK)).astype(np.float64)
-    residuals_GK = batch.groups.per_group(np.add, np.nan_to_num(batch.rewards_NK - scored_mean(batch.rewards_NK)))
+    residuals_NK = np.nan_to_num(batch.rewards_NK - scored_mean(batch.rewards_NK))
+    residuals_GK = batch.groups.per_group(np.add, residuals_NK)
     groups_K = np.count_nonzero(batch.groups.per_group(np.add, scored_NK), axis=0)
     squares_K = divide(groups_K * (residuals_GK**2).sum(axis=0), groups_K - 1.0)
     variance_K = divide(squares_K, scored_NK.sum(axis=0) ** 2, otherwise=np.nan)
-    # The variance of a weighted mean has the squares of its weights.
+
+    # The moving average weights batches by powers of `decay`, so their variances add with powers of its square.
     total_K = memory.average("guard.variance", variance_K, decay**2) * memory.mass("guard.variance")
     return divide(np.sqrt(total_K), memory.mass("guard.smoothed"))
 

@@ -26,7 +26,8 @@ def multipliers(
     check_number("dual_rate", dual_rate)
     targets_K = by_objective("targets", targets, batch.names, otherwise=math.nan)
     shortfall_K = np.nan_to_num(targets_K - scored_mean(batch.rewards_NK))
-    lambda_K = memory.keep("lagrangian", np.maximum(0, memory.recall("lagrangian", 0.0) + dual_rate * shortfall_K))
+    lambda_K = np.maximum(0, memory.recall("lagrangian", 0.0) + dual_rate * shortfall_K)
+    memory.keep("lagrangian", lambda_K)
     return np.where(np.isnan(targets_K), batch.weights_K, lambda_K * (batch.weights_K > 0))
 
 

@@ -33,8 +33,12 @@ class Memory:
 
     def average(self, key: str, values_K: Floats, decay: float) -> Floats:
         """Update and return an exponential moving average, corrected for its start. NaN leaves it unchanged."""
-        mass_K, average_K, given_K = self.mass(key), self.recall(key), ~np.isnan(values_K)
-        mass_K = self.keep(f"{key}_mass", np.where(given_K, decay * mass_K + 1, mass_K))
+        given_K = ~np.isnan(values_K)
+        mass_K = self.mass(key)
+        mass_K = np.where(given_K, decay * mass_K + 1, mass_K)
+        self.keep(f"{key}_mass", mass_K)
+
+        average_K = self.recall(key)
         moved_K = np.where(np.isnan(average_K), values_K, average_K + divide(values_K - average_K, mass_K))
         return self.keep(key, np.where(given_K, moved_K, average_K))
 

@@ -41,6 +41,7 @@ def _fields_of(method: str, *fields: str) -> dict[str, Any]:
     return {name: getattr(METHODS[method], name) for name in fields}
 
 
+# Each choice of a stage, and the built-in method that it takes the stage from.
 WEIGHTINGS = {"fixed": "gdpo", "saturation": "sa_mrpo", "variation": "saw", "influence": "drw"}
 NORMALISATIONS = {"each_objective": "gdpo", "weighted_total": "grpo", "summed_deviations": "dvao"}
 FILTERS = {"none": "gdpo", "hard": "gd2po_hard", "snr": "gd2po_snr"}
@@ -49,7 +50,8 @@ STAGES: dict[str, dict[Any, dict[str, Any]]] = {
     "normalise": {choice: _fields_of(method, "normalise") for choice, method in NORMALISATIONS.items()},
     "filter": {choice: _fields_of(method, "filter") for choice, method in FILTERS.items()},
     "guard": {choice: {"guard": choice} for choice in (False, True, "fallback")},
-    **{switch: {on: {switch: on} for on in (False, True)} for switch in ("pcgrad", "batch_step")},
+    "pcgrad": {choice: {"pcgrad": choice} for choice in (False, True)},
+    "batch_step": {choice: {"batch_step": choice} for choice in (False, True)},
 }
 """Config key -> choice -> the fields of `Method` that the choice sets."""
 
@@ -62,13 +64,15 @@ def find_method(name: str | Method) -> Method:
         return METHODS[name]
     if not is_dotted_path(str(name)):
         raise UserError(f"Unknown method {name!r}. {suggest(str(name), METHODS)}")
-    return _import_method(name)[1]
+    _, method = _import_method(name)
+    return method
 
 
 def with_stages(method: Method, given: Mapping[str, Any]) -> Method:
     """Replace the stages that `given` names. One that is missing or None stays as it is."""
     for stage, choices in STAGES.items():
-        if (choice := given.get(stage)) is None:
+        choice = given.get(stage)
+        if choice is None:
             continue
         if not isinstance(choice, str | bool) or choice not in choices:
             raise UserError(f"Unknown {stage} {choice!r}. {suggest(str(choice), map(str, choices))}")
@@ -78,26 +82,36 @@ def with_stages(method: Method, given: Mapping[str, Any]) -> Method:
 
 def keywords_for(method: Method) -> set[str]:
     """Return the keywords that a call may give. Other methods' options are allowed, so one call serves a comparison."""
-    return {*STAGES, *(option for each in (method, *METHODS.values()) for option in options_of(each))}
+    keywords = set(STAGES)
+    for each in (method, *METHODS.values()):
+        keywords.update(options_of(each))
+    return keywords
 
 
 def choose(name: str | Method, keywords: Mapping[str, Any]) -> Method:
     """Return the method with its stages changed as `keywords` say. Raises if a keyword is unknown."""
     method = find_method(name)
-    for keyword in keywords.keys() - keywords_for(method) if keywords else ():
-        raise UserError(f"Unknown option {keyword!r}. {suggest(keyword, keywords_for(method))}")
+    if not keywords:
+        return method
+    known = keywords_for(method)
+    unknown = sorted(keywords.keys() - known)
+    if unknown:
+        raise UserError(f"Unknown option {unknown[0]!r}. {suggest(unknown[0], known)}")
     return with_stages(method, keywords)
 
 
 def stages_of(method: Method) -> list[Callable[..., Any]]:
     """Return the stages that can change a method's advantages, and those of its source run."""
-    optional = (
-        (sa_mrpo.saturation, set(method.bounds) == set(BOTH)),
-        (extensions.fill_in_bounds, method.needed_bounds),
-        (guard.guard, method.guard),
-    )
-    own = [method.weigh, method.normalise, method.filter, *(stage for stage, is_used in optional if is_used)]
-    return own + (stages_of(METHODS[method.twin]) if method.twin else [])
+    stages: list[Callable[..., Any]] = [method.weigh, method.normalise, method.filter]
+    if set(method.bounds) == set(BOTH):
+        stages.append(sa_mrpo.saturation)
+    if method.needed_bounds:
+        stages.append(extensions.fill_in_bounds)
+    if method.guard:
+        stages.append(guard.guard)
+    if method.twin:
+        stages += stages_of(METHODS[method.twin])
+    return stages
 
 
 def options_of(method: Method) -> dict[str, Any]:
@@ -118,10 +132,19 @@ class Stages(NamedTuple):
 
 def bind_options(method: Method, options: Mapping[str, Any]) -> Stages:
     """Give each stage its options. Those that the method does not take stay at their defaults."""
-    given = {name: options[name] for name in options_of(method).keys() & options.keys()}
-    stages: list[Callable[..., Any]] = [extensions.fill_in_bounds, sa_mrpo.saturation, method.weigh, guard.guard]
-    stages += [method.normalise, method.filter]
-    return Stages(*(partial(stage, **options_for(stage, given)) for stage in stages))
+    given = {name: options[name] for name in options_of(method) if name in options}
+
+    def bound(stage: Callable[..., Any]) -> Callable[..., Any]:
+        return partial(stage, **options_for(stage, given))
+
+    return Stages(
+        fill_in_bounds=bound(extensions.fill_in_bounds),
+        saturation=bound(sa_mrpo.saturation),
+        weigh=bound(method.weigh),
+        guard=bound(guard.guard),
+        normalise=bound(method.normalise),
+        filter=bound(method.filter),
+    )
 
 
 def fingerprint(path: str) -> str:

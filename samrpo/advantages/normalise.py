@@ -19,7 +19,8 @@ def weighted_total(batch: Batch, weights_K: Floats) -> Floats:
     centred_NK, _ = batch.centred
     terms_NK = weights_K * centred_NK
     sizes_NK = weights_K * np.abs(batch.rewards_NK)
-    total_N = np.where(np.isnan(sizes_NK[:, weights_K > 0]).all(axis=1), np.nan, terms_NK.sum(axis=1))
+    unscored_N = np.isnan(sizes_NK[:, weights_K > 0]).all(axis=1)
+    total_N = np.where(unscored_N, np.nan, terms_NK.sum(axis=1))
     _, deviation_N = batch.groups.centre(total_N, np.nansum(sizes_NK, axis=1), batch.convention.ddof)
     divisor_N = np.where(deviation_N > 0, deviation_N + batch.convention.group_epsilon, 0.0)
     return divide(terms_NK, divisor_N[:, None])
@@ -40,7 +41,8 @@ def summed_deviations(batch: Batch, weights_K: Floats) -> Floats:
 
 def unnormalised(batch: Batch, weights_K: Floats) -> Floats:
     """PPO: only weight the rewards, as the critic is the baseline. A missing one is its group's mean, or else 0."""
-    scored_NK, known_NK = ~np.isnan(batch.rewards_NK), np.nan_to_num(batch.rewards_NK)
+    scored_NK = ~np.isnan(batch.rewards_NK)
+    known_NK = np.nan_to_num(batch.rewards_NK)
     means_NK = divide(batch.groups.sum(known_NK), batch.groups.sum(scored_NK.astype(np.float64)))
     return weights_K * np.where(scored_NK, known_NK, means_NK)
 
@@ -53,13 +55,15 @@ def standardised(batch: Batch) -> Floats:
 
 def nonconstant_groups(batch: Batch) -> Flags:
     """Flag each group in which some objective with a weight varies, even if the weighted totals are equal."""
-    return batch.groups.per_group(np.maximum, np.abs(each_objective(batch, batch.weights_K)).sum(axis=1)) > 0
+    signal_N = np.abs(each_objective(batch, batch.weights_K)).sum(axis=1)
+    return batch.groups.per_group(np.maximum, signal_N) > 0
 
 
 def less_batch_mean(batch: Batch, terms_NK: Floats, keep_N: Flags) -> Floats:
     """Subtract from each objective's kept terms their part of the mean that `whiten` subtracts."""
     counts_N = batch.sample_weights_N * keep_N
-    means_K = zero_roundoff(divide(counts_N @ terms_NK, counts_N.sum()), np.abs(terms_NK).max(axis=0))
+    means_K = divide(counts_N @ terms_NK, counts_N.sum())
+    means_K = zero_roundoff(means_K, np.abs(terms_NK).max(axis=0))
     return terms_NK - np.outer(keep_N, means_K)
 
 
@@ -73,8 +77,11 @@ def whiten(batch: Batch, raw_N: Floats, keep_N: Flags, size: float) -> Floats:
     counted = raw_N[counts_N > 0]
     if counts_N.sum() <= 1 or np.ptp(counted) <= ROUNDING * size:
         return np.zeros_like(raw_N)
+
     # In units of `size`, squares can neither overflow nor vanish.
-    centred_N = zero_roundoff((raw_N - np.average(raw_N, weights=counts_N)) / size, 1.0)
-    deviation = size * np.sqrt((counts_N * centred_N**2).sum() / (counts_N.sum() - convention.ddof))
+    mean = np.average(raw_N, weights=counts_N)
+    centred_N = zero_roundoff((raw_N - mean) / size, 1.0)
+    variance = (counts_N * centred_N**2).sum() / (counts_N.sum() - convention.ddof)
+    deviation = size * np.sqrt(variance)
     divisor = np.hypot(deviation, np.sqrt(convention.batch_variance_epsilon)) + convention.batch_epsilon
     return np.where(keep_N, centred_N * (size / divisor), 0.0)

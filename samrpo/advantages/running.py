@@ -32,8 +32,9 @@ class RunningEstimator:
             "a critic": method.critic,
             "another run's weights": method.twin,
         }
-        for need in (need for need, applies in needs.items() if applies):
-            raise UserError(f"This method needs {need}, which only `samrpo run` provides. Here, choose another.")
+        unmet = [need for need, applies in needs.items() if applies]
+        if unmet:
+            raise UserError(f"This method needs {unmet[0]}, which only `samrpo run` provides. Here, choose another.")
         return cls(method)
 
     def step(self, batch: Batch, options: Mapping[str, Any]) -> tuple[AdvantageResult, dict[str, float]]:
@@ -49,9 +50,10 @@ class RunningEstimator:
 
     def validate(self, objectives: Sequence[Objective], convention: str, options: Mapping[str, Any]) -> None:
         """Try two rollouts without rewards, so that wrong names, bounds and options raise before a model loads."""
-        batch = Batch.checked([[None] * len(objectives)] * 2, [0, 0], objectives, convention, [1, 1])
+        unscored = [None] * len(objectives)
+        batch = Batch.checked([unscored, unscored], [0, 0], objectives, convention, lengths=[1, 1])
         self.method.check_bounds_declared(objectives, options)
-        if not self.method.users_stages:  # Those may rightly expect rewards.
+        if not self.method.users_stages:  # A user's stage may rightly expect rewards.
             self.preview(batch, options)
 
     def save(self, checkpoint: Path) -> None:

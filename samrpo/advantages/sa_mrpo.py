@@ -22,7 +22,8 @@ def saturation(batch: Batch, memory: Memory, *, smoothing: float = 0.0) -> Float
     check_number("smoothing", smoothing, below=1)
     span_K = batch.high_K - batch.low_K
     if smoothing:  # A moving average takes the place of the batch mean.
-        return (memory.average("saturation.mean", scored_mean(batch.rewards_NK), smoothing) - batch.low_K) / span_K
+        mean_K = memory.average("saturation.mean", scored_mean(batch.rewards_NK), smoothing)
+        return (mean_K - batch.low_K) / span_K
     return scored_mean((batch.rewards_NK - batch.low_K) / span_K)
 
 
@@ -41,7 +42,8 @@ def saturation_weights(
     factors_K: Floats = headroom_K**gamma
     for name, own_gamma in (gammas or {}).items():
         check_number(f"gammas.{name}", own_gamma)
-        factors_K = np.where([other == name for other in batch.names], headroom_K**own_gamma, factors_K)
+        is_named_K = [other == name for other in batch.names]
+        factors_K = np.where(is_named_K, headroom_K**own_gamma, factors_K)
     return batch.weights_K * factors_K
 
 

@@ -78,12 +78,17 @@ class Method:
     @property
     def users_stages(self) -> list[Callable[..., Any]]:
         """The stages that are defined outside this package."""
-        stages = [getattr(stage, "func", stage) for stage in (self.weigh, self.normalise, self.filter)]  # Of a partial.
+        # A `functools.partial` counts as the function that it wraps.
+        stages = [getattr(stage, "func", stage) for stage in (self.weigh, self.normalise, self.filter)]
         return [stage for stage in stages if not stage.__module__.startswith("samrpo.")]
 
     def check_bounds_declared(self, objectives: Sequence[Objective], options: Mapping[str, Any]) -> None:
-        for objective in () if options.get("online_bounds") else objectives:
-            if missing := [bound for bound in self.needed_bounds if getattr(objective, bound) is None]:
+        """Raise if an objective lacks a bound that this method needs, unless bounds are to be estimated."""
+        if options.get("online_bounds"):
+            return
+        for objective in objectives:
+            missing = [bound for bound in self.needed_bounds if getattr(objective, bound) is None]
+            if missing:
                 raise UserError(
                     f"Objective {objective.name} lacks bounds that this method needs ({' and '.join(missing)}). "
                     "Declare them, turn on method.online_bounds, or choose a method that needs none, such as gdpo."
@@ -92,15 +97,21 @@ class Method:
 
 def options_for(stage: Callable[..., Any], given: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Return the options that a stage takes, each as given or else at its default."""
-    defaults = _cached_defaults(stage) if inspect.isfunction(stage) else _defaults(stage)  # An object may not hash.
-    return {name: (given or {}).get(name, default) for name, default in defaults.items()}
+    # Only functions are cached, as a callable object may not be hashable.
+    defaults = _cached_defaults(stage) if inspect.isfunction(stage) else _defaults(stage)
+    given = given or {}
+    return {name: given.get(name, default) for name, default in defaults.items()}
 
 
 def _defaults(stage: Callable[..., Any]) -> dict[str, Any]:
-    taken = [p for p in inspect.signature(stage).parameters.values() if p.kind is p.KEYWORD_ONLY]
-    if bare := [parameter.name for parameter in taken if parameter.default is parameter.empty]:
-        raise UserError(f"A stage's option {bare[0]} needs a default.")
-    return {parameter.name: parameter.default for parameter in taken}
+    defaults = {}
+    for name, parameter in inspect.signature(stage).parameters.items():
+        if parameter.kind is not parameter.KEYWORD_ONLY:
+            continue
+        if parameter.default is parameter.empty:
+            raise UserError(f"A stage's option {name} needs a default.")
+        defaults[name] = parameter.default
+    return defaults
 
 
 _cached_defaults = functools.cache(_defaults)
@@ -127,5 +138,6 @@ def _finite(returned: Any, shape: tuple[int, ...], stage: str, wanted: str) -> F
     except (TypeError, ValueError):
         values = np.array(np.nan)
     if values.shape != shape or not np.isfinite(values).all():
-        raise UserError(f"The method's {stage} must return {wanted}, not {' '.join(repr(returned).split()):.200}.")
+        on_one_line = " ".join(repr(returned).split())
+        raise UserError(f"The method's {stage} must return {wanted}, not {on_one_line:.200}.")
     return values
