@@ -8,16 +8,20 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, TypeAda
 from samrpo.config.section import Section, as_list
 from samrpo.errors import UserError
 
+_OUTSIDE = re.compile(r"^[/~]|://|(^|/)\.\.(/|$)")
+"""A path that leaves its data set: `/tmp/a.csv`, `~/a.csv`, `https://host/a.csv` or `../a.csv`."""
+
 
 def _checked_files(given: Any) -> Any:
-    """Check `data_files` before the union does. A file from elsewhere would escape the source's pin."""
-    groups = list(given.values()) if isinstance(given, dict) else [given]
-    files = [file for group in groups for file in as_list(group) or [None]]
-    if not files or not all(isinstance(file, str) and file for file in files):
+    """Check `data_files` before pydantic tries each type of the union. A file from elsewhere would not be pinned."""
+    by_split = list(given.values()) if isinstance(given, dict) else [given]
+    lists = [as_list(files) for files in by_split]
+    files = [file for listed in lists for file in listed]
+    if not lists or not all(lists) or not all(isinstance(file, str) and file for file in files):
         raise UserError(f"data_files must be a file or glob, a list of them, or those by split, and not {given!r}.")
-    outside = [file for file in files if re.search(r"^[/~]|://|(^|/)\.\.(/|$)", file)]
-    if outside:
-        raise UserError(f"data_files takes paths inside the data set, and {outside[0]} is outside it.")
+    for file in files:
+        if _OUTSIDE.search(file):
+            raise UserError(f"data_files takes paths inside the data set, and {file} is outside it.")
     return given
 
 
@@ -42,12 +46,15 @@ class SourceConfig(Section):
 
 
 def _checked(given: Any) -> Any:
-    """Check a source before the union does, whose errors would list each type that it is not."""
-    return SourceConfig.model_validate(given) if isinstance(given, dict | SourceConfig) else TEXT.validate_python(given)
+    """Check a source before pydantic tries each type of the union, whose errors would list them all."""
+    if isinstance(given, dict | SourceConfig):
+        return SourceConfig.model_validate(given)
+    return TEXT.validate_python(given)
 
 
 Source = Annotated[str | SourceConfig, BeforeValidator(_checked)]
-TEXT, SOURCES = TypeAdapter(str), TypeAdapter(list[Source])
+TEXT = TypeAdapter(str)
+SOURCES = TypeAdapter(list[Source])
 
 
 class DataConfig(Section):
@@ -58,11 +65,11 @@ class DataConfig(Section):
 
     @property
     def train_sources(self) -> list[SourceConfig]:
-        return list(map(as_source, as_list(self.train)))
+        return [as_source(source) for source in as_list(self.train)]
 
     @property
     def eval_sources(self) -> list[SourceConfig]:
-        return list(map(as_source, self.eval))
+        return [as_source(source) for source in self.eval]
 
     @field_validator("train", mode="before")
     @classmethod

@@ -64,23 +64,28 @@ class MethodConfig(Section):
     def chosen(self) -> Method:
         """The named method, with the stage overrides applied. For a user's method, this imports it."""
         for_trainer: dict[str, Any] = self.model_dump(include={*TRAINER_STAGES}, exclude_none=True)
-        return replace(with_stages(find_method(self.name), dict(self)), **for_trainer)
+        method = with_stages(find_method(self.name), dict(self))
+        return replace(method, **for_trainer)
 
     @property
     def changed_stages(self) -> dict[str, Any]:
         """The stage overrides that differ from the named method's own stages."""
         plain = type(self)(name=self.name)
         given = self.model_dump(include={*STAGES, *TRAINER_STAGES}, exclude_none=True)
-        return {
-            key: value for key, value in given.items() if plain.model_copy(update={key: value}).chosen != plain.chosen
-        }
+        changed = {}
+        for key, value in given.items():
+            with_only_this = plain.model_copy(update={key: value})
+            if with_only_this.chosen != plain.chosen:
+                changed[key] = value
+        return changed
 
     @property
     def keys_read(self) -> set[str]:
         """The keys under `method` that can change this method's result."""
-        options = options_of(self.chosen).keys()
-        schedule = ["gamma_schedule"] if options & {"gamma", "gammas"} else []
-        return {"name", "convention", "options", *STAGES, *TRAINER_STAGES, *options, *schedule}
+        keys = {"name", "convention", "options", *STAGES, *TRAINER_STAGES, *options_of(self.chosen)}
+        if "gamma" in keys or "gammas" in keys:
+            keys.add("gamma_schedule")
+        return keys
 
     def option_values(self, gamma: float) -> dict[str, Any]:
         """Return the value of each option that the method reads: from `options`, else its key, else its default."""

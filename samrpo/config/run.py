@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, JsonValue, NonNegativeFloat, model_v
 
 from samrpo.advantages import Objective
 from samrpo.advantages.baselines import OVERLONG
+from samrpo.advantages.batch import Bound
 from samrpo.advantages.extensions import factor_at
 from samrpo.advantages.guard import check_floors
 from samrpo.advantages.methods import STAGES
@@ -64,19 +65,25 @@ class Config(Section):
 
     @property
     def keeps_optimizer(self) -> bool:
-        return self.backend.name == "local" if self.train.keep_optimizer is None else self.train.keep_optimizer
+        if self.train.keep_optimizer is None:
+            return self.backend.name == "local"
+        return self.train.keep_optimizer
 
     @property
     def objectives(self) -> list[Objective]:
         """The objectives, sorted by name so that the order in which they were written cannot change a result."""
         return [
-            Objective(name, o.weight, o.low, o.high, strict=o.reward != "rubric")
-            for name, o in sorted(self.task.objectives.items())
+            Objective(name, entry.weight, entry.low, entry.high, strict=entry.reward != "rubric")
+            for name, entry in sorted(self.task.objectives.items())
         ]
 
     def objectives_at(self, step: int) -> list[Objective]:
-        factors = {name: factor_at(o.schedule, step, self.train.steps) for name, o in self.task.objectives.items()}
-        return [replace(objective, weight=objective.weight * factors[objective.name]) for objective in self.objectives]
+        """Return the objectives, with the weights that their schedules give at this step."""
+        scheduled = []
+        for objective in self.objectives:
+            factor = factor_at(self.task.objectives[objective.name].schedule, step, self.train.steps)
+            scheduled.append(replace(objective, weight=objective.weight * factor))
+        return scheduled
 
     @property
     def method_options(self) -> dict[str, Any]:
@@ -87,7 +94,9 @@ class Config(Section):
         return self.method.option_values(self.gamma) | stages
 
     def method_options_at(self, step: int) -> dict[str, Any]:
-        options, factor = self.method_options, factor_at(self.method.gamma_schedule, step, self.train.steps)
+        """Return `method_options`, with every gamma as its schedule gives it at this step."""
+        options = self.method_options
+        factor = factor_at(self.method.gamma_schedule, step, self.train.steps)
         if "gamma" in options:
             options["gamma"] *= factor
         if options.get("gammas"):
@@ -97,15 +106,21 @@ class Config(Section):
     @property
     def twin(self) -> Self | None:
         """The config of the source run, whose objective weights this run copies. None if it has none."""
-        name = self.trains and self.method.chosen.twin
-        return self.model_copy(update={"method": self.method.model_copy(update={"name": name})}) if name else None
+        if not self.trains:
+            return None
+        name = self.method.chosen.twin
+        if not name:
+            return None
+        method = self.method.model_copy(update={"name": name})
+        return self.model_copy(update={"method": method})
 
     def check_method(self) -> None:
         """Raise if the method does not fit the objectives.
 
         This is not a validator, because it imports a user's method and a stored config must load without that.
         """
-        method, names = self.method.chosen, list(self.task.objectives)
+        method = self.method.chosen
+        names = list(self.task.objectives)
         self.method.check()
         for key in ("gammas", "covariances", "ceilings"):
             check_names(f"method.{key}", getattr(self.method, key), names)
@@ -144,19 +159,29 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _check_what_is_kept(self) -> Self:
+        if not self.trains:
+            return self
         train = self.train
-        if self.trains and train.epochs is None and max(train.keep_steps, default=0) > train.steps:
+        if train.epochs is None and max(train.keep_steps, default=0) > train.steps:
             raise UserError(f"train.keep_steps has step {max(train.keep_steps)}, beyond train.steps={train.steps}.")
-        if self.trains and train.keep_best and train.keep_best not in self.task.objectives:
+        if train.keep_best and train.keep_best not in self.task.objectives:
             raise UserError(
                 f"train.keep_best={train.keep_best} is no objective. {suggest(train.keep_best, self.task.objectives)}"
             )
-        if self.trains and train.keep_best and not (self.data.eval and self.eval.every):
+        if train.keep_best and not (self.data.eval and self.eval.every):
             raise UserError("train.keep_best chooses among a run's evaluations, so it needs data.eval and eval.every.")
         return self
 
-    def _check_bound_covers_reward(self, bound: str) -> None:
+    def _check_bound_covers_reward(self, bound: Bound) -> None:
+        """Raise if a built-in reward can score beyond the bound that its objective declares."""
         for name, objective in self.task.objectives.items():
-            own, chosen = getattr(BUILTIN.get(objective.reward), bound, None), getattr(objective, bound)
-            if own is not None and chosen is not None and (chosen > own if bound == "low" else chosen < own):
-                raise UserError(f"task.objectives.{name}.{bound}={chosen}, but {objective.reward} can reach {own}.")
+            if objective.reward not in BUILTIN:
+                continue
+            reachable = getattr(BUILTIN[objective.reward], bound)
+            declared = getattr(objective, bound)
+            if reachable is None or declared is None:
+                continue
+            is_beyond = reachable < declared if bound == "low" else reachable > declared
+            if is_beyond:
+                key = f"task.objectives.{name}.{bound}"
+                raise UserError(f"{key}={declared}, but {objective.reward} can reach {reachable}.")

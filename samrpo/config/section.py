@@ -15,4 +15,6 @@ class Section(BaseModel):
 
 def as_list(given: Any) -> list[Any]:
     """Read one value as a list of one, and null as an empty list."""
-    return given if isinstance(given, list) else [] if given is None else [given]
+    if given is None:
+        return []
+    return given if isinstance(given, list) else [given]

@@ -1,6 +1,5 @@
 """The task: its prompts, and how its responses are scored."""
 
-from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, Self
 
@@ -46,7 +45,9 @@ class ObjectiveConfig(RewardConfig):
     @model_validator(mode="before")
     @classmethod
     def _default_to_reward_bounds(cls, given: Any) -> Any:
-        builtin = BUILTIN.get(str(given.get("reward"))) if isinstance(given, dict) else None
+        if not isinstance(given, dict):
+            return given
+        builtin = BUILTIN.get(str(given.get("reward")))
         return {"low": builtin.low, "high": builtin.high, **given} if builtin else given
 
 
@@ -62,13 +63,14 @@ class TaskConfig(Section):
     @property
     def prompts(self) -> str:
         """The text that the task adds to its problems."""
-        return "\n".join(filter(None, (self.system_prompt, self.instruction)))
+        return "\n".join(text for text in (self.system_prompt, self.instruction) if text)
 
     @property
     def rewards(self) -> dict[str, RewardConfig]:
         """The objectives and the metrics, by config key."""
-        sections: dict[str, Mapping[str, RewardConfig]] = {"objectives": self.objectives, "metrics": self.metrics}
-        return {f"task.{kind}.{name}": entry for kind, own in sections.items() for name, entry in own.items()}
+        objectives = {f"task.objectives.{name}": entry for name, entry in self.objectives.items()}
+        metrics = {f"task.metrics.{name}": entry for name, entry in self.metrics.items()}
+        return {**objectives, **metrics}
 
     @property
     def versions(self) -> Versions:
@@ -87,12 +89,15 @@ class TaskConfig(Section):
             for other, least in objective.requires.items():
                 if other not in self.objectives:
                     raise UserError(f"{key} has the unknown objective {other}. {suggest(other, self.objectives)}")
-                if (high := self.objectives[other].high) is not None and least > high:
+                high = self.objectives[other].high
+                if high is not None and least > high:
                     raise UserError(f"{key}.{other}={least:g} is out of reach: that objective's high is {high:g}.")
+
+        graph = {name: objective.requires for name, objective in self.objectives.items()}
         try:
-            TopologicalSorter({name: objective.requires for name, objective in self.objectives.items()}).prepare()
+            TopologicalSorter(graph).prepare()
         except CycleError as error:
-            circle = error.args[1][::-1]
+            circle = error.args[1][::-1]  # graphlib lists each objective before the one that requires it.
             raise UserError(f"task.objectives.{circle[0]}.requires goes in a circle: {' -> '.join(circle)}.") from None
         return self
 

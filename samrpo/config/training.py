@@ -122,8 +122,11 @@ class OptimConfig(Section):
         if done < warmup:
             return done / warmup
         progress = (done - warmup) / max(1, steps - warmup)
-        factors = {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}
-        return factors[self.schedule]
+        if self.schedule == "linear":
+            return 1 - progress
+        if self.schedule == "cosine":
+            return (1 + math.cos(math.pi * progress)) / 2
+        return 1.0
 
     @model_validator(mode="after")
     def _check_one_warmup(self) -> Self:

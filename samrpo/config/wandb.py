@@ -31,7 +31,8 @@ class WandbConfig(Section):
 
 
 def checked_name(name: str) -> str:
-    if not 0 < len(name) <= MAX_NAME_LENGTH or set(name) & set(FORBIDDEN):
+    has_forbidden = any(character in FORBIDDEN for character in name)
+    if has_forbidden or not 0 < len(name) <= MAX_NAME_LENGTH:
         raise UserError(
             f"{name!r} cannot name a W&B project or entity. Use 1 to {MAX_NAME_LENGTH} characters, none of {FORBIDDEN}"
         )
