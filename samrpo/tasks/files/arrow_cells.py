@@ -13,8 +13,9 @@ def records_of(batch: Any, mapped: Collection[str] = ()) -> Iterator[dict[str, A
     Arrow gives an object every row's keys, so a tool call would get other calls' arguments, as nulls. They are dropped
     from prompts, tools and references. Other columns keep them, as a reward may look up any key.
     """
-    present = set(map(names.normalise, batch.schema.names))
-    prompts = present.intersection(names.PROMPTS) or names.CHATS
+    present = {names.normalise(name) for name in batch.schema.names}
+    has_plain_prompt = any(name in present for name in names.PROMPTS)
+    prompts = names.PROMPTS if has_plain_prompt else names.CHATS
     ours = {*prompts, *names.TOOLS, *names.REFERENCES, "output", *mapped}
     drops_nulls = {field.name: names.normalise(field.name) in ours for field in batch.schema}
     changed = [field for field in batch.schema if drops_nulls[field.name] or _holds_json(field.type)]
@@ -25,6 +26,7 @@ def records_of(batch: Any, mapped: Collection[str] = ()) -> Iterator[dict[str, A
 
 
 def _restore(cell: Any, arrow_type: Any, drop_nulls: bool) -> Any:
+    """Return a cell with its JSON decoded and, if `drop_nulls`, without its objects' null keys, at any depth."""
     if isinstance(cell, str) and _is_json(arrow_type):
         return _decode(cell)
     if not arrow_type.num_fields:
@@ -52,4 +54,5 @@ def _is_json(arrow_type: Any) -> bool:
 
 
 def _holds_json(arrow_type: Any) -> bool:
-    return _is_json(arrow_type) or any(_holds_json(arrow_type.field(n).type) for n in range(arrow_type.num_fields))
+    inner_types = [arrow_type.field(number).type for number in range(arrow_type.num_fields)]
+    return _is_json(arrow_type) or any(_holds_json(inner) for inner in inner_types)

@@ -20,6 +20,8 @@ MAX_COLUMNS = 1000  # Every problem gets every column, so a new key on each row 
 SEARCHED_CHARACTERS = 100_000  # How much of a cell is searched for a pattern. A huge one would take seconds.
 TOO_DEEP = f"lists and objects are nested beyond the limit of {MAX_NESTING} levels."
 
+# Each mistake is a pattern that finds it in a cell, and the advice to give. They match `\frac` read as a form feed
+# and `rac`; `2-Jan` or `#NAME?`; and `1.234,5`.
 _MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 LOST_BACKSLASH = (
     re.compile("[\b\f][a-z]+|\t(imes|ext\\{|heta)"),
@@ -65,8 +67,10 @@ def is_blank(cell: Any) -> bool:
 
 
 def as_text(cell: Any) -> str:
-    if isinstance(cell, str | bytes):
-        return cell if isinstance(cell, str) else cell.decode(errors="replace")
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, bytes):
+        return cell.decode(errors="replace")
     if isinstance(cell, dict | list | bool | Number):
         return _as_json(cell)
     return "" if is_blank(cell) else str(cell)
@@ -79,7 +83,8 @@ def check_columns(count: int, origin: str) -> None:
 
 def check_limits(value: Any, origin: str) -> None:
     """Raise if a value is too large or too deep, or holds half of a character."""
-    characters, level = 0, [value]
+    characters = 0
+    level = [value]  # All that is nested at one depth.
     for _ in range(MAX_NESTING + 1):
         children: list[Any] = []
         for item in level:
@@ -87,12 +92,16 @@ def check_limits(value: Any, origin: str) -> None:
                 characters += len(item)
                 if not item.isascii():
                     _check_characters(item, origin)
-            elif isinstance(item, dict | list | tuple):
-                children += item.values() if isinstance(item, dict) else item
-        if (characters := characters + len(children)) > MAX_ROW_CHARACTERS:
+            elif isinstance(item, dict):
+                children += item.values()
+            elif isinstance(item, list | tuple):
+                children += item
+        characters += len(children)
+        if characters > MAX_ROW_CHARACTERS:
             raise UserError(f"{origin}: the row is over the limit of {MAX_ROW_CHARACTERS:,} characters.")
-        if not (level := children):
+        if not children:
             return
+        level = children
     raise UserError(f"{origin}: {TOO_DEEP}")
 
 
@@ -105,20 +114,24 @@ def _check_characters(text: str, origin: str) -> None:
 
 
 def warn_about(mistake: tuple[re.Pattern[str], str], rows: Sequence[Row], columns: Sequence[str] = REFERENCES) -> None:
+    """Log one warning for all the cells in these columns that show the mistake."""
     pattern, advice = mistake
     found = []
     for row, name in product(rows, columns):
         cell = row.value(name)
-        if isinstance(cell, str) and (match := pattern.search(cell, 0, SEARCHED_CHARACTERS)):
+        match = pattern.search(cell, 0, SEARCHED_CHARACTERS) if isinstance(cell, str) else None
+        if match:
             found.append((row.origin, name, match[0]))
     if found:
-        log.warning("%s: in the %s, %r %s. Cells like this: %d.", *found[0], advice, len(found))
+        origin, name, text = found[0]
+        log.warning(f"{origin}: in the {name}, {text!r} {advice}. Cells like this: {len(found)}.")
 
 
 def _as_json(cell: Any) -> str:
     # json.dumps has no way to write a number in a given spelling.
     if isinstance(cell, dict):
-        return "{" + ", ".join(f"{_as_json(key)}: {_as_json(item)}" for key, item in cell.items()) + "}"
+        members = (f"{_as_json(key)}: {_as_json(item)}" for key, item in cell.items())
+        return "{" + ", ".join(members) + "}"
     if isinstance(cell, list):
         return "[" + ", ".join(map(_as_json, cell)) + "]"
     return cell.written if isinstance(cell, Number) else _encode(cell)

@@ -16,17 +16,27 @@ from samrpo.tasks.files.text import lines_of
 
 MAX_LITERAL_TOKENS = 1_000_000
 _SEPARATOR = re.compile(r"[\s,\ufeff]*")
+"""What may lie between two values."""
 _STRING = re.compile(r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\"""")
+"""A string in either kind of quotes."""
+_DOCUMENT_NAME = re.compile(r"(?i)\.json(\.\w+)?$")
+"""`a.json` or `a.json.gz`, but not `a.jsonl`."""
+_DOCUMENT_START = re.compile(r"\s*(\[|\{[ \t]*\n)")
+"""A list, or an object that is spread over lines."""
 
 
 def read_json(text: str, file: str, required: names.Required) -> Iterator[Row]:
-    is_document = re.search(r"(?i)\.json(\.\w+)?$", file) or re.match(r"\s*(\[|\{[ \t]*\n)", text)
-    lines = ((f"{file}, line {number}", line) for number, line in enumerate(lines_of(text), 1) if line.strip())
-    values = _document_values(text, file) if is_document else ((origin, _parse(line, origin)) for origin, line in lines)
+    is_document = _DOCUMENT_NAME.search(file) or _DOCUMENT_START.match(text)
+    values = _document_values(text, file) if is_document else _line_values(text, file)
+
+    # A file's only object may be a row, or may hold the whole table.
     head = list(islice(values, 2))
-    is_one_object = len(head) == 1 and isinstance(head[0][1], dict)
-    if is_one_object and (inner := _inner_rows(*head[0], required)):
-        head = [(f"{file}, row {number}", value) for number, value in enumerate(inner, start=1)]
+    if len(head) == 1:
+        origin, value = head[0]
+        inner = _inner_rows(origin, value, required) if isinstance(value, dict) else []
+        if inner:
+            head = [(f"{file}, row {number}", row) for number, row in enumerate(inner, start=1)]
+
     for origin, value in chain(head, values):
         if not isinstance(value, dict):
             raise UserError(f'{origin}: a row must be a JSON object, as in {{"prompt": "...", "answer": "..."}}.')
@@ -38,19 +48,27 @@ def parse_embedded(text: str, origin: str) -> Any:
     try:
         value = _parse(text, origin)
     except UserError:
-        value = None
-        if "'" in text and _is_safe_for_python(text):
-            with suppress(SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
-                value = ast.literal_eval(text.strip())
+        value = _python_literal(text)
         if value is None:
             raise
     check_limits(value, origin)
     return value
 
 
+def _python_literal(text: str) -> Any:
+    """Return the value of a literal with single quotes, or None if the text is not one."""
+    if "'" not in text or not _is_safe_for_python(text):
+        return None
+    try:
+        return ast.literal_eval(text.strip())
+    except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
+        return None
+
+
 def _is_safe_for_python(literal: str) -> bool:
     """Return whether a literal has few enough tokens for Python's parser, which needs hundreds of bytes for each."""
-    return len(_STRING.sub("s", literal, count=MAX_LITERAL_TOKENS)) <= MAX_LITERAL_TOKENS
+    shortened = _STRING.sub("s", literal, count=MAX_LITERAL_TOKENS)  # A string is one token, however long.
+    return len(shortened) <= MAX_LITERAL_TOKENS
 
 
 def _inner_rows(origin: str, table: dict[str, Any], required: names.Required) -> list[Any]:
@@ -59,49 +77,87 @@ def _inner_rows(origin: str, table: dict[str, Any], required: names.Required) ->
     def is_row(value: Any) -> bool:
         return isinstance(value, dict) and not names.missing(value, required)
 
-    cells = list(table.values())
     if is_row(table):
         return _rows_of_columns(table) if required else []
-    if all(isinstance(table.get(key), list) for key in ("columns", "data")):  # orient="split"
+
+    if isinstance(table.get("columns"), list) and isinstance(table.get("data"), list):  # orient="split"
+        columns = [str(name) for name in table["columns"]]
         with suppress(TypeError, ValueError):
-            return [dict(zip(map(str, table["columns"]), row, strict=True)) for row in table["data"]]
-    if lists := [cell for cell in cells if isinstance(cell, list) and cell and is_row(cell[0])]:  # {"data": [rows]}
-        if len(lists) > 1:
-            raise UserError(f"{origin}: the object holds several lists of rows. Save one a file.")
+            return [dict(zip(columns, row, strict=True)) for row in table["data"]]
+
+    cells = list(table.values())
+    lists = [cell for cell in cells if isinstance(cell, list) and cell and is_row(cell[0])]  # {"data": [rows]}
+    if len(lists) > 1:
+        raise UserError(f"{origin}: the object holds several lists of rows. Save one a file.")
+    if lists:
         return lists[0]
-    return cells if all(map(is_row, cells)) else []  # orient="index"
+    return cells if all(is_row(cell) for cell in cells) else []  # orient="index"
 
 
 def _rows_of_columns(table: dict[str, Any]) -> list[Any]:
-    """Transpose an object whose values are columns. Return [] if it is one row: a list of objects is a chat."""
-    cells = table.values()
-    columns = [dict(enumerate(c)) if isinstance(c, list) and c and not isinstance(c[0], dict) else c for c in cells]
-    if not all(isinstance(c, dict) and c.keys() == columns[0].keys() and "role" not in c for c in columns):
+    """Transpose an object whose values are columns with the same row keys. Return [] if it is one row."""
+    columns = {}
+    for name, cell in table.items():
+        column = _as_column(cell)
+        if column is None:
+            return []
+        columns[name] = column
+    row_keys, *others = [column.keys() for column in columns.values()]
+    if any(keys != row_keys for keys in others):
         return []
-    rows = [{name: column[key] for name, column in zip(table, columns, strict=True)} for key in columns[0]]
+    rows = [{name: column[key] for name, column in columns.items()} for key in row_keys]
     return rows if len(rows) * len(columns) > 1 else []
+
+
+def _as_column(cell: Any) -> dict[Any, Any] | None:
+    """Return a column's cells by row key, or None if the value is no column. A message or a chat is none."""
+    if isinstance(cell, list) and cell and not isinstance(cell[0], dict):
+        return dict(enumerate(cell))
+    if isinstance(cell, dict) and "role" not in cell:
+        return cell
+    return None
+
+
+def _line_values(text: str, file: str) -> Iterator[tuple[str, Any]]:
+    for number, line in enumerate(lines_of(text), start=1):
+        if line.strip():
+            origin = f"{file}, line {number}"
+            yield origin, _parse(line, origin)
 
 
 def _document_values(text: str, file: str) -> Iterator[tuple[str, Any]]:
     """Yield each item of a list, or each of a run of values, with its origin. Parsing them singly finds their lines."""
-    position, in_list = (opening.end(), True) if (opening := re.match(r"[\s,]*\[", text)) else (0, False)
-    line, previous, number = 1, 0, 0
-    minified = in_list and "\n" not in text.strip()
-    while (gap := _SEPARATOR.match(text, position)) and (position := gap.end()) < len(text):
-        line += text.count("\n", previous, position)
-        previous, number = position, number + 1
-        origin = f"{file}, row {number}" if minified else f"{file}, line {line}"
+    opening = re.match(r"[\s,]*\[", text)
+    in_list = opening is not None
+    is_minified = in_list and "\n" not in text.strip()
+    position = _after_separator(text, opening.end() if opening else 0)
+    line = 1
+    counted_to = 0  # `line` is the line of this position.
+    number = 0
+    while position < len(text):
+        line += text.count("\n", counted_to, position)
+        counted_to = position
+        number += 1
+        origin = f"{file}, row {number}" if is_minified else f"{file}, line {line}"
         if in_list and text[position] == "]":
-            in_list, position = False, position + 1
+            in_list = False
+            position += 1
         else:
             value, position = _parse_at(text, position, origin)
             yield origin, value
+        position = _after_separator(text, position)
     if in_list:
         raise UserError(f"{file}, line {line}: the list never closes. Was the file cut short?")
 
 
+def _after_separator(text: str, position: int) -> int:
+    separator = _SEPARATOR.match(text, position)
+    return separator.end() if separator else position
+
+
 def _parse(text: str, origin: str) -> Any:
-    value, end = _parse_at(text := text.strip(), 0, origin)
+    text = text.strip()
+    value, end = _parse_at(text, 0, origin)
     if text[end:].strip() not in ("", ","):  # A line that was copied out of a list keeps its comma.
         raise UserError(f"{origin}: unexpected text after the JSON value: {text[end : end + 30]!r}.")
     return value
@@ -113,7 +169,8 @@ def _parse_at(text: str, start: int, origin: str) -> tuple[Any, int]:
     except json.JSONDecodeError as error:
         near = text[max(start, error.pos - 20) : error.pos + 20]
         advice = " Write each backslash twice." if "escape" in error.msg else ""
-        cause = f"invalid JSON ({error.msg.removesuffix(' at').removesuffix(' starting')}) near {near!r}.{advice}"
+        fault = error.msg.removesuffix(" at").removesuffix(" starting")  # As in "Unterminated string starting at".
+        cause = f"invalid JSON ({fault}) near {near!r}.{advice}"
     except RecursionError:
         cause = TOO_DEEP
     except UserError as error:
@@ -124,11 +181,13 @@ def _parse_at(text: str, start: int, origin: str) -> tuple[Any, int]:
 
 
 def _number(written: str) -> float:
-    return value if repr(value := float(written)) == written else Number(written)
+    value = float(written)
+    return value if repr(value) == written else Number(written)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(members := dict(pairs)) < len(pairs):
+    members = dict(pairs)
+    if len(members) < len(pairs):
         [(repeated, _)] = Counter(key for key, _ in pairs).most_common(1)
         raise UserError(f"the key {repeated!r} appears twice in one object. Keep one.")
     return members

@@ -1,32 +1,32 @@
-"""Turn rows into problems: find each prompt and reference, and add any system message, tools and choices."""
+"""Turn rows into problems: find each row's prompt and reference."""
 
-import logging
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from pathlib import Path
-from string import ascii_uppercase as LETTERS
 from typing import Any
 
 from samrpo.errors import UserError, suggest
 from samrpo.records import Chat, Problem
 from samrpo.rewards.math.answers import last_box
 from samrpo.tasks.files import names
-from samrpo.tasks.files.cells import SEARCHED_CHARACTERS, Row, as_text, is_blank
+from samrpo.tasks.files.cells import Row, as_text, is_blank
+from samrpo.tasks.files.extras import add_column
 from samrpo.tasks.files.json_rows import parse_embedded
 from samrpo.tasks.files.rows import Reader, Where, column_names, read_rows
 from samrpo.tasks.files.summary_rows import without_totals, without_units
 
-log = logging.getLogger(__name__)
-
 PROMPT_COLUMNS = (*names.PROMPTS, *names.CHATS)
 ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython")
 _CHAT_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""", re.IGNORECASE)
+"""How a chat starts in a cell of text, as in `[{"role":`."""
 _SHAREGPT = {"from": "role", "value": "content", "human": "user", "gpt": "assistant", "observation": "tool"}
-_STRUCTURE_AS_TEXT = re.compile(r"""\s*(\[\s*([]{"']|[\d.-]+,)|\{\s*[}"']|null$)""")  # A list, an object or null.
-_NUMPY_GAP = re.compile(r"""(?<=[^\s,[]['"])\s+(?=['"])""")  # Python would read ['a' 'b'] as one string.
-_GSM8K = re.compile(r'(?<!\S)#### *(?=.*\w)((?:(?!</)[^\n#"]){1,100}?)\s*\Z')  # A solution that ends `#### 72`.
+"""Our words for ShareGPT's keys and roles."""
+_GSM8K = re.compile(r'(?<!\S)#### *(?=.*\w)((?:(?!</)[^\n#"]){1,100}?)\s*\Z')
+"""The end of a solution, as in `#### 72`. Group 1 is the answer."""
+_THOUSANDS = re.compile(r"-?\d{1,3}(,\d{3})+")
+"""A whole number such as `1,200`."""
 _ONE_STRING = re.compile(r"""\s*\[\s*("(?:[^"\\]|\\["\\/nu])*+"|'(?:[^'\\]|\\['\\n])*+')\s*\]\s*""")
+"""A list of one string, as in `["42"]` or `['42']`."""
 
 
 def read_problems(path: Path, where: Where = None, reader: Reader | None = None) -> list[Problem]:
@@ -35,24 +35,29 @@ def read_problems(path: Path, where: Where = None, reader: Reader | None = None)
 
 
 def to_problems(rows: list[Row], file: str, is_whole: bool = True) -> list[Problem]:
+    """Return a problem for each row of data. `is_whole` says that the rows have all of the file's columns."""
     columns = column_names(rows)
     # A spreadsheet's blank rows survive conversion to JSON or Parquet as rows of nulls.
-    if not (rows := [row for row in rows if not all(map(is_blank, row.cells.values()))]):
+    rows = [row for row in rows if not all(map(is_blank, row.cells.values()))]
+    if not rows:
         raise UserError(f"{file}: every row is empty.")
+
     for_prompt = _prompt_columns(rows, columns)
     for_reference = reference_columns(columns)
-    if is_whole and len(columns) > 1:  # Otherwise, the columns that mark a row of totals or units may be unread.
-        rows = without_totals(without_units(rows, for_prompt), for_prompt)
     others = [name for name in columns if name not in for_prompt]
+    if is_whole and len(columns) > 1:  # Otherwise, the columns that mark a row of totals or units may be unread.
+        rows = without_units(rows, for_prompt)
+        rows = without_totals(rows, for_prompt)
+
     problems = []
     for row in rows:
         prompt, reply = _prompt_of(row, for_prompt)
-        reference = reference_of(row, for_reference)
+        reference = reference_of(row, for_reference) if for_reference else reply
         cells = {name: row.value(name) for name in others}
-        problems.append(Problem(prompt, reference if for_reference else reply, cells, row.origin))
+        problems.append(Problem(prompt, reference, cells, row.origin))
     for name in others:
         if names.normalise(name) in names.EXTRAS:
-            _add_column(problems, name)
+            add_column(problems, name)
     return problems
 
 
@@ -63,31 +68,43 @@ def references_in(rows: Sequence[Row]) -> list[str | None]:
     if not for_reference:
         raise UserError(f"{rows[0].origin}: no column is named reference or answer.")
     choices = [name for name in columns if names.normalise(name) in names.CHOICES]
-    problems = [
-        Problem("", reference_of(row, for_reference), {name: row.value(name) for name in choices}, row.origin)
-        for row in rows
-    ]
+    problems = []
+    for row in rows:
+        cells = {name: row.value(name) for name in choices}
+        problems.append(Problem("", reference_of(row, for_reference), cells, row.origin))
     for name in choices:
-        _add_column(problems, name)  # The index of a choice becomes its letter.
+        add_column(problems, name)  # The index of a choice becomes its letter.
     return [problem.reference for problem in problems]
 
 
 def reference_columns(columns: Collection[str]) -> tuple[str, ...]:
     """Return the columns that hold the reference: answers, else an instruction's `output`, else `solution`."""
-    kinds = (names.REFERENCES, ("output",) if "instruction" in columns else (), ("solution",))
-    return next(filter(None, (tuple(name for name in kind if name in columns) for kind in kinds)), ())
+    answers = tuple(name for name in names.REFERENCES if name in columns)
+    if answers:
+        return answers
+    if "instruction" in columns and "output" in columns:
+        return ("output",)
+    return ("solution",) if "solution" in columns else ()
 
 
 def reference_of(row: Row, columns: tuple[str, ...]) -> str | None:
     """Return the reference that these columns of a row hold, or None if they are blank."""
-    written = {name: cell for name in columns if not is_blank(cell := _reference_cell(row, name))}
-    if not written:
+    answers = {}
+    for name in columns:
+        cell = _reference_cell(row, name)
+        if not is_blank(cell):
+            answers[name] = _final_answer(cell, row.origin)
+    if not answers:
         return None
-    (first, reference), *others = ((name, _final_answer(cell, row.origin)) for name, cell in written.items())
-    for other, text in others:
-        # verl's ground truth was made for grading, often out of a longer answer that is still in the file.
-        if first not in names.VERL_REFERENCES and text.strip() != reference.strip():
-            both = f"{first} ({reference[:30]!r}) and {other} ({text[:30]!r})"
+
+    first, *others = answers
+    reference = answers[first]
+    # verl's ground truth was made for grading, often out of a longer answer that is still in the file.
+    if first in names.VERL_REFERENCES:
+        return reference
+    for other in others:
+        if answers[other].strip() != reference.strip():
+            both = f"{first} ({reference[:30]!r}) and {other} ({answers[other][:30]!r})"
             raise UserError(f"{row.origin}: {both} differ, and either could be the reference. Rename one.")
     return reference
 
@@ -96,33 +113,63 @@ def _final_answer(cell: Any, origin: str) -> str:
     """Return a cell as text, but only the answer from a list of one string or from a GSM8K solution."""
     if isinstance(cell, str) and _ONE_STRING.fullmatch(cell):
         cell = parse_embedded(cell, origin)
-    text = cell[0] if isinstance(cell, list) and len(cell) == 1 and isinstance(cell[0], str) else as_text(cell)
-    if not ("####" in text and (marked := _GSM8K.search(text))):
+    if _is_list_of_one(cell) and isinstance(cell[0], str):
+        cell = cell[0]
+    text = as_text(cell)
+
+    marked = _GSM8K.search(text) if "####" in text else None
+    if not marked:
         return text
-    return marked[1].replace(",", "") if re.fullmatch(r"-?\d{1,3}(,\d{3})+", marked[1]) else marked[1]
+    answer = marked[1]
+    return answer.replace(",", "") if _THOUSANDS.fullmatch(answer) else answer
 
 
 def _reference_cell(row: Row, name: str) -> Any:
+    """Return the part of a cell that holds the answer, as the column's name implies."""
     cell = row.cells.get(name)
-    if name in ("final_answer", "solution") and isinstance(cell, list) and len(cell) == 1:
+    if name in ("final_answer", "solution") and _is_list_of_one(cell):
         cell = cell[0]
     if name == "solution":
-        text = cell if isinstance(cell, str) else ""
-        return last_box(text) or (text if _GSM8K.search(text) else None)
+        return _answer_in_solution(cell)
     if name == "reward_model":
-        cell = parse_embedded(cell, row.origin) if isinstance(cell, str) and cell.lstrip().startswith("{") else cell
-        members = cell.items() if isinstance(cell, dict) else ()
-        return next((item for key, item in members if names.normalise(str(key)) == "ground_truth"), None)
+        return _ground_truth(cell, row.origin)
     return cell
+
+
+def _is_list_of_one(cell: Any) -> bool:
+    return isinstance(cell, list) and len(cell) == 1
+
+
+def _answer_in_solution(cell: Any) -> str | None:
+    """Return a solution's last boxed answer, or all of it if it ends as GSM8K's do."""
+    if not isinstance(cell, str):
+        return None
+    boxed = last_box(cell)
+    if boxed:
+        return boxed
+    return cell if _GSM8K.search(cell) else None
+
+
+def _ground_truth(cell: Any, origin: str) -> Any:
+    """Return the ground truth in a cell of verl's `reward_model` column."""
+    if isinstance(cell, str) and cell.lstrip().startswith("{"):
+        cell = parse_embedded(cell, origin)
+    if not isinstance(cell, dict):
+        return None
+    for key, value in cell.items():
+        if names.normalise(str(key)) == "ground_truth":
+            return value
+    return None
 
 
 def _prompt_columns(rows: Sequence[Row], columns: Collection[str]) -> tuple[str, ...]:
     # As in verl and TRL, a chat under `prompt` is the prompt, even beside the question that it was made from.
     if all(_is_chat(row.cells.get("prompt")) for row in rows):
         return ("prompt",)
-    if usual := tuple(name for name in names.PROMPTS if name in columns):
+    usual = tuple(name for name in names.PROMPTS if name in columns)
+    if usual:
         return usual
-    return next(parts for name, parts in names.CHATS.items() if name in columns)
+    return next(layout for name, layout in names.CHATS.items() if name in columns)
 
 
 def _prompt_of(row: Row, columns: tuple[str, ...]) -> tuple[str | Chat, str | None]:
@@ -131,15 +178,19 @@ def _prompt_of(row: Row, columns: tuple[str, ...]) -> tuple[str | Chat, str | No
     if not filled or filled == ["system"]:
         raise UserError(f"{row.origin}: the {columns[-1]} is empty. Fill it in, or remove the row.")
     if columns in (names.CHATS["user"], names.CHATS["instruction"]):
-        roles = ("system", "user")[-len(filled) :]  # A lone cell is the user's message.
+        roles = ("system", "user") if len(filled) == 2 else ("user",)
         return [{"role": role, "content": _text(row, name)} for role, name in zip(roles, filled, strict=True)], None
-    prompt = _prompt(row, filled[0])
-    for other in filled[1:]:
+
+    column, *others = filled
+    prompt = _prompt(row, column)
+    for other in others:
         if _prompt(row, other) != prompt:
-            raise UserError(f"{row.origin}: {filled[0]} and {other} differ. Either could be the prompt: rename one.")
-    if isinstance(prompt, str) or prompt[-1]["role"] != "assistant" or filled[0] in names.PROMPTS:
+            raise UserError(f"{row.origin}: {column} and {other} differ. Either could be the prompt: rename one.")
+
+    # Under a name such as `prompt`, a last message of the assistant's is there to be continued.
+    if isinstance(prompt, str) or prompt[-1]["role"] != "assistant" or column in names.PROMPTS:
         return prompt, None
-    if filled[0] == "messages" or len(prompt) == 1:
+    if column == "messages" or len(prompt) == 1:
         advice = "Remove it or, to have it continued, name the column prompt"
         raise UserError(f"{row.origin}: the messages end with the assistant's reply, which would be shown. {advice}.")
     return prompt[:-1], prompt[-1]["content"]
@@ -153,7 +204,8 @@ def _prompt(row: Row, name: str) -> str | Chat:
     cell = row.cells[name]
     if not _is_chat(cell):
         return _text(row, name)
-    if not (messages := parse_embedded(cell, row.origin) if isinstance(cell, str) else cell):
+    messages = parse_embedded(cell, row.origin) if isinstance(cell, str) else cell
+    if not messages:
         raise UserError(f"{row.origin}: the {name} is an empty chat. Fill it in, or remove the row.")
     return [_message(message, f"{row.origin}, message {n}") for n, message in enumerate(messages, start=1)]
 
@@ -166,81 +218,30 @@ def _text(row: Row, name: str) -> str:
 
 def _message(message: Any, origin: str) -> dict[str, str]:
     """Return a chat message with a known `role` and text `content`, from OpenAI's or ShareGPT's layout."""
-    items = message.items() if isinstance(message, dict) else ()
-    # Parquet gives every message every key, with nulls.
-    fields = {names.normalise(str(key)): cell for key, cell in items if cell is not None}
-    if "role" not in fields:
-        fields = {_SHAREGPT.get(key, key): cell for key, cell in fields.items()}
-    role, content = fields.pop("role", None), fields.pop("content", "" if "tool_calls" in fields else None)
-    if isinstance(content, list) and all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):
+    fields = _message_fields(message)
+    role = fields.pop("role", None)
+    content = fields.pop("content", "" if "tool_calls" in fields else None)
+    if isinstance(content, list) and all(_is_text_part(part) for part in content):
         content = "".join(part["text"] for part in content)
     if not (isinstance(role, str) and isinstance(content, str)):
         raise UserError(f'{origin}: a message needs a role and text, as in {{"role": "user", "content": "Hi"}}.')
+
     role = role.strip().lower()
-    if (role := _SHAREGPT.get(role, role)) not in ROLES:  # A chat template would silently skip the message.
+    role = _SHAREGPT.get(role, role)
+    if role not in ROLES:  # A chat template would silently skip the message.
         raise UserError(f"{origin}: {role[:30]!r} is not a role. {suggest(role[:30], ROLES)}")
     return {"role": role, "content": content, **fields}
 
 
-def _add_column(problems: list[Problem], name: str) -> None:
-    """Apply a column of `names.EXTRAS` to each problem that fills it, in place."""
-    kind = names.normalise(name)
-    cells = {n: cell for n, problem in enumerate(problems) if (cell := _extra_cell(problem, name, kind))}
-    if kind in names.CHOICES:
-        _add_choices(problems, cells)
-        return
-    for n, cell in cells.items():
-        problem, tools = problems[n], cell if isinstance(cell, list) else [cell]
-        if kind in names.MEDIA:
-            raise UserError(f"{problem.origin}: {names.TEXT_ONLY.format(name)}")
-        if kind in names.TOOLS:
-            if not all(isinstance(tool, dict) for tool in tools):
-                raise UserError(f"{problem.origin}: {name} must hold JSON schemas. Otherwise rename the column.")
-            problems[n] = replace(problem, tools=tools)
-        elif problem.chat[0]["role"] != "system":
-            problems[n] = replace(problem, prompt=[{"role": "system", "content": cell}, *problem.chat])
+def _message_fields(message: Any) -> dict[str, Any]:
+    """Return a message's fields under OpenAI's keys, without the nulls that Parquet adds."""
+    if not isinstance(message, dict):
+        return {}
+    fields = {names.normalise(str(key)): cell for key, cell in message.items() if cell is not None}
+    if "role" in fields:
+        return fields
+    return {_SHAREGPT.get(key, key): cell for key, cell in fields.items()}
 
 
-def _extra_cell(problem: Problem, name: str, kind: str) -> Any:
-    """Return a cell of an extra column, parsed. None if it is blank, or if `options` holds settings and not choices."""
-    if is_blank(cell := problem.columns[name]) or kind in names.SYSTEM:
-        return None if is_blank(cell) else as_text(cell)
-    if isinstance(cell, str) and _STRUCTURE_AS_TEXT.match(cell):
-        cell = parse_embedded(_NUMPY_GAP.sub(", ", cell) if cell.startswith("['") else cell, problem.origin)
-    if kind in names.CHOICES and isinstance(cell, dict) and isinstance(cell.get("text"), list):  # As in ARC.
-        cell = dict(zip(cell.get("label") or LETTERS, cell["text"], strict=False))
-    is_setting = kind == "options" and not isinstance(cell, list) and not re.match(r"\W*A\W", as_text(cell))
-    return None if is_setting else cell
-
-
-def _add_choices(problems: list[Problem], cells: dict[int, Any]) -> None:
-    """List the choices under each question. They get letters, unless the references are the choices' own text."""
-    lists = {n: [as_text(choice).strip() for choice in cell] for n, cell in cells.items() if isinstance(cell, list)}
-    answers = {n: text.strip() for n in lists if (text := problems[n].reference)}
-    answers_are_text = bool(answers) and all(answer in lists[n] for n, answer in answers.items())
-    indices = {n: int(float(answer)) for n, answer in answers.items() if re.fullmatch(r"1?\d(\.0)?", answer)}
-    # Indices count from 0, unless none is 0 and one equals the number of choices.
-    first = 1 if 0 not in indices.values() and any(index == len(lists[n]) for n, index in indices.items()) else 0
-    letters = {n: LETTERS[index - first] for n, index in indices.items() if index - first < len(lists[n])}
-    if answers and len(letters) == len(answers) and not answers_are_text:  # Every answer is an index, as in MMLU.
-        log.warning(f"{problems[min(letters)].origin}: references are taken to number the choices, with {first} for A.")
-        for n, letter in letters.items():
-            problems[n] = replace(problems[n], reference=letter)
-    for n, cell in cells.items():
-        lines, (*earlier, last) = _choice_lines(cell, lettered=not answers_are_text), problems[n].chat
-        ending = last["content"][-SEARCHED_CHARACTERS:]
-        question, *choices = (re.sub(r"[\s.:()]", "", text) for text in (ending, *lines))
-        if not all(choice in question for choice in choices):  # The question may show them already.
-            text = "\n".join([last["content"], "", *lines])
-            prompt = text if isinstance(problems[n].prompt, str) else [*earlier, last | {"content": text}]
-            problems[n] = replace(problems[n], prompt=prompt)
-
-
-def _choice_lines(cell: Any, lettered: bool) -> list[str]:
-    if isinstance(cell, dict):
-        return [f"{label}. {as_text(text)}" for label, text in cell.items() if text is not None]
-    texts = list(map(as_text, cell if isinstance(cell, list) else [cell]))
-    has_letters = all(re.match(rf"\(?{letter}[).:]", text) for letter, text in zip(LETTERS, texts, strict=False))
-    if has_letters or not isinstance(cell, list):
-        return texts
-    return [f"{LETTERS[i]}. {text}" if lettered and i < len(LETTERS) else f"- {text}" for i, text in enumerate(texts)]
+def _is_text_part(part: Any) -> bool:
+    return isinstance(part, dict) and isinstance(part.get("text"), str)

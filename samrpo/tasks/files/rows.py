@@ -14,12 +14,17 @@ from samrpo.tasks.files.parquet_rows import read_parquet
 from samrpo.tasks.files.table_rows import read_csv, read_excel
 from samrpo.tasks.files.text import COMPRESSIONS, read_text
 
-JSON, TABLES = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv", ".txt")  # .txt is Excel's tab-delimited text.
-EXCEL, COLUMNAR = (".xlsx", ".xlsm"), (".parquet", ".arrow")
+JSON = (".jsonl", ".ndjson", ".json")
+TABLES = (".csv", ".tsv", ".txt")  # .txt is Excel's tab-delimited text.
+EXCEL = (".xlsx", ".xlsm")
+COLUMNAR = (".parquet", ".arrow")
 FORMATS = (*JSON, *TABLES, *EXCEL, *COLUMNAR)
 _NOT_DATA = re.compile(r"[_~].*|(dataset_(infos?|dict)|state)\.json|cache-\w+\.arrow")
+"""What other programs leave beside data, such as `~$train.xlsx` and `dataset_info.json`."""
 _SHARD = re.compile(r"-\d{5}-of-(\d{5}).*")
+"""The end of `train-00001-of-00004.parquet`. Group 1 is the number of shards."""
 _SPLIT = re.compile(r"(?<![a-z])(train|test|val|valid|validation|dev|eval)(?:ing|set)?(?![a-z])")
+"""A split's name as a word of a path: in `my_train.csv` and `testset/a.csv`, but not in `latest.csv`."""
 
 Reader = Callable[[Path, names.Required], Iterable[Row]]
 Where = Mapping[str, str] | None
@@ -33,7 +38,9 @@ def read_rows(
     The data must have each `required` column, or one of a tuple of them, though its cells may be empty.
     """
     choices = [(name,) if isinstance(name, str) else name for name in required]
-    known, rows, file = names.KNOWN.union(*choices), [], path
+    known = names.KNOWN.union(*choices)
+    rows = []
+    file = path
     try:
         for file in data_files(path):
             for row in (reader or read_file)(file, choices):
@@ -41,10 +48,14 @@ def read_rows(
                     check_limits(row.cells, row.origin)
                     rows.append(_with_known_names(row, known))
     except OSError as error:
-        raise UserError(f"{file}: {error.strerror or f'cannot be unpacked: {error}'}.") from None
+        cause = error.strerror or f"cannot be unpacked: {error}"
+        raise UserError(f"{file}: {cause}.") from None
+
     if not rows:
-        raise UserError(f"{path.name}: the file has no rows" + (f" with {dict(where)}." if where else "."))
-    check_columns(len(columns := column_names(rows)), path.name)
+        selection = f" with {dict(where)}" if where else ""
+        raise UserError(f"{path.name}: the file has no rows{selection}.")
+    columns = column_names(rows)
+    check_columns(len(columns), path.name)
     names.check_present(columns, choices, rows[0].origin)
     warn_about(LOST_BACKSLASH, rows, (*names.PROMPTS, *names.REFERENCES, "solution"))
     return rows
@@ -57,7 +68,12 @@ def column_names(rows: Sequence[Row]) -> list[str]:
 
 def format_of(path: Path) -> str:
     """Return the extension, which comes before any `.gz`."""
-    return (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
+    return without_compression(path).suffix.lower()
+
+
+def without_compression(path: Path) -> Path:
+    """Return `a.csv` for `a.csv.gz`."""
+    return path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path
 
 
 def data_files(path: Path) -> list[Path]:
@@ -66,43 +82,86 @@ def data_files(path: Path) -> list[Path]:
         if format_of(path) not in FORMATS:
             raise UserError(f"{path.name}: the extension must be one of {', '.join(FORMATS)}.")
         return [path]
-    root = next(folder for folder in (path, *path.parents) if folder.is_dir())  # Not globbed: it may hold `[`.
+
+    # Only what follows the deepest folder that exists is a glob, as that folder's own name may hold a `[`.
+    root = next(folder for folder in (path, *path.parents) if folder.is_dir())
+    is_folder = root == path
     pattern = str(path.relative_to(root))
-    found = [Path(name) for p in (pattern, f"{pattern}/**") for name in glob.glob(p, root_dir=root, recursive=True)]  # noqa: PTH207
-    formats = set(FORMATS) - ({".txt"} if path.suffix != ".txt" else set())  # Beside shards, .txt is a note.
-    files = {f for f in found if format_of(f) in formats and not _NOT_DATA.fullmatch(f.name) and (root / f).is_file()}
+    files = _matching_files(root, pattern, with_txt=path.suffix == ".txt")
     if not files:
-        raise UserError(f"{path}: " + ("no data file is there." if root == path else "no such file."))
-    splits = {"/".join(_SPLIT.findall(str(f).lower())) for f in files}
-    series = Counter(_SHARD.sub(r"-*-of-\1", str(f)) for f in files if _SHARD.search(f.name))
-    must_be_one = {"splits": splits, "formats": set(map(format_of, files))}
-    if root == path:  # A glob may span folders and series.
-        must_be_one |= {"folders": {str(f.parent) for f in files}, "series of shards": set(series)}
-    for kind, values in must_be_one.items():
-        if len(values) > 1:
-            listed = ", ".join(sorted(value or "unnamed" for value in values)[:12])
-            raise UserError(f"{path}: its files are of several {kind}: {listed}. Name one, by a folder or a glob.")
-    for name, count in series.items():
-        if count != int(name[-5:]) and not re.search(r"[\d[?]", pattern):  # Such a glob picks shards on purpose.
-            raise UserError(f"{path}: it holds only {count} of the shards {name}. Fetch the others.")
-    zero_padded = {f: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(f)) for f in files}
-    return [root / f for f in sorted(files, key=lambda f: (zero_padded[f], f))]
+        raise UserError(f"{path}: no data file is there." if is_folder else f"{path}: no such file.")
+
+    _check_one_kind(path, files, is_folder)
+    picks_shards = re.search(r"[\d[?]", pattern)  # As `train-0000[0-3]*` does.
+    if not picks_shards:
+        _check_shards_are_whole(path, files)
+    return [root / file for file in sorted(files, key=_natural_order)]
 
 
 def read_file(path: Path, required: names.Required, mapped: Collection[str] = ()) -> Iterable[Row]:
     """Read one file, in the format that its extension names. `mapped` is as for `records_of`."""
-    if (extension := format_of(path)) in EXCEL:
+    extension = format_of(path)
+    if extension in EXCEL:
         return read_excel(path, required)
     if extension in COLUMNAR:
         return read_parquet(path, required, mapped=mapped)
-    return (read_json if extension in JSON else read_csv)(read_text(path), path.name, required)
+    if extension in JSON:
+        return read_json(read_text(path), path.name, required)
+    return read_csv(read_text(path), path.name, required)
+
+
+def _matching_files(root: Path, pattern: str, with_txt: bool) -> set[Path]:
+    """Return the data files that a glob matches, and those in the folders that it matches, relative to `root`."""
+    found = glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207
+    found += glob.glob(f"{pattern}/**", root_dir=root, recursive=True)  # noqa: PTH207
+    files = set()
+    for file in map(Path, found):
+        is_note = format_of(file) == ".txt" and not with_txt
+        is_data = format_of(file) in FORMATS and not is_note and not _NOT_DATA.fullmatch(file.name)
+        if is_data and (root / file).is_file():
+            files.add(file)
+    return files
+
+
+def _check_one_kind(path: Path, files: Collection[Path], is_folder: bool) -> None:
+    """Raise if the files are of several splits or formats. Only a glob may span folders and series of shards."""
+    kinds = {
+        "splits": {"/".join(_SPLIT.findall(str(file).lower())) for file in files},
+        "formats": {format_of(file) for file in files},
+    }
+    if is_folder:
+        kinds["folders"] = {str(file.parent) for file in files}
+        kinds["series of shards"] = set(_count_shards(files))
+    for kind, values in kinds.items():
+        if len(values) > 1:
+            labels = sorted(value or "unnamed" for value in values)
+            listed = ", ".join(labels[:12])
+            raise UserError(f"{path}: its files are of several {kind}: {listed}. Name one, by a folder or a glob.")
+
+
+def _check_shards_are_whole(path: Path, files: Collection[Path]) -> None:
+    for series, count in _count_shards(files).items():
+        _, _, total = series.rpartition("-of-")
+        if count != int(total):
+            raise UserError(f"{path}: it holds only {count} of the shards {series}. Fetch the others.")
+
+
+def _count_shards(files: Collection[Path]) -> Counter[str]:
+    """Count the files of each series of shards, such as `train-*-of-00004`."""
+    return Counter(_SHARD.sub(r"-*-of-\1", str(file)) for file in files if _SHARD.search(file.name))
+
+
+def _natural_order(file: Path) -> tuple[str, Path]:
+    zero_padded = re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file))
+    return zero_padded, file
 
 
 def _with_known_names(row: Row, known: frozenset[str]) -> Row:
     """Normalise known columns' names, as `Answer` to `answer`. Others stay, because users' code refers to them."""
     cells = {}
     for written, cell in row.cells.items():
-        name = normal if (normal := names.normalise(written)) in known else written
+        normal = names.normalise(written)
+        name = normal if normal in known else written
         if name in cells:
             raise UserError(f"{row.origin}: two columns are both named {name}. Rename one.")
         cells[name] = cell

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Sequence
 from itertools import groupby
+from typing import Any
 
 from samrpo.tasks.files.cells import Row
 
@@ -15,8 +16,12 @@ _TOTAL = re.compile(
     r"(?i)((grand |sub-? ?)?totals?|sum|average|mean|count|summe|gesamt|totale|合计|总计|合計):?"
     r"|total( \(\d+ \w+\)|: \d+ \w+)"
 )
+# A blank or a dash, n/a, text, (kg), [m/s]
 _UNIT = re.compile(r"(?i)[-\u2013\u2014]?|n/a|(free )?text|str(ing)?|units?|[(\[]([^\W\d]|[ /%°$€£]){1,12}[)\]]")
+# 7, -1,234.5, $20, 15%
 _NUMBER = re.compile(r"[-+$€£]*\d[\d., ]{0,100}%?")
+# kg, cm3
+_BARE_UNIT = re.compile(r"\D{1,12}[23]?")
 
 
 def without_units(rows: Sequence[Row], for_prompt: Sequence[str]) -> list[Row]:
@@ -33,62 +38,86 @@ def without_units(rows: Sequence[Row], for_prompt: Sequence[str]) -> list[Row]:
 
 def without_totals(rows: Sequence[Row], for_prompt: Sequence[str]) -> list[Row]:
     """Leave out rows of only numbers and a label such as `Total`, if they add up those above or end their file."""
-    kept = []
-    for file in _by_file(rows):
-        data: list[Row] = []
-        section_start = 0
-        for row in file:
-            if _is_labelled(row, for_prompt) and (_adds_up(row, data[section_start:]) or _adds_up(row, data)):
-                _report(row, "totals")
-                section_start = len(data)
-            else:
-                data.append(row)
-        while len(data) > 1 and _is_labelled(data[-1], for_prompt) and not _are_single_words(data, for_prompt):
-            _report(data.pop(), "totals")
-        kept += data
-    return kept
+    return [row for file in _by_file(rows) for row in _file_without_totals(file, for_prompt)]
+
+
+def _file_without_totals(rows: Sequence[Row], for_prompt: Sequence[str]) -> list[Row]:
+    data: list[Row] = []
+    section_start = 0  # A subtotal adds up only the rows since the last one.
+    for row in rows:
+        if _is_labelled(row, for_prompt) and (_adds_up(row, data[section_start:]) or _adds_up(row, data)):
+            _report(row, "totals")
+            section_start = len(data)
+        else:
+            data.append(row)
+
+    while len(data) > 1 and _is_labelled(data[-1], for_prompt) and not _are_single_words(data, for_prompt):
+        _report(data.pop(), "totals")
+    return data
 
 
 def _by_file(rows: Sequence[Row]) -> list[list[Row]]:
-    return [list(file) for _, file in groupby(rows, lambda row: row.origin.rpartition(",")[0])]
+    def file_of(row: Row) -> str:
+        file, _, _ = row.origin.rpartition(",")
+        return file
+
+    return [list(of_one_file) for _, of_one_file in groupby(rows, file_of)]
 
 
 def _is_unit(name: str, row: Row, next_row: Row, is_prompt: bool) -> bool:
+    """Return whether a cell is a unit or a placeholder. A short word counts only above a number."""
     text = row.text(name).strip()
-    is_above_number = not is_prompt and _NUMBER.fullmatch(next_row.text(name).strip())
-    return bool(_UNIT.fullmatch(text) or (is_above_number and re.fullmatch(r"\D{1,12}[23]?", text)))  # kg, cm3
+    if _UNIT.fullmatch(text):
+        return True
+    return not is_prompt and _is_number(next_row.text(name)) and bool(_BARE_UNIT.fullmatch(text))
+
+
+def _is_number(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(text.strip()))
 
 
 def _is_labelled(row: Row, for_prompt: Sequence[str]) -> bool:
-    """Return whether a row has only numbers and a label, which is not the answer to a prompt."""
-    for name in for_prompt:
-        cell = row.value(name)
-        if cell and not (isinstance(cell, str) and (cell.isspace() or _TOTAL.fullmatch(cell.strip()))):
-            return False
+    """Return whether a row has only numbers and a label such as `Total`, and no prompt but that label."""
+    if any(_is_prompt(row.value(name)) for name in for_prompt):
+        return False
     texts = [row.text(name).strip() for name in row.cells]
-    return bool(_TOTAL.fullmatch("".join(text for text in texts if not _NUMBER.fullmatch(text))))
+    label = "".join(text for text in texts if not _is_number(text))
+    return bool(_TOTAL.fullmatch(label))
+
+
+def _is_prompt(cell: Any) -> bool:
+    if not isinstance(cell, str):
+        return bool(cell)
+    text = cell.strip()
+    return bool(text) and not _TOTAL.fullmatch(text)
 
 
 def _are_single_words(rows: Sequence[Row], for_prompt: Sequence[str]) -> bool:
     """Return whether every prompt is one word, so that `Total` could be a prompt too."""
-    return all("".join(map(row.text, for_prompt))[2:].isalpha() for row in rows)
+    prompts = ("".join(row.text(name) for name in for_prompt) for row in rows)
+    return all(prompt[2:].isalpha() for prompt in prompts)  # One or two characters do not make a word.
 
 
 def _adds_up(total: Row, above: Sequence[Row]) -> bool:
     """Return whether a row has numbers, and each is the sum of its column in two or more rows above."""
-    numeric = [name for name in total.cells if _NUMBER.fullmatch(total.text(name).strip())]
+    numeric = [name for name in total.cells if _is_number(total.text(name))]
     if len(above) < 2 or not numeric:
         return False
     try:
-        sums = [sum(_number(row, name) for row in above) for name in numeric]
-        return all(math.isclose(each, _number(total, name)) for name, each in zip(numeric, sums, strict=True))
+        return all(math.isclose(_column_sum(above, name), _number(total, name)) for name in numeric)
     except ValueError:
         return False
 
 
+def _column_sum(rows: Sequence[Row], name: str) -> float:
+    return sum(_number(row, name) for row in rows)
+
+
 def _number(row: Row, name: str) -> float:
-    return float(row.text(name).replace(",", "").strip(" $€£%") or 0)
+    digits = row.text(name).replace(",", "").strip(" $€£%")
+    return float(digits or 0)
 
 
 def _report(row: Row, kind: str) -> None:
-    log.warning(f"{row.origin} is left out, as a row of {kind}: {', '.join(map(row.text, row.cells))[:60]}")
+    cells = ", ".join(row.text(name) for name in row.cells)
+    log.warning(f"{row.origin} is left out, as a row of {kind}: {cells[:60]}")
