@@ -10,7 +10,8 @@ from samrpo.tasks.task import Task
 
 def check_data(runs: Iterable[tuple[TaskConfig, Task]]) -> None:
     """Print each warning once, however many of a launch's runs share it."""
-    for warning in dict.fromkeys(warning for settings, task in runs for warning in _warnings(settings, task)):
+    warnings = [warning for settings, task in runs for warning in _warnings(settings, task)]
+    for warning in dict.fromkeys(warnings):
         print(f"warning: {warning}", file=sys.stderr)
 
 

@@ -1,6 +1,6 @@
 """Read data whose columns have other names than ours, as a source's `columns` maps them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
@@ -17,30 +17,22 @@ from samrpo.tasks.files.rows import read_file
 RIVALS = {"prompt": set(names.PROMPTS), "reference": {*names.REFERENCES, "solution", "output"}}
 """The columns that would compete with a mapped prompt or reference."""
 ASIDE = "\0"
-"""Starts the name of a column that only rewards may see."""
+"""A prefix that hides a column while prompts and references are looked for. Rewards still get the column."""
 
 
 def read_mapped(path: Path, columns: Mapping[str, str | None]) -> list[Problem]:
     """Return the problems, with each key of `columns` read from the column that it names. None hides a column."""
-    mapping = {_our_name(ours): theirs and names.normalise(theirs) for ours, theirs in columns.items()}
-    required = [(theirs,) for theirs in mapping.values() if theirs] + [PROMPT_COLUMNS] * (not mapping.get("prompt"))
-    aside = set(mapping).union(*(RIVALS.get(ours, ()) for ours in mapping))
-
-    def mapped(row: Row) -> Row:
-        cells = {ASIDE + name if names.normalise(name) in aside else name: cell for name, cell in row.cells.items()}
-        cells |= {ours: row.value(theirs) for ours, theirs in mapping.items() if theirs}
-        if theirs := mapping.get("reference"):
-            cells["reference"] = reference_of(row, (theirs,)) or row.value(theirs)
-        return replace(row, cells=cells)
-
-    def with_own_columns(problem: Problem) -> Problem:
-        own = {name.removeprefix(ASIDE): cell for name, cell in problem.columns.items() if name.startswith(ASIDE)}
-        return replace(
-            problem, columns=own | {n: cell for n, cell in problem.columns.items() if not n.startswith(ASIDE)}
-        )
+    mapping = {_our_name(ours): names.normalise(theirs) if theirs else None for ours, theirs in columns.items()}
+    required: list[tuple[str, ...]] = [(theirs,) for theirs in mapping.values() if theirs]
+    if not mapping.get("prompt"):
+        required.append(PROMPT_COLUMNS)
+    hidden = set(mapping)
+    for ours in mapping:
+        hidden.update(RIVALS.get(ours, ()))
 
     rows = read_rows(path, required, reader=partial(read_file, mapped=_mapped_to_ours(columns)))
-    return list(map(with_own_columns, to_problems(list(map(mapped, rows)), path.name)))
+    problems = to_problems([_mapped_row(row, mapping, hidden) for row in rows], path.name)
+    return [_with_hidden_columns(problem) for problem in problems]
 
 
 def plain_rows(dataset: Any, columns: Mapping[str, str | None]) -> Iterator[dict[str, Any]]:
@@ -52,6 +44,29 @@ def plain_rows(dataset: Any, columns: Mapping[str, str | None]) -> Iterator[dict
         yield from records_of(batch, _mapped_to_ours(columns))
 
 
+def _mapped_row(row: Row, mapping: Mapping[str, str | None], hidden: Collection[str]) -> Row:
+    """Return the row with its mapped columns under our names, and with the `hidden` ones set aside."""
+    cells = {}
+    for name, cell in row.cells.items():
+        prefix = ASIDE if names.normalise(name) in hidden else ""
+        cells[prefix + name] = cell
+    for ours, theirs in mapping.items():
+        if theirs:
+            cells[ours] = row.value(theirs)
+
+    reference_column = mapping.get("reference")
+    if reference_column:
+        cells["reference"] = reference_of(row, (reference_column,)) or row.value(reference_column)
+    return replace(row, cells=cells)
+
+
+def _with_hidden_columns(problem: Problem) -> Problem:
+    """Give the columns that were set aside their names back, except where a mapped column has taken the name."""
+    hidden = {name.removeprefix(ASIDE): cell for name, cell in problem.columns.items() if name.startswith(ASIDE)}
+    visible = {name: cell for name, cell in problem.columns.items() if not name.startswith(ASIDE)}
+    return replace(problem, columns=hidden | visible)
+
+
 def _mapped_to_ours(columns: Mapping[str, str | None]) -> list[str]:
     """Return the data's columns that a source maps to ours, as against those that it only renames for a reward."""
     known = {*names.KNOWN, *names.EXTRAS}
@@ -60,8 +75,10 @@ def _mapped_to_ours(columns: Mapping[str, str | None]) -> list[str]:
 
 def _our_name(written: str) -> str:
     """Return a key of `columns`. Any name may be meant for a reward, but one close to ours is taken for a slip."""
-    if (name := names.normalise(written)) in (*names.KNOWN, *names.EXTRAS):
+    name = names.normalise(written)
+    if name in names.KNOWN or name in names.EXTRAS:
         return name
-    for meant in get_close_matches(name, RIVALS, cutoff=0.85):
-        raise UserError(f"A source's columns has the unknown key {written}. Did you mean {meant}?")
+    nearest = get_close_matches(name, RIVALS, cutoff=0.85)
+    if nearest:
+        raise UserError(f"A source's columns has the unknown key {written}. Did you mean {nearest[0]}?")
     return written

@@ -17,8 +17,7 @@ from samrpo.storage import sha256_of
 from samrpo.tasks import sums, word_problems
 from samrpo.tasks.columns import read_mapped
 from samrpo.tasks.deferred import DeferredProblems, open_problems, transform
-from samrpo.tasks.files.rows import FORMATS, data_files, format_of
-from samrpo.tasks.files.text import COMPRESSIONS
+from samrpo.tasks.files.rows import FORMATS, data_files, format_of, without_compression
 from samrpo.tasks.hub import fetch_split
 from samrpo.tasks.sources import SOURCES
 from samrpo.tasks.sources.loading import open_source
@@ -58,7 +57,7 @@ class Dataset:
 def load_dataset(source: str | SourceConfig, mirror: str | None, held_out: bool = False) -> Dataset:
     """Load a data set, once for all the runs of a sweep. `held_out` chooses among its splits."""
     source = as_source(source)
-    _check_keys(source)
+    _check_source(source)
     dataset = _load_named(source.path, mirror) if source.path in NAMES else _load_files(source, mirror, held_out)
     label = label_of(source)
     problems = transform(dataset.problems, lambda read: [replace(problem, source=label) for problem in read])
@@ -90,23 +89,30 @@ def is_remote(source: SourceConfig) -> bool:
 
 def splits_for(source: SourceConfig, held_out: bool) -> Sequence[str]:
     """Return the splits to look for, in order of preference."""
-    return (source.split,) if source.split else HELD_OUT_SPLITS if held_out else ("train",)
+    if source.split:
+        return (source.split,)
+    return HELD_OUT_SPLITS if held_out else ("train",)
 
 
-def _check_keys(source: SourceConfig) -> None:
+def _check_source(source: SourceConfig) -> None:
+    """Raise if the source does not exist, or has a key that does not apply to its kind."""
     path = Path(source.path)
     if path.is_absolute() and not (path.exists() or _is_glob(source.path)):
         hint = "Check the path." if path.suffix else suggest(path.name, NAMES)
         raise UserError(f"There is no data file {path}, and no data set of that name. {hint}")
+    for key in _inapplicable_keys(source):
+        if getattr(source, key):
+            raise UserError(f"{source.path} takes no {key}: that is for a hub data set, or files that have several.")
+
+
+def _inapplicable_keys(source: SourceConfig) -> list[str]:
     if source.path in NAMES:
-        idle = ["name", "split", "data_files", "revision", "columns"]
-    elif is_on_hub(source):
-        idle = []
-    else:
-        idle = ["revision"] if path.is_dir() else ["name", "split", "data_files", "revision"]
-    given = [key for key in idle if getattr(source, key)]
-    if given:
-        raise UserError(f"{source.path} takes no {given[0]}: that is for a hub data set, or files that have several.")
+        return ["name", "split", "data_files", "revision", "columns"]
+    if is_on_hub(source):
+        return []
+    if Path(source.path).is_dir():
+        return ["revision"]
+    return ["name", "split", "data_files", "revision"]
 
 
 def _load_named(name: str, mirror: str | None) -> Dataset:
@@ -114,7 +120,8 @@ def _load_named(name: str, mirror: str | None) -> Dataset:
         generated = GENERATED[name]()
         content = json.dumps([(problem.prompt, problem.reference) for problem in generated])
         return Dataset(name, generated, hashlib.sha256(content.encode()).hexdigest())
-    return Dataset(name, *open_source(name, Path(mirror) if mirror else None))
+    problems, sha256 = open_source(name, Path(mirror) if mirror else None)
+    return Dataset(name, problems, sha256)
 
 
 def _load_files(source: SourceConfig, mirror: str | None, held_out: bool) -> Dataset:
@@ -123,16 +130,26 @@ def _load_files(source: SourceConfig, mirror: str | None, held_out: bool) -> Dat
     files = _plain_files(source, splits)
     pins = []
     if files:
-        hashes = [sha256_of(file) for file in data_files(files)]
-        sha256 = hashes[0] if len(hashes) == 1 else hashlib.sha256(" ".join(hashes).encode()).hexdigest()
+        sha256 = _hash_of_files(files)
     else:
         files, pin = fetch_split(source, splits, mirror)
         sha256 = pin["sha256"]
         if is_on_hub(source):
             pins.append(pin)
-    problems = read_mapped(files, source.columns) if source.columns else open_problems(files)
-    sha256 = digest([sha256, source.columns], length=64) if source.columns else sha256
+
+    if source.columns:
+        problems: Sequence[Problem] = read_mapped(files, source.columns)
+        sha256 = digest([sha256, source.columns], length=64)
+    else:
+        problems = open_problems(files)
     return Dataset(name_of(source), problems, sha256, pins)
+
+
+def _hash_of_files(path: Path) -> str:
+    hashes = [sha256_of(file) for file in data_files(path)]
+    if len(hashes) == 1:
+        return hashes[0]
+    return hashlib.sha256(" ".join(hashes).encode()).hexdigest()
 
 
 def _plain_files(source: SourceConfig, splits: Sequence[str]) -> Path | None:
@@ -140,7 +157,10 @@ def _plain_files(source: SourceConfig, splits: Sequence[str]) -> Path | None:
     if is_on_hub(source) or source.data_files:
         return None
     path = Path(source.path, source.name or "")
-    return _split_of(path, splits) or (None if source.name or source.split else path)
+    split = _split_of(path, splits)
+    if split:
+        return split
+    return None if source.name or source.split else path
 
 
 def _is_glob(text: str) -> bool:
@@ -149,20 +169,26 @@ def _is_glob(text: str) -> bool:
 
 def _split_of(path: Path, splits: Sequence[str]) -> Path | None:
     """Return the first of these splits in a folder that `save_to_disk` or the hub laid out, if it has one."""
-    for split in splits if path.is_dir() else ():
+    if not path.is_dir():
+        return None
+    for split in splits:
         if (path / split).is_dir():
             return path / split
-        for pattern in (f"{split}*", f"data/{split}*") if not _is_glob(split) else ():
-            if any(format_of(file) in FORMATS for file in path.glob(pattern.replace("*", "[!a-z]*"))):
-                return path / pattern
+        if _is_glob(split):  # A slice, such as `train[:100]`, is for the `datasets` library.
+            continue
+        for start in (split, f"data/{split}"):
+            files = path.glob(f"{start}[!a-z]*")  # `test-00000.parquet`, but not `testing.csv`.
+            if any(format_of(file) in FORMATS for file in files):
+                return path / f"{start}*"
     return None
 
 
 def _without_glob(path: Path) -> Path:
+    """Return the longest start of a path that is no glob: `data` for `data/*.csv`."""
     return next(folder for folder in (path, *path.parents) if folder.exists() or not _is_glob(str(folder)))
 
 
 def _stem(path: Path) -> str:
     if path.is_dir() or format_of(path) not in FORMATS:
         return path.name
-    return (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).stem
+    return without_compression(path).stem

@@ -17,6 +17,8 @@ from samrpo.tasks.files.rows import COLUMNAR, Where, data_files, format_of
 
 LARGE_COLUMN_BYTES = 32_000_000
 SAMPLED_ROWS = 100
+FOR_PROMPTS = (*names.PROMPTS, *names.CHAT_COLUMNS, *names.SYSTEM, *names.TOOLS, *names.CHOICES)
+"""The columns that planning reads, however large they are."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,23 +44,25 @@ class DeferredProblems(Sequence[Problem]):
 def open_problems(path: Path, where: Where = None) -> Sequence[Problem]:
     """Return the same problems as `read_problems`, but read large columns only on first use."""
     files = data_files(path)
-    needed = {*names.PROMPTS, *names.SYSTEM, *names.TOOLS, *names.CHOICES, *(where or ())}.union(*names.CHATS.values())
-    sizes = sum((_column_bytes(file) for file in files if format_of(file) in COLUMNAR), Counter[str]())
+    sizes = Counter[str]()
+    for file in files:
+        if format_of(file) in COLUMNAR:
+            sizes += _column_bytes(file)
+    needed = {*FOR_PROMPTS, *(where or ())}
     unread = [name for name, size in sizes.items() if size > LARGE_COLUMN_BYTES and names.normalise(name) not in needed]
     if not unread:
         return read_problems(path, where)
-    if media := [name for name in unread if names.normalise(name) in names.MEDIA]:
-        raise UserError(f"{path.name}: {names.TEXT_ONLY.format(media[0])}")
-    preview = read_problems(path, where, partial(read_parquet, unread=unread))
-    columns = reference_columns({*map(names.normalise, sizes)})
 
-    def references() -> Iterator[str | None]:
-        for row in (row for file in files for row in read_parquet(file, ())):
-            yield reference_of(Row(row.origin, {names.normalise(n): c for n, c in row.cells.items()}), columns)
-
-    are_large = any(names.normalise(name) in columns for name in unread)
-    read_all = partial(read_problems, path, where, read_parquet)
-    return DeferredProblems(preview, references if are_large else None, read_all)
+    for name in unread:
+        if names.normalise(name) in names.MEDIA:
+            raise UserError(f"{path.name}: {names.TEXT_ONLY.format(name)}")
+    for_reference = reference_columns({names.normalise(name) for name in sizes})
+    has_large_references = any(names.normalise(name) in for_reference for name in unread)
+    return DeferredProblems(
+        preview=read_problems(path, where, partial(read_parquet, unread=unread)),
+        large_references=partial(_read_references, files, for_reference) if has_large_references else None,
+        read=partial(read_problems, path, where, read_parquet),
+    )
 
 
 def transform(problems: Sequence[Problem], change: Callable[[Sequence[Problem]], list[Problem]]) -> Sequence[Problem]:
@@ -68,22 +72,46 @@ def transform(problems: Sequence[Problem], change: Callable[[Sequence[Problem]],
     return change(problems)
 
 
+def _read_references(files: Sequence[Path], columns: tuple[str, ...]) -> Iterator[str | None]:
+    for file in files:
+        for row in read_parquet(file, ()):
+            cells = {names.normalise(name): cell for name, cell in row.cells.items()}
+            yield reference_of(Row(row.origin, cells), columns)
+
+
 def _column_bytes(path: Path) -> Counter[str]:
     """Return each column's size before compression, without reading its cells."""
     import pyarrow as pa
-    import pyarrow.parquet as pq
 
+    chunks = _arrow_chunks(path) if path.suffix.lower() == ".arrow" else _parquet_chunks(path)
     sizes = Counter[str]()
     # `read_parquet` reports a damaged file, with a better message.
-    with suppress(pa.ArrowException, OSError, UnicodeDecodeError), path.open("rb") as file:
-        if path.suffix.lower() == ".arrow":
-            for batch in pa.ipc.open_stream(pa.memory_map(str(path))):
-                sizes.update(dict(zip(batch.schema.names, (column.nbytes for column in batch.columns), strict=True)))
-            return sizes
-        metadata = pq.read_metadata(file)
-        columns = metadata.schema.to_arrow_schema().names
-        for group in map(metadata.row_group, range(metadata.num_row_groups)):
-            for chunk in map(group.column, range(group.num_columns)):
-                leaf = chunk.path_in_schema
-                sizes[leaf if leaf in columns else leaf.partition(".")[0]] += chunk.total_uncompressed_size
+    with suppress(pa.ArrowException, OSError, UnicodeDecodeError):
+        for column, size in chunks:
+            sizes[column] += size
     return sizes
+
+
+def _arrow_chunks(path: Path) -> Iterator[tuple[str, int]]:
+    """Yield the column and the size of each piece in which the file is stored."""
+    import pyarrow as pa
+
+    for batch in pa.ipc.open_stream(pa.memory_map(str(path))):
+        for name, column in zip(batch.schema.names, batch.columns, strict=True):
+            yield name, column.nbytes
+
+
+def _parquet_chunks(path: Path) -> Iterator[tuple[str, int]]:
+    """Like `_arrow_chunks`. A nested field, such as `reward_model.ground_truth`, counts towards its column."""
+    import pyarrow.parquet as pq
+
+    with path.open("rb") as file:
+        metadata = pq.read_metadata(file)
+    columns = metadata.schema.to_arrow_schema().names
+    for group_number in range(metadata.num_row_groups):
+        group = metadata.row_group(group_number)
+        for chunk_number in range(group.num_columns):
+            chunk = group.column(chunk_number)
+            field = chunk.path_in_schema
+            column = field if field in columns else field.partition(".")[0]
+            yield column, chunk.total_uncompressed_size

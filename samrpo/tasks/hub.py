@@ -27,8 +27,11 @@ MAX_MESSAGE_CHARACTERS = 2000
 
 def cached_split(source: SourceConfig, splits: Sequence[str], mirror: str | None) -> Path | None:
     """Return the folder of the source's copy, in the mirror or the cache, or None if it has not been fetched."""
-    folders = (Path(root, _place(source, splits)) for root in (mirror, data_cache()) if root)
-    return next((folder for folder in folders if folder.exists()), None)
+    place = _place(source, splits)
+    for root in (mirror, data_cache()):
+        if root and Path(root, place).exists():
+            return Path(root, place)
+    return None
 
 
 def fetch_split(source: SourceConfig, splits: Sequence[str], mirror: str | None) -> tuple[Path, dict[str, Any]]:
@@ -69,13 +72,22 @@ def _check_request(source: SourceConfig, pin: dict[str, Any], folder: Path) -> N
 
 
 def _place(source: SourceConfig, splits: Sequence[str]) -> Path:
+    """Return where the source's copy lies within the cache or a mirror. A local folder counts by its content."""
     path = Path(source.path)
-    files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_absolute() else []
-    content = [sha256_of(file) for file in files if not any(p.startswith(".") for p in file.relative_to(path).parts)]
+    content = _file_hashes(path) if path.is_absolute() else []
     key: list[Any] = [source.path, source.name, splits, source.revision, content]
     if source.data_files:
         key.append(source.data_files)
     return Path("hub", f"{path.name}-{digest(key)}")
+
+
+def _file_hashes(folder: Path) -> list[str]:
+    hashes = []
+    for file in sorted(folder.rglob("*")):
+        is_hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
+        if file.is_file() and not is_hidden:
+            hashes.append(sha256_of(file))
+    return hashes
 
 
 def _save(source: SourceConfig, splits: Sequence[str], folder: Path) -> None:
@@ -88,20 +100,32 @@ def _save(source: SourceConfig, splits: Sequence[str], folder: Path) -> None:
             raise
         except Exception as error:  # The library, the hub's client and each file format have errors of their own.
             raise UserError(f"Cannot load the data set {source.path}: {_explain(error)}") from error
-        # The hash is of the rows, as a Parquet file's bytes change with pyarrow's version.
-        content = hashlib.sha256()
-        for batch in rows.with_format("arrow").iter(batch_size=100):
-            content.update(json.dumps(batch.to_pylist(), default=repr).encode())
+
+        sha256 = _hash_of_rows(rows)
         draft.mkdir()
         file = draft / f"{Path(source.path).name}.parquet"
         rows.to_parquet(file)
-        pin = _request(source) | {"split": split, "revision": commit}
-        pin |= {"sha256": content.hexdigest(), "file": file.name, "file_sha256": sha256_of(file)}
+        pin = {
+            **_request(source),
+            "split": split,
+            "revision": commit,
+            "sha256": sha256,
+            "file": file.name,
+            "file_sha256": sha256_of(file),
+        }
         (draft / PIN_FILE).write_text(json.dumps(pin, indent=2))
 
 
+def _hash_of_rows(rows: Any) -> str:
+    """Hash a data set's rows, and not its Parquet file, whose bytes change with pyarrow's version."""
+    content = hashlib.sha256()
+    for batch in rows.with_format("arrow").iter(batch_size=100):
+        content.update(json.dumps(batch.to_pylist(), default=repr).encode())
+    return content.hexdigest()
+
+
 def _request(source: SourceConfig) -> dict[str, Any]:
-    """Return what the source asks for, but for its split."""
+    """Return what the source asks for, other than its split."""
     return {"hub_id": source.path, "name": source.name, "data_files": source.data_files, "asked": source.revision}
 
 
@@ -117,7 +141,8 @@ def _commit_of(source: SourceConfig) -> str | None:
     for file in sorted(data_cache().glob(f"hub/{Path(source.path).name}-*/{PIN_FILE}")):
         with suppress(ValueError):  # A damaged pin is reported when its own split is read.
             pin = json.loads(file.read_bytes())
-            if _request(source).items() <= pin.items():
+            is_same_request = _request(source).items() <= pin.items()
+            if is_same_request:
                 return str(pin["revision"])
     return HfApi(constants.ENDPOINT).dataset_info(source.path, revision=source.revision).sha
 
@@ -137,9 +162,12 @@ def _load(source: SourceConfig, splits: Sequence[str], commit: str | None, cache
     )
     if source.split:
         return loaded, source.split
-    for split in (*splits, *(loaded if len(loaded) == 1 else ())):
+    for split in splits:
         if split in loaded:
             return loaded[split], split
+    if len(loaded) == 1:
+        [only] = loaded
+        return loaded[only], only
     raise UserError(f"{source.path} has no split {splits[0]}. Set its split to one of: {', '.join(loaded)}.")
 
 
@@ -148,8 +176,8 @@ def _explain(error: BaseException) -> str:
     from datasets.exceptions import DatasetGenerationError
 
     root = error
-    while earlier := root.__cause__ or root.__context__:
-        root = earlier
+    while cause := root.__cause__ or root.__context__:
+        root = cause
     messages = [textwrap.shorten(str(each), MAX_MESSAGE_CHARACTERS) or type(each).__name__ for each in (error, root)]
     explanation = ": ".join(message.rstrip(".") for message in dict.fromkeys(messages))
     if isinstance(error, DatasetGenerationError):

@@ -35,20 +35,26 @@ def labels_scored_by(entry: RewardConfig, config: Config) -> frozenset[str] | No
     """
     if entry.only is None:
         return None
-    claimed = {*_training_labels(config), *_listed(config)}
-    scored = {label for label in _training_labels(config) if label in entry.only}
+    trained = _training_labels(config)
+    claimed = {*trained, *_listed(config)}
+    scored = {label for label in trained if label in entry.only}
     for source, name in benchmark_names(config).items():
-        is_unclaimed = claimed.isdisjoint({name, label_of(source)})
+        is_unclaimed = name not in claimed and label_of(source) not in claimed
         if selects(entry, config, source, held_out=True) or (is_unclaimed and needs_reference(entry)):
             scored.add(name)
     return frozenset(scored)
 
 
 def eval_labels(config: Config) -> list[str]:
-    """Return what a run's id holds for each benchmark: its label, or its name where an `only` has no other way in."""
+    """Return each benchmark's label, for a run's id. One that an `only` selects just by its name gives that name."""
     names = benchmark_names(config)
-    only_names = _listed(config) - {*_training_labels(config), *map(label_of, names)}
-    return [names[source] if names[source] in only_names else label_of(source) for source in config.data.eval_sources]
+    labels = {*_training_labels(config), *(label_of(source) for source in names)}
+    listed_names = _listed(config) - labels
+    result = []
+    for source in config.data.eval_sources:
+        name = names[source]
+        result.append(name if name in listed_names else label_of(source))
+    return result
 
 
 def needs_reference(entry: RewardConfig) -> bool:
@@ -61,12 +67,15 @@ def check_labels(config: Config) -> None:
     repeated = [label for label, count in Counter(trained).items() if count > 1]
     if repeated:
         raise UserError(f"data.train has two sources with the label {repeated[0]}. Give one a `label` of its own.")
+
     benchmarks = benchmark_names(config)
     names = {*trained, *benchmarks.values()}
+    selectable = names | {label_of(source) for source in benchmarks}
     for key, entry in config.task.rewards.items():
-        unknown = sorted(set(entry.only or ()) - names - set(map(label_of, benchmarks)))
+        unknown = sorted(label for label in entry.only or () if label not in selectable)
         if unknown:
             raise UserError(f"{key}.only has the unknown label {unknown[0]}. {suggest(unknown[0], names)}")
+
     if config.trains and any(entry.only for entry in config.task.objectives.values()):
         for label in trained:
             _check_objectives_of(label, config)
@@ -78,7 +87,8 @@ def _check_objectives_of(label: str, config: Config) -> None:
 
     def scores(name: str) -> bool:
         entry = objectives[name]
-        return label in (entry.only or [label]) and all(map(scores, entry.requires))
+        is_selected = entry.only is None or label in entry.only
+        return is_selected and all(scores(required) for required in entry.requires)
 
     if not any(entry.weight and scores(name) for name, entry in objectives.items()):
         raise UserError(
@@ -86,7 +96,10 @@ def _check_objectives_of(label: str, config: Config) -> None:
             "and of those that it requires."
         )
     for name, entry in objectives.items():
-        if entry.only and label not in entry.only and label in (labels_scored_by(entry, config) or ()):
+        if entry.only is None or label in entry.only:
+            continue
+        scored = labels_scored_by(entry, config)
+        if scored and label in scored:
             raise UserError(
                 f"task.objectives.{name}.only has the benchmark {label}, but not the training source of that name. "
                 "Give the benchmark a `label`."

@@ -15,10 +15,11 @@ from samrpo.tasks.deferred import DeferredProblems
 
 
 def load_mixture(sources: Sequence[SourceConfig], mirror: str | None) -> Dataset:
-    parts = [load_dataset(source.model_copy(update={"weight": None}), mirror, False) for source in sources]
+    unweighted = [source.model_copy(update={"weight": None}) for source in sources]  # So that sweeps share the cache.
+    parts = [load_dataset(source, mirror, False) for source in unweighted]
     if len(parts) == 1:
         return parts[0]
-    labels = list(map(label_of, sources))
+    labels = [label_of(source) for source in sources]
     sha256 = digest([labels, [part.sha256 for part in parts], shares_of(sources)], length=64)
     pins = [pin for part in parts for pin in part.pins]
     return Dataset("+".join(labels), _joined(*parts), sha256, pins)
@@ -29,39 +30,54 @@ def shares_of(sources: Sequence[SourceConfig]) -> dict[str, float]:
     if len(sources) == 1 or all(source.weight is None for source in sources):
         return {}
     weights = {label_of(source): source.weight or 1.0 for source in sources}
-    return {label: float(f"{weight / sum(weights.values()):.12g}") for label, weight in weights.items()}
+    total = sum(weights.values())
+    # Rounded, so that weights in the same proportions give the same run id.
+    return {label: float(f"{weight / total:.12g}") for label, weight in weights.items()}
 
 
 class DataOrder:
     """Gives each step's rows. They depend only on the seed and the step, so a resumed run keeps the order."""
 
     def __init__(self, problems: Sequence[Problem], shares: Mapping[str, float], per_step: int, seed: int) -> None:
-        self._total, self._shares, self._per_step, self._seed = len(problems), shares, per_step, seed
-        self._rows = {label: [row for row, one in enumerate(problems) if one.source == label] for label in shares}
-        for label in (label for label, rows in self._rows.items() if not rows):
-            raise UserError(f"No problem of {label} can be used, so it cannot have its weight's share of the prompts.")
+        self._total = len(problems)
+        self._shares = shares
+        self._per_step = per_step
+        self._seed = seed
+        self._rows = {label: _rows_of(label, problems) for label in shares}
 
     def rows(self, step: int) -> list[int]:
         """Return the rows to train on at `step`, counted from 1."""
-        start, end = (step - 1) * self._per_step, step * self._per_step
+        end = step * self._per_step
+        start = end - self._per_step
         if not self._shares:
             return shuffled(range(start, end), self._total, self._seed)
+
         # A source's nth prompt is due at time n / share. Taken in order of time, every batch has close to those shares.
         times = np.concatenate([(np.arange(end) + 0.5) / share for share in self._shares.values()])
-        sources_P, draws_P = np.divmod(np.argsort(times, kind="stable")[start:end], end)
+        due_P = np.argsort(times, kind="stable")[start:end]
+        sources_P, draws_P = np.divmod(due_P, end)  # `times` has `end` entries for each source.
+
         chosen_P = np.zeros(self._per_step, dtype=int)
         for number, (label, rows) in enumerate(self._rows.items()):
-            places = shuffled(draws_P[sources_P == number].tolist(), len(rows), derive(self._seed, label))
-            chosen_P[sources_P == number] = [rows[place] for place in places]
-        return list(map(int, chosen_P))
+            is_own_P = sources_P == number
+            places = shuffled(draws_P[is_own_P].tolist(), len(rows), derive(self._seed, label))
+            chosen_P[is_own_P] = [rows[place] for place in places]
+        return [int(row) for row in chosen_P]
 
 
 def shuffled(positions: Sequence[int], total: int, seed: int) -> list[int]:
     """Return the rows at these positions of an endless stream, in which each epoch is a new shuffle of `total` rows."""
     places = [divmod(position, total) for position in positions]
     epochs = {epoch for epoch, _ in places}
-    shuffles = {e: np.random.default_rng(derive(seed, "order", e)).permutation(total) for e in epochs}
+    shuffles = {epoch: np.random.default_rng(derive(seed, "order", epoch)).permutation(total) for epoch in epochs}
     return [int(shuffles[epoch][offset]) for epoch, offset in places]
+
+
+def _rows_of(label: str, problems: Sequence[Problem]) -> list[int]:
+    rows = [row for row, problem in enumerate(problems) if problem.source == label]
+    if not rows:
+        raise UserError(f"No problem of {label} can be used, so it cannot have its weight's share of the prompts.")
+    return rows
 
 
 @functools.cache

@@ -19,6 +19,7 @@ from samrpo.tasks.task import Task
 log = logging.getLogger(__name__)
 
 ANCHOR_WORDS = 8
+"""A held-out question is looked up by this many of its middle words, and only then compared in full."""
 Findings = dict[int, str]
 """For each flagged row, the reason."""
 Counts = dict[str, int]
@@ -60,8 +61,9 @@ def screen(
         findings["training_matches"] = training_matches(leaking, benchmark.problems)
         dropped = ["over_long_prompts"]
         flagged = findings["over_long_prompts"] | findings["unusable_references"] | findings["training_matches"]
+        # A benchmark that would have nothing left was chosen to measure the training problems, so it keeps them.
         if len(flagged) < len(benchmark.problems):
-            dropped.append("training_matches")  # Otherwise it was chosen to measure the training problems.
+            dropped.append("training_matches")
         kept, counts[f"eval/{benchmark.name}"] = _drop(benchmark, findings, dropped)
         benchmarks.append(kept)
     return replace(task, train=train, benchmarks=benchmarks), counts, max(prompt_sizes)
@@ -112,18 +114,31 @@ def _matches(training: Sequence[Problem], held_out: Sequence[Problem]) -> Iterat
     if not training or not held_out:
         return
     by_anchor = defaultdict(list)
-    for row, words in enumerate(map(_question, held_out)):
-        # Only rows that share these middle words need a full comparison.
-        middle = max(0, (len(words) - ANCHOR_WORDS) // 2)
+    for row, problem in enumerate(held_out):
+        words = _question(problem)
         if words:
-            by_anchor[words[middle : middle + ANCHOR_WORDS]].append((f" {' '.join(words)} ", row))
+            start = max(0, (len(words) - ANCHOR_WORDS) // 2)
+            anchor = words[start : start + ANCHOR_WORDS]
+            by_anchor[anchor].append((_spaced(words), row))
 
-    for row, words in enumerate(map(_question, training)):
-        # Every run of ANCHOR_WORDS words, and the whole question in case it is shorter than that.
-        anchors = {words, *zip(*(words[start:] for start in range(ANCHOR_WORDS)), strict=False)}
-        text = f" {' '.join(words)} "
-        for anchor in sorted(anchors & by_anchor.keys()):
-            yield from ((row, held_out_row) for question, held_out_row in by_anchor[anchor] if question in text)
+    for row, problem in enumerate(training):
+        words = _question(problem)
+        text = _spaced(words)
+        for anchor in sorted(_anchors(words) & by_anchor.keys()):
+            for question, held_out_row in by_anchor[anchor]:
+                if question in text:
+                    yield row, held_out_row
+
+
+def _anchors(words: tuple[str, ...]) -> set[tuple[str, ...]]:
+    """Return every run of ANCHOR_WORDS words, and the whole question in case it is shorter than that."""
+    starts = range(len(words) - ANCHOR_WORDS + 1)
+    return {words} | {words[start : start + ANCHOR_WORDS] for start in starts}
+
+
+def _spaced(words: tuple[str, ...]) -> str:
+    """Join the words with a space at each end too, so that only whole words match."""
+    return f" {' '.join(words)} "
 
 
 def _why_over_long(limit: float) -> str:
@@ -138,16 +153,19 @@ def _drop(dataset: Dataset, findings: dict[str, Findings], dropped: Collection[s
     for kind, found in findings.items():
         if not found:
             continue
+        first = min(found)
+        outcome = "left out" if kind in dropped else "kept"
         message = (
-            f"{dataset.name}: {kind.replace('_', ' ')} in {len(found)} of {len(problems)} problems, "
-            f"{'left out' if kind in dropped else 'kept'}. The first is {problems[min(found)].origin}: "
-            f"{found[min(found)].rstrip('.')}."
+            f"{dataset.name}: {kind.replace('_', ' ')} in {len(found)} of {len(problems)} problems, {outcome}. "
+            f"The first is {problems[first].origin}: {found[first].rstrip('.')}."
         )
         if kind in dropped and len(left_out) == len(problems):
             raise UserError(f"{message} No problem remains.")
         log.warning(message)
+
     kept = [problem for row, problem in enumerate(problems) if row not in left_out]
-    return replace(dataset, problems=kept), {"used": len(kept)} | {kind: len(found) for kind, found in findings.items()}
+    counts = {"used": len(kept)} | {kind: len(found) for kind, found in findings.items()}
+    return replace(dataset, problems=kept), counts
 
 
 def _question(problem: Problem) -> tuple[str, ...]:

@@ -22,7 +22,8 @@ def problems(count: int, held_out: bool, lengths: Sequence[int] = TERMS) -> list
     found: dict[str, Problem] = {}
     while len(found) < count:
         terms = _draw_terms(rng, held_out, lengths)
-        found[_prompt(terms)] = Problem(_prompt(terms), str(sum(terms)), origin=f"sum {_prompt(terms)}")
+        prompt = _prompt(terms)
+        found[prompt] = Problem(prompt, str(sum(terms)), origin=f"sum {prompt}")
     return list(found.values())
 
 
@@ -40,7 +41,8 @@ def _draw_terms(rng: random.Random, held_out: bool, lengths: Sequence[int]) -> l
     count = rng.choice(lengths)
     while True:
         terms = [rng.randint(1, 9) for _ in range(count)]
-        if (zlib.crc32(_prompt(terms).encode()) % 5 == 0) == held_out:
+        is_held_out = zlib.crc32(_prompt(terms).encode()) % 5 == 0
+        if is_held_out == held_out:
             return terms
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from samrpo.config import Config, RewardConfig
 from samrpo.config.task import ObjectiveConfig
@@ -46,7 +47,9 @@ class Task:
 
     @property
     def eval_columns(self) -> list[str]:
-        return [*(f"reward/{r.name}" for r in self.rewards), *(f"metric/{m.name}" for m in self.metrics)]
+        rewards = [f"reward/{reward.name}" for reward in self.rewards]
+        metrics = [f"metric/{metric.name}" for metric in self.metrics]
+        return rewards + metrics
 
 
 def load_task(config: Config, for_training: bool) -> Task:
@@ -60,21 +63,16 @@ def load_task(config: Config, for_training: bool) -> Task:
 
 def named_sources(config: Config) -> list[str]:
     """Return the names of the public data sets that a run reads."""
-    return list(
-        dict.fromkeys(source.path for source, _ in sources_read(config, config.trains) if source.path in SOURCES)
-    )
+    paths = [use.source.path for use in sources_read(config, config.trains)]
+    return [path for path in dict.fromkeys(paths) if path in SOURCES]
 
 
 def load_rewards(config: Config, section: str, chosen: Mapping[str, RewardConfig]) -> list[Reward]:
-    sandbox_options = {"sandbox": config.sandbox.enabled, **config.sandbox.model_dump(exclude={"enabled"})}
-    results, rewards = Path(config.results_dir), []
+    """Load the rewards of `task.objectives` or `task.metrics`, in order of name."""
+    results = Path(config.results_dir)
+    rewards = []
     for name, entry in sorted(chosen.items()):
-        builtin, options = BUILTIN.get(entry.reward), entry.options
-        if builtin and builtin.runs_code and not (options := {**sandbox_options, **options})["sandbox"]:
-            log.warning("The sandbox is off: programs that the model writes run with your own rights.")
-        if builtin and builtin.takes_cache:
-            options = {"cache": str(results / JUDGE_CACHE), **options}
-        reward = load_reward(f"{section}.{name}", entry.reward, options, config.task.prompts, results)
+        reward = load_reward(f"{section}.{name}", entry.reward, _options(entry, config), config.task.prompts, results)
         reward = replace(reward, only=labels_scored_by(entry, config))
         if isinstance(entry, ObjectiveConfig):
             thresholds = [other.requires[name] for other in config.task.objectives.values() if name in other.requires]
@@ -97,14 +95,30 @@ def check_judges(configs: Iterable[Config]) -> None:
         judge.check(key)
 
 
+def _options(entry: RewardConfig, config: Config) -> dict[str, Any]:
+    """Return a reward's options, over those that a built-in one gets from the run: its sandbox or its cache."""
+    builtin = BUILTIN.get(entry.reward)
+    options: dict[str, Any] = entry.options
+    if builtin and builtin.runs_code:
+        limits = config.sandbox.model_dump(exclude={"enabled"})
+        options = {"sandbox": config.sandbox.enabled, **limits, **options}
+        if not options["sandbox"]:
+            log.warning("The sandbox is off: programs that the model writes run with your own rights.")
+    if builtin and builtin.takes_cache:
+        options = {"cache": str(Path(config.results_dir, JUDGE_CACHE)), **options}
+    return options
+
+
 def _load_benchmarks(config: Config) -> list[Dataset]:
     def limited_and_numbered(name: str, problems: Sequence[Problem]) -> list[Problem]:
         return [replace(problem, row=row, source=name) for row, problem in enumerate(problems[: config.eval.limit])]
 
+    # A model that `train.keep_best` kept was chosen by its score on one benchmark.
+    chosen_by = why_best(Path(config.model.path)).get("sha256")
     benchmarks = []
     for source, name in benchmark_names(config).items():
         dataset = load_dataset(source, config.data.mirror, True)
         problems = transform(dataset.problems, partial(limited_and_numbered, name))
-        benchmarks.append(replace(dataset, name=name, problems=problems))
-    chooser = why_best(Path(config.model.path)).get("sha256")
-    return [replace(one, name=f"{one.name} (not held out)") if one.sha256 == chooser else one for one in benchmarks]
+        title = f"{name} (not held out)" if dataset.sha256 == chosen_by else name
+        benchmarks.append(replace(dataset, name=title, problems=problems))
+    return benchmarks

@@ -1,9 +1,9 @@
 """Reject, at planning, data that cannot be read, or that an objective cannot score."""
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from samrpo.config import Config, RewardConfig, SourceConfig
 from samrpo.errors import UserError, suggest
@@ -19,17 +19,27 @@ from samrpo.tasks.labels import check_labels, needs_reference, selects
 from samrpo.tasks.sources import SOURCES
 from samrpo.user_code import look_in
 
-Loaded = dict[tuple[SourceConfig, bool], Dataset]
-"""The data, by its source and by whether it is held out."""
+
+class Use(NamedTuple):
+    """A source, as a run reads it."""
+
+    source: SourceConfig
+    held_out: bool
+
+
+Loaded = dict[Use, Dataset]
 
 _passed: set[object] = set()
 """The checks that have passed. A sweep's runs mostly share them, so each is made once."""
 
 
-def sources_read(config: Config, for_training: bool) -> list[tuple[SourceConfig, bool]]:
+def sources_read(config: Config, for_training: bool) -> list[Use]:
     """Return each source that a run reads, and whether it is held out."""
-    trained = [(source.model_copy(update={"weight": None}), False) for source in config.data.train_sources]
-    return trained * for_training + [(source, True) for source in config.data.eval_sources]
+    benchmarks = [Use(source, held_out=True) for source in config.data.eval_sources]
+    if not for_training:
+        return benchmarks
+    unweighted = [source.model_copy(update={"weight": None}) for source in config.data.train_sources]
+    return [Use(source, held_out=False) for source in unweighted] + benchmarks
 
 
 def check_references(config: Config, for_training: bool, *, named: bool) -> None:
@@ -39,30 +49,48 @@ def check_references(config: Config, for_training: bool, *, named: bool) -> None
     """
     check_labels(config)
     _check_conditions(config)
-    sources = sources_read(config, for_training)
-    loaded = {
-        pair: load_dataset(pair[0], config.data.mirror, pair[1]) for pair in sources if named or not is_remote(pair[0])
-    }
+    uses = sources_read(config, for_training)
+    loaded = {}
+    for use in uses:
+        if named or not is_remote(use.source):
+            loaded[use] = load_dataset(use.source, config.data.mirror, use.held_out)
+
     for name, objective in sorted(config.task.objectives.items()):
-        if not needs_reference(objective):
-            continue
-        for (source, _), dataset in _applicable(objective, config, loaded).items():
-            # In a large named set, the first selected row may lie gigabytes into the file.
-            is_large = source.path in SOURCES and isinstance(dataset.problems, DeferredProblems)
-            if source.path not in GENERATED and not is_large and (dataset.sha256, objective.reward) not in _passed:
-                _require_usable(dataset, name, objective.reward)
-                _passed.add((dataset.sha256, objective.reward))
+        if needs_reference(objective):
+            _check_has_references(name, objective.reward, _applicable(objective, config, loaded))
+
     look_in(config.code_dir)
     for key, entry in config.task.rewards.items():
         own = _applicable(entry, config, loaded)
         if entry.reward not in BUILTIN:
-            groups = [[data] for (_, held_out), data in own.items() if held_out]
-            trained = [pair for pair in sources if not pair[1] and selects(entry, config, *pair)]
-            if trained and own.keys() >= set(trained) and key.startswith("task.objectives."):
-                groups.insert(0, [own[pair] for pair in trained])
-            _check_arguments(key, entry, Path(config.results_dir), groups)
-        elif entry.reward == "rubric" and len(loaded) == len(sources):
+            selected = [use for use in uses if selects(entry, config, use.source, use.held_out)]
+            _check_arguments(key, entry, Path(config.results_dir), _scored_together(key, selected, own))
+        elif entry.reward == "rubric" and len(loaded) == len(uses):
             _check_rubrics(key, reveal(entry.options.get("tag")), own)
+
+
+def _check_has_references(objective: str, reward: str, own: Loaded) -> None:
+    for use, dataset in own.items():
+        # In a large named set, the first selected row may lie gigabytes into the file.
+        is_large = use.source.path in SOURCES and isinstance(dataset.problems, DeferredProblems)
+        check = (dataset.sha256, reward)
+        if use.source.path in GENERATED or is_large or check in _passed:
+            continue
+        _require_usable(dataset, objective, reward)
+        _passed.add(check)
+
+
+def _scored_together(key: str, selected: Sequence[Use], own: Loaded) -> list[list[Dataset]]:
+    """Group the data that a reward sees in one batch: all the training sources, and each benchmark alone.
+
+    The training sources are left out for a metric, and until all of them are loaded.
+    """
+    benchmarks = [[dataset] for use, dataset in own.items() if use.held_out]
+    trained = [use for use in selected if not use.held_out]
+    is_objective = key.startswith("task.objectives.")
+    if is_objective and trained and all(use in own for use in trained):
+        return [[own[use] for use in trained], *benchmarks]
+    return benchmarks
 
 
 def _check_conditions(config: Config) -> None:
@@ -79,16 +107,22 @@ def _check_arguments(key: str, entry: RewardConfig, results: Path, groups: Seque
     check_options(key, function, entry.options)
     for column in needed_columns(function, entry.options):
         for group in groups:
-            # Only if the previews lack it, as the rest may be large.
-            rows = chain(*(data.preview for data in group), chain.from_iterable(data.problems for data in group))
-            if any(column in problem.columns for problem in rows):
+            if _has_column(group, column):
                 continue
             first = group[0].preview[0]
-            if not (is_wrapped(function) and _wrapper_supplies(column, function, first, entry.options)):
+            is_supplied = is_wrapped(function) and _wrapper_supplies(column, function, first, entry.options)
+            if not is_supplied:
                 raise UserError(
                     f"{key}.reward needs the argument {column}, but that is no option, and no column of "
                     f"{' or '.join(data.name for data in group)}. {suggest(column, [*ALWAYS_GIVEN, *first.columns])}"
                 )
+
+
+def _has_column(group: Sequence[Dataset], column: str) -> bool:
+    """Return whether any problem has the column. Large columns are read only if no preview has it."""
+    if any(column in problem.columns for data in group for problem in data.preview):
+        return True
+    return any(column in problem.columns for data in group for problem in data.problems)
 
 
 def _wrapper_supplies(column: str, function: Callable[..., Any], problem: Problem, options: Mapping[str, Any]) -> bool:
@@ -96,30 +130,38 @@ def _wrapper_supplies(column: str, function: Callable[..., Any], problem: Proble
     try:
         call_like_trl(function, [Response(problem, "")], TrainerState(), reveal(options))
     except Exception as error:
-        return not (isinstance(error, TypeError) and repr(column) in str(error))
+        lacks_argument = isinstance(error, TypeError) and repr(column) in str(error)
+        return not lacks_argument
     return True
 
 
 def _check_rubrics(key: str, tag: Any, own: Loaded) -> None:
     check = (*own.values(), str(tag))
     if check not in _passed:
-        trained = [data.problems for (_, held_out), data in own.items() if not held_out]
+        trained = [data.problems for use, data in own.items() if not use.held_out]
         check_rubrics(key, [data.problems for data in own.values()], trained, tag)
         _passed.add(check)
 
 
 def _applicable(entry: RewardConfig, config: Config, loaded: Loaded) -> Loaded:
-    return {pair: data for pair, data in loaded.items() if selects(entry, config, *pair)}
+    return {use: data for use, data in loaded.items() if selects(entry, config, use.source, use.held_out)}
 
 
 def _require_usable(dataset: Dataset, objective: str, reward: str) -> None:
-    unusable, example = BUILTIN[reward].unusable_references, ""
-    references = filter(None, dataset.references())
+    """Raise unless the reward can use at least one of the data's references. They are read a batch at a time."""
+    find_unusable = BUILTIN[reward].unusable_references
+    references = (text for text in dataset.references() if text)
+    example = ""
     while texts := list(islice(references, SAMPLED_ROWS)):
-        # The shortest is most often a plain number, which needs no parser.
-        if not unusable or not unusable([min(texts, key=len)]) or len(reasons := unusable(texts)) < len(texts):
+        shortest = min(texts, key=len)  # Most often a plain number, which needs no parser.
+        if not find_unusable or not find_unusable([shortest]):
             return
-        example = example or f"The first is {texts[0][:60]!r}: {reasons[0].rstrip('.')}."
+        reasons = find_unusable(texts)
+        if len(reasons) < len(texts):
+            return
+        if not example:
+            example = f"The first is {texts[0][:60]!r}: {reasons[0].rstrip('.')}."
+
     if example:
         raise UserError(f"{dataset.name} has no reference that the objective {objective} can use. {example}")
     raise UserError(

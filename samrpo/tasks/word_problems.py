@@ -19,9 +19,13 @@ def problems(count: int, held_out: bool) -> list[Problem]:
     """Return distinct problems. Held-out ones use pairs of numbers that training never sees."""
     pairs = [(a, b) for a in range(3, 21) for b in range(2, min(a, 10))]
     random.Random(0).shuffle(pairs)
-    pairs = pairs[: len(pairs) // 4] if held_out else pairs[len(pairs) // 4 :]
-    chosen = random.Random(1).sample(list(itertools.product(pairs, STORIES, NAMES, THINGS)), count)
-    return [
-        Problem(story.format(name=name, things=things, a=a, b=b), str(a + sign * b), origin=f"word problem {row}")
-        for row, ((a, b), (story, sign), name, things) in enumerate(chosen, start=1)
-    ]
+    quarter = len(pairs) // 4
+    pairs = pairs[:quarter] if held_out else pairs[quarter:]
+
+    combinations = list(itertools.product(pairs, STORIES, NAMES, THINGS))
+    chosen = random.Random(1).sample(combinations, count)
+    result = []
+    for row, ((a, b), (story, sign), name, things) in enumerate(chosen, start=1):
+        prompt = story.format(name=name, things=things, a=a, b=b)
+        result.append(Problem(prompt, str(a + sign * b), origin=f"word problem {row}"))
+    return result

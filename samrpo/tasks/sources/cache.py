@@ -23,7 +23,8 @@ def obtain(source: Source, mirror: Path | None) -> tuple[Path, Pin]:
         return mirror / source.file, _verify_mirrored(source, mirror)
     cached = data_cache() / source.file
     # Look before locking: a cache that was filled in advance may be read-only.
-    if pin := _verified_in_cache(source):
+    pin = _verified_in_cache(source)
+    if pin:
         return cached, pin
     if mirror is not None:
         raise UserError(
@@ -31,7 +32,8 @@ def obtain(source: Source, mirror: Path | None) -> tuple[Path, Pin]:
             "or unset data.mirror and SAMRPO_DATA_MIRROR to download it."
         )
     with _folder_lock(source):
-        return cached, _verified_in_cache(source) or _download(source)
+        pin = _verified_in_cache(source)  # Another process may have downloaded it while this one waited.
+        return cached, pin or _download(source)
 
 
 def _folder_lock(source: Source) -> AbstractContextManager[None]:
@@ -39,7 +41,8 @@ def _folder_lock(source: Source) -> AbstractContextManager[None]:
 
 
 def _verified_in_cache(source: Source) -> Pin | None:
-    path, pin = data_cache() / source.file, pins.pin_of(source, data_cache())
+    path = data_cache() / source.file
+    pin = pins.pin_of(source, data_cache())
     return pin if pin and path.is_file() and storage.sha256_of(path) == pin.sha256 else None
 
 
@@ -47,19 +50,31 @@ def _verify_mirrored(source: Source, mirror: Path) -> Pin:
     """Check a mirror's file against the mirror's pin and the cache's. Record the cache's pin on first use."""
     path = mirror / source.file
     found = Pin(storage.sha256_of(path), pins.catalogued_revision(source))
-    if mirror_pin := pins.pin_of(source, mirror):
-        found = _check_hash(source, str(path), found, mirror_pin, mirror)
-    if not pins.pin_of(source, data_cache()):
-        with _folder_lock(source):
-            if not pins.pin_of(source, data_cache()):
-                pins.record(source, data_cache(), found)
-    return _check_hash(source, str(path), found, pins.pin_of(source, data_cache()) or found, data_cache())
+    mirror_pin = pins.pin_of(source, mirror)
+    if mirror_pin:
+        _check_hash(source, str(path), found, mirror_pin, mirror)
+        found = mirror_pin  # It may also know the revision.
+
+    cache_pin = pins.pin_of(source, data_cache()) or _record_first_pin(source, found)
+    _check_hash(source, str(path), found, cache_pin, data_cache())
+    return cache_pin
+
+
+def _record_first_pin(source: Source, found: Pin) -> Pin:
+    """Record a pin in the cache, and return it. If another process has just recorded one, return that instead."""
+    with _folder_lock(source):
+        recorded = pins.pin_of(source, data_cache())
+        if recorded:
+            return recorded
+        pins.record(source, data_cache(), found)
+        return found
 
 
 def _download(source: Source) -> Pin:
     from samrpo.tasks.sources.download import DownloadError, download
 
-    target, expected = data_cache() / source.file, pins.pin_of(source, data_cache())
+    target = data_cache() / source.file
+    expected = pins.pin_of(source, data_cache())
     storage.discard_drafts(target.parent)
     with storage.atomic(target) as draft:
         try:
@@ -77,9 +92,9 @@ def _download(source: Source) -> Pin:
     return found
 
 
-def _check_hash(source: Source, subject: str, found: Pin, expected: Pin, recorded_in: Path) -> Pin:
+def _check_hash(source: Source, subject: str, found: Pin, expected: Pin, recorded_in: Path) -> None:
     if found.sha256 == expected.sha256:
-        return expected
+        return
     if source.sha256:
         remedy = "To use a changed file, give its path in place of the data set's name."
     else:

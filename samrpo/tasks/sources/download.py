@@ -31,10 +31,14 @@ def download(origin: GitHubFile | HubFile, revision: str | None, target: Path, l
     url = hf_hub_url(origin.repository, origin.path, repo_type="dataset", revision=revision)
     if constants.HF_HUB_OFFLINE:
         raise DownloadError(url, "HF_HUB_OFFLINE is set")
-    headers = {"Authorization": f"Bearer {token}"} if (token := get_token()) else {}
+    token = get_token()
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
     response = _get_with_retries(url, headers, target, label)
-    commits = (step.headers.get("X-Repo-Commit") for step in [*response.history, response])
-    return next(filter(None, commits), revision)
+    for step in [*response.history, response]:  # The hub names the commit before it redirects.
+        commit: str | None = step.headers.get("X-Repo-Commit")
+        if commit:
+            return commit
+    return revision
 
 
 def _get_with_retries(url: str, headers: Mapping[str, str], target: Path, label: str) -> httpx.Response:
@@ -72,7 +76,8 @@ def _save(response: httpx.Response, target: Path, label: str) -> None:
     )
     progress = Progress(*columns, console=Console(stderr=True), redirect_stdout=False)
     with progress, target.open("wb") as file:
-        task = progress.add_task(label, total=int(response.headers.get("Content-Length", 0)) or None)
+        size = int(response.headers.get("Content-Length", 0))
+        task = progress.add_task(label, total=size or None)
         for chunk in response.iter_bytes():
             file.write(chunk)
             progress.update(task, completed=response.num_bytes_downloaded)

@@ -31,8 +31,8 @@ def open_source(name: str, mirror: Path | None) -> tuple[Sequence[Problem], str]
     """Return the same as `load_source`, but read large columns only on first use."""
     source = source_named(name)
     path, pin = _obtain(source, mirror)
-    # Most benchmarks' files are called test.jsonl, so messages need the folder too.
-    folder, problems = Path(source.file).parent, open_problems(path, source.where)
+    problems = open_problems(path, source.where)
+    folder = Path(source.file).parent  # Most benchmarks' files are called test.jsonl, so messages need it too.
     problems = transform(problems, lambda read: [replace(each, origin=f"{folder}/{each.origin}") for each in read])
     if not source.where:
         return problems, pin.sha256
@@ -43,10 +43,12 @@ def open_source(name: str, mirror: Path | None) -> tuple[Sequence[Problem], str]
 def describe(name: str) -> dict[str, Any]:
     """Return a data set's provenance as a JSON-ready dict. An unpinned revision or hash is None until first use."""
     source = source_named(name)
-    origin, pin = source.origin, pins.pin_of(source, data_cache())
+    origin = source.origin
+    address = {"url": origin.url} if isinstance(origin, GitHubFile) else {"hub_id": origin.repository}
+    pin = pins.pin_of(source, data_cache())
     return {
         "name": name,
-        **({"url": origin.url} if isinstance(origin, GitHubFile) else {"hub_id": origin.repository}),
+        **address,
         "file": source.file,
         "revision": pin.revision if pin else pins.catalogued_revision(source),
         "sha256": pin.sha256 if pin else None,

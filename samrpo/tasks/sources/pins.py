@@ -24,6 +24,7 @@ def record_path(source: Source, folder: Path) -> Path:
 
 
 def pin_of(source: Source, folder: Path) -> Pin | None:
+    """Return the catalogue's pin, or else the one that is recorded in this folder, if any."""
     if source.sha256:
         return Pin(source.sha256, catalogued_revision(source))
     path = record_path(source, folder)
