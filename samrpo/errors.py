@@ -12,4 +12,6 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     """Return a sentence that suggests the choice nearest to a mistyped name, or else lists all the choices."""
     choices = sorted(choices)
     nearest = difflib.get_close_matches(name, choices, n=1, cutoff=0.7)
-    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(choices)}."
+    if nearest:
+        return f"Did you mean {nearest[0]}?"
+    return f"Choose from: {', '.join(choices)}."

@@ -22,7 +22,10 @@ MODEL_SUFFIXES = {".bin", ".jinja", ".json", ".model", ".safetensors", ".tiktoke
 WEIGHT_NAMES = ("model.safetensors", "pytorch_model.bin")
 """In transformers' order of preference."""
 CONFIG_AND_TOKENIZER = r"[^/]+\.(codes|json|model|spm|tiktoken|txt)|tokenizer\.[^/]+|.+\.jinja"
+"""The files to fetch besides weights, such as `config.json`, `merges.txt` and `chat_template.jinja`."""
+OWN_CODE = r"[^/]+\.py"
 TOKENIZER = r"(tokenizer|tekken|vocab).*|.+\.model"
+"""A file that shows a tokenizer is there, such as `tokenizer.json`, `vocab.txt` or `spiece.model`."""
 COMMIT = r"[0-9a-f]{40}"
 ADAPTER_ADVICE = "To use an adapter, save its model with peft's merge_and_unload(), and give that folder."
 UNTRUSTED = "it needs code of its own. Read its .py files and, for the policy, set model.trust_remote_code=true."
@@ -65,19 +68,22 @@ class ModelSource:
         return replace(self, revision=commit), commit
 
     def load(self, auto_class: Any, **settings: Any) -> Any:
+        """Return `auto_class.from_pretrained` of this model. Any failure is a `UserError` of one line."""
         folder = self.as_folder()  # Given a hub id, transformers asks the hub even about a commit that is cached.
         if auto_class.__name__.startswith("Auto"):
             settings["trust_remote_code"] = self.trust_remote_code
         try:
             return auto_class.from_pretrained(folder, **settings)
         except Exception as error:  # Each file format has errors of its own.
-            reason = UNTRUSTED if "trust_remote_code=True" in str(error) else str(error).strip().partition("\n")[0]
+            first_line, _, _ = str(error).strip().partition("\n")
+            reason = UNTRUSTED if "trust_remote_code=True" in str(error) else first_line
             raise UserError(f"{auto_class.__name__} cannot load {self.path}: {reason}") from error
 
     def load_weights(self, auto_class: Any, **settings: Any) -> Any:
         """Load a model, and raise if weights are missing. transformers would only warn and fill them randomly."""
         model, report = self.load(auto_class, output_loading_info=True, **settings)
-        if missing := sorted(report["missing_keys"]):
+        missing = sorted(report["missing_keys"])
+        if missing:
             raise UserError(f"{self.path} is not a {type(model).__name__}: it has no weights for {missing[0]}.")
         return model
 
@@ -88,9 +94,13 @@ class ModelSource:
 
         config = self.load(AutoConfig)
         kind = config.model_type
-        generates = kind in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES | auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+        generates = (
+            kind in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+            or kind in auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+            or _has_own_causal_lm(config)
+        )
         is_encoder = kind in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(config, "is_decoder", False)
-        if config.is_encoder_decoder or is_encoder or not (generates or _has_own_causal_lm(config)):
+        if config.is_encoder_decoder or is_encoder or not generates:
             raise UserError(f"{self.path} is a {kind} model. Only causal (decoder-only) language models can be used.")
         return config
 
@@ -108,7 +118,9 @@ class ModelSource:
         """Return the folder with the model's files, fetching them if necessary. A cached commit needs no network."""
         if self.is_folder:
             return Path(self.path)
-        return (self.cached() if re.fullmatch(COMMIT, self.revision or "") else None) or self.fetch()
+        is_commit = re.fullmatch(COMMIT, self.revision or "")
+        cached = self.cached() if is_commit else None
+        return cached or self.fetch()
 
     def fetch(self) -> Path:
         """Download a hub model's uncached files, and return its folder, whose name is the commit."""
@@ -120,23 +132,28 @@ class ModelSource:
                 _download(self)
         except Exception as error:  # The hub's client, httpx and the disk each have errors of their own.
             fault = getattr(error, "strerror", None) or type(error).__name__
-        if not (folder := self.cached()):
-            path = Path(self.path)
-            looks_like_folder = self.path.count("/") > 1 or ("/" in self.path and path.parent.is_dir())
-            if looks_like_folder or _did_you_mean(path):
-                raise UserError(f"There is no folder {path.absolute()}, nor such a hub model.{_did_you_mean(path)}")
-            if fault == "RemoteEntryNotFoundError":
-                raise UserError(
-                    f"{self.path} has no config.json. It may hold a PEFT adapter or GGUF files. {ADAPTER_ADVICE}"
-                )
-            raise UserError(
-                f"The model {self.path} is not a folder here, and the Hugging Face hub did not supply it "
-                f"({fault or 'it lacks weights or a tokenizer'}). "
-                "Check its id and revision, your connection, and HF_TOKEN."
-            )
+
+        folder = self.cached()
+        if not folder:
+            raise UserError(self._why_missing(fault))
         if fault and not is_offline_mode():
             print(f"No {self.path} from the hub ({fault}). Using the cached commit {folder.name}.", file=sys.stderr)
         return folder
+
+    def _why_missing(self, fault: str | None) -> str:
+        """Return the message for a model that neither the hub nor the cache supplied."""
+        path = Path(self.path)
+        hint = _did_you_mean(path)
+        looks_like_folder = self.path.count("/") > 1 or ("/" in self.path and path.parent.is_dir())
+        if looks_like_folder or hint:
+            return f"There is no folder {path.absolute()}, nor such a hub model.{hint}"
+        if fault == "RemoteEntryNotFoundError":
+            return f"{self.path} has no config.json. It may hold a PEFT adapter or GGUF files. {ADAPTER_ADVICE}"
+        return (
+            f"The model {self.path} is not a folder here, and the Hugging Face hub did not supply it "
+            f"({fault or 'it lacks weights or a tokenizer'}). "
+            "Check its id and revision, your connection, and HF_TOKEN."
+        )
 
     def cached(self) -> Path | None:
         """Return a hub model's cached folder, or None unless that holds its config, tokenizer and weights."""
@@ -151,13 +168,18 @@ class ModelSource:
             return None
         folder = Path(config).parent
         has_tokenizer = any(re.fullmatch(TOKENIZER, file.name) for file in folder.iterdir())
-        return folder if has_tokenizer and (weight_files(folder) or not self.needs_weights) else None
+        if not has_tokenizer:
+            return None
+        return folder if weight_files(folder) or not self.needs_weights else None
 
 
 def weight_files(folder: Path) -> list[Path]:
     """Return the weight file or shards that transformers would load, or [] if no set is complete."""
-    choices = ([folder / name for name in names] for names in _weight_sets(folder))
-    return next((files for files in choices if all(file.is_file() for file in files)), [])
+    for names in _weight_sets(folder):
+        files = [folder / name for name in names]
+        if all(file.is_file() for file in files):
+            return files
+    return []
 
 
 @functools.cache
@@ -201,38 +223,57 @@ def _download(source: ModelSource) -> None:
     from huggingface_hub import hf_hub_download, list_repo_files
 
     folder = Path(hf_hub_download(source.path, "config.json", revision=source.revision)).parent
-    offered = set(list_repo_files(source.path, revision=folder.name))
-    wanted = CONFIG_AND_TOKENIZER + r"|[^/]+\.py" * source.trust_remote_code
-    for name in sorted(name for name in offered if re.fullmatch(wanted, name)):
-        hf_hub_download(source.path, name, revision=folder.name)
-    for name in next(filter(offered.issuperset, _weight_sets(folder)), []) if source.needs_weights else []:
-        hf_hub_download(source.path, name, revision=folder.name)
+    commit = folder.name
+    offered = set(list_repo_files(source.path, revision=commit))
+    wanted = f"{CONFIG_AND_TOKENIZER}|{OWN_CODE}" if source.trust_remote_code else CONFIG_AND_TOKENIZER
+    for name in sorted(offered):
+        if re.fullmatch(wanted, name):
+            hf_hub_download(source.path, name, revision=commit)
+
+    if not source.needs_weights:
+        return
+    for names in _weight_sets(folder):
+        if offered.issuperset(names):
+            for name in names:
+                hf_hub_download(source.path, name, revision=commit)
+            return
 
 
 def _weight_sets(folder: Path) -> Iterator[list[str]]:
+    """Yield each set of files that could hold the weights: one file, or the shards that an index lists."""
     for name in WEIGHT_NAMES:
         yield [name]
-        if (index := folder / f"{name}.index.json").is_file():
-            try:
-                yield sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
-            except (KeyError, ValueError) as error:
-                raise UserError(f"{index} is damaged. Download it again.") from error
+        index = folder / f"{name}.index.json"
+        if index.is_file():
+            yield _shards_in(index)
+
+
+def _shards_in(index: Path) -> list[str]:
+    try:
+        weight_map = json.loads(index.read_bytes())["weight_map"]
+    except (KeyError, ValueError) as error:
+        raise UserError(f"{index} is damaged. Download it again.") from error
+    return sorted(set(weight_map.values()))
 
 
 def _did_you_mean(path: Path) -> str:
     """Return a hint that names a similarly named model folder beside `path`, or ""."""
     names = [config.parent.name for config in path.parent.glob("*/config.json")]
-    return "".join(f" Did you mean {name}?" for name in get_close_matches(path.name, names, n=1))
+    nearest = get_close_matches(path.name, names, n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""
 
 
 @functools.cache
 def folder_digest(folder: Path, with_code: bool) -> str:
+    """Hash the names and contents of a model's files. Raise unless the folder holds a whole model."""
     if not folder.exists():
         raise UserError(f"There is no folder {folder}.{_did_you_mean(folder)}")
     if (folder / "adapter_config.json").is_file() and not weight_files(folder):
         raise UserError(f"{folder} holds a PEFT adapter, not a whole model. {ADAPTER_ADVICE}")
     if not (folder / "config.json").is_file():
         raise UserError(f"{folder} is not a model's folder: it has no config.json.")
-    suffixes = MODEL_SUFFIXES | ({".py"} if with_code else set())
+
+    suffixes = {*MODEL_SUFFIXES, ".py"} if with_code else MODEL_SUFFIXES
     files = sorted(path for path in folder.iterdir() if path.suffix in suffixes and path.is_file())
-    return hashlib.sha256("".join(f"{path.name} {sha256_of(path)}\n" for path in files).encode()).hexdigest()
+    listing = "".join(f"{path.name} {sha256_of(path)}\n" for path in files)
+    return hashlib.sha256(listing.encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""How a task's system prompt and instruction join a prompt, and which prompts are whole already."""
+"""Add a task's system prompt and instruction to a prompt, unless a chat template has already rendered it."""
 
 import re
 
@@ -12,11 +12,13 @@ _FIRST_TOKEN = re.compile(
     r"\s*+(?:[<\N{LEFT ANGLE BRACKET}][|\N{FULLWIDTH VERTICAL LINE}]|<(?:s|bos|BOS_TOKEN|start_of_turn|seed:bos)>"
     r"|\[(?:INST|SYSTEM_PROMPT|gMASK|\|system\||\|user\|)\])"
 )
+"""How rendered text starts, as in `<|im_start|>`, `<s>` or `[INST]`."""
 _ASSISTANT_HEADER = re.compile(
     r"(?:<\|\w+\|?>|<start_of_turn>|<seed:bos>)(?:assistant|model)(?=\s*\Z|\n|<)"  # ChatML, Llama 3, Gemma, gpt-oss
     r"|[<\[][|\N{FULLWIDTH VERTICAL LINE}](?i:assistant|chatbot_token|message_model)[|\N{FULLWIDTH VERTICAL LINE}][>\]]"
     r"|\[/INST\]|<assistant>|<end_of_utterance>\nAssistant:"  # Mistral, Laguna, SmolVLM
 )
+"""What opens the assistant's turn, as in `<|im_start|>assistant` or `<|assistant|>`."""
 END_OF_TURN = ("<|im_end|>", "<|eot_id|>", "<end_of_turn>")
 """How ChatML, Llama 3 and Gemma end a turn."""
 _PLAIN_HEADER = "Assistant:"
@@ -30,14 +32,9 @@ def conversation(prompt: str | Chat, system_prompt: str | None, instruction: str
         return chat
     if instruction and not has_instruction(prompt, instruction):
         chat = _with_instruction(chat, instruction)
-    if not system_prompt:
-        return chat
-    first = chat[0]
-    if first["role"] != "system":
-        return [{"role": "system", "content": system_prompt}, *chat]
-    if system_prompt in first["content"]:
-        return chat
-    return [first | {"content": f"{system_prompt}\n\n{first['content']}"}, *chat[1:]]
+    if system_prompt:
+        chat = _with_system_prompt(chat, system_prompt)
+    return chat
 
 
 def is_rendered(prompt: str | Chat) -> bool:
@@ -68,17 +65,29 @@ def has_instruction(prompt: str | Chat, instruction: str) -> bool:
         return False
     questions = [message["content"] for message in prompt if message["role"] == "user"]
     last = questions[-1] if questions else ""
-    return last.rstrip().endswith(instruction.strip()) or all(_ASKS_FOR_PROGRAM in text for text in (instruction, last))
+    both_ask_for_program = _ASKS_FOR_PROGRAM in instruction and _ASKS_FOR_PROGRAM in last
+    return both_ask_for_program or last.rstrip().endswith(instruction.strip())
+
+
+def _with_system_prompt(chat: Chat, system_prompt: str) -> Chat:
+    first, *rest = chat
+    if first["role"] != "system":
+        return [{"role": "system", "content": system_prompt}, *chat]
+    if system_prompt in first["content"]:
+        return chat
+    return [first | {"content": f"{system_prompt}\n\n{first['content']}"}, *rest]
 
 
 def _with_instruction(chat: Chat, instruction: str) -> Chat:
+    """Add the instruction to the last user's message: after its text, unless that ends where the model is to write."""
     places = [place for place, message in enumerate(chat) if message["role"] == "user"]
     if not places:
         return chat
     last = places[-1]
     question = chat[last]["content"]
     texts = (instruction, question) if awaits_reply(question) else (question, instruction)
-    return [*chat[:last], chat[last] | {"content": " ".join(filter(None, texts))}, *chat[last + 1 :]]
+    instructed = chat[last] | {"content": " ".join(text for text in texts if text)}
+    return [*chat[:last], instructed, *chat[last + 1 :]]
 
 
 def _after_header(text: str) -> str | None:

@@ -23,26 +23,32 @@ from samrpo.errors import UserError
 MASK = "***"
 REFERENCE = re.compile(r"\$\{oc\.env:(\w+)\}")
 WRITTEN_OUT = re.compile(r"\$\{oc\.env:\w+\}|((?<=:)(?!\$\{).+)")
-"""Group 1 is a password that follows a reference to a user's name."""
+"""In `${oc.env:USER}:hunter2`, group 1 is the password that follows the reference."""
 SECRET_VARIABLE = r"(?i)(^|_)((\w*api_?key|secret|password|passwd|credentials?)(_|$)|(key|token|auth)$)"
+"""Variables such as `OPENAI_API_KEY`, `DB_PASSWORD_2` and `HF_TOKEN`."""
 VARIABLE_IF_LONG = r"(?i)(^|_)(key|token|auth)_"
 """Variables such as `TOKEN_BUDGET` and `HF_TOKEN_WRITE` are secret only if their value looks like a key."""
 SECRET_OPTION = r"(^|_)((api|access|auth|bearer|hf|secret)_?(key|token)|secret|password|credentials?|authorization)$"
+"""Options such as `api_key`, `access_token` and `client_secret`."""
 SECRET_IF_LONG = r"(^|_)(key|token|auth)$"
 """Options such as `answer_key` and `eos_token` are secret only if their value looks like a key."""
 PASSWORD_IN_CODE = r"(?i)(^|_)(pass|passwd|password|passphrase|pwd?|pat|secret)\d*(_|$)"
 """Names that may be a password's. Too loose to decide what a run's id covers, but not what is kept off the disk."""
 LIKE_A_KEY = r"(?=.*\d)\w[\w.+/=:-]{15,}"
+"""Sixteen or more characters without a space, among them a digit."""
 RANDOM = r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d)(?=[A-Z\d]*[a-z])(?=[a-z\d]*[A-Z])[A-Za-z0-9]{20}"
 """Twenty letters of both cases and digits, in a row. The name of a model and the hash of a commit have none."""
 QUERY = re.compile(r"(?P<address>\w://[^\s?#]+[?#]|\w/[^\s?#]*\?(?=\w+=))(?P<query>[^\s\"'<>]+)")
+"""A URL up to its `?` or `#`, and the rest of it: `https://host/v1?` and `key=abc&n=2`."""
 PARAMETER = re.compile(r"(?:(?P<name>[^&#=]*)=)?(?P<value>[^&#]*)")
+"""One part of a query: `key=abc`, or a bare `abc`."""
 KEY_IN_TEXT = re.compile(
     r"\bsk-[\w-]{8,}|\b(hf|gsk|ghp)_[A-Za-z0-9]{30,}|\bAIza[\w-]{35}"  # The providers' own formats.
     r"|(?<=Bearer )[\w.+/=-]{8,}"
     r"|(?<=://)[^/\s?#\":@\[]*:(?!\d+[/?#])[^\s\"]+(?=@)"  # A URL's user and password, which may hold a / or a #.
     r"|(?<=://)[^/\s?#\"]+(?=@)"  # A URL's other credentials.
     r"|(?i:(?<=;password=)|(?<=;pwd=)|(?<=\w password=))[^\s;\"'$]+"  # A database's connection string.
+    # An assignment, as in HF_TOKEN=abcd1234.
     r"""|((?<=_KEY=)|(?<=_TOKEN=)|(?<=_SECRET=)|(?<=_PASSWORD=))(?P<quote>['"]?)\w[\w.+/=:-]{7,}(?P=quote)"""
 )
 SHORTEST_REDACTED = 6
@@ -57,8 +63,11 @@ def is_secret_variable(name: str) -> bool:
     value = os.environ.get(name, "")
     if not value or value[0] in "/<":
         return False
-    is_like_one = re.search(VARIABLE_IF_LONG, name) and re.fullmatch(LIKE_A_KEY, value)
-    return bool(re.search(SECRET_VARIABLE, name) or is_like_one or KEY_IN_TEXT.fullmatch(value) or _is_random(value))
+    if re.search(SECRET_VARIABLE, name):
+        return True
+    if re.search(VARIABLE_IF_LONG, name) and re.fullmatch(LIKE_A_KEY, value):
+        return True
+    return bool(KEY_IN_TEXT.fullmatch(value)) or _is_random(value)
 
 
 def reference_to(variable: str) -> str:
@@ -76,22 +85,32 @@ def read_secret(variable: str) -> str:
 
 def reveal(settings: Any) -> Any:
     """Return the settings with each reference replaced by its secret."""
-    return map_texts(settings, lambda _, text: REFERENCE.sub(lambda found: read_secret(found[1]), text))
+    return _replace_references(settings, read_secret)
 
 
 def reveal_settings(settings: Any) -> Any:
     """Like `reveal`, but leave the references to variables that hold a secret."""
 
-    def value(found: re.Match[str]) -> str:
-        return found[0] if is_secret_variable(found[1]) else read_secret(found[1])
+    def value_unless_secret(variable: str) -> str:
+        return reference_to(variable) if is_secret_variable(variable) else read_secret(variable)
 
-    return map_texts(settings, lambda _, text: REFERENCE.sub(value, text))
+    return _replace_references(settings, value_unless_secret)
+
+
+def _replace_references(settings: Any, replacement: Callable[[str], str]) -> Any:
+    """Replace each reference in nested settings with `replacement(its variable's name)`."""
+
+    def in_text(key: str, text: str) -> str:
+        return REFERENCE.sub(lambda found: replacement(found[1]), text)
+
+    return map_texts(settings, in_text)
 
 
 def hidden_settings_digest(options: Mapping[str, Any]) -> str | None:
     """Hash the values that options take from variables, less any secrets. Return None if that leaves none."""
-    meant = masked(reveal_settings(options))
-    hidden = {name: meant[name] for name, stored in masked(options).items() if stored != meant[name]}
+    stored = masked(options)
+    revealed = masked(reveal_settings(options))
+    hidden = {name: value for name, value in revealed.items() if value != stored[name]}
     return slow_digest(json.dumps(hidden, sort_keys=True)) if hidden else None
 
 
@@ -103,12 +122,18 @@ def slow_digest(text: str) -> str:
 
 def masked(settings: Any) -> Any:
     """Return the settings with `MASK` in place of each secret and each reference to one."""
-    return map_texts(settings, lambda key, text: replace_secrets(key, REFERENCE.sub(MASK, text), lambda _: MASK))
+
+    def mask(key: str, text: str) -> str:
+        without_references = REFERENCE.sub(MASK, text)
+        return replace_secrets(key, without_references, lambda _: MASK)
+
+    return map_texts(settings, mask)
 
 
 def masked_identity(identity: Mapping[str, Any]) -> dict[str, Any]:
     """Return a run's identity with its secrets masked. Only rewards and verl's keys can have any."""
-    return {**identity, **masked({key: identity[key] for key in ("objectives", "metrics", "verl") if key in identity})}
+    may_hold_secrets = {key: identity[key] for key in ("objectives", "metrics", "verl") if key in identity}
+    return {**identity, **masked(may_hold_secrets)}
 
 
 def masked_record(record: Mapping[str, Any]) -> dict[str, Any]:
@@ -118,15 +143,21 @@ def masked_record(record: Mapping[str, Any]) -> dict[str, Any]:
 
 def replace_secrets(key: str, text: str, replacement: Callable[[str], str]) -> str:
     """Replace the secrets in one setting's text: all of it if its dotted key names a secret, or else any key in it."""
-    if names_a_secret(key.rpartition(".")[2], text) and not REFERENCE.search(text):
+    _, _, option = key.rpartition(".")
+    if names_a_secret(option, text) and not REFERENCE.search(text):
         return replacement(text)
 
     def in_query(name: str, value: str) -> str:
-        return replacement(value) if names_a_key_in_query(name, value) or _is_random(unquote(value)) else value
+        is_secret = names_a_key_in_query(name, value) or _is_random(unquote(value))
+        return replacement(value) if is_secret else value
+
+    def in_credentials(found: re.Match[str]) -> str:
+        password = found[1]
+        return replacement(password) if password else found[0]
 
     def in_text(found: re.Match[str]) -> str:
         if REFERENCE.search(found[0]):  # A URL's user and password, of which one is a variable.
-            return WRITTEN_OUT.sub(lambda part: replacement(part[1]) if part[1] else part[0], found[0])
+            return WRITTEN_OUT.sub(in_credentials, found[0])
         return replacement(found[0].strip("'\""))
 
     return map_queries(KEY_IN_TEXT.sub(in_text, text), in_query)
@@ -134,9 +165,12 @@ def replace_secrets(key: str, text: str, replacement: Callable[[str], str]) -> s
 
 def names_a_secret(name: str, value: str) -> bool:
     """Return whether an option of this name, with this value, is a secret."""
-    name = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name).lower()
-    is_like_one = re.search(SECRET_IF_LONG, name) and re.fullmatch(LIKE_A_KEY, value)
-    return bool(value and (re.search(SECRET_OPTION, name) or is_like_one))
+    if not value:
+        return False
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name).lower()  # `apiKey` and `api-key` become `api_key`.
+    if re.search(SECRET_OPTION, name):
+        return True
+    return bool(re.search(SECRET_IF_LONG, name) and re.fullmatch(LIKE_A_KEY, value))
 
 
 def names_a_key_in_query(name: str, value: str) -> bool:
@@ -152,15 +186,18 @@ def map_queries(text: str, change: Callable[[str, str], str]) -> str:
             return found[0]
         return found[0].removesuffix(value) + change(found["name"] or "", value)
 
-    return QUERY.sub(lambda found: found["address"] + PARAMETER.sub(parameter, found["query"]), text)
+    def url(found: re.Match[str]) -> str:
+        return found["address"] + PARAMETER.sub(parameter, found["query"])
+
+    return QUERY.sub(url, text)
 
 
 def _is_random(value: str) -> bool:
     """Return whether the text looks drawn at random. A name such as `StrictRubricVersion2024a` is mostly words."""
     if not (re.fullmatch(r"[\w.+/=:~-]+", value) and re.search(RANDOM, value)):
         return False
-    in_words = sum(map(len, re.findall("[A-Z][a-z]{3,}", value)))
-    return in_words < len(value) / 2
+    words = re.findall("[A-Z][a-z]{3,}", value)
+    return len("".join(words)) < len(value) / 2
 
 
 def map_texts(settings: Any, change: Callable[[str, str], str], key: str = "") -> Any:
@@ -188,18 +225,30 @@ def redact(text: str) -> str:
 
 def redact_output() -> None:
     """Redact all that this process's Python code prints from now on, tracebacks included."""
+    _redact_stream(sys.stdout)
+    _redact_stream(sys.stderr)
 
-    def redacting(stream: TextIO) -> None:
-        write = stream.write
-        stream.write = lambda text: write(redact(text)) and len(text)  # type: ignore[method-assign]
 
-    redacting(sys.stdout)
-    redacting(sys.stderr)
+def _redact_stream(stream: TextIO) -> None:
+    write = stream.write
+
+    def write_redacted(text: str) -> int:
+        write(redact(text))
+        return len(text)
+
+    stream.write = write_redacted  # type: ignore[method-assign, assignment]
 
 
 def redact_file(log: Path) -> None:
     """Overwrite the secrets that other programs printed to a log. It keeps its length, as they may still append."""
     with suppress(OSError, ValueError), log.open("r+b") as file, mmap.mmap(file.fileno(), 0) as content:
-        for secret in map(os.fsencode, secrets_in_environment()):
-            while (start := content.find(secret, 0)) >= 0 and secret.strip(b"*"):
-                content[start : start + len(secret)] = b"*" * len(secret)
+        for secret in secrets_in_environment():
+            if secret.strip("*"):  # One that is all stars would be found again for ever.
+                _overwrite(content, os.fsencode(secret))
+
+
+def _overwrite(content: mmap.mmap, secret: bytes) -> None:
+    start = content.find(secret, 0)
+    while start >= 0:
+        content[start : start + len(secret)] = b"*" * len(secret)
+        start = content.find(secret, 0)

@@ -7,4 +7,6 @@ import hashlib
 
 
 def derive(seed: int, *purpose: str | int) -> int:
-    return int.from_bytes(hashlib.sha256(repr((seed, *purpose)).encode()).digest()[:8]) >> 1
+    """Return a seed of 63 bits, which fits a signed 64-bit integer."""
+    hashed = hashlib.sha256(repr((seed, *purpose)).encode()).digest()
+    return int.from_bytes(hashed[:8]) >> 1

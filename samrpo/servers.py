@@ -11,7 +11,7 @@ def server_name(url: str) -> str:
     It holds no secret. Keys are left out, so a new one names the same server. Any query or unusual path is hashed.
     """
     parts = urlsplit(str(reveal(url)))
-    host = parts.netloc.rpartition("@")[2].lower()
+    _, _, host = parts.netloc.lower().rpartition("@")
     path = str(masked(parts.path)).rstrip("/")
     query = "&".join(parameter for parameter in parts.query.split("&") if not _is_key(parameter))
     if path in ("", "/v1", "/classify") and not query:

@@ -18,7 +18,8 @@ DISK_FULL = "The disk is full. Free some space and repeat the command"
 
 def cache_dir() -> Path:
     """Return the folder that caches downloaded data."""
-    if chosen := os.environ.get("SAMRPO_CACHE"):
+    chosen = os.environ.get("SAMRPO_CACHE")
+    if chosen:
         return Path(chosen).expanduser().absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "samrpo"
 
@@ -32,15 +33,10 @@ def atomic(target: Path, private: bool = False) -> Iterator[Path]:
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = _hidden_sibling(target)
     try:
-        draft.touch(0o600 if private else 0o666)  # Python can read the umask only by setting it, for every thread.
-        mode = draft.lstat().st_mode
-        draft.unlink()
+        mode = _mode_of_new_file(draft, private)
         yield draft
         for path in [*draft.rglob("*"), draft]:
-            if (
-                stat.S_ISREG(found := path.lstat().st_mode) and found != mode and path.stat().st_nlink == 1
-            ):  # A link's mode is also its original's.
-                path.chmod(stat.S_IMODE(mode))
+            _set_mode(path, mode)
             _sync(path)
         draft.replace(target)
         _sync(target.parent)
@@ -56,7 +52,8 @@ def atomic(target: Path, private: bool = False) -> Iterator[Path]:
 @contextmanager
 def scratch(parent: Path) -> Iterator[Path]:
     """Yield a hidden folder that is deleted afterwards, or by `discard_drafts` if this process is killed."""
-    (folder := _hidden_sibling(parent / "scratch")).mkdir()
+    folder = _hidden_sibling(parent / "scratch")
+    folder.mkdir()
     try:
         yield folder
     finally:
@@ -99,6 +96,21 @@ def sha256_of(path: Path) -> str:
 
 def _hidden_sibling(path: Path) -> Path:
     return path.with_name(f"{PARTIAL}{uuid.uuid4().hex[:8]}-{path.name}")
+
+
+def _mode_of_new_file(path: Path, private: bool) -> int:
+    """Return the mode that the umask gives, by making a file. Reading the umask would set it for every thread."""
+    path.touch(0o600 if private else 0o666)
+    mode = path.lstat().st_mode
+    path.unlink()
+    return mode
+
+
+def _set_mode(path: Path, mode: int) -> None:
+    """Set a regular file's mode. Leave a hard link alone, as its original would change too."""
+    status = path.lstat()
+    if stat.S_ISREG(status.st_mode) and status.st_nlink == 1 and status.st_mode != mode:
+        path.chmod(stat.S_IMODE(mode))
 
 
 def _sync(path: Path) -> None:

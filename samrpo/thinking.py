@@ -50,8 +50,9 @@ def _any_of(marks: Iterable[str]) -> str:
 
 _MARKS = TAGS | CONTROL_TOKENS | CHANNELS
 _CODE = r"```(?s:.*?)(?:```|\Z)|`[^`\n]*+`"
+"""Markdown code, fenced or inline. The next two patterns match it first, so that a mark inside it is passed over."""
 _OPENING = re.compile(f"{_CODE}|(?P<mark>{_any_of(_MARKS)})")
-_OPENING_OR_CLOSING = re.compile(f"{_CODE}|(?P<mark>{_any_of([*_MARKS, *(TAGS | CONTROL_TOKENS).values()])})")
+_OPENING_OR_CLOSING = re.compile(f"{_CODE}|(?P<mark>{_any_of([*_MARKS, *TAGS.values(), *CONTROL_TOKENS.values()])})")
 _CLOSING = re.compile(_any_of(_MARKS.values()))
 _QUOTED_PAIR = re.compile(rf"(?:{_any_of(TAGS)}) ?(?:\.\.\.|…|and|[a-z ]{{1,30}} here)? ?\Z")
 """What comes before a closing mark that is only quoted, as in `<think>...</think>`."""
@@ -90,6 +91,7 @@ def split(text: str, opened: bool) -> Iterator[Part]:
             return
         yield Part(text[: closing.start()], is_thinking=True, closing=closing[0])
         position = closing.end()
+
     while opening := _next_mark(_OPENING, text, position):
         yield Part(text[position : opening.start()])
         closing_mark = _MARKS[opening[0]]
@@ -106,7 +108,7 @@ def reply(text: str, opened: bool, keep_unclosed: bool) -> str:
     """Return the text without its thinking. Thinking that never closes stays, if `keep_unclosed`."""
     first = _next_mark(_OPENING_OR_CLOSING, text, 0)
     closes_first = first is not None and first[0] not in _MARKS  # Then the prompt must have opened it.
-    pieces = [""]
+    pieces = [""]  # The stretches between closed blocks of thinking.
     for part in split(text, opened or closes_first):
         if part.closing:
             pieces.append("")
@@ -126,18 +128,15 @@ def with_think_tags(text: str, opened: bool) -> str:
         elif part.opening in TAGS or part.closing in TAGS.values():
             pieces.append(part.written)
         else:
-            pieces += ["<think>" if part.opening else "", part.text, "</think>" if part.closing else ""]
+            opening = "<think>" if part.opening else ""
+            closing = "</think>" if part.closing else ""
+            pieces.append(opening + part.text + closing)
     return "".join(pieces)
 
 
 def find_stop(text: str, opened: bool, stops: Iterable[str], keep_unclosed: bool = False) -> range | None:
     """Return the place of the reply's first stop string. One that holds a mark, as `</think>` does, also counts."""
-    only_reply = ""
-    for part in split(text, opened):
-        if part.closing or (part.is_thinking and not keep_unclosed):
-            only_reply += "\0" * len(part.written)
-        else:
-            only_reply += _HEADER.sub(_blanked, part.written)
+    only_reply = _blank_thinking(text, opened, keep_unclosed)
     places = []
     for stop in stops:
         searched = text if _ANY_MARK.search(stop) else only_reply
@@ -158,18 +157,34 @@ def is_left_open(text: str) -> bool:
     return any(part.is_unclosed for part in split(text, opened=False))
 
 
+def _blank_thinking(text: str, opened: bool, keep_unclosed: bool) -> str:
+    """Overwrite the thinking and the reply's headers with NULs, so that the rest keeps its positions."""
+    pieces = []
+    for part in split(text, opened):
+        if part.closing or (part.is_thinking and not keep_unclosed):
+            pieces.append("\0" * len(part.written))
+        else:
+            pieces.append(_HEADER.sub(_blanked, part.written))
+    return "".join(pieces)
+
+
 def _blanked(found: re.Match[str]) -> str:
     return "\0" * len(found[0])
 
 
 def _next_mark(pattern: re.Pattern[str], text: str, position: int) -> re.Match[str] | None:
-    return next((found for found in pattern.finditer(text, position) if found["mark"]), None)
+    """Return the next mark that is outside Markdown code."""
+    for found in pattern.finditer(text, position):
+        if found["mark"]:
+            return found
+    return None
 
 
 def _next_closing(pattern: re.Pattern[str], text: str, start: int) -> re.Match[str] | None:
     """Return the mark that ends the thinking which begins at `start`. A model may first repeat the opening mark."""
     for found in pattern.finditer(text, start):
         quoted = _QUOTED_PAIR.search(text, max(start, found.start() - 60), found.start())
-        if not quoted or not _WORD.search(text, start, quoted.start()):
+        is_only_quoted = quoted and _WORD.search(text, start, quoted.start())
+        if not is_only_quoted:
             return found
     return None

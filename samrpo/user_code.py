@@ -22,10 +22,15 @@ from samrpo.errors import UserError, suggest
 LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 Source = tuple[Path, str]
 """A module's file, and the name of its package."""
+Stamp = tuple[int, int] | None
+"""A file's time of change and its size. None if it is missing."""
 
 _code_dir: str | None = None
-_copies: WeakKeyDictionary[ModuleType, dict[object, ModuleType | None]] = WeakKeyDictionary()
-_stamps: dict[Path, tuple[int, int] | None] = {}
+"""The folder that `look_in` last put on the import path."""
+_copies: WeakKeyDictionary[ModuleType, dict[Stamp, ModuleType | None]] = WeakKeyDictionary()
+"""For each imported module, its copy for each stamp that its file has had. None stands for the module itself."""
+_stamps: dict[Path, Stamp] = {}
+"""The stamp of each source file when it was read."""
 
 
 @cache
@@ -42,13 +47,20 @@ def look_in(folder: str | None) -> None:
     global _code_dir
     if _code_dir and _code_dir != folder and _code_dir in sys.path:
         sys.path.remove(_code_dir)
-        for name, module in list(sys.modules.items()):  # Two folders may each have a rewards.py.
-            if name != "__main__" and Path(vars(module).get("__file__") or "").parent == Path(_code_dir):
-                del sys.modules[name]
+        _forget_modules_in(Path(_code_dir))  # Two folders may each have a rewards.py.
     if folder and folder not in sys.path:  # In a Slurm job it is there already, after the snapshot.
-        sys.path[:0] = dict.fromkeys([folder, str(Path.cwd())])
+        if folder != str(Path.cwd()):
+            sys.path.insert(0, str(Path.cwd()))
+        sys.path.insert(0, folder)
         _code_dir = folder
         forget_sources()  # An import may lead elsewhere.
+
+
+def _forget_modules_in(folder: Path) -> None:
+    for name, module in list(sys.modules.items()):
+        file = Path(vars(module).get("__file__") or "")
+        if name != "__main__" and file.parent == folder:
+            del sys.modules[name]
 
 
 def import_named(path: str, kind: str, fits: Callable[[Any], bool] = callable) -> tuple[ModuleType, Any]:
@@ -57,7 +69,8 @@ def import_named(path: str, kind: str, fits: Callable[[Any], bool] = callable) -
     if str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))
     # Python trusts cached bytecode whose source has the same size and second, so a quick edit could be missed.
-    previous, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    previous = sys.dont_write_bytecode
+    sys.dont_write_bytecode = True
     try:
         module = _as_on_disk(importlib.import_module(module_name))
     except Exception as error:
@@ -65,7 +78,9 @@ def import_named(path: str, kind: str, fits: Callable[[Any], bool] = callable) -
         raise UserError(f"Cannot import the {kind} {path}: {cause}. {_import_advice(error)}") from error
     finally:
         sys.dont_write_bytecode = previous
-    if not fits(found := getattr(module, name, None)):
+
+    found = getattr(module, name, None)
+    if not fits(found):
         names = [other for other, value in vars(module).items() if fits(value)]
         hint = suggest(name, names) if names else "Define it there."
         raise UserError(f"Cannot import {path}: the module {module_name} has no {kind} {name}. {hint}")
@@ -84,13 +99,16 @@ def _import_advice(error: Exception) -> str:
 
 def _as_on_disk(module: ModuleType) -> ModuleType:
     """Return the module, or a new copy if its file was edited since. A notebook's own copy is left as it is."""
-    now = stamp(Path(str(getattr(module, "__file__", None))))
+    file = getattr(module, "__file__", None)
+    now = stamp(Path(file)) if file else None
     copies = _copies.setdefault(module, {now: None})
-    if now and now not in copies and module.__spec__ and module.__spec__.loader and module.__spec__.cached:
+    is_edited = now is not None and now not in copies
+    spec = module.__spec__
+    if is_edited and spec and spec.loader and spec.cached:
         with suppress(OSError):  # Bytecode from the same second would be trusted, here and in the run.
-            Path(module.__spec__.cached).unlink()
-        copy = module_from_spec(module.__spec__)
-        module.__spec__.loader.exec_module(copy)
+            Path(spec.cached).unlink()
+        copy = module_from_spec(spec)
+        spec.loader.exec_module(copy)
         copies[now] = copy
     return copies.get(now) or module
 
@@ -102,8 +120,9 @@ def source_digest(module: ModuleType, *functions: Callable[..., Any]) -> str:
 
 def source_files(module: ModuleType, *functions: Callable[..., Any]) -> tuple[Path, ...]:
     """Return the files that `source_digest` hashes."""
-    roots = (module, *(inspect.getmodule(function) or module for function in functions))
-    return with_imports(frozenset((Path(m.__file__), m.__package__ or "") for m in roots if m.__file__))
+    modules = [module] + [inspect.getmodule(function) or module for function in functions]
+    roots = frozenset((Path(each.__file__), each.__package__ or "") for each in modules if each.__file__)
+    return with_imports(roots)
 
 
 @cache
@@ -112,7 +131,8 @@ def with_imports(roots: frozenset[Source]) -> tuple[Path, ...]:
     found = set(roots)
     pending = list(roots)
     while pending:
-        new = _imported_by(*pending.pop()) - found
+        file, package = pending.pop()
+        new = _imported_by(file, package) - found
         found |= new
         pending += new
     return tuple(sorted({file for file, _ in found}))
@@ -120,7 +140,9 @@ def with_imports(roots: frozenset[Source]) -> tuple[Path, ...]:
 
 @cache
 def files_digest(files: tuple[Path, ...]) -> str:
-    return hashlib.sha256(b"\0".join(sorted(map(_read, files)))).hexdigest()
+    """Hash the files' contents, whatever their names and order."""
+    contents = sorted(_read(file) for file in files)
+    return hashlib.sha256(b"\0".join(contents)).hexdigest()
 
 
 @cache
@@ -130,7 +152,7 @@ def is_importable(module: str, file: str) -> bool:
 
 
 def forget_sources() -> None:
-    """Forget what was read. It is kept so that a large package is read once, and not for each objective of each run."""
+    """Clear the caches of source files. They let a sweep read a large package once, not for each of its runs."""
     _stamps.clear()
     for cached in (_read, _imported_by, with_imports, files_digest, is_importable):
         cached.cache_clear()
@@ -141,7 +163,7 @@ def forget_edited_sources() -> None:
         forget_sources()
 
 
-def stamp(file: Path) -> tuple[int, int] | None:
+def stamp(file: Path) -> Stamp:
     """Return a value that changes whenever the file does."""
     try:
         status = file.stat()
@@ -158,34 +180,46 @@ def _read(file: Path) -> bytes:
 
 @cache
 def _imported_by(file: Path, package: str) -> frozenset[Source]:
-    names = set(imported_names(_read(file), package)) if file.suffix == ".py" else set()
+    if file.suffix != ".py":
+        return frozenset()
+    names = set(imported_names(_read(file), package))
     return frozenset(source for name in names for source in users_files(name))
 
 
 def imported_names(source: bytes, package: str) -> Iterator[str]:
+    """Yield the full dotted name of all that the source imports. In `package`, `from . import a` gives `package.a`."""
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             parent = package.rsplit(".", node.level - 1)[0] if node.level else ""
-            yield from (".".join(filter(None, (parent, node.module, alias.name))) for alias in node.names)
+            prefix = [part for part in (parent, node.module) if part]
+            yield from (".".join([*prefix, alias.name]) for alias in node.names)
 
 
 def users_files(name: str) -> Iterator[Source]:
     """Yield each of the user's files along a dotted name, with its package. Import nothing, and skip libraries."""
-    folders, parts = sys.path, name.split(".")
+    parts = name.split(".")
     if parts[0] == "samrpo":
         return
+    folders = sys.path
     for depth, part in enumerate(parts):
-        spec = PathFinder.find_spec(part, folders) or (None if depth else _find_editable(part))
+        spec = PathFinder.find_spec(part, folders)
+        if spec is None and depth == 0:
+            spec = _find_editable(part)
         if spec is None or (spec.origin and is_library(spec.origin)):
             return
-        is_package = spec.submodule_search_locations is not None
         if spec.origin and spec.has_location:
-            yield Path(spec.origin), ".".join(parts[: depth + is_package])
+            is_package = spec.submodule_search_locations is not None
+            package = parts[: depth + 1] if is_package else parts[:depth]
+            yield Path(spec.origin), ".".join(package)
         folders = list(spec.submodule_search_locations or ())
 
 
 def _find_editable(name: str) -> ModuleSpec | None:
     """Find a package through `sys.meta_path`: `pip install -e` may add a finder there instead of a path."""
-    return next(filter(None, (finder.find_spec(name, None) for finder in sys.meta_path)), None)
+    for finder in sys.meta_path:
+        spec = finder.find_spec(name, None)
+        if spec:
+            return spec
+    return None

@@ -60,6 +60,7 @@ def corrected_since(record: Record) -> list[str]:
 
 
 def behind(versions: Mapping[str, int], newer: Mapping[str, int]) -> list[str]:
+    """Return the parts that have a higher version in `newer`."""
     return sorted(part for part, version in versions.items() if version < newer.get(part, version))
 
 
@@ -69,17 +70,27 @@ def upgraded(record: Record) -> dict[str, Any]:
         return dict(record)
     identity = copy.deepcopy(record["identity"])
     # That release had a version for the data and one for the model, which it named only if they were 2.
-    versions = {REST: 2 if identity.pop("versions", None) else 1}
-    for section in identity.keys() & REWARD_SECTIONS:
-        for name, entry in identity[section].items():
+    named_versions = identity.pop("versions", None)
+    versions = {REST: 2 if named_versions else 1}
+    for section in REWARD_SECTIONS:
+        for name, entry in identity.get(section, {}).items():
             if entry.get("fingerprint", "").startswith("version "):
-                versions[entry["reward"]] = int(entry.pop("fingerprint").removeprefix("version "))
-            url = record["config"]["task"][section].get(name, {}).get("options", {}).get("url")
-            if url and entry["reward"] in VERSIONS:
-                with suppress(UserError):  # The whole url is in a variable that is not set here.
-                    entry["options"]["url"] = server_name(url)
-    upgrade = {"identity": identity, "versions": versions}
-    if resumed := record.get("resumed_as"):
-        rewards = {part: resumed[part] for part in versions.keys() & resumed.keys()}
-        upgrade[LATER] = rewards | {REST: 2 if resumed.keys() - rewards.keys() else 1}
-    return {key: value for key, value in record.items() if key != "resumed_as"} | upgrade
+                fingerprint = entry.pop("fingerprint")
+                versions[entry["reward"]] = int(fingerprint.removeprefix("version "))
+            _name_server(entry, record["config"]["task"][section].get(name, {}))
+
+    result = {**record, "identity": identity, "versions": versions}
+    resumed_as = result.pop("resumed_as", None)
+    if resumed_as:
+        later = {part: version for part, version in resumed_as.items() if part in versions}
+        names_data_or_model = len(later) < len(resumed_as)
+        result[LATER] = later | {REST: 2 if names_data_or_model else 1}
+    return result
+
+
+def _name_server(entry: dict[str, Any], settings: Mapping[str, Any]) -> None:
+    """Add to a built-in reward's entry in an identity the server that its settings name, if any."""
+    url = settings.get("options", {}).get("url")
+    if url and entry["reward"] in VERSIONS:
+        with suppress(UserError):  # The whole url is in a variable that is not set here.
+            entry["options"]["url"] = server_name(url)
