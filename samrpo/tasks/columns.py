@@ -12,7 +12,7 @@ from samrpo.records import Problem
 from samrpo.tasks.files import Row, names, read_rows
 from samrpo.tasks.files.arrow_cells import records_of
 from samrpo.tasks.files.problems import PROMPT_COLUMNS, reference_of, to_problems
-from samrpo.tasks.files.rows import read_file
+from samrpo.tasks.files.rows import column_names, read_file
 
 RIVALS = {"prompt": set(names.PROMPTS), "reference": {*names.REFERENCES, "solution", "output"}}
 """The columns that would compete with a mapped prompt or reference."""
@@ -31,7 +31,10 @@ def read_mapped(path: Path, columns: Mapping[str, str | None]) -> list[Problem]:
         hidden.update(RIVALS.get(ours, ()))
 
     rows = read_rows(path, required, reader=partial(read_file, mapped=_mapped_to_ours(columns)))
-    problems = to_problems([_mapped_row(row, mapping, hidden) for row in rows], path.name)
+    rows = [_mapped_row(row, mapping, hidden) for row in rows]
+    if names.missing(column_names(rows), [PROMPT_COLUMNS]):
+        raise UserError(f"{path.name}: the source's columns leaves no prompt. Name its column as columns.prompt.")
+    problems = to_problems(rows, path.name)
     return [_with_hidden_columns(problem) for problem in problems]
 
 

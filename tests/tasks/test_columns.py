@@ -7,6 +7,7 @@ import pytest
 
 from samrpo.errors import UserError
 from samrpo.tasks import deferred
+from samrpo.tasks.columns import read_mapped
 from samrpo.tasks.datasets import load_dataset
 
 USER, SYSTEM = {"role": "user", "content": "Q"}, {"role": "system", "content": "Be brief."}
@@ -144,6 +145,12 @@ def test_columns_that_cannot_reach_the_model_are_refused(load, monkeypatch, cell
     monkeypatch.setattr(deferred, "LARGE_COLUMN_BYTES", large)
     with pytest.raises(UserError, match=message):
         load({"question": "Q", **cells})
+
+
+def test_hiding_the_only_prompt_is_refused(tmp_path):
+    (tmp_path / "a.csv").write_text("question,answer\nQ,1\n")
+    with pytest.raises(UserError, match=r"a\.csv: .* leaves no prompt"):
+        read_mapped(tmp_path / "a.csv", {"prompt": None})
 
 
 SUMS = [("1 + 1?", "2"), ("2 + 2?", "4")]
