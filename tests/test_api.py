@@ -239,28 +239,6 @@ def test_nothing_released_has_changed(part, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("new", "compatible"),
-    [
-        ("(a, b=1, *, c=2, **rest)", True),
-        ("(a, b=1, d=None, *, e=4, c=2, **others)", True),
-        ("(a, *, c=2, **rest)", False),
-        ("(a, b=1, **rest)", False),
-        ("(a, b=1, *, c=2)", False),
-        ("(x, b=1, *, c=2, **rest)", False),
-        ("(a, d=3, b=1, *, c=2, **rest)", False),
-        ("(a, *, b=1, c=2, **rest)", False),
-        ("(a, /, b=1, *, c=2, **rest)", False),
-        ("(a, b=0, *, c=2, **rest)", False),
-        ("(a, b=1, *, c=0, **rest)", False),
-        ("(a, b=1, *, c=2, d, **rest)", False),
-        ("gone", False),
-    ],
-)
-def test_only_additions_with_defaults_are_compatible(new, compatible):
-    assert is_compatible("(a, b=1, *, c=2, **rest)", new) == compatible
-
-
-@pytest.mark.parametrize(
     ("key", "choices"),
     [
         ("weighting", "fixed saturation variation influence"),

@@ -193,13 +193,14 @@ def test_a_hub_data_set_is_fetched_at_launch_and_stays_pinned(workspace, data_hu
     assert "0 already finished" in launch()
 
 
-@pytest.mark.parametrize(
-    ("source", "message"),
-    [("{path:openai/gsm9k}", "Repository Not Found"), ("{path:openai/gsm8k,revision:v9}", "Revision Not Found")],
-)
-def test_what_the_hub_lacks_is_named(workspace, data_hub, source, message):
-    status, output = workspace.launch(f"data.train={source}", prefix=data_hub.environment)
-    assert (status, message in output, "Traceback" in output) == (2, True, False), output
+def test_a_missing_repository_ends_a_launch_with_a_message(workspace, data_hub):
+    status, output = workspace.launch("data.train={path:openai/gsm9k}", prefix=data_hub.environment)
+    assert (status, "Repository Not Found" in output, "Traceback" in output) == (2, True, False), output
+
+
+def test_a_missing_revision_is_named(fetch):
+    with pytest.raises(UserError, match="Revision Not Found"):
+        fetch(revision="v9")
 
 
 def test_nothing_is_downloaded_while_a_mirror_is_set(workspace):
