@@ -47,7 +47,7 @@ def is_rendered(prompt: str | Chat) -> bool:
 
 
 def started_reply(prompt: str) -> str:
-    """Return what a prompt that no template wraps has already written of the assistant's turn."""
+    """Return the start of the assistant's turn, if the prompt's own text holds it: `So` for `Assistant:So`."""
     if is_rendered(prompt):
         return _after_header(prompt) or ""
     _, header, started = prompt.rpartition(_PLAIN_HEADER)

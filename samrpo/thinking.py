@@ -107,7 +107,8 @@ def split(text: str, opened: bool) -> Iterator[Part]:
 def reply(text: str, opened: bool, keep_unclosed: bool) -> str:
     """Return the text without its thinking. Thinking that never closes stays, if `keep_unclosed`."""
     first = _next_mark(_OPENING_OR_CLOSING, text, 0)
-    closes_first = first is not None and first[0] not in _MARKS  # Then the prompt must have opened it.
+    # If the first mark is a closing one, the prompt must have opened the thinking.
+    closes_first = first is not None and first[0] not in _MARKS
     pieces = [""]  # The stretches between closed blocks of thinking.
     for part in split(text, opened or closes_first):
         if part.closing:

@@ -41,9 +41,12 @@ def _folder_lock(source: Source) -> AbstractContextManager[None]:
 
 
 def _verified_in_cache(source: Source) -> Pin | None:
+    """Return the cached file's pin, or None unless the file is there and matches it."""
     path = data_cache() / source.file
     pin = pins.pin_of(source, data_cache())
-    return pin if pin and path.is_file() and storage.sha256_of(path) == pin.sha256 else None
+    if not pin or not path.is_file():
+        return None
+    return pin if storage.sha256_of(path) == pin.sha256 else None
 
 
 def _verify_mirrored(source: Source, mirror: Path) -> Pin:
