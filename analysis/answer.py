@@ -5,10 +5,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from samrpo.analysis.comparisons import ONE_PROBLEM, ONE_SEED, UNDECIDED, Difference, finding_of, headline_benchmarks
+from samrpo.analysis.comparisons import (
+    ONE_PROBLEM,
+    ONE_SEED,
+    UNDECIDED,
+    Difference,
+    finding_of,
+    gain_from_training,
+    headline_benchmarks,
+)
 from samrpo.analysis.measures import Measure, scores_of, unscored_text
 from samrpo.analysis.provenance import commits_note
-from samrpo.analysis.statistics import ALPHA, MOST_SEEDS, POWER, Estimate, difference, holm, mean_of, seeds_needed
+from samrpo.analysis.statistics import ALPHA, MOST_SEEDS, POWER, Estimate, holm, mean_of, seeds_needed
 from samrpo.analysis.sweeps import Setting, Sweep
 from samrpo.analysis.tables.sweep import BEFORE
 from samrpo.analysis.tables.table import (
@@ -30,9 +38,11 @@ SEEDS_NOTE = (
 
 @dataclass(frozen=True)
 class Comparison:
+    """A setting's difference in the primary outcome."""
+
     setting: Setting
     baseline: Setting | None
-    """None is the setting's own model before training."""
+    """None if the setting is compared with its own model before training."""
     estimate: Estimate
     adjusted_p: float
     seeds_needed: int | None
@@ -47,7 +57,10 @@ class Comparison:
 
     @property
     def more_seeds(self) -> int | None:
-        return self.seeds_needed - self.estimate.seeds if self.finding == UNDECIDED and self.seeds_needed else None
+        """How many seeds to add to each setting, if the comparison is undecided and more seeds would decide it."""
+        if self.finding != UNDECIDED or not self.seeds_needed:
+            return None
+        return self.seeds_needed - self.estimate.seeds
 
 
 @dataclass(frozen=True)
@@ -62,64 +75,91 @@ def answer_of(sweep: Sweep, differences: Sequence[Difference]) -> Answer:
         return Answer("No run has a score." if sweep.complete else "No run is complete yet.")
     measure = sweep.outcomes[0]
     benchmark, parts = headline_benchmarks(sweep, measure)
-    outcome = f"{measure.name} ({benchmark}{'' if sweep.is_held_out else '; not held out'})"
-    if comparisons := _comparisons(sweep, differences, measure):
+    source = benchmark if sweep.is_held_out else f"{benchmark}; not held out"
+    outcome = f"{measure.name} ({source})"
+
+    comparisons = _comparisons(sweep, differences, measure)
+    if comparisons:
         return Answer(_sentence(comparisons, measure, outcome), _table(sweep, comparisons, measure, outcome))
-    means = [
-        f"{setting.label} has {estimate_cell(mean_of(scores), measure)}"
-        for setting in sweep.settings
-        if (scores := scores_of(setting.complete, measure, parts))
-    ]
-    return Answer(f"There is nothing to compare in {outcome}: {'; '.join(means) or 'no problem has a score'}.")
+
+    means = []
+    for setting in sweep.settings:
+        scores = scores_of(setting.complete, measure, parts)
+        if scores:
+            means.append(f"{setting.label} has {estimate_cell(mean_of(scores), measure)}")
+    listed = "; ".join(means) or "no problem has a score"
+    return Answer(f"There is nothing to compare in {outcome}: {listed}.")
 
 
 def _comparisons(sweep: Sweep, differences: Sequence[Difference], measure: Measure) -> list[Comparison]:
     """Return the primary outcome's comparisons, highest first. Without any, compare each setting with its step 0."""
     benchmark, parts = headline_benchmarks(sweep, measure)
-    own = [d for d in differences if (d.measure, d.benchmark) == (measure, benchmark)]
-    own = [d for d in own if not d.is_with_control or d.baseline is sweep.baseline] or own
-    rows: list[tuple[Setting, Setting | None, Estimate]] = [(d.setting, d.baseline, d.estimate) for d in own]
+    in_outcome = [d for d in differences if d.measure == measure and d.benchmark == benchmark]
+    # A control counts only if the user made it the baseline, or if there is no other comparison.
+    preferred = [d for d in in_outcome if not d.is_with_control or d.baseline is sweep.baseline]
+    rows: list[tuple[Setting, Setting | None, Estimate]]
+    rows = [(d.setting, d.baseline, d.estimate) for d in preferred or in_outcome]
     if not rows and sweep.is_held_out:
-        rows = list(_gains(sweep, measure, parts))
+        rows = [(setting, None, gain) for setting, gain in _gains(sweep, measure, parts)]
+
     adjusted = holm([estimate.p for _, _, estimate in rows])
-    alpha = ALPHA / max(1, sum(p >= ALPHA for p in adjusted))  # Holm's level for the next difference.
-    found = [Comparison(*row, p, seeds_needed(row[-1], alpha)) for row, p in zip(rows, adjusted, strict=True)]
-    return sorted(found, key=lambda comparison: -comparison.estimate.mean)
+    undecided = sum(p >= ALPHA for p in adjusted)
+    alpha = ALPHA / max(1, undecided)  # Holm's level for the next difference.
+    comparisons = [
+        Comparison(setting, baseline, estimate, p, seeds_needed(estimate, alpha))
+        for (setting, baseline, estimate), p in zip(rows, adjusted, strict=True)
+    ]
+    return sorted(comparisons, key=lambda comparison: -comparison.estimate.mean)
 
 
-def _gains(sweep: Sweep, measure: Measure, benchmarks: Sequence[str]) -> Iterator[tuple[Setting, None, Estimate]]:
-    """Yield each trained setting's difference from its own step 0."""
+def _gains(sweep: Sweep, measure: Measure, benchmarks: Sequence[str]) -> Iterator[tuple[Setting, Estimate]]:
+    """Yield each trained setting, and its difference from its own step 0."""
     for setting in sweep.settings:
-        after, before = (scores_of(setting.complete, measure, benchmarks, step) for step in (None, 0))
-        if setting.first.steps and after and before:
-            gain = difference(after, before)
-            if gain.seeds:
-                yield setting, None, gain
+        if not setting.first.steps:
+            continue
+        gain = gain_from_training(setting.complete, measure, benchmarks)
+        if gain:
+            yield setting, gain
 
 
 def _sentence(comparisons: Sequence[Comparison], measure: Measure, outcome: str) -> str:
     """Describe the largest clear rise, or else the largest clear fall, or else the highest difference."""
-    higher, lower = ([c for c in comparisons if c.finding == finding] for finding in ("higher", "lower"))
-    lead = (higher or lower[::-1] or comparisons)[0]
-    size = _size(lead.estimate, measure)
-    ours, theirs = lead.setting.label, lead.against
-    if lead.finding == ONE_PROBLEM:
-        text = f"A benchmark with one scored problem cannot tell {ours} from {theirs} in {outcome}: {size}."
-    elif lead.finding == ONE_SEED:
-        text = f"One seed cannot tell {ours} from {theirs} in {outcome}: {size}. Run at least three."
-    elif lead.finding != UNDECIDED:
-        text = f"{ours} is {lead.finding} than {theirs} in {outcome}: {size}."
-    else:
-        text = f"{ours} does not clearly differ from {theirs} in {outcome}: {size}. " + (
-            f"About {lead.more_seeds} more seed(s) of each would probably decide it."
-            if lead.more_seeds
-            else f"At that size, {MOST_SEEDS} seeds are unlikely to decide it on these problems."
-        )
     if len(comparisons) == 1:
-        return text
-    rank = "largest clear rise" if higher else "largest clear fall" if lower else "highest"
-    counts = f"{len(higher)} higher, {len(lower)} lower, {len(comparisons) - len(higher + lower)} undecided"
-    return f"{text} That is the {rank} of {len(comparisons)} comparisons: {counts}."
+        return _describe(comparisons[0], measure, outcome)
+
+    higher = [comparison for comparison in comparisons if comparison.finding == "higher"]
+    lower = [comparison for comparison in comparisons if comparison.finding == "lower"]
+    if higher:
+        lead = higher[0]
+        rank = "largest clear rise"
+    elif lower:
+        lead = lower[-1]
+        rank = "largest clear fall"
+    else:
+        lead = comparisons[0]
+        rank = "highest"
+
+    undecided = len(comparisons) - len(higher) - len(lower)
+    counts = f"{len(higher)} higher, {len(lower)} lower, {undecided} undecided"
+    return f"{_describe(lead, measure, outcome)} That is the {rank} of {len(comparisons)} comparisons: {counts}."
+
+
+def _describe(comparison: Comparison, measure: Measure, outcome: str) -> str:
+    ours = comparison.setting.label
+    theirs = comparison.against
+    size = _size(comparison.estimate, measure)
+    if comparison.finding == ONE_PROBLEM:
+        return f"A benchmark with one scored problem cannot tell {ours} from {theirs} in {outcome}: {size}."
+    if comparison.finding == ONE_SEED:
+        return f"One seed cannot tell {ours} from {theirs} in {outcome}: {size}. Run at least three."
+    if comparison.finding != UNDECIDED:
+        return f"{ours} is {comparison.finding} than {theirs} in {outcome}: {size}."
+
+    if comparison.more_seeds:
+        advice = f"About {comparison.more_seeds} more seed(s) of each would probably decide it."
+    else:
+        advice = f"At that size, {MOST_SEEDS} seeds are unlikely to decide it on these problems."
+    return f"{ours} does not clearly differ from {theirs} in {outcome}: {size}. {advice}"
 
 
 def _size(estimate: Estimate, measure: Measure) -> str:
@@ -132,26 +172,19 @@ def _size(estimate: Estimate, measure: Measure) -> str:
         details.append(f"95% interval {low:{style}} to {high:{style}}")
     if estimate.problems and (estimate.left_out or not estimate.has_interval):
         details.append(problems_text(estimate))
-    details.append(f"{seeds_text(estimate)} {'seeds' if max(estimate.seed_counts) > 1 else 'seed'}")
+    noun = "seeds" if max(estimate.seed_counts) > 1 else "seed"
+    details.append(f"{seeds_text(estimate)} {noun}")
     if estimate.unscored > 0:
         details.append(f"up to {unscored_text(estimate.unscored)}")
     return f"{estimate.mean:{style}} ({'; '.join(details)})"
 
 
 def _table(sweep: Sweep, comparisons: Sequence[Comparison], measure: Measure, outcome: str) -> Table:
-    rows: list[list[Cell]] = []
-    records: list[dict[str, Any]] = []
-    for found in comparisons:
-        more = str(found.more_seeds or f"over {MOST_SEEDS} in all") if found.finding == UNDECIDED else "-"
-        cell = estimate_cell(found.estimate, measure, is_difference=True)
-        rows.append([Cell(found.setting.label), Cell(found.against), cell, Cell(found.finding), Cell(more)])
-        records.append(
-            {"measure": outcome, "setting": found.setting.label, "baseline": found.against}
-            | estimate_record(found.estimate, measure, is_difference=True)
-            | {"adjusted_p": found.adjusted_p, "finding": found.finding, "more_seeds": found.more_seeds}
-            | {"note": f"{sweep.scale_note} {_commits_note([found])}".strip()}
-        )
-    tested = sum(not math.isnan(found.adjusted_p) for found in comparisons)
+    header = [["Setting", "Against", "Difference", "Finding", "More seeds"]]
+    rows = [_row(comparison, measure) for comparison in comparisons]
+    records = [_record(sweep, comparison, measure, outcome) for comparison in comparisons]
+
+    tested = sum(not math.isnan(comparison.adjusted_p) for comparison in comparisons)
     correction = (
         f"Findings are corrected by Holm's method for these {tested} comparison(s), and intervals are not. "
         "The table of all differences corrects for more, so it can be stricter."
@@ -159,19 +192,44 @@ def _table(sweep: Sweep, comparisons: Sequence[Comparison], measure: Measure, ou
     others = [
         sweep.scale_note,
         correction if tested else "",
-        SEEDS_NOTE if any(found.finding == UNDECIDED for found in comparisons) else "",
+        SEEDS_NOTE if any(comparison.finding == UNDECIDED for comparison in comparisons) else "",
         sweep.cohorts_note,
         sweep.best_note,
         _commits_note(comparisons),
     ]
-    header = [["Setting", "Against", "Difference", "Finding", "More seeds"]]
     notes = notes_for(rows, sweep.missing_runs, *others, held_out=sweep.is_held_out)
     return Table(f"{sweep.name}-answer", f"{sweep.title}: {outcome}", header, rows, 2, notes, records)
 
 
+def _row(comparison: Comparison, measure: Measure) -> list[Cell]:
+    if comparison.finding != UNDECIDED:
+        more_seeds = "-"
+    elif comparison.more_seeds:
+        more_seeds = str(comparison.more_seeds)
+    else:
+        more_seeds = f"over {MOST_SEEDS} in all"
+    size = estimate_cell(comparison.estimate, measure, is_difference=True)
+    return [Cell(comparison.setting.label), Cell(comparison.against), size, Cell(comparison.finding), Cell(more_seeds)]
+
+
+def _record(sweep: Sweep, comparison: Comparison, measure: Measure, outcome: str) -> dict[str, Any]:
+    return {
+        "measure": outcome,
+        "setting": comparison.setting.label,
+        "baseline": comparison.against,
+        **estimate_record(comparison.estimate, measure, is_difference=True),
+        "adjusted_p": comparison.adjusted_p,
+        "finding": comparison.finding,
+        "more_seeds": comparison.more_seeds,
+        "note": f"{sweep.scale_note} {_commits_note([comparison])}".strip(),
+    }
+
+
 def _commits_note(comparisons: Sequence[Comparison]) -> str:
-    groups = [
-        (f"{c.setting.label} against {c.against}", c.setting.records + (c.baseline or c.setting).records)
-        for c in comparisons
-    ]
+    groups = []
+    for comparison in comparisons:
+        records = comparison.setting.records
+        if comparison.baseline:
+            records = records + comparison.baseline.records
+        groups.append((f"{comparison.setting.label} against {comparison.against}", records))
     return commits_note(groups, "averaged or compared")

@@ -1,7 +1,7 @@
 """Applies the flags of `samrpo report` that choose the runs, the baseline and the primary outcome."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
@@ -15,20 +15,25 @@ from samrpo.runs.labels import flatten, source_name
 
 def select_runs(runs: Sequence[Run], conditions: Sequence[str]) -> list[Run]:
     """Return the runs that meet every condition: KEY=VALUE, or KEY=A,B for either value."""
-    configs = {run: _settings(run) for run in runs} if conditions else {}
+    if not conditions:
+        return list(runs)
+    configs = {run: _flat_config(run) for run in runs}
+    selected = list(runs)
     for condition in conditions:
         key, has_value, wanted = condition.partition("=")
         if not has_value:
             raise UserError(f"--where {condition} is not KEY=VALUE. For example: --where method=gdpo,sa_mrpo")
         if not any(key in config for config in configs.values()):
-            raise UserError(f"--where {condition}: no run has the key {key}. {_other_keys(key, [*configs.values()])}")
-        values = {run: _spellings(key, configs[run][key]) for run in runs if key in configs[run]}
+            raise UserError(f"--where {condition}: no run has the key {key}. {_other_keys(key, configs.values())}")
+
         accepted = {_spelling(text) for text in (wanted, *wanted.split(","))}
-        if not (runs := [run for run, own in values.items() if accepted & {*own}]):
-            found = _listed(sorted({own[0] for own in values.values()})) or "unset"
-            among = "the runs" if len(values) == len(configs) else "the runs that are left"
-            raise UserError(f"--where {condition} matches no run. In {among}, {key} is: {found}")
-    return list(runs)
+        spellings = {run: _spellings(key, configs[run][key]) for run in selected if key in configs[run]}
+        selected = [run for run, texts in spellings.items() if any(text in accepted for text in texts)]
+        if not selected:
+            values = _listed(sorted(texts[0] for texts in spellings.values())) or "unset"
+            among = "the runs" if len(spellings) == len(configs) else "the runs that are left"
+            raise UserError(f"--where {condition} matches no run. In {among}, {key} is: {values}")
+    return selected
 
 
 def with_choices(sweeps: Sequence[Sweep], baseline: str | None, metric: str | None) -> list[Sweep]:
@@ -48,32 +53,39 @@ def _find_setting(sweep: Sweep, label: str | None) -> Setting | None:
     """Return the setting that has this label, or else the only one whose label has all of its words."""
     if not label:
         return None
+    for setting in sweep.settings:
+        if setting.label == label:
+            return setting if setting.complete else None
+
     complete = [setting for setting in sweep.settings if setting.complete]
-    if any(setting.label == label for setting in sweep.settings):
-        return next((setting for setting in complete if setting.label == label), None)
-    found = [setting for setting in complete if {*label.split()} <= {*setting.label.split()}]
+    words = set(label.split())
+    found = [setting for setting in complete if words.issubset(setting.label.split())]
     if len(found) > 1:
         raise UserError(f"--baseline {label} fits several settings. Choose from: {_listed(s.label for s in found)}")
     return found[0] if found else None
 
 
-def _settings(run: Run) -> dict[str, Any]:
+def _flat_config(run: Run) -> dict[str, Any]:
     """Return the run's config by dotted key. As in a launch, a group such as `method` stands for its name."""
     flat = dict(flatten(run.config))
     groups = {key.removesuffix(".name"): value for key, value in flat.items() if key.endswith(".name")}
     return groups | {"model": flat["model.path"]} | flat
 
 
-def _other_keys(key: str, configs: Sequence[dict[str, Any]]) -> str:
+def _other_keys(key: str, configs: Collection[dict[str, Any]]) -> str:
+    """Suggest keys in place of an unknown one: those that are spelled like it, and those that vary."""
     keys = sorted({name for config in configs for name in config})
     varied = [name for name in keys if len({repr(config.get(name)) for config in configs}) > 1]
-    return f"Choose a config key, such as: {_listed([*get_close_matches(key, keys), *varied, 'method', 'seed'])}"
+    suggested = [*get_close_matches(key, keys), *varied, "method", "seed"]
+    return f"Choose a config key, such as: {_listed(suggested)}"
 
 
 def _spellings(key: str, value: Any) -> list[str]:
     """Return each text that selects a stored value. A list is also selected by an item, and a source by its name."""
     items = value if isinstance(value, list) else [value]
-    names = [source_name(item) for item in items] if key in ("data.train", "data.eval") and value else []
+    names = []
+    if key in ("data.train", "data.eval") and value:
+        names = [source_name(item) for item in items]
     texts = [_spelling(item) for item in items if not isinstance(item, dict)]
     return [*names, _spelling(value), *texts, f"[{','.join(texts)}]"]
 

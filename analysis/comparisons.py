@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from samrpo.analysis.measures import Measure, pools_of, scores_of
 from samrpo.analysis.paths import without_folders
 from samrpo.analysis.run import Run
-from samrpo.analysis.statistics import ALPHA, Estimate, difference, holm
+from samrpo.analysis.statistics import ALPHA, Estimate, Scores, difference, holm
 from samrpo.analysis.sweeps import Setting, Sweep
 
 MEAN = "mean of benchmarks"
@@ -37,28 +37,54 @@ class Difference:
 
 
 def finding_of(estimate: Estimate, adjusted_p: float) -> str:
+    """Return what a difference shows: "higher", "lower", or the reason why it shows neither."""
     if estimate.has_one_problem:
         return ONE_PROBLEM
     if not estimate.seed_variance_known:
         return ONE_SEED
-    return ("higher" if estimate.mean > 0 else "lower") if adjusted_p < ALPHA else UNDECIDED
+    if adjusted_p < ALPHA:
+        return "higher" if estimate.mean > 0 else "lower"
+    return UNDECIDED
 
 
 def differences_in(sweep: Sweep) -> list[Difference]:
     """Return each setting's difference from its baseline, for every benchmark and measure."""
     pairs = [pair for cohort in sweep.cohorts for pair in _pairs(cohort, sweep.baseline)]
-    found = [
-        (setting, baseline, benchmark, measure, difference(ours, theirs))
-        for benchmark, parts in benchmark_sets(sweep).items()
-        for measure in sweep.measures
-        if (scored := sweep.scored(measure, parts))
-        for setting, baseline in pairs
-        if _scoring(setting, measure) == _scoring(baseline, measure)
-        and (ours := scores_of(setting.complete, measure, scored))
-        and (theirs := scores_of(baseline.complete, measure, scored))
-    ]
-    found = [row for row in found if row[-1].seeds]  # Some may have no scored problem in common.
-    return [Difference(*row, p) for row, p in zip(found, holm([row[-1].p for row in found]), strict=True)]
+    found = []
+    for benchmark, parts in benchmark_sets(sweep).items():
+        for measure in sweep.measures:
+            scored = sweep.scored(measure, parts)
+            for setting, baseline in pairs:
+                estimate = _compare(setting, baseline, measure, scored)
+                if estimate:
+                    found.append(Difference(setting, baseline, benchmark, measure, estimate, adjusted_p=math.nan))
+
+    adjusted = holm([one.estimate.p for one in found])
+    return [replace(one, adjusted_p=p) for one, p in zip(found, adjusted, strict=True)]
+
+
+def _compare(setting: Setting, baseline: Setting, measure: Measure, benchmarks: Sequence[str]) -> Estimate | None:
+    """Return the difference of two settings, or None if they score differently or have no scored problem in common."""
+    if _scoring(setting, measure) != _scoring(baseline, measure):
+        return None
+    ours = scores_of(setting.complete, measure, benchmarks)
+    theirs = scores_of(baseline.complete, measure, benchmarks)
+    return _difference_if_known(ours, theirs)
+
+
+def gain_from_training(runs: Sequence[Run], measure: Measure, benchmarks: Sequence[str]) -> Estimate | None:
+    """Return the runs' final score minus their score at step 0, or None if no problem was scored at both."""
+    after = scores_of(runs, measure, benchmarks)
+    before = scores_of(runs, measure, benchmarks, step=0)
+    return _difference_if_known(after, before)
+
+
+def _difference_if_known(ours: Scores | None, theirs: Scores | None) -> Estimate | None:
+    """Return the difference, or None if either lacks scores, or they have no scored problem in common."""
+    if not (ours and theirs):
+        return None
+    estimate = difference(ours, theirs)
+    return estimate if estimate.seeds else None
 
 
 def count_tested(differences: Sequence[Difference]) -> int:
@@ -67,19 +93,28 @@ def count_tested(differences: Sequence[Difference]) -> int:
 
 
 def pairing_note(held_out: bool) -> str:
-    return f"Paired {'by problem, and ' if held_out else ''}by seed where both have the same seeds."
+    by_problem = "by problem, and " if held_out else ""
+    return f"Paired {by_problem}by seed where both have the same seeds."
 
 
 def benchmark_sets(sweep: Sweep) -> dict[str, list[str]]:
     """Return the benchmarks behind each table section: each alone, each pool, and their mean if there is no pool."""
-    names, pools = sweep.benchmarks, pools_of(sweep.benchmarks)
-    return {name: [name] for name in (*names, *pools)} | ({MEAN: names} if len(names) > 1 and not pools else {})
+    pools = pools_of(sweep.benchmarks)
+    sets = {name: [name] for name in (*sweep.benchmarks, *pools)}
+    if len(sweep.benchmarks) > 1 and not pools:
+        sets[MEAN] = sweep.benchmarks
+    return sets
 
 
 def headline_benchmarks(sweep: Sweep, measure: Measure) -> tuple[str, list[str]]:
     """Return the name and parts of the widest set of benchmarks on which the measure has scores."""
-    scored = [(name, own) for name, parts in benchmark_sets(sweep).items() if (own := sweep.scored(measure, parts))]
-    return [(name, own) for name, own in scored if name != MEAN or len(own) > 1][-1]
+    usable = []
+    for name, parts in benchmark_sets(sweep).items():
+        scored = sweep.scored(measure, parts)
+        fewest = 2 if name == MEAN else 1
+        if len(scored) >= fewest:
+            usable.append((name, scored))
+    return usable[-1]
 
 
 def rank_as_baseline(run: Run) -> list[bool]:
@@ -88,40 +123,57 @@ def rank_as_baseline(run: Run) -> list[bool]:
     The order is plain GDPO, plain SA-MRPO at gamma 0 (which is GDPO), plain GRPO, then any trained run but a control.
     Of several that differ in their objectives' weights, equal weights come first.
     """
-    plain = [run.is_plain("gdpo"), run.is_plain("sa_mrpo") and run.gamma == 0, run.is_plain("grpo")]
-    is_even = len({*run.weights}) == 1
-    return [not wanted for wanted in (*plain, run.steps > 0, not run.twin, run.is_plain(run.method), is_even)]
-
-
-def baselines_by_conditions(settings: Sequence[Setting]) -> dict[str, Setting]:
-    """Return the best baseline under each of the settings' conditions, with the best overall first."""
-    baselines: dict[str, Setting] = {}
-    for setting in sorted(settings, key=lambda setting: rank_as_baseline(setting.first)):
-        baselines.setdefault(setting.first.conditions, setting)
-    return baselines
+    merits = [
+        run.is_plain("gdpo"),
+        run.is_plain("sa_mrpo") and run.gamma == 0,
+        run.is_plain("grpo"),
+        run.steps > 0,
+        not run.twin,
+        run.is_plain(run.method),
+        len(set(run.weights)) == 1,
+    ]
+    return [not merit for merit in merits]  # False sorts first.
 
 
 def _pairs(settings: Sequence[Setting], chosen: Setting | None) -> list[tuple[Setting, Setting]]:
     """Pair each setting with its baseline, and each control's source setting with the control. No pair repeats."""
-    twins = [(twin, control) for control in settings for twin in settings if control.first.twin == twin.first.setting]
+    with_controls = []
+    for control in settings:
+        with_controls += [(source, control) for source in settings if source.first.setting == control.first.twin]
+
     if chosen and chosen in settings:
-        return [(s, chosen) for s in settings if s is not chosen] + [pair for pair in twins if chosen not in pair]
-    return [pair for pair in _with_baselines(settings) if pair not in twins and pair[::-1] not in twins] + twins
+        with_chosen = [(setting, chosen) for setting in settings if setting is not chosen]
+        return with_chosen + [pair for pair in with_controls if chosen not in pair]
+
+    with_baselines = [
+        (setting, baseline)
+        for setting, baseline in _with_baselines(settings)
+        if (setting, baseline) not in with_controls and (baseline, setting) not in with_controls
+    ]
+    return with_baselines + with_controls
 
 
 def _with_baselines(settings: Sequence[Setting]) -> Iterator[tuple[Setting, Setting]]:
     """Pair each setting with the best baseline under its conditions, and each such baseline with the best overall."""
-    baselines = baselines_by_conditions(settings)
+    ranked = sorted(settings, key=lambda setting: rank_as_baseline(setting.first))
+    best = ranked[0]
+    baselines: dict[str, Setting] = {}
+    for setting in ranked:
+        baselines.setdefault(setting.first.conditions, setting)
+
     for setting in settings:
-        best, peer = next(iter(baselines.values())), baselines[setting.first.conditions]
-        if setting is not best and (setting.first.steps or not best.first.steps):
-            yield setting, best if peer is setting else peer
+        if setting is best:
+            continue
+        if best.first.steps and not setting.first.steps:
+            continue  # The base model is not compared with a trained baseline.
+        baseline = baselines[setting.first.conditions]
+        yield setting, (best if baseline is setting else baseline)
 
 
 def _scoring(setting: Setting, measure: Measure) -> Any:
     """Return what must match for two scores to be comparable: the reward, and all that it depends on."""
     kind, _, name = measure.column_in(setting.first).partition("/")
-    identity = setting.first.record["identity"]
-    entry = identity.get("objectives" if kind == "reward" else "metrics", {}).get(name, {})
+    section = "objectives" if kind == "reward" else "metrics"
+    entry = setting.first.record["identity"].get(section, {}).get(name, {})
     scoring = [entry.get(key) for key in ("reward", "options", "fingerprint", "inputs", "requires")]
     return without_folders(scoring, distinct=True)

@@ -22,11 +22,13 @@ Difference = tuple[str, str, str]
 
 def facts_by_topic(record: Record) -> dict[str, dict[str, Any]]:
     """Return what a record says of the run's data, model, code, packages and hardware, by dotted name."""
-    start, identity = record.get("provenance") or {}, record["identity"]
+    start = record.get("provenance") or {}
+    identity = record["identity"]
     sources = {key: value for key, value in flatten(identity) if key.endswith("fingerprint") or ".inputs." in key}
     sources |= {key: record[key] for key in ("versions", LATER) if key in record}
     uncommitted = f"diff {digest(start['diff'])}" if start.get("diff") else None
-    later = sorted({str(resume.get("commit")) for resume in record.get("resumes", ())} - {str(start.get("commit"))})
+    resumed_at = {str(resume.get("commit")) for resume in record.get("resumes", ())}
+    resumed_at.discard(str(start.get("commit")))
     topics = {
         "Data": {"train": identity["content"]["train"], "eval": identity["content"]["eval"]},
         "Model": {
@@ -37,17 +39,23 @@ def facts_by_topic(record: Record) -> dict[str, dict[str, Any]]:
         "Code": {
             "commit": start.get("commit"),
             "uncommitted": uncommitted,
-            "resumed at": later or None,
+            "resumed at": sorted(resumed_at) or None,
             "project": start.get("project", {}),
             **sources,
         },
         "Packages": {"python": start.get("python"), **start.get("packages", {})},
         "Hardware": start.get("hardware", {}),
     }
-    return {topic: {key.lstrip("."): value for key, value in flatten(facts)} for topic, facts in topics.items()}
+    return {topic: _by_dotted_name(facts) for topic, facts in topics.items()}
+
+
+def _by_dotted_name(facts: Mapping[str, Any]) -> dict[str, Any]:
+    # The model's own facts are under an empty key, which would leave a dot before their names.
+    return {key.lstrip("."): value for key, value in flatten(facts)}
 
 
 def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[Difference]:
+    """Return each key whose values differ, with both values as short texts. A missing key counts as None."""
     return [
         (key, _shown(first.get(key)), _shown(second.get(key)))
         for key in {**first, **second}
@@ -59,7 +67,8 @@ def first_parting(first: Sequence[Record], second: Sequence[Record]) -> tuple[in
     """Return the first step at which two runs' metrics differ, and how. Only the steps and metrics of both count."""
     for ours, theirs in zip(first, second, strict=False):
         shared = [name for name in ours if name in theirs and not name.startswith(COSTS)]
-        if found := differences(*({name: line[name] for name in shared} for line in (ours, theirs))):
+        found = differences({name: ours[name] for name in shared}, {name: theirs[name] for name in shared})
+        if found:
             return ours["step"], found
     return None
 
@@ -67,14 +76,23 @@ def first_parting(first: Sequence[Record], second: Sequence[Record]) -> tuple[in
 def differing_outputs(first: RunFolder, second: RunFolder) -> Iterator[str]:
     """Name each evaluation that both runs have and that differs, and the final weights if those do."""
     for file in first.tables("eval"):
-        if (other := second.path / "eval" / file.name).exists():
-            ours, theirs = (pq.read_table(path).to_pandas() for path in (file, other))
-            shared = ours.columns.intersection(theirs.columns).drop("response_ids")
-            if not ours[shared].equals(theirs[shared]):
-                yield f"the evaluation on {ours['benchmark'].iloc[0]} at step {step_of(file)}"
-    weights = [[sha256_of(file) for file in weight_files(run.checkpoints.final)] for run in (first, second)]
-    if all(weights) and weights[0] != weights[1]:
+        other = second.path / "eval" / file.name
+        if not other.exists():
+            continue
+        ours = pq.read_table(file).to_pandas()
+        theirs = pq.read_table(other).to_pandas()
+        shared = ours.columns.intersection(theirs.columns).drop("response_ids")
+        if not ours[shared].equals(theirs[shared]):
+            yield f"the evaluation on {ours['benchmark'].iloc[0]} at step {step_of(file)}"
+
+    our_weights = _weight_hashes(first)
+    their_weights = _weight_hashes(second)
+    if our_weights and their_weights and our_weights != their_weights:
         yield "the final weights"
+
+
+def _weight_hashes(run: RunFolder) -> list[str]:
+    return [sha256_of(file) for file in weight_files(run.checkpoints.final)]
 
 
 def _shown(value: Any) -> str:

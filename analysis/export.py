@@ -16,11 +16,13 @@ from samrpo.versions import LATER, upgraded
 
 EXPORT_FORMAT = 2
 INDEX_FILE = "export.json"
-TABLES = ("metrics", "scores")
+METRICS_FILE = "metrics.parquet"
+SCORES_FILE = "scores.parquet"
 MAIN_CURVES = (
     r"^(reward|saturation|density|weight|share|tokens|floor|boost|margin|cosine|low|high|source|time)/"
     r"|^(rounds|entropy|lr)$"
 )
+"""Matches the metrics that an export keeps, such as `reward/length` and `lr`."""
 RECORD_KEYS = (
     *("format", "id", "created", "config", "method_options", "problems", "error", "warnings"),
     *("best", "trained_by", "extends", "versions", LATER, "commits"),
@@ -33,29 +35,29 @@ def is_export(folder: Path) -> bool:
 
 
 def write_export(runs: Sequence[Run], folder: Path) -> None:
+    """Write the runs as an export in `folder`, replacing any export that is there."""
     check_replaceable(folder)
-    named = dict(zip(unique_ids([run.record for run in runs]), runs, strict=True))
-    index = {"format": EXPORT_FORMAT, "runs": [_shareable(run) | {"run": name} for name, run in named.items()]}
-    tables = {
-        "metrics": {name: _main_curves(run) for name, run in named.items()},
-        "scores": {name: run.scores for name, run in named.items()},
-    }
+    ids = unique_ids([run.record for run in runs])
+    records = [_shareable(run) | {"run": name} for name, run in zip(ids, runs, strict=True)]
+    index = json.dumps({"format": EXPORT_FORMAT, "runs": records})
+    # Each record starts with its format. A line for each keeps diffs readable.
+    index = index.replace('{"format"', '\n{"format"').lstrip()
+
     with atomic(folder) as draft:
         draft.mkdir()
-        # A line for each run keeps diffs readable.
-        (draft / INDEX_FILE).write_text(json.dumps(index).replace('{"format"', '\n{"format"').lstrip() + "\n")
-        for name, frames in tables.items():
-            filled = [frame.assign(run=id_) for id_, frame in frames.items() if len(frame)]
-            table = pd.concat(filled, ignore_index=True) if filled else pd.DataFrame({"run": [], "step": []})
-            table.to_parquet(draft / f"{name}.parquet", index=False, compression="zstd")
+        (draft / INDEX_FILE).write_text(index + "\n")
+        _write_table(draft / METRICS_FILE, ids, [_main_curves(run) for run in runs])
+        _write_table(draft / SCORES_FILE, ids, [run.scores for run in runs])
         if folder.exists():
             discard(folder)
 
 
 def check_replaceable(folder: Path) -> None:
     """Raise if `folder` exists and holds anything but an export, since writing one replaces the whole folder."""
-    own = {INDEX_FILE, *(f"{name}.parquet" for name in TABLES)}
-    if folder.exists() and not (folder.is_dir() and {path.name for path in folder.iterdir()} <= own):
+    if not folder.exists():
+        return
+    own = (INDEX_FILE, METRICS_FILE, SCORES_FILE)
+    if not folder.is_dir() or any(path.name not in own for path in folder.iterdir()):
         raise UserError(f"{folder} holds more than an export, and would be replaced. Name a new folder.")
 
 
@@ -63,19 +65,42 @@ def read_export(folder: Path) -> list[Run]:
     index = json.loads((folder / INDEX_FILE).read_bytes())
     if index["format"] > EXPORT_FORMAT:
         raise UserError(f"{folder} is an export in format {index['format']}, which needs a newer samrpo.")
-    metrics, scores = (pd.read_parquet(folder / f"{name}.parquet") for name in TABLES)
-    scores = scores if len(scores) else pd.DataFrame(columns=["run", *KEYS])
-    by_run = [(table, table.groupby("run").indices) for table in (metrics, scores)]
+
+    metrics = pd.read_parquet(folder / METRICS_FILE)
+    scores = pd.read_parquet(folder / SCORES_FILE)
+    if scores.empty:
+        scores = pd.DataFrame(columns=["run", *KEYS])
+    metrics_rows = metrics.groupby("run").indices
+    scores_rows = scores.groupby("run").indices
+
     runs = []
-    for record in index["runs"]:
-        name = record.pop("run", record["id"])
-        curves, problems = (table.iloc[rows.get(name, [])].drop(columns="run") for table, rows in by_run)
-        others = [column for column in problems.columns.difference(KEYS) if problems[column].isna().all()]
-        problems = problems.drop(columns=others).reset_index(drop=True)
-        curves = curves.set_index("step").astype(float).dropna(axis="columns", how="all")
-        record = masked_record(upgraded(record))
+    for stored in index["runs"]:
+        name = stored.pop("run", stored["id"])
+        curves = _own_curves(metrics.iloc[metrics_rows.get(name, [])])
+        problems = _own_scores(scores.iloc[scores_rows.get(name, [])])
+        record = masked_record(upgraded(stored))
         runs.append(Run(record, record["status"], curves, problems, export=folder.resolve().name))
     return runs
+
+
+def _own_curves(rows: pd.DataFrame) -> pd.DataFrame:
+    """Return one run's rows as `Run.metrics`, without the columns that only other runs fill."""
+    curves = rows.drop(columns="run").set_index("step").astype(float)
+    return curves.dropna(axis="columns", how="all")
+
+
+def _own_scores(rows: pd.DataFrame) -> pd.DataFrame:
+    """Return one run's rows as `Run.scores`, without the columns that only other runs fill."""
+    scores = rows.drop(columns="run")
+    empty = [column for column in scores.columns.difference(KEYS) if scores[column].isna().all()]
+    return scores.drop(columns=empty).reset_index(drop=True)
+
+
+def _write_table(path: Path, ids: Sequence[str], frames: Sequence[pd.DataFrame]) -> None:
+    """Write the runs' frames as one table, with each run's id in the column `run`."""
+    filled = [frame.assign(run=name) for name, frame in zip(ids, frames, strict=True) if len(frame)]
+    table = pd.concat(filled, ignore_index=True) if filled else pd.DataFrame({"run": [], "step": []})
+    table.to_parquet(path, index=False, compression="zstd")
 
 
 def _main_curves(run: Run) -> pd.DataFrame:
@@ -86,10 +111,10 @@ def _shareable(run: Run) -> dict[str, Any]:
     """Return the run's record without the site's settings, the code's diff, or the folders of absolute paths."""
     record = {key: run.record[key] for key in RECORD_KEYS if key in run.record} | {"status": run.status}
     record["config"] = {key: value for key, value in run.config.items() if key not in SITE_KEYS}
-    if provenance := run.record.get("provenance"):
-        record["provenance"] = _without_diff(provenance)
-    if resumes := run.record.get("resumes"):
-        record["resumes"] = [_without_diff(resume) for resume in resumes]
+    if run.record.get("provenance"):
+        record["provenance"] = _without_diff(run.record["provenance"])
+    if run.record.get("resumes"):
+        record["resumes"] = [_without_diff(resume) for resume in run.record["resumes"]]
     return {**without_folders(record), "identity": without_folders(run.record["identity"], distinct=True)}
 
 

@@ -1,6 +1,6 @@
 """The notebook loaders: run folders as DataFrames, each with a `run` column to join on."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 import pandas as pd
@@ -16,17 +16,18 @@ UNSCORED = "_unscored"
 def load_runs(where: Where) -> pd.DataFrame:
     """Return a row for each run: its status, path and settings. Runs that differ only by seed share a `label`."""
     runs = open_runs(where)
-    rows = [
-        {"run": run.id, "label": label, "status": run.folder.status(), "path": run.folder.path}
-        | dict(flatten(run.record["config"]))
-        for run, label in zip(runs, label_runs([run.record for run in runs]), strict=True)
-    ]
+    labels = label_runs([run.record for run in runs])
+    rows = []
+    for run, label in zip(runs, labels, strict=True):
+        row = {"run": run.id, "label": label, "status": run.folder.status(), "path": run.folder.path}
+        row.update(flatten(run.record["config"]))
+        rows.append(row)
     return pd.DataFrame(rows)
 
 
 def load_metrics(where: Where) -> pd.DataFrame:
     """Return a row for each run and training step."""
-    return _stack((run, [run.metrics()]) for run in open_runs(where))
+    return _stack([run.metrics().assign(run=run.id) for run in open_runs(where)])
 
 
 def load_evaluations(where: Where, text: bool = True) -> pd.DataFrame:
@@ -41,7 +42,7 @@ def load_samples(where: Where, text: bool = True) -> pd.DataFrame:
 
 def load_problem_scores(where: Where) -> pd.DataFrame:
     """Return a row for each run, step evaluated, benchmark and problem."""
-    return _stack((run, [run.scores()]) for run in open_runs(where))
+    return _stack([run.scores().assign(run=run.id) for run in open_runs(where)])
 
 
 def load_scores(where: Where) -> pd.DataFrame:
@@ -54,15 +55,18 @@ def load_scores(where: Where) -> pd.DataFrame:
     if not frames:
         return pd.DataFrame(columns=SCORE_KEYS)
     scores = pd.concat(frames, ignore_index=True)
-    return scores.drop(columns=[name for name in scores.columns if name.endswith(UNSCORED) and not scores[name].any()])
+    all_zero = [name for name in scores.columns if name.endswith(UNSCORED) and not scores[name].any()]
+    return scores.drop(columns=all_zero)
 
 
 def _scores(run: RunReader) -> pd.DataFrame:
     problems = run.scores().assign(run=run.id)
     for pool, parts in pools_of(set(problems["benchmark"])).items():
-        problems = pd.concat([problems, problems[problems["benchmark"].isin(parts)].assign(benchmark=pool)])
+        pooled = problems[problems["benchmark"].isin(parts)].assign(benchmark=pool)
+        problems = pd.concat([problems, pooled])
+
     groups = problems.groupby(SCORE_KEYS, sort=False)
-    scores = groups[[]].sum()
+    scores = pd.DataFrame(index=groups.size().index)
     for name, measure in papers_measures(run.record["config"]).items():
         if measure.column in problems:
             scores[name] = measure.in_units(groups[measure.column].mean().to_numpy())
@@ -71,13 +75,13 @@ def _scores(run: RunReader) -> pd.DataFrame:
 
 
 def _samples(runs: Sequence[RunReader], kind: Literal["eval", "samples"], text: bool) -> pd.DataFrame:
-    return _stack((run, [table.to_pandas() for table in run.samples(kind, text)]) for run in runs)
+    return _stack([table.to_pandas().assign(run=run.id) for run in runs for table in run.samples(kind, text)])
 
 
-def _stack(runs: Iterable[tuple[RunReader, Sequence[pd.DataFrame]]]) -> pd.DataFrame:
-    """Concatenate the runs' frames, with the run's id as the first column."""
-    frames = [frame.assign(run=run.id) for run, parts in runs for frame in parts if len(frame)]
-    if not frames:
+def _stack(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Concatenate the frames that have rows, with `run` as the first column."""
+    filled = [frame for frame in frames if len(frame)]
+    if not filled:
         return pd.DataFrame(columns=["run", "step"])
-    stacked = pd.concat(frames, ignore_index=True).astype({"step": int})
+    stacked = pd.concat(filled, ignore_index=True).astype({"step": int})
     return stacked[["run", *stacked.columns.drop("run")]]

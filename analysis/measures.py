@@ -1,10 +1,11 @@
 """Defines what a report measures, such as accuracy or a reward's mean, and gets its value for each problem and seed."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +27,7 @@ PLAIN_ACCURACY = ("exact_answer", "last_number")
 CORRECTNESS_REWARDS = ("math_correctness", "api_bank_accuracy", "pass_rate", *PLAIN_ACCURACY)
 """Rewards that give 1 to a wholly right answer."""
 POOLS = {"api_bank": ("api_bank_1", "api_bank_2", "api_bank_3")}
+"""Benchmarks whose problems are also scored together, as one benchmark."""
 POOL_STRIDE = 2**32
 """Added to the problem numbers of each further benchmark in a pool, so that they do not collide."""
 TRAINING = "training, last tenth"
@@ -38,11 +40,15 @@ ByProblem = tuple[Problems, NDArray[np.float64]]
 
 @dataclass(frozen=True)
 class Measure:
+    """A figure that a report gives for each setting, and how to get it from a run's scores."""
+
     name: str
     column: str
+    """The column of `Run.scores` that it reads, such as `reward/length`."""
     digits: int = 3
     percent: bool = False
     counts_failures: bool = False
+    """Whether it is 1 minus the score, as EXCEED and BUG are."""
     bounds: tuple[float | None, float | None] = (None, None)
     k: int | None = None
     """For pass@k."""
@@ -51,23 +57,29 @@ class Measure:
     other_column: str | None = None
     """The column to use in runs that lack `column`: one setting's objective can be another's metric."""
     area: bool = False
-    """Whether to take the area under the held-out curve, over the number of steps: the mean score during training."""
+    """Whether to take the mean score during training: the area under the held-out curve, divided by the steps."""
 
     def column_in(self, run: Run) -> str:
         kind, _, name = self.column.partition("/")
-        has_column = name in run.config["task"]["objectives" if kind == "reward" else "metrics"]
-        return self.column if has_column else self.other_column or self.column
+        section = "objectives" if kind == "reward" else "metrics"
+        has_column = name in run.config["task"][section]
+        if self.other_column and not has_column:
+            return self.other_column
+        return self.column
 
     def of(self, run: Run, benchmark: str, step: int | None = None) -> ByProblem:
         """Return the run's value for each problem at `step`, by default the last. An unscored problem has NaN."""
         problems, values = self._stored(run, benchmark, run.steps if step is None else step)
         if self.area and step != 0 and run.steps:
-            curve = np.array([self._stored(run, benchmark, at)[1] for at in run.evaluated_steps])
-            values = np.diff(run.evaluated_steps) @ (curve[:-1] + curve[1:]) / 2 / run.steps
+            evaluations = [self._stored(run, benchmark, at) for at in run.evaluated_steps]
+            curve = np.array([scores for _, scores in evaluations])
+            area = np.diff(run.evaluated_steps) @ (curve[:-1] + curve[1:]) / 2  # The trapezoid rule.
+            values = area / run.steps
         if self.win_rate:
-            earlier, base = self._stored(run, benchmark, 0)
-            problems, after, before = np.intersect1d(problems, earlier, return_indices=True)
-            values = (np.sign(values[after] - base[before]) + 1) / 2
+            first_problems, first_values = self._stored(run, benchmark, 0)
+            problems, rows, first_rows = np.intersect1d(problems, first_problems, return_indices=True)
+            changes = values[rows] - first_values[first_rows]
+            values = (np.sign(changes) + 1) / 2
         return problems, self.in_units(values)
 
     def unscored(self, runs: Sequence[Run], benchmarks: Sequence[str], step: int | None = None) -> float:
@@ -77,33 +89,41 @@ class Measure:
             for part in _evaluations(run, benchmark, run.steps if step is None else step):
                 if "responses" not in part:
                     return np.nan
-                lacking = part["responses"] - part["samples"] if self.k else part[f"unscored/{self.column_in(run)}"]
-                missing += lacking.sum()
+                if self.k:
+                    missing += (part["responses"] - part["samples"]).sum()
+                else:
+                    missing += part[f"unscored/{self.column_in(run)}"].sum()
                 total += part["responses"].sum()
         return float(missing / total)
 
     def in_units(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
-        return (1 - scores if self.counts_failures else scores) * (100.0 if self.percent else 1.0)
+        """Convert stored scores to this measure's values: a `length_budget` of 0.9 is an EXCEED of 10."""
+        values = 1 - scores if self.counts_failures else scores
+        scale = 100.0 if self.percent else 1.0
+        return values * scale
 
     def _stored(self, run: Run, benchmark: str, step: int) -> ByProblem:
+        """Return the score of each problem at one step, as it is stored. Training rewards count as one problem."""
         column = self.column_in(run)
         if benchmark == TRAINING:
             curve = run.metrics.get("tokens/mean" if column == "tokens" else column)
             last = np.nan if curve is None else curve.tail(tenth_of(run.steps)).mean()
             return np.array([0]), np.array([last])
+
         parts = _evaluations(run, benchmark, step)
         if not all(column in part for part in parts):
             return np.array([], dtype=int), np.array([])
         values = [pass_at_k(part["samples"], part["solved"], self.k) if self.k else part[column] for part in parts]
         if len(parts) == 1:
             return parts[0]["problem"], values[0]
+        # A pool has several parts.
         problems = [part["problem"] + number * POOL_STRIDE for number, part in enumerate(parts)]
         return np.concatenate(problems).astype(int), np.concatenate(values).astype(float)
 
 
 def _evaluations(run: Run, benchmark: str, step: int) -> list[ProblemScores]:
     """Return the run's scores on a benchmark, or on each part of a pool. One that it lacks has no columns."""
-    names = [benchmark] if benchmark in run.benchmarks else pools_of(run.benchmarks).get(benchmark, [benchmark])
+    names = pools_of(run.benchmarks).get(benchmark, [benchmark])
     return [run.evaluations.get((step, name), {}) for name in names]
 
 
@@ -114,31 +134,53 @@ def scores_of(
     if not (runs and benchmarks):
         return None
     runs = tuple(sorted(runs, key=lambda run: run.seed))
-    tables, problems, left_out = zip(*(_table(runs, measure, name, step) for name in benchmarks), strict=True)
-    if not all(map(len, problems)):
+    parts = [_scored_problems(runs, measure, name, step) for name in benchmarks]
+    if any(len(part.problems) == 0 for part in parts):
         return None
-    trained = runs[0].starts_trained or (runs[0].steps > 0 and step != 0)
-    seeds = tuple(run.seed for run in runs)
-    unscored = measure.unscored(runs, benchmarks, step)
-    scores = Scores(tables, problems, seeds, trained, sum(left_out), unscored, held_out=TRAINING not in benchmarks)
+
+    scores = Scores(
+        benchmarks=[part.table for part in parts],
+        problems=[part.problems for part in parts],
+        seeds=tuple(run.seed for run in runs),
+        trained=runs[0].starts_trained or (runs[0].steps > 0 and step != 0),
+        left_out=sum(part.left_out for part in parts),
+        unscored=measure.unscored(runs, benchmarks, step),
+        held_out=TRAINING not in benchmarks,
+    )
     return None if np.isnan(seed_means(scores)).all() else scores
 
 
+class ScoredProblems(NamedTuple):
+    """The problems of one benchmark that any of a setting's runs scored."""
+
+    table: Table
+    problems: Problems
+    left_out: int
+    """How many problems no run scored."""
+
+
 @lru_cache(maxsize=1024)  # A report asks for each in several tables and figures.
-def _table(runs: tuple[Run, ...], measure: Measure, benchmark: str, step: int | None) -> tuple[Table, Problems, int]:
-    """Return the scores of the problems that any run scored, those problems, and how many others there are."""
-    found = [measure.of(run, benchmark, step) for run in runs]
-    asked = shared_problems([own for own, _ in found])
-    table = np.column_stack(
-        [values[own.searchsorted(asked)] if len(own) > len(asked) else values for own, values in found]
-    )
-    scored = ~np.isnan(table).all(axis=1)
-    return table[scored], asked[scored], int((~scored).sum())
+def _scored_problems(runs: tuple[Run, ...], measure: Measure, benchmark: str, step: int | None) -> ScoredProblems:
+    by_run = [measure.of(run, benchmark, step) for run in runs]
+    asked = shared_problems([problems for problems, _ in by_run])
+    columns = []
+    for problems, values in by_run:
+        has_others = len(problems) > len(asked)
+        columns.append(values[problems.searchsorted(asked)] if has_others else values)
+
+    table = np.column_stack(columns)
+    is_scored = ~np.isnan(table).all(axis=1)
+    return ScoredProblems(table[is_scored], asked[is_scored], int((~is_scored).sum()))
 
 
 def scored_benchmarks(runs: Sequence[Run], measure: Measure, benchmarks: Sequence[str]) -> list[str]:
     """Return those of `benchmarks` on which some run has a score. A reward with `only` has none on the others."""
-    return [name for name in benchmarks if any(np.isfinite(measure.of(run, name)[1]).any() for run in runs)]
+
+    def has_score(run: Run, benchmark: str) -> bool:
+        _, values = measure.of(run, benchmark)
+        return bool(np.isfinite(values).any())
+
+    return [benchmark for benchmark in benchmarks if any(has_score(run, benchmark) for run in runs)]
 
 
 def rewards_of(config: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
@@ -150,15 +192,24 @@ def rewards_of(config: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, An
 
 def papers_measures(config: Mapping[str, Any]) -> dict[str, Measure]:
     """Return those of accuracy, EXCEED, PASS and BUG that a run's rewards give, and LEN."""
-    found: dict[str, Measure] = {}
-    for column, entry in rewards_of(config):
-        if entry["reward"] in PAPERS_MEASURES and not entry.get("requires"):
-            name, counts_failures = PAPERS_MEASURES[entry["reward"]]
-            found.setdefault(name, Measure(name, column, 1, True, counts_failures, (0, 100)))
-    for column, entry in rewards_of(config):
-        if entry["reward"] in PLAIN_ACCURACY and not entry.get("requires"):
-            found = {"accuracy": Measure("accuracy", column, 1, True, bounds=(0, 100))} | found
-    return found | {"LEN": Measure("LEN", "tokens", 0, bounds=(0, None))}
+    rewards = {column: entry["reward"] for column, entry in rewards_of(config) if not entry.get("requires")}
+    measures: dict[str, Measure] = {}
+    for column, reward in rewards.items():
+        if reward in PAPERS_MEASURES:
+            name, counts_failures = PAPERS_MEASURES[reward]
+            measures.setdefault(name, percentage(name, column, counts_failures=counts_failures))
+
+    plain = [column for column, reward in rewards.items() if reward in PLAIN_ACCURACY]
+    if plain:
+        # This puts accuracy first. A paper's reward, if it gave one, replaces the plain one.
+        measures = {"accuracy": percentage("accuracy", plain[0]), **measures}
+    measures["LEN"] = Measure("LEN", "tokens", digits=0, bounds=(0, None))
+    return measures
+
+
+def percentage(name: str, column: str, **options: Any) -> Measure:
+    """Return a measure that shows a score from 0 to 1 in percent. `options` are other fields of `Measure`."""
+    return Measure(name, column, digits=1, percent=True, bounds=(0, 100), **options)
 
 
 def own_measures(*runs: Run) -> list[Measure]:
@@ -166,25 +217,28 @@ def own_measures(*runs: Run) -> list[Measure]:
 
     An objective and a metric of the same name are one measure, unless some run has both.
     """
-    own = [dict(rewards_of(run.config)) for run in runs]
-    columns = dict.fromkeys(column for rewards in own for column in rewards)
+    rewards_by_run = [dict(rewards_of(run.config)) for run in runs]
+    columns = dict.fromkeys(column for rewards in rewards_by_run for column in rewards)
     measures: dict[str, Measure] = {}
     for column in columns:
         kind, _, name = column.partition("/")
-        other = f"{'metric' if kind == 'reward' else 'reward'}/{name}"
-        has_both = any({column, other} <= rewards.keys() for rewards in own)
-        label = label_of(column, columns if has_both else ())
-        bounds = _known_bounds(runs, [column] if has_both else [column, other])
-        measure = Measure(label, column, bounds=bounds, other_column=None if has_both else other)
-        measures.setdefault(column if has_both else name, measure)
-    return [*measures.values(), Measure("tokens", "tokens", 1, bounds=(0, None))]
+        other = f"metric/{name}" if kind == "reward" else f"reward/{name}"
+        if any(column in rewards and other in rewards for rewards in rewards_by_run):
+            bounds = _known_bounds(runs, [column])
+            measures[column] = Measure(label_of(column, columns), column, bounds=bounds)
+        elif other not in measures:
+            bounds = _known_bounds(runs, [column, other])
+            measures[column] = Measure(label_of(column), column, bounds=bounds, other_column=other)
+    return [*measures.values(), Measure("tokens", "tokens", digits=1, bounds=(0, None))]
 
 
 def label_of(column: str, beside: Collection[str] = ()) -> str:
     """Return a score's heading: its name, plus its kind if an objective or the token count has the same name."""
     kind, _, name = column.partition("/")
     is_taken = name == "tokens" or (kind == "metric" and f"reward/{name}" in beside)
-    return f"{name} ({kind})" if is_taken else name or column
+    if is_taken:
+        return f"{name} ({kind})"
+    return name or column
 
 
 def _known_bounds(runs: Sequence[Run], columns: Sequence[str]) -> tuple[float | None, float | None]:
@@ -192,17 +246,34 @@ def _known_bounds(runs: Sequence[Run], columns: Sequence[str]) -> tuple[float | 
 
     A metric and a user's reward default to 0 and 1, but nothing holds them to that.
     """
-    bounds = []
+    lows = []
+    highs = []
     for run in runs:
         for column, entry in rewards_of(run.config):
-            if column in columns:
-                # A rubric's penalties can take it under 0.
-                pair = None if entry["reward"] == "rubric" else entry.get("low", 0.0), entry.get("high", 1.0)
-                low, high = np.array(pair, dtype=float)
-                least, most = run.ranges.get(column, (low, high))
-                bounds.append((np.nan, np.nan) if least < low or most > high else (low, high))
-    low, high = np.min(bounds, axis=0)[0], np.max(bounds, axis=0)[1]
-    return None if np.isnan(low) else float(low), None if np.isnan(high) else float(high)
+            if column not in columns:
+                continue
+            low, high = _declared_bounds(entry)
+            least, most = run.ranges.get(column, (low, high))
+            if least < low or most > high:
+                return None, None
+            lows.append(low)
+            highs.append(high)
+    return _if_finite(min(lows)), _if_finite(max(highs))
+
+
+def _declared_bounds(entry: Mapping[str, Any]) -> tuple[float, float]:
+    """Return the bounds in a reward's config entry, with an infinity where it has none."""
+    low = entry.get("low", 0.0)
+    high = entry.get("high", 1.0)
+    if low is None or entry["reward"] == "rubric":  # A rubric's penalties can take it under 0.
+        low = -math.inf
+    if high is None:
+        high = math.inf
+    return low, high
+
+
+def _if_finite(bound: float) -> float | None:
+    return float(bound) if math.isfinite(bound) else None
 
 
 def unscored_note(runs: Iterable[Run]) -> str:
@@ -226,7 +297,11 @@ def benchmarks_of(run: Run) -> list[str]:
 
 def pools_of(benchmarks: Collection[str]) -> dict[str, Sequence[str]]:
     """Return the pools whose parts are all in `benchmarks`, unless a user's benchmark has the pool's name."""
-    return {pool: parts for pool, parts in POOLS.items() if {*parts} <= {*benchmarks} and pool not in benchmarks}
+    return {
+        pool: parts
+        for pool, parts in POOLS.items()
+        if pool not in benchmarks and all(part in benchmarks for part in parts)
+    }
 
 
 def tenth_of(steps: int) -> int:

@@ -6,8 +6,16 @@ from typing import Any
 
 from samrpo.digest import digest
 
-FOLDERS = re.compile(r"""^/(?:[^/\n]+/)+|(?:(?<=[\s'"(\[=,:])|(?<=://))/(?:[^/\s]+(?<!,)/)+""")
-"""Matches the folders of an absolute path, whether the path is a whole value or is inside a message."""
+FOLDERS = re.compile(
+    r"""
+    ^/(?:[^/\n]+/)+                 # A path that starts the text may hold spaces: "/my home/" of "/my home/a.txt".
+    |
+    (?:(?<=[\s'"(\[=,:])|(?<=://))  # Any other follows a separator, as in "words=/home/a.txt" or "file:///home/a.txt",
+    /(?:[^/\s]+(?<!,)/)+            # and ends at a space, or at the comma before another path.
+    """,
+    re.VERBOSE,
+)
+"""Matches the folders of an absolute path."""
 
 
 def without_folders(value: Any, distinct: bool = False) -> Any:
@@ -16,6 +24,7 @@ def without_folders(value: Any, distinct: bool = False) -> Any:
         return {without_folders(key, distinct=True): without_folders(item, distinct) for key, item in value.items()}
     if isinstance(value, list):
         return [without_folders(item, distinct) for item in value]
-    if not isinstance(value, str) or (short := FOLDERS.sub("", value)) == value:
+    if not isinstance(value, str) or not FOLDERS.search(value):
         return value
+    short = FOLDERS.sub("", value)
     return f"{short} #{digest(value)}" if distinct else short

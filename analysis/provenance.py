@@ -14,13 +14,15 @@ def commits_note(groups: Iterable[tuple[str, Iterable[Record]]], verb: str = "av
 
     A group is a label, and the records of the runs behind one figure. A run's id does not include its commit.
     """
-    mixed: dict[str, dict[str, None]] = defaultdict(dict)
+    labels_by_commits: dict[str, list[str]] = defaultdict(list)
     for label, records in groups:
-        if len(commits := {commit for record in records for commit in _commits(record)}) > 1:
-            mixed[", ".join(commit[:SHORT_COMMIT] for commit in sorted(commits))][label] = None
+        commits = {commit for record in records for commit in _commits(record)}
+        if len(commits) > 1:
+            listed = ", ".join(commit[:SHORT_COMMIT] for commit in sorted(commits))
+            labels_by_commits[listed].append(label)
     return " ".join(
-        f"Runs from different commits ({commits}) are {verb} in: {'; '.join(labels)}."
-        for commits, labels in mixed.items()
+        f"Runs from different commits ({listed}) are {verb} in: {'; '.join(dict.fromkeys(labels))}."
+        for listed, labels in labels_by_commits.items()
     )
 
 
@@ -35,7 +37,8 @@ def best_note(records: Iterable[Record]) -> str:
 
 def facts_of(run: Run) -> dict[str, str]:
     """Return the run's provenance as text, by heading. Leave out what is not recorded: a queued run has none."""
-    record, first = run.record, run.record.get("provenance") or {}
+    record = run.record
+    first = record.get("provenance") or {}
     facts = {
         "Error": record.get("error"),
         "Warnings": record.get("warnings"),
@@ -52,7 +55,8 @@ def facts_of(run: Run) -> dict[str, str]:
     for number, start in enumerate(record.get("resumes") or (), start=1):
         changed = {name: fact for name, fact in _of_start(start).items() if fact != facts[name]}
         facts[f"Resume {number}"] = changed or "as the first start"
-    return {name: text for name, fact in facts.items() if (text := _text(fact))}
+    texts = {name: _text(fact) for name, fact in facts.items()}
+    return {name: text for name, text in texts.items() if text}
 
 
 def _commits(record: Record) -> set[str]:
@@ -62,6 +66,7 @@ def _commits(record: Record) -> set[str]:
 
 
 def _of_start(start: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the facts that are recorded at a run's first start, and again at each resume."""
     return {
         "Started": start.get("started"),
         "Code": _code(start),
@@ -83,8 +88,10 @@ def _code(start: Mapping[str, Any]) -> str:
 
 
 def _text(fact: Any, between: str = "\n") -> str:
+    """Return a fact as text: a line for each item of a mapping or a list, and commas between the items within those."""
     if isinstance(fact, Mapping):
-        return between.join(f"{key}: {text}" for key, value in flatten(fact) if (text := _text(value, ", ")))
+        texts = [(key, _text(value, ", ")) for key, value in flatten(fact)]
+        return between.join(f"{key}: {text}" for key, text in texts if text)
     if isinstance(fact, list):
         return between.join(_text(item, ", ") for item in fact)
     return "" if fact is None else str(fact)

@@ -19,9 +19,12 @@ from samrpo.analysis.tables.take_off import take_off_table
 
 @dataclass(frozen=True)
 class Section:
+    """One sweep's part of a report."""
+
     sweep: Sweep
     differences: Sequence[Difference]
     tables: Sequence[Table]
+    """The scores, and then the differences and pass@k if the sweep has them."""
     answer: Answer
     take_off: Table | None
 
@@ -41,30 +44,46 @@ class Report:
     papers_run: Sequence[Table]
     """The claims and the papers' tables that have runs, or that say why some runs do not count."""
     conditions: Sequence[str] = ()
-    """Those of `--where`."""
+    """The `--where` flags that chose the runs."""
 
     @property
     def papers_note(self) -> str:
         """One line on the papers' tables that have no runs, or "" if all do."""
         names = [table.name for table in (self.claims, *self.paper_tables) if table not in self.papers_run]
-        return f"No run here counts towards these tables of the papers, in tables/: {', '.join(names)}." * bool(names)
+        if not names:
+            return ""
+        return f"No run here counts towards these tables of the papers, in tables/: {', '.join(names)}."
 
     @property
     def tables(self) -> list[Table]:
-        return [self.claims, *self.paper_tables, *(table for section in self.sections for table in section.all_tables)]
+        of_sweeps = [table for section in self.sections for table in section.all_tables]
+        return [self.claims, *self.paper_tables, *of_sweeps]
 
 
 def build_report(
     results: Results, baseline: str | None = None, metric: str | None = None, where: Sequence[str] = ()
 ) -> Report:
+    """Compare the runs with one another, and with the papers. The options are the flags of `samrpo report`."""
     results = replace(results, runs=select_runs(results.runs, where))
-    sections = []
-    for sweep in with_choices(sweeps_of(results.runs), baseline, metric):
-        differences = differences_in(sweep)
-        answer, take_off = answer_of(sweep, differences), take_off_table(sweep)
-        sections.append(Section(sweep, differences, tables_of(sweep, differences), answer, take_off))
-    blocks = {table.name: match_runs(table, results.runs) for table in PAPER_TABLES}
-    claims, tables = claims_table(blocks), [paper_table(table, blocks[table.name]) for table in PAPER_TABLES]
-    run = [table for table in tables if any(block.settings or block.mismatched_keys for block in blocks[table.name])]
-    claimed = [claims] if any(record["verdict"] != Verdict.NOT_RUN for record in claims.records) else []
-    return Report(results, claims, tables, blocks["table4"][-1], sections, [*claimed, *run], where)
+    sweeps = with_choices(sweeps_of(results.runs), baseline, metric)
+    sections = [_section(sweep) for sweep in sweeps]
+
+    blocks = {paper.name: match_runs(paper, results.runs) for paper in PAPER_TABLES}
+    claims = claims_table(blocks)
+    paper_tables = [paper_table(paper, blocks[paper.name]) for paper in PAPER_TABLES]
+
+    papers_run = []
+    if any(record["verdict"] != Verdict.NOT_RUN for record in claims.records):
+        papers_run.append(claims)
+    for table in paper_tables:
+        if any(block.settings or block.mismatched_keys for block in blocks[table.name]):
+            papers_run.append(table)
+
+    ablation = blocks["table4"][-1]
+    return Report(results, claims, paper_tables, ablation, sections, papers_run, where)
+
+
+def _section(sweep: Sweep) -> Section:
+    differences = differences_in(sweep)
+    tables = tables_of(sweep, differences)
+    return Section(sweep, differences, tables, answer_of(sweep, differences), take_off_table(sweep))

@@ -50,12 +50,13 @@ class RunReader:
 
     def metrics(self) -> pd.DataFrame:
         """Return a row for each training step."""
-        try:  # Arrow is quicker than json, which reads what Arrow refuses, or names the fault.
-            lines = self.folder.metrics.path.read_bytes().rpartition(b"\n")[0]
-            table = arrow_json.read_json(pa.BufferReader(lines), arrow_json.ReadOptions(use_threads=False))
+        try:
+            whole_lines, _, _ = self.folder.metrics.path.read_bytes().rpartition(b"\n")
+            table = arrow_json.read_json(pa.BufferReader(whole_lines), arrow_json.ReadOptions(use_threads=False))
             values = np.array([column.to_numpy() for column in table.columns], dtype=float)
             return pd.DataFrame(values.T, columns=table.column_names)
         except (FileNotFoundError, ValueError):
+            # The folder's own reader is slower than Arrow, but reads what Arrow refuses, or names the fault.
             return pd.DataFrame(self.folder.metrics.read() or {"step": []}, dtype=float)
 
     def samples(self, kind: Literal["eval", "samples"], text: bool) -> list[pa.Table]:
@@ -69,26 +70,39 @@ class RunReader:
         parts = [problem_scores(path, correctness) for path in self.folder.tables("eval")]
         if not parts:
             return pd.DataFrame(columns=KEYS)
-        return pd.DataFrame({name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, copy=False)
+        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return pd.DataFrame(columns, copy=False)
 
 
 def load_results(where: Where) -> Results:
-    """Read every run folder and export. A setting's seed counts once: as a complete run, a folder, or the newest."""
-    found: list[Run] = []
+    """Read every run folder and export. A run that is found more than once counts once."""
     skipped: list[str] = []
-    for path in dict.fromkeys(path for root in _roots(where) for path in find_folders_and_exports(root, skipped)):
+    paths = [path for root in _roots(where) for path in _find_folders_and_exports(root, skipped)]
+
+    found: list[Run] = []
+    for path in dict.fromkeys(paths):
         try:
-            runs = read_export(path) if is_export(path) else [_read_run(RunReader(RunFolder(path)))]
-            found += [_check_record(run) for run in runs]
+            runs = read_export(path) if is_export(path) else [_read_run(path)]
+            for run in runs:
+                _check_record(run)
+            found += runs
         except (UserError, OSError) as error:
             skipped.append(str(error))
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             skipped.append(f"{path} is damaged ({type(error).__name__}: {error}).")
-    ranked = sorted(found, key=lambda run: (run.status == "complete", bool(run.folder), run.record.get("created", "")))
-    distinct = {(run.setting, run.seed): run for run in ranked}.values()
-    finished = {run.id for run in found if run.status == "complete"}
-    runs = [run for run in distinct if run.status == "complete" or run.id not in finished]
-    return Results(sorted(runs, key=lambda run: (run.id, run.setting)), skipped)
+    return Results(sorted(_without_copies(found), key=lambda run: (run.id, run.setting)), skipped)
+
+
+def _without_copies(runs: Sequence[Run]) -> list[Run]:
+    """Keep one run for each setting and seed. Prefer a complete one, then a folder to an export, then the newest."""
+
+    def preference(run: Run) -> tuple[bool, bool, str]:
+        return run.status == "complete", run.folder is not None, run.record.get("created", "")
+
+    best = {(run.setting, run.seed): run for run in sorted(runs, key=preference)}
+    # An unfinished copy can have other versions than the complete one, and so another setting.
+    finished = {run.id for run in runs if run.status == "complete"}
+    return [run for run in best.values() if run.status == "complete" or run.id not in finished]
 
 
 def open_runs(where: Where) -> list[RunReader]:
@@ -97,10 +111,14 @@ def open_runs(where: Where) -> list[RunReader]:
     found = [RunReader(folder) for root in roots for folder in find_runs(root)]
     if not found:
         raise UserError(_no_runs_message(roots))
+
     finished = {run.id for run in found if run.record["status"] == "complete"}
     kept = [run for run in found if run.record["status"] == "complete" or run.id not in finished]
-    runs = list({(run.id, setting_of(run.record)): run for run in kept}.values())
-    for run, unique_id in zip(runs, unique_ids([run.record for run in runs]), strict=True):
+    distinct = {(run.id, setting_of(run.record)): run for run in kept}
+    runs = list(distinct.values())
+
+    ids = unique_ids([run.record for run in runs])
+    for run, unique_id in zip(runs, ids, strict=True):
         run.id = unique_id
     return runs
 
@@ -109,15 +127,16 @@ def read_table(path: Path, text: bool) -> pa.Table:
     """Read a Parquet file of samples. `text=False` leaves out the prompts, references and responses."""
     try:
         file = pq.ParquetFile(path, pre_buffer=False)
-        return file.read(
-            [name for name in file.schema_arrow.names if text or name not in TEXT_COLUMNS], use_threads=False
-        )
+        columns = [name for name in file.schema_arrow.names if text or name not in TEXT_COLUMNS]
+        return file.read(columns, use_threads=False)
     except (OSError, ValueError) as error:
         raise UserError(f"{path} is damaged: {error}") from error
 
 
 def _roots(where: Where) -> list[Path]:
-    roots = [Path(root) for root in ([where] if isinstance(where, str | Path) else where)]
+    if isinstance(where, str | Path):
+        where = [where]
+    roots = [Path(root) for root in where]
     for root in roots:
         if not root.is_dir():
             raise UserError(f"There is no folder {root}.")
@@ -125,7 +144,8 @@ def _roots(where: Where) -> list[Path]:
 
 
 def _no_runs_message(roots: Sequence[Path]) -> str:
-    if exports := sorted(index.parent for root in roots for index in root.rglob(INDEX_FILE)):
+    exports = sorted(index.parent for root in roots for index in root.rglob(INDEX_FILE))
+    if exports:
         return (
             f"{exports[0]} is an export, and this loader reads run folders. "
             "Use samrpo.analysis.results.load_results, or samrpo report."
@@ -133,7 +153,7 @@ def _no_runs_message(roots: Sequence[Path]) -> str:
     return f"There are no runs in {', '.join(map(str, roots))}."
 
 
-def find_folders_and_exports(path: Path, skipped: list[str]) -> Iterator[Path]:
+def _find_folders_and_exports(path: Path, skipped: list[str]) -> Iterator[Path]:
     """Yield each run folder and export at or under `path`, and add to `skipped` any folder that cannot be opened."""
     try:
         if is_export(path) or (path / RECORD_FILE).exists():
@@ -143,20 +163,23 @@ def find_folders_and_exports(path: Path, skipped: list[str]) -> Iterator[Path]:
         else:
             for child in sorted(path.iterdir()):
                 if child.is_dir() and not child.name.startswith("."):
-                    yield from find_folders_and_exports(child, skipped)
+                    yield from _find_folders_and_exports(child, skipped)
     except OSError as error:
         skipped.append(str(error))
 
 
-def _read_run(reader: RunReader) -> Run:
-    record, status = reader.record, reader.folder.status()
+def _read_run(path: Path) -> Run:
+    folder = RunFolder(path)
+    reader = RunReader(folder)
+    status = folder.status()
     metrics = reader.metrics()
     metrics.index = pd.Index(metrics.pop("step").astype(int))
-    # A report uses no scores of an unfinished run, whose files may still be changing.
-    scores = reader.scores() if status == "complete" else pd.DataFrame(columns=KEYS)
-    run = Run(record, status, metrics, scores, reader.folder)
-    if status == "complete":
-        _check_files(run, reader.folder)
+    if status != "complete":
+        # A report uses no scores of an unfinished run, whose files may still be changing.
+        return Run(reader.record, status, metrics, pd.DataFrame(columns=KEYS), folder)
+
+    run = Run(reader.record, status, metrics, reader.scores(), folder)
+    _check_files(run, folder)
     return run
 
 
@@ -166,13 +189,13 @@ def _check_files(run: Run, folder: RunFolder) -> None:
         raise UserError(f"{folder.metrics.path} is damaged: it holds {len(run.metrics)} of {run.steps} steps.")
     for number in range(len(run.record["identity"]["content"]["eval"])):
         for step in (0, run.steps):
-            if not (file := folder.eval_file(step, number)).exists():
+            file = folder.eval_file(step, number)
+            if not file.exists():
                 raise UserError(f"{folder.path} is damaged: eval/{file.name} is missing.")
 
 
-def _check_record(run: Run) -> Run:
+def _check_record(run: Run) -> None:
     """Read each field that the report needs, so that a damaged record raises while it can still be skipped."""
     _ = run.seed, run.gamma, run.is_small, run.starts_trained, run.setting, run.conditions, run.twin, run.made_with
     _ = own_measures(run), label_runs([run.record]), best_note([run.record])
     _ = run.config["eval"]["samples"], run.config["data"]["eval"], run.record["identity"]["model"]
-    return run

@@ -46,7 +46,11 @@ def setting_of(record: Record) -> str:
 def unique_ids(records: Sequence[Record]) -> list[str]:
     """Return each run's id, extended where two share it: an id holds neither versions nor a hub model's commit."""
     counts = Counter(record["id"] for record in records)
-    return [r["id"] if counts[r["id"]] == 1 else f"{r['id']}-{setting_of(r)[:6]}" for r in records]
+    ids = []
+    for record in records:
+        is_shared = counts[record["id"]] > 1
+        ids.append(f"{record['id']}-{setting_of(record)[:6]}" if is_shared else record["id"])
+    return ids
 
 
 def _hash(record: Record, **replaced: Any) -> str:
@@ -65,7 +69,7 @@ class Run:
     scores: pd.DataFrame
     """One row for each `step`, `benchmark` and `problem`: the means of `tokens`, `reward/NAME` and `metric/NAME`.
 
-    `problem_scores` describes its counts. An export of release 0.1 lacks `responses` and `unscored/COLUMN`.
+    `problem_scores` describes the other columns. An export of release 0.1 lacks `responses` and `unscored/COLUMN`.
     """
     folder: RunFolder | None = None
     """None for a run from a compact export."""
@@ -121,14 +125,17 @@ class Run:
     def evaluations(self) -> dict[tuple[int, str], dict[str, NDArray[Any]]]:
         """`scores` by step and benchmark, as arrays sorted by problem. A report reads them too often for pandas."""
         columns = {str(name): values.to_numpy() for name, values in self.scores.items() if name != "benchmark"}
-        codes, names = self.scores["benchmark"].factorize()
-        found = {}
-        for key in pd.unique(keys := columns["step"] * len(names) + codes):
+        benchmark_numbers, benchmarks = self.scores["benchmark"].factorize()
+        # One integer for each step and benchmark is quicker to group by than the pair.
+        keys = columns["step"] * len(benchmarks) + benchmark_numbers
+
+        evaluations = {}
+        for key in pd.unique(keys):
+            step, number = divmod(int(key), len(benchmarks))
             rows = np.flatnonzero(keys == key)
             rows = rows[columns["problem"][rows].argsort()]
-            step, code = divmod(int(key), len(names))
-            found[step, str(names[code])] = {name: values[rows] for name, values in columns.items()}
-        return found
+            evaluations[step, str(benchmarks[number])] = {name: values[rows] for name, values in columns.items()}
+        return evaluations
 
     @cached_property
     def benchmarks(self) -> list[str]:
@@ -142,7 +149,9 @@ class Run:
     def ranges(self) -> dict[str, tuple[float, float]]:
         """Each column's lowest and highest value, in `scores` or, without any, in `metrics`. NaN if it has none."""
         table = self.scores if len(self.scores) else self.metrics
-        columns = {str(name): values.to_numpy() for name, values in table.items() if "/" in str(name) and len(table)}
+        if table.empty:
+            return {}
+        columns = {str(name): values.to_numpy() for name, values in table.items() if "/" in str(name)}
         return {name: (np.fmin.reduce(values), np.fmax.reduce(values)) for name, values in columns.items()}
 
     @cached_property
@@ -152,9 +161,11 @@ class Run:
     @cached_property
     def twin(self) -> str | None:
         """For a control, the `setting` of the runs that it took its weights from. None for any other run."""
-        if not (name := self.method in METHODS and METHODS[self.method].twin):
+        method = METHODS.get(self.method)
+        if method is None or not method.twin:
             return None
-        return _hash(self.record, seed=None, method=self.record["identity"]["method"] | {"name": name})
+        twins_method = self.record["identity"]["method"] | {"name": method.twin}
+        return _hash(self.record, seed=None, method=twins_method)
 
     @cached_property
     def conditions(self) -> str:
@@ -164,7 +175,7 @@ class Run:
 
     @cached_property
     def made_with(self) -> dict[Any, Any]:
-        """What its user did not choose: each part's version at the start and at the end, and each model's commit."""
+        """The first and last version of samrpo and of each built-in reward, and the commit of each hub model."""
         history = versions_of(self.record)
         versions = {part: (first, history[-1].get(part)) for part, first in history[0].items()}
         commits = {hub_name(self.config, key): commit for key, commit in commits_of(self.record).items()}

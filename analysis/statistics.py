@@ -7,11 +7,10 @@ the coverage at three seeds, where a bootstrap or pooled degrees of freedom woul
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, reduce
-from itertools import chain, compress
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -48,9 +47,16 @@ class Scores:
     held_out: bool = False
     """Whether its rows are a benchmark's problems. Training rewards are one row, which only the seeds vary."""
 
+    @property
+    def asked(self) -> int:
+        """How many problems its benchmarks have, scored or not."""
+        return self.left_out + sum(len(problems) for problems in self.problems)
+
 
 @dataclass(frozen=True)
 class Estimate:
+    """A mean, or a weighted sum of means, with the errors that give its interval."""
+
     mean: float
     errors: Sequence[tuple[float, int]]
     """Independent variances of the mean, each with its degrees of freedom."""
@@ -102,15 +108,19 @@ class Estimate:
         """The two-sided p-value: the level at which the interval reaches 0. NaN if seed variance is unknown."""
         if math.isnan(self.margin()) or not self.seed_variance_known:
             return math.nan
-        if abs(self.mean) <= self.margin(1 - 1e-9) + ROUNDING:
+        size = abs(self.mean)
+        if size <= self.margin(1 - 1e-9) + ROUNDING:
             return 1.0
-        freedom = sum(own for _, own in self.problem_errors or self.errors)
-        if not self.has_interval and freedom < MIN_FREEDOM_WITHOUT_SPREAD:
+        errors = self.problem_errors or self.errors
+        if not self.has_interval and sum(freedom for _, freedom in errors) < MIN_FREEDOM_WITHOUT_SPREAD:
             return math.nan
-        if abs(self.mean) >= self.margin(SMALLEST_P):
+        if size >= self.margin(SMALLEST_P):
             return SMALLEST_P
-        root = optimize.brentq(lambda log_p: self.margin(math.exp(log_p)) - abs(self.mean), math.log(SMALLEST_P), 0)
-        return math.exp(root)
+
+        def overshoot(log_p: float) -> float:
+            return self.margin(math.exp(log_p)) - size
+
+        return math.exp(optimize.brentq(overshoot, math.log(SMALLEST_P), 0))
 
 
 def seed_means(scores: Scores) -> NDArray[np.float64]:
@@ -128,40 +138,58 @@ def difference(scores: Scores, baseline: Scores) -> Estimate:
 
 def contrast(terms: Sequence[tuple[float, Scores]]) -> Estimate:
     """Estimate a weighted sum of means, paired by problem, and by seed among settings that have the same seeds."""
-    shared = [shared_problems(rows) for rows in zip(*(scores.problems for _, scores in terms), strict=True)]
+    settings = [scores for _, scores in terms]
+    problems_by_benchmark = zip(*(scores.problems for scores in settings), strict=True)
+    shared = [shared_problems(problems) for problems in problems_by_benchmark]
     paired = [(weight, _without_gaps(scores, shared)) for weight, scores in terms]
     if not all(scores.seeds for _, scores in paired):
         return Estimate(math.nan, [], [], seed_variance_known=True)
-    arms: dict[tuple[int, ...], list[Table]] = defaultdict(lambda: [np.zeros((1, 1))] * len(shared))
-    for weight, scores in paired:
-        for number, table in enumerate(scores.benchmarks):
-            arms[scores.seeds][number] = arms[scores.seeds][number] + weight * table / len(shared)
 
+    arms = _arms(paired)
     mean = sum(table.mean() for tables in arms.values() for table in tables)
-    by_arm = {seeds: list(_seed_errors(tables)) for seeds, tables in arms.items()}
-    seed_variance = sum(len(seeds) * variance for seeds, own in by_arm.items() for variance, _ in own)
+    seed_errors = []
+    seed_variance = 0.0
+    for seeds, tables in arms.items():
+        for variance, freedom in _seed_errors(tables):
+            seed_errors.append((variance, freedom))
+            seed_variance += len(seeds) * variance
     problem_errors = list(_problem_errors(list(arms.values())))
-    errors = [*chain(*by_arm.values()), *problem_errors]
-    trained = [len(scores.seeds) for _, scores in paired if scores.trained]
-    counts = list(map(len, shared))
-    asked = max(scores.left_out + sum(map(len, scores.problems)) for _, scores in terms)
+
+    trained_seed_counts = [len(scores.seeds) for _, scores in paired if scores.trained]
+    problem_counts = [len(problems) for problems in shared]
     return Estimate(
         float(mean),
-        errors,
-        seed_counts=trained or [len(scores.seeds) for _, scores in paired],
-        seed_variance_known=1 not in trained,
-        left_out=asked - sum(counts),
+        errors=seed_errors + problem_errors,
+        seed_counts=trained_seed_counts or [len(scores.seeds) for _, scores in paired],
+        seed_variance_known=1 not in trained_seed_counts,
+        left_out=max(scores.asked for scores in settings) - sum(problem_counts),
         seed_variance=seed_variance,
         problem_errors=problem_errors,
-        problems=counts if any(scores.held_out for _, scores in terms) else (),
-        unscored=float(np.max([scores.unscored for _, scores in terms])),
+        problems=problem_counts if any(scores.held_out for scores in settings) else (),
+        unscored=float(np.max([scores.unscored for scores in settings])),
     )
+
+
+def _arms(terms: Sequence[tuple[float, Scores]]) -> dict[tuple[int, ...], list[Table]]:
+    """Add up the weighted scores of the settings that have the same seeds, which pairs those settings by seed.
+
+    Each such sum is an arm, with a table for each benchmark. The arms' seed errors are independent.
+    """
+    arms: dict[tuple[int, ...], list[Table]] = {}
+    for weight, scores in terms:
+        count = len(scores.benchmarks)
+        sums = arms.setdefault(scores.seeds, [np.zeros((1, 1))] * count)
+        for number, table in enumerate(scores.benchmarks):
+            sums[number] = sums[number] + weight * table / count
+    return arms
 
 
 def _without_gaps(scores: Scores, problems: Sequence[NDArray[np.int64]]) -> Scores:
     """Return the scores on these problems, without NaN. A seed that scored none of some benchmark's is dropped."""
-    pairs = zip(scores.benchmarks, scores.problems, problems, strict=True)
-    tables = [table[own.searchsorted(wanted)] for table, own, wanted in pairs]
+    tables = [
+        table[own.searchsorted(wanted)]
+        for table, own, wanted in zip(scores.benchmarks, scores.problems, problems, strict=True)
+    ]
     is_kept = np.all([~np.isnan(table).all(axis=0) for table in tables], axis=0)
     filled = [_linearised(table[:, is_kept]) for table in tables]
     return replace(scores, benchmarks=filled, problems=problems, seeds=tuple(compress(scores.seeds, is_kept)))
@@ -192,41 +220,56 @@ def seeds_needed(estimate: Estimate, alpha: float = ALPHA) -> int | None:
     """
     seeds = np.arange(estimate.seeds + 1, MOST_SEEDS + 1)
     variances = estimate.seed_variance / seeds
-    from_problems = np.nan_to_num(replace(estimate, errors=estimate.problem_errors).margin(alpha))
-    margins = np.sqrt(variances * special.stdtrit(seeds - 1, alpha / 2) ** 2 + from_problems**2)
-    enough = margins + special.stdtrit(seeds - 1, POWER) * np.sqrt(variances) + ROUNDING < abs(estimate.mean)
+    without_seed_errors = replace(estimate, errors=estimate.problem_errors)
+    problem_margin = np.nan_to_num(without_seed_errors.margin(alpha))
+    margins = np.sqrt(variances * special.stdtrit(seeds - 1, alpha / 2) ** 2 + problem_margin**2)
+
+    # With probability `POWER`, the next estimate falls short of the truth by no more than this.
+    shortfalls = special.stdtrit(seeds - 1, POWER) * np.sqrt(variances)
+    enough = margins + shortfalls + ROUNDING < abs(estimate.mean)
     return int(seeds[enough][0]) if enough.any() else None
 
 
 def shared_problems(problems: Sequence[NDArray[np.int64]]) -> NDArray[np.int64]:
     """Return the problems that are in every one of these ascending arrays, which are nearly always equal."""
-    return reduce(np.intersect1d, {own.tobytes(): own for own in problems}.values())
+    distinct = {array.tobytes(): array for array in problems}
+    return reduce(np.intersect1d, distinct.values())
 
 
 def _seed_errors(tables: Sequence[Table]) -> Iterator[tuple[float, int]]:
+    """Yield the variances that the choice of seeds gives one arm's mean, each with its degrees of freedom."""
     by_seed = np.sum([table.mean(axis=0) for table in tables], axis=0)
-    if len(by_seed) > 1:
-        seen = float(by_seed.var(ddof=1))
-        yield seen / len(by_seed), len(by_seed) - 1
-        # A few seeds can agree by chance, so floor their variance at the sampling noise, which is well estimated.
-        noise = sum(_residual_variance(table) / len(table) for table in tables)
-        if noise > seen:
-            yield (noise - seen) / len(by_seed), sum(len(table) - 1 for table in tables) * (len(by_seed) - 1)
+    seeds = len(by_seed)
+    if seeds < 2:
+        return
+    seen = float(by_seed.var(ddof=1))
+    yield seen / seeds, seeds - 1
+
+    # A few seeds can agree by chance, so floor their variance at the sampling noise, which is well estimated.
+    noise = sum(_residual_variance(table) / len(table) for table in tables)
+    if noise > seen:
+        freedom = sum(len(table) - 1 for table in tables) * (seeds - 1)
+        yield (noise - seen) / seeds, freedom
 
 
 def _problem_errors(arms: Sequence[Sequence[Table]]) -> Iterator[tuple[float, int]]:
-    for tables in zip(*arms, strict=True):
+    """Yield the variance that the choice of each benchmark's problems gives the mean, with its degrees of freedom."""
+    for tables in zip(*arms, strict=True):  # One benchmark's table in each arm.
         by_problem = np.sum([table.mean(axis=1) for table in tables], axis=0)
-        if len(by_problem) > 1:
+        problems = len(by_problem)
+        if problems > 1:
+            seen = float(by_problem.var(ddof=1))
             noise = sum(_residual_variance(table) / table.shape[1] for table in tables)
-            yield max(float(by_problem.var(ddof=1)) - noise, 0.0) / len(by_problem), len(by_problem) - 1
+            yield max(seen - noise, 0.0) / problems, problems - 1
 
 
 def _residual_variance(table: Table) -> float:
     """Return the variance that neither problem nor seed explains. With one seed it is 0: the problem error has it."""
     problems, seeds = table.shape
+    if problems < 2 or seeds < 2:
+        return 0.0
     residuals = table - table.mean(axis=0) - table.mean(axis=1, keepdims=True) + table.mean()
-    return float((residuals**2).sum() / ((problems - 1) * (seeds - 1))) if min(table.shape) > 1 else 0.0
+    return float((residuals**2).sum() / ((problems - 1) * (seeds - 1)))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -239,7 +282,8 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 def pass_at_k(samples: ArrayLike, solved: ArrayLike, k: int) -> NDArray[np.float64]:
     """Return each problem's unbiased pass@k, 1 - C(n - c, k) / C(n, k), or NaN with fewer than k samples."""
-    n, c = np.asarray(samples, dtype=int), np.asarray(solved, dtype=int)
+    n = np.asarray(samples, dtype=int)
+    c = np.asarray(solved, dtype=int)
     choices = _binomials(int(n.max(initial=0)), k)
     with np.errstate(invalid="ignore"):
         return np.asarray(1 - choices[n - c] / choices[n])
@@ -247,4 +291,5 @@ def pass_at_k(samples: ArrayLike, solved: ArrayLike, k: int) -> NDArray[np.float
 
 @cache
 def _binomials(most: int, k: int) -> NDArray[np.float64]:
+    """Return C(n, k) for each n from 0 to `most`."""
     return np.asarray(special.comb(np.arange(most + 1), k))

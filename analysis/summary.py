@@ -1,6 +1,6 @@
 """The table printed at the end of a launch: each score before and after training, with its spread over seeds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
@@ -18,33 +18,46 @@ def summary_table(where: Where) -> str:
     """Return the summary as text. Its means count only complete runs, and a note names the others."""
     runs = load_runs(where)
     parts = _split_by_task(runs)
-    sections = [section for part in parts for section in _sections(part)]
-    missing = [
-        f"Missing: {run['label']} seed={run['seed']} ({run['status']})"
-        for _, run in runs[runs["status"] != "complete"].iterrows()
-    ]
+    paragraphs = [section for part in parts for section in _sections(part)]
+    notes = _notes(runs, parts)
+    if notes:
+        paragraphs.append("\n".join(notes))
+    return "\n\n".join(paragraphs)
+
+
+def _notes(runs: pd.DataFrame, parts: Sequence[pd.DataFrame]) -> list[str]:
+    unfinished = runs[runs["status"] != "complete"]
+    notes = [f"Missing: {run['label']} seed={run['seed']} ({run['status']})" for _, run in unfinished.iterrows()]
+    notes += [_commits_note(part) for part in parts]
+
     records = [run.record for run in open_runs(runs["path"])]
-    notes = [
-        *missing,
-        *map(_commits_note, parts),
-        best_note(record for record in records if record["status"] == "complete"),
-        LEGEND if runs["train.steps"].any() else "",
-        SMALL_SCALE if any(map(is_small, records)) else "",
-    ]
-    return "\n\n".join(filter(None, [*sections, "\n".join(filter(None, notes))]))
+    notes.append(best_note(record for record in records if record["status"] == "complete"))
+    if runs["train.steps"].any():
+        notes.append(LEGEND)
+    if any(is_small(record) for record in records):
+        notes.append(SMALL_SCALE)
+    return [note for note in notes if note]
 
 
 def _split_by_task(runs: pd.DataFrame) -> list[pd.DataFrame]:
-    """Label each task's runs separately if the tasks share no benchmark: they then share no table either."""
-    tasks = [own for _, own in runs.groupby("task.name", sort=False)]
-    benchmarks = [{str(name) for names in own["data.eval"] for name in names} for own in tasks]
-    apart = len(tasks) > 1 and all(benchmarks) and sum(map(len, benchmarks)) == len(set().union(*benchmarks))
-    return [load_runs(own["path"]) for own in tasks] if apart else [runs]
+    """Split the runs by task, if each task has benchmarks of its own. They then share no table, and so no labels."""
+    tasks = [task for _, task in runs.groupby("task.name", sort=False)]
+    if len(tasks) < 2:
+        return [runs]
+    seen: set[str] = set()
+    for task in tasks:
+        benchmarks = {str(name) for names in task["data.eval"] for name in names}
+        if not benchmarks or not benchmarks.isdisjoint(seen):
+            return [runs]
+        seen |= benchmarks
+    return [load_runs(task["path"]) for task in tasks]
 
 
 def _sections(runs: pd.DataFrame) -> list[str]:
     complete = runs[runs["status"] == "complete"]
-    return [*_reward_sections(runs, complete), *_papers_section(complete)] if len(complete) else []
+    if complete.empty:
+        return []
+    return [*_reward_sections(runs, complete), *_papers_section(complete)]
 
 
 def _reward_sections(runs: pd.DataFrame, complete: pd.DataFrame) -> Iterator[str]:
@@ -53,7 +66,8 @@ def _reward_sections(runs: pd.DataFrame, complete: pd.DataFrame) -> Iterator[str
     steps = complete.set_index("run")["train.steps"]
     for benchmark in dict.fromkeys(evaluations.get("benchmark", [])):
         rows = evaluations[evaluations["benchmark"] == benchmark]
-        before, after = rows[rows["step"] == 0], rows[rows["step"] == rows["run"].map(steps)]
+        before = rows[rows["step"] == 0]
+        after = rows[rows["step"] == rows["run"].map(steps)]
         yield _section(f"Held out: {benchmark}", runs, before, after)
 
     rows = load_metrics(complete["path"]).rename(columns={"tokens/mean": "tokens"})
@@ -61,19 +75,25 @@ def _reward_sections(runs: pd.DataFrame, complete: pd.DataFrame) -> Iterator[str
     if len(rows):
         last = rows["run"].map(steps)
         window = last.map(tenth_of)
-        before, after = rows[rows["step"] <= window], rows[rows["step"] > last - window]
+        before = rows[rows["step"] <= window]
+        after = rows[rows["step"] > last - window]
         yield _section("Training rewards, first and last tenth of the steps (no evaluation)", runs, before, after)
 
 
 def _section(title: str, runs: pd.DataFrame, before: pd.DataFrame, after: pd.DataFrame) -> str:
+    """Return a table with a row for each setting, from the runs' scores before and after training."""
+    rewards = after.filter(regex="^(reward|metric)/").columns
     # Leave out rewards that the method adds, such as DAPO's length penalty: they are not the task's scores.
-    columns = [*(c for c in after.filter(regex="^(reward|metric)/").columns if _config_key(c) in runs), "tokens"]
-    table = [["", "seeds", *(label_of(column, columns) for column in columns)]]
+    columns = [column for column in rewards if _config_key(column) in runs] + ["tokens"]
+    headings = [label_of(column, columns) for column in columns]
+
+    table = [["", "seeds", *headings]]
     for label, members in runs.groupby("label", sort=False):
-        start, end = (rows[rows["run"].isin(members["run"])] for rows in (before, after))
+        start = before[before["run"].isin(members["run"])]
+        end = after[after["run"].isin(members["run"])]
         seeds = end["run"].nunique()
         if not seeds and (members["status"] == "complete").all():
-            continue
+            continue  # Its scores are in another section.
         row = [str(label), str(seeds) if seeds == len(members) else f"{seeds} of {len(members)}"]
         for column in columns:
             cell = _figure(end, column)
@@ -86,34 +106,47 @@ def _section(title: str, runs: pd.DataFrame, before: pd.DataFrame, after: pd.Dat
 
 def _figure(rows: pd.DataFrame, column: str, with_spread: bool = True) -> str:
     """Return the mean over runs of each run's mean over its rows, which are problems or training steps."""
-    unscored = rows[f"unscored/{column}"].sum() / max(1, rows["responses"].sum()) if "responses" in rows else 0
-    return _cell(rows.groupby("run")[column].mean(), 1 if column == "tokens" else 3, unscored, with_spread)
+    unscored = 0.0
+    if "responses" in rows:
+        unscored = rows[f"unscored/{column}"].sum() / max(1, rows["responses"].sum())
+    digits = 1 if column == "tokens" else 3
+    return _cell(rows.groupby("run")[column].mean(), digits, unscored, with_spread)
 
 
 def _config_key(column: str) -> str:
-    prefix, _, name = column.partition("/")
-    return f"task.{'objectives' if prefix == 'reward' else 'metrics'}.{name}.reward"
+    """Return the config key that names a column's reward: `task.objectives.length.reward` for `reward/length`."""
+    kind, _, name = column.partition("/")
+    section = "objectives" if kind == "reward" else "metrics"
+    return f"task.{section}.{name}.reward"
 
 
 def _papers_section(complete: pd.DataFrame) -> Iterator[str]:
-    scores = load_scores(complete["path"])
-    graders = PAPERS_MEASURES.keys() & CORRECTNESS_REWARDS
-    is_papers = complete.filter(regex=r"^task\..*\.reward$").isin(list(graders)).any(axis=None)
-    if not (is_papers and {"accuracy", "PASS"} & set(scores.columns)):
+    """Yield the final scores in the papers' terms, if some run has one of the papers' correctness rewards."""
+    rewards = complete.filter(regex=r"^task\..*\.reward$")  # As in task.objectives.length.reward.
+    papers_graders = [reward for reward in CORRECTNESS_REWARDS if reward in PAPERS_MEASURES]
+    if not rewards.isin(papers_graders).any(axis=None):
         return
+    scores = load_scores(complete["path"])
+    if "accuracy" not in scores and "PASS" not in scores:
+        return
+
     figures = [name for name in scores.columns.drop(["run", "step", "benchmark"]) if not name.endswith(UNSCORED)]
     final = scores.merge(complete[["run", "label", "train.steps"]]).query("step == `train.steps`")
-    table = []
+    table = [["", "", *figures]]
     for (label, benchmark), rows in final.groupby(["label", "benchmark"], sort=False):
         shares = rows.filter(like=UNSCORED).mean() / 100
-        cells = [_cell(rows[figure], 1, shares.get(figure + UNSCORED, 0)) for figure in figures]
+        cells = [_cell(rows[figure], digits=1, unscored=shares.get(figure + UNSCORED, 0)) for figure in figures]
         table.append([str(label), str(benchmark), *cells])
-    yield f"Final model, in the papers' terms (percent; LEN in tokens)\n{aligned([['', '', *figures], *table])}"
+    yield f"Final model, in the papers' terms (percent; LEN in tokens)\n{aligned(table)}"
 
 
 def _commits_note(runs: pd.DataFrame) -> str:
-    settings = runs[runs["status"] == "complete"].groupby("label", sort=False)["path"]
-    return commits_note((str(label), [run.record for run in open_runs(paths)]) for label, paths in settings)
+    complete = runs[runs["status"] == "complete"]
+    groups = []
+    for label, setting in complete.groupby("label", sort=False):
+        records = [run.record for run in open_runs(setting["path"])]
+        groups.append((str(label), records))
+    return commits_note(groups)
 
 
 def _cell(by_seed: "pd.Series[float]", digits: int, unscored: float, with_spread: bool = True) -> str:

@@ -8,8 +8,6 @@ from functools import cached_property
 from itertools import chain
 from pathlib import PurePath
 
-import pandas as pd
-
 from samrpo.analysis.measures import (
     CORRECTNESS_REWARDS,
     TRAINING,
@@ -34,7 +32,7 @@ class Setting:
     label: str
     runs: Sequence[Run]
 
-    @property
+    @cached_property
     def complete(self) -> list[Run]:
         return [run for run in self.runs if run.status == "complete"]
 
@@ -45,16 +43,20 @@ class Setting:
 
     @property
     def first(self) -> Run:
-        """A run that stands for the setting. One that never started may not know its model's commit."""
-        return (self.complete or self.runs)[0]
+        """A run that stands for the setting: a complete one if it can, as a queued one may lack its model's commit."""
+        return self.complete[0] if self.complete else self.runs[0]
 
     def missing_runs(self, expected_seeds: Iterable[int]) -> Iterator[str]:
         """Name each run that the mean lacks: the unfinished ones, and expected seeds that have no run."""
         for run in self.runs:
             if run.status != "complete":
                 yield f"{self.label} seed={run.seed} ({run.status})"
-        for seed in sorted({*expected_seeds} - {run.seed for run in self.runs}) if self.first.steps else ():
-            yield f"{self.label} seed={seed} (no run)"
+        if not self.first.steps:
+            return  # An untrained model needs only one seed.
+        seeds = {run.seed for run in self.runs}
+        for seed in sorted(expected_seeds):
+            if seed not in seeds:
+                yield f"{self.label} seed={seed} (no run)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,11 +76,11 @@ class Sweep:
     def runs(self) -> list[Run]:
         return [run for setting in self.settings for run in setting.runs]
 
-    @property
+    @cached_property
     def scale_note(self) -> str:
         return SMALL_SCALE if any(run.is_small for run in self.runs) else ""
 
-    @property
+    @cached_property
     def complete(self) -> list[Run]:
         return [run for setting in self.settings for run in setting.complete]
 
@@ -112,31 +114,46 @@ class Sweep:
     def measures(self) -> list[Measure]:
         """Each reward and the response length. With held-out curves, also the area under the first objective's."""
         own = own_measures(*self.runs)
-        steps = {run.evaluated_steps for run in self.complete if run.steps}
-        first = self._objectives(own)[:1] if len(steps) == 1 and len(*steps) > 2 else []
-        return [*own, *(replace(measure, name=f"{measure.name} area", area=True) for measure in first)]
+        if not self._has_held_out_curves():
+            return own
+        objectives = self._objectives(own)
+        if not objectives:
+            return own
+        first = objectives[0]
+        return [*own, replace(first, name=f"{first.name} area", area=True)]
+
+    def _has_held_out_curves(self) -> bool:
+        """Return whether all trained runs were evaluated at the same three or more steps."""
+        schedules = {run.evaluated_steps for run in self.complete if run.steps}
+        return len(schedules) == 1 and all(len(steps) > 2 for steps in schedules)
 
     @cached_property
     def outcomes(self) -> list[Measure]:
         """The primary outcome, then the other objectives."""
         chosen = [m for m in self.measures if m.name == self.metric and self.scored(m, self.benchmarks)]
-        return list(dict.fromkeys([*chosen, *self._objectives([m for m in self.measures if not m.area])]))
+        objectives = self._objectives([measure for measure in self.measures if not measure.area])
+        return list(dict.fromkeys(chosen + objectives))
 
     def _objectives(self, measures: Sequence[Measure]) -> list[Measure]:
         """Return those of `measures` that are objectives and have scores: correctness, and then the task's order."""
         entries = {column: entry for run in self.runs for column, entry in rewards_of(run.config)}
-        objectives = [f"reward/{name}" for name in self.settings[-1].first.config["task"]["objectives"]]
-        graded = [column for column, entry in entries.items() if entry["reward"] in CORRECTNESS_REWARDS]
-        order = [*graded[:1], *objectives, *(column for column in entries if column.startswith("reward/"))]
-        chosen = [m for column in order for m in measures if column in (m.column, m.other_column)]
-        return [measure for measure in dict.fromkeys(chosen) if self.scored(measure, self.benchmarks)]
+        correctness = [column for column, entry in entries.items() if entry["reward"] in CORRECTNESS_REWARDS]
+        in_task_order = [f"reward/{name}" for name in self.settings[-1].first.config["task"]["objectives"]]
+        of_any_setting = [column for column in entries if column.startswith("reward/")]
+
+        ordered = []
+        for column in correctness[:1] + in_task_order + of_any_setting:
+            ordered += [measure for measure in measures if column in (measure.column, measure.other_column)]
+        return [measure for measure in dict.fromkeys(ordered) if self.scored(measure, self.benchmarks)]
 
     def scored(self, measure: Measure, benchmarks: Sequence[str]) -> list[str]:
+        """Return those of `benchmarks` on which some complete run has a score."""
         return scored_benchmarks(self.complete, measure, benchmarks)
 
     @cached_property
     def benchmarks(self) -> list[str]:
-        return list(dict.fromkeys(name for s in self.settings for run in s.complete[:1] for name in benchmarks_of(run)))
+        runs = [setting.first for setting in self.settings if setting.complete]
+        return list(dict.fromkeys(name for run in runs for name in benchmarks_of(run)))
 
     @property
     def is_held_out(self) -> bool:
@@ -159,9 +176,10 @@ def grouped(runs: Iterable[Run], key: Callable[[Run], Hashable]) -> list[list[Ru
 def settings_of(runs: Sequence[Run]) -> list[Setting]:
     """Group runs into settings, labelled by what varies. The base model is first, and the rest are sorted by label."""
     groups = grouped(runs, lambda run: run.setting)
+    labels = label_runs([group[0].record for group in groups])
     # A run that failed before it learned its model's commit has a hash of its own, but the label of its siblings.
     by_label: dict[str, list[Run]] = defaultdict(list)
-    for label, group in zip(label_runs([group[0].record for group in groups]), groups, strict=True):
+    for label, group in zip(labels, groups, strict=True):
         by_label[label] += group
     settings = [Setting(label, sorted(own, key=lambda run: run.seed)) for label, own in by_label.items()]
     return sorted(settings, key=lambda setting: (setting.first.steps > 0, _natural_sort_key(setting.label)))
@@ -169,19 +187,25 @@ def settings_of(runs: Sequence[Run]) -> list[Setting]:
 
 def sweeps_of(runs: Sequence[Run]) -> list[Sweep]:
     """Group runs into sweeps, each with a unique name and title."""
-    titled = []
+    groups = {}
     for peers in grouped(runs, _sweep_key):
         studies = _split_exports(peers)
-        for group in studies:
-            exports = sorted({run.export for run in group} - {""}) if len(studies) > 1 else []
-            key = _sweep_key(group[0])
-            unique_id = digest([key, exports]) if exports else key
-            titled.append((", ".join([_title(group[0]), *exports]), unique_id, group))
-    counts = Counter(_slug(title) for title, _, _ in titled)
+        for study in studies:
+            title = _title(study[0])
+            key = _sweep_key(study[0])
+            exports = sorted({run.export for run in study if run.export})
+            if len(studies) > 1 and exports:
+                title = ", ".join([title, *exports])
+                key = digest([key, exports])
+            groups[title, key] = study
+
+    name_counts = Counter(_slug(title) for title, _ in groups)
     sweeps = []
-    for title, unique_id, group in sorted(titled, key=lambda found: found[:2]):
-        title += f" #{unique_id[:6]}" if counts[_slug(title)] > 1 else ""
-        sweeps.append(Sweep(_slug(title), title, settings_of(_unify_benchmark_names(group))))
+    for title, key in sorted(groups):
+        settings = settings_of(_unify_benchmark_names(groups[title, key]))
+        is_ambiguous = name_counts[_slug(title)] > 1
+        unique_title = f"{title} #{key[:6]}" if is_ambiguous else title
+        sweeps.append(Sweep(_slug(unique_title), unique_title, settings))
     return sweeps
 
 
@@ -191,40 +215,45 @@ def _split_exports(runs: Sequence[Run]) -> list[list[Run]]:
     for source in grouped(runs, lambda run: run.export):
         conditions = {run.conditions for run in source}
         joined = [study for study in studies if any(run.conditions in conditions for run in study)]
-        studies = [study for study in studies if study not in joined] + [[*chain(*joined), *source]]
+        studies = [study for study in studies if study not in joined]
+        studies.append([*chain(*joined), *source])
     return studies
 
 
 def _unify_benchmark_names(runs: Sequence[Run]) -> list[Run]:
     """Give the runs' benchmarks the same names. Their content and order match, but their file names may not."""
-    own = [list(run.scores["benchmark"].unique()) for run in runs]
-    shared = min(filter(None, own), default=[])
-    return [
-        run
-        if names in ([], shared)
-        else replace(run, scores=_renamed(run.scores, dict(zip(names, shared, strict=False))))
-        for run, names in zip(runs, own, strict=True)
-    ]
+    names_by_run = {run: list(run.scores["benchmark"].unique()) for run in runs}
+    shared = min((names for names in names_by_run.values() if names), default=[])
 
-
-def _renamed(scores: pd.DataFrame, names: dict[str, str]) -> pd.DataFrame:
-    return scores.assign(benchmark=scores["benchmark"].map(names))
+    unified = []
+    for run, names in names_by_run.items():
+        if names and names != shared:
+            renamed = run.scores["benchmark"].map(dict(zip(names, shared, strict=False)))
+            unified.append(replace(run, scores=run.scores.assign(benchmark=renamed)))
+        else:
+            unified.append(run)
+    return unified
 
 
 def _sweep_key(run: Run) -> str:
+    """Return a hash of what a sweep's runs share: the task, the starting model and the problems evaluated."""
     identity = run.record["identity"]
     problems = identity["content"]["eval"], identity.get("eval", {}).get("limit")
     return digest([run.config["task"]["name"], identity["model"], problems])
 
 
 def _title(run: Run) -> str:
-    return f"{run.config['task']['name']}, {PurePath(run.config['init_from'] or run.config['model']['path']).name}"
+    model = PurePath(run.config["init_from"] or run.config["model"]["path"]).name
+    return f"{run.config['task']['name']}, {model}"
 
 
 def _slug(title: str) -> str:
-    return "sweep-" + re.sub(r"[^a-z0-9_]+", "-", title.lower()).strip("-")[-100:]
+    """Return a title as a file's name: "sums, Qwen2.5" gives "sweep-sums-qwen2-5"."""
+    words = re.sub(r"[^a-z0-9_]+", "-", title.lower()).strip("-")
+    return f"sweep-{words[-100:]}"
 
 
 def _natural_sort_key(label: str) -> list[tuple[str, float]]:
+    """Split a label into texts and the numbers after them, so that "k=2" sorts before "k=10", and 1e-5 before 0.1."""
     parts = re.findall(r"(\D*)(\d+\.?\d*(?:e-?\d+)?)?", label)
     return [(text, float(number or "-inf")) for text, number in parts]

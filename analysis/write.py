@@ -33,11 +33,13 @@ def write_report(
         raise UserError(f"{out} is a file. Give --out a folder.")
     if export:
         check_replaceable(export)
+
     found = load_results(results)
     for reason in found.skipped:
         print(f"skipped: {reason}", file=sys.stderr)
     if not found.runs:
         raise UserError(f"There are no runs to report in {', '.join(map(str, results))}. Name a folder with --results.")
+
     report = build_report(found, baseline, metric, where)
     _replace_files(out, files_of(report))
     if export:
@@ -49,37 +51,48 @@ def write_report(
 
 
 def files_of(report: Report) -> dict[str, bytes]:
+    """Return the content of each of the report's files, by its path within the report's folder."""
+    files = {}
+    for table in report.tables:
+        for suffix, as_text in FORMATS.items():
+            files[f"tables/{table.name}.{suffix}"] = as_text(table).encode()
     charts = figures_of(report)
-    return {
-        **{f"tables/{t.name}.{suffix}": write(t).encode() for t in report.tables for suffix, write in FORMATS.items()},
-        **{f"figures/{chart.name}.{suffix}": chart.render(suffix) for chart in charts for suffix in ("pdf", "png")},
-        PAGE: render_page(report, charts).encode(errors="replace"),
-    }
+    for chart in charts:
+        for suffix in ("pdf", "png"):
+            files[f"figures/{chart.name}.{suffix}"] = chart.render(suffix)
+    files[PAGE] = render_page(report, charts).encode(errors="replace")
+    return files
 
 
 def _replace_files(out: Path, files: Mapping[str, bytes]) -> None:
-    listed = set((out / LIST_FILE).read_text().splitlines()) if (out / LIST_FILE).exists() else set()
+    """Write the files, and delete the last report's tables and figures that are not among them."""
+    list_file = out / LIST_FILE
+    previous = list_file.read_text().splitlines() if list_file.exists() else []
+    outdated = set(previous) - files.keys()
+
     for name, content in files.items():
         with atomic(out / name) as draft:
             draft.write_bytes(content)
     for path in [*out.glob("tables/*"), *out.glob("figures/*")]:
-        if path.relative_to(out).as_posix() in listed - files.keys():
+        if path.relative_to(out).as_posix() in outdated:
             path.unlink()
-    write_text(out / LIST_FILE, "".join(f"{name}\n" for name in sorted(files)))
+    write_text(list_file, "".join(f"{name}\n" for name in sorted(files)))
 
 
 def summary_of(report: Report, out: Path) -> str:
     """Return what the command prints: each sweep's answer, the runs that it lacks, and where the report is."""
-    lines = [
-        f"{sum(len(s.sweep.complete) for s in report.sections)} of {len(report.results.runs)} run(s) are complete."
-    ]
+    complete = sum(len(section.sweep.complete) for section in report.sections)
+    lines = [f"{complete} of {len(report.results.runs)} run(s) are complete."]
     for section in report.sections:
         sweep = section.sweep
         lines.append(f"{sweep.title}: {len(sweep.settings)} setting(s). {sweep.scale_note}".strip())
         missing = [f"Missing: {run}" for run in sweep.missing_runs]
         notes = [section.answer.sentence, sweep.cohorts_note, sweep.best_note, *missing]
         lines += [f"  {note}" for note in notes if note]
+
     if report.claims in report.papers_run:
         verdicts = Counter(record["verdict"] for record in report.claims.records)
-        lines.append(f"The paper's claims: {', '.join(f'{count} {verdict}' for verdict, count in verdicts.items())}.")
-    return "\n".join([*lines, f"Report: {out / PAGE}, with tables/ and figures/ beside it."])
+        counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
+        lines.append(f"The paper's claims: {counts}.")
+    lines.append(f"Report: {out / PAGE}, with tables/ and figures/ beside it.")
+    return "\n".join(lines)

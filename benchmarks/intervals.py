@@ -11,12 +11,24 @@ from simulation import CASES, advised_seeds, coverage, false_findings
 TRIALS = 2000
 ADVICE_TRIALS = 300
 
-if __name__ == "__main__":
-    rows = {
-        case.name: coverage(case, TRIALS, bootstrap=len(case.problems) == 1 and case.seeds == case.other_seeds)
-        | false_findings(case, TRIALS, comparisons=4)
-        for case in CASES
-    }
-    print(f"Percent of {TRIALS} trials\n{(100 * pd.DataFrame(rows).T).round(1).to_string()}")
+
+def print_percentages(title: str, rows: dict[str, dict[str, float]], digits: int) -> None:
+    table = 100 * pd.DataFrame(rows).T
+    print(title)
+    print(table.round(digits).to_string())
+
+
+def main() -> None:
+    rows = {}
+    for case in CASES:
+        can_bootstrap = len(case.problems) == 1 and case.seeds == case.other_seeds
+        covered = coverage(case, TRIALS, bootstrap=can_bootstrap)
+        rows[case.name] = covered | false_findings(case, TRIALS, comparisons=4)
+    print_percentages(f"Percent of {TRIALS} trials", rows, digits=1)
+
     advice = {f"gain {gain}": advised_seeds(CASES[0], ADVICE_TRIALS, gain) for gain in (0.6, 0.3, 0.15, 0)}
-    print(f"More seeds, for {CASES[0].name}\n{(100 * pd.DataFrame(advice).T).round().to_string()}")
+    print_percentages(f"More seeds, for {CASES[0].name}", advice, digits=0)
+
+
+if __name__ == "__main__":
+    main()

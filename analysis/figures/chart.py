@@ -67,14 +67,19 @@ class Chart:
 
     def _laid_out(self) -> Figure:
         figure = self.draw()
-        if lines := textwrap.wrap(self.note, int(NOTE_CHARACTERS_PER_INCH * figure.get_figwidth())):
+        lines = textwrap.wrap(self.note, int(NOTE_CHARACTERS_PER_INCH * figure.get_figwidth()))
+        if lines:
             figure.set_figheight(figure.get_figheight() + NOTE_LINE_INCHES * len(lines))
             figure.supxlabel("\n".join(lines), x=0.01, ha="left", fontsize=7, color="0.3")
-        for axes in figure.axes:  # To place a spine or an empty label, matplotlib would measure every tick again.
+
+        # For speed, keep spines and empty labels out of the layout. To place each, matplotlib measures every tick.
+        for axes in figure.axes:
             axes.spines[:].set_in_layout(False)
             for axis in (axes.xaxis, axes.yaxis):
                 if not axis.get_label_text():
                     axis.set_label_coords(0.5, 0.5)
+
+        # Lay it out once, rather than once for each format.
         engine = figure.get_layout_engine()
         assert isinstance(engine, ConstrainedLayoutEngine)
         engine.execute(figure)
@@ -88,7 +93,7 @@ def blank_figure(width: float, height: float) -> Figure:
 
 
 def join_sentences(parts: Iterable[str]) -> str:
-    return " ".join(filter(None, parts))
+    return " ".join(part for part in parts if part)
 
 
 def _as_pdf(figure: Figure) -> bytes:
@@ -100,6 +105,7 @@ def _as_pdf(figure: Figure) -> bytes:
 def _as_png(figure: Figure) -> bytes:
     """Return a PNG in 256 colours, which takes a third of the space. Median cut keeps the hues of pale bands."""
     pixels, size = FigureCanvasAgg(figure).print_to_buffer()  # type: ignore[no-untyped-call]
-    image, file = Image.frombytes("RGBA", size, pixels).convert("RGB"), io.BytesIO()
+    image = Image.frombytes("RGBA", size, pixels).convert("RGB")
+    file = io.BytesIO()
     image.quantize(256, Image.Quantize.MEDIANCUT).save(file, "png", dpi=(DPI, DPI))
     return file.getvalue()

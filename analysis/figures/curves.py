@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from samrpo.analysis.figures.chart import join_sentences
-from samrpo.analysis.figures.panels import panel_grids, wrap_label
+from samrpo.analysis.figures.panels import Grid, panel_grids, wrap_label
 from samrpo.analysis.figures.series import Panel, Series
 from samrpo.analysis.measures import own_measures
 
@@ -28,11 +28,16 @@ class Curves:
     @classmethod
     def of_objectives(cls, parts: Sequence[Panel], kinds: Mapping[str, str]) -> Self:
         """Lay out a column for each objective, and a row for each logged kind of metric. `kinds` gives their labels."""
-        series = [one for part in parts for one in part]
-        names = dict.fromkeys(name for one in series for name in one.runs[0].config["task"]["objectives"])
-        rows = {label: {f"{kind}/{name}": name for name in names} for kind, label in kinds.items()}
-        logged = {metric for one in series for metric in one.runs[0].metrics.dropna(axis="columns", how="all")}
-        return cls(parts, {label: row for label, row in rows.items() if logged & row.keys()})
+        runs = [one.first for part in parts for one in part]
+        names = dict.fromkeys(name for run in runs for name in run.config["task"]["objectives"])
+        logged = {metric for run in runs for metric in run.metrics.dropna(axis="columns", how="all")}
+
+        rows = {}
+        for kind, label in kinds.items():
+            titles = {f"{kind}/{name}": name for name in names}
+            if any(metric in logged for metric in titles):
+                rows[label] = titles
+        return cls(parts, rows)
 
     @property
     def series(self) -> list[Series]:
@@ -41,36 +46,47 @@ class Curves:
     @property
     def window(self) -> int:
         """The moving average's length in steps: odd, so that it has a centre, and scaled to the shortest run."""
-        return min(one.runs[0].steps for one in self.series) // STEPS_PER_SMOOTHED_STEP // 2 * 2 + 1
+        shortest = min(one.first.steps for one in self.series)
+        steps = shortest // STEPS_PER_SMOOTHED_STEP
+        return steps if steps % 2 else steps + 1
 
     @property
     def note(self) -> str:
-        fewest, most = (extreme(len(one.runs) for one in self.series) for extreme in (min, max))
-        bands = f"Mean of {most if fewest == most else 'n'} seeds; bands are ± one standard deviation over seeds."
+        counts = {len(one.runs) for one in self.series}
+        most = max(counts)
+        seeds = str(most) if len(counts) == 1 else "n"
+        bands = f"Mean of {seeds} seeds; bands are ± one standard deviation over seeds."
         smoothing = f"Moving average of {self.window} steps." if self.window > 1 else ""
         return join_sentences([bands if most > 1 else "One seed.", smoothing])
 
     def draw(self) -> Figure:
-        columns = max(map(len, self.rows.values()))
+        columns = max(len(titles) for titles in self.rows.values())
         row_inches = 1.9 if len(self.rows) == len(self.parts) == 1 else 1.55
-        # One method's weights can be ten times another's.
-        shared = not any(metric.startswith("weight/") for row in self.rows.values() for metric in row)
-        figure, grids = panel_grids(self.parts, len(self.rows), columns, row_inches, shared=shared)
+        # One method's weights can be ten times another's, so their grids do not share a scale.
+        has_weights = any(metric.startswith("weight/") for titles in self.rows.values() for metric in titles)
+        figure, grids = panel_grids(self.parts, len(self.rows), columns, row_inches, shared=not has_weights)
         for grid, series in zip(grids, self.parts, strict=True):
-            for panels, (axis_label, row) in zip(grid, self.rows.items(), strict=True):
-                panels[0].set_ylabel(axis_label)
-                for axes, (metric, title), top in zip(panels, row.items(), grid[0], strict=True):
-                    self._draw_panel(axes, series, metric)
-                    top.set_title(wrap_label(title), y=1)
-            for axes in grid[-1]:
-                axes.set_xlabel("step")
+            self._draw_grid(grid, series)
         return figure
 
+    def _draw_grid(self, grid: Grid, series: Panel) -> None:
+        for row, (axis_label, titles) in enumerate(self.rows.items()):
+            grid[row, 0].set_ylabel(axis_label)
+            for column, (metric, title) in enumerate(titles.items()):
+                self._draw_panel(grid[row, column], series, metric)
+                grid[0, column].set_title(wrap_label(title), y=1)
+        for axes in grid[-1]:
+            axes.set_xlabel("step")
+
     def _by_seed(self, series: Series, metric: str) -> pd.DataFrame:
+        """Return the curves to plot, with a row for each step and a column for each seed."""
         return pd.DataFrame({run.seed: run.metrics[metric] for run in series.runs if metric in run.metrics})
 
     def _bounds(self, series: Series, metric: str) -> tuple[float | None, float | None]:
-        return next((m.bounds for m in own_measures(*series.runs) if m.column == metric), (None, None))
+        for measure in own_measures(*series.runs):
+            if measure.column == metric:
+                return measure.bounds
+        return None, None
 
     def _draw_panel(self, axes: Axes, series: Panel, metric: str) -> None:
         for n, one in enumerate(series):
@@ -78,12 +94,18 @@ class Curves:
             if by_seed.isna().all(axis=None):
                 continue
             smoothed = by_seed.rolling(self.window, center=True, min_periods=1).mean()
-            steps, mean, spread = smoothed.index.to_numpy(), smoothed.mean(axis=1), smoothed.std(axis=1)
+            steps = smoothed.index.to_numpy()
+            mean = smoothed.mean(axis=1)
             # Staggered markers tell apart lines that lie on one another.
             every = max(1, len(steps) // MARKERS_ON_A_LINE)
-            axes.plot(steps, mean.to_numpy(), markevery=(n * every // len(series), every), **one.style)
+            offset = n * every // len(series)
+            axes.plot(steps, mean.to_numpy(), markevery=(offset, every), **one.style)
+
             if len(one.runs) > 1:
-                low, high = ((mean + side * spread).clip(*self._bounds(one, metric)) for side in (-1, 1))
+                spread = smoothed.std(axis=1)
+                floor, ceiling = self._bounds(one, metric)
+                low = (mean - spread).clip(floor, ceiling)
+                high = (mean + spread).clip(floor, ceiling)
                 axes.fill_between(steps, low, high, color=one.style["color"], alpha=0.12, lw=0)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
         axes.locator_params(axis="y", nbins=6)

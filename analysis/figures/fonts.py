@@ -12,7 +12,7 @@ from matplotlib.font_manager import FontEntry, fontManager
 
 FAMILY = "DejaVu Sans Latin"
 FILES = {"normal": "DejaVuSans.ttf", "bold": "DejaVuSans-Bold.ttf"}
-CHARACTERS = "".join(map(chr, range(32, 256))) + "\N{MINUS SIGN}"
+CHARACTERS = "".join(chr(code) for code in range(32, 256)) + "\N{MINUS SIGN}"
 LAYOUT_TABLES = ["FFTM", "GDEF", "GPOS", "GSUB", "MATH"]
 
 

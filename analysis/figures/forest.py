@@ -1,8 +1,9 @@
 """A forest plot of a sweep's differences: a row for each comparison, and a panel for each measure."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -17,6 +18,8 @@ from samrpo.analysis.tables.table import interval
 MOST_ROWS = 40
 LABEL_CHARACTERS = 36
 LINE_INCHES = 0.125
+HEADING_LINES = 1.7
+ROW_LINES = 1.3
 CLEAR = "clear difference"
 MARKS: dict[str, dict[str, Any]] = {
     CLEAR: {"marker": "o", "color": "#0072B2"},
@@ -25,8 +28,21 @@ MARKS: dict[str, dict[str, Any]] = {
     ONE_PROBLEM: {"marker": "+", "color": "0.35"},
 }
 
-Row = tuple[str, str, str]
-"""The labels of a benchmark, a baseline and a setting."""
+
+class Row(NamedTuple):
+    benchmark: str
+    baseline: str
+    setting: str
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the rows and their headings go, in lines of text from the top."""
+
+    places: Mapping[Row, float]
+    labels: Mapping[float, str]
+    """The text at each place: a row's label, or the heading above a group of rows."""
+    height: float
 
 
 @dataclass(frozen=True)
@@ -40,62 +56,76 @@ class Forest:
     @classmethod
     def of(cls, differences: Sequence[Difference]) -> Self:
         """Show all differences if they fit a page, or else the last benchmark's, which is the mean if there is one."""
-        fits = len(set(map(_row, differences))) <= MOST_ROWS
-        shown = [d for d in differences if fits or d.benchmark == differences[-1].benchmark]
+        shown = list(differences)
+        rows = {_row(difference) for difference in differences}
+        if len(rows) > MOST_ROWS:
+            shown = [difference for difference in differences if difference.benchmark == differences[-1].benchmark]
         return cls(shown, len(differences), count_tested(differences))
 
     @property
     def note(self) -> str:
         family = f"all {self.tested} comparisons" + (" that have a p-value" if self.tested < self.compared else "")
         by_problem = "by problem, and " if self.differences[0].estimate.problems else ""
+        has_control = any(difference.is_with_control for difference in self.differences)
         return join_sentences(
             [
                 f"Each setting minus its baseline, paired {by_problem}by seed where both have the same seeds.",
                 "The 95% intervals are not corrected for multiple comparisons.",
-                "A control has fixed weights: the means of those that the setting used."
-                if any(difference.is_with_control for difference in self.differences)
-                else "",
+                "A control has fixed weights: the means of those that the setting used." if has_control else "",
                 f"A difference is clear if it survives Holm's correction for {family}." if self.tested else "",
                 "The table has the other benchmarks." if len(self.differences) < self.compared else "",
             ]
         )
 
     def draw(self) -> Figure:
-        places, labels, lines = self._rows()
+        layout = _layout(self.differences)
         measures = list(dict.fromkeys(difference.measure.name for difference in self.differences))
-        figure = blank_figure(max(PAGE_INCHES, 2.4 + 1.15 * len(measures)), 0.9 + LINE_INCHES * lines)
+        figure = blank_figure(max(PAGE_INCHES, 2.4 + 1.15 * len(measures)), 0.9 + LINE_INCHES * layout.height)
         frame = figure.add_subfigure(figure.add_gridspec()[0])
         panels = frame.subplots(1, len(measures), squeeze=False)[0]
         for axes, measure in zip(panels, measures, strict=True):
-            _draw_panel(
-                axes, [difference for difference in self.differences if difference.measure.name == measure], places
-            )
+            own = [difference for difference in self.differences if difference.measure.name == measure]
+            _draw_panel(axes, own, layout.places)
             axes.set_title(wrap_label(measure, 16), y=1)
-            axes.set(ylim=(lines, 0), yticks=[])
-        panels[0].set_yticks(list(labels), list(labels.values()))
-        panels[0].tick_params(axis="y", length=0)
-        for place, label in zip(labels, panels[0].get_yticklabels(), strict=True):
-            label.set_fontweight("normal" if place in places.values() else "bold")
-        shown = [kind for kind in MARKS if kind in map(_kind, self.differences)]
+            axes.set(ylim=(layout.height, 0), yticks=[])
+        _label_rows(panels[0], layout)
+
+        kinds = {_kind(difference) for difference in self.differences}
+        shown = [kind for kind in MARKS if kind in kinds]
         keys = [Line2D([], [], **MARKS[kind]) for kind in shown]
         frame.legend(keys, shown, loc="outside lower center", ncols=len(shown))
         return figure
 
-    def _rows(self) -> tuple[dict[Row, float], dict[float, str], float]:
-        """Return each row's position, the label or heading at each position, and the height, all in lines of text."""
-        groups: dict[tuple[str, str], dict[str, None]] = {}
-        for benchmark, baseline, setting in map(_row, self.differences):
-            groups.setdefault((benchmark, baseline), {})[setting] = None
-        places, labels, lines = {}, {}, 0.0
-        for (benchmark, baseline), settings in groups.items():
-            for n, text in enumerate([f"{benchmark}, against {baseline}", *settings]):
-                label = wrap_label(text, LABEL_CHARACTERS)
-                height = label.count("\n") + (1.3 if n else 1.7)
-                labels[lines + height / 2] = label
-                if n:
-                    places[benchmark, baseline, text] = lines + height / 2
-                lines += height
-        return places, labels, lines + 0.3
+
+def _layout(differences: Sequence[Difference]) -> Layout:
+    """Place the rows, under a heading for each benchmark and baseline. A label that wraps takes more room."""
+    groups: dict[str, list[Row]] = defaultdict(list)
+    for row in dict.fromkeys(_row(difference) for difference in differences):
+        groups[f"{row.benchmark}, against {row.baseline}"].append(row)
+
+    places = {}
+    labels = {}
+    top = 0.0
+    for heading, rows in groups.items():
+        label = wrap_label(heading, LABEL_CHARACTERS)
+        height = label.count("\n") + HEADING_LINES
+        labels[top + height / 2] = label
+        top += height
+        for row in rows:
+            label = wrap_label(row.setting, LABEL_CHARACTERS)
+            height = label.count("\n") + ROW_LINES
+            places[row] = top + height / 2
+            labels[places[row]] = label
+            top += height
+    return Layout(places, labels, top + 0.3)
+
+
+def _label_rows(axes: Axes, layout: Layout) -> None:
+    axes.set_yticks(list(layout.labels), list(layout.labels.values()))
+    axes.tick_params(axis="y", length=0)
+    for place, label in zip(layout.labels, axes.get_yticklabels(), strict=True):
+        is_heading = place not in layout.places.values()
+        label.set_fontweight("bold" if is_heading else "normal")
 
 
 def _draw_panel(axes: Axes, differences: Sequence[Difference], places: Mapping[Row, float]) -> None:
@@ -103,8 +133,10 @@ def _draw_panel(axes: Axes, differences: Sequence[Difference], places: Mapping[R
     axes.hlines(list(places.values()), 0, 1, color="0.93", linewidth=0.6, transform=axes.get_yaxis_transform())
     axes.axvline(0, color="black", linewidth=0.6)
     for kind, mark in MARKS.items():
-        if chosen := [difference for difference in differences if _kind(difference) == kind]:
-            rows, means = [places[_row(d)] for d in chosen], [d.estimate.mean for d in chosen]
+        chosen = [difference for difference in differences if _kind(difference) == kind]
+        if chosen:
+            rows = [places[_row(difference)] for difference in chosen]
+            means = [difference.estimate.mean for difference in chosen]
             ends = np.transpose([interval(d.estimate, d.measure, is_difference=True) for d in chosen])
             axes.errorbar(means, rows, xerr=abs(ends - means), linestyle="", linewidth=1, **mark)
     axes.spines["left"].set_visible(False)
@@ -116,11 +148,8 @@ def _draw_panel(axes: Axes, differences: Sequence[Difference], places: Mapping[R
 
 
 def _row(difference: Difference) -> Row:
-    return (
-        difference.benchmark,
-        "its control" if difference.is_with_control else difference.baseline.label,
-        difference.setting.label,
-    )
+    baseline = "its control" if difference.is_with_control else difference.baseline.label
+    return Row(difference.benchmark, baseline, difference.setting.label)
 
 
 def _kind(difference: Difference) -> str:

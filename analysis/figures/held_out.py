@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from samrpo.analysis.figures.chart import blank_figure, join_sentences
@@ -32,16 +33,23 @@ class HeldOutCurves(Curves):
         return join_sentences([super().note, "A line joins the steps at which all of its seeds were evaluated."])
 
     def _by_seed(self, series: Series, metric: str) -> pd.DataFrame:
-        steps = series.runs[0].evaluated_steps
-        found = {step: scores_of(series.runs, *self.outcomes[metric], step) for step in steps}
-        return pd.DataFrame({step: seed_means(scores) for step, scores in found.items() if scores}).T
+        measure, benchmarks = self.outcomes[metric]
+        by_step = {}
+        for step in series.first.evaluated_steps:
+            scores = scores_of(series.runs, measure, benchmarks, step)
+            if scores:
+                by_step[step] = seed_means(scores)
+        return pd.DataFrame(by_step).T
 
     def _bounds(self, series: Series, metric: str) -> tuple[float | None, float | None]:
-        return self.outcomes[metric][0].bounds
+        measure, _ = self.outcomes[metric]
+        return measure.bounds
 
 
 @dataclass(frozen=True)
 class Seeds:
+    """Each seed's final score: a row for each setting, and a panel for each outcome."""
+
     series: Sequence[Series]
     outcomes: Outcomes
     note = "A point is one seed's final score, and a bar is their mean."
@@ -49,21 +57,29 @@ class Seeds:
     def draw(self) -> Figure:
         labels = [wrap_label(one.label, LABEL_CHARACTERS) for one in self.series]
         row_lines = 1.7 + max(label.count("\n") for label in labels)
-        figure = blank_figure(
-            max(PAGE_INCHES, 2.4 + 1.15 * len(self.outcomes)), 0.7 + LINE_INCHES * row_lines * len(labels)
-        )
+        width = max(PAGE_INCHES, 2.4 + 1.15 * len(self.outcomes))
+        height = 0.7 + LINE_INCHES * row_lines * len(labels)
+        figure = blank_figure(width, height)
+
         panels = figure.subplots(1, len(self.outcomes), squeeze=False)[0]
-        for axes, (name, outcome) in zip(panels, self.outcomes.items(), strict=True):
-            for row, one in enumerate(self.series):
-                if scores := scores_of(one.runs, *outcome):
-                    means = seed_means(scores)
-                    # Each seed has its own height, so that equal scores do not hide one another.
-                    heights = row + np.linspace(-0.35, 0.35, len(means) + 2)[1:-1]
-                    axes.plot(means, heights, "o", color=one.style["color"], alpha=0.65, markersize=3.5, mew=0)
-                    axes.plot([mean_of(scores).mean] * 2, [row - 0.4, row + 0.4], color="black", linewidth=0.8)
-            axes.set_title(wrap_label(name, 16), y=1)
-            axes.set(ylim=(len(labels) - 0.5, -0.5), yticks=[])
-            axes.locator_params(axis="x", nbins=4, steps=[1, 2, 5, 10])
+        for axes, name in zip(panels, self.outcomes, strict=True):
+            self._draw_panel(axes, name)
         panels[0].set_yticks(range(len(labels)), labels)
         panels[0].grid(False, axis="y")
         return figure
+
+    def _draw_panel(self, axes: Axes, name: str) -> None:
+        measure, benchmarks = self.outcomes[name]
+        for row, one in enumerate(self.series):
+            scores = scores_of(one.runs, measure, benchmarks)
+            if not scores:
+                continue
+            means = seed_means(scores)
+            # Each seed has its own height, so that equal scores do not hide one another.
+            heights = row + np.linspace(-0.35, 0.35, len(means) + 2)[1:-1]
+            axes.plot(means, heights, "o", color=one.style["color"], alpha=0.65, markersize=3.5, mew=0)
+            mean = mean_of(scores).mean
+            axes.plot([mean, mean], [row - 0.4, row + 0.4], color="black", linewidth=0.8)
+        axes.set_title(wrap_label(name, 16), y=1)
+        axes.set(ylim=(len(self.series) - 0.5, -0.5), yticks=[])
+        axes.locator_params(axis="x", nbins=4, steps=[1, 2, 5, 10])

@@ -32,7 +32,10 @@ SHARES = {"share of rollouts": {"share/conflicts": "in conflict", "share/kept": 
 def figures_of(report: Report) -> list[Chart]:
     """Return the report's charts. Each is drawn only when it is rendered."""
     example = Chart("figure1", "Figure 1: one group's advantages under GRPO, GDPO and SA-MRPO.", draw_example, NOTE)
-    return [example, *_ablation(report.ablation), *(chart for s in report.sections for chart in _sweep_charts(s))]
+    charts = [example, *_ablation(report.ablation)]
+    for section in report.sections:
+        charts += _sweep_charts(section)
+    return charts
 
 
 def draw_curves(where: Where, out: Path) -> list[Path]:
@@ -44,25 +47,31 @@ def draw_curves(where: Where, out: Path) -> list[Path]:
     for sweep in sweeps:
         for name, _, curves in _training_curves(series_of(sweep.settings)):
             chart = _chart(sweep, name, "", curves)
-            paths.append(out / f"{chart.name if len(sweeps) > 1 else name}.png")
-            with atomic(paths[-1]) as draft:
+            stem = chart.name if len(sweeps) > 1 else name
+            path = out / f"{stem}.png"
+            with atomic(path) as draft:
                 draft.write_bytes(chart.render("png"))
+            paths.append(path)
     return paths
 
 
 def _ablation(block: Block) -> Iterator[Chart]:
+    """Yield the paper's Figure 2, if its runs are here."""
     settings = [Setting(f"gamma = {column.gamma:g}", setting.runs) for column, setting in block.settings.items()]
-    if series := series_of(settings):
-        curves = Curves.of_objectives([series], REWARDS)
-        caption = f"Figure 2: each training reward for each gamma, in our runs of {block.heading}."
-        yield Chart(
-            "figure2", caption, curves.draw, join_sentences([curves.note, _missing_note(list(block.missing_runs()))])
-        )
+    series = series_of(settings)
+    if not series:
+        return
+    curves = Curves.of_objectives([series], REWARDS)
+    caption = f"Figure 2: each training reward for each gamma, in our runs of {block.heading}."
+    note = join_sentences([curves.note, _missing_note(list(block.missing_runs()))])
+    yield Chart("figure2", caption, curves.draw, note)
 
 
 def _sweep_charts(section: Section) -> Iterator[Chart]:
-    sweep, series = section.sweep, series_of(section.sweep.settings, section.sweep.baseline)
-    yield from (replace(chart, is_outcome=True) for chart in _outcome_charts(sweep, series))
+    sweep = section.sweep
+    series = series_of(sweep.settings, sweep.baseline)
+    for chart in _outcome_charts(sweep, series):
+        yield replace(chart, is_outcome=True)
 
     if section.differences:
         yield _chart(sweep, "differences", "differences between settings", Forest.of(section.differences))
@@ -70,37 +79,48 @@ def _sweep_charts(section: Section) -> Iterator[Chart]:
     for name, subject, curves in _training_curves(series):
         yield _chart(sweep, name, subject, curves)
 
-    if any(_has_filter(one.runs[0]) for one in series):
+    if any(_has_filter(one.first) for one in series):
         # GDPO is GD2PO without its filter, so it shows how many conflicts there would have been.
-        shown = [one for one in series if _has_filter(one.runs[0]) or one.runs[0].is_plain("gdpo")]
+        shown = [one for one in series if _has_filter(one.first) or one.first.is_plain("gdpo")]
         curves = Curves(in_panels(shown), SHARES)
         yield _chart(sweep, "conflicts", "rollouts whose objectives conflict, and those that GD²PO keeps", curves)
 
 
 def _outcome_charts(sweep: Sweep, series: Sequence[Series]) -> Iterator[Chart]:
     """Yield the held-out curves, each seed's final scores, and the trade-off between objectives."""
-    headlines = {measure: headline_benchmarks(sweep, measure) for measure in sweep.outcomes}
-    outcomes = {measure.name: (measure, parts) for measure, (_, parts) in headlines.items()}
-    trained = [one for one in series if one.runs[0].steps]
+    outcomes = {}
+    benchmarks = {}
+    for measure in sweep.outcomes:
+        benchmark, parts = headline_benchmarks(sweep, measure)
+        outcomes[measure.name] = (measure, parts)
+        benchmarks[measure.name] = benchmark
+
+    trained = [one for one in series if one.first.steps]
     if trained and outcomes:
-        source = _source_note({measure.name: benchmark for measure, (benchmark, _) in headlines.items()})
+        source = _source_note(benchmarks)
         if sweep.is_held_out:
-            panels = {measure.name: measure.name for measure in sweep.outcomes if not measure.area}
-            curves = HeldOutCurves(in_panels(trained), {"held-out score": panels}, outcomes)
+            titles = {measure.name: measure.name for measure in sweep.outcomes if not measure.area}
+            curves = HeldOutCurves(in_panels(trained), {"held-out score": titles}, outcomes)
             yield _chart(sweep, "held-out", "held-out scores during training", curves, source)
         yield _chart(sweep, "seeds", "each seed after training", Seeds(series, outcomes), source)
 
-    for benchmark, parts in list(benchmark_sets(sweep).items())[-1:]:
-        if (trade_off := TradeOff.of(series, parts)).pairs:
-            source = _source_note({"": benchmark})
+    if sweep.benchmarks:
+        sets = benchmark_sets(sweep)
+        widest = list(sets)[-1]
+        trade_off = TradeOff.of(series, sets[widest])
+        if trade_off.pairs:
+            source = _source_note({"every objective": widest})
             yield _chart(sweep, "trade-off", "the trade-off between objectives after training", trade_off, source)
 
 
 def _source_note(benchmarks: Mapping[str, str]) -> str:
     """Say where the scores come from, given each measure's benchmark."""
-    names = {*benchmarks.values()}
-    listed = ", ".join(names if len(names) == 1 else (f"{name} for {measure}" for measure, name in benchmarks.items()))
-    return f"{'Not held out' if TRAINING in names else 'Held out'}: {listed}."
+    names = set(benchmarks.values())
+    heading = "Not held out" if TRAINING in names else "Held out"
+    if len(names) == 1:
+        return f"{heading}: {names.pop()}."
+    listed = ", ".join(f"{name} for {measure}" for measure, name in benchmarks.items())
+    return f"{heading}: {listed}."
 
 
 def _training_curves(series: Sequence[Series]) -> Iterator[tuple[str, str, Curves]]:
@@ -108,37 +128,51 @@ def _training_curves(series: Sequence[Series]) -> Iterator[tuple[str, str, Curve
 
     With many settings, a gamma grid gets its own figures, and the rest go in those named `-others`.
     """
-    trained = [one for one in series if one.runs[0].steps]
-    parts = in_panels(trained)
-    grid = [part for part in parts if all(one.role <= Role.GAMMA_GRID for one in part)]
-    rest = [part for part in parts if part not in grid] if grid else []
+    parts = in_panels([one for one in series if one.first.steps])
+    grid = [part for part in parts if all(one.role in (Role.BASELINE, Role.GAMMA_GRID) for one in part)]
     main = grid or parts
-    for name, shown, kinds in (
-        ("rewards", main, REWARDS),
-        ("rewards-others", rest, REWARDS),
-        ("weights", *((main, SATURATION_AND_WEIGHTS) if len(main) == 1 else (_with_own_weights(main), WEIGHTS))),
-        ("weights-others", _with_own_weights(rest), WEIGHTS),
-    ):
-        if (curves := Curves.of_objectives(shown, kinds)).rows:
-            whose = ", for the other settings" if name.endswith("others") else ", over gamma" if rest else ""
-            yield name, f"each objective's {' and '.join(curves.rows)}{whose}", curves
+    rest = [part for part in parts if part not in main]
+
+    if len(main) == 1:
+        weights = Curves.of_objectives(main, SATURATION_AND_WEIGHTS)
+    else:
+        weights = Curves.of_objectives(_with_own_weights(main), WEIGHTS)
+    of_main = ", over gamma" if rest else ""
+    of_rest = ", for the other settings"
+    figures = [
+        ("rewards", of_main, Curves.of_objectives(main, REWARDS)),
+        ("rewards-others", of_rest, Curves.of_objectives(rest, REWARDS)),
+        ("weights", of_main, weights),
+        ("weights-others", of_rest, Curves.of_objectives(_with_own_weights(rest), WEIGHTS)),
+    ]
+    for name, scope, curves in figures:
+        if curves.rows:
+            yield name, f"each objective's {' and '.join(curves.rows)}{scope}", curves
 
 
 def _with_own_weights(parts: Sequence[Panel]) -> list[Panel]:
     """Drop the settings that have the baseline's weights, since their lines would hide one another."""
+    kept: list[Panel] = []
+    for baseline, *others in parts:
+        baselines_weights = _weights_used(baseline.first)
+        distinct = [one for one in others if _weights_used(one.first) != baselines_weights]
+        if distinct:
+            kept.append([baseline, *distinct])
+    if parts and not kept:
+        return [parts[0][:1]]  # The baseline stands for them all.
+    return kept
 
-    def weights(one: Series) -> set[tuple[str, float]]:
-        run = one.runs[0]
-        logged = run.metrics.reindex(columns=[f"weight/{name}" for name in run.config["task"]["objectives"]])
-        return {(str(name), weight) for name, curve in logged.items() for weight in curve.dropna()}
 
-    kept = [[first, *(one for one in others if weights(one) != weights(first))] for first, *others in parts]
-    return [part for part in kept if len(part) > 1] or [*kept[:1]]
+def _weights_used(run: Run) -> set[tuple[str, float]]:
+    """Return each weight that the run logged at any step, with its objective's column."""
+    logged = run.metrics.reindex(columns=[f"weight/{name}" for name in run.config["task"]["objectives"]])
+    return {(str(column), weight) for column, curve in logged.items() for weight in curve.dropna()}
 
 
 def _has_filter(run: Run) -> bool:
     """Return whether the run's method filters rollouts. A user's method is not imported, so only overrides count."""
-    return with_stages(METHODS.get(run.method, Method()), run.record["method_options"]).filter is not keep_all
+    method = with_stages(METHODS.get(run.method, Method()), run.record["method_options"])
+    return method.filter is not keep_all
 
 
 def _chart(sweep: Sweep, name: str, subject: str, plot: Curves | TradeOff | Forest | Seeds, source: str = "") -> Chart:

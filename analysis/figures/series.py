@@ -29,6 +29,8 @@ MARKERS = "s^DvPX<>dp*"
 
 
 class Role(IntEnum):
+    """What a setting is in its sweep. Styles are dealt out in this order."""
+
     BASELINE = auto()
     GAMMA_GRID = auto()
     CONTROL = auto()
@@ -37,11 +39,17 @@ class Role(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Series:
+    """One setting, as the figures draw it."""
+
     label: str
     runs: Sequence[Run]
     """Complete, and differing only by seed."""
     role: Role
     style: dict[str, Any]
+
+    @property
+    def first(self) -> Run:
+        return self.runs[0]
 
 
 Panel = Sequence[Series]
@@ -52,10 +60,14 @@ def series_of(settings: Sequence[Setting], baseline: Setting | None = None) -> l
     """Return a series for each setting with a complete run. If the numbers of seeds differ, the labels give them."""
     roles = _roles([setting for setting in settings if setting.complete], baseline)
     styles = _styles(roles)
-    uneven = len({len(setting.complete) for setting in roles if setting.first.steps}) > 1
-    return [
-        Series(s.label + f" (n={len(s.complete)})" * uneven, s.complete, role, styles[s]) for s, role in roles.items()
-    ]
+    seed_counts = {len(setting.complete) for setting in roles if setting.first.steps}
+    series = []
+    for setting, role in roles.items():
+        label = setting.label
+        if len(seed_counts) > 1:
+            label += f" (n={len(setting.complete)})"
+        series.append(Series(label, setting.complete, role, styles[setting]))
+    return series
 
 
 def in_panels(series: Sequence[Series]) -> list[Panel]:
@@ -65,42 +77,84 @@ def in_panels(series: Sequence[Series]) -> list[Panel]:
     """
     if len(series) <= MOST_IN_A_PANEL:
         return [series] if series else []
-    baseline, grid, controls, others = ([one for one in series if one.role is role] for role in Role)
+
+    baseline = [one for one in series if one.role is Role.BASELINE]
+    grid = [one for one in series if one.role is Role.GAMMA_GRID]
+    controls = [one for one in series if one.role is Role.CONTROL]
+    others = [one for one in series if one.role is Role.OTHER]
     if len(grid) < 2:
-        grid, others = [], grid + others
-    with_sources = [
-        [*(one for one in series if one.runs[0].setting in {c.runs[0].twin for c in part}), *part]
-        for part in _split(controls, MOST_BESIDE_A_BASELINE // 2)
-    ]
+        others = grid + others
+        grid = []
+
+    with_sources = []
+    for part in _split(controls, MOST_BESIDE_A_BASELINE // 2):
+        twins = {control.first.twin for control in part}
+        sources = [one for one in series if one.first.setting in twins]
+        with_sources.append([*sources, *part])
     others = [one for one in others if not any(one in part for part in with_sources)]
+
     parts = [*_split(grid, MOST_IN_A_PANEL - 1), *with_sources, *_split(others, MOST_BESIDE_A_BASELINE)]
     return [list(dict.fromkeys([*baseline, *part])) for part in parts]
 
 
 def _split(series: Sequence[Series], most: int) -> list[Panel]:
+    """Split the series evenly into the fewest panels of at most `most`."""
     count = math.ceil(len(series) / most)
-    return [series[n * len(series) // count : (n + 1) * len(series) // count] for n in range(count)]
+    panels = []
+    for n in range(count):
+        start = n * len(series) // count
+        end = (n + 1) * len(series) // count
+        panels.append(series[start:end])
+    return panels
 
 
 def _roles(settings: Sequence[Setting], baseline: Setting | None) -> dict[Setting, Role]:
     """Give each setting a role. The grid is plain SA-MRPO under one set of conditions, so each gamma appears once."""
     ranked = sorted(settings, key=lambda setting: rank_as_baseline(setting.first))
     plain = [setting for setting in ranked if setting.first.is_plain("sa_mrpo")]
-    roles = {setting: Role.CONTROL if setting.first.twin else Role.OTHER for setting in settings}
-    roles |= {setting: Role.GAMMA_GRID for setting in plain if setting.first.conditions == plain[0].first.conditions}
-    return roles | dict.fromkeys([baseline] if baseline else ranked[:1], Role.BASELINE)
+    grid = [setting for setting in plain if setting.first.conditions == plain[0].first.conditions]
+
+    roles = {}
+    for setting in settings:
+        if setting is (baseline or ranked[0]):
+            roles[setting] = Role.BASELINE
+        elif setting in grid:
+            roles[setting] = Role.GAMMA_GRID
+        elif setting.first.twin:
+            roles[setting] = Role.CONTROL
+        else:
+            roles[setting] = Role.OTHER
+    return roles
 
 
 def _styles(roles: Mapping[Setting, Role]) -> dict[Setting, dict[str, Any]]:
     """Give each setting a style. The gamma grid runs from dark to light, and other methods get unrelated colours."""
     ordered = sorted(roles, key=lambda setting: roles[setting])
-    grid = [s for s in ordered if roles[s] <= Role.GAMMA_GRID and s.first.is_plain("sa_mrpo")]
-    # Beside a black baseline, the ramp's darkest end would be lost.
-    darkest = 0.5 if len(grid) == 1 else 0.08 if grid[:1] == ordered[:1] else 0.22
-    ramp = colormaps["viridis"](np.linspace(darkest, 0.84, len(grid))).tolist()
-    colours = dict.fromkeys(ordered[:1], "#000000") | dict(zip(grid, map(to_hex, ramp), strict=True))
-    colours |= dict(zip([setting for setting in ordered if setting not in colours], cycle(COLOURS), strict=False))
-    return {
-        setting: {"color": colours[setting], "linestyle": dashes, "marker": marker}
-        for setting, dashes, marker in zip(ordered, cycle(DASHES), chain("o", cycle(MARKERS)), strict=False)
-    }
+    ramp = _ramp(ordered, roles)
+    colours = cycle(COLOURS)
+    dashes = cycle(DASHES)
+    markers = chain("o", cycle(MARKERS))
+
+    styles = {}
+    for setting in ordered:
+        if setting in ramp:
+            colour = ramp[setting]
+        elif roles[setting] is Role.BASELINE:
+            colour = "#000000"
+        else:
+            colour = next(colours)
+        styles[setting] = {"color": colour, "linestyle": next(dashes), "marker": next(markers)}
+    return styles
+
+
+def _ramp(ordered: Sequence[Setting], roles: Mapping[Setting, Role]) -> dict[Setting, str]:
+    """Return the colours of the gamma grid, which includes the baseline if that is plain SA-MRPO."""
+    grid = [s for s in ordered if roles[s] in (Role.BASELINE, Role.GAMMA_GRID) and s.first.is_plain("sa_mrpo")]
+    if len(grid) == 1:
+        darkest = 0.5
+    elif any(roles[setting] is Role.BASELINE for setting in grid):
+        darkest = 0.08
+    else:
+        darkest = 0.22  # Beside a black baseline, the ramp's darkest end would be lost.
+    colours = colormaps["viridis"](np.linspace(darkest, 0.84, len(grid))).tolist()
+    return {setting: to_hex(colour) for setting, colour in zip(grid, colours, strict=True)}

@@ -1,5 +1,6 @@
 """Plots each setting's final score on one objective against another."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -40,30 +41,37 @@ class TradeOff:
     @classmethod
     def of(cls, series: Sequence[Series], benchmarks: Sequence[str]) -> Self:
         """Plot each pair of objectives. With many, plot the first against the rest; with one, against length."""
-        means = {one: found for one in series if (found := _means(one, benchmarks))}
-        objectives = dict.fromkeys(name for one in means for name in one.runs[0].config["task"]["objectives"])
+        means = {one: _means(one, benchmarks) for one in series}
+        means = {one: own for one, own in means.items() if own}
+
+        objectives = dict.fromkeys(name for one in means for name in one.first.config["task"]["objectives"])
         names = [label_of(f"reward/{name}") for name in objectives]
-        pairs = list(combinations(names if len(names) > 1 else [*names, "tokens"], 2))
-        pairs = pairs if len(pairs) <= MOST_PANELS else pairs[: len(names) - 1]
-        return cls(means, [pair for pair in pairs if sum({*pair} <= found.keys() for found in means.values()) > 1])
+        if len(names) == 1:
+            names.append("tokens")
+        pairs = list(combinations(names, 2))
+        if len(pairs) > MOST_PANELS:
+            pairs = [(names[0], name) for name in names[1:]]
+
+        def count_points(y_name: str, x_name: str) -> int:
+            return sum(y_name in own and x_name in own for own in means.values())
+
+        return cls(means, [pair for pair in pairs if count_points(*pair) > 1])
 
     @property
     def grid(self) -> list[Series]:
         """The settings of GDPO that differ only in their fixed weights, in order of those. Empty if under three."""
-        fixed = {one.runs[0]: one for one in self.means if one.runs[0].is_plain("gdpo")}
+        fixed = {one.first: one for one in self.means if one.first.is_plain("gdpo")}
         alike = max(grouped(fixed, _apart_from_weights), key=len, default=[])
-        return [fixed[run] for run in sorted(alike, key=lambda run: run.weights)] if len(alike) > 2 else []
+        if len(alike) < 3:
+            return []
+        return [fixed[run] for run in sorted(alike, key=lambda run: run.weights)]
 
     @property
     def note(self) -> str:
-        known = all(mean.seed_variance_known for found in self.means.values() for mean in found.values())
-        held_out = all(mean.held_out for found in self.means.values() for mean in found.values())
-        scorings: dict[str, set[str]] = {}
-        for one in self.means:
-            task = one.runs[0].config["task"]
-            for name, entry in sorted((task["metrics"] | task["objectives"]).items()):
-                scorings.setdefault(name, set()).add(f"{entry['reward']} {entry['options']}")
-        unlike = [name for name, ways in scorings.items() if len(ways) > 1 and any(name in p for p in self.pairs)]
+        means = [mean for own in self.means.values() for mean in own.values()]
+        known = all(mean.seed_variance_known for mean in means)
+        held_out = all(mean.held_out for mean in means)
+        unlike = self._scored_differently()
         return join_sentences(
             [
                 f"Bars are 95% intervals that count {'both seeds and problems' if held_out else 'seeds alone'}.",
@@ -75,32 +83,45 @@ class TradeOff:
             ]
         )
 
+    def _scored_differently(self) -> list[str]:
+        """Return the plotted objectives whose reward, or its options, differ between settings."""
+        scorings: dict[str, set[str]] = defaultdict(set)
+        for one in self.means:
+            task = one.first.config["task"]
+            for name, entry in sorted((task["metrics"] | task["objectives"]).items()):
+                scorings[name].add(f"{entry['reward']} {entry['options']}")
+        plotted = {name for pair in self.pairs for name in pair}
+        return [name for name, ways in scorings.items() if name in plotted and len(ways) > 1]
+
     def draw(self) -> Figure:
         parts = in_panels(list(self.means))
-        figure, grids = panel_grids(parts, 1, len(self.pairs), 2.3 if len(parts) == 1 else 1.55, dashes=False)
+        row_inches = 2.3 if len(parts) == 1 else 1.55
+        figure, grids = panel_grids(parts, rows=1, columns=len(self.pairs), row_inches=row_inches, dashes=False)
         for grid, series in zip(grids, parts, strict=True):
             for axes, (y_name, x_name) in zip(grid[0], self.pairs, strict=True):
                 self._draw_panel(axes, series, y_name, x_name)
         return figure
 
     def _draw_panel(self, axes: Axes, series: Sequence[Series], y_name: str, x_name: str) -> None:
-        if grid := [self.means[one] for one in self.grid if {y_name, x_name} <= self.means[one].keys()]:
-            axes.plot(*([found[name].value for found in grid] for name in (x_name, y_name)), color="0.6", zorder=1)
-        for one, found in self.means.items():
-            if y_name not in found or x_name not in found:
-                continue
-            x, y = found[x_name], found[y_name]
+        points = {one: (own[x_name], own[y_name]) for one, own in self.means.items() if x_name in own and y_name in own}
+        line = [points[one] for one in self.grid if one in points]
+        if line:
+            axes.plot([x.value for x, _ in line], [y.value for _, y in line], color="0.6", zorder=1)
+
+        for one, (x, y) in points.items():
             if one not in series:  # It has its own panel, and is here for comparison.
                 axes.plot(x.value, y.value, ".", color="0.75", zorder=1)
                 continue
-            for bar in ((x.interval, [y.value] * 2), ([x.value] * 2, y.interval)):
-                axes.plot(*bar, color=one.style["color"], linewidth=0.7, alpha=0.6)
+            bar_style = {"color": one.style["color"], "linewidth": 0.7, "alpha": 0.6}
+            axes.plot(x.interval, [y.value, y.value], **bar_style)
+            axes.plot([x.value, x.value], y.interval, **bar_style)
             axes.plot(x.value, y.value, markersize=6, markeredgecolor="white", mew=0.5, zorder=3, **one.style)
         axes.set(xlabel=wrap_label(x_name), ylabel=wrap_label(y_name))
         axes.locator_params(nbins=5)
 
 
 def _apart_from_weights(run: Run) -> frozenset[tuple[str, str]]:
+    """Return a key shared by the runs that differ only in their seed and their objectives' weights."""
     settings = [*flatten(run.record["identity"]), ("made with", run.made_with)]
     return frozenset((key, repr(value)) for key, value in settings if key != "seed" and not key.endswith(".weight"))
 
@@ -108,7 +129,8 @@ def _apart_from_weights(run: Run) -> frozenset[tuple[str, str]]:
 def _means(series: Series, benchmarks: Sequence[str]) -> dict[str, Mean]:
     means = {}
     for measure in own_measures(*series.runs):
-        if scores := scores_of(series.runs, measure, scored_benchmarks(series.runs, measure, benchmarks)):
+        scores = scores_of(series.runs, measure, scored_benchmarks(series.runs, measure, benchmarks))
+        if scores:
             estimate = mean_of(scores)
             ends = interval(estimate, measure)
             means[measure.name] = Mean(estimate.mean, ends, estimate.seed_variance_known, scores.held_out)

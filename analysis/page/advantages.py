@@ -17,6 +17,7 @@ from samrpo.advantages.extensions import factor_at
 from samrpo.analysis.run import Run
 
 METHODS_SHOWN = ("grpo", "gdpo", "sa_mrpo", "gd2po_hard", "gd2po_snr")
+ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -30,18 +31,18 @@ class GroupAdvantages:
 
 def objectives_at(run: Run, step: int) -> list[Objective]:
     """Return the run's objectives, with their scheduled weights at `step`."""
-    return [
-        Objective(
-            name, entry["weight"] * factor_at(entry.get("schedule"), step, run.steps), entry["low"], entry["high"]
-        )
-        for name, entry in run.config["task"]["objectives"].items()
-    ]
+    objectives = []
+    for name, entry in run.config["task"]["objectives"].items():
+        weight = entry["weight"] * factor_at(entry.get("schedule"), step, run.steps)
+        objectives.append(Objective(name, weight, entry["low"], entry["high"]))
+    return objectives
 
 
 def gammas_at(run: Run, step: int) -> dict[str, float]:
     """Return each objective's gamma at `step`."""
     method = run.config["method"]
-    own, factor = method.get("gammas") or {}, factor_at(method.get("gamma_schedule"), step, run.steps)
+    own = method.get("gammas") or {}
+    factor = factor_at(method.get("gamma_schedule"), step, run.steps)
     return {name: own.get(name, run.config["gamma"]) * factor for name in run.config["task"]["objectives"]}
 
 
@@ -59,32 +60,45 @@ def advantages_of(run: Run, step: int, group: pd.DataFrame) -> dict[str, GroupAd
 
     SA-MRPO is left out if a reward has no bounds, or lies outside them.
     """
-    objectives, method = objectives_at(run, step), run.config["method"]
+    objectives = objectives_at(run, step)
     rewards_NK = group[[f"reward/{objective.name}" for objective in objectives]].to_numpy(dtype=float)
-    arguments = {name: (name, objectives) for name in METHODS_SHOWN if name != "sa_mrpo"}
-    if reweighted := _sa_mrpo_objectives(run, step, objectives):
-        arguments["sa_mrpo"] = ("gdpo", reweighted)
-    options = {name: method[name] for name in ("convention", "tau", "drop", "reweight")}
+    groups_N = [0] * len(group)
+    options = {name: run.config["method"][name] for name in ("convention", "tau", "drop", "reweight")}
+
     results = {
-        name: compute_advantages(rewards_NK, [0] * len(group), weighted, stages, lengths=group["tokens"], **options)
-        for name, (stages, weighted) in arguments.items()
+        method: compute_advantages(rewards_NK, groups_N, objectives, method, lengths=group["tokens"], **options)
+        for method in METHODS_SHOWN
+        if method != "sa_mrpo"
     }
-    signs_N = np.sign(results["gdpo"].raw)
-    return {
-        name: GroupAdvantages(r.raw, r.keep, np.sign(r.raw) * signs_N < 0, r.weights) for name, r in results.items()
-    }
+    # SA-MRPO is GDPO with other weights, which depend on the whole batch.
+    reweighted = _sa_mrpo_objectives(run, step, objectives)
+    if reweighted:
+        results["sa_mrpo"] = compute_advantages(
+            rewards_NK, groups_N, reweighted, "gdpo", lengths=group["tokens"], **options
+        )
+
+    gdpo_signs_N = np.sign(results["gdpo"].raw)
+    advantages = {}
+    for method, result in results.items():
+        reversed_N = np.sign(result.raw) * gdpo_signs_N < 0
+        advantages[method] = GroupAdvantages(result.raw, result.keep, reversed_N, result.weights)
+    return advantages
 
 
 def _sa_mrpo_objectives(run: Run, step: int, objectives: list[Objective]) -> list[Objective] | None:
-    """Return the objectives with SA-MRPO's weights at `step`. GDPO with these weights is SA-MRPO."""
-    saturation_K = run.metrics.loc[[step]].reindex(columns=[f"saturation/{o.name}" for o in objectives]).to_numpy()[0]
-    declared_K = np.array([o.low is not None and o.high is not None for o in objectives])
+    """Return the objectives with SA-MRPO's weights at `step`, or None if it does not apply."""
+    columns = [f"saturation/{objective.name}" for objective in objectives]
+    saturation_K = run.metrics.loc[[step]].reindex(columns=columns).to_numpy()[0]
+    declared_K = np.array([objective.low is not None and objective.high is not None for objective in objectives])
     if not (declared_K.all() or run.record["method_options"].get("online_bounds")):
         return None
     # Rewards may exceed an estimated bound, but not a declared one.
-    if (np.abs(saturation_K[declared_K] - 0.5) > 0.5 + 1e-6).any():
+    outside_K = (saturation_K < -ROUNDING) | (saturation_K > 1 + ROUNDING)
+    if outside_K[declared_K].any():
         return None
-    # A batch of one rollout, scored from 0 to 1, has its own rewards as its saturation.
+
+    # Ask the estimator for the weights: a batch of one rollout, scored from 0 to 1, has its rewards as its saturation.
     unit = [replace(objective, low=0.0, high=1.0) for objective in objectives]
-    weights_K = compute_advantages([saturation_K.clip(0, 1)], [0], unit, "sa_mrpo", gammas=gammas_at(run, step)).weights
-    return [replace(o, weight=weight) for o, weight in zip(objectives, weights_K.tolist(), strict=True)]
+    rewards_NK = [saturation_K.clip(0, 1)]
+    weights_K = compute_advantages(rewards_NK, [0], unit, "sa_mrpo", gammas=gammas_at(run, step)).weights
+    return [replace(objective, weight=weight) for objective, weight in zip(objectives, weights_K.tolist(), strict=True)]

@@ -5,7 +5,6 @@ import hashlib
 import math
 from collections.abc import Sequence
 from importlib import resources
-from itertools import groupby
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -15,6 +14,7 @@ from samrpo.analysis.page.advantages import METHODS_SHOWN, caveat_of, gammas_at
 from samrpo.analysis.paper.protocols import Column
 from samrpo.analysis.provenance import facts_of
 from samrpo.analysis.report import Report
+from samrpo.analysis.tables.table import merged_headings
 
 PACKAGE = "samrpo.analysis.page"
 
@@ -29,7 +29,7 @@ def render_page(report: Report, charts: Sequence[Chart]) -> str:
         keep_trailing_newline=True,
     )
     environment.filters.update(
-        base64=_base64, spans=_spans, number=_number, facts=facts_of, caveat=caveat_of, gammas=gammas_at
+        base64=_base64, spans=merged_headings, number=_number, facts=facts_of, caveat=caveat_of, gammas=gammas_at
     )
     css = resources.files(PACKAGE).joinpath("report.css").read_text(encoding="utf-8")
     return environment.get_template("report.html.jinja").render(
@@ -45,10 +45,6 @@ def render_page(report: Report, charts: Sequence[Chart]) -> str:
 
 def _base64(content: bytes) -> str:
     return base64.b64encode(content).decode()
-
-
-def _spans(headings: Sequence[str]) -> list[tuple[str, int]]:
-    return [(heading, len(list(equal))) for heading, equal in groupby(headings)]
 
 
 def _number(value: float | None, style: str) -> str:

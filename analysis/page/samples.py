@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +16,7 @@ MOST_RUNS = 24
 MOST_STEPS = 3
 MOST_RESPONSES = 16
 MOST_CHARACTERS = 1200
+COLUMNS_SHOWN = ("response", "tokens", "truncated", "advantage", "kept")
 READ_ERRORS = (OSError, KeyError, TypeError, ValueError)
 
 Item = TypeVar("Item")
@@ -38,8 +38,10 @@ class Group:
 
     @property
     def disagreement(self) -> tuple[int, int, bool]:
+        """A sort key for how much the methods differ: signs reversed, rollouts dropped, and any advantage at all."""
         dropped = sum(int((~method.keep_N).sum()) for method in self.advantages.values())
-        return self.reversals, dropped, bool(self.advantages["gdpo"].raw_N.any())
+        has_advantage = bool(self.advantages["gdpo"].raw_N.any())
+        return self.reversals, dropped, has_advantage
 
 
 @dataclass(frozen=True)
@@ -67,9 +69,11 @@ def samples_of(sweeps: Sequence[Sweep]) -> Samples:
     candidates = []
     for sweep in sweeps:
         for setting in sweep.settings:
-            readable = ((run, files) for run in setting.complete if (files := list(_readable_files(run, damaged))))
-            for run, files in islice(readable, 1):
-                candidates.append((f"{sweep.title}: {setting.label} seed={run.seed}", run, files))
+            for run in setting.complete:
+                files = list(_readable_files(run, damaged))
+                if files:
+                    candidates.append((f"{sweep.title}: {setting.label} seed={run.seed}", run, files))
+                    break
     shown = []
     for title, run, files in _evenly_spaced(candidates, MOST_RUNS):
         groups = []
@@ -78,13 +82,16 @@ def samples_of(sweeps: Sequence[Sweep]) -> Samples:
                 groups.append(max(_groups(run, path), key=lambda group: group.disagreement))
             except READ_ERRORS as error:
                 damaged.append(_damage_message(path, error))
-        shown += [RunGroups(title, run, groups)] if groups else []
+        if groups:
+            shown.append(RunGroups(title, run, groups))
     return Samples(shown, len(candidates), damaged)
 
 
 def _readable_files(run: Run, damaged: list[str]) -> Iterator[Path]:
     """Yield a run's non-empty sample files. Reading only the footer is quick, and detects a partial copy."""
-    for path in run.folder.tables("samples") if run.folder else ():
+    if not run.folder:
+        return
+    for path in run.folder.tables("samples"):
         try:
             if pq.read_metadata(path).num_rows:
                 yield path
@@ -95,10 +102,14 @@ def _readable_files(run: Run, damaged: list[str]) -> Iterator[Path]:
 def _groups(run: Run, path: Path) -> Iterator[Group]:
     table = pq.ParquetFile(path).read().to_pandas().astype({"advantage": float, "kept": bool})
     for _, rows in table.groupby("group"):
-        first, step = rows.iloc[0], int(rows["step"].iloc[0])
-        shown = rows.head(MOST_RESPONSES).filter(regex="^(response$|tokens$|truncated$|advantage$|kept$|reward/)")
+        first = rows.iloc[0]
+        step = int(first["step"])
+        prompt = _truncate(first["prompt"])
+        reference = _truncate(first["reference"])
+
+        columns = [name for name in rows.columns if name in COLUMNS_SHOWN or name.startswith("reward/")]
+        shown = rows[columns].head(MOST_RESPONSES)
         responses = shown.assign(response=shown["response"].map(_truncate)).to_dict("records")
-        prompt, reference = _truncate(first["prompt"]), _truncate(first["reference"])
         yield Group(step, prompt, reference, len(rows), responses, advantages_of(run, step, rows))
 
 
@@ -106,13 +117,17 @@ def _truncate(text: Any) -> str:
     """Shorten long text by removing its middle, since the answer is at the end."""
     if not isinstance(text, str):
         return ""
-    half, excess = MOST_CHARACTERS // 2, len(text) - MOST_CHARACTERS
-    return f"{text[:half]}\n[{excess:,} characters left out]\n{text[-half:]}" if excess > 0 else text
+    excess = len(text) - MOST_CHARACTERS
+    if excess <= 0:
+        return text
+    half = MOST_CHARACTERS // 2
+    return f"{text[:half]}\n[{excess:,} characters left out]\n{text[-half:]}"
 
 
 def _evenly_spaced(items: Sequence[Item], most: int) -> list[Item]:
     """Return at most `most` items, evenly spaced from the first to the last."""
-    return [items[round(place)] for place in np.linspace(0, len(items) - 1, min(most, len(items)))]
+    places = np.linspace(0, len(items) - 1, min(most, len(items)))
+    return [items[round(place)] for place in places]
 
 
 def _damage_message(path: Path, error: Exception) -> str:

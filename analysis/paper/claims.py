@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from samrpo.analysis.paper.matching import Block
-from samrpo.analysis.paper.protocols import CODE, GAMMAS, MATH, Column
+from samrpo.analysis.paper.protocols import CODE, GAMMAS, MATH, PAPER_TABLES, Column
 from samrpo.analysis.paper.published import SOURCE, published
 from samrpo.analysis.provenance import commits_note
 from samrpo.analysis.statistics import ALPHA, Estimate, contrast, holm
 from samrpo.analysis.tables.table import Cell, Table
 
 Blocks = Mapping[str, Sequence[Block]]
+"""Our runs for each of the papers' tables, by the table's name."""
 
 
 class Verdict(StrEnum):
@@ -32,33 +33,46 @@ class Effect:
 
     @property
     def published(self) -> float:
-        values = [published(self.table, b.group, c, self.measure, self.benchmarks) for _, b, c in self.terms]
-        return sum(weight * value for (weight, _, _), value in zip(self.terms, values, strict=True))
+        return sum(
+            weight * published(self.table, block.group, column, self.measure, self.benchmarks)
+            for weight, block, column in self.terms
+        )
 
     def ours(self) -> Estimate | None:
-        found = [(weight, block.scores(column, self.measure, self.benchmarks)) for weight, block, column in self.terms]
-        terms = [(weight, scores) for weight, scores in found if scores]
-        return contrast(terms) if len(terms) == len(found) else None
+        """Return our estimate, or None if a cell has no run, or the cells have no scored problem in common."""
+        terms = []
+        for weight, block, column in self.terms:
+            scores = block.scores(column, self.measure, self.benchmarks)
+            if not scores:
+                return None
+            terms.append((weight, scores))
+        estimate = contrast(terms)
+        return estimate if estimate.seeds else None
 
 
 @dataclass(frozen=True)
 class Claim:
     statement: str
     effects: Sequence[Effect]
-    show_published: Callable[[Sequence[float]], str]
+    theirs: str
+    """The published value, as text."""
     judge: Callable[[Sequence[Estimate]], tuple[str, Verdict]]
+    """Given our estimate of each effect, returns our value as text, and the verdict."""
 
-    def outcome(self) -> tuple[str, str, Verdict]:
-        """Return the published value, ours, and the verdict."""
-        theirs = self.show_published([effect.published for effect in self.effects])
-        found = [estimate for effect in self.effects if (estimate := effect.ours()) and estimate.seeds]
-        if len(found) < len(self.effects):
-            return theirs, "some of its runs are missing" if found else "no run", Verdict.NOT_RUN
+    def outcome(self) -> tuple[str, Verdict]:
+        """Return our value as text, and the verdict."""
+        estimates = [effect.ours() for effect in self.effects]
+        found = [estimate for estimate in estimates if estimate]
+        if not found:
+            return "no run", Verdict.NOT_RUN
+        if len(found) < len(estimates):
+            return "some of its runs are missing", Verdict.NOT_RUN
+
         ours, verdict = self.judge(found)
-        seeds = min(estimate.seeds for estimate in found)
         if not all(estimate.seed_variance_known for estimate in found):
-            return theirs, f"{ours}; n=1, so seed variance is unknown", Verdict.INCONCLUSIVE
-        return theirs, f"{ours}; n={seeds}", verdict
+            return f"{ours}; n=1, so seed variance is unknown", Verdict.INCONCLUSIVE
+        seeds = min(estimate.seeds for estimate in found)
+        return f"{ours}; n={seeds}", verdict
 
     def commits_note(self) -> str:
         """Return the note on commits for a claim that was run."""
@@ -68,15 +82,19 @@ class Claim:
 
 
 def claims_of(blocks: Blocks) -> list[Claim]:
-    gammas = blocks["table4"][-1]
+    ablation = blocks["table4"][-1]
 
     def over_gamma(measure: str, weights: Mapping[float, float]) -> Effect:
-        return Effect("table4", measure, MATH, [(w, gammas, Column("sa_mrpo", g)) for g, w in weights.items()])
+        """Return a weighted sum of Table 4's columns, given each gamma's weight."""
+        terms = [(weight, ablation, Column("sa_mrpo", gamma)) for gamma, weight in weights.items()]
+        return Effect("table4", measure, MATH, terms)
 
     adaptive = _gains(blocks, "table2", "accuracy", MATH)
-    over_zero = {f"gamma={g:g}": over_gamma("accuracy", {g: 1, 0.0: -1}) for g in GAMMAS if g}
-    best = {f"over {g:g}": over_gamma("accuracy", {0.5: 1, g: -1}) for g in GAMMAS if g != 0.5}
-    slope = {g: (g - 0.5) / sum((other - 0.5) ** 2 for other in GAMMAS) for g in GAMMAS}
+    over_zero = {f"gamma={gamma:g}": over_gamma("accuracy", {gamma: 1, 0.0: -1}) for gamma in GAMMAS if gamma != 0}
+    best = {f"over {gamma:g}": over_gamma("accuracy", {0.5: 1, gamma: -1}) for gamma in GAMMAS if gamma != 0.5}
+    # A least-squares slope is a weighted sum too. The gammas' mean is 0.5.
+    sum_of_squares = sum((gamma - 0.5) ** 2 for gamma in GAMMAS)
+    slope = {gamma: (gamma - 0.5) / sum_of_squares for gamma in GAMMAS}
     return [
         _wins("Math: SA-MRPO beats GDPO in 12 of 15 cells", _gains(blocks, "table1", "accuracy", MATH), 12),
         _wins("Adaptive reasoning: it beats GDPO on all five benchmarks", adaptive, 5),
@@ -89,26 +107,38 @@ def claims_of(blocks: Blocks) -> list[Claim]:
 
 
 def claims_table(blocks: Blocks) -> Table:
-    header = ["Claim", "Published", "Ours", "Verdict"]
-    claims = claims_of(blocks)
-    lines = [(claim.statement, *claim.outcome()) for claim in claims]
+    rows = []
+    records = []
+    notes = _notes(blocks)
+    for claim in claims_of(blocks):
+        ours, verdict = claim.outcome()
+        record = {"claim": claim.statement, "published": claim.theirs, "ours": ours, "verdict": verdict.value}
+        rows.append([Cell(text) for text in record.values()])
+        note = "" if verdict == Verdict.NOT_RUN else claim.commits_note()
+        if note:
+            notes.append(note)
+            record["note"] = note
+        records.append(record)
+    header = [["Claim", "Published", "Ours", "Verdict"]]
+    return Table("claims", "The SA-MRPO paper's claims", header, rows, 1, notes, records, prose=True)
+
+
+def _notes(blocks: Blocks) -> list[str]:
+    """Return the notes on where the values come from, and on how our runs depart from the paper's."""
     notes = [
         f"Published values are recomputed from the tables of {SOURCE}. Differences are in points.",
         "Ours have 95% intervals that count both seeds and problems. Only runs with the paper's models, data and "
         "stated settings count; small-scale runs never do.",
     ]
-    involved = [block for name, own in blocks.items() if name.startswith("table") for block in own]
-    notes += dict.fromkeys(note for block in involved for note in (block.assumptions_note, block.version_note) if note)
-    notes += (
-        [f"Not counted: {'; '.join(absent)}."] if (absent := [a for b in involved for a in b.missing_runs()]) else []
-    )
-    records = [dict(zip(map(str.lower, header), map(str, line), strict=True)) for line in lines]
-    for claim, record in zip(claims, records, strict=True):
-        if record["verdict"] != Verdict.NOT_RUN and (note := claim.commits_note()):
-            notes.append(note)
-            record["note"] = note
-    rows = [[Cell(str(text)) for text in line] for line in lines]
-    return Table("claims", "The SA-MRPO paper's claims", [header], rows, 1, notes, records, prose=True)
+    involved = [block for paper in PAPER_TABLES if paper.is_published for block in blocks[paper.name]]
+    for block in involved:
+        for note in (block.assumptions_note, block.version_note):
+            if note and note not in notes:
+                notes.append(note)
+    missing = [run for block in involved for run in block.missing_runs()]
+    if missing:
+        notes.append(f"Not counted: {'; '.join(missing)}.")
+    return notes
 
 
 def _gains(blocks: Blocks, table: str, measure: str, benchmarks: Sequence[str]) -> list[Effect]:
@@ -116,10 +146,12 @@ def _gains(blocks: Blocks, table: str, measure: str, benchmarks: Sequence[str]) 
     trained = [block for block in blocks[table] if not block.group.is_base]
 
     def gain(among: Sequence[Block], on: Sequence[str]) -> Effect:
-        signs = {"gdpo": -1 / len(among), "sa_mrpo": 1 / len(among)}
-        return Effect(table, measure, on, [(signs[c.method], block, c) for block in among for c in block.group.columns])
+        weights = {"gdpo": -1 / len(among), "sa_mrpo": 1 / len(among)}
+        terms = [(weights[column.method], block, column) for block in among for column in block.group.columns]
+        return Effect(table, measure, on, terms)
 
-    return [*(gain([block], [benchmark]) for block in trained for benchmark in benchmarks), gain(trained, benchmarks)]
+    cells = [gain([block], [benchmark]) for block in trained for benchmark in benchmarks]
+    return [*cells, gain(trained, benchmarks)]
 
 
 def _wins(statement: str, gains: Sequence[Effect], claimed: int) -> Claim:
@@ -129,19 +161,23 @@ def _wins(statement: str, gains: Sequence[Effect], claimed: int) -> Claim:
     are significantly negative.
     """
 
-    def show(values: Sequence[float]) -> str:
-        return f"{sum(value > 0 for value in values[:-1])} of {len(values) - 1}; mean {values[-1]:+.2f}"
-
     def judge(estimates: Sequence[Estimate]) -> tuple[str, Verdict]:
         *cells, mean = estimates
-        wins, clear, possible = (sum(getattr(cell, end) > 0 for cell in cells) for end in ("mean", "low", "high"))
+        wins = sum(cell.mean > 0 for cell in cells)
+        clear = sum(cell.low > 0 for cell in cells)
+        possible = sum(cell.high > 0 for cell in cells)
         text = f"{wins} of {len(cells)} [{clear}, {possible}]; mean {_with_interval(mean)}"
+
         *lost, lost_on_average = _significantly_negative(estimates)
         if lost_on_average or len(cells) - sum(lost) < claimed:
             return text, Verdict.NOT_REPRODUCED
-        return text, Verdict.REPRODUCED if wins >= claimed and mean.low > 0 else Verdict.INCONCLUSIVE
+        if wins >= claimed and mean.low > 0:
+            return text, Verdict.REPRODUCED
+        return text, Verdict.INCONCLUSIVE
 
-    return Claim(statement, gains, show, judge)
+    *their_cells, their_mean = [gain.published for gain in gains]
+    their_wins = sum(cell > 0 for cell in their_cells)
+    return Claim(statement, gains, f"{their_wins} of {len(their_cells)}; mean {their_mean:+.2f}", judge)
 
 
 def _size(statement: str, effect: Effect) -> Claim:
@@ -152,11 +188,14 @@ def _size(statement: str, effect: Effect) -> Claim:
 
     def judge(estimates: Sequence[Estimate]) -> tuple[str, Verdict]:
         (gain,) = estimates
+        text = _with_interval(gain)
         if gain.high < effect.published:
-            return _with_interval(gain), Verdict.NOT_REPRODUCED
-        return _with_interval(gain), Verdict.REPRODUCED if gain.low > 0 else Verdict.INCONCLUSIVE
+            return text, Verdict.NOT_REPRODUCED
+        if gain.low > 0:
+            return text, Verdict.REPRODUCED
+        return text, Verdict.INCONCLUSIVE
 
-    return Claim(statement, [effect], lambda values: f"{values[0]:+.2f}", judge)
+    return Claim(statement, [effect], f"{effect.published:+.2f}", judge)
 
 
 def _all_positive(statement: str, effects: Mapping[str, Effect]) -> Claim:
@@ -172,9 +211,12 @@ def _all_positive(statement: str, effects: Mapping[str, Effect]) -> Claim:
         text = listed([_with_interval(estimate) for estimate in estimates])
         if any(_significantly_negative(estimates)):
             return text, Verdict.NOT_REPRODUCED
-        return text, Verdict.REPRODUCED if all(estimate.low > 0 for estimate in estimates) else Verdict.INCONCLUSIVE
+        if all(estimate.low > 0 for estimate in estimates):
+            return text, Verdict.REPRODUCED
+        return text, Verdict.INCONCLUSIVE
 
-    return Claim(statement, list(effects.values()), lambda values: listed([f"{v:+.2f}" for v in values]), judge)
+    theirs = listed([f"{effect.published:+.2f}" for effect in effects.values()])
+    return Claim(statement, list(effects.values()), theirs, judge)
 
 
 def _significantly_negative(estimates: Sequence[Estimate]) -> list[bool]:

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-QWEN_3B, QWEN_7B = "Qwen/Qwen2.5-3B-Instruct", "Qwen/Qwen2.5-7B-Instruct"
+QWEN_3B = "Qwen/Qwen2.5-3B-Instruct"
+QWEN_7B = "Qwen/Qwen2.5-7B-Instruct"
 R1_7B = "deepseek-ai/DeepSeek-R1-Distill-Qwen-7B"
 MATH = ("aime24", "minerva", "amc23", "math500", "olympiadbench")
 CODE = ("apps", "codecontests", "codeforces", "taco")
@@ -38,7 +39,8 @@ class Column:
     @property
     def heading(self) -> str:
         names = {"base": "Base", "sa_mrpo": "SA-MRPO", "gd2po_hard": "GD²PO hard", "gd2po_snr": "GD²PO SNR"}
-        return names.get(self.method, self.method.upper()) + ("" if self.gamma is None else f" gamma={self.gamma:g}")
+        name = names.get(self.method, self.method.upper())
+        return name if self.gamma is None else f"{name} gamma={self.gamma:g}"
 
 
 @dataclass(frozen=True)
@@ -69,8 +71,15 @@ class PaperTable:
     reward_models: Mapping[str, str] = field(default_factory=dict)
     """Each objective's model. Users download these to folders, so only the last part of a path is compared."""
 
+    @property
+    def is_published(self) -> bool:
+        """Whether we have its authors' figures. We have those of the SA-MRPO paper's numbered tables."""
+        return self.name.startswith("table")
 
-BASE, GDPO, SA_MRPO = Column("base"), Column("gdpo"), Column("sa_mrpo")
+
+BASE = Column("base")
+GDPO = Column("gdpo")
+SA_MRPO = Column("sa_mrpo")
 GD2PO_COLUMNS = [Column("grpo"), GDPO, Column("gd2po_hard"), Column("gd2po_snr")]
 
 SAMPLED = {"eval.samples": 16, "eval.temperature": 0.6, "eval.top_p": 0.95, "eval.max_response_tokens": 4096}

@@ -12,6 +12,7 @@ SOURCE = "arXiv 2608.16072v1"
 METRICS = {"accuracy": "accuracy", "exceed": "EXCEED", "length": "LEN", "pass_rate": "PASS", "bug": "BUG"}
 
 Key = tuple[str, str, str, Column, str, str]
+"""A figure's table, model, setting, column, measure and benchmark."""
 
 
 def published(table: str, group: Group, column: Column, measure: str, benchmarks: Sequence[str]) -> float:

@@ -6,45 +6,73 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
 from typing import Any
 
 from pylatexenc.latexencode import unicode_to_latex
 
-from samrpo.analysis.tables.table import Cell, Table
+from samrpo.analysis.tables.table import Cell, Table, merged_headings
 
 LATEX_NEEDS = r"% Needs \usepackage{booktabs,graphicx}, and \usepackage[T1]{fontenc} for some symbols."
 LATEX_ROWS = 24
 FORMULA_STARTS = ("=", "+", "-", "@")
+MARKDOWN_SPECIAL = re.compile(
+    r"""
+    [\\`*|<>&$~#!]
+    | \](?=[(\[:])   # A bracket that would make a link: [a](b), [a][b] or [a]: b.
+    | (?<![^\W_])_   # An underscore that starts a word, as in _a,
+    | _(?![^\W_])    # or that ends one. That of sa_mrpo is harmless.
+    | :(?=//)        # Addresses that GitHub would link: a://b,
+    | (?<=www)\.     # www.a
+    | @(?=\S+\.)     # and a@b.c.
+    """,
+    re.VERBOSE,
+)
+NOT_IN_LATEX_FONTS = re.compile(r"[^ -~¡-ſ†–—]")  # noqa: RUF001
+"""Matches any character but printable ASCII, the accented Latin letters, a dagger and dashes."""
 
 
 def as_markdown(table: Table) -> str:
-    header = [", ".join(filter(None, dict.fromkeys(column))) for column in zip(*table.header, strict=True)]
-    rule = ["---" if column < table.label_columns or table.prose else "---:" for column in range(len(header))]
-    head, *body = ([markdown_text(str(cell)) for cell in row] for row in (header, *table.rows))
-    grid = "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *body))
-    return "\n\n".join([f"## {markdown_text(table.title)}", grid, *map(markdown_text, table.notes)]) + "\n"
+    headings = [_joined_heading(column) for column in zip(*table.header, strict=True)]
+    alignments = ["---" if table.prose or column < table.label_columns else "---:" for column in range(len(headings))]
+    lines = [_markdown_row(headings), _markdown_row(alignments)]
+    lines += [_markdown_row(row) for row in table.rows]
+
+    title = f"## {markdown_text(table.title)}"
+    notes = [markdown_text(note) for note in table.notes]
+    return "\n\n".join([title, "\n".join(lines), *notes]) + "\n"
+
+
+def _joined_heading(column: Sequence[str]) -> str:
+    """Join a column's headings into one, as a Markdown table has only one row of them."""
+    return ", ".join(heading for heading in dict.fromkeys(column) if heading)
+
+
+def _markdown_row(cells: Sequence[Cell | str]) -> str:
+    texts = [markdown_text(str(cell)) for cell in cells]
+    return f"| {' | '.join(texts)} |"
 
 
 def markdown_text(text: str) -> str:
-    """Escape Markdown. Leave brackets that cannot start a link, and underscores within words, which are harmless."""
-    special = r"[\\`*|<>&$~#!]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|@(?=\S+\.)"
-    return re.sub(special, r"\\\g<0>", " ".join(text.split()))
+    """Return the text on one line, with a backslash before each character that Markdown would interpret."""
+    return MARKDOWN_SPECIAL.sub(r"\\\g<0>", " ".join(text.split()))
 
 
 def as_latex(table: Table) -> str:
     """Return the table as LaTeX floats. A float cannot break across pages, so a long table becomes several."""
-    floats = [
-        replace(table, rows=table.rows[first : first + LATEX_ROWS], title=table.title + " (continued)" * bool(first))
-        for first in range(0, len(table.rows), LATEX_ROWS)
-    ]
-    return "\n".join([LATEX_NEEDS, *map(_latex_float, floats)])
+    floats = []
+    for first in range(0, len(table.rows), LATEX_ROWS):
+        title = f"{table.title} (continued)" if first else table.title
+        rows = table.rows[first : first + LATEX_ROWS]
+        floats.append(_latex_float(replace(table, title=title, rows=rows)))
+    return "\n".join([LATEX_NEEDS, *floats])
 
 
 def _latex_float(table: Table) -> str:
     width = len(table.header[-1])
-    paragraph = rf"p{{{0.9 / width:.3f}\textwidth}}"
-    columns = paragraph * width if table.prose else "l" * table.label_columns + "r" * (width - table.label_columns)
+    if table.prose:
+        columns = rf"p{{{0.9 / width:.3f}\textwidth}}" * width
+    else:
+        columns = "l" * table.label_columns + "r" * (width - table.label_columns)
     lines = [
         r"\begin{table}",
         rf"\caption{{{latex_text(table.title)}}}",
@@ -67,34 +95,38 @@ def _latex_float(table: Table) -> str:
 
 def latex_text(text: str) -> str:
     """Escape LaTeX, and write characters that pdfLaTeX's standard fonts lack as code points."""
-    known = re.sub(r"[^ -~¡-ſ†–—]", lambda match: f"U+{ord(match[0]):04X}", " ".join(text.split()))  # noqa: RUF001
+    line = " ".join(text.split())
+    known = NOT_IN_LATEX_FONTS.sub(lambda match: f"U+{ord(match[0]):04X}", line)
     return str(unicode_to_latex(known, unknown_char_policy="unihex", unknown_char_warning=False))
 
 
 def _latex_spans(headings: Sequence[str]) -> Iterator[str]:
-    spans, rules, column = [], [], 1
-    for heading, equal in groupby(headings):
-        count = len(list(equal))
+    """Yield a row of headings in which equal neighbours merge, and then the rules beneath them."""
+    spans = []
+    rules = []
+    column = 1
+    for heading, count in merged_headings(headings):
         spans.append(rf"\multicolumn{{{count}}}{{c}}{{{latex_text(heading)}}}")
-        rules += [rf"\cmidrule(lr){{{column}-{column + count - 1}}}"] if heading else []
+        if heading:
+            rules.append(rf"\cmidrule(lr){{{column}-{column + count - 1}}}")
         column += count
     yield " & ".join(spans) + r" \\"
     yield "".join(rules)
 
 
 def _latex_row(cells: Sequence[Cell], prose: bool) -> str:
-    def form(cell: Cell) -> str:
-        text, detail = latex_text(cell.text), latex_text(cell.detail)
-        if prose:
-            return rf"\raggedright {text} {detail}"
-        # In braces, a leading [ or * is not taken for an argument of the line break before it.
-        return (
-            rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{{{text}}}\\{{\tiny {detail}}}\end{{tabular}}"
-            if detail
-            else f"{{{text}}}"
-        )
+    return " & ".join(_latex_cell(cell, prose) for cell in cells) + r" \tabularnewline"
 
-    return " & ".join(map(form, cells)) + r" \tabularnewline"
+
+def _latex_cell(cell: Cell, prose: bool) -> str:
+    text = latex_text(cell.text)
+    detail = latex_text(cell.detail)
+    if prose:
+        return rf"\raggedright {text} {detail}"
+    # In braces, a leading [ or * is not taken for an argument of the line break before it.
+    if not detail:
+        return f"{{{text}}}"
+    return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{{{text}}}\\{{\tiny {detail}}}\end{{tabular}}"
 
 
 def as_csv(table: Table) -> str:
@@ -102,7 +134,8 @@ def as_csv(table: Table) -> str:
     columns = list(dict.fromkeys(column for record in table.records for column in record))
     writer = csv.DictWriter(text, columns, lineterminator="\n")
     writer.writeheader()
-    writer.writerows({column: _csv_value(value) for column, value in record.items()} for record in table.records)
+    for record in table.records:
+        writer.writerow({column: _csv_value(value) for column, value in record.items()})
     return text.getvalue()
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from samrpo.analysis.comparisons import Difference, benchmark_sets, count_tested, pairing_note
-from samrpo.analysis.measures import Measure, scores_of, unscored_note
+from samrpo.analysis.measures import Measure, percentage, scores_of, unscored_note
 from samrpo.analysis.provenance import commits_note
 from samrpo.analysis.run import Run
 from samrpo.analysis.statistics import mean_of
@@ -16,33 +16,35 @@ BEFORE = "before training"
 
 
 def tables_of(sweep: Sweep, differences: Sequence[Difference]) -> list[Table]:
+    """Return the table of scores, and then those of differences and of pass@k if the sweep has them."""
     tables = [_scores(sweep, sweep.name, sweep.title, sweep.measures)]
     if differences:
         tables.append(_differences(sweep, differences))
-    if len(passes := _pass_measures(sweep)) > 1:
+    passes = _pass_measures(sweep)
+    if len(passes) > 1:
         tables.append(_scores(sweep, f"{sweep.name}-pass-at-k", f"{sweep.title}: pass@k, in percent", passes))
     return tables
 
 
 def _scores(sweep: Sweep, name: str, title: str, measures: Sequence[Measure]) -> Table:
-    lines = [(setting.label, setting, None) for setting in sweep.settings]
     starts = _starts(sweep)
     before = [(label, setting, 0) for label, setting in starts.items()]
-    rows: list[list[Cell]] = []
-    records: list[dict[str, Any]] = []
-    for benchmark, parts in (benchmark_sets(sweep) or {"-": []}).items():
-        for label, setting, step in [*before, *lines]:
+    after = [(setting.label, setting, None) for setting in sweep.settings]
+    # With no complete run there are no benchmarks, but each setting still gets a row.
+    benchmarks = benchmark_sets(sweep) or {"-": []}
+
+    rows = []
+    records = []
+    for benchmark, parts in benchmarks.items():
+        for label, setting, step in [*before, *after]:
+            row = [Cell(benchmark), Cell(label)]
             note = f"{sweep.scale_note} {commits_note([(label, setting.records)])}".strip()
-            rows.append([Cell(benchmark), Cell(label)])
             for measure in measures:
-                place = {"benchmark": benchmark, "setting": label, "measure": measure.name}
-                if scores := scores_of(setting.complete, measure, sweep.scored(measure, parts), step):
-                    estimate = mean_of(scores)
-                    rows[-1].append(estimate_cell(estimate, measure))
-                    records.append(place | estimate_record(estimate, measure) | {"note": note})
-                else:
-                    rows[-1].append(Cell("not scored") if setting.complete else NO_RUN)
-                    records.append(place | {"note": rows[-1][-1].text})
+                cell, record = _score(setting, measure, sweep.scored(measure, parts), step, note)
+                row.append(cell)
+                records.append({"benchmark": benchmark, "setting": label, "measure": measure.name, **record})
+            rows.append(row)
+
     others = [
         sweep.scale_note,
         *(f"The row {label} is step 0 of {setting.label}." for label, setting in starts.items()),
@@ -56,42 +58,72 @@ def _scores(sweep: Sweep, name: str, title: str, measures: Sequence[Measure]) ->
     return Table(name, title, header, rows, 2, notes, records)
 
 
+def _score(
+    setting: Setting, measure: Measure, benchmarks: Sequence[str], step: int | None, note: str
+) -> tuple[Cell, dict[str, Any]]:
+    """Return a setting's mean score as a cell and as columns of the CSV, or else the reason why it has none."""
+    scores = scores_of(setting.complete, measure, benchmarks, step)
+    if not scores:
+        cell = Cell("not scored") if setting.complete else NO_RUN
+        return cell, {"note": cell.text}
+    estimate = mean_of(scores)
+    return estimate_cell(estimate, measure), estimate_record(estimate, measure) | {"note": note}
+
+
 def _starts(sweep: Sweep) -> dict[str, Setting]:
     """Return the setting whose step 0 stands for the untrained model, by its row's label: one for each cohort."""
     if not sweep.is_held_out:
         return {}
-    trained = [[setting for setting in cohort if setting.first.steps] for cohort in sweep.cohorts]
-    fullest = [max(own, key=lambda setting: len(setting.complete)) for own in trained if own]
-    return {BEFORE if len(sweep.cohorts) == 1 else f"{BEFORE}: {setting.label}": setting for setting in fullest}
+    starts = {}
+    for cohort in sweep.cohorts:
+        trained = [setting for setting in cohort if setting.first.steps]
+        if trained:
+            fullest = max(trained, key=lambda setting: len(setting.complete))
+            label = BEFORE if len(sweep.cohorts) == 1 else f"{BEFORE}: {fullest.label}"
+            starts[label] = fullest
+    return starts
 
 
 def _differences(sweep: Sweep, differences: Sequence[Difference]) -> Table:
-    rows, records = [], []
-    for found in differences:
-        names = [found.benchmark, found.measure.name, found.setting.label, found.baseline.label]
-        p = "-" if math.isnan(found.adjusted_p) else f"{found.adjusted_p:.2g}"
-        cell = estimate_cell(found.estimate, found.measure, is_difference=True)
-        rows.append([*map(Cell, names), cell, Cell(p), Cell(found.finding)])
-        records.append(
-            dict(zip(("benchmark", "measure", "setting", "baseline"), names, strict=True))
-            | estimate_record(found.estimate, found.measure, is_difference=True)
-            | {
-                "p": found.estimate.p,
-                "adjusted_p": found.adjusted_p,
-                "finding": found.finding,
-                "note": f"{sweep.scale_note} {_commits_note([found])}".strip(),
-            }
-        )
+    header = [["Benchmark", "Measure", "Setting", "Against", "Difference", "p", "Finding"]]
+    rows = [_difference_row(difference) for difference in differences]
+    records = [_difference_record(sweep, difference) for difference in differences]
+
     tested = count_tested(differences)
     untested = f", without the {len(rows) - tested} that have no p" if tested < len(rows) else ""
     method = (
         f"{pairing_note(sweep.is_held_out)} The intervals are uncorrected; "
         f"p and the finding are corrected for these {tested} comparisons by Holm's method{untested}."
     )
-    header = [["Benchmark", "Measure", "Setting", "Against", "Difference", "p", "Finding"]]
-    others = [sweep.cohorts_note, unscored_note(sweep.runs), _commits_note(differences)]
-    notes = notes_for(rows, sweep.missing_runs, sweep.scale_note, method, *others, held_out=sweep.is_held_out)
+    others = [sweep.scale_note, method, sweep.cohorts_note, unscored_note(sweep.runs), _commits_note(differences)]
+    notes = notes_for(rows, sweep.missing_runs, *others, held_out=sweep.is_held_out)
     return Table(f"{sweep.name}-differences", f"{sweep.title}: differences", header, rows, 4, notes, records)
+
+
+def _difference_row(difference: Difference) -> list[Cell]:
+    return [
+        Cell(difference.benchmark),
+        Cell(difference.measure.name),
+        Cell(difference.setting.label),
+        Cell(difference.baseline.label),
+        estimate_cell(difference.estimate, difference.measure, is_difference=True),
+        Cell("-" if math.isnan(difference.adjusted_p) else f"{difference.adjusted_p:.2g}"),
+        Cell(difference.finding),
+    ]
+
+
+def _difference_record(sweep: Sweep, difference: Difference) -> dict[str, Any]:
+    return {
+        "benchmark": difference.benchmark,
+        "measure": difference.measure.name,
+        "setting": difference.setting.label,
+        "baseline": difference.baseline.label,
+        **estimate_record(difference.estimate, difference.measure, is_difference=True),
+        "p": difference.estimate.p,
+        "adjusted_p": difference.adjusted_p,
+        "finding": difference.finding,
+        "note": f"{sweep.scale_note} {_commits_note([difference])}".strip(),
+    }
 
 
 def _commits_note(differences: Sequence[Difference]) -> str:
@@ -101,12 +133,18 @@ def _commits_note(differences: Sequence[Difference]) -> str:
 
 
 def _pass_measures(sweep: Sweep) -> list[Measure]:
+    """Return pass@k for k = 1, 4, 16 and so on, and last for all of a problem's responses."""
     graded = [run for run in sweep.runs if "solved" in run.scores]
-    samples = max(map(_responses_to_each_problem, graded), default=0)
-    counts = sorted({*(4**power for power in range(samples.bit_length()) if 4**power < samples), samples} - {0})
-    return [Measure(f"pass@{k}", "solved", 1, percent=True, bounds=(0, 100), k=k) for k in counts]
+    if not graded:
+        return []
+    samples = max(_responses_to_each_problem(run) for run in graded)
+    powers = [4**exponent for exponent in range(samples.bit_length())]
+    counts = [k for k in powers if k < samples] + [samples]
+    return [percentage(f"pass@{k}", "solved", k=k) for k in counts]
 
 
 def _responses_to_each_problem(run: Run) -> int:
     """Return how many responses every problem has: more than `eval.samples` if the benchmarks repeat them all."""
-    return int(run.scores["responses"].min() if "responses" in run.scores else run.config["eval"]["samples"])
+    if "responses" in run.scores:
+        return int(run.scores["responses"].min())
+    return int(run.config["eval"]["samples"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from samrpo.analysis.measures import Measure, unscored_text
@@ -42,12 +43,16 @@ class Table:
     """Whether its cells are sentences, which have to wrap."""
 
 
+def merged_headings(headings: Sequence[str]) -> list[tuple[str, int]]:
+    """Merge a header row's equal neighbours. Return each heading, and how many columns it spans."""
+    return [(heading, len(list(equal))) for heading, equal in groupby(headings)]
+
+
 def interval(estimate: Estimate, measure: Measure, is_difference: bool = False) -> tuple[float, float]:
     """Return the 95% interval, clipped to the measure's bounds, or to the largest difference that they allow."""
-    floor, ceiling = measure.bounds
-    if is_difference:
-        floor, ceiling = (None, None) if floor is None or ceiling is None else (floor - ceiling, ceiling - floor)
-    low, high = estimate.low, estimate.high
+    floor, ceiling = _bounds_of_difference(measure) if is_difference else measure.bounds
+    low = estimate.low
+    high = estimate.high
     if floor is not None and floor <= estimate.mean:
         low = max(low, floor)
     if ceiling is not None and estimate.mean <= ceiling:
@@ -55,17 +60,29 @@ def interval(estimate: Estimate, measure: Measure, is_difference: bool = False) 
     return low, high
 
 
+def _bounds_of_difference(measure: Measure) -> tuple[float | None, float | None]:
+    floor, ceiling = measure.bounds
+    if floor is None or ceiling is None:
+        return None, None
+    return floor - ceiling, ceiling - floor
+
+
 def estimate_cell(estimate: Estimate, measure: Measure, is_difference: bool = False) -> Cell:
-    style = f"{'+' if is_difference else ''}z.{measure.digits}f"
+    """Return an estimate as a cell, such as "0.512" with the detail "[0.480, 0.544] n=3, 2% unscored"."""
+    sign = "+" if is_difference else ""
+    style = f"{sign}z.{measure.digits}f"
     low, high = interval(estimate, measure, is_difference)
     span = f"[{low:{style}}, {high:{style}}] " if estimate.has_interval else ""
-    details = [f"n={seeds_text(estimate)}{'' if estimate.seed_variance_known else '†'}"]
+
+    dagger = "" if estimate.seed_variance_known else "†"
+    details = [f"n={seeds_text(estimate)}{dagger}"]
     if estimate.has_one_problem:
         details.append(problems_text(estimate))
     if estimate.left_out:
         details.append(f"{estimate.left_out} problem(s) left out")
     if estimate.unscored > 0:
-        details.append(f"{'up to ' if is_difference else ''}{unscored_text(estimate.unscored)}")
+        unscored = unscored_text(estimate.unscored)
+        details.append(f"up to {unscored}" if is_difference else unscored)
     return Cell(f"{estimate.mean:{style}}", span + ", ".join(details))
 
 
@@ -75,11 +92,13 @@ def seeds_text(estimate: Estimate) -> str:
 
 
 def problems_text(estimate: Estimate) -> str:
+    """Return the number of each benchmark's problems, as in "30 + 500 problems"."""
     counts = " + ".join(map(str, estimate.problems))
     return "1 problem" if counts == "1" else f"{counts} problems"
 
 
 def estimate_record(estimate: Estimate, measure: Measure, is_difference: bool = False) -> dict[str, Any]:
+    """Return an estimate's columns in the CSV."""
     low, high = interval(estimate, measure, is_difference)
     return {
         "mean": estimate.mean,
@@ -98,10 +117,11 @@ def notes_for(
 ) -> list[str]:
     """Return a table's notes: `others`, then those on intervals, single seeds and missing runs."""
     details = [cell.detail for row in rows for cell in row]
+    lacks_an_interval = any(detail.startswith("n=") for detail in details)  # An interval would come first.
     notes = [
         *others,
         INTERVALS.format("both seeds and problems" if held_out else "seeds alone"),
-        NO_INTERVAL if held_out and any(detail.startswith("n=") for detail in details) else "",
+        NO_INTERVAL if held_out and lacks_an_interval else "",
         ONE_SEED if any("†" in detail for detail in details) else "",
         f"Not in these means: {'; '.join(missing_runs)}." if missing_runs else "",
     ]

@@ -30,6 +30,7 @@ class Destination:
     """None is the account's default."""
 
     def or_else(self, other: Self) -> Self:
+        """Return this destination, with `other`'s project or entity where it has none."""
         return type(self)(self.project or other.project, self.entity or other.entity)
 
     @property
@@ -39,7 +40,8 @@ class Destination:
 
 def check_installed(feature: str, *modules: str) -> None:
     """Raise unless wandb and `modules` are installed. The message says that `feature` needs them."""
-    if missing := [name for name in ("wandb", *modules) if not util.find_spec(name)]:
+    missing = [name for name in ("wandb", *modules) if not util.find_spec(name)]
+    if missing:
         raise UserError(f"{feature} needs {missing[0]}, which is not installed. In a clone: pip install '.[wandb]'")
 
 
@@ -59,7 +61,8 @@ def wandb_errors() -> Iterator[None]:
     except (UserError, WandbError):
         raise
     except Exception as error:
-        raise WandbError(f"{' '.join(str(error).split()).rstrip('.') or type(error).__name__}.") from error
+        message = " ".join(str(error).split()).rstrip(".")
+        raise WandbError(f"{message or type(error).__name__}.") from error
 
 
 def sign_in(destination: Destination) -> Destination:
@@ -67,4 +70,5 @@ def sign_in(destination: Destination) -> Destination:
     import wandb
 
     api = wandb.Api()
-    return Destination(destination.project_name, destination.entity or api.settings["entity"] or api.default_entity)
+    entity = destination.entity or api.settings["entity"] or api.default_entity
+    return Destination(destination.project_name, entity)

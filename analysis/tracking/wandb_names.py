@@ -30,7 +30,8 @@ def wandb_id(run: Run, project: str | None = None) -> str:
 
     It includes a hash of the folder's creation time, so that a run made anew does not continue the old curves.
     """
-    first = f"{run.id}-{hashlib.sha256(run.record.get('created', '').encode()).hexdigest()[:6]}"
+    created = hashlib.sha256(run.record.get("created", "").encode()).hexdigest()
+    first = f"{run.id}-{created[:6]}"
     deletions = _deletions(run).get(project or "")
     return f"{first}-{deletions + 1}" if deletions else first
 
@@ -39,7 +40,8 @@ def retire_id(run: Run, project: str) -> None:
     """Make `wandb_id` return a new id, since W&B never reuses the id of a deleted run."""
     assert run.folder
     deletions = _deletions(run)
-    write_text(run.folder.path / DELETIONS_FILE, json.dumps(deletions | {project: deletions.get(project, 0) + 1}))
+    deletions[project] = deletions.get(project, 0) + 1
+    write_text(run.folder.path / DELETIONS_FILE, json.dumps(deletions))
 
 
 def wandb_name(run: Run) -> str:
@@ -63,8 +65,9 @@ def held_out_metrics(key: str, problems: ProblemScores) -> dict[str, float]:
 
     `key` is the benchmark's `benchmark_key`.
     """
+    scores = [name for name in problems if name.startswith(SCORE_PREFIXES)]
     metrics = {}
-    for column in [*(name for name in problems if name.startswith(SCORE_PREFIXES)), "tokens"]:
+    for column in [*scores, "tokens"]:
         mean = mean_score(problems, column)
         if math.isnan(mean):
             continue
@@ -75,12 +78,15 @@ def held_out_metrics(key: str, problems: ProblemScores) -> dict[str, float]:
 
 
 def _safe(name: str) -> str:
-    """Replace the characters that are unsafe in a W&B table's key, which also names a file and an artifact."""
+    """Make a name safe as a W&B table's key, which also names a file and an artifact: "C++" gives "C_"."""
     return re.sub(r"[^\w.-]+", "_", name)
 
 
 def _deletions(run: Run) -> dict[str, int]:
-    if not run.folder or not (file := run.folder.path / DELETIONS_FILE).exists():
+    if not run.folder:
+        return {}
+    file = run.folder.path / DELETIONS_FILE
+    if not file.exists():
         return {}
     try:
         return dict(json.loads(file.read_bytes()))
@@ -89,8 +95,9 @@ def _deletions(run: Run) -> dict[str, int]:
 
 
 def _label(run: Run, ending: str) -> str:
-    label = f"{run.config['task']['name']:.40} {label_runs([run.record])[0]}"
-    return _shortened(label, NAME_BYTES - len(ending)) + ending
+    task = run.config["task"]["name"][:40]
+    (setting,) = label_runs([run.record])
+    return _shortened(f"{task} {setting}", NAME_BYTES - len(ending)) + ending
 
 
 def _shortened(text: str, limit: int) -> str:

@@ -2,7 +2,7 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,35 +28,33 @@ if TYPE_CHECKING:
 def main(arguments: Namespace) -> int:
     """Send the named runs, or else all in the results folder. Return 1 if one that has ended could not be sent."""
     check_installed("samrpo upload")
-    from_flags, offline = destination_from_flags(arguments), arguments.offline
+    from_flags = destination_from_flags(arguments)
     results = arguments.results or default_results_dir()
     named = [run for target in arguments.words for run in find_named(target, results)]
     folders = list(dict.fromkeys(named or find_named(None, results)))
     site = _site_destination()
+
     prepare_environment()
-    if not offline:
-        try:
-            with wandb_errors():
-                sign_in(from_flags)
-        except WandbError as error:
-            raise WandbError(f"Nothing was sent to W&B: {error}") from error
-    failures = 0
+    if not arguments.offline:
+        _check_credentials(from_flags)
+
+    exit_status = 0
     for folder in folders:
         try:
             with wandb_errors():
-                outcome = _upload(
-                    folder, from_flags.or_else(_stored_destination(folder.record())).or_else(site), offline
-                )
+                destination = from_flags.or_else(_stored_destination(folder.record())).or_else(site)
+                outcome = _upload(folder, destination, arguments.offline)
             print(f"{folder.path.name}: {outcome}", flush=True)
         except (UserError, OSError) as error:
             print(f"error: {folder.path.name}: {error}", file=sys.stderr)
-            failures += 1
-    return int(bool(failures))
+            exit_status = 1
+    return exit_status
 
 
 def destination_from_flags(arguments: Namespace) -> Destination:
-    names = arguments.project, arguments.entity
-    return Destination(*(name if name is None else checked_name(name) for name in names))
+    project = None if arguments.project is None else checked_name(arguments.project)
+    entity = None if arguments.entity is None else checked_name(arguments.entity)
+    return Destination(project, entity)
 
 
 def publish_report(report: "Report", from_flags: Destination, out: Path) -> bool:
@@ -65,24 +63,37 @@ def publish_report(report: "Report", from_flags: Destination, out: Path) -> bool
     from samrpo.analysis.tracking.wandb_report import save_report
 
     try:
-        url, incomplete = save_report(report, _shared_destination(report, from_flags).or_else(_site_destination()), out)
+        destination = _shared_destination(report, from_flags).or_else(_site_destination())
+        url, incomplete = save_report(report, destination, out)
     except (UserError, OSError) as error:
         print(f"error: The W&B Report was not saved: {error}", file=sys.stderr)
         return False
     print(f"W&B Report: {url}")
     if incomplete:
         print("error: Some of its curves may be missing. `samrpo upload` sends them.", file=sys.stderr)
-        print(*(f"  {run}" for run in incomplete), sep="\n", file=sys.stderr)
+        for message in incomplete:
+            print(f"  {message}", file=sys.stderr)
     return not incomplete
 
 
+def _check_credentials(destination: Destination) -> None:
+    try:
+        with wandb_errors():
+            sign_in(destination)
+    except WandbError as error:
+        raise WandbError(f"Nothing was sent to W&B: {error}") from error
+
+
 def _upload(folder: RunFolder, destination: Destination, offline: bool) -> str:
+    """Send one run, and return what to tell the user."""
     from samrpo.analysis.results import load_results
     from samrpo.experiments.tracking.wandb_copy import open_copy
 
-    if (status := folder.status()) in ("queued", "running"):
+    status = folder.status()
+    if status in ("queued", "running"):
         return f"left out, as it is {status}"
-    if damage := load_results(folder.path).skipped:  # Steps cannot be corrected once W&B has them.
+    damage = load_results(folder.path).skipped
+    if damage:  # Steps cannot be corrected once W&B has them.
         raise UserError(damage[0])
     with open_copy(folder, "offline" if offline else "online", destination) as copy:
         place = copy.url or wandb_folder(folder)
@@ -93,13 +104,16 @@ def _upload(folder: RunFolder, destination: Destination, offline: bool) -> str:
 def _shared_destination(report: "Report", from_flags: Destination) -> Destination:
     """Return the project and entity of the report's runs. Raise if they differ and no flag chooses one."""
     own = [from_flags.or_else(_stored_destination(run.record)) for run in report.results.runs]
-    chosen = {}
-    for key in ("project", "entity"):
-        names = sorted({getattr(destination, key) for destination in own} - {None})
-        if len(names) > 1:
-            raise UserError(f"These runs differ in wandb.{key}: {', '.join(names)}. Choose one with --{key}.")
-        chosen[key] = names[0] if names else None
-    return Destination(**chosen)
+    project = _only_name("project", [destination.project for destination in own])
+    entity = _only_name("entity", [destination.entity for destination in own])
+    return Destination(project, entity)
+
+
+def _only_name(key: str, names: Sequence[str | None]) -> str | None:
+    given = sorted({name for name in names if name is not None})
+    if len(given) > 1:
+        raise UserError(f"These runs differ in wandb.{key}: {', '.join(given)}. Choose one with --{key}.")
+    return given[0] if given else None
 
 
 def _stored_destination(record: Mapping[str, Any]) -> Destination:

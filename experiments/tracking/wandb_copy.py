@@ -53,7 +53,9 @@ class WandbCopy:
     """An open W&B run. Its step counter is the training step, so after a resume it tells which step to send next."""
 
     def __init__(self, folder: RunFolder, config: Config, remote: wandb.Run) -> None:
-        self._folder, self._config, self._remote = folder, config, remote
+        self._folder = folder
+        self._config = config
+        self._remote = remote
         self._next_step = remote.step
         self._benchmarks = len(folder.record()["identity"]["content"]["eval"])
         remote.define_metric(STEP)
@@ -70,19 +72,14 @@ class WandbCopy:
         """Send the new steps. Each is sent only once, so an evaluation step waits until its results are written."""
         if self._folder.metrics.steps() < self._next_step:
             return
-        for line in [{STEP: 0}, *self._folder.metrics.read()][self._next_step :]:
-            step, row = line[STEP], {name: value for name, value in line.items() if value is not None}
+        lines = [{STEP: 0}, *self._folder.metrics.read()]  # Step 0 has an evaluation, but no metrics.
+        for line in lines[self._next_step :]:
+            step = line[STEP]
+            row = {name: value for name, value in line.items() if value is not None}
             if is_evaluation_step(self._config, step):
-                files = [self._folder.eval_file(step, number) for number in range(self._benchmarks)]
-                # A run that reuses another's training may never have some evaluations. Its last comes after the rest.
-                last = self._folder.eval_file(self._config.train.steps, self._benchmarks - 1)
-                if not all(file.exists() for file in files) and not (
-                    last.exists() and 0 < step < self._config.train.steps
-                ):
+                if not self._has_finished_evaluating(step):
                     return
-                names = {file: _benchmark_in(file) for file in files if file.exists()}
-                for file, name in names.items():
-                    row |= self._evaluation(file, benchmark_key(name, names.values()))
+                row |= self._evaluations(step)
             self._remote.log(row, step=step, commit=True)
             self._next_step = step + 1
 
@@ -93,13 +90,31 @@ class WandbCopy:
             self._remote.mark_preempting()
         self._remote.finish(EXIT_CODES[status])
 
+    def _eval_files(self, step: int) -> list[Path]:
+        return [self._folder.eval_file(step, number) for number in range(self._benchmarks)]
+
+    def _has_finished_evaluating(self, step: int) -> bool:
+        if all(file.exists() for file in self._eval_files(step)):
+            return True
+        # A run that reuses another's training may lack some for good. Once its final one is written, none will come.
+        last_step = self._config.train.steps
+        return 0 < step < last_step and self._eval_files(last_step)[-1].exists()
+
+    def _evaluations(self, step: int) -> dict[str, Any]:
+        """Return what to log of a step's evaluations: each benchmark's figures, and a table of its responses."""
+        names = {file: _benchmark_in(file) for file in self._eval_files(step) if file.exists()}
+        row: dict[str, Any] = {}
+        for file, name in names.items():
+            row |= self._evaluation(file, benchmark_key(name, names.values()))
+        return row
+
     def _evaluation(self, file: Path, key: str) -> dict[str, Any]:
         samples = read_table(file, text=bool(self._config.wandb.table_problems)).to_pandas()
         row: dict[str, Any] = held_out_metrics(key, problem_scores(file))
         shown = samples.drop_duplicates("problem").head(self._config.wandb.table_problems)
         if len(shown):
             shown = shown.drop(columns=["benchmark", "response_ids"], errors="ignore")
-            cells: list[Any] = [list(map(_cell, record.values())) for record in shown.to_dict("records")]
+            cells: list[Any] = [[_cell(value) for value in record.values()] for record in shown.to_dict("records")]
             row[f"samples/{key}"] = wandb.Table(list(shown.columns), cells)
         return row
 
@@ -107,7 +122,8 @@ class WandbCopy:
 @contextmanager
 def open_copy(folder: RunFolder, mode: Mode, destination: Destination) -> Iterator[WandbCopy]:
     """Open the run's W&B copy, waiting for any other process that has it open. The caller calls `finish`."""
-    record, home = folder.record(), wandb_folder(folder).absolute()
+    record = folder.record()
+    home = wandb_folder(folder).absolute()
     config = Config.model_validate(record["config"])
     run = Run(masked_record(record), record["status"], pd.DataFrame(), pd.DataFrame(), folder)
     with locked(home / ".lock"), _own_service():
@@ -176,6 +192,10 @@ def _benchmark_in(file: Path) -> str:
 
 
 def _cell(value: Any) -> Any:
-    if isinstance(value, str):
-        return value if len(value) <= LONGEST_TEXT else f"{value[: LONGEST_TEXT // 2]}…{value[-LONGEST_TEXT // 2 :]}"
-    return None if pd.isna(value) else value
+    """Return a value as a W&B table takes it: long text loses its middle, and NaN becomes None."""
+    if not isinstance(value, str):
+        return None if pd.isna(value) else value
+    if len(value) <= LONGEST_TEXT:
+        return value
+    half = LONGEST_TEXT // 2
+    return f"{value[:half]}…{value[-half:]}"

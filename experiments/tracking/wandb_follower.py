@@ -25,8 +25,11 @@ def wandb_folder(folder: RunFolder) -> Path:
 
 
 class Follower:
+    """The worker's handle on the mirror's process. Any failure of that process is only a warning."""
+
     def __init__(self, folder: RunFolder) -> None:
-        self._folder, self._log_file = folder, wandb_folder(folder) / "log.txt"
+        self._folder = folder
+        self._log_file = wandb_folder(folder) / "log.txt"
         self._process: subprocess.Popen[bytes] | None = None
         self._seconds = 0.0
 
@@ -42,10 +45,11 @@ class Follower:
 
     def close(self, stop: StopRequest) -> None:
         """Wait for the mirror to finish, once the run's status is recorded. A stopped, unfinished run does not wait."""
-        if not (process := self._process):
+        process = self._process
+        if not process:
             return
         assert process.stdin
-        process.stdin.close()
+        process.stdin.close()  # This tells the mirror that the run has ended.
         with suppress(OSError):  # The disk may be full.
             is_complete = self._folder.record()["status"] == "complete"
             deadline = time.monotonic() + self._seconds + GRACE_SECONDS
@@ -61,7 +65,8 @@ class Follower:
     def _cause(self, code: int) -> str:
         if code < 0:
             return "Its process was killed."
-        return self._log_file.read_text(errors="replace").strip().rpartition("\n")[2]
+        _, _, last_line = self._log_file.read_text(errors="replace").strip().rpartition("\n")
+        return last_line
 
 
 def _warn(cause: str) -> None:

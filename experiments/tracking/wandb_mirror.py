@@ -19,7 +19,8 @@ STATUS_SECONDS = 3
 
 def main(folder: RunFolder) -> str | None:
     """Mirror the run, retrying after errors. Return why the copy is incomplete, or None if it is complete."""
-    settings, ended = WandbConfig.model_validate(folder.record()["config"]["wandb"]), threading.Event()
+    settings = WandbConfig.model_validate(folder.record()["config"]["wandb"])
+    ended = threading.Event()
     threading.Thread(target=_watch_worker, args=(ended, settings.wait_seconds), daemon=True).start()
     prepare_environment()
     while True:
@@ -48,16 +49,21 @@ def _follow(folder: RunFolder, settings: WandbConfig, ended: threading.Event) ->
 
 
 def _ending(folder: RunFolder) -> Status:
+    """Return how the run ended. One that is still recorded as running after a short wait was interrupted."""
     deadline = time.monotonic() + STATUS_SECONDS
-    while (status := folder.record()["status"]) == "running" and time.monotonic() < deadline:
+    status: Status = folder.record()["status"]
+    while status == "running" and time.monotonic() < deadline:
         time.sleep(0.1)
-    ending: Status = status if status in ("complete", "failed") else "interrupted"
-    return ending
+        status = folder.record()["status"]
+    return status if status in ("complete", "failed") else "interrupted"
 
 
 def _watch_worker(ended: threading.Event, seconds: float) -> None:
-    """Set `ended` when the worker ends, and exit `seconds` later: W&B retries for hours, and nothing may kill us."""
-    os.read(0, 1)
+    """Set `ended` when the worker ends, and exit `seconds` later.
+
+    W&B's client retries for hours, and if the worker has gone, no other process will stop this one.
+    """
+    os.read(sys.stdin.fileno(), 1)  # Blocks until the worker closes the pipe, or dies.
     ended.set()
     time.sleep(seconds)
     print(f"No answer within wandb.wait_seconds={seconds:g}.", flush=True)

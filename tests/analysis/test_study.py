@@ -1,5 +1,7 @@
 """The report of the study's own configs, with made-up scores, against what results/study/README.md promises."""
 
+import functools
+
 import pytest
 from invented import invent_folder, invent_results, sweep_configs, with_seeds
 from matplotlib import colormaps
@@ -26,8 +28,11 @@ def report(tmp_path_factory):
     return build_report(invent_results(tmp_path_factory.mktemp("study"), with_seeds(configs), chance=chance))
 
 
-def chart(report, name):
-    return next(chart for chart in figures_of(report) if chart.name == f"sweep-sums-embedded-{name}")
+@pytest.fixture(scope="module")
+def drawn(report):
+    """Return a function that draws one of the report's figures, once for all tests."""
+    charts = {chart.name: chart for chart in figures_of(report)}
+    return functools.cache(lambda name: charts[f"sweep-sums-embedded-{name}"].draw())
 
 
 def legends(figure):
@@ -44,15 +49,15 @@ def test_each_setting_meets_gdpo_and_each_control_its_twin_in_one_family(report)
     assert [d.adjusted_p for d in section.differences] == holm([d.estimate.p for d in section.differences])
 
 
-def test_the_forest_has_the_controls_under_one_heading(report):
-    rows = [label.get_text() for label in chart(report, "differences").draw().axes[0].get_yticklabels()]
+def test_the_forest_has_the_controls_under_one_heading(drawn):
+    rows = [label.get_text() for label in drawn("differences").axes[0].get_yticklabels()]
     assert rows[-3:] == ["sums_test, against its control", *(twin for twin, _ in TWINS)]
     assert len(rows) == 2 + 18
 
 
-def test_the_gamma_grid_has_a_figure_and_the_rest_are_in_small_panels_with_gdpo(report):
-    assert legends(chart(report, "rewards").draw()) == [["gdpo", *GRID]]
-    figure = chart(report, "rewards-others").draw()
+def test_the_gamma_grid_has_a_figure_and_the_rest_are_in_small_panels_with_gdpo(drawn):
+    assert legends(drawn("rewards")) == [["gdpo", *GRID]]
+    figure = drawn("rewards-others")
     controls, *others = legends(figure)
     assert set(controls) == {"gdpo", *TWINS[0], *TWINS[1]}
     assert all(panel[0] == "gdpo" and len(panel) <= 5 for panel in others)
@@ -61,9 +66,9 @@ def test_the_gamma_grid_has_a_figure_and_the_rest_are_in_small_panels_with_gdpo(
     assert {axes.get_title() for axes in figure.axes} == {"correctness", "length", "format"}
 
 
-def test_other_figures_leave_out_the_settings_that_they_do_not_concern(report):
+def test_other_figures_leave_out_the_settings_that_they_do_not_concern(drawn):
     def methods(name):
-        return {label.split()[0] for panel in legends(chart(report, name).draw()) for label in panel}
+        return {label.split()[0] for panel in legends(drawn(name)) for label in panel}
 
     assert methods("conflicts") == {"gdpo", "gd2po_hard", "gd2po_snr", "sa_gd2po"}
     reweighting = {"sa_mrpo", "gdpo_matched", "drw", "pcgrad", "sa_gd2po", "sa_guarded", "saw"}
@@ -71,8 +76,8 @@ def test_other_figures_leave_out_the_settings_that_they_do_not_concern(report):
 
 
 @pytest.mark.parametrize(("name", "shared"), [("rewards-others", True), ("weights-others", False)])
-def test_rows_share_their_scale_for_rewards_but_not_for_weights(report, name, shared):
-    first, second = (frame.axes[0] for frame in chart(report, name).draw().subfigs[:2])
+def test_rows_share_their_scale_for_rewards_but_not_for_weights(drawn, name, shared):
+    first, second = (frame.axes[0] for frame in drawn(name).subfigs[:2])
     assert first.get_shared_y_axes().joined(first, second) == shared
 
 
