@@ -21,7 +21,11 @@ PAUSE_SECONDS = 0.1
 
 
 class Grading:
-    """Scores one batch's responses as they arrive. Rows are ordered by problem, with `group_size` for each."""
+    """Scores one batch's responses as they arrive. Rows are ordered by problem, with `group_size` for each.
+
+    An early reward scores each response by itself, so it runs in a job, in a thread. A late one waits for the whole
+    batch, though a job may start its work, such as a judge's calls.
+    """
 
     def __init__(
         self,
@@ -31,15 +35,22 @@ class Grading:
         rewards: Sequence[Reward],
         state: TrainerState,
     ) -> None:
-        self._chat, self._problems, self._group_size, self._state = chat, problems, group_size, state
+        self._chat = chat
+        self._problems = problems
+        self._group_size = group_size
+        self._state = state
         self._rewards = rewards
-        self._started: list[Future[Any]] = []
         self._early = {column: reward for column, reward in enumerate(rewards) if reward.per_response}
         self._late = {column: reward for column, reward in enumerate(rewards) if not reward.per_response}
+
         self._most_jobs = THREADS if all(reward.thread_safe for reward in self._early.values()) else 1
-        self._threads, self._jobs = ThreadPoolExecutor(self._most_jobs), list[Future[None]]()
-        self._waiting: dict[int, Rollout] = {}
+        self._threads = ThreadPoolExecutor(self._most_jobs)
+        self._jobs: list[Future[None]] = []
         self._last_job = time.monotonic()
+        self._started: list[Future[Any]] = []
+        """The work that late rewards have started."""
+
+        self._waiting: dict[int, Rollout] = {}
         self._responses: dict[int, Response] = {}
         self._scores_NK = np.zeros((len(problems) * group_size, len(rewards)))
 
@@ -47,13 +58,15 @@ class Grading:
         self._waiting[row] = rollout
 
     def advance(self) -> None:
-        """Start on the waiting responses, if it is time. Raises the error of a reward that has failed."""
-        if self._waiting and time.monotonic() - self._last_job > PAUSE_SECONDS:
-            for job in [job for job in self._jobs if job.done()]:
-                self._jobs.remove(job)
-                job.result()
-            if len(self._jobs) < self._most_jobs:
-                self._start_job()
+        """Start on the waiting responses, if it is time. Raise the error of a reward that has failed."""
+        if not self._waiting or time.monotonic() - self._last_job <= PAUSE_SECONDS:
+            return
+        done = [job for job in self._jobs if job.done()]
+        for job in done:
+            self._jobs.remove(job)
+            job.result()
+        if len(self._jobs) < self._most_jobs:
+            self._start_job()
 
     def finish(self) -> tuple[list[Response], Floats]:
         """Score what is left, then give the whole batch to the rewards that need it."""
@@ -73,13 +86,17 @@ class Grading:
 
     def _start_job(self) -> None:
         self._jobs.append(self._threads.submit(self._score, self._waiting))
-        self._waiting, self._last_job = {}, time.monotonic()
+        self._waiting = {}
+        self._last_job = time.monotonic()
 
     def _score(self, rollouts: Mapping[int, Rollout]) -> None:
-        rows, responses = sorted(rollouts), list[Response]()
+        """One job: decode these rollouts, start the late rewards on them, and score them with the early ones."""
+        rows = sorted(rollouts)
+        responses: list[Response] = []
         for group, members in groupby(rows, lambda row: row // self._group_size):
             responses += self._chat.decode(self._problems[group], [rollouts[row].response_ids for row in members])
         self._responses.update(zip(rows, responses, strict=True))
+
         for reward in self._late.values():
             self._started += reward.start(responses)
         for column, reward in self._early.items():

@@ -4,7 +4,7 @@ import gc
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from importlib import util
 from pathlib import Path
@@ -58,6 +58,8 @@ def open_local(run: RunContext) -> Iterator[Engine]:
 
 
 class LocalEngine:
+    """The `Engine` of the local backend."""
+
     def __init__(self, run: RunContext) -> None:
         self.config = run.config
         self._device = choose_device(run.config.backend.device)
@@ -66,6 +68,7 @@ class LocalEngine:
         self._chat = run.chat
         self._step = run.step
         self._probe = PROBE[0]
+        """The rollout on which the weights are checked before a save: the start of one that was last trained on."""
         self._adapters: Adapters | None = None
         self._trains = run.trains
 
@@ -94,9 +97,9 @@ class LocalEngine:
         on_tokens: OnTokens,
         on_rollout: OnRollout = ignore,
     ) -> list[list[Rollout]]:
-        if self._vllm and self._vllm.can_wake():
-            return self._vllm.sample(prompts, seeds, sampling, on_tokens, on_rollout)
         if self._vllm:
+            if self._vllm.can_wake():
+                return self._vllm.sample(prompts, seeds, sampling, on_tokens, on_rollout)
             log.warning("vLLM's memory is taken, so the slower built-in sampler is used. Lower backend.rollout_memory.")
         return self._builtin.sample(prompts, seeds, sampling, on_tokens, on_rollout)
 
@@ -116,13 +119,12 @@ class LocalEngine:
         return GradientCache(partial(self.learner.gradient, rollouts), len(rollouts)).products
 
     def load_weights(self, checkpoint: Path | None) -> None:
-        with self.learner.masters.in_model() if self._trains else nullcontext():
-            if self._adapters:
-                self._adapters.load(checkpoint)
-            else:
-                self.policy.load_weights(self._source.at(checkpoint) if checkpoint else self._source)
-        if self._trains:
-            self.learner.masters.refresh()
+        if not self._trains:
+            self._load_into_model(checkpoint)
+            return
+        with self.learner.masters.in_model():
+            self._load_into_model(checkpoint)
+        self.learner.masters.refresh()
 
     def save(self, folder: Path, model_only: bool) -> None:
         self.learner.check_finite(self._probe)
@@ -148,16 +150,23 @@ class LocalEngine:
         speed_up_as(self.policy.model, reference)
         return reference
 
+    def _load_into_model(self, checkpoint: Path | None) -> None:
+        if self._adapters:
+            self._adapters.load(checkpoint)
+        else:
+            self.policy.load_weights(self._source.at(checkpoint) if checkpoint else self._source)
+
     def _take_memory(self, run: RunContext) -> None:
         """Allocate all that the run will keep on the GPU, so that it fails now if it must, and vLLM gets the rest."""
         for reward in run.task.eval_rewards:
-            if reward.model:
+            if reward.model:  # It is loaded when it first scores.
                 reward.score([Response(Problem("Hello."), "Hello.")])
         if run.trains:
             self.learner.allocate_optimizer()
             response_tokens = self.config.train.max_response_tokens
             prompt_tokens = min(run.longest_prompt, run.longest_rollout - response_tokens)
-            self.learner.check_room(Rollout([3] * prompt_tokens, [4] * response_tokens))
+            longest = Rollout([3] * prompt_tokens, [4] * response_tokens)
+            self.learner.check_room(longest)
 
     def _wants_vllm(self) -> bool:
         chosen = self.config.backend.sampler
@@ -165,14 +174,17 @@ class LocalEngine:
             return chosen == "vllm"
         if not memory.gpu_memory(self._device) or self.policy.model.num_parameters() < MIN_PARAMETERS_FOR_VLLM:
             return False
-        if not (installed := util.find_spec("vllm") is not None):
+        if util.find_spec("vllm") is None:
             log.warning("vLLM is not installed, so the slower built-in sampler is used. environment.yml has it.")
-        return installed
+            return False
+        return True
 
     def _start_vllm(self, run: RunContext) -> "VllmSampler | None":
         """Start vLLM and check it against the policy. If that fails, return None, or raise if vLLM was required."""
         log.info("starting vLLM")
-        os.environ.update({**VLLM_DEFAULTS, **ON_LOOPBACK, **os.environ, "VLLM_ENABLE_V1_MULTIPROCESSING": "0"})
+        for name, value in (VLLM_DEFAULTS | ON_LOOPBACK).items():
+            os.environ.setdefault(name, value)
+        os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # The weights are handed over within this process.
         try:
             from samrpo.backends.local.vllm_sampler import VllmSampler
 
@@ -181,11 +193,12 @@ class LocalEngine:
             return sampler
         except Exception as error:
             log.info("vLLM failed", exc_info=True)
-            cause = f"vLLM cannot sample this model here ({type(error).__name__}: {' '.join(str(error).split())})."
+            one_line = " ".join(str(error).split())
+            cause = f"vLLM cannot sample this model here ({type(error).__name__}: {one_line})."
             if self.config.backend.sampler == "vllm":
                 raise UserError(f"{cause} Try another backend.rollout_memory, or backend.sampler=builtin.") from error
             log.warning(f"{cause} The slower built-in sampler is used.")
-        gc.collect()
+        gc.collect()  # Outside `except`, where the traceback no longer holds what vLLM allocated.
         return None
 
     def _weights(self) -> Iterator[tuple[str, Tensor]]:
