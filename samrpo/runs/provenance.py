@@ -5,6 +5,7 @@ import json
 import os
 import platform
 from contextlib import suppress
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -77,6 +78,7 @@ def _git(folder: Path, *arguments: str) -> str | None:
     return None
 
 
+@cache
 def _packages() -> dict[str, str]:
     """Return every installed package's version. Rewards and their workers may import any of them, at any time."""
     versions: dict[str, str] = {}
