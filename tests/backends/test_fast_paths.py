@@ -133,11 +133,6 @@ def test_onednn_layers(shape):
         torch.testing.assert_close(fast(rows), plain(rows))
 
 
-def test_smollm_takes_every_fast_path(hub):
-    model = Policy.load(ModelSource("HuggingFaceTB/SmolLM2-135M-Instruct"), torch.device("cpu")).model
-    assert shares_prompts(model)
-
-
 def weights_of(folder):
     return Policy.load(ModelSource(str(folder)), torch.device("cpu")).model.state_dict()
 

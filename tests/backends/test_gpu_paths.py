@@ -12,7 +12,7 @@ from support import ROOT, StopAt, configure, logged, small_policy
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from samrpo.backends import varlen
-from samrpo.backends.local import logprobs, memory, update
+from samrpo.backends.local import gpu_paths, logprobs, memory, update
 from samrpo.backends.local.checkpointing import checkpointing
 from samrpo.backends.local.fast_paths import speed_up
 from samrpo.backends.local.gpu_paths import speed_up_on_gpu
@@ -29,6 +29,7 @@ pytestmark = pytest.mark.slow
 
 FLAGS = VARLEN, WORKING_COPY, COMPILED
 BUILTIN = "backend.sampler=builtin"
+VOCABULARY = 2**10
 _rng = random.Random(0)
 ROLLOUTS = [
     Rollout([2 + group] * (1 + 3 * group), _rng.choices(range(2, 99), k=length))
@@ -39,13 +40,19 @@ ADVANTAGES = [1.0, -1.0, 0.5, -0.5, 0.7, -0.7, -1.2, 1.2]
 
 
 @pytest.fixture
-def gpu():
+def compiles_early(monkeypatch):
+    """On a CPU, products in bfloat16 are slow, so the tests' vocabulary is small."""
+    monkeypatch.setattr(gpu_paths, "MIN_VOCABULARY_TO_COMPILE", VOCABULARY)
+
+
+@pytest.fixture
+def gpu(compiles_early):
     with pretend_gpu() as room:
         yield room
 
 
 def policy_for(architecture="qwen2", **settings):
-    sizes = {"hidden_size": 32, "num_attention_heads": 4, "vocab_size": 2**14, "initializer_range": 0.1}
+    sizes = {"hidden_size": 32, "num_attention_heads": 4, "vocab_size": VOCABULARY, "initializer_range": 0.1}
     speed_up((policy := small_policy(architecture, **sizes | settings)).model)
     return policy
 
@@ -73,7 +80,7 @@ def gradient_of(policy, rollouts=ROLLOUTS):
         ("gemma2", {"head_dim": 8}, [WORKING_COPY]),
     ],
 )
-def test_the_fast_paths_that_a_model_takes_give_float32s_gradient(architecture, settings, flags):
+def test_the_fast_paths_that_a_model_takes_give_float32s_gradient(compiles_early, architecture, settings, flags):
     exact, fast = (policy_for(architecture, **settings) for _ in range(2))
     expected = gradient_of(exact)
     with pretend_gpu():
@@ -215,11 +222,11 @@ def test_a_stored_checkpoint_resumes_with_a_working_copy(workspace, gpu):
 def test_the_micro_batch_is_as_large_as_free_memory_allows(gpu):
     speed_up_on_gpu(policy := policy_for())
     model, sizes = learner_for(policy).model, []
-    for gpu[0] in (2**27, 2**28, 2**40):
+    for gpu[0] in (2**22, 2**23, 2**40):
         sizes.append(memory.micro_batch_tokens(model))
     assert sizes[-1] == memory.MAX_MICRO_BATCH_TOKENS
-    for free, tokens in zip((2**27, 2**28), sizes, strict=False):
-        needed = memory._activation_bytes(model, tokens) + 4 * 2**14 * tokens
+    for free, tokens in zip((2**22, 2**23), sizes, strict=False):
+        needed = memory._activation_bytes(model, tokens) + 4 * VOCABULARY * tokens
         assert 0.6 * free < needed < free
 
 
@@ -284,7 +291,7 @@ def test_only_a_rollout_that_does_not_fit_alone_is_checkpointed(monkeypatch):
         return tokens > 20 and not checkpointed[-1]
 
     runs_out_of_memory(tight.model, does_not_fit)
-    found = learner_for(tight, "backend.micro_batch_tokens=100").gradient(ROLLOUTS, ADVANTAGES)
+    found = learner_for(tight, "backend.micro_batch_tokens=40").gradient(ROLLOUTS, ADVANTAGES)
     torch.testing.assert_close(torch.cat([part.flatten() for part in found]), expected)
     assert set(checkpointed[-4:]) == {False, True}
 
@@ -309,4 +316,4 @@ def test_sampling_that_runs_out_of_memory_gives_the_same_rollouts_once_each():
 
     runs_out_of_memory(policy.model, lambda _: True)
     with pytest.raises(torch.OutOfMemoryError):
-        BuiltinSampler(policy, 1000).sample(*request)
+        BuiltinSampler(policy, 20).sample(*request)
