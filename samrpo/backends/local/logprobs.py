@@ -108,7 +108,7 @@ def _token_logprobs(logits_TV: Tensor, tokens_T: Tensor, temperature: float, wit
 
 @functools.cache
 def _compiled_token_logprobs() -> Callable[[Tensor, Tensor, Tensor], Tensor]:
-    """Compile the log-softmax. It then saves only bfloat16 logits for backward, so a whole micro-batch's fit."""
+    """Compile the log-softmax. It then saves only bfloat16 logits for backward, so one chunk can be far larger."""
 
     def token_logprobs(logits_TV: Tensor, tokens_T: Tensor, temperature: Tensor) -> Tensor:
         return -torch.nn.functional.cross_entropy(logits_TV.float() / temperature, tokens_T, reduction="none")

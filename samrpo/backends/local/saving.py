@@ -31,27 +31,29 @@ def save_model(model: PreTrainedModel, folder: Path, **options: Any) -> None:
 
 
 def save_in_float32(model: PreTrainedModel, weights: Weights, folder: Path) -> None:
-    """Save a model with these weights in place of its own. transformers would need all of them at once."""
-    save_model(model, folder, state_dict={})
+    """Save a model with these weights in place of its own, a shard at a time. transformers needs all at once."""
+    save_model(model, folder, state_dict={})  # Everything but the weights.
     sub_configs = [getattr(model.config, name) for name in model.config.sub_configs]
     for config in (model.config, *sub_configs):
         if config:
             config.dtype = torch.float32
     model.config.save_pretrained(folder)
 
-    files: dict[str, str] = {}
+    files = []
+    file_of_weight: dict[str, str] = {}
     size = 0
     for number, shard in enumerate(_shards(model, weights), start=1):
         file = folder / f"model-{number:05}.safetensors"
         save_file(shard, file, metadata={"format": "pt"})
-        files |= dict.fromkeys(shard, file.name)
+        files.append(file)
+        file_of_weight |= dict.fromkeys(shard, file.name)
         size += _size(shard)
         shard.clear()  # Free it before the next is made.
 
-    if number == 1:
-        file.rename(folder / SAFE_WEIGHTS_NAME)
+    if len(files) == 1:
+        files[0].rename(folder / SAFE_WEIGHTS_NAME)
     else:
-        index = {"metadata": {"total_size": size}, "weight_map": files}
+        index = {"metadata": {"total_size": size}, "weight_map": file_of_weight}
         (folder / SAFE_WEIGHTS_INDEX_NAME).write_text(json.dumps(index, indent=2))
 
 
@@ -68,6 +70,7 @@ def _layer_of(named_weight: tuple[str, Tensor]) -> str:
 
 
 def _shards(model: PreTrainedModel, weights: Weights) -> Iterator[dict[str, Tensor]]:
+    """Yield the weights in float32, in shards of whole layers."""
     shard: dict[str, Tensor] = {}
     widened = ((name, weight.float() if weight.is_floating_point() else weight) for name, weight in weights)
     for layer in by_layer(model, widened):

@@ -41,7 +41,6 @@ from samrpo.records import Rollout
 
 log = logging.getLogger(__name__)
 
-
 SPAN_TOLERANCE = 1e-9
 """The largest relative residual at which a column counts as a linear combination of others."""
 
@@ -165,11 +164,12 @@ class Learner:
         weights = loss_weights(rollouts, self.config)
         distinct: dict[object, WeightedRollout] = {}
         for rollout, advantage, weight in zip(rollouts, advantages, weights, strict=True):
-            if weight and (advantage or keep_zeros):
-                key = tuple(rollout.prompt_ids), tuple(rollout.response_ids), advantage
-                merged = distinct.setdefault(key, WeightedRollout(rollout, advantage))
-                merged.weight += weight
-                merged.copies += 1
+            if weight == 0 or (advantage == 0 and not keep_zeros):
+                continue
+            key = tuple(rollout.prompt_ids), tuple(rollout.response_ids), advantage
+            merged = distinct.setdefault(key, WeightedRollout(rollout, advantage))
+            merged.weight += weight
+            merged.copies += 1
         return list(distinct.values())
 
     def _optimizer_step(self, mini_batch: Sequence[WeightedRollout]) -> dict[str, float]:
@@ -177,7 +177,8 @@ class Learner:
         totals = dict.fromkeys(("loss", "clipped", "gap", "compared"), 0.0)
         if self.reference is not None:
             totals |= {"kl": 0.0, "weight": 0.0}
-        for sums in self._in_micro_batches(mini_batch, partial(self._accumulate_gradient, regularise=True)):
+        micro_batch_sums = self._in_micro_batches(mini_batch, partial(self._accumulate_gradient, regularise=True))
+        for sums in micro_batch_sums:
             for name, value in sums.items():
                 totals[name] += value.item()
         totals["grad_norm"] = self._clip_gradient()
