@@ -171,7 +171,7 @@ def test_an_unknown_name_or_split_gets_the_choices(tmp_path, keys, message):
         load_dataset(SourceConfig(path=str(write_like_gsm8k(tmp_path / "gsm8k")), **keys), None)
 
 
-def test_a_hub_data_set_is_fetched_at_launch_and_stays_pinned(workspace, data_hub):
+def test_a_hub_data_set_is_fetched_at_launch_and_stays_pinned(workspace, data_hub, fetch, monkeypatch):
     def launch(*more):
         status, output = workspace.launch(*RUN, *more, prefix=data_hub.environment)
         assert status == 0, output
@@ -188,9 +188,15 @@ def test_a_hub_data_set_is_fetched_at_launch_and_stays_pinned(workspace, data_hu
 
     data_hub.main, data_hub.requests[:] = NEW, []
     assert ("1 already finished" in launch(), data_hub.requests) == (True, [])
-    shutil.rmtree(workspace.path / "hub-home")
-    assert "1 already finished" in launch(f"data.train.revision={OLD}", f"data.eval.0.revision={OLD}")
-    assert "0 already finished" in launch()
+
+    def id_on_a_new_machine(*more):
+        shutil.rmtree(workspace.path / "hub-home")
+        load_dataset.cache_clear()
+        return workspace.plan(*RUN, *more).id
+
+    monkeypatch.delenv("SAMRPO_DATA_MIRROR")  # `fetch` has pointed this process at the mock hub.
+    assert id_on_a_new_machine(f"data.train.revision={OLD}", f"data.eval.0.revision={OLD}") == run.record()["id"]
+    assert id_on_a_new_machine() != run.record()["id"]
 
 
 def test_a_missing_repository_ends_a_launch_with_a_message(workspace, data_hub):
