@@ -11,6 +11,7 @@ from samrpo.advantages import gd2po
 from samrpo.analysis import load_runs
 from samrpo.config import Config
 from samrpo.errors import UserError
+from samrpo.experiments.cli import main
 from samrpo.experiments.launch.plan import plan_run
 from samrpo.experiments.settings.compose import compose_sweep
 from samrpo.pretrained import ModelSource
@@ -130,6 +131,7 @@ def test_the_runs_of_a_method_that_imports_a_moved_module_can_go_on(workspace, m
 
     later = workspace.plan(f"init_from={folder.path}")  # Its model needs no method.
     assert later.identity["model"] == ModelSource(str(folder.checkpoints.final)).fingerprint()
+    assert main(["eval", str(folder.path), "--dry-run"]) == 0
 
 
 @pytest.fixture
