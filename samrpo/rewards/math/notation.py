@@ -190,7 +190,7 @@ def _float_error(value: Fraction, decimals: str, last_place: Fraction) -> Fracti
     noise = _ROUND_OFF.search(decimals)
     six_digits = f"{float(value):.6g}"
     if noise:
-        place = last_place * 10 ** len(noise[1])
+        place: Fraction = last_place * 10 ** len(noise[1])
         intended = round(value / place) * place
     elif float(np.float32(value)) == float(value) == float(np.float32(six_digits)):
         intended = Fraction(six_digits)  # It was stored in single precision.
