@@ -11,6 +11,7 @@ from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.runs.folder import RunFolder
 from samrpo.text import duration
+from samrpo.versions import Record
 
 DECIDES_COST: dict[str, Any] = {
     "model": {"path"},
@@ -33,33 +34,40 @@ class Cost(NamedTuple):
 def estimate(configs: Sequence[Config], finished: Iterable[tuple[Config, RunFolder]]) -> str:
     """Return sentences on what these runs will cost, each of which names its kind of estimate."""
     newest = {_kind(config): folder for config, folder in finished if "trained_by" not in folder.record()}
-    measured, limits, scaled = list[Cost](), 0.0, functools.cache(_scaled)
+    scaled = functools.cache(_scaled)
+    measured: list[Cost] = []
+    gpu_hours_asked = 0.0
     for config in configs:
-        if _kind(config) in newest and (cost := scaled(newest[_kind(config)], config.train.steps, config.train.epochs)):
+        example = newest.get(_kind(config))
+        cost = scaled(example, config.train.steps, config.train.epochs) if example else None
+        if cost:
             measured.append(cost)
         elif config.needs_gpu or config.cluster.name != "local":
-            limits += config.resources.nodes * config.resources.gpus * config.resources.hours
-    sentences = []
-    if measured:
-        total = Cost(*map(sum, zip(*measured, strict=True)))
-        time = (
-            f"{total.gpu_seconds / 3600:,.1f} GPU-hours"
-            if total.gpu_seconds
-            else f"{duration(total.seconds)} on CPUs (no GPU-hours)"
-        )
-        disk = f"{total.bytes / 1e9:,.1f} GB" if total.bytes >= 1e9 else f"{total.bytes / 1e6:,.1f} MB"
-        sentences.append(
-            f"Measured on finished runs like them, {len(measured)} would take about {time}, and {disk} of disk."
-        )
-    if limits >= 1:
+            gpu_hours_asked += config.resources.nodes * config.resources.gpus * config.resources.hours
+
+    sentences = [_describe(measured)] if measured else []
+    if gpu_hours_asked >= 1:
         who = "other" if measured else "unfinished"
-        sentences.append(f"The {who} ones ask for {limits:,.0f} GPU-hours, an estimate from their time limits.")
+        sentences.append(
+            f"The {who} ones ask for {gpu_hours_asked:,.0f} GPU-hours, an estimate from their time limits."
+        )
     elif len(measured) < len(configs):
-        sentences.append(f"No finished run is like {'the others' if measured else 'them'}, so there is no estimate.")
+        whom = "the others" if measured else "them"
+        sentences.append(f"No finished run is like {whom}, so there is no estimate.")
     return " ".join(sentences)
 
 
+def _describe(costs: Sequence[Cost]) -> str:
+    seconds = sum(cost.seconds for cost in costs)
+    gpu_seconds = sum(cost.gpu_seconds for cost in costs)
+    size = sum(cost.bytes for cost in costs)
+    time = f"{gpu_seconds / 3600:,.1f} GPU-hours" if gpu_seconds else f"{duration(seconds)} on CPUs (no GPU-hours)"
+    disk = f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
+    return f"Measured on finished runs like them, {len(costs)} would take about {time}, and {disk} of disk."
+
+
 def _kind(config: Config) -> str:
+    """Return a key that runs share if their steps cost about the same."""
     rewards = sorted(entry.reward for entry in config.task.objectives.values())
     return f"{config.trains} {rewards} {config.model_dump_json(include=DECIDES_COST)}"
 
@@ -67,14 +75,22 @@ def _kind(config: Config) -> str:
 def _scaled(folder: RunFolder, steps: float, epochs: float | None) -> Cost | None:
     """Return a finished run's cost, with its steps' time scaled to another length. None if its files do not say."""
     with suppress(UserError, OSError, KeyError, ValueError, ZeroDivisionError):
-        record, times = folder.record(), [line["time/step"] for line in folder.metrics.read()]
-        steps = len(times) * epochs / (record["config"]["train"].get("epochs") or 0) if epochs else steps
-        elapsed = datetime.fromisoformat(record["updated"]) - datetime.fromisoformat(record["provenance"]["started"])
-        # Loading, evaluating and saving. A resumed run's elapsed time includes its waits.
-        rest = 0 if record.get("resumes") else max(0, elapsed.total_seconds() - sum(times))
-        seconds = rest + steps * fmean(times or [0])
+        record = folder.record()
+        step_times = [line["time/step"] for line in folder.metrics.read()]
+        if epochs:
+            epochs_trained = record["config"]["train"].get("epochs") or 0
+            steps = len(step_times) * epochs / epochs_trained
+        seconds = _seconds_outside_steps(record, sum(step_times)) + steps * fmean(step_times or [0])
         gpus = len(record["provenance"]["hardware"]["gpus"]) * record["config"]["resources"]["nodes"]
-        return Cost(
-            seconds, seconds * gpus, sum(file.stat().st_size for file in folder.path.rglob("*") if file.is_file())
-        )
+        size = sum(file.stat().st_size for file in folder.path.rglob("*") if file.is_file())
+        return Cost(seconds, seconds * gpus, size)
     return None
+
+
+def _seconds_outside_steps(record: Record, step_seconds: float) -> float:
+    """Return a run's time for loading, evaluating and saving."""
+    if record.get("resumes"):  # Its elapsed time includes its waits.
+        return 0
+    started = datetime.fromisoformat(record["provenance"]["started"])
+    ended = datetime.fromisoformat(record["updated"])
+    return max(0, (ended - started).total_seconds() - step_seconds)

@@ -24,7 +24,8 @@ def find_stored(folder: RunFolder, identity: Identity) -> RunFolder | None:
 def namesakes(folder: RunFolder) -> Iterator[tuple[RunFolder, Record]]:
     """Return each readable run whose folder's name differs from this one's only in the id, with its record."""
     name = folder.path.name.rpartition("-")[0]
-    return readable_runs(folder.path.parent, f"{name}-{'[0-9a-f]' * 12}")
+    any_id = "[0-9a-f]" * 12
+    return readable_runs(folder.path.parent, f"{name}-{any_id}")
 
 
 def newness(record: Record) -> tuple[int, str]:
@@ -37,8 +38,11 @@ def differing_keys(record: Record, identity: Identity) -> list[str]:
     stored = _by_key(record["identity"])
     if record["versions"][REST] >= FIRST_WITH_INPUTS:
         return _differing(stored, _by_key(identity))
-    forms = [_differing(stored, _by_key(form)) for form in (identity, reveal_settings(identity), reveal(identity))]
-    return [key for key in min(forms, key=len) if key in stored or not _is_input(key)]
+
+    # An earlier record may hold variables' values, and has no `inputs` to compare.
+    forms = (identity, reveal_settings(identity), reveal(identity))
+    fewest = min((_differing(stored, _by_key(form)) for form in forms), key=len)
+    return [key for key in fewest if key in stored or not _is_input(key)]
 
 
 def _by_key(identity: Identity) -> dict[str, str]:
@@ -50,4 +54,6 @@ def _differing(first: Mapping[str, str], second: Mapping[str, str]) -> list[str]
 
 
 def _is_input(key: str) -> bool:
-    return key.split(".")[2:3] == ["inputs"]
+    """Return whether a key is like `objectives.NAME.inputs.FILE`."""
+    parts = key.split(".")
+    return len(parts) > 2 and parts[2] == "inputs"

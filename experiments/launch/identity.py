@@ -6,7 +6,7 @@ from typing import Any
 
 from samrpo.advantages.methods import fingerprint, options_of
 from samrpo.advantages.stages import options_for
-from samrpo.config import BackendConfig, Config, LossConfig, RewardConfig
+from samrpo.config import BackendConfig, Config, EvalConfig, LossConfig, RewardConfig
 from samrpo.digest import digest
 from samrpo.pretrained import ModelSource
 from samrpo.rewards.reward import Reward
@@ -74,7 +74,7 @@ def grading_identity(config: Config, task: Task) -> dict[str, Any]:
     """Return the part of the identity that decides how a response is scored."""
     content: dict[str, Any] = {"train": task.train.sha256, "eval": [benchmark.sha256 for benchmark in task.benchmarks]}
     if any(entry.only for entry in config.task.objectives.values()):
-        content["labels"] = list(map(label_of, config.data.train_sources))
+        content["labels"] = [label_of(source) for source in config.data.train_sources]
     if any(entry.only for entry in config.task.rewards.values()):
         content["eval_labels"] = eval_labels(config)
     return {
@@ -86,14 +86,23 @@ def grading_identity(config: Config, task: Task) -> dict[str, Any]:
 
 def method_identity(config: Config) -> dict[str, Any]:
     """Return the settings that the method reads and that differ from its own defaults."""
-    method, defaults = config.method, options_of(config.method.chosen)
-    # Through JSON, so that 2 is 2.0, and a tuple a list.
-    given, own = json.loads(json.dumps([config.method_options, defaults]), parse_int=float)
-    by_user = {name for stage in method.chosen.users_stages for name in options_for(stage)}
-    unread = {"quantile"} - by_user if given.get("online_bounds") is False else set()
-    options = {name: value for name, value in given.items() if value != own.get(name) and name not in unread}
-    plain = {"name", "convention", "gamma_schedule"} & method.keys_read
-    return method.model_dump(include=plain, exclude_defaults=True) | method.changed_stages | options
+    method = config.method
+    given = _in_one_form(config.method_options)
+    defaults = _in_one_form(options_of(method.chosen))
+    options = {name: value for name, value in given.items() if value != defaults.get(name)}
+
+    # Of the built-in stages, only the online bounds read `quantile`.
+    read_by_user = {name for stage in method.chosen.users_stages for name in options_for(stage)}
+    if given.get("online_bounds") is False and "quantile" not in read_by_user:
+        options.pop("quantile", None)
+
+    other_keys = {"name", "convention", "gamma_schedule"} & method.keys_read
+    return method.model_dump(include=other_keys, exclude_defaults=True) | method.changed_stages | options
+
+
+def _in_one_form(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Pass options through JSON, so that 2 is 2.0, and a tuple a list."""
+    return dict(json.loads(json.dumps(options), parse_int=float))
 
 
 def _settings(config: Config) -> dict[str, Any]:
@@ -117,17 +126,22 @@ def _loss(config: Config) -> dict[str, Any]:
 
 
 def _rewards(chosen: Mapping[str, RewardConfig], rewards: Sequence[Reward]) -> dict[str, Any]:
-    return {r.name: chosen[r.name].model_dump(exclude_defaults=True) | r.identity() for r in rewards}
+    identities = {}
+    for reward in rewards:
+        settings = chosen[reward.name].model_dump(exclude_defaults=True)
+        identities[reward.name] = settings | reward.identity()
+    return identities
 
 
 def _canonical(config: Config) -> Config:
     """Rewrite settings that mean the same in one form, so that they give the same id."""
-    train, evaluation = config.train, config.eval
+    train = config.train
     if train.mini_batch == train.prompts_per_step:
         train = train.model_copy(update={"mini_batch": None})
-    cap = evaluation.max_response_tokens or train.max_response_tokens
-    implied = config.trains and cap == train.max_response_tokens
-    evaluation = evaluation.model_copy(update={"max_response_tokens": None if implied else cap})
+
+    cap = config.eval.max_response_tokens or train.max_response_tokens
+    is_implied = config.trains and cap == train.max_response_tokens
+    evaluation = config.eval.model_copy(update={"max_response_tokens": None if is_implied else cap})
     if not config.data.eval:
-        evaluation = type(evaluation)()
+        evaluation = EvalConfig()
     return config.model_copy(update={"train": train, "eval": evaluation})

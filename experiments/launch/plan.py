@@ -74,8 +74,11 @@ class Plan:
         stored = find_stored(own, self.identity)
         if stored and not (self.retrain and corrected_since(stored.record())):
             return stored
+        if not own.exists():
+            return own
         # A run that is trained again must not take the folder of the one that it succeeds.
-        return folder_of(self.config, run_id({"again": own_id, "at": self.versions})) if own.exists() else own
+        successor_id = run_id({"again": own_id, "at": self.versions})
+        return folder_of(self.config, successor_id)
 
     @property
     def stored(self) -> RunFolder | None:
@@ -85,9 +88,11 @@ class Plan:
     @cached_property
     def twin(self) -> RunFolder | None:
         """The run that has to finish before this one can start."""
-        if not (config := self.config.twin):
+        config = self.config.twin
+        if not config:
             return None
-        return replace(self, config=config, identity=identity(config, self.task, self.model)).folder
+        twin_identity = identity(config, self.task, self.model)
+        return replace(self, config=config, identity=twin_identity).folder
 
     def with_source(self) -> "Plan":
         """Return this plan with any finished run that has done its training."""
@@ -125,18 +130,22 @@ class Plan:
         if not self.stored:
             return {"versions": self.versions}
         record = self.stored.record()
-        return {
-            key: {part: record[key].get(part, today) for part, today in self.versions.items()}
-            for key in ("versions", LATER)
-            if record.get(key)
-        }
+        so_far = {}
+        for key in ("versions", LATER):
+            if record.get(key):
+                so_far[key] = {part: record[key].get(part, today) for part, today in self.versions.items()}
+        return so_far
 
 
 def folder_of(config: Config, id_: str) -> RunFolder:
     """Return the folder of the run with this id. The rest of its name depends only on the identity."""
-    gamma = [f"gamma{config.gamma:g}"] if "gamma" in config.method_options else []
-    work = [config.method.name, *gamma] if config.trains else ["eval"]
-    name = "-".join([config.task.name, *work, f"seed{config.seed}", id_])
+    if not config.trains:
+        work = "eval"
+    elif "gamma" in config.method_options:
+        work = f"{config.method.name}-gamma{config.gamma:g}"
+    else:
+        work = config.method.name
+    name = f"{config.task.name}-{work}-seed{config.seed}-{id_}"
     return RunFolder(Path(config.results_dir) / "runs" / name)
 
 
@@ -154,7 +163,8 @@ def plan_sweep(configs: Sequence[Config], retrain: bool = False) -> list[Plan]:
 def plan_run(config: Config) -> Plan:
     look_in(config.code_dir)
     check_backend(config)
-    task, model = load_task(config, for_training=config.trains), starting_model(config)
+    task = load_task(config, for_training=config.trains)
+    model = starting_model(config)
     config = with_steps(config, len(task.train.problems))
     return Plan(config, task, model, identity(config, task, model))
 
@@ -169,15 +179,17 @@ def check_packages(configs: Sequence[Config]) -> None:
         raise UserError("lora.rank needs peft, which is not installed. In a clone: pip install '.[lora]'.")
     if any(config.backend.sampler == "vllm" for config in configs) and not util.find_spec("vllm"):
         raise UserError("backend.sampler=vllm needs vLLM, which is not installed. Build environment.yml.")
-    for mode in {config.wandb.mode for config in configs} - {"off"}:
+    wandb_modes = [config.wandb.mode for config in configs if config.wandb.mode != "off"]
+    if wandb_modes:
         from samrpo.analysis.tracking.wandb_client import check_installed  # Only here, as it imports pandas.
 
-        check_installed(f"wandb.mode={mode}")
+        check_installed(f"wandb.mode={wandb_modes[0]}")
 
 
 def check_backend(config: Config) -> None:
     """Raise if the chosen backend cannot run this config."""
-    if reason := why_refused(config):
+    reason = why_refused(config)
+    if reason:
         raise UserError(reason)
     if config.backend.name == "verl":
         check_verl_run(config)
@@ -185,7 +197,12 @@ def check_backend(config: Config) -> None:
 
 def with_twins(configs: Sequence[Config]) -> list[Config]:
     """Return the configs, with each control preceded by its twin. A twin may then appear twice."""
-    return [run for config in configs for run in (config.twin, config) if run]
+    runs = []
+    for config in configs:
+        if config.twin:
+            runs.append(config.twin)
+        runs.append(config)
+    return runs
 
 
 def state_from_twin(twin: RunFolder) -> dict[str, Any]:
@@ -196,4 +213,5 @@ def state_from_twin(twin: RunFolder) -> dict[str, Any]:
     if len(lines) != twin.record()["config"]["train"]["steps"]:
         raise UserError(f"This run takes its weights from {twin.metrics.path}, which lacks steps. Restore it.")
     names = [key.removeprefix("weight/") for key in lines[0] if key.startswith("weight/")]
-    return {MATCHED: {name: fmean(line[f"weight/{name}"] for line in lines) for name in names}}
+    mean_weights = {name: fmean(line[f"weight/{name}"] for line in lines) for name in names}
+    return {MATCHED: mean_weights}

@@ -41,6 +41,7 @@ def main(path: Path) -> int:
     _stop_when_input_ends(stop)
     redact_output()
     _mark_own_log_lines()
+    log.info("the worker is process %d", os.getpid())  # `ps` shows every forked worker with its server's command.
     with folder.lock.heartbeat():
         # Where flock is local to a node, another host may have finished the run while this one waited for a slot.
         if folder.is_complete():
