@@ -1,13 +1,14 @@
 """What tests share: small real models, and a user's working folder to launch runs from."""
 
 import functools
+import io
 import json
 import os
 import signal
 import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from samrpo.analysis import load_evaluations
 from samrpo.backends.local.policy import Policy
 from samrpo.backends.tiny import make_tokenizer
+from samrpo.experiments.cli import main
 from samrpo.experiments.launch.plan import plan_run
 from samrpo.experiments.launch.worker import execute
 from samrpo.experiments.settings.compose import compose_sweep
@@ -162,6 +164,13 @@ class Workspace:
         process = self.start(*overrides, prefix=prefix)
         output = process.communicate(timeout=600)[0]
         return process.returncode, output
+
+    def launch_here(self, *overrides):
+        """As `launch`, but from this process, whose fork server saves the imports. Each run still has a process."""
+        output = io.StringIO()
+        with redirect_stdout(output), redirect_stderr(output):
+            status = main(["run", *self.overrides, *overrides])
+        return status, output.getvalue()
 
     def runs(self, results="outputs"):
         return list(find_runs(self.path / results))

@@ -25,7 +25,7 @@ class ForkServer:
         with server_end:
             self.process = subprocess.Popen(
                 python_command(SERVER),
-                stdin=server_end,
+                stdin=server_end.fileno(),
                 stdout=log,
                 stderr=log,
                 env=environment,

@@ -69,6 +69,7 @@ def test_forked_runs_share_their_imports_and_nothing_else(workspace, witnessed):
     assert edited["edition"] == 2
     assert edited["server"] == first["server"]
 
+    (workspace.path / "witness.py").write_text(WITNESS)
     straight = workspace.train(WITH_WITNESS, "train.steps=2", "seed=1", "results_dir=straight")
     (forked,) = workspace.path.glob("outputs/runs/*-seed1-*")
     assert logged(RunFolder(forked)) == logged(straight)

@@ -32,7 +32,7 @@ def statuses(workspace):
 
 
 def test_ctrl_c_and_sigkill_lose_nothing(workspace, capsys):
-    assert workspace.launch(*SWEEP, "results_dir=straight")[0] == 0
+    assert workspace.launch_here(*SWEEP, "results_dir=straight")[0] == 0
 
     process, hold = start_and_hold(workspace, *SWEEP, "train.save_every=100")
     assert statuses(workspace) == ["running", "queued"]
@@ -53,7 +53,7 @@ def test_ctrl_c_and_sigkill_lose_nothing(workspace, capsys):
         ["interrupted", "0/6"],
     ]
 
-    assert workspace.launch(*SWEEP)[0] == 0
+    assert workspace.launch_here(*SWEEP)[0] == 0
     assert list(map(logged, workspace.runs())) == list(map(logged, workspace.runs("straight")))
 
 
@@ -83,14 +83,14 @@ def test_launching_twice_runs_nothing_twice_and_touches_nothing_finished(workspa
     assert workspace.reward_calls() == 2 * (6 + 2)
 
     before = snapshot(workspace.path / "outputs/runs")
-    status, output = workspace.launch("-m", "gamma=0,1", "train.save_every=3")
+    status, output = workspace.launch_here("-m", "gamma=0,1", "train.save_every=3")
     assert (status, "2 already finished" in output) == (0, True)
     assert snapshot(workspace.path / "outputs/runs") == before
 
 
 def test_failing_runs_leave_the_others_alone_and_are_named(workspace):
     rewards = "task.objectives.letters.reward=my_rewards.broken,my_rewards.fatal,my_rewards.letters"
-    status, output = workspace.launch("-m", rewards, "seed=7")
+    status, output = workspace.launch_here("-m", rewards, "seed=7")
     assert status == 1
     assert sorted(statuses(workspace)) == ["complete", "failed", "failed"]
     assert "Reward letters raised ZeroDivisionError" in output
@@ -105,7 +105,7 @@ def test_a_reward_that_reads_standard_input_does_not_hang(workspace):
     (workspace.path / "curious.py").write_text(
         "def score(prompts): return [len(open(0, closefd=False).read())] * len(prompts)"
     )
-    assert workspace.launch("+task.objectives.curious.reward=curious.score", "train.steps=1")[0] == 0
+    assert workspace.launch_here("+task.objectives.curious.reward=curious.score", "train.steps=1")[0] == 0
 
 
 def test_a_full_disk_is_reported_and_the_run_resumes(workspace):
@@ -119,7 +119,7 @@ def test_a_full_disk_is_reported_and_the_run_resumes(workspace):
     assert "disk is full" in output
     assert workspace.runs()[0].checkpoints.steps() == [2]
 
-    assert workspace.launch()[0] == workspace.launch("results_dir=straight")[0] == 0
+    assert workspace.launch_here()[0] == workspace.launch_here("results_dir=straight")[0] == 0
     assert logged(workspace.runs()[0]) == logged(workspace.runs("straight")[0])
 
 

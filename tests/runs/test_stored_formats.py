@@ -64,7 +64,7 @@ def test_they_open_whole(stored):
 def test_a_finished_run_is_skipped_and_an_unfinished_one_resumes(stored):
     finished, unfinished = stored.runs()
     before, logged = snapshot(finished.path), unfinished.metrics.read()
-    status, output = stored.launch("-m", "seed=0,1", *OVERRIDES)
+    status, output = stored.launch_here("-m", "seed=0,1", *OVERRIDES)
     assert (status, stored.runs()) == (0, [finished, unfinished]), output
     assert snapshot(finished.path) == before
     assert unfinished.metrics.read()[:-1] == logged
