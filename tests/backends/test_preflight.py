@@ -164,7 +164,7 @@ def test_a_mistyped_path_is_named_as_one(workspace, model, typo, monkeypatch):
 def test_a_launch_refuses_with_status_2_and_starts_nothing(workspace, model):
     for file in model.glob("tokenizer*"):
         file.unlink()
-    status, output = workspace.launch()
+    status, output = workspace.launch_here()
     assert (status, (workspace.path / "outputs").exists()) == (2, False)
     assert "tokenizer" in output
 

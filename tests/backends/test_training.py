@@ -144,7 +144,7 @@ def test_code_needs_a_sandbox_or_a_recorded_opt_out(workspace, monkeypatch):
         "train.max_response_tokens=1",
     )
     monkeypatch.setenv("PATH", str(workspace.path))
-    status, output = workspace.launch(*task)
+    status, output = workspace.launch_here(*task)
     assert (status, "sandbox.enabled=false" in output, (workspace.path / "outputs").exists()) == (2, True, False)
 
     record = workspace.train(*task, "sandbox.enabled=false").record()

@@ -115,7 +115,7 @@ def test_runs_that_share_a_gpu_get_shares_that_add_up(two_gpus):
 
 
 def test_a_launch_refuses_before_it_starts_a_run(workspace):
-    status, output = workspace.launch("cluster.gpu_memory_gb=0.5")
+    status, output = workspace.launch_here("cluster.gpu_memory_gb=0.5")
     assert (status, workspace.path.joinpath("outputs/runs").exists()) == (2, False)
     assert "needs at least 2 GiB on each GPU" in output
 
