@@ -102,8 +102,9 @@ def test_queued_runs_are_left_to_slurm_until_they_are_cancelled(workspace, slurm
     stranger = slurm.run("sbatch", "--parsable", "--hold", "--wrap=true").strip()
     sweep = "-m", "train.steps=0,6", "resources.gpus=1", "cluster.gpu_type=fake", HELD
     assert workspace.launch(*sweep, *DETACHED, prefix=slurm.prefix)[0] == 0
-    waiting = workspace.start(*sweep, "seed=0,1", "resources.gpus=${seed}", "cluster=slurm", prefix=slurm.prefix)
-    local = workspace.start(prefix=slurm.prefix)
+    prefix = [*slurm.prefix, "env", "--default-signal=INT"]  # A shell's background jobs inherit it as ignored.
+    waiting = workspace.start(*sweep, "seed=0,1", "resources.gpus=${seed}", "cluster=slurm", prefix=prefix)
+    local = workspace.start(prefix=prefix)
     for process in (waiting, local):
         next(line for line in process.stdout if "queued (JobHeldUser)" in line)
         os.killpg(process.pid, signal.SIGINT)
