@@ -71,6 +71,7 @@ class Answer:
 
 
 def answer_of(sweep: Sweep, differences: Sequence[Difference]) -> Answer:
+    """Compare the settings in the primary outcome. If none can be compared, give each one's mean."""
     if not sweep.outcomes:
         return Answer("No run has a score." if sweep.complete else "No run is complete yet.")
     measure = sweep.outcomes[0]
@@ -103,8 +104,9 @@ def _comparisons(sweep: Sweep, differences: Sequence[Difference], measure: Measu
         rows = [(setting, None, gain) for setting, gain in _gains(sweep, measure, parts)]
 
     adjusted = holm([estimate.p for _, _, estimate in rows])
+    # For one more difference to become clear, Holm's method needs its p-value to be under this level.
     undecided = sum(p >= ALPHA for p in adjusted)
-    alpha = ALPHA / max(1, undecided)  # Holm's level for the next difference.
+    alpha = ALPHA / max(1, undecided)
     comparisons = [
         Comparison(setting, baseline, estimate, p, seeds_needed(estimate, alpha))
         for (setting, baseline, estimate), p in zip(rows, adjusted, strict=True)

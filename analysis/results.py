@@ -28,6 +28,7 @@ from samrpo.secrets import masked_record
 Where = str | Path | Iterable[str | Path]
 """A results folder, a run's folder, or a list of them."""
 RUN_PARTS = ("metrics.jsonl", "checkpoints")
+"""Any of these shows that a folder without a run.json was once a run's."""
 TEXT_COLUMNS = ("prompt", "reference", "response", "response_ids")
 
 
