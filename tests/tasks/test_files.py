@@ -192,25 +192,14 @@ def test_rows_to_score_never_shift(tmp_path, extension):
         read_rows(path, required=["response", "score"])
 
 
-CONTROLS = "".join(map(chr, [*range(9), *range(14, 32)]))
+cells = st.text(st.characters(codec="utf-8", exclude_characters="\r\ufeff"))
 
 
-@given(st.sampled_from(FORMATS), st.data())
-def test_any_text_survives_any_format(tmp_path_factory, extension, data):
-    # CSV cannot escape control characters, and a file that is full of them is not taken for text.
-    excluded = "\r\ufeff" + (CONTROLS if extension in ("csv", "tsv") else "")
-    cells = st.text(st.characters(codec="utf-8", exclude_characters=excluded))
-    pairs = data.draw(st.lists(st.tuples(cells, cells), min_size=1, max_size=4))
+@given(st.sampled_from(FORMATS), st.lists(st.tuples(cells, cells), min_size=1, max_size=4))
+def test_any_text_survives_any_format(tmp_path_factory, extension, pairs):
     rows = [{"id": "x", "response": response, "reference": reference} for response, reference in pairs]
     path = save(tmp_path_factory.getbasetemp(), extension, rows)
     assert [row.cells for row in read_rows(path, ["response", "reference"])] == rows
-
-
-def test_a_csv_file_may_have_some_control_characters_but_not_many(tmp_path):
-    prompt = CONTROLS + "words " * 500
-    assert only(tmp_path, {"prompt": prompt}, "csv").prompt == prompt
-    with pytest.raises(UserError, match=r"many control characters.* save it as JSONL"):
-        only(tmp_path, {"prompt": "\x1b[31mred\x1b[0m"}, "csv")
 
 
 def test_the_example_in_the_docs(tmp_path):

@@ -14,7 +14,6 @@ log = logging.getLogger(__name__)
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 # The list is short because each extra encoding is one more way to misread a file that has few accents.
 ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1250 cp1251 cp1252 cp1253 gb18030 cp932 cp949"
-_TRUE_EXTENSION = "If it is a workbook, an archive or Parquet, give it its true extension."
 _BEYOND_ASCII = re.compile(r"[^\0-\x7f].{0,30}")
 """A character that is not ASCII, and a little of what follows it."""
 
@@ -35,16 +34,12 @@ def lines_of(text: str) -> Iterator[str]:
 
 def _decode(data: bytes, file: str) -> str:
     found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS.split(), prefer_superset=True)
-    encoding = found["encoding"]
-    if not encoding:
-        advice = f"{_TRUE_EXTENSION} Otherwise remove them, or save it as JSONL."
-        raise UserError(f"{file}: this does not look like text, as it has many control characters. {advice}")
+    encoding = found["encoding"] or "utf-8"  # chardet names none for control characters, which a cell may hold.
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError:
-        advice = f"{_TRUE_EXTENSION} Otherwise save it as UTF-8."
-        raise UserError(f"{file}: this is not text in a known encoding. {advice}") from None
-
+        advice = "If it is a workbook, an archive or Parquet, give it its true extension. Otherwise save it as UTF-8"
+        raise UserError(f"{file}: this is not text in a known encoding. {advice}.") from None
     if not (text.isascii() or encoding.lower().startswith("utf")):
         sample = next(_BEYOND_ASCII.finditer(text))[0]
         log.warning(f"{file} is not UTF-8, so it is read as {encoding}. If {sample!r} is wrong, save as UTF-8.")
