@@ -19,11 +19,11 @@ WINDOW = 6
 
 
 def resident_bytes(root: psutil.Process) -> int:
-    """Summed over the launcher and its workers, so shared libraries count once for each."""
+    """Return the memory of the launcher and its descendants. Pages that they share count once."""
     total = 0
     with suppress(psutil.NoSuchProcess):
         for process in [root, *root.children(recursive=True)]:
-            total += process.memory_info().rss
+            total += process.memory_full_info().pss
     return total
 
 
@@ -31,7 +31,8 @@ def run_sweep(folder: Path) -> tuple[float, int]:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     script = Path(__file__).resolve().parents[1] / "experiments/run.py"
     command = [sys.executable, str(script), "-m", "gamma=0,0.25,0.5,0.75,1", *sys.argv[1:]]
-    started, peak = time.perf_counter(), 0
+    started = time.perf_counter()
+    peak = 0
     sweep = psutil.Popen(command, cwd=folder)
     while sweep.poll() is None:
         peak = max(peak, resident_bytes(sweep))

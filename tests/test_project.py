@@ -1,4 +1,4 @@
-"""The project's own shape: which way imports point, and what the wheel holds."""
+"""The project's own shape: which way imports point, how dense its lines are, and what the wheel holds."""
 
 import ast
 import os
@@ -88,6 +88,34 @@ def test_no_import_goes_in_a_circle():
     }
     order = list(TopologicalSorter(graph).static_order())  # Raises at a circle, and names its modules.
     assert order.index("samrpo.backends.local.engine") < order.index("samrpo.training.trainer")
+
+
+def is_packed(node):
+    """Whether a piece of syntax is one of those that CONTRIBUTING.md rules out."""
+    match node:
+        case ast.If(test=test) | ast.IfExp(test=test) if any(
+            isinstance(part, ast.NamedExpr) for part in ast.walk(test)
+        ):
+            return True
+        case ast.Assign(targets=[ast.Tuple()], value=ast.Tuple()):
+            return True
+        case ast.For(iter=ast.IfExp()) | ast.comprehension(iter=ast.IfExp()):
+            return True
+        case ast.For(body=[ast.Raise()]):
+            return True
+        case ast.IfExp(body=ast.IfExp()) | ast.IfExp(orelse=ast.IfExp()):
+            return True
+    return False
+
+
+def test_the_source_has_one_idea_to_a_line():
+    packed = [
+        (module, ast.unparse(node).partition("\n")[0])
+        for module, source in modules().items()
+        for node in ast.walk(ast.parse(source))
+        if is_packed(node)
+    ]
+    assert packed == []
 
 
 def third_party_modules_after(statement):
