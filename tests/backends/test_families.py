@@ -11,8 +11,7 @@ from families import FAMILIES, save_family
 from support import ROOT, workspace_in
 
 from samrpo.backends.local import saving
-from samrpo.backends.local.decoding import can_cache
-from samrpo.backends.local.logprobs import LINEAR_HEAD, shares_prompts
+from samrpo.backends.local.logprobs import shares_prompts
 from samrpo.backends.local.lora import Adapters
 from samrpo.backends.local.policy import Policy
 from samrpo.errors import UserError
@@ -43,7 +42,8 @@ def table_row(family, folder):
         except UserError as error:
             assert "Only causal (decoder-only)" in str(error)
             return f"| `{family}` | {FAMILIES[family][0]} | Refused | | |"
-        model = Policy.load(source, CPU).model
+        policy = Policy.load(source, CPU)
+        model = policy.model
         fully, warnings = changed_by(workspace, model)
         by_lora, _ = changed_by(workspace, model, "lora.rank=2")
     assert fully >= by_lora != set()
@@ -52,8 +52,8 @@ def table_row(family, folder):
     path = "Fast" if shares_prompts(model) else "Plain"
     notes = {
         "eager attention": model.config._attn_implementation == "eager",
-        "whole logits": not getattr(model, LINEAR_HEAD),
-        "no cache": not can_cache(model),
+        "whole logits": not policy.paths.linear_head,
+        "no cache": not policy.paths.cache,
         "saved text-only": "reads no images" in warnings,
     }
     lora = "Yes, experts too" if "MoE" in FAMILIES[family][0] else "Yes"

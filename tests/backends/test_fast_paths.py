@@ -2,6 +2,7 @@
 
 import copy
 import random
+from dataclasses import replace
 
 import pytest
 import torch
@@ -10,8 +11,7 @@ from support import logged, small_policy
 from samrpo.analysis import load_evaluations
 from samrpo.backends.local import decoding, logprobs
 from samrpo.backends.local.checkpointing import checkpointing
-from samrpo.backends.local.fast_paths import speed_up
-from samrpo.backends.local.logprobs import LINEAR_HEAD, response_logprobs, shares_prompts
+from samrpo.backends.local.logprobs import shares_prompts
 from samrpo.backends.local.onednn import OneDnnLinear
 from samrpo.backends.local.policy import Policy
 from samrpo.pretrained import ModelSource
@@ -47,26 +47,27 @@ def rollouts_of(*shapes):
 ROLLOUTS = rollouts_of((12, (1, 7, 3)), (1, (9, 2)), (5, (1,)))
 
 
-def plainly(model, rollouts, temperature):
+def plainly(policy, rollouts, temperature):
     rows = []
     for rollout in rollouts:
         ids = torch.tensor([*rollout.prompt_ids, *rollout.response_ids])
-        every = (model(ids[None]).logits[0, :-1] / temperature).log_softmax(-1).gather(1, ids[1:, None])
+        every = (policy.model(ids[None]).logits[0, :-1] / temperature).log_softmax(-1).gather(1, ids[1:, None])
         rows.append(every[len(rollout.prompt_ids) - 1 :, 0])
     return torch.cat(rows)
 
 
-def with_gradient(find, model, rollouts=ROLLOUTS):
-    values = find(model, rollouts, 0.7)
-    gradients = torch.autograd.grad(values @ torch.linspace(-1, 1, len(values)), model.parameters(), allow_unused=True)
+def with_gradient(find, policy, rollouts=ROLLOUTS):
+    values = find(policy, rollouts, 0.7)
+    total = values @ torch.linspace(-1, 1, len(values))
+    gradients = torch.autograd.grad(total, policy.model.parameters(), allow_unused=True)
     return values, torch.cat([gradient.flatten() for gradient in gradients if gradient is not None])
 
 
-def kept_for_backward(model, rollouts):
+def kept_for_backward(policy, rollouts):
     """Numbers, not counting the weights."""
-    kept, weights = {}, {weight.data_ptr() for weight in model.parameters()}
+    kept, weights = {}, {weight.data_ptr() for weight in policy.model.parameters()}
     with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.setdefault(t.data_ptr(), t), lambda t: t):
-        response_logprobs(model, rollouts, 1)
+        policy.logprobs(rollouts, 1)
     return sum(tensor.numel() for address, tensor in kept.items() if address not in weights)
 
 
@@ -75,33 +76,35 @@ def kept_for_backward(model, rollouts):
 def test_log_probabilities_and_gradient_on_whichever_path_a_model_takes(architecture, recomputes, monkeypatch):
     monkeypatch.setattr(logprobs, "LOGITS_PER_CHUNK", 2000)
     settings, *paths = ARCHITECTURES[architecture]
-    plain = small_policy(architecture, **settings).model
-    speed_up(fast := copy.deepcopy(plain))
-    assert [shares_prompts(fast), getattr(fast, LINEAR_HEAD)] == paths
-    with checkpointing(fast, enabled=recomputes):
-        found = with_gradient(response_logprobs, fast)
+    plain = small_policy(architecture, **settings)
+    fast = replace(plain, model=copy.deepcopy(plain.model)).sped_up()
+    assert [shares_prompts(fast.model), fast.paths.linear_head] == paths
+    with checkpointing(fast.model, enabled=recomputes):
+        found = with_gradient(Policy.logprobs, fast)
     expected = with_gradient(plainly, plain)
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4 * float(expected[1].abs().max()))
 
 
 def test_a_model_that_mixes_tokens_outside_attention_is_caught_by_the_probe():
-    model = small_policy("llama").model
-    model.model.layers[0].mlp.register_forward_hook(lambda _, __, output: output.cumsum(dim=1))
-    speed_up(model)
-    assert not shares_prompts(model)
+    policy = small_policy("llama")
+    policy.model.model.layers[0].mlp.register_forward_hook(lambda _, __, output: output.cumsum(dim=1))
+    assert not shares_prompts(policy.sped_up().model)
 
 
 def test_responses_of_one_token():
-    speed_up(model := small_policy().model)
+    policy = small_policy().sped_up()
     rollouts = rollouts_of((1, (1, 1)))
-    torch.testing.assert_close(response_logprobs(model, rollouts, 1), plainly(model, rollouts, 1))
+    torch.testing.assert_close(policy.logprobs(rollouts, 1), plainly(policy, rollouts, 1))
 
 
 @torch.no_grad()
 def test_shared_decoding_as_rows_branch_and_finish_and_the_cache_grows():
-    speed_up(model := small_policy("qwen2", **GROUPED_HEADS).model)
+    policy = small_policy("qwen2", **GROUPED_HEADS).sped_up()
     prompts, rng = [[5, 6, 7, 8], [9], [10, 11]], torch.Generator().manual_seed(0)
-    shared, plain = decoding.start_decoding(model, prompts), decoding.PlainDecoder(model, prompts)
+    shared, plain = (
+        decoding.start_decoding(policy.model, prompts, policy.paths),
+        decoding.PlainDecoder(policy.model, prompts),
+    )
     assert isinstance(shared, decoding.SharedDecoder)
     changes, rows = {0: [2, 0, 0, 1, 2, 0], 5: [0, 1, 2, 4, 5], 20: [1, 4], 38: [1]}, []
     for step in range(40):
@@ -114,12 +117,12 @@ def test_shared_decoding_as_rows_branch_and_finish_and_the_cache_grows():
 
 def test_logits_are_never_all_kept_and_checkpointing_keeps_less_still(monkeypatch):
     monkeypatch.setattr(logprobs, "LOGITS_PER_CHUNK", 2**20)
-    speed_up(model := small_policy(vocab_size=150_000).model)
+    policy = small_policy(vocab_size=150_000).sped_up()
     rollouts = rollouts_of((5, (256,)))
-    kept = kept_for_backward(model, rollouts)
+    kept = kept_for_backward(policy, rollouts)
     assert kept < 256 * 150_000 / 20
-    with checkpointing(model):
-        assert kept_for_backward(model, rollouts) < kept - 256 * 16 * 10
+    with checkpointing(policy.model):
+        assert kept_for_backward(policy, rollouts) < kept - 256 * 16 * 10
 
 
 @pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="this torch has no oneDNN")

@@ -12,13 +12,11 @@ from support import ROOT, StopAt, configure, logged, small_policy
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from samrpo.backends import varlen
-from samrpo.backends.local import gpu_paths, logprobs, memory, update
+from samrpo.backends.local import gpu_paths, logprobs, memory
 from samrpo.backends.local.checkpointing import checkpointing
-from samrpo.backends.local.fast_paths import speed_up
 from samrpo.backends.local.gpu_paths import speed_up_on_gpu
-from samrpo.backends.local.logprobs import COMPILED, VARLEN
 from samrpo.backends.local.policy import Policy
-from samrpo.backends.local.precision import WORKING_COPY, to_bfloat16
+from samrpo.backends.local.precision import to_bfloat16
 from samrpo.backends.local.sampler import BuiltinSampler
 from samrpo.backends.local.update import Learner
 from samrpo.backends.sampling import Sampling, ignore
@@ -27,7 +25,7 @@ from samrpo.records import Rollout
 
 pytestmark = pytest.mark.slow
 
-FLAGS = VARLEN, WORKING_COPY, COMPILED
+FLAGS = VARLEN, WORKING_COPY, COMPILED = "varlen", "working_copy", "compiled"
 BUILTIN = "backend.sampler=builtin"
 VOCABULARY = 2**10
 _rng = random.Random(0)
@@ -53,17 +51,16 @@ def gpu(compiles_early):
 
 def policy_for(architecture="qwen2", **settings):
     sizes = {"hidden_size": 32, "num_attention_heads": 4, "vocab_size": VOCABULARY, "initializer_range": 0.1}
-    speed_up((policy := small_policy(architecture, **sizes | settings)).model)
-    return policy
+    return small_policy(architecture, **sizes | settings).sped_up()
 
 
-def flags_of(model):
-    return {flag for flag in FLAGS if getattr(model, flag, False)}
+def flags_of(policy):
+    return {flag for flag in FLAGS if getattr(policy.paths, flag)}
 
 
 def learner_for(policy, *overrides):
     settings = "train={prompts_per_step:4,group_size:2,temperature:0.7}", "optim.lr=0.01"
-    return Learner(policy.model, None, configure(*settings, *overrides))
+    return Learner(policy, None, configure(*settings, *overrides))
 
 
 def gradient_of(policy, rollouts=ROLLOUTS):
@@ -84,10 +81,10 @@ def test_the_fast_paths_that_a_model_takes_give_float32s_gradient(compiles_early
     exact, fast = (policy_for(architecture, **settings) for _ in range(2))
     expected = gradient_of(exact)
     with pretend_gpu():
-        speed_up_on_gpu(fast)
+        fast = speed_up_on_gpu(fast)
         torch.testing.assert_close(fast.model.state_dict(), exact.model.state_dict(), rtol=0, atol=0)
         found = gradient_of(fast)
-    assert flags_of(fast.model) == set(flags)
+    assert flags_of(fast) == set(flags)
     assert {weight.dtype for weight in fast.model.parameters()} == {torch.bfloat16}
     assert found.dtype == torch.float32
     assert 0 < (found - expected).norm() / expected.norm() < 0.03
@@ -96,8 +93,8 @@ def test_the_fast_paths_that_a_model_takes_give_float32s_gradient(compiles_early
 def test_a_real_model_takes_every_fast_path(hub):
     policy = Policy.load(ModelSource("HuggingFaceTB/SmolLM2-135M-Instruct"), torch.device("cpu"))
     with pretend_card(2**33):
-        speed_up_on_gpu(policy)
-    assert flags_of(policy.model) == set(FLAGS)
+        policy = speed_up_on_gpu(policy)
+    assert flags_of(policy) == set(FLAGS)
 
 
 def sees_the_future(*parts, window_size, **options):
@@ -129,8 +126,8 @@ def no_kernel(*_, **__):
 )
 def test_a_fast_path_that_disagrees_or_fails_is_turned_off(gpu, monkeypatch, caplog, module, name, fault, flag, reason):
     monkeypatch.setattr(module, name, fault)
-    speed_up_on_gpu(policy := policy_for())
-    assert flags_of(policy.model) == set(FLAGS) - {flag}
+    policy = speed_up_on_gpu(policy_for())
+    assert flags_of(policy) == set(FLAGS) - {flag}
     assert reason in caplog.text
 
 
@@ -139,12 +136,12 @@ def test_weights_that_bfloat16_would_spoil_stay_in_float32(gpu):
     norm = policy.model.model.norm
     norm.weight.data += 1000.3  # The model reads only what rounding would drop.
     norm.register_forward_hook(lambda layer, _, output: output * (layer.weight - 1000.3) / layer.weight)
-    speed_up_on_gpu(policy)
-    assert flags_of(policy.model) == {VARLEN, COMPILED}
+    policy = speed_up_on_gpu(policy)
+    assert flags_of(policy) == {VARLEN, COMPILED}
 
 
 def test_the_log_softmax_compiles_once_for_every_size(gpu):
-    speed_up_on_gpu(policy := policy_for())
+    policy = speed_up_on_gpu(policy_for())
     frames = torch._dynamo.utils.counters["frames"]["total"]
     learner = learner_for(policy, "train.mini_batch=2", "backend.micro_batch_tokens=1")
     learner.update(ROLLOUTS, ADVANTAGES)
@@ -153,7 +150,7 @@ def test_the_log_softmax_compiles_once_for_every_size(gpu):
 
 
 def test_steps_too_small_for_bfloat16_add_up_and_reach_the_working_copy(gpu):
-    speed_up_on_gpu(policy := policy_for(vocab_size=300))
+    policy = speed_up_on_gpu(policy_for(vocab_size=300))
     learner, norm = learner_for(policy, "optim.lr=0.0005"), policy.model.model.norm.weight
     for _ in range(10):
         learner.update(ROLLOUTS, ADVANTAGES)
@@ -220,21 +217,22 @@ def test_a_stored_checkpoint_resumes_with_a_working_copy(workspace, gpu):
 
 
 def test_the_micro_batch_is_as_large_as_free_memory_allows(gpu):
-    speed_up_on_gpu(policy := policy_for())
-    model, sizes = learner_for(policy).model, []
+    policy = speed_up_on_gpu(policy_for())
+    learner_for(policy)  # It makes the working copy.
+    sizes = []
     for gpu[0] in (2**22, 2**23, 2**40):
-        sizes.append(memory.micro_batch_tokens(model))
+        sizes.append(memory.micro_batch_tokens(policy))
     assert sizes[-1] == memory.MAX_MICRO_BATCH_TOKENS
     for free, tokens in zip((2**22, 2**23), sizes, strict=False):
-        needed = memory._activation_bytes(model, tokens) + 4 * VOCABULARY * tokens
+        needed = memory._activation_bytes(policy, tokens) + 4 * VOCABULARY * tokens
         assert 0.6 * free < needed < free
 
 
 def test_gradient_checkpointing_makes_room_for_more(gpu):
-    model, gpu[0] = policy_for(vocab_size=300, intermediate_size=512).model, 2**24
-    before = memory.micro_batch_tokens(model)
-    with checkpointing(model):
-        assert memory.micro_batch_tokens(model) > 2 * before
+    policy, gpu[0] = policy_for(vocab_size=300, intermediate_size=512), 2**24
+    before = memory.micro_batch_tokens(policy)
+    with checkpointing(policy.model):
+        assert memory.micro_batch_tokens(policy) > 2 * before
 
 
 def test_a_sampling_batch_of_a_3b_model_holds_a_whole_step(gpu):
@@ -247,8 +245,8 @@ def test_a_sampling_batch_of_a_3b_model_holds_a_whole_step(gpu):
 
 
 def test_on_a_cpu_the_sizes_are_fixed():
-    model = small_policy().model
-    assert (memory.micro_batch_tokens(model), memory.sample_batch_tokens(model, 1)) == (1024, 32768)
+    policy = small_policy()
+    assert (memory.micro_batch_tokens(policy), memory.sample_batch_tokens(policy.model, 1)) == (1024, 32768)
 
 
 def runs_out_of_memory(model, when):
@@ -300,12 +298,12 @@ def test_a_run_that_cannot_fit_says_what_to_change(workspace, monkeypatch):
     def too_large(*_):
         raise torch.OutOfMemoryError("CUDA out of memory.")
 
-    monkeypatch.setattr(update, "response_logprobs", too_large)
+    monkeypatch.setattr(Learner, "_logprobs", too_large)
     assert "smaller batches cannot help. You can train adapters with lora.rank" in workspace.train().record()["error"]
 
 
 def test_sampling_that_runs_out_of_memory_gives_the_same_rollouts_once_each():
-    policy, rows, calls = small_policy(), [], []
+    policy, rows, calls = small_policy().sped_up(), [], []
     policy.model.generation_config.eos_token_id = list(range(1, 260, 5))
     request = [[5, 6, 7], [8], [9, 10]], range(3), Sampling(4, 9, 1.0), ignore
     expected = BuiltinSampler(policy, 1000).sample(*request)

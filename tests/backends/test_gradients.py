@@ -29,9 +29,10 @@ CONFLICTING = (
 
 @pytest.fixture
 def learner():
-    model = small_policy().model.double()
+    policy = small_policy()
+    policy.model.double()
     config = configure("train={prompts_per_step:2,group_size:4}", "backend.micro_batch_tokens=24", "loss.kl=0.5")
-    return Learner(model, copy.deepcopy(model), config)
+    return Learner(policy, copy.deepcopy(policy), config)
 
 
 @pytest.fixture

@@ -17,7 +17,6 @@ from verl_support import require_verl
 from samrpo import Objective, compute_advantages
 from samrpo.analysis import load_metrics, load_samples
 from samrpo.backends.chat import ChatFormat
-from samrpo.backends.local.fast_paths import speed_up
 from samrpo.backends.local.loss import (
     importance_weights,
     kl_to_reference,
@@ -89,6 +88,12 @@ def test_a_users_method_keeps_its_clip_only_with_its_own_loss():
     own = {"type": "gspo", "clip_high": 0.01}
     kept, replaced = LossConfig().with_defaults(own), LossConfig(type="clip").with_defaults(own)
     assert (kept.clip_low, kept.clip_high, replaced.clip_low, replaced.clip_high) == (3e-4, 0.01, 0.2, 0.2)
+
+
+def gpt2_in_float64(**settings):
+    policy = small_policy("gpt2", **settings)
+    policy.model.double()
+    return policy
 
 
 def padded_logprobs(model, rollouts, temperature):
@@ -182,18 +187,17 @@ def test_the_value_gradient_and_metrics_are_verls(overrides, fast):
         response = rng.choices(range(2, 12), k=rng.randint(1, 7))
         rollout = Rollout([3 + row // 2] * 3, response, [rng.uniform(-7, -5) for _ in response])
         rollouts.append(replace(rollout, masked=config.loss.mask_truncated and row % 3 == 1))
-    model = small_policy("gpt2").model.double()
+    policy, reference = gpt2_in_float64(), gpt2_in_float64(initializer_range=0.2)
+    model = policy.model
     plain, old, found, sums = copy.deepcopy(model), copy.deepcopy(model), [], Counter()
-    reference = small_policy("gpt2", initializer_range=0.2).model.double()
-    if fast:
-        speed_up(model)
-    learner = Learner(model, reference if config.loss.kl else None, config)
+    learner = Learner(policy.sped_up() if fast else policy, reference if config.loss.kl else None, config)
 
     def compare(*_):
         part = slice(4 * len(found), 4 * len(found) + 4)
         plain.load_state_dict(model.state_dict())
         own = padded_logprobs(plain, rollouts[part], config.train.temperature)
-        fixed = [padded_logprobs(m, rollouts[part], config.train.temperature)[0].detach() for m in (old, reference)]
+        others = old, reference.model
+        fixed = [padded_logprobs(m, rollouts[part], config.train.temperature)[0].detach() for m in others]
         loss, own_sums = verls_loss(config, rollouts[part], ADVANTAGES[part], *own, *fixed)
         expected = torch.autograd.grad(loss, list(plain.parameters()))
         torch.testing.assert_close([weight.grad for weight in model.parameters()], list(expected), atol=1e-6, rtol=0)
@@ -248,8 +252,8 @@ def test_logged_means_are_over_the_rollouts_in_the_loss(aggregation):
     def metrics_of(rollouts, advantages):
         sizes = f"train={{group_size:{len(rollouts) // 2},prompts_per_step:2,mini_batch:1}}"
         config = configure(sizes, f"loss={{kl:0.1,aggregation:{aggregation},clip_low:0,clip_high:0}}", "optim.lr=1e-9")
-        models = [small_policy("gpt2", initializer_range=scale).model.double() for scale in (0.3, 0.2)]
-        metrics = Learner(*models, config).update(rollouts, advantages)
+        policies = [gpt2_in_float64(initializer_range=scale) for scale in (0.3, 0.2)]
+        metrics = Learner(*policies, config).update(rollouts, advantages)
         return metrics["kl"], metrics["share/clipped"]
 
     # The last two are duplicates, and the first mini-batch is on-policy.
@@ -300,7 +304,7 @@ def test_bad_optimiser_settings_are_named(overrides):
 
 
 def test_adamw_takes_its_betas():
-    learner = Learner(small_policy().model, None, configure("optim.betas=[0,0.95]"))
+    learner = Learner(small_policy(), None, configure("optim.betas=[0,0.95]"))
     assert learner.optimizer.defaults["betas"] == (0, 0.95)
 
 

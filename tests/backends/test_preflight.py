@@ -12,7 +12,6 @@ from transformers import AutoProcessor, AutoTokenizer, Gemma3ImageProcessorPil, 
 
 from samrpo.backends.chat import ChatFormat
 from samrpo.backends.local import engine, sampler
-from samrpo.backends.local.logprobs import response_logprobs
 from samrpo.backends.local.policy import Policy
 from samrpo.errors import UserError
 from samrpo.experiments.launch.pinning import fetch_models
@@ -122,7 +121,7 @@ def test_capped_attention_gives_eager_attentions_log_probabilities(tmp_path):
         eager_logprobs(source.load_language_model(attn_implementation=a), rollouts) for a in ("eager", "sdpa")
     )
     assert (eager - sdpa).abs().max() > 0.1
-    torch.testing.assert_close(response_logprobs(Policy.load(source, torch.device("cpu")).model, rollouts, 1), eager)
+    torch.testing.assert_close(Policy.load(source, torch.device("cpu")).logprobs(rollouts, 1), eager)
 
 
 @pytest.mark.parametrize("too_long", ["train.max_response_tokens=28", "eval.max_response_tokens=29"])
@@ -176,30 +175,40 @@ def failure_before_step_1(workspace, *settings):
     return run.record()["error"]
 
 
+def let_the_sampler_see(last_tokens, monkeypatch):
+    start_decoding = sampler.start_decoding
+
+    def on_cut_prompts(model, prompts, paths):
+        return start_decoding(model, [prompt[-last_tokens:] for prompt in prompts], paths)
+
+    monkeypatch.setattr(sampler, "start_decoding", on_cut_prompts)
+
+
 @pytest.mark.parametrize("steps", [0, 1])
 def test_a_sampler_that_disagrees_stops_the_run(workspace, monkeypatch, steps):
-    start_decoding = sampler.start_decoding
-    monkeypatch.setattr(sampler, "start_decoding", lambda m, prompts: start_decoding(m, [p[-1:] for p in prompts]))
+    let_the_sampler_see(1, monkeypatch)
     assert "The sampler's log-probabilities differ" in failure_before_step_1(workspace, f"train.steps={steps}")
 
 
 def test_a_loss_that_disagrees_stops_the_run(workspace, monkeypatch):
-    def without_first_token(model, rollouts, temperature):
-        return response_logprobs(model, [replace(r, prompt_ids=r.prompt_ids[1:]) for r in rollouts], temperature)
+    logprobs = engine.LocalEngine.logprobs
 
-    monkeypatch.setattr(engine, "response_logprobs", without_first_token)
+    def without_first_token(self, rollouts, temperature):
+        return logprobs(self, [replace(r, prompt_ids=r.prompt_ids[1:]) for r in rollouts], temperature)
+
+    monkeypatch.setattr(engine.LocalEngine, "logprobs", without_first_token)
     assert "The loss's log-probabilities differ" in failure_before_step_1(workspace)
 
 
 def test_a_sampler_that_sees_only_32_keys_stops_the_run(workspace, monkeypatch):
-    start_decoding = sampler.start_decoding
-    monkeypatch.setattr(sampler, "start_decoding", lambda m, prompts: start_decoding(m, [p[-32:] for p in prompts]))
+    let_the_sampler_see(32, monkeypatch)
     assert "The sampler's log-probabilities differ" in failure_before_step_1(workspace, "train.max_response_tokens=99")
 
 
 def test_in_bfloat16_a_difference_as_small_as_a_lost_attention_layers_stops_the_run(workspace, monkeypatch):
     """Zeroing one of SmolLM2's attention layers moves its log-probabilities by 0.15 or more."""
-    monkeypatch.setattr(engine, "response_logprobs", lambda *given: response_logprobs(*given) - 0.15)
+    logprobs = engine.LocalEngine.logprobs
+    monkeypatch.setattr(engine.LocalEngine, "logprobs", lambda *given: [value - 0.15 for value in logprobs(*given)])
     with pretend_gpu():
         assert "The loss's log-probabilities differ" in failure_before_step_1(workspace)
 

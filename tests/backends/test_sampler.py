@@ -3,8 +3,6 @@ import torch
 from support import small_policy
 
 from samrpo.backends.base import DivergedError
-from samrpo.backends.local.fast_paths import speed_up
-from samrpo.backends.local.logprobs import response_logprobs
 from samrpo.backends.local.sampler import choose_tokens, sample
 from samrpo.backends.sampling import Sampling
 from samrpo.records import Rollout
@@ -26,8 +24,7 @@ def ending_early(architecture="qwen2"):
     """A tenth of its tokens end a response, so rows leave a batch at different times."""
     policy = small_policy(architecture, **ARCHITECTURES[architecture])
     policy.model.generation_config.eos_token_id = list(range(1, 260, 10))
-    speed_up(policy.model)
-    return policy
+    return policy.sped_up()
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -44,7 +41,7 @@ def test_batches_agree_with_reading_each_sequence_alone(architecture):
             expected_logprobs.append(logprobs.max())
         assert group == [response, response]
         rollouts.append(Rollout(prompt, response))
-    found = response_logprobs(policy.model, rollouts, temperature=1)
+    found = policy.logprobs(rollouts, temperature=1)
     torch.testing.assert_close(found, torch.stack(expected_logprobs), atol=1e-4, rtol=0)
 
 

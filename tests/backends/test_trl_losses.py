@@ -12,6 +12,7 @@ from support import ROOT, configure
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM
 
+from samrpo.backends.local.policy import Policy
 from samrpo.backends.local.update import Learner
 from samrpo.records import Rollout
 
@@ -77,7 +78,8 @@ def our_loss(model, rollouts, old, reference, overrides):
     """Return the loss and gradient of a second mini-batch, once the policy has gone from `old` to `model`."""
     sizes = f"train={{group_size:4,prompts_per_step:4,mini_batch:2,max_response_tokens:{CAP}}}"
     config = configure(sizes, "optim={lr:0,max_grad_norm:null}", "loss.aggregation=token_mean", *overrides.split())
-    learner = Learner(copy.deepcopy(old).eval(), reference.eval() if config.loss.kl else None, config)
+    policy, reference = Policy(copy.deepcopy(old).eval(), tokenizer=None), Policy(reference.eval(), tokenizer=None)
+    learner = Learner(policy, reference if config.loss.kl else None, config)
     gradients = []
 
     def note_and_move(*_):

@@ -8,7 +8,6 @@ import torch
 from support import configure, small_policy
 
 from samrpo.backends.base import DivergedError
-from samrpo.backends.local.fast_paths import speed_up
 from samrpo.backends.local.logprobs import shares_prompts
 from samrpo.backends.local.packing import pack, pack_groups
 from samrpo.backends.local.update import Learner
@@ -74,11 +73,13 @@ def gradient(model):
 def make_learner(*overrides, fast=True):
     config = configure(f"train.group_size={GROUP}", "train.prompts_per_step=6", "optim.lr=0.02", *overrides)
     # GPT-2 computes in float64 throughout, where Qwen2 normalises in float32.
-    model, reference = small_policy("gpt2").model.double(), small_policy("gpt2", initializer_range=0.2).model.double()
-    for each in (model, reference) if fast else ():
-        speed_up(each)
-        assert shares_prompts(each)
-    return Learner(model, reference if config.loss.kl else None, config), reference
+    policy, reference = small_policy("gpt2"), small_policy("gpt2", initializer_range=0.2)
+    policy.model.double()
+    reference.model.double()
+    if fast:
+        policy, reference = policy.sped_up(), reference.sped_up()
+        assert shares_prompts(policy.model) and shares_prompts(reference.model)
+    return Learner(policy, reference if config.loss.kl else None, config), reference.model
 
 
 @pytest.mark.parametrize(("micro_batch_tokens", "fast"), [(1, True), (16, True), (10_000, True), (24, False)])

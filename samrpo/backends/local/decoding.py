@@ -8,10 +8,8 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from samrpo.backends.local.attention import DecodingLayout, PromptLayout, forward_flat
-from samrpo.backends.local.logprobs import accepts, only_last_logits, shares_prompts
-
-NO_CACHE = "_samrpo_no_cache"
-"""A model attribute, true if decoding with its cache gives other logits than a full forward pass."""
+from samrpo.backends.local.logprobs import only_last_logits, shares_prompts
+from samrpo.backends.local.paths import FastPaths
 
 
 class PlainDecoder:
@@ -94,14 +92,12 @@ class SharedDecoder:
 
 
 def start_decoding(
-    model: PreTrainedModel, prompts: Sequence[Sequence[int]]
+    model: PreTrainedModel, prompts: Sequence[Sequence[int]], paths: FastPaths
 ) -> SharedDecoder | CachedDecoder | PlainDecoder:
     """Return the fastest decoder that the model supports."""
     # On a GPU, decoding waits on kernel launches, and the model's own fused attention needs fewer.
     if shares_prompts(model) and model.device.type == "cpu":
         return SharedDecoder(model, prompts)
-    return CachedDecoder(model, prompts) if can_cache(model) else PlainDecoder(model, prompts)
-
-
-def can_cache(model: PreTrainedModel) -> bool:
-    return not getattr(model, NO_CACHE, False) and accepts(model, "past_key_values", "attention_mask", "position_ids")
+    if paths.cache:
+        return CachedDecoder(model, prompts)
+    return PlainDecoder(model, prompts)

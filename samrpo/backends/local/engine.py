@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from importlib import util
 from pathlib import Path
@@ -12,14 +13,12 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel
 
 from samrpo.advantages.batch import GradientProducts
 from samrpo.backends.base import Engine, RunContext
 from samrpo.backends.local import memory, precision
 from samrpo.backends.local.fast_paths import PROBE
-from samrpo.backends.local.gpu_paths import speed_up_as, speed_up_on_gpu
-from samrpo.backends.local.logprobs import response_logprobs
+from samrpo.backends.local.gpu_paths import speed_up_on_gpu
 from samrpo.backends.local.policy import Policy, declare_end_of_turn
 from samrpo.backends.local.sampler import BuiltinSampler
 from samrpo.backends.local.saving import by_layer
@@ -76,12 +75,12 @@ class LocalEngine:
         source = run.model if is_adapted else run.policy
         self.policy = Policy.load(source, self._device, frozen=is_adapted or not run.trains)
         if run.trains:
-            speed_up_on_gpu(self.policy, min(PROBE_TOKENS, run.longest_rollout))
+            self.policy = speed_up_on_gpu(self.policy, min(PROBE_TOKENS, run.longest_rollout))
             if is_adapted:
                 from samrpo.backends.local import lora
 
                 self._adapters = lora.Adapters(self.policy.model, run.model, self.config, run.checkpoint)
-            self.learner = Learner(self.policy.model, self._load_reference(), self.config)
+            self.learner = Learner(self.policy, self._load_reference(), self.config)
             if run.checkpoint and has_optimizer(run.checkpoint):
                 self.learner.load_optimizer(run.checkpoint / OPTIMIZER_FILE)
         if memory.gpu_memory(self._device):
@@ -106,7 +105,7 @@ class LocalEngine:
     @torch.no_grad()
     def logprobs(self, rollouts: Sequence[Rollout], temperature: float) -> list[float]:
         with precision.mixed_precision(self._device):
-            return response_logprobs(self.policy.model, rollouts, temperature).tolist()
+            return self.policy.logprobs(rollouts, temperature).tolist()
 
     def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> dict[str, float]:
         self._probe = Rollout(rollouts[0].prompt_ids, rollouts[0].response_ids[:1])
@@ -139,16 +138,16 @@ class LocalEngine:
         if not model_only:
             torch.save(self.learner.optimizer.state_dict(), folder / OPTIMIZER_FILE)
 
-    def _load_reference(self) -> PreTrainedModel | None:
+    def _load_reference(self) -> Policy | None:
         """Load the KL term's reference model. It must round as the policy does, or the KL would not start at 0."""
         if not self.config.loss.kl:
             return None
         if self._adapters:
-            return self._adapters.base_model
-        is_rounded = getattr(self.policy.model, precision.WORKING_COPY, False)
-        reference = Policy.load(self._source, self._device, frozen=is_rounded).model
-        speed_up_as(self.policy.model, reference)
-        return reference
+            return replace(self.policy, model=self._adapters.base_model)
+        checked = self.policy.paths
+        reference = Policy.load(self._source, self._device, frozen=checked.working_copy)
+        paths = replace(reference.paths, varlen=checked.varlen, compiled=checked.compiled)
+        return replace(reference, paths=paths)
 
     def _load_into_model(self, checkpoint: Path | None) -> None:
         if self._adapters:

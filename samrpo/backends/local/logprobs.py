@@ -12,14 +12,11 @@ from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
 from samrpo.backends.local.attention import NAME, GroupLayout, VarlenGroupLayout, forward_flat, take
+from samrpo.backends.local.paths import PLAIN, FastPaths
 from samrpo.records import Rollout
 
 LOGITS_PER_CHUNK = 2**25
 COMPILED_LOGITS_PER_CHUNK = 2**31 - 1
-LINEAR_HEAD = "_samrpo_linear_head"
-"""A model attribute, true if the logits are the output layer's result, with no scaling or soft-capping."""
-VARLEN, COMPILED = "_samrpo_varlen", "_samrpo_compiled"
-"""Model attributes, true if training uses flash attention, and a compiled log-softmax."""
 
 
 def shares_prompts(model: PreTrainedModel) -> bool:
@@ -28,24 +25,33 @@ def shares_prompts(model: PreTrainedModel) -> bool:
 
 
 def response_logprobs(
-    model: PreTrainedModel, rollouts: Sequence[Rollout], temperature: float, with_entropy: bool = False
+    model: PreTrainedModel,
+    rollouts: Sequence[Rollout],
+    temperature: float,
+    paths: FastPaths = PLAIN,
+    with_entropy: bool = False,
 ) -> Tensor:
-    """Return each response token's log-probability, by the fastest path that `speed_up` turned on.
+    """Return each response token's log-probability.
 
     `with_entropy` makes the result T x 2, with the policy's entropy at each token in the second column.
     """
     tokens_T = torch.from_numpy(np.concatenate([rollout.response_ids for rollout in rollouts])).to(model.device)
     if shares_prompts(model):
-        layout = (VarlenGroupLayout if getattr(model, VARLEN, False) else GroupLayout)(rollouts, model.device)
+        layout_class = VarlenGroupLayout if paths.varlen else GroupLayout
+        layout = layout_class(rollouts, model.device)
         hidden_TD = take(forward_flat(model, layout.ids_T, layout.positions_T, layout), layout.predictors_T)
-        return _chunked_logprobs(model, hidden_TD, tokens_T, temperature, with_entropy)
+        return _chunked_logprobs(model, hidden_TD, tokens_T, temperature, paths, with_entropy)
+
     ids_NT, predicts_NT = _padded(rollouts, model.device)
-    if getattr(model, LINEAR_HEAD, False):
+    if paths.linear_head:
         hidden_NTD = model.base_model(input_ids=ids_NT, use_cache=False).last_hidden_state
-        return _chunked_logprobs(model, hidden_NTD[predicts_NT], tokens_T, temperature, with_entropy)
-    wanted = ids_NT.shape[1] + 1 - min(len(rollout.prompt_ids) for rollout in rollouts)
-    logits_NTV = model(input_ids=ids_NT, use_cache=False, **only_last_logits(model, wanted)).logits
-    return _token_logprobs(logits_NTV[:, -wanted:][predicts_NT[:, -wanted:]], tokens_T, temperature, with_entropy)
+        return _chunked_logprobs(model, hidden_NTD[predicts_NT], tokens_T, temperature, paths, with_entropy)
+
+    # No logits are needed before the shortest prompt's last token.
+    shortest_prompt = min(len(rollout.prompt_ids) for rollout in rollouts)
+    wanted = ids_NT.shape[1] - (shortest_prompt - 1)
+    logits_NTV = model(input_ids=ids_NT, use_cache=False, **only_last_logits(model, wanted)).logits[:, -wanted:]
+    return _token_logprobs(logits_NTV[predicts_NT[:, -wanted:]], tokens_T, temperature, with_entropy)
 
 
 def accepts(model: PreTrainedModel, *arguments: str) -> bool:
@@ -72,7 +78,12 @@ def _padded(rollouts: Sequence[Rollout], device: torch.device) -> tuple[Tensor, 
 
 
 def _chunked_logprobs(
-    model: PreTrainedModel, hidden_TD: Tensor, tokens_T: Tensor, temperature: float, with_entropy: bool
+    model: PreTrainedModel,
+    hidden_TD: Tensor,
+    tokens_T: Tensor,
+    temperature: float,
+    paths: FastPaths,
+    with_entropy: bool,
 ) -> Tensor:
     """Compute log-probabilities in chunks, as the logits of 4,096 tokens can take 2.5 GB.
 
@@ -80,7 +91,7 @@ def _chunked_logprobs(
     """
     head = model.get_output_embeddings()
     # Without a gradient, or for one token, it would compile again and gain nothing.
-    compiled = getattr(model, COMPILED, False) and torch.is_grad_enabled() and len(tokens_T) > 1 and not with_entropy
+    compiled = paths.compiled and torch.is_grad_enabled() and len(tokens_T) > 1 and not with_entropy
 
     def chunk_logprobs(hidden: Tensor, tokens: Tensor) -> Tensor:
         if compiled:

@@ -12,7 +12,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from samrpo.backends.footprint import CONTEXT_BYTES, GPU_SHARE, Shape
-from samrpo.backends.local.logprobs import response_logprobs
+from samrpo.backends.local.policy import Policy
 from samrpo.backends.local.precision import mixed_precision
 from samrpo.records import Rollout
 
@@ -79,15 +79,16 @@ def vllm_bytes() -> int:
     return int(allocator.get_current_usage()) if allocator else 0
 
 
-def micro_batch_tokens(model: PreTrainedModel, gradients: int = 1) -> int:
+def micro_batch_tokens(policy: Policy, gradients: int = 1) -> int:
     """Return how many tokens a backward pass has room for, beside this many float32 gradients."""
+    model = policy.model
     memory = gpu_memory(model.device)
     if not memory:
         return CPU_MICRO_BATCH_TOKENS
 
     # Activations grow linearly with the tokens, so two measurements give their slope and their intercept.
-    short = _activation_bytes(model, PROBE_TOKENS)
-    long = _activation_bytes(model, 2 * PROBE_TOKENS)
+    short = _activation_bytes(policy, PROBE_TOKENS)
+    long = _activation_bytes(policy, 2 * PROBE_TOKENS)
     logits_gradient = 4 * model.config.get_text_config().vocab_size
     per_token = (long - short) / PROBE_TOKENS + logits_gradient
     intercept = 2 * short - long
@@ -134,8 +135,9 @@ class Backoff:
             gc.collect()  # Outside `except`, where the traceback no longer holds the tensors.
 
 
-def _activation_bytes(model: PreTrainedModel, tokens: int) -> int:
+def _activation_bytes(policy: Policy, tokens: int) -> int:
     """Measure the bytes that a forward pass of this many tokens saves for backward, not counting the weights."""
+    model = policy.model
     saved: dict[int, Tensor] = {}
 
     def record(tensor: Tensor) -> None:
@@ -144,6 +146,6 @@ def _activation_bytes(model: PreTrainedModel, tokens: int) -> int:
     rollout = Rollout([3], [4] * PROBE_TOKENS)
     rollouts = [rollout for _ in range(tokens // PROBE_TOKENS)]
     with torch.autograd.graph.saved_tensors_hooks(record, lambda _: torch.empty(0)), mixed_precision(model.device):
-        response_logprobs(model, rollouts, temperature=1.0)
+        policy.logprobs(rollouts, temperature=1.0)
     weights = {weight.untyped_storage().data_ptr() for weight in model.parameters()}
     return sum(tensor.untyped_storage().nbytes() for address, tensor in saved.items() if address not in weights)

@@ -1,25 +1,31 @@
-"""A causal language model with its tokenizer."""
+"""A causal language model, with its tokenizer and the fast paths that it takes."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import torch
+from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from samrpo.backends.chat import ChatFormat, end_ids, load_tokenizer
 from samrpo.backends.local import precision
 from samrpo.backends.local.fast_paths import speed_up
+from samrpo.backends.local.logprobs import response_logprobs
+from samrpo.backends.local.paths import PLAIN, FastPaths
 from samrpo.backends.local.saving import save_model
 from samrpo.config.section import as_list
 from samrpo.pretrained import ModelSource
+from samrpo.records import Rollout
 
 
 @dataclass(frozen=True)
 class Policy:
     model: PreTrainedModel
     tokenizer: PreTrainedTokenizerBase
+    paths: FastPaths = PLAIN
 
     @classmethod
     def load(cls, source: ModelSource, device: torch.device, frozen: bool = False) -> Self:
@@ -31,9 +37,16 @@ class Policy:
             model = source.load_language_model()
         model.to(device)
         model.eval()  # Dropout stays off, or the policy would differ from itself in the importance ratio.
-        with precision.computing_in_float32(model):
-            speed_up(model)
-        return cls(model, load_tokenizer(source))
+        return cls(model, load_tokenizer(source)).sped_up()
+
+    def sped_up(self) -> Self:
+        """Return this policy with the fast paths that its model passes. The model's attention is changed in place."""
+        with precision.computing_in_float32(self.model):
+            return replace(self, paths=speed_up(self.model))
+
+    def logprobs(self, rollouts: Sequence[Rollout], temperature: float, with_entropy: bool = False) -> Tensor:
+        """Return `response_logprobs`, on this policy's fast paths."""
+        return response_logprobs(self.model, rollouts, temperature, self.paths, with_entropy)
 
     @torch.no_grad()
     def load_weights(self, source: ModelSource) -> None:

@@ -8,8 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-WORKING_COPY = "_samrpo_working_copy"
-"""A model attribute, true if it holds its weights in bfloat16 while it trains, which saves a cast for every batch."""
 ROUNDED_AT_ONCE = 2**22
 LOW_BITS = 2**16
 """bfloat16 is float32 without its low 16 bits."""
@@ -80,13 +78,13 @@ class _Widen(nn.Module):
 class MasterWeights:
     """The float32 weights that the optimiser updates, and in which gradients accumulate.
 
-    They are the model's own weights, unless `WORKING_COPY` is set on it.
+    They are the model's own weights, unless it is to hold a working copy of them in bfloat16.
     """
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, working_copy: bool) -> None:
         self.tensors: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
         self._copies: list[tuple[Tensor, Tensor]] = []
-        if getattr(model, WORKING_COPY, False):
+        if working_copy:
             self._copies = [(weight, weight.data) for weight in self.tensors]
             self.tensors = [master for _, master in self._copies]
         for working, master in self._copies:

@@ -105,7 +105,7 @@ def _sample_batch(
 
     # Each unfinished response has a place in the batch and a row in the decoder, which reads each prompt only once.
     distinct, first_rows = distinct_prompts(prompts)
-    decoder = start_decoding(policy.model, distinct)
+    decoder = start_decoding(policy.model, distinct, policy.paths)
     rows_N = torch.tensor(first_rows, device=device)
     places_N = torch.arange(len(prompts), device=device)
 

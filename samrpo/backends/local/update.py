@@ -15,14 +15,13 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
-from transformers import PreTrainedModel
 
 from samrpo.advantages.arrays import Floats
 from samrpo.backends.base import SAMPLER_GAP, DivergedError
 from samrpo.backends.footprint import gradients_held
 from samrpo.backends.local import memory
 from samrpo.backends.local.checkpointing import checkpointable_layers, checkpointing
-from samrpo.backends.local.logprobs import response_logprobs, shares_prompts
+from samrpo.backends.local.logprobs import shares_prompts
 from samrpo.backends.local.loss import (
     importance_weights,
     kl_to_reference,
@@ -34,6 +33,7 @@ from samrpo.backends.local.loss import (
 )
 from samrpo.backends.local.memory import Result
 from samrpo.backends.local.packing import pack, pack_groups
+from samrpo.backends.local.policy import Policy
 from samrpo.backends.local.precision import MasterWeights, mixed_precision
 from samrpo.config import Config
 from samrpo.errors import UserError
@@ -61,11 +61,12 @@ class WeightedRollout:
 class Learner:
     """Trains a policy with AdamW. The reference is that of the KL term, if there is one."""
 
-    def __init__(self, model: PreTrainedModel, reference: PreTrainedModel | None, config: Config) -> None:
-        self.model = model
+    def __init__(self, policy: Policy, reference: Policy | None, config: Config) -> None:
+        self.policy = policy
+        self.model = policy.model
         self.reference = reference
         self.config = config
-        self.masters = MasterWeights(model)
+        self.masters = MasterWeights(self.model, policy.paths.working_copy)
         self._trained = self.masters.tensors
         optim = config.optim
         self.optimizer = torch.optim.AdamW(
@@ -74,9 +75,9 @@ class Learner:
         self.micro_batch_tokens = config.backend.micro_batch_tokens or 0
         """If not configured, 0 until the first update, when everything else has taken its memory."""
         self.backoff = memory.Backoff("updating")
-        self._is_on_gpu = memory.gpu_memory(model.device) is not None
-        if config.backend.gradient_checkpointing and not checkpointable_layers(model):
-            raise UserError(f"{type(model).__name__} does not support backend.gradient_checkpointing.")
+        self._is_on_gpu = memory.gpu_memory(self.model.device) is not None
+        if config.backend.gradient_checkpointing and not checkpointable_layers(self.model):
+            raise UserError(f"{type(self.model).__name__} does not support backend.gradient_checkpointing.")
 
     def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> dict[str, float]:
         """Train on one step's rollouts, which come group by group. Return the step's metrics."""
@@ -151,7 +152,7 @@ class Learner:
         An update with a finite loss can still ruin the weights, and those must not replace a good checkpoint.
         """
         finite = all(parameter.isfinite().all() for parameter in self._trained)
-        if not finite or not self._logprobs(self.model, [rollout]).isfinite().all():
+        if not finite or not self._logprobs(self.policy, [rollout]).isfinite().all():
             raise DivergedError("weight or log-probability")
 
     def _deduplicate(
@@ -202,9 +203,9 @@ class Learner:
 
         entropies_T = None
         if regularise and loss.entropy:
-            logprobs_T, entropies_T = self._logprobs(self.model, rollouts, with_entropy=True).T
+            logprobs_T, entropies_T = self._logprobs(self.policy, rollouts, with_entropy=True).T
         else:
-            logprobs_T = self._logprobs(self.model, rollouts)
+            logprobs_T = self._logprobs(self.policy, rollouts)
         stored = [item.old_logprobs_T for item in micro_batch if item.old_logprobs_T is not None]
         old_logprobs_T = torch.cat(stored) if stored else logprobs_T.detach()
         sampler_logprobs_T = sampler_logprobs(rollouts).to(old_logprobs_T)
@@ -251,7 +252,7 @@ class Learner:
 
     @torch.no_grad()
     def _store_old_logprobs(self, micro_batch: Sequence[WeightedRollout]) -> None:
-        logprobs_T = self._logprobs(self.model, [item.rollout for item in micro_batch])
+        logprobs_T = self._logprobs(self.policy, [item.rollout for item in micro_batch])
         lengths = [len(item.rollout.response_ids) for item in micro_batch]
         for item, own_T in zip(micro_batch, logprobs_T.split(lengths), strict=True):
             item.old_logprobs_T = own_T
@@ -277,13 +278,13 @@ class Learner:
 
         if not self.micro_batch_tokens:
             with checkpointing(self.model, enabled=always_checkpoints):
-                self.micro_batch_tokens = memory.micro_batch_tokens(self.model, gradients_held(self.config))
+                self.micro_batch_tokens = memory.micro_batch_tokens(self.policy, gradients_held(self.config))
             log.info("there is room for micro-batches of %d tokens", self.micro_batch_tokens)
         return self.backoff.run(attempt, planned=self.micro_batch_tokens, least=min(lengths, default=0))
 
-    def _logprobs(self, model: PreTrainedModel, rollouts: Sequence[Rollout], with_entropy: bool = False) -> Tensor:
-        with mixed_precision(model.device):
-            return response_logprobs(model, rollouts, self.config.train.temperature, with_entropy)
+    def _logprobs(self, policy: Policy, rollouts: Sequence[Rollout], with_entropy: bool = False) -> Tensor:
+        with mixed_precision(policy.model.device):
+            return policy.logprobs(rollouts, self.config.train.temperature, with_entropy)
 
 
 class GradientCache:

@@ -18,7 +18,6 @@ from vllm.v1.executor.uniproc_executor import UniProcExecutor
 from samrpo.backends.base import RunContext
 from samrpo.backends.footprint import CONTEXT_BYTES
 from samrpo.backends.local import memory, precision
-from samrpo.backends.local.logprobs import response_logprobs
 from samrpo.backends.local.policy import Policy
 from samrpo.backends.probe import BFLOAT16_TOLERANCE, tolerance_at
 from samrpo.backends.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore, in_groups
@@ -70,7 +69,7 @@ class VllmSampler:
         (rollouts,) = self.sample([prompt], [0], sampling, ignore)
         found_T = torch.tensor([value for rollout in rollouts for value in rollout.sampler_logprobs or ()])
         with precision.mixed_precision(self._device):
-            expected_T = response_logprobs(self._policy.model, rollouts, sampling.temperature).cpu()
+            expected_T = self._policy.logprobs(rollouts, sampling.temperature).cpu()
         gap = float((found_T - expected_T).abs().mean())
         if not gap <= tolerance_at(sampling.temperature, BFLOAT16_TOLERANCE):  # NaN fails too.
             raise ValueError(f"its log-probabilities differ from the model's by {gap:.2f}")
