@@ -122,7 +122,7 @@ def logged_batches(run, config, model):
 
 
 def assert_the_local_backend_takes_the_same_steps(run, config, model, steps):
-    learner = Learner(Policy.load(ModelSource(str(model)), torch.device("cpu")).model, None, config)
+    learner = Learner(Policy.load(ModelSource(str(model)), torch.device("cpu")), None, config)
     for rollouts, advantages, logged in list(logged_batches(run, config, model))[:steps]:
         metrics = learner.update(rollouts, advantages)
         for name in ("loss", "grad_norm"):

@@ -15,10 +15,7 @@ from verl_support import HAS_GPU, WIDE_HEADS, on_this_device
 from samrpo.analysis import load_evaluations, load_metrics
 from samrpo.backends import varlen
 from samrpo.backends.local import gpu_paths, memory
-from samrpo.backends.local.fast_paths import speed_up
 from samrpo.backends.local.gpu_paths import speed_up_on_gpu
-from samrpo.backends.local.logprobs import COMPILED, VARLEN
-from samrpo.backends.local.precision import WORKING_COPY
 from samrpo.backends.local.update import Learner
 from samrpo.backends.verl import attention
 from samrpo.records import Rollout
@@ -97,12 +94,12 @@ def nearly_full(model):
 def test_every_fast_path_is_taken_and_a_full_gpu_gives_the_same_gradient(gpu, monkeypatch):
     monkeypatch.setattr(gpu_paths, "MIN_VOCABULARY_TO_COMPILE", 0)
     policy = small_policy(vocab_size=2**15 if HAS_GPU else 1000, **WIDE_HEADS)
-    speed_up(policy.model.to(gpu))
-    speed_up_on_gpu(policy)
-    assert all(getattr(policy.model, mark) for mark in (VARLEN, WORKING_COPY, COMPILED))
+    policy.model.to(gpu)
+    policy = speed_up_on_gpu(policy.sped_up())
+    assert policy.paths.varlen and policy.paths.working_copy and policy.paths.compiled
     length = 200 if HAS_GPU else 2
     rollouts = [Rollout([2 + row // 8] * 20, torch.randint(2, 999, (length,)).tolist()) for row in range(64)]
-    learner = Learner(policy.model, None, configure("backend.micro_batch_tokens=16384"))
+    learner = Learner(policy, None, configure("backend.micro_batch_tokens=16384"))
     batches = []
     policy.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: batches.append(ids[0].numel()))
 

@@ -106,7 +106,7 @@ def test_the_local_backend_takes_the_same_steps(story):
     assert load_metrics(story.run.path)["lr"].tolist() == pytest.approx(lrs)
     # In float32, vLLM's probabilities are the trainer's, so every importance weight is 1.
     config = config.model_copy(update={"loss": config.loss.model_copy(update={"importance_cap": None})})
-    learner = Learner(Policy.load(ModelSource(str(story.model)), torch.device("cpu")).model, None, config)
+    learner = Learner(Policy.load(ModelSource(str(story.model)), torch.device("cpu")), None, config)
     truncated = story.samples.groupby("step")["truncated"].agg(list)
     for step, (rollouts, advantages, logged) in enumerate(logged_batches(story.run, config, story.model)):
         learner.set_lr(lrs[step])

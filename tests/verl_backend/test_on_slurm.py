@@ -208,7 +208,7 @@ def test_the_local_backend_makes_the_same_model_of_the_same_rollouts(story, smal
     """
     config, start, cpu = story.plan.config, ModelSource(str(small_model)), torch.device("cpu")
     policy, theirs = Policy.load(start, cpu), Policy.load(start, cpu).model
-    learner = Learner(policy.model, Policy.load(start, cpu).model, config)
+    learner = Learner(policy, Policy.load(start, cpu), config)
     for step, (rollouts, advantages, logged) in enumerate(logged_batches(story.run, config, small_model), start=1):
         policy.model.load_state_dict(theirs.state_dict())
         metrics = learner.update(rollouts, advantages)
