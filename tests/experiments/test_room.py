@@ -55,7 +55,7 @@ def test_the_count_of_parameters_is_that_of_the_architecture(name, tmp_path):
 
 
 def test_each_of_the_papers_models_has_a_known_shape():
-    runs = [*compose_reproduction("all", []), *compose_reproduction("all", ["scale=one_gpu"])]
+    runs = [*compose_reproduction("all", ["seed=0"]), *compose_reproduction("all", ["scale=one_gpu"])]
     assert {config.model.path for config in runs} == room.PAPERS_MODELS.keys()
 
 

@@ -11,6 +11,7 @@ import re
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -42,6 +43,10 @@ class Scaled:
 
 async def digits(completions, level):
     return [len(re.findall(r"\\d", text)) / 99 + own for text, own in zip(completions, level)]
+
+if "--only-plan" in sys.argv:
+    import samrpo.experiments.script
+    samrpo.experiments.script.launch_plans = lambda plans: sys.exit(str(plans[-1].folder.path))
 
 rows = [{"prompt": str(n), "level": 0.5} for n in range(4)]
 run = samrpo.train(SETTINGS, rewards={"vowels": Scaled(0.5), "digits": digits}, data=rows, eval_data=rows[:1])
@@ -96,7 +101,8 @@ def test_a_script_fails_resumes_and_is_found_again_from_a_notebook(workspace, se
         == 0
     )
     (workspace.path / "lab/helper.py").write_text("def share(text, letters): return 0")
-    assert "0 already finished" in python("lab/go.py").stdout
+    planned = Path(python("lab/go.py", "--only-plan").stderr.splitlines()[-1])
+    assert (planned.parent, planned.exists()) == (run.path.parent, False)
 
 
 def test_a_function_from_a_module_that_the_run_cannot_import(workspace, settings):
