@@ -11,6 +11,7 @@ from needs import require
 from support import ROOT, configure
 
 from samrpo.advantages import METHODS
+from samrpo.advantages.methods import options_of
 from samrpo.experiments.commands.reproduce import EXPERIMENTS, compose_reproduction
 from samrpo.experiments.launch.identity import config_key, run_id
 from samrpo.experiments.launch.plan import check_backend, plan_run
@@ -63,7 +64,7 @@ def test_each_published_row_has_exactly_one_run_for_a_seed():
         if row["method"] == "base" or not config.trains:
             return row["method"] == "base" and not config.trains
         gamma = {"gamma": float(row["gamma"] or 0.25)} if row["method"] == "sa_mrpo" else {}
-        options = METHODS[row["method"]].options | gamma
+        options = options_of(METHODS[row["method"]]) | gamma
         wanted = TASKS[row["setting"]], row["method"], options, 1 if row["table"] == "4" else 3
         return (config.task.name, config.method.name, config.method_options, config.train.epochs) == wanted
 
