@@ -236,7 +236,7 @@ def _redact_stream(stream: TextIO) -> None:
         write(redact(text))
         return len(text)
 
-    stream.write = write_redacted  # type: ignore[method-assign, assignment]
+    stream.write = write_redacted  # type: ignore[method-assign]
 
 
 def redact_file(log: Path) -> None:

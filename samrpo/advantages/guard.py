@@ -58,7 +58,7 @@ def guard(
 
     change_K = np.where(smoothed_K < floor_K, guard_rate, -guard_rate)
     max_boost = 1.0 if fallback else MAX_BOOST
-    boost_K = (memory.recall("guard.boost", 0.0) + change_K).clip(0, max_boost)
+    boost_K: Floats = (memory.recall("guard.boost", 0.0) + change_K).clip(0, max_boost)
     memory.keep("guard.boost", boost_K)
 
     if fallback:

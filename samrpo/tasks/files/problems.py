@@ -126,7 +126,7 @@ def _final_answer(cell: Any, origin: str) -> str:
 
 def _reference_cell(row: Row, name: str) -> Any:
     """Return the part of a cell that holds the answer, as the column's name implies."""
-    cell = row.cells.get(name)
+    cell = row.value(name)
     if name in ("final_answer", "solution") and _is_list_of_one(cell):
         cell = cell[0]
     if name == "solution":
