@@ -93,7 +93,9 @@ def test_the_final_checkpoint_keeps_the_optimiser_if_asked(story):
 
 
 def test_vllm_stops_at_the_first_stop_string(story):
-    without_thinking = story.samples[~story.samples["response"].str.contains("<think>")]
+    think = make_tokenizer().convert_tokens_to_ids("<think>")  # The text may be cut inside this mark.
+    without_thinking = story.samples[[think not in ids for ids in story.samples["response_ids"]]]
+    assert len(without_thinking) > len(story.samples) / 2
     for row in without_thinking.itertuples():
         *earlier, last = (make_tokenizer().decode([token]) for token in row.response_ids)
         assert not set("".join(earlier)) & set(STOPS) and not set(row.response) & set(STOPS)
