@@ -1,6 +1,8 @@
 """Check users' `verl.*` keys. verl would silently ignore a mistyped key, and one whose job samrpo does."""
 
+import copy
 import dataclasses
+import functools
 from collections.abc import Collection, Mapping
 from importlib import util
 from pathlib import Path
@@ -80,6 +82,13 @@ FREE_FORM = ("ray_kwargs.ray_init", f"{ROLLOUT}.engine_kwargs")
 
 
 def verl_defaults() -> DictConfig:
+    """Return verl's default config, as a copy that the caller may change."""
+    return copy.deepcopy(_composed_defaults())
+
+
+@functools.cache
+def _composed_defaults() -> DictConfig:
+    """Compose it once: that takes half a second, and a launch checks each of its runs."""
     spec = util.find_spec("verl")
     assert spec and spec.origin
     with initialize_config_dir(str(Path(spec.origin).parent / "trainer/config"), version_base=None):
