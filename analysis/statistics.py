@@ -109,11 +109,13 @@ class Estimate:
         if math.isnan(self.margin()) or not self.seed_variance_known:
             return math.nan
         size = abs(self.mean)
-        if size <= self.margin(1 - 1e-9) + ROUNDING:
+        narrowest_margin = self.margin(alpha=1 - 1e-9)
+        if size <= narrowest_margin + ROUNDING:
             return 1.0
-        errors = self.problem_errors or self.errors
-        if not self.has_interval and sum(freedom for _, freedom in errors) < MIN_FREEDOM_WITHOUT_SPREAD:
-            return math.nan
+        if not self.has_interval:  # The scores have no spread.
+            errors = self.problem_errors or self.errors  # Training rewards have only seed errors.
+            if sum(freedom for _, freedom in errors) < MIN_FREEDOM_WITHOUT_SPREAD:
+                return math.nan
         if size >= self.margin(SMALLEST_P):
             return SMALLEST_P
 
@@ -232,7 +234,7 @@ def seeds_needed(estimate: Estimate, alpha: float = ALPHA) -> int | None:
 
 def shared_problems(problems: Sequence[NDArray[np.int64]]) -> NDArray[np.int64]:
     """Return the problems that are in every one of these ascending arrays, which are nearly always equal."""
-    distinct = {array.tobytes(): array for array in problems}
+    distinct = {array.tobytes(): array for array in problems}  # For speed, equal arrays count once.
     return reduce(np.intersect1d, distinct.values())
 
 

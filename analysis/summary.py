@@ -40,7 +40,10 @@ def _notes(runs: pd.DataFrame, parts: Sequence[pd.DataFrame]) -> list[str]:
 
 
 def _split_by_task(runs: pd.DataFrame) -> list[pd.DataFrame]:
-    """Split the runs by task, if each task has benchmarks of its own. They then share no table, and so no labels."""
+    """Split the runs by task, if each task has benchmarks of its own.
+
+    The tasks then share no table. Each part is loaded again, so that its labels tell apart only its own runs.
+    """
     tasks = [task for _, task in runs.groupby("task.name", sort=False)]
     if len(tasks) < 2:
         return [runs]

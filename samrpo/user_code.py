@@ -28,7 +28,10 @@ Stamp = tuple[int, int] | None
 _code_dir: str | None = None
 """The folder that `look_in` last put on the import path."""
 _copies: WeakKeyDictionary[ModuleType, dict[Stamp, ModuleType | None]] = WeakKeyDictionary()
-"""For each imported module, its copy for each stamp that its file has had. None stands for the module itself."""
+"""For each imported module, its copy for each stamp that its file has had.
+
+The first stamp has None in place of the module itself, as a value that refers to its weak key would keep that alive.
+"""
 _stamps: dict[Path, Stamp] = {}
 """The stamp of each source file when it was read."""
 
@@ -100,17 +103,17 @@ def _import_advice(error: Exception) -> str:
 def _as_on_disk(module: ModuleType) -> ModuleType:
     """Return the module, or a new copy if its file was edited since. A notebook's own copy is left as it is."""
     file = getattr(module, "__file__", None)
-    now = stamp(Path(file)) if file else None
-    copies = _copies.setdefault(module, {now: None})
-    is_edited = now is not None and now not in copies
+    current_stamp = stamp(Path(file)) if file else None
+    copies = _copies.setdefault(module, {current_stamp: None})
+    is_edited = current_stamp is not None and current_stamp not in copies
     spec = module.__spec__
     if is_edited and spec and spec.loader and spec.cached:
         with suppress(OSError):  # Bytecode from the same second would be trusted, here and in the run.
             Path(spec.cached).unlink()
         copy = module_from_spec(spec)
         spec.loader.exec_module(copy)
-        copies[now] = copy
-    return copies.get(now) or module
+        copies[current_stamp] = copy
+    return copies.get(current_stamp) or module
 
 
 def source_digest(module: ModuleType, *functions: Callable[..., Any]) -> str:

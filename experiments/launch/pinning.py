@@ -29,20 +29,21 @@ def fetch_models(plans: Sequence[Plan]) -> list[Plan]:
     A results folder keeps to one commit of each model, so that a branch which moves cannot split a run's seeds.
     """
     why_unreachable.cache_clear()  # Each launch tries the hub afresh.
-    fetch = functools.cache(ModelSource.fetch)
-    checked = set[object]()
-    in_use = functools.cache(_commits_in)  # It reads every stored run, so it waits until a hub model needs it.
+    fetch_once = functools.cache(ModelSource.fetch)
+    commits_in = functools.cache(_commits_in)  # It reads every stored run, so it waits until a hub model needs it.
+    checked_prompts = set[object]()
 
     def with_commits(plan: Plan) -> Plan:
-        known = {**plan.commits, **known_commits(plan.stored or plan.folder)}
+        own_commits = {**plan.commits, **known_commits(plan.stored or plan.folder)}
 
         def fetched(source: ModelSource, key: str) -> ModelSource:
+            """Download a hub model at the run's commit, or else the results folder's, or else the revision named."""
             if not source.is_on_hub:
                 return source
             name = HubName.of(source.path, source.revision)
-            commit = known.get(key) or in_use(plan.config.results_dir).get(name)
-            snapshot = fetch(replace(source, revision=commit or source.revision))
-            return replace(source, revision=snapshot.name)
+            commit = own_commits.get(key) or commits_in(plan.config.results_dir).get(name)
+            snapshot = fetch_once(replace(source, revision=commit or source.revision))
+            return replace(source, revision=snapshot.name)  # A snapshot's folder is named after its commit.
 
         sources = {}
         for column, reward in zip(plan.task.eval_columns, plan.task.eval_rewards, strict=True):
@@ -51,7 +52,8 @@ def fetch_models(plans: Sequence[Plan]) -> list[Plan]:
                 reward.model.check(sources[column], reward.options)
         sources[POLICY] = fetched(plan.model, POLICY)
         if not isinstance(plan.model, EmbeddedModel) and not plan.folder.checkpoints.steps():
-            _check_prompts(plan, sources[POLICY], checked)
+            _check_prompts(plan, sources[POLICY], checked_prompts)
+
         commits = {key: source.revision for key, source in sources.items() if source.is_on_hub}
         return replace(plan, commits=commits)
 

@@ -70,8 +70,9 @@ class SecretMover:
         name = f"SAMRPO_SECRET_{_as_variable(short_key)}"
         if name not in self._variables.values():
             return name
-        is_swept = key.startswith("task.") and self._found_in[key] == 1  # Another config had another secret here.
-        if is_swept:
+        # The name is taken. If this is the config's first secret under the key, an earlier config had another there.
+        is_swept = self._found_in[key] == 1
+        if is_swept and key.startswith("task."):
             raise UserError(f"{key} is taken for a secret, so it cannot tell runs apart. If it is none, rename it.")
         return f"{name}_{len(self._variables)}"
 

@@ -146,7 +146,9 @@ class Reward:
         checked = [self._as_number(_to_python(score), row, responses) for row, score in enumerate(scores)]
         # In bfloat16, 0.7 is 0.699. A score that equals a threshold in its own type must still meet it in float64.
         for threshold in self.thresholds:
-            checked = [threshold if own == threshold else score for own, score in zip(returned, checked, strict=True)]
+            for row, as_returned in enumerate(returned):
+                if as_returned == threshold:
+                    checked[row] = threshold
         return checked
 
     def _call(self, responses: Sequence[Response], trainer: TrainerState) -> Any:
@@ -267,20 +269,20 @@ def _check_low_is_worst(rewards: Sequence[Reward], scores_NK: NDArray[np.float64
 
 def unusable_references(rewards: Sequence[Reward], problems: Sequence[Problem]) -> dict[int, str]:
     """Map the index of each problem that these rewards cannot grade to the reason."""
-    graders = [  # Two rewards may share a check, which then runs once.
+    checks = [
         (reward.builtin.unusable_references, reward.only)
         for reward in rewards
         if reward.builtin and reward.builtin.needs_reference
     ]
     reasons: dict[int, str] = {}
     blank: dict[int, str] = {}
-    for check, only in dict.fromkeys(graders):
+    for check, only in dict.fromkeys(checks):  # Two rewards may share a check, which then runs once.
         rows = [row for row, problem in enumerate(problems) if only is None or problem.source in only]
         if check:
             references = [problems[row].reference or "" for row in rows]
             reasons |= {rows[index]: reason for index, reason in check(references).items()}
         blank |= {row: "it has no reference" for row in rows if not problems[row].reference}
-    return reasons | blank
+    return reasons | blank  # A missing reference is reported as that, whatever a check said of it.
 
 
 def _given_if_taken(function: Callable[..., Any], **arguments: Any) -> Callable[..., Any]:

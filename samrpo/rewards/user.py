@@ -54,7 +54,9 @@ def is_wrapped(function: Callable[..., Any]) -> bool:
 
 def check_options(key: str, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
     """Raise if the function cannot be called by keyword with these options."""
-    parameters = inspect.signature(function, follow_wrapped=not inspect.isfunction(function)).parameters.values()
+    # A wrapper that is a plain function is checked by its own parameters. Any other is checked by what it wraps.
+    signature = inspect.signature(function, follow_wrapped=not inspect.isfunction(function))
+    parameters = signature.parameters.values()
     for parameter in parameters:
         if parameter.kind is parameter.POSITIONAL_ONLY and parameter.default is parameter.empty:
             raise UserError(f"{key}.reward takes {parameter.name} only by position, but a reward is called by keyword.")

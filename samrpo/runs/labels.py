@@ -62,12 +62,12 @@ def _trains(record: Record) -> bool:
 def _told_apart(labels: Sequence[str], hashes: Sequence[str]) -> list[str]:
     """Add each run's hash where different runs share a label, as with two versions of one data file."""
     pairs = list(zip(labels, hashes, strict=True))
-    hashes_of_label = Counter(label for label, _ in set(pairs))
-    return [label if hashes_of_label[label] == 1 else f"{label} #{own_hash}" for label, own_hash in pairs]
+    hash_counts = Counter(label for label, _ in set(pairs))  # Seeds share a hash, and so count once.
+    return [label if hash_counts[label] == 1 else f"{label} #{own_hash}" for label, own_hash in pairs]
 
 
 def _version_marks(records: Sequence[Record]) -> list[str]:
-    """Mark each run that began at older versions than another of these runs did."""
+    """Mark each run that began at older versions than another of these did, or whose versions changed midway."""
     newest = defaultdict[str, int](int)
     for record in records:
         for part, version in record["versions"].items():
@@ -78,9 +78,11 @@ def _version_marks(records: Sequence[Record]) -> list[str]:
     def mark(history: Sequence[Mapping[str, int]]) -> str:
         is_older = bool(behind(history[0], newest))
         is_mixed = len(history) > 1
-        if is_mixed and (is_older or not all_are_mixed):
+        if is_older:
+            return "(mixed versions)" if is_mixed else "(older version)"
+        if is_mixed and not all_are_mixed:  # A mark on every run would tell none apart.
             return "(mixed versions)"
-        return "(older version)" if is_older else ""
+        return ""
 
     return [mark(history) for history in histories]
 

@@ -76,22 +76,31 @@ def find_head(source: ModelSource) -> Head:
     """
     config = source.load(AutoConfig)
     files, shapes = _list_weights(source)
-    # align-anything and Safe RLHF save `score_head`. transformers' decoders have `score`, but would drop its bias.
-    name = "score_head" if "score_head.weight" in shapes else "score"
-    keys = {part: f"{name}.{part}" for part in ("weight", "bias") if f"{name}.{part}" in shapes}
-    is_separate = "weight" in keys and (name == "score_head" or "bias" in keys)
-    if is_separate:
+    keys = _separate_head_keys(shapes)
+    if keys:
         config.num_labels = shapes[keys["weight"]][0]
         width = _meta_model(source, AutoModel, config).get_input_embeddings().embedding_dim
         part_shapes: Shapes = {"weight": (config.num_labels, width), "bias": (config.num_labels,)}
         _check_shapes(source, shapes, {key: part_shapes[part] for part, key in keys.items()})
         return Head(config, {part: (files[key], key) for part, key in keys.items()})
 
-    *_, output_layer = _classifier_shapes(source, config)
+    # The classifier is built twice: to learn its output layer's key, and then with that layer's stored size.
+    *_, output_layer = _classifier_shapes(source, config).keys()
     if output_layer in shapes:
         config.num_labels = shapes[output_layer][0]
     _check_shapes(source, shapes, _classifier_shapes(source, config))
     return Head(config, {})
+
+
+def _separate_head_keys(shapes: Shapes) -> dict[str, str]:
+    """Return the keys of the `weight` and any `bias` of a head that transformers would not load, or else {}."""
+    if "score_head.weight" in shapes:  # As align-anything and Safe RLHF save it.
+        name = "score_head"
+    elif "score.weight" in shapes and "score.bias" in shapes:  # transformers' decoders would drop the bias.
+        name = "score"
+    else:
+        return {}
+    return {part: f"{name}.{part}" for part in ("weight", "bias") if f"{name}.{part}" in shapes}
 
 
 def _check_shapes(source: ModelSource, shapes: Shapes, expected: Shapes) -> None:

@@ -131,10 +131,13 @@ def _parse(text: str, what: str) -> Any:
 
 
 def _is_too_deep(value: Any) -> bool:
+    """Return whether lists and dicts are nested more than `MAX_NESTING` deep. It goes down a level at a time."""
     level = [value]
     for _ in range(MAX_NESTING + 1):
-        containers = [each.values() if isinstance(each, dict) else each for each in level if type(each) in (dict, list)]
+        containers = [item for item in level if type(item) in (dict, list)]
         if not containers:
             return False
-        level = [item for container in containers for item in container]
+        level = []
+        for container in containers:
+            level += container.values() if isinstance(container, dict) else container
     return True

@@ -20,22 +20,23 @@ MAX_COLUMNS = 1000  # Every problem gets every column, so a new key on each row 
 SEARCHED_CHARACTERS = 100_000  # How much of a cell is searched for a pattern. A huge one would take seconds.
 TOO_DEEP = f"lists and objects are nested beyond the limit of {MAX_NESTING} levels."
 
-# Each mistake is a pattern that finds it in a cell, and the advice to give. They match `\frac` read as a form feed
-# and `rac`; `2-Jan` or `#NAME?`; and `1.234,5`.
+# Each mistake is a pattern that finds it in a cell, and the advice to give.
 _MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 LOST_BACKSLASH = (
-    re.compile("[\b\f][a-z]+|\t(imes|ext\\{|heta)"),
+    re.compile("[\b\f][a-z]+|\t(imes|ext\\{|heta)"),  # `\frac`, read as a form feed and `rac`.
     "looks like LaTeX whose backslash was read as an escape. In JSON, write each backslash twice",
 )
 SPREADSHEET_VALUE = (
+    # `2-Jan`, `Jan-02`, `2024-01-02 00:00:00` or `#NAME?`.
     re.compile(rf"^(\d\d?-{_MONTH}|{_MONTH}-\d\d|[\d-]{{10}} 00:00:00|#(NAME\?|VALUE!|REF!|DIV/0!|N/A))$"),
     "looks like what a spreadsheet makes of a fraction or a formula. Format the column as text and retype it",
 )
 DECIMAL_COMMA = (
-    re.compile(r"^\s*-?\d+([.\s]\d{3})*,\d+\s*$"),
+    re.compile(r"^\s*-?\d+([.\s]\d{3})*,\d+\s*$"),  # `0,5` or `1.234,5`.
     "is read as written, so its comma is no decimal point. If it is meant as one, write a point",
 )
 _encode = json.JSONEncoder(ensure_ascii=False, default=lambda cell: as_text(cell)).encode
+"""Writes a value as JSON. One that JSON has no type for, such as a date, is written as its text."""
 
 
 class Number(float):

@@ -72,41 +72,53 @@ def _is_safe_for_python(literal: str) -> bool:
 
 
 def _inner_rows(origin: str, table: dict[str, Any], required: names.Required) -> list[Any]:
-    """Return the rows of a file's only object, in any layout of pandas' `to_json`, or [] if it is a row itself."""
+    """Return the rows that a file's only object holds, or [] if it is a row itself.
+
+    These layouts are tried in order. The names are those of `orient` in pandas' `to_json`.
+
+        columns   {"prompt": {"0": "a", "1": "b"}} or {"prompt": ["a", "b"]}
+        split     {"columns": ["prompt"], "data": [["a"], ["b"]]}
+        table     {"data": [{"prompt": "a"}, {"prompt": "b"}]}, under any key
+        index     {"0": {"prompt": "a"}, "1": {"prompt": "b"}}
+    """
 
     def is_row(value: Any) -> bool:
         return isinstance(value, dict) and not names.missing(value, required)
 
-    if is_row(table):
+    if is_row(table):  # Its keys are the columns' names, so it is one row or a set of whole columns.
         return _rows_of_columns(table) if required else []
 
-    if isinstance(table.get("columns"), list) and isinstance(table.get("data"), list):  # orient="split"
+    if isinstance(table.get("columns"), list) and isinstance(table.get("data"), list):
         columns = [str(name) for name in table["columns"]]
-        with suppress(TypeError, ValueError):
+        with suppress(TypeError, ValueError):  # The rows do not fit the columns, so it is another layout.
             return [dict(zip(columns, row, strict=True)) for row in table["data"]]
 
-    cells = list(table.values())
-    lists = [cell for cell in cells if isinstance(cell, list) and cell and is_row(cell[0])]  # {"data": [rows]}
-    if len(lists) > 1:
+    values = list(table.values())
+    lists_of_rows = [value for value in values if isinstance(value, list) and value and is_row(value[0])]
+    if len(lists_of_rows) > 1:
         raise UserError(f"{origin}: the object holds several lists of rows. Save one a file.")
-    if lists:
-        return lists[0]
-    return cells if all(is_row(cell) for cell in cells) else []  # orient="index"
+    if lists_of_rows:
+        return lists_of_rows[0]
+
+    return values if all(is_row(value) for value in values) else []
 
 
 def _rows_of_columns(table: dict[str, Any]) -> list[Any]:
-    """Transpose an object whose values are columns with the same row keys. Return [] if it is one row."""
+    """Turn `{"a": [1, 2], "b": [3, 4]}` into two rows. Return [] unless the values are columns with the same rows."""
     columns = {}
     for name, cell in table.items():
         column = _as_column(cell)
         if column is None:
             return []
         columns[name] = column
-    row_keys, *others = [column.keys() for column in columns.values()]
-    if any(keys != row_keys for keys in others):
+
+    first, *others = columns.values()
+    if any(other.keys() != first.keys() for other in others):
         return []
-    rows = [{name: column[key] for name, column in columns.items()} for key in row_keys]
-    return rows if len(rows) * len(columns) > 1 else []
+    cell_count = len(first) * len(columns)
+    if cell_count <= 1:  # `{"prompt": ["a"]}` is taken for a row whose cell is a list.
+        return []
+    return [{name: column[row_key] for name, column in columns.items()} for row_key in first]
 
 
 def _as_column(cell: Any) -> dict[Any, Any] | None:
