@@ -30,7 +30,7 @@ SMALL_SCALE = "Small-scale check, not the paper's result."
 def is_small(record: Record) -> bool:
     """Return whether a run is only a small-scale check, which every output must mark as not the paper's result.
 
-    So is any run that starts from the checkpoint of one.
+    A run that starts from the checkpoint of such a check counts as one too.
     """
     return any(
         run["model"] in SMALL_MODELS or run["task"] in GENERATED_TASKS or run["scale"] in ("smoke", "one_gpu")
@@ -147,7 +147,10 @@ class Run:
 
     @cached_property
     def ranges(self) -> dict[str, tuple[float, float]]:
-        """Each column's lowest and highest value, in `scores` or, without any, in `metrics`. NaN if it has none."""
+        """The lowest and highest value of each `KIND/NAME` column, such as `reward/length`, or NaN if it has none.
+
+        They come from `scores` or, for a run that was not evaluated, from `metrics`.
+        """
         table = self.scores if len(self.scores) else self.metrics
         if table.empty:
             return {}

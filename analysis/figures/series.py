@@ -91,7 +91,8 @@ def in_panels(series: Sequence[Series]) -> list[Panel]:
         twins = {control.first.twin for control in part}
         sources = [one for one in series if one.first.setting in twins]
         with_sources.append([*sources, *part])
-    others = [one for one in others if not any(one in part for part in with_sources)]
+    placed = {one for part in with_sources for one in part}
+    others = [one for one in others if one not in placed]
 
     parts = [*_split(grid, MOST_IN_A_PANEL - 1), *with_sources, *_split(others, MOST_BESIDE_A_BASELINE)]
     return [list(dict.fromkeys([*baseline, *part])) for part in parts]
@@ -149,7 +150,8 @@ def _styles(roles: Mapping[Setting, Role]) -> dict[Setting, dict[str, Any]]:
 
 def _ramp(ordered: Sequence[Setting], roles: Mapping[Setting, Role]) -> dict[Setting, str]:
     """Return the colours of the gamma grid, which includes the baseline if that is plain SA-MRPO."""
-    grid = [s for s in ordered if roles[s] in (Role.BASELINE, Role.GAMMA_GRID) and s.first.is_plain("sa_mrpo")]
+    candidates = [setting for setting in ordered if roles[setting] in (Role.BASELINE, Role.GAMMA_GRID)]
+    grid = [setting for setting in candidates if setting.first.is_plain("sa_mrpo")]
     if len(grid) == 1:
         darkest = 0.5
     elif any(roles[setting] is Role.BASELINE for setting in grid):

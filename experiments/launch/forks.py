@@ -51,7 +51,11 @@ def _server_for(slot: Mapping[str, str], log: IO[str]) -> ForkServer:
 
 
 class Worker:
-    """The process that trains one run. It inherits the run's `lock`."""
+    """The process that trains one run. It inherits the run's `lock`.
+
+    The channel carries the working folder and the run's folder to it. Its supervisor then sends back two messages: the
+    worker's process id, and later its exit status. The worker stops when its standard input, a pipe, is closed.
+    """
 
     def __init__(self, folder: RunFolder, slot: Mapping[str, str], lock: IO[str]) -> None:
         self._pid: int | None = None
@@ -61,6 +65,7 @@ class Worker:
         stdin, write_end = os.pipe()
         self._stdin = os.fdopen(write_end, "wb")
 
+        # The server gets its own copies of these descriptors, so this block closes ours, but for the lock.
         with supervisor_end, os.fdopen(stdin, "rb"), folder.log_file.open("a") as log:
             self._server = _server_for(slot, log)
             descriptors = [supervisor_end.fileno(), stdin, log.fileno(), lock.fileno()]

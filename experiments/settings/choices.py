@@ -78,6 +78,7 @@ def _without_repeated_values(
         for base in _possible_choices(printout, chosen, settings_of, models)
     ]
     shortest = min(candidates, key=lambda candidate: len(candidate.values))
+    # Dropping a value must not let the printout's own experiment sweep over its key.
     unswept = frozenset() if "experiment" in chosen else frozenset(printout.given)
     return replace(shortest, sweep=printout.sweep, unswept=unswept)
 
@@ -92,16 +93,19 @@ def _possible_choices(
     experiment = _only(printout.choices, ["experiment"])
     of_experiment = settings_of(ExperimentFile(experiment, context, folder=printout.folder))
 
-    others = {group: name for group, name in printout.choices.items() if name != _at(of_experiment, GROUPS[group])}
-    choices = experiment | others
+    choices = dict(experiment)
+    for group, name in printout.choices.items():
+        if name != _at(of_experiment, GROUPS[group]):
+            choices[group] = name
     names = _changes(_only(printout.values, ["method.name", "model.path"]), of_experiment)
 
     # A printout has a model's path, but does not say whether `model=NAME` or `model.path=PATH` gave it.
     bases = [ExperimentFile(choices, context | names, folder=printout.folder)]
-    path = names.pop("model.path", None)
+    path = names.get("model.path")
+    without_path = context | _only(names, ["method.name"])
     for model in models:
         if path and path == _at(settings_of(ExperimentFile({"model": model})), "model.path"):
-            bases.append(ExperimentFile(choices | {"model": model}, context | names, folder=printout.folder))
+            bases.append(ExperimentFile(choices | {"model": model}, without_path, folder=printout.folder))
 
     for base in bases:
         yield _with_changes(base, _only(printout.values, ["loss.type"]), settings_of)
@@ -121,6 +125,7 @@ def _with_changes(file: ExperimentFile, values: Given, settings_of: SettingsOf) 
 def _changes(values: Given, settings: Settings) -> Given:
     """Return the values that differ from the settings. Of a task's rewards, return only the keys that do."""
     task = _at(settings, "task.name")
+    # A custom or renamed task has no usual rewards to differ from, so its rewards are kept whole.
     is_own_task = task == "custom" or values.get("task.name", task) != task
     changes: Given = {}
     for key, value in values.items():
@@ -154,6 +159,7 @@ def _repeats(value: Any, usual: Any) -> bool:
     if isinstance(value, list) and isinstance(usual, list):
         return len(value) == len(usual) and all(map(_repeats, value, usual))
     if isinstance(value, str) and isinstance(usual, str) and value.startswith("/") and "." in usual:
+        # `usual` may be a file's path: `data/rows.csv` is printed as `/home/me/data/rows.csv`.
         return value == usual or value.endswith(f"/{PurePath(usual)}")
     return bool(value == usual)
 

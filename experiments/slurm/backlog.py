@@ -1,7 +1,8 @@
 """A launch's runs that Slurm has yet to take. They are submitted in arrays, as far as Slurm has room.
 
 The launch submits what fits. If any are left, `python -m samrpo.experiments.slurm.backlog FOLDER` submits them as room
-appears. A run counts as queued while its job names the backlog's lock, and one of those two processes holds that.
+appears. A waiting run's job record names the backlog's lock. The run counts as queued for as long as that lock is held,
+first by the launch and then by the backlog's process.
 """
 
 import json
@@ -92,13 +93,15 @@ class Backlog:
         """Submit the request's runs in order. Halve the arrays' size whenever Slurm has no room for one."""
         waiting = [str(folder.path) for folder in self._waiting_jobs(request.runs)]
         size = len(waiting)
-        live = 0
+        live = 0  # How many of the request's runs have a job in Slurm. It matters only under `cluster.workers`.
         if request.workers and waiting:
             others = set(request.runs) - set(waiting)
             live = sum(_has_job(run) for run in others)
 
         while waiting and size > 0:
-            if request.workers and live:  # Slurm applies the limit within each array, and not across them.
+            # Slurm applies the limit within each array, and not across them. So an array may have any size if no job
+            # is live, and otherwise only the room that the live jobs leave.
+            if request.workers and live:
                 size = min(size, request.workers - live)
                 if size <= 0:
                     self.obstacle = f"cluster.workers={request.workers}"

@@ -97,7 +97,10 @@ def has_optimizer(checkpoint: Path) -> bool:
 
 
 def link_checkpoint(checkpoint: Path, target: Path, model_only: bool = False, best: object = None) -> None:
-    """Copy a checkpoint, in place of any at `target`. Its tensors are hard links where possible, to save space."""
+    """Copy a checkpoint, in place of any at `target`. Its tensors are hard links where possible, to save space.
+
+    `best` is any record of why the model is the run's best. It is saved in the copy, for `why_best` to read.
+    """
 
     def link_or_copy(file: str, copy: str) -> None:
         if file.endswith(TENSOR_SUFFIXES):

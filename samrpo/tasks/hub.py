@@ -61,7 +61,7 @@ def _verified_pin(source: SourceConfig, folder: Path) -> dict[str, Any]:
 
 
 def _check_request(source: SourceConfig, pin: dict[str, Any], folder: Path) -> None:
-    """Refuse a copy of another split than was named, and say at which commit a branch or tag is held."""
+    """Raise if the copy is not of the split that was named. If a branch or tag was, warn that the copy may be old."""
     if source.split and source.split != pin["split"]:  # A lone split stands in for the default, in the same folder.
         raise UserError(f"{source.path} has no split {source.split}. Set its split to {pin['split']}.")
     if source.revision and not pin["revision"].startswith(source.revision):
@@ -130,7 +130,10 @@ def _request(source: SourceConfig) -> dict[str, Any]:
 
 
 def _commit_of(source: SourceConfig) -> str | None:
-    """Return the hub's commit to fetch: that of the source's other splits, as rows may have moved between them."""
+    """Return the hub's commit to fetch, or None for a local folder.
+
+    If another split of the source is cached, its commit is used, since a later one may have moved rows between splits.
+    """
     from huggingface_hub import HfApi, constants, is_offline_mode
 
     if Path(source.path).is_absolute():

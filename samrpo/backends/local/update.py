@@ -84,6 +84,7 @@ class Learner:
         train = self.config.train
         size = (train.mini_batch or train.prompts_per_step) * train.group_size
         parts = [slice(start, start + size) for start in range(0, len(rollouts), size)]
+        # A rollout whose advantage is 0 has a gradient only through the KL term or the entropy bonus.
         keep_zeros = self.reference is not None or self.config.loss.entropy > 0
         mini_batches = [self._deduplicate(rollouts[part], advantages[part], keep_zeros) for part in parts]
 
@@ -174,7 +175,10 @@ class Learner:
         return list(distinct.values())
 
     def _optimizer_step(self, mini_batch: Sequence[WeightedRollout]) -> dict[str, float]:
-        """Take one step on a mini-batch, and return its sums for the metrics."""
+        """Take one step on a mini-batch, and return its sums for the metrics.
+
+        `gap` adds up `sampler_gaps`, and `compared` counts the tokens that have one. `logged_means` explains the rest.
+        """
         totals = dict.fromkeys(("loss", "clipped", "gap", "compared"), 0.0)
         if self.reference is not None:
             totals |= {"kl": 0.0, "weight": 0.0}
@@ -206,6 +210,7 @@ class Learner:
             logprobs_T, entropies_T = self._logprobs(self.policy, rollouts, with_entropy=True).T
         else:
             logprobs_T = self._logprobs(self.policy, rollouts)
+        # Either all have old log-probabilities, or none has, as the policy is still the one that sampled.
         stored = [item.old_logprobs_T for item in micro_batch if item.old_logprobs_T is not None]
         old_logprobs_T = torch.cat(stored) if stored else logprobs_T.detach()
         sampler_logprobs_T = sampler_logprobs(rollouts).to(old_logprobs_T)
