@@ -201,8 +201,8 @@ def papers_measures(config: Mapping[str, Any]) -> dict[str, Measure]:
 
     plain = [column for column, reward in rewards.items() if reward in PLAIN_ACCURACY]
     if plain:
-        # This puts accuracy first. A paper's reward, if it gave one, replaces the plain one.
-        measures = {"accuracy": percentage("accuracy", plain[0]), **measures}
+        accuracy = measures.get("accuracy") or percentage("accuracy", plain[0])
+        measures = {"accuracy": accuracy} | measures  # Accuracy comes first.
     measures["LEN"] = Measure("LEN", "tokens", digits=0, bounds=(0, None))
     return measures
 
@@ -223,10 +223,11 @@ def own_measures(*runs: Run) -> list[Measure]:
     for column in columns:
         kind, _, name = column.partition("/")
         other = f"metric/{name}" if kind == "reward" else f"reward/{name}"
-        if any(column in rewards and other in rewards for rewards in rewards_by_run):
+        some_run_has_both = any(column in rewards and other in rewards for rewards in rewards_by_run)
+        if some_run_has_both:
             bounds = _known_bounds(runs, [column])
             measures[column] = Measure(label_of(column, columns), column, bounds=bounds)
-        elif other not in measures:
+        elif other not in measures:  # Otherwise, the other's measure reads this column too.
             bounds = _known_bounds(runs, [column, other])
             measures[column] = Measure(label_of(column), column, bounds=bounds, other_column=other)
     return [*measures.values(), Measure("tokens", "tokens", digits=1, bounds=(0, None))]

@@ -55,6 +55,7 @@ def launch_plans(plans: Sequence[Plan]) -> int:
     controls = [plan for plan in pending if _lacks_twin(plan)]
     first_wave = [plan for plan in pending if plan not in controls]
     errors: dict[RunFolder, str] = {}
+    # `early_exit` is an exit status if the launch stops waiting for the runs: after Ctrl-C, or without `cluster.wait`.
     early_exit = _launch_wave(plans, first_wave, errors)
     never_started = [plan for plan in controls if _lacks_twin(plan)]
     if early_exit is None:
@@ -169,7 +170,7 @@ def _launch_on_slurm(plans: Sequence[Plan], pending: Sequence[Plan]) -> int | No
     results = shown(Path(plans[0].config.results_dir))
     option = "" if results == DEFAULT_RESULTS_DIR else f" --results {shlex.quote(results)}"
     commands = f"Follow them with `samrpo status{option}`, and stop them with `samrpo cancel{option}`."
-    terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)  # SIGTERM now acts as Ctrl-C.
     try:
         submit_runs(pending)
         if not all(plan.config.cluster.wait for plan in pending):
@@ -181,7 +182,7 @@ def _launch_on_slurm(plans: Sequence[Plan], pending: Sequence[Plan]) -> int | No
         print(f"Stopped waiting. The jobs keep running. {commands}", file=sys.stderr)
         return INTERRUPTED
     finally:
-        signal.signal(signal.SIGTERM, terminate)
+        signal.signal(signal.SIGTERM, previous_handler)
     return None
 
 

@@ -65,7 +65,8 @@ class ExperimentFile:
         for group, choice in _choices_by_name(values, config_dir).items():
             choices.setdefault(group, choice)
         chosen = {*choices, *sweep}
-        has_own_data = str(values.get("data.train", "sums")) not in GENERATED or "data.train" in sweep
+        sets_own_data = "data.train" in values and str(values["data.train"]) not in GENERATED
+        has_own_data = sets_own_data or "data.train" in sweep
         if has_own_data and "task" not in chosen and "experiment" not in chosen:
             choices["task"] = "custom"
 
@@ -87,7 +88,8 @@ class ExperimentFile:
         if "model.path" in given:
             replaced.add("model.revision")
 
-        # The model and task stay chosen, as their keys can be set without a choice. A new one comes later, and wins.
+        # The file's model and task stay chosen, since `model.path=...` or `task.name=...` changes only that one key.
+        # If the command line does choose another, its choice comes later, and wins.
         kept = {group for group, key in GROUPS.items() if group in ("model", "task") or key not in replaced}
         fixed = {*given, *replaced}
         return replace(
@@ -117,7 +119,8 @@ def split_file(words: Sequence[str], config_dir: Path | None) -> tuple[Path | No
         config_dir = None
     if len(files) > 1:
         raise UserError(f"Name one experiment file, not {' and '.join(map(str, files))}.")
-    return files[0] if files else None, overrides, config_dir
+    file = files[0] if files else None
+    return file, overrides, config_dir
 
 
 def _names_a_file(word: str) -> bool:
@@ -262,7 +265,10 @@ def _line_of(message: str, settings: Mapping[str, Any], lines: Lines, overrides:
 
 
 def _spellings(key: str) -> Iterator[str]:
-    """Yield the keys under which a file may have set this one: itself, and then its deeper sections, nearest first."""
+    """Yield the keys under which a file may have set this one, each with every prefix that a message may leave out.
+
+    The key comes first, and then the sections around it that have three parts or more: `a.b.c.d.e`, `a.b.c.d`, `a.b.c`.
+    """
     parts = key.split(".")
     sections = [".".join(parts[:depth]) for depth in range(len(parts) - 1, 2, -1)]
     for name in (key, *sections):

@@ -38,7 +38,7 @@ def changed_state(sources: Collection[Path]) -> State:
     if not modules:
         return {}
     import_afresh = partial(_fresh_hashes, tuple(modules), files_digest(tuple(sources)), tuple(sys.path))
-    fresh = import_afresh(attempt=1)
+    fresh = import_afresh(attempt=1)  # Each attempt is one new process, however often it is asked for.
 
     changed = {}
     for name, module in modules.items():
@@ -46,12 +46,14 @@ def changed_state(sources: Collection[Path]) -> State:
             continue
         as_imported = _as_imported.setdefault(module, fresh[name])
         for place, value in _values(name, module).items():
-            live = _hash(value)
-            if live in (as_imported.get(place), fresh[name].get(place)):
+            live_hash = _hash(value)
+            fresh_hash = fresh[name].get(place)
+            if live_hash in (as_imported.get(place), fresh_hash):
                 continue
-            if import_afresh(attempt=2)[name].get(place) != fresh[name].get(place):
+            second_fresh_hash = import_afresh(attempt=2)[name].get(place)
+            if second_fresh_hash != fresh_hash:
                 continue  # It differs at every import, as the time or a random draw does.
-            if live.startswith(UNPICKLABLE) and _sets_itself(place):
+            if live_hash.startswith(UNPICKLABLE) and _sets_itself(place):
                 continue
             changed[place] = value
     return changed
