@@ -114,7 +114,7 @@ def headline_benchmarks(sweep: Sweep, measure: Measure) -> tuple[str, list[str]]
         fewest = 2 if name == MEAN else 1
         if len(scored) >= fewest:
             usable.append((name, scored))
-    return usable[-1]
+    return usable[-1]  # A pool, or the mean, comes after the single benchmarks.
 
 
 def rank_as_baseline(run: Run) -> list[bool]:

@@ -130,7 +130,22 @@ def _with_rows(config: Config, rows: Mapping[str, Iterable[Any]]) -> Config:
 
 
 def _with_pickles(config: Config, given: Mapping[str, Function]) -> Config:
-    """Pickle each function that a run cannot import, or whose modules the script has changed, and name it so."""
+    """Pickle each function that a run cannot import, or whose modules the script has changed.
+
+    Return the config with the pickles' names as those rewards.
+    """
+    functions = _reward_functions(config, given)
+    task = config.task.model_dump()
+    for key, state in states_of(functions).items():
+        _, section, name = key.split(".", 2)
+        entry = task[section][name]
+        if state or entry["reward"] == TO_BE_PICKLED:
+            entry["reward"] = save_pickled(functions[key], state, Path(config.results_dir))
+    return config.model_copy(update={"task": TaskConfig.model_validate(task)})
+
+
+def _reward_functions(config: Config, given: Mapping[str, Function]) -> dict[str, Function]:
+    """Return the rewards that the script gave or has imported, by their keys in the config."""
     functions = {}
     for key, entry in config.task.rewards.items():
         if entry.reward == TO_BE_PICKLED:
@@ -141,13 +156,7 @@ def _with_pickles(config: Config, given: Mapping[str, Function]) -> Config:
         imported = getattr(sys.modules.get(module), attribute, None)
         if callable(imported):
             functions[key] = imported
-
-    task = config.task.model_dump()
-    for key, state in states_of(functions).items():
-        _, section, name = key.split(".", 2)
-        if state or task[section][name]["reward"] == TO_BE_PICKLED:
-            task[section][name]["reward"] = save_pickled(functions[key], state, Path(config.results_dir))
-    return config.model_copy(update={"task": TaskConfig.model_validate(task)})
+    return functions
 
 
 def _check_method_is_unchanged(config: Config) -> None:

@@ -70,14 +70,18 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 cloudpickle.unregister_pickle_by_value(self._by_value.pop())
 
     def persistent_id(self, value: Any) -> Any:
+        """Return the reference that is stored in a value's place, or None to have the value pickled as usual."""
         if isinstance(value, os._Environ):
             return "environb" if value is os.environb else "environ"
         if type(value) is dict and self._is_copy_of_environment(value):
             return {name: item for name, item in value.items() if not self._is_in_environment(name, item)}
-        if isinstance(value, dict):  # A part of the environment. Its texts are pickled next.
+
+        # A dict or a pair may hold a variable's name with its value. That text is pickled next, as a reference.
+        if isinstance(value, dict):
             self._note_variables(value.items())
         if isinstance(value, tuple) and len(value) == 2:
             self._note_variables([value])
+
         variable = self._variable_in(value) if type(value) is str else None
         if variable:
             return self._reference_to(variable, value)
@@ -144,7 +148,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return is_text and self._environment.get(os.fsdecode(name)) == os.fsdecode(item)
 
     def _is_copy_of_environment(self, value: Mapping[Any, Any]) -> bool:
-        """Return whether most of a dict is variables, a shell's among them. Libraries set more after a copy is made."""
+        """Return whether a dict has `PATH`, and most of its entries are in the environment.
+
+        It need not have every variable, since libraries set more after a copy is made.
+        """
         if "PATH" not in value:
             return False
         return sum(self._is_in_environment(name, item) for name, item in value.items()) > len(value) / 2
@@ -213,7 +220,8 @@ def _may_be_key(variable: str, value: str) -> bool:
 def _is_real_key(text: str) -> bool:
     """Return False for what only stands where a key would: `{user}:{password}`, `YOUR_TOKEN`, or a short word."""
     is_template = "{" in text or re.fullmatch("[A-Z_]+", text)
-    return not is_template and bool(re.search(r"[\d:]|.{20}", text))
+    is_short_word = not re.search(r"[\d:]|.{20}", text)  # It has no digit or colon, and under 20 characters.
+    return not is_template and not is_short_word
 
 
 def _as_text(value: Any) -> str:

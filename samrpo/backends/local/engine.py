@@ -144,9 +144,10 @@ class LocalEngine:
             return None
         if self._adapters:
             return replace(self.policy, model=self._adapters.base_model)
-        checked = self.policy.paths
-        reference = Policy.load(self._source, self._device, frozen=checked.working_copy)
-        paths = replace(reference.paths, varlen=checked.varlen, compiled=checked.compiled)
+        policy_paths = self.policy.paths
+        # A frozen model is rounded to bfloat16, as the policy's working copy is.
+        reference = Policy.load(self._source, self._device, frozen=policy_paths.working_copy)
+        paths = replace(reference.paths, varlen=policy_paths.varlen, compiled=policy_paths.compiled)
         return replace(reference, paths=paths)
 
     def _load_into_model(self, checkpoint: Path | None) -> None:
@@ -164,7 +165,7 @@ class LocalEngine:
             self.learner.allocate_optimizer()
             response_tokens = self.config.train.max_response_tokens
             prompt_tokens = min(run.longest_prompt, run.longest_rollout - response_tokens)
-            longest = Rollout([3] * prompt_tokens, [4] * response_tokens)
+            longest = Rollout([3] * prompt_tokens, [4] * response_tokens)  # The token ids are arbitrary.
             self.learner.check_room(longest)
 
     def _wants_vllm(self) -> bool:

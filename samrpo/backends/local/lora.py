@@ -32,7 +32,7 @@ class Adapters:
         """Add adapters to `model`, which was loaded from `source`. Load them from the checkpoint if there is one."""
         self._model = model
         self._source = source
-        not_copied = {id(weight): weight for weight in model.parameters()}
+        not_copied = {id(weight): weight for weight in model.parameters()}  # deepcopy reuses what its memo holds.
         self.base_model: PreTrainedModel = copy.deepcopy(model, memo=not_copied)
         """The model without adapters. It shares the frozen weights, so it takes no more memory."""
         saved = _read(checkpoint) if checkpoint else {}
@@ -56,9 +56,9 @@ class Adapters:
         They are taken from `base`, if that is given: a copy that has not been rounded to bfloat16.
         """
         layers = self._layers()
-        own = self.base_model.state_dict(keep_vars=True)
+        frozen = self.base_model.state_dict(keep_vars=True)  # The parameters themselves, which are `layers`' keys.
         for name, weight in (base or self.base_model).state_dict().items():
-            layer = layers.get(own[name])
+            layer = layers.get(frozen[name])
             if layer:
                 yield name, weight + layer.get_delta_weight("default").to(weight.device, torch.float32)
             else:
