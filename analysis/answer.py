@@ -200,7 +200,8 @@ def _table(sweep: Sweep, comparisons: Sequence[Comparison], measure: Measure, ou
         _commits_note(comparisons),
     ]
     notes = notes_for(rows, sweep.missing_runs, *others, held_out=sweep.is_held_out)
-    return Table(f"{sweep.name}-answer", f"{sweep.title}: {outcome}", header, rows, 2, notes, records)
+    title = f"{sweep.title}: {outcome}"
+    return Table(f"{sweep.name}-answer", title, header, rows, label_columns=2, notes=notes, records=records)
 
 
 def _row(comparison: Comparison, measure: Measure) -> list[Cell]:

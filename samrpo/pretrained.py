@@ -170,7 +170,9 @@ class ModelSource:
         has_tokenizer = any(re.fullmatch(TOKENIZER, file.name) for file in folder.iterdir())
         if not has_tokenizer:
             return None
-        return folder if weight_files(folder) or not self.needs_weights else None
+        if not weight_files(folder) and self.needs_weights:
+            return None
+        return folder
 
 
 def weight_files(folder: Path) -> list[Path]:

@@ -47,7 +47,10 @@ def gammas_at(run: Run, step: int) -> dict[str, float]:
 
 
 def caveat_of(run: Run) -> str:
-    """Explain why the stored advantage does not follow from the rewards shown beside it, or return "" if it does."""
+    """Explain why the stored advantage does not follow from the rewards shown beside it, or return "" if it does.
+
+    "Used" is the heading of the page's column of stored advantages.
+    """
     if run.method in METHODS and METHODS[run.method].critic:
         return "Used is the reward from which the critic made the advantages."
     if f"reward/{OVERLONG.name}" in run.metrics and OVERLONG.name not in run.config["task"]["objectives"]:

@@ -90,6 +90,7 @@ def claims_of(blocks: Blocks) -> list[Claim]:
         return Effect("table4", measure, MATH, terms)
 
     adaptive = _gains(blocks, "table2", "accuracy", MATH)
+    adaptive_mean = adaptive[-1]
     over_zero = {f"gamma={gamma:g}": over_gamma("accuracy", {gamma: 1, 0.0: -1}) for gamma in GAMMAS if gamma != 0}
     best = {f"over {gamma:g}": over_gamma("accuracy", {0.5: 1, gamma: -1}) for gamma in GAMMAS if gamma != 0.5}
     # A least-squares slope is a weighted sum too. The gammas' mean is 0.5.
@@ -98,7 +99,7 @@ def claims_of(blocks: Blocks) -> list[Claim]:
     return [
         _wins("Math: SA-MRPO beats GDPO in 12 of 15 cells", _gains(blocks, "table1", "accuracy", MATH), 12),
         _wins("Adaptive reasoning: it beats GDPO on all five benchmarks", adaptive, 5),
-        _size("Adaptive reasoning: it gains 3.8 points on average", adaptive[-1]),
+        _size("Adaptive reasoning: it gains 3.8 points on average", adaptive_mean),
         _wins("Code: it beats GDPO on three of four benchmarks", _gains(blocks, "table3", "PASS", CODE), 3),
         _all_positive("On the five-benchmark mean, every positive gamma beats 0", over_zero),
         _all_positive("On the five-benchmark mean, gamma 0.5 is best", best),
@@ -120,7 +121,8 @@ def claims_table(blocks: Blocks) -> Table:
             record["note"] = note
         records.append(record)
     header = [["Claim", "Published", "Ours", "Verdict"]]
-    return Table("claims", "The SA-MRPO paper's claims", header, rows, 1, notes, records, prose=True)
+    title = "The SA-MRPO paper's claims"
+    return Table("claims", title, header, rows, label_columns=1, notes=notes, records=records, prose=True)
 
 
 def _notes(blocks: Blocks) -> list[str]:
@@ -164,9 +166,9 @@ def _wins(statement: str, gains: Sequence[Effect], claimed: int) -> Claim:
     def judge(estimates: Sequence[Estimate]) -> tuple[str, Verdict]:
         *cells, mean = estimates
         wins = sum(cell.mean > 0 for cell in cells)
-        clear = sum(cell.low > 0 for cell in cells)
-        possible = sum(cell.high > 0 for cell in cells)
-        text = f"{wins} of {len(cells)} [{clear}, {possible}]; mean {_with_interval(mean)}"
+        clear_wins = sum(cell.low > 0 for cell in cells)
+        possible_wins = sum(cell.high > 0 for cell in cells)
+        text = f"{wins} of {len(cells)} [{clear_wins}, {possible_wins}]; mean {_with_interval(mean)}"
 
         *lost, lost_on_average = _significantly_negative(estimates)
         if lost_on_average or len(cells) - sum(lost) < claimed:

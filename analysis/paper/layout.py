@@ -41,7 +41,7 @@ def paper_table(paper: PaperTable, blocks: Sequence[Block]) -> Table:
     ]
     missing_runs = [missing for block in blocks for missing in block.missing_runs()]
     notes = notes_for(rows, missing_runs, *_notes(paper, blocks))
-    return Table(paper.name, paper.title, header, rows, 3, notes, records)
+    return Table(paper.name, paper.title, header, rows, label_columns=3, notes=notes, records=records)
 
 
 def _benchmark_sets(paper: PaperTable) -> dict[str, Sequence[str]]:

@@ -28,6 +28,7 @@ def tables_of(sweep: Sweep, differences: Sequence[Difference]) -> list[Table]:
 
 def _scores(sweep: Sweep, name: str, title: str, measures: Sequence[Measure]) -> Table:
     starts = _starts(sweep)
+    # Each row's label, setting and step. A step of None is the run's last.
     before = [(label, setting, 0) for label, setting in starts.items()]
     after = [(setting.label, setting, None) for setting in sweep.settings]
     # With no complete run there are no benchmarks, but each setting still gets a row.
@@ -55,7 +56,7 @@ def _scores(sweep: Sweep, name: str, title: str, measures: Sequence[Measure]) ->
     ]
     header = [["Benchmark", "Setting", *(measure.name for measure in measures)]]
     notes = notes_for(rows, sweep.missing_runs, *others, held_out=sweep.is_held_out)
-    return Table(name, title, header, rows, 2, notes, records)
+    return Table(name, title, header, rows, label_columns=2, notes=notes, records=records)
 
 
 def _score(
@@ -97,7 +98,8 @@ def _differences(sweep: Sweep, differences: Sequence[Difference]) -> Table:
     )
     others = [sweep.scale_note, method, sweep.cohorts_note, unscored_note(sweep.runs), _commits_note(differences)]
     notes = notes_for(rows, sweep.missing_runs, *others, held_out=sweep.is_held_out)
-    return Table(f"{sweep.name}-differences", f"{sweep.title}: differences", header, rows, 4, notes, records)
+    title = f"{sweep.title}: differences"
+    return Table(f"{sweep.name}-differences", title, header, rows, label_columns=4, notes=notes, records=records)
 
 
 def _difference_row(difference: Difference) -> list[Cell]:

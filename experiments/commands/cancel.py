@@ -131,7 +131,9 @@ def _find_named(target: str, folders: Sequence[RunFolder]) -> list[RunFolder]:
 def _names(folder: RunFolder) -> set[str]:
     names = {folder.path.name, folder.record()["id"]}
     job = folder.job()
-    job_id = (job.id or job.look_up().id) if job else None
+    if not job:
+        return names
+    job_id = job.id or job.look_up().id
     if job_id:
         array_id, _, _ = job_id.partition("_")
         names |= {job_id, array_id}

@@ -1,4 +1,4 @@
-"""`samrpo diff`: print what differs between two runs, and the first step at which their metrics part."""
+"""`samrpo diff`: print what differs between two runs, and the first step at which their metrics differ."""
 
 from argparse import Namespace
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ def print_differences(topic: str, found: Sequence[Difference]) -> None:
 
 
 def print_results(first: RunFolder, second: RunFolder) -> bool:
-    """Print where two runs' results part, and return whether they are the same."""
+    """Print where two runs' results first differ, and return whether they are the same."""
     first_metrics = first.metrics.read()
     second_metrics = second.metrics.read()
     parting = first_parting(first_metrics, second_metrics)

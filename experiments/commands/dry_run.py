@@ -127,7 +127,7 @@ def _summary(runs: Sequence[ListedRun], cost: str) -> str:
     states = Counter(run.state for run in runs)
     counts = ", ".join(f"{count} {state}" for state, count in states.items())
     sentences = [f"{len(runs)} run(s) for cluster={clusters}: {counts}.", cost, "Nothing was started."]
-    return " ".join(filter(None, sentences))
+    return " ".join(sentence for sentence in sentences if sentence)
 
 
 def _table(runs: Sequence[ListedRun]) -> list[tuple[str, ...]]:
@@ -193,7 +193,11 @@ def _method(config: Config) -> str:
 
 def _as_overrides(settings: Mapping[str, object]) -> list[str]:
     """Write each setting as it could be typed, as in `floors={length:0.5}`."""
-    return [f"{key}={json.dumps(value, separators=(',', ':'))}".replace('"', "") for key, value in settings.items()]
+    overrides = []
+    for key, value in settings.items():
+        compact = json.dumps(value, separators=(",", ":"))
+        overrides.append(f"{key}={compact}".replace('"', ""))
+    return overrides
 
 
 def _asks_for_gpus(config: Config) -> bool:

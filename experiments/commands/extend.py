@@ -48,7 +48,8 @@ def _longer_configs(finished: list[RunFolder], overrides: list[str]) -> list[tup
             "Give a higher train.steps, which is the new total."
         )
     already_extended = {run.record().get("extends") for run in shorter}
-    return [(run, _marked(run, asked[run])) for run in shorter if run.record()["id"] not in already_extended]
+    last_of_chains = [run for run in shorter if run.record()["id"] not in already_extended]
+    return [(run, _with_changes_noted(run, asked[run])) for run in last_of_chains]
 
 
 def _warn_of_changes(run: RunFolder, config: Config) -> None:
@@ -67,7 +68,7 @@ def _plan(run: RunFolder, overrides: list[str]) -> Plan:
     return plan_run(config)  # Planning turns epochs into steps.
 
 
-def _marked(run: RunFolder, plan: Plan) -> Config:
+def _with_changes_noted(run: RunFolder, plan: Plan) -> Config:
     """Return the config with `train.extended`, which says how the run differs from one that was always that long."""
     config = plan.config
     if config.twin:

@@ -95,9 +95,9 @@ def compose_reproduction(name: str, overrides: Sequence[str], config_dir: Path |
     runs: dict[str, Config] = {}
     with reporting("Composing configs", runs):
         for experiment in EXPERIMENTS[name]:
-            words = f"experiment={experiment}".split()
-            own = [word for word in words if values_set_by([word]).keys().isdisjoint(given)]
-            for config in compose_sweep([*own, *overrides], multirun=True, config_dir=config_dir):
+            words = f"experiment={experiment}".split()  # An entry may have overrides after its name.
+            not_overridden = [word for word in words if values_set_by([word]).keys().isdisjoint(given)]
+            for config in compose_sweep([*not_overridden, *overrides], multirun=True, config_dir=config_dir):
                 if experiment.startswith("base_"):
                     untrained = config.train.model_copy(update={"steps": 0, "epochs": None})
                     config = config.model_copy(update={"train": untrained})

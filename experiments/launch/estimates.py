@@ -23,6 +23,7 @@ DECIDES_COST: dict[str, Any] = {
     "backend": {"name", "device"},
     "resources": {"nodes", "gpus"},
 }
+"""The settings that runs must share for one's cost to predict another's, in the form of pydantic's `include`."""
 
 
 class Cost(NamedTuple):
@@ -32,7 +33,8 @@ class Cost(NamedTuple):
 
 
 def estimate(configs: Sequence[Config], finished: Iterable[tuple[Config, RunFolder]]) -> str:
-    """Return sentences on what these runs will cost, each of which names its kind of estimate."""
+    """Return sentences on what these runs will cost, and on how that was estimated. `finished` is oldest first."""
+    # A run with `trained_by` took its model from another, so its own time says nothing about training.
     newest = {_kind(config): folder for config, folder in finished if "trained_by" not in folder.record()}
     scaled = functools.cache(_scaled)
     measured: list[Cost] = []
@@ -79,7 +81,7 @@ def _scaled(folder: RunFolder, steps: float, epochs: float | None) -> Cost | Non
         step_times = [line["time/step"] for line in folder.metrics.read()]
         if epochs:
             epochs_trained = record["config"]["train"].get("epochs") or 0
-            steps = len(step_times) * epochs / epochs_trained
+            steps = len(step_times) * epochs / epochs_trained  # Raises if that run's length was given in steps.
         seconds = _seconds_outside_steps(record, sum(step_times)) + steps * fmean(step_times or [0])
         gpus = len(record["provenance"]["hardware"]["gpus"]) * record["config"]["resources"]["nodes"]
         size = sum(file.stat().st_size for file in folder.path.rglob("*") if file.is_file())

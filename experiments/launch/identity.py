@@ -112,6 +112,8 @@ def _settings(config: Config) -> dict[str, Any]:
     settings |= config.model.model_dump(exclude={"path", "revision"}, exclude_defaults=True)
     if config.trains:
         return settings | {"method": method_identity(config), "loss": _loss(config)}
+
+    # Of the training settings, only the stop strings affect a run that just evaluates.
     train = {"steps": 0, **config.train.model_dump(include={"stop", "include_stop"}, exclude_defaults=True)}
     return {key: value for key, value in settings.items() if key not in TRAINING_ONLY} | {"train": train}
 
@@ -139,6 +141,7 @@ def _canonical(config: Config) -> Config:
     if train.mini_batch == train.prompts_per_step:
         train = train.model_copy(update={"mini_batch": None})
 
+    # Evaluation's token limit is left out if it is only the one that training implies.
     cap = config.eval.max_response_tokens or train.max_response_tokens
     is_implied = config.trains and cap == train.max_response_tokens
     evaluation = config.eval.model_copy(update={"max_response_tokens": None if is_implied else cap})

@@ -1,4 +1,4 @@
-"""Say where the stored runs that a launch finds are not all that the user may expect."""
+"""Warnings about the stored runs that a launch finds: outdated, lacking a kept model, or with a moved server."""
 
 import sys
 from collections.abc import Iterable

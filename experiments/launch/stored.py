@@ -21,13 +21,14 @@ PATH_KEYS = {"code_dir", "init_from", "model.path", "data.train", "data.train.pa
 
 
 def stored_settings(run: RunFolder) -> dict[str, Any]:
-    """Return a run's config, to compose others from. If its folder has moved, paths follow what moved with it."""
+    """Return a run's config, to compose others from. If its folder has moved, update the paths that moved too."""
     settings = run.record()["config"]
     parent = run.path.absolute().parent
     old_results = Path(settings["results_dir"])
     results = parent.parent if parent.name == "runs" else parent
 
-    def followed(key: str, text: str) -> str:
+    def relocated(key: str, text: str) -> str:
+        """Return the path at the same place relative to the results folder, or `text` if it has not moved."""
         old = Path(text)
         if key not in PATH_KEYS or not old.is_absolute():
             return text
@@ -35,7 +36,7 @@ def stored_settings(run: RunFolder) -> dict[str, Any]:
         prefer_moved = old.is_relative_to(old_results) or not os.path.lexists(old)
         return moved if prefer_moved and os.path.lexists(moved) else text
 
-    here: dict[str, Any] = map_texts(settings, followed) | {"results_dir": str(results)}
+    here: dict[str, Any] = map_texts(settings, relocated) | {"results_dir": str(results)}
     if here.get("code_dir") and not os.path.lexists(here["code_dir"]):
         here["code_dir"] = None  # A run from Python has its functions in the results folder.
     return here

@@ -42,11 +42,11 @@ class Composer:
     def compose(self, overrides: Sequence[str], from_file: Given | None = None) -> tuple[DictConfig, Choices]:
         """Return a config that the caller may change. Of Hydra's own settings, it has only `hydra.sweeper.params`.
 
-        An experiment file's values go over those of conf/, and under the overrides'.
+        `from_file` has an experiment file's values. They replace those of conf/, and `overrides` replace both.
         """
-        of_groups = [override for override in overrides if self._chooses_a_file(parse(override))]
-        of_values = [parse(override) for override in overrides if override not in of_groups]
-        merged = _merge_files(self._name, (*self._search_path, *of_groups), self._cache_key)
+        group_overrides = [override for override in overrides if self._chooses_a_file(parse(override))]
+        value_overrides = [parse(override) for override in overrides if override not in group_overrides]
+        merged = _merge_files(self._name, (*self._search_path, *group_overrides), self._cache_key)
         config, choices = pickle.loads(merged)
 
         for key, value in (from_file or {}).items():
@@ -55,7 +55,7 @@ class Composer:
                 OmegaConf.select(config, section, default={}).pop(name, None)
             else:
                 OmegaConf.update(config, key, value, merge=False, force_add=True)
-        ConfigLoaderImpl._apply_overrides_to_config(of_values, config)
+        ConfigLoaderImpl._apply_overrides_to_config(value_overrides, config)
         return config, choices
 
     def _chooses_a_file(self, override: Override) -> bool:

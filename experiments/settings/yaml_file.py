@@ -220,7 +220,8 @@ def _check_scalar(event: Any, text: str) -> None:
         for word in AFTER_BACKSLASH.findall(as_written):
             if UNLIKELY_ESCAPE.match(word) or (word[0] in "nrt" and is_latex(word)):
                 raise UserError(f"in double quotes, \\{word} starts with the escape \\{word[0]}. {BACKSLASH_ADVICE}.")
-    if not event.style and " " in event.value and text.startswith(" ##", end):
+    is_unquoted_phrase = not event.style and " " in event.value
+    if is_unquoted_phrase and text.startswith(" ##", end):  # As in `instruction: Answer after #### please`.
         raise UserError("the # starts a comment, which cuts this text short. Put the text in single quotes.")
 
 

@@ -58,7 +58,7 @@ def submit_runs(plans: Sequence[Plan]) -> None:
 
 
 def _claim_runs(plans: Sequence[Plan], locks: ExitStack) -> dict[Plan, IO[str]]:
-    """Lock the runs that no job or process has, until `locks` closes, and return them with their locks."""
+    """Lock each run that is not queued or running, and return those with their locks, which `locks` releases."""
     clear_squeue_cache()
     claimed = {}
     for plan in plans:

@@ -52,13 +52,13 @@ def estimate(batch: Batch, method: Method, options: Mapping[str, Any], state: Ma
     keep_N = keep_N & batch.used_N
     if method.pcgrad:
         kept_NK = terms_NK * (keep_N * factor_N)[:, None]
-        if method.batch_step:  # Whitening subtracts the batch's mean, which turns each objective's gradient.
+        if method.batch_step:  # Whitening subtracts the batch's mean, which changes each gradient's direction.
             kept_NK = less_batch_mean(batch, kept_NK, keep_N)
         factors_K = projection_factors(batch, kept_NK, memory)
         weights_K = weights_K * factors_K
         terms_NK = terms_NK * factors_K
 
-    # Terms that cancel leave round-off, which whitening would blow up. Their size tells it from signal.
+    # Terms that cancel leave round-off, which whitening would blow up. It is tiny beside the terms' size.
     size_N = batch.groups.max(np.abs(terms_NK).sum(axis=1))
     raw_N = np.where(keep_N, factor_N * zero_roundoff(terms_NK.sum(axis=1), size_N), 0.0)
     advantages_N = whiten(batch, raw_N, keep_N, size_N.max()) if method.batch_step else raw_N.copy()

@@ -198,7 +198,7 @@ class ChatFormat:
 
     @cached_property
     def _shows_system_message(self) -> dict[bool, bool]:
-        """Whether the template shows a system message. The key says if the reply is prefilled, which Mistral heeds."""
+        """Whether the template shows a system message, by whether the reply is prefilled. Mistral's depends on that."""
 
         def shows(chat: Chat, continues: bool) -> bool:
             try:

@@ -59,8 +59,8 @@ class GRPOTrainer(trl.GRPOTrainer):
         self.estimator = RunningEstimator.for_other_trainer(method, self.method_options)
 
         # Check before the model loads. Options that name rewards have to wait, as TRL assigns the names.
-        unnamed = {name: value for name, value in self.method_options.items() if not isinstance(value, Mapping)}
-        self.estimator.validate([Objective("reward")], convention, unnamed)
+        checkable = {name: value for name, value in self.method_options.items() if not isinstance(value, Mapping)}
+        self.estimator.validate([Objective("reward")], convention, checkable)
         if args is not None:
             _check_nothing_ignored(args, self.estimator.method, method if isinstance(method, str) else "the method")
 

@@ -10,7 +10,9 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
 
 
 def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def worker_count(maximum: int) -> int:

@@ -54,11 +54,12 @@ def _state_of(repository: Path) -> dict[str, str | None]:
     The changes themselves are never stored: any line of them may hold a secret.
     """
     changes = _git(repository, "diff", "--no-color", "--no-ext-diff", "--binary", "HEAD")
+    diff = changes  # None if git failed, and "" if nothing has changed.
     if changes:
         names = _git(repository, "diff", "--name-status", "HEAD")
         sha256 = hashlib.sha256(changes.encode()).hexdigest()
-        changes = f"{names}\nsha256 {sha256[:12]}"
-    return {"commit": _git(repository, "rev-parse", "HEAD"), "diff": changes}
+        diff = f"{names}\nsha256 {sha256[:12]}"
+    return {"commit": _git(repository, "rev-parse", "HEAD"), "diff": diff}
 
 
 def _as_installed() -> dict[str, str | None]:

@@ -46,7 +46,7 @@ def labels_scored_by(entry: RewardConfig, config: Config) -> frozenset[str] | No
 
 
 def eval_labels(config: Config) -> list[str]:
-    """Return each benchmark's label, for a run's id. One that an `only` selects just by its name gives that name."""
+    """Return each benchmark's label, for a run's id, or its name if an `only` selects it by that name alone."""
     names = benchmark_names(config)
     labels = {*_training_labels(config), *(label_of(source) for source in names)}
     listed_names = _listed(config) - labels
@@ -82,7 +82,7 @@ def check_labels(config: Config) -> None:
 
 
 def _check_objectives_of(label: str, config: Config) -> None:
-    """Raise if no objective scores a training source, or if one would score it only as a benchmark's namesake."""
+    """Raise if no objective scores a training source, or if one would only because a benchmark has the same name."""
     objectives = config.task.objectives
 
     def scores(name: str) -> bool:

@@ -59,12 +59,13 @@ def sample_dynamically(
         return list(nonconstant_groups(batch))
 
     rounds = [draw(1)]
-    wanted = len(rounds[0].responses) // group_size
-    nonconstant_G = nonconstant_in(rounds[0]) if most > 1 else [True] * wanted  # With one round, every group is used.
-    while sum(nonconstant_G) < wanted and len(rounds) < most:
+    groups_per_batch = len(rounds[0].responses) // group_size
+    # With one round, every group is used.
+    nonconstant_G = nonconstant_in(rounds[0]) if most > 1 else [True] * groups_per_batch
+    while sum(nonconstant_G) < groups_per_batch and len(rounds) < most:
         rounds.append(draw(len(rounds) + 1))
         nonconstant_G += nonconstant_in(rounds[-1])
-    if sum(nonconstant_G) < wanted:
+    if sum(nonconstant_G) < groups_per_batch:
         log.warning("A step ran out of method.rounds (%d) before it had a whole batch of groups with signal.", most)
 
     nonconstant_first = sorted(range(len(nonconstant_G)), key=lambda group: not nonconstant_G[group])
@@ -74,7 +75,7 @@ def sample_dynamically(
         rollouts=[rollout for scored in rounds for rollout in scored.rollouts],
         rewards_NK=np.concatenate([scored.rewards_NK for scored in rounds]),
         groups=groups_N.tolist(),
-        used_N=np.isin(groups_N, nonconstant_first[:wanted]),
+        used_N=np.isin(groups_N, nonconstant_first[:groups_per_batch]),
         rounds=len(rounds),
     )
 

@@ -140,7 +140,7 @@ class Trainer(Evaluator):
             log.warning("Step %d could not be saved: %s", self.step, error)
 
     def _save(self) -> Path:
-        """Save this step, unless it is the first or is saved already, and return its folder."""
+        """Save this step, unless it is step 0 or is saved already, and return its folder."""
         is_final = self.step == self.config.train.steps
         checkpoints = self.folder.checkpoints
         target = checkpoints.final if is_final else checkpoints.at(self.step)

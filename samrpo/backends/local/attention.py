@@ -158,7 +158,7 @@ class DecodingLayout:
 
     def advance(self, rows_N: Tensor) -> None:
         """Continue each listed row, which may be listed more than once, and drop the rest."""
-        if self.step == 0 or not torch.equal(rows_N, torch.arange(len(self.prompt_N)).to(rows_N)):
+        if self.step == 0 or not self._are_current_rows(rows_N):
             self.prompt_N = self.prompt_N[rows_N]
             for layer, cache in self._response_cache.items():
                 self._response_cache[layer] = cache.index_select(1, rows_N)
@@ -182,6 +182,10 @@ class DecodingLayout:
         from_prompt = self._matmul_by_prompt(weights[..., : -self.step], prompt_values)
         return torch.flatten(from_prompt + weights[..., -self.step :] @ own_values, 1, 2)
 
+    def _are_current_rows(self, rows_N: Tensor) -> bool:
+        """Return whether `rows_N` lists every row once, in order."""
+        return torch.equal(rows_N, torch.arange(len(self.prompt_N)).to(rows_N))
+
     def _assign_slots(self) -> None:
         """Give each response a slot beside the others of its prompt, so that one matmul serves them all."""
         counts_NP = nn.functional.one_hot(self.prompt_N).cumsum(0)
@@ -200,7 +204,8 @@ class DecodingLayout:
             grown = key.new_empty(2, responses, heads, capacity, width)
             if cache is not None:
                 grown[:, :, :, : self.step - 1] = cache
-            cache = self._response_cache[layer] = grown
+            self._response_cache[layer] = grown
+            cache = grown
         cache[0, :, :, self.step - 1] = key
         cache[1, :, :, self.step - 1] = value
         return cache[:, :, :, : self.step]

@@ -67,7 +67,7 @@ class _EagerProbe:
         return self._is_near(self._expected_T, lambda: response_logprobs(self._model, PROBE, 1, paths))
 
     def agrees_with(self, decoder_class: type[CachedDecoder | SharedDecoder]) -> bool:
-        second_tokens = [1, len(PROBE[0].response_ids) + 1]
+        second_tokens = [1, len(PROBE[0].response_ids) + 1]  # Of the first two responses, in the flat tensor.
         expected_N = self._expected_T[second_tokens]
         return self._is_near(expected_N, lambda: _second_token_logprobs(self._model, decoder_class))
 

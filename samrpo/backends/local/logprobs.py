@@ -137,12 +137,15 @@ class _LogSoftmaxAt(torch.autograd.Function):
     def forward(context: Any, logits_TV: Tensor, tokens_T: Tensor) -> Tensor:
         shifted_TV = logits_TV - logits_TV.amax(dim=1, keepdim=True)
         chosen_T1 = shifted_TV.gather(1, tokens_T[:, None])
-        total_T1 = shifted_TV.exp_().sum(dim=1, keepdim=True)
-        context.save_for_backward(shifted_TV, total_T1, tokens_T)
+        exp_TV = shifted_TV.exp_()  # In place.
+        total_T1 = exp_TV.sum(dim=1, keepdim=True)
+        context.save_for_backward(exp_TV, total_T1, tokens_T)
         return (chosen_T1 - total_T1.log())[:, 0]
 
     @staticmethod
     def backward(context: Any, gradient_T: Tensor) -> tuple[Tensor, None]:
         exp_TV, total_T1, tokens_T = context.saved_tensors
         gradient_T1 = gradient_T[:, None]
-        return exp_TV.mul_(-gradient_T1 / total_T1).scatter_add_(1, tokens_T[:, None], gradient_T1), None
+        # The derivative is 1 at the row's token, minus the softmax.
+        gradient_TV = exp_TV.mul_(-gradient_T1 / total_T1)
+        return gradient_TV.scatter_add_(1, tokens_T[:, None], gradient_T1), None

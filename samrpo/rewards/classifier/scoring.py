@@ -64,7 +64,7 @@ def _load_metadata(source: ModelSource) -> tuple[ModelSource, Any, Any]:
 
 
 def _encode(tokenizer: Any, chat: Chat, reply: str, limit: int) -> dict[str, list[int]]:
-    settings = {"truncation": True, "max_length": min(limit, 2**31)}
+    settings = {"truncation": True, "max_length": min(limit, 2**31)}  # "No limit" is 1e30, which would overflow.
     if tokenizer.chat_template:
         text = _render(tokenizer, [*chat, {"role": "assistant", "content": reply}])
         return dict(tokenizer(text, add_special_tokens=False, **settings))
@@ -84,7 +84,10 @@ def _render(tokenizer: Any, chat: Chat) -> str:
 
 
 def _label_index(source: ModelSource, label: str | int | None, names: dict[int, str]) -> int:
-    """Return the index of the output that is the score. `label` is an index or a name; of two, it defaults to 1."""
+    """Return the index of the output that is the score. `label` is an index or a name.
+
+    With two outputs, it defaults to the second.
+    """
     if len(names) == 1:
         return 0
     choices = {str(key): index for index, name in names.items() for key in (index, name)}

@@ -7,6 +7,7 @@ import resource
 import site
 import sys
 
+# Importing `typing`, `signal` or `types` would slow the start of every program.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal

@@ -27,6 +27,7 @@ from samrpo.rewards.workers import STOP_SIGNALS, block_stop_signals
 MIN_OUTPUT_BYTES = 8 << 20
 STALL_SECONDS = 120.0
 STALL_FACTOR = 30
+"""A supervisor has stalled if it is silent for `STALL_SECONDS`, plus this many times a test's time limit."""
 EXIT_SECONDS = 5.0
 
 # These are sent as bytecode on stdin, so the sandbox needs neither this package's files nor time to compile them.
@@ -39,6 +40,7 @@ for name, code in modules.items():
     exec(code, vars(module))
 module.serve(**job)
 """
+"""What the new process runs. It loads `_MODULES` in order, and calls `serve` of the last."""
 
 
 class Limits(NamedTuple):

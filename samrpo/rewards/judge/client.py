@@ -45,7 +45,7 @@ DEFAULT_FIELDS: dict[str, Any] = {
 FALLBACKS = (("temperature", "response_format"), ("temperature",), ("response_format",), ())
 """Which of the default fields to send, in the order in which they are tried on a server."""
 NO_SCHEMA_STATUSES = (200, 404, 500, 501)
-"""How servers and gateways without structured output answer, when they do not name it. A 200 holds an `error`."""
+"""The statuses that may mean no support for `response_format`, if the error does not say so. A 200 holds an `error`."""
 SHAPING_FIELDS = ("allowed_token_ids", "logit_bias", "stop", "structured_outputs", "grammar", "guided_")
 """A `request` with one of these shapes the reply itself, and a schema would conflict with it."""
 

@@ -21,8 +21,8 @@ from samrpo.secrets import redact
 CONNECT_SECONDS = 10
 LONGEST_WAIT_SECONDS = 120
 FIRST_WAIT_SECONDS = 0.5
-PASSING_STATUSES = (200, 408, 409, 429)
-"""An error inside a reply, a time-out, a conflict and a rate limit."""
+TRANSIENT_STATUSES = (200, 408, 409, 429)
+"""The statuses under 500 that are worth a retry: an error inside a reply, a time-out, a conflict and a rate limit."""
 OPENAI_VARIABLES = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 
 
@@ -42,11 +42,13 @@ class ServerError(Exception):
             return True
         if self.is_out_of_quota:
             return False
-        return self.status in PASSING_STATUSES or self.status >= 500
+        return self.status in TRANSIENT_STATUSES or self.status >= 500
 
     def seconds_to_wait(self, tries: int) -> float:
         backoff = FIRST_WAIT_SECONDS * 2 ** min(tries, 4) * random.uniform(0.75, 1)
-        return backoff if self.retry_after is None else min(max(self.retry_after, 0), LONGEST_WAIT_SECONDS)
+        if self.retry_after is None:
+            return backoff
+        return min(max(self.retry_after, 0), LONGEST_WAIT_SECONDS)
 
 
 def complete(url: str, api_key: str, body: Mapping[str, Any], seconds: float) -> dict[str, Any]:
@@ -121,7 +123,10 @@ def _retry_after(headers: httpx.Headers) -> float | None:
 
 @functools.cache
 def _connection(process: int) -> tuple[asyncio.AbstractEventLoop, httpx.AsyncClient]:
-    """Return this process's client, and the loop that runs it. Only a coroutine can be stopped at a deadline."""
+    """Return this process's client, and the loop that runs it. Only a coroutine can be stopped at a deadline.
+
+    `process` is only the cache's key: a forked child lacks the loop's thread, and so needs its own.
+    """
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
     timeout = httpx.Timeout(None, connect=CONNECT_SECONDS)

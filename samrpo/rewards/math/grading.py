@@ -51,10 +51,10 @@ def correctness(
     pairs = [_reference_and_answer(response, answer_after) for response in responses]
     replies = _resolve({pair: _compare(*pair) for pair in set(pairs)})
     scores: list[float | None] = []
-    for response, pair in zip(responses, pairs, strict=True):
+    for row, (response, pair) in enumerate(zip(responses, pairs, strict=True)):
         reply = replies[pair]
         if reply.fault:
-            where = response.problem.origin or f"row {len(scores)}"
+            where = response.problem.origin or f"row {row}"
             logger.warning("No math score for %s (reference %.80r, answer %.80r): %s", where, *pair, reply.fault)
         scores.append(None if reply.fault else float(reply.result is True))
     return scores
@@ -145,7 +145,7 @@ def _parse_choice(text: str) -> Choice | None:
         value = r"\text{" + value
     value = normalise(value)
 
-    # To repeat the same letter is not to name another.
+    # Hide any repeat of the chosen letter, which would otherwise look like a second choice.
     rest = re.sub(rf"\b{letter}\b", "x", value.removeprefix(r"\text{"))
     return None if _NOT_ONE_CHOICE.search(rest) else Choice(letter, value)
 

@@ -37,7 +37,7 @@ def serve(channel: int, liveness: int, cpu_seconds: float) -> None:
 
 def _exit_with_parent(liveness: int) -> None:
     """Have SIGIO kill this process when the socket's other end closes. Only the parent holds that end."""
-    fatal = {signal.SIGIO, signal.SIGPROF}
+    fatal = {signal.SIGIO, signal.SIGPROF}  # SIGPROF comes from the CPU timer in `serve`.
     for number in fatal:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, fatal)

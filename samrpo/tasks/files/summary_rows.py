@@ -45,13 +45,13 @@ def _file_without_totals(rows: Sequence[Row], for_prompt: Sequence[str]) -> list
     data: list[Row] = []
     section_start = 0  # A subtotal adds up only the rows since the last one.
     for row in rows:
-        if _is_labelled(row, for_prompt) and (_adds_up(row, data[section_start:]) or _adds_up(row, data)):
+        if _looks_like_total(row, for_prompt) and (_adds_up(row, data[section_start:]) or _adds_up(row, data)):
             _report(row, "totals")
             section_start = len(data)
         else:
             data.append(row)
 
-    while len(data) > 1 and _is_labelled(data[-1], for_prompt) and not _are_single_words(data, for_prompt):
+    while len(data) > 1 and _looks_like_total(data[-1], for_prompt) and not _are_single_words(data, for_prompt):
         _report(data.pop(), "totals")
     return data
 
@@ -76,7 +76,7 @@ def _is_number(text: str) -> bool:
     return bool(_NUMBER.fullmatch(text.strip()))
 
 
-def _is_labelled(row: Row, for_prompt: Sequence[str]) -> bool:
+def _looks_like_total(row: Row, for_prompt: Sequence[str]) -> bool:
     """Return whether a row has only numbers and a label such as `Total`, and no prompt but that label."""
     if any(_is_prompt(row.value(name)) for name in for_prompt):
         return False
@@ -95,7 +95,8 @@ def _is_prompt(cell: Any) -> bool:
 def _are_single_words(rows: Sequence[Row], for_prompt: Sequence[str]) -> bool:
     """Return whether every prompt is one word, so that `Total` could be a prompt too."""
     prompts = ("".join(row.text(name) for name in for_prompt) for row in rows)
-    return all(prompt[2:].isalpha() for prompt in prompts)  # One or two characters do not make a word.
+    # A word has three or more characters, of which the first two may be anything.
+    return all(prompt[2:].isalpha() for prompt in prompts)
 
 
 def _adds_up(total: Row, above: Sequence[Row]) -> bool:
