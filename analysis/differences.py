@@ -24,8 +24,8 @@ def facts_by_topic(record: Record) -> dict[str, dict[str, Any]]:
     """Return what a record says of the run's data, model, code, packages and hardware, by dotted name."""
     start = record.get("provenance") or {}
     identity = record["identity"]
-    sources = {key: value for key, value in flatten(identity) if key.endswith("fingerprint") or ".inputs." in key}
-    sources |= {key: record[key] for key in ("versions", LATER) if key in record}
+    code_ids = {key: value for key, value in flatten(identity) if key.endswith("fingerprint") or ".inputs." in key}
+    code_ids |= {key: record[key] for key in ("versions", LATER) if key in record}
     uncommitted = f"diff {digest(start['diff'])}" if start.get("diff") else None
     resumed_at = {str(resume.get("commit")) for resume in record.get("resumes", ())}
     resumed_at.discard(str(start.get("commit")))
@@ -41,7 +41,7 @@ def facts_by_topic(record: Record) -> dict[str, dict[str, Any]]:
             "uncommitted": uncommitted,
             "resumed at": sorted(resumed_at) or None,
             "project": start.get("project", {}),
-            **sources,
+            **code_ids,
         },
         "Packages": {"python": start.get("python"), **start.get("packages", {})},
         "Hardware": start.get("hardware", {}),

@@ -41,8 +41,8 @@ def is_rendered(prompt: str | Chat) -> bool:
     """Return whether the prompt is text that a chat template has written: it starts and ends as such text does."""
     if not isinstance(prompt, str) or not _FIRST_TOKEN.match(prompt):
         return False
-    started = _after_header(prompt)
-    awaits_assistant = started is not None and not any(end in started for end in END_OF_TURN)
+    reply = _after_header(prompt)
+    awaits_assistant = reply is not None and not any(end in reply for end in END_OF_TURN)
     return awaits_assistant or prompt.rstrip().endswith(END_OF_TURN)
 
 

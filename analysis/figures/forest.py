@@ -64,7 +64,9 @@ class Forest:
 
     @property
     def note(self) -> str:
-        family = f"all {self.tested} comparisons" + (" that have a p-value" if self.tested < self.compared else "")
+        family = f"all {self.tested} comparisons"
+        if self.tested < self.compared:
+            family += " that have a p-value"
         by_problem = "by problem, and " if self.differences[0].estimate.problems else ""
         has_control = any(difference.is_with_control for difference in self.differences)
         return join_sentences(
@@ -80,7 +82,9 @@ class Forest:
     def draw(self) -> Figure:
         layout = _layout(self.differences)
         measures = list(dict.fromkeys(difference.measure.name for difference in self.differences))
-        figure = blank_figure(max(PAGE_INCHES, 2.4 + 1.15 * len(measures)), 0.9 + LINE_INCHES * layout.height)
+        width = max(PAGE_INCHES, 2.4 + 1.15 * len(measures))
+        height = 0.9 + LINE_INCHES * layout.height
+        figure = blank_figure(width, height)
         frame = figure.add_subfigure(figure.add_gridspec()[0])
         panels = frame.subplots(1, len(measures), squeeze=False)[0]
         for axes, measure in zip(panels, measures, strict=True):

@@ -111,10 +111,11 @@ def _block(table: PaperTable, group: Group, runs: Sequence[Run]) -> Block:
 
     not_chosen = [run for run in matching if run not in used and _fits_any(group.columns, run)]
     empty = [column for column in group.columns if column not in chosen]
-    missed = {key for run, keys in mismatches.items() if _fits_any(empty, run) for key in keys}
+    near_misses = [run for run in mismatches if _fits_any(empty, run)]
+    mismatched = {key for run in near_misses for key in mismatches[run]}
     changed_assumptions = {change for run in used for change in _changed_assumptions(table, run)}
     corrected = {part for run in used for part in corrected_since(run.record)}
-    return Block(group, chosen, not_chosen, sorted(missed), sorted(changed_assumptions), sorted(corrected))
+    return Block(group, chosen, not_chosen, sorted(mismatched), sorted(changed_assumptions), sorted(corrected))
 
 
 def _fill_columns(group: Group, runs: Sequence[Run]) -> dict[Column, Setting]:

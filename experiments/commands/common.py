@@ -14,8 +14,15 @@ from samrpo.runs.folder import RunFolder, find_runs
 
 def split_words(words: Sequence[str]) -> tuple[list[str], list[str]]:
     """Split a command's positional arguments into names or paths, and overrides."""
-    overrides = [word for word in words if ("=" in word or word.startswith("~")) and not os.path.lexists(word)]
-    return [word for word in words if word not in overrides], overrides
+    names = []
+    overrides = []
+    for word in words:
+        looks_like_override = "=" in word or word.startswith("~")
+        if looks_like_override and not os.path.lexists(word):
+            overrides.append(word)
+        else:
+            names.append(word)
+    return names, overrides
 
 
 def print_site(overrides: Sequence[str] | None = None) -> None:

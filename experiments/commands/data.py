@@ -53,6 +53,7 @@ def main(arguments: Namespace) -> int:
     for (source, held_out), mirror in on_hub.items():
         copy, _ = fetch_split(source, splits_for(source, held_out), mirror_folder(mirror))
         print(f"{source.path}: verified", copy)
+    # A list, as `all` would stop a generator at the first failure.
     fetched = [_fetch_one(name, mirror_folder(mirror)) for name, mirror in named.items()]
     return 0 if all(fetched) else 1
 

@@ -15,8 +15,9 @@ from samrpo.storage import cache_dir
 
 GB = 10**9
 CHECKPOINT_BYTES = 16
-"""For each parameter: Adam's two moments and the weight, which verl stores twice, in float32."""
+"""A checkpoint's bytes for each parameter, in float32: Adam's two moments, and the weight, which verl stores twice."""
 FINAL_BYTES = 4
+"""The final model's bytes for each parameter."""
 
 
 def check_gpus(configs: Sequence[Config]) -> Iterator[Finding]:

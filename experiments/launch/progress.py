@@ -20,6 +20,7 @@ REFRESH_SECONDS = 0.25
 RUNS_READ_A_SECOND = 100
 """A cap, so that polling a large sweep's folders takes little CPU from its runs."""
 LINE_SECONDS = 15
+"""The usual time between two lines of progress."""
 LOG_MARK = " samrpo: "
 BLOCK_BYTES = 2**16
 QUIET_SECONDS = 1.0
@@ -83,6 +84,7 @@ class SweepProgress:
         }
         self._refreshed = -math.inf
         self._printed: dict[RunFolder, tuple[str, float]] = {}
+        """The status in each run's last printed line, and when that was printed."""
         self._warned: set[str] = set()
 
     def __enter__(self) -> Self:
@@ -90,7 +92,7 @@ class SweepProgress:
         return self
 
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
-        self._refreshed = -math.inf
+        self._refreshed = -math.inf  # So that this last refresh is not skipped as too soon.
         self.refresh()
         if self._console.is_terminal:
             self._bars.stop()

@@ -49,6 +49,7 @@ from samrpo.experiments.settings.yaml_file import Loader
 from samrpo.tasks.sources import SOURCES
 
 PAPER_CAP = 4096
+"""The paper's limit on a response's tokens."""
 EURUS = [name for name, source in SOURCES.items() if source.file.startswith("eurus/")]
 
 
@@ -215,11 +216,16 @@ def _hydra(overrides: Sequence[str]) -> Iterator[None]:
 
 def _scaled(tokens: int, cap: Any) -> int:
     """Shrink one of the paper's lengths in proportion to a lower response cap, or it might never be reached."""
-    return max(1, tokens * min(cap, PAPER_CAP) // PAPER_CAP) if isinstance(cap, int) else tokens
+    if not isinstance(cap, int):
+        return tokens
+    return max(1, tokens * min(cap, PAPER_CAP) // PAPER_CAP)
 
 
 def _gpu_from_end(place: int, gpus: Any, reserved: Any) -> str:
-    """Return the GPU that is `place` from the node's last (1 is the last), or else the first reserved one."""
+    """Return the reserved GPU at `place`, counting back from the node's last, which is 1.
+
+    If fewer are reserved, return the first of them. If none are, or the numbers are invalid, return "auto".
+    """
     valid = isinstance(gpus, int) and isinstance(reserved, int) and 0 < reserved <= gpus
     return f"cuda:{gpus - min(place, reserved)}" if valid else "auto"
 

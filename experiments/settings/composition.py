@@ -58,7 +58,10 @@ class Composition:
         return self.file.given | values_set_by(self.overrides)
 
     def from_files(self, multirun: bool, sweeps: int) -> Iterator[Config]:
-        """Yield a config for each point of the chosen experiment's own sweep. The launch has this many `sweeps`."""
+        """Yield a config for each point of the chosen experiment's own sweep.
+
+        `sweeps` is the number of combinations in the whole launch, each of which may make such a sweep.
+        """
         composed, choices = self._compose(self.overrides)
         sweep = self._experiment_sweep(composed) if multirun else []
         check_sweep_size(sweeps * count_runs(sweep), "With its experiment's own sweep, this sweep")
@@ -72,6 +75,7 @@ class Composition:
                 )
             config = self._finish(composed, self.site.settings(self.given), shrink=True)
             if choices.get("model") == "tiny" and _model_path(config) != EMBEDDED:
+                # Another model has replaced the tiny one, whose settings must not apply to it.
                 composed, _ = self._compose([*overrides, *_custom_model(_model_path(config))])
                 config = self._finish(composed, self.site.settings(self.given), shrink=True)
             yield _with_stops_unescaped(config)
@@ -120,8 +124,8 @@ class Composition:
         try:
             composed, choices = self.composer.compose([*from_site, *from_file, *overrides], self.file.values)
         except MissingConfigException as error:
-            of_site = f"experiment/{self.site.values.get('experiment')}"
-            if "experiment" not in self.given and error.missing_cfg_file == of_site:
+            site_experiment = f"experiment/{self.site.values.get('experiment')}"
+            if "experiment" not in self.given and error.missing_cfg_file == site_experiment:
                 raise UserError(f"Site file {self.site.path}: {explain_hydra_error(error)}") from error
             raise
         if choices.get("hydra/launcher", "basic") != "basic":

@@ -39,4 +39,5 @@ def with_steps(config: Config, problems: int) -> Config:
         return config
     steps_per_epoch = max(1, problems // train.prompts_per_step)
     steps = math.floor(round(train.epochs * steps_per_epoch, 6))  # Rounded first: 0.29 * 100 falls just short of 29.
-    return config.model_copy(update={"train": train.model_copy(update={"steps": max(1, steps)})})
+    train = train.model_copy(update={"steps": max(1, steps)})
+    return config.model_copy(update={"train": train})

@@ -44,8 +44,8 @@ def smoke_settings(settings: DictConfig, given: Given) -> Given:
     smoke = _shrink(settings, given, SMOKE_CAPS, SMOKE_RESOURCES) | SMOKE_FIXED
     if not _chooses_a_model(given) and OmegaConf.select(settings, "model.path") != EMBEDDED:
         smoke |= {"model.path": SMOKE_MODEL, "model.revision": None, "init_from": None}
-    for options, model in _needed_models(settings).items():
-        key = f"{options}.{model.path_option}"
+    for options_key, model in _needed_models(settings).items():
+        key = f"{options_key}.{model.path_option}"
         _, _, name = str(OmegaConf.select(settings, key)).rpartition("/")
         if name in SMOKE_REWARD_MODELS:
             smoke[key] = SMOKE_REWARD_MODELS[name]
@@ -67,7 +67,7 @@ ONE_GPU_SIZES = {
     "tools_2obj": Size(steps=20, prompts_per_step=64),
     "safety": Size(steps=40, prompts_per_step=64),
 }
-"""By task. A step is 256 rollouts, and a table with more runs has fewer steps in each."""
+"""The size for each task. A step is 256 rollouts, and a task whose table has more runs gets fewer steps in each."""
 ONE_GPU_MODELS = {
     "Qwen/Qwen2.5-3B-Instruct": "Qwen/Qwen2.5-1.5B-Instruct",
     "Qwen/Qwen2.5-7B-Instruct": "Qwen/Qwen2.5-1.5B-Instruct",
@@ -132,8 +132,8 @@ def _shrink(settings: DictConfig, given: Given, caps: Mapping[str, int], resourc
 
     changes |= flatten({"backend": BackendConfig().model_dump(), "resources": resources.model_dump()})
     changes |= {"verl": {}, "train.keep_steps": []}
-    for options, model in _needed_models(settings).items():
-        changes[f"{options}.{model.device_option}"] = "auto"
+    for options_key, model in _needed_models(settings).items():
+        changes[f"{options_key}.{model.device_option}"] = "auto"
     return changes
 
 

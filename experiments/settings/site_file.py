@@ -50,9 +50,10 @@ class Site:
 
     def settings(self, given: Given) -> Given:
         """Return the site's values. Its cluster settings are left out if `given` chooses another kind of cluster."""
-        own = self.values.get("cluster.name")
-        elsewhere = own is not None and given.get("cluster.name", own) != own
-        skipped = ("experiment", "cluster.") if elsewhere else ("experiment",)
+        own_cluster = self.values.get("cluster.name")
+        chosen_cluster = given.get("cluster.name", own_cluster)
+        runs_elsewhere = own_cluster is not None and chosen_cluster != own_cluster
+        skipped = ("experiment", "cluster.") if runs_elsewhere else ("experiment",)
         return {key: value for key, value in self.values.items() if not key.startswith(skipped)}
 
 
@@ -83,10 +84,11 @@ def _read(path: Path) -> Given:
     values: Given = {}
     for document, _ in read_documents(path):
         for key, value in flatten(document):
-            if GROUPS.get(key, key) in values:
+            full_key = GROUPS.get(key, key)  # `cluster: slurm` sets `cluster.name`.
+            if full_key in values:
                 raise UserError(f"{key} is set twice. Remove one.")
             if value is not None:
-                values[GROUPS.get(key, key)] = value
+                values[full_key] = value
     return values
 
 

@@ -29,7 +29,7 @@ NO_ROOM = (
     "Unable to contact slurm controller",  # A backlog may wait for days, and must outlast a restart.
     "Socket timed out",
 )
-"""Patterns for those of sbatch's refusals that may pass."""
+"""Patterns for the refusals of sbatch that may not hold for a later or a smaller submission."""
 
 
 def is_lack_of_room(refusal: str) -> bool:

@@ -25,7 +25,9 @@ def fill_in_bounds(
 
     A low and a high quantile of each batch are smoothed over steps, and the bounds are the furthest out that those
     have been. Bounds that also moved inwards would follow the policy, and leave every objective half saturated.
-    The smoothing lags, so this batch's own quantiles widen them: a score that rises fast would pass for saturated.
+
+    The smoothing lags, so a score that rises fast would pass for saturated. This batch's own quantiles therefore
+    widen the bounds, for this step only.
     """
     check_number("quantile", quantile, below=0.5)
     if not online_bounds:
@@ -56,7 +58,7 @@ def _estimate_bound(side: Bound, declared_K: Floats, quantile_K: Floats, memory:
     memory.keep(f"bounds.{side}", np.where(undeclared_K, furthest_K, np.nan))
 
     widened_K = furthest(furthest_K, quantile_K)
-    memory.keep(f"widened.{side}", np.where(undeclared_K, widened_K, np.nan))
+    memory.keep(f"widened.{side}", np.where(undeclared_K, widened_K, np.nan))  # Kept only to be logged.
     return np.where(undeclared_K, widened_K, declared_K)
 
 

@@ -51,7 +51,8 @@ def guard(
     best_K = np.fmax(memory.recall("guard.best"), sure_K)
     memory.keep("guard.best", best_K)
 
-    floor_K = np.where(batch.weights_K > 0, best_K - floor_margin * (batch.high_K - batch.low_K), np.nan)
+    margin_K = floor_margin * (batch.high_K - batch.low_K)
+    floor_K = np.where(batch.weights_K > 0, best_K - margin_K, np.nan)  # NaN means no floor.
     for name, floor in (floors or {}).items():
         floor_K[batch.names.index(name)] = np.nan if floor is None else floor
     memory.keep("guard.floor", floor_K)
@@ -84,6 +85,7 @@ def _standard_error(batch: Batch, memory: Memory, decay: float) -> Floats:
     residuals_NK = np.nan_to_num(batch.rewards_NK - scored_mean(batch.rewards_NK))
     residuals_GK = batch.groups.per_group(np.add, residuals_NK)
     groups_K = np.count_nonzero(batch.groups.per_group(np.add, scored_NK), axis=0)
+    # With G groups, the factor G / (G - 1) corrects for the mean being estimated from them.
     squares_K = divide(groups_K * (residuals_GK**2).sum(axis=0), groups_K - 1.0)
     variance_K = divide(squares_K, scored_NK.sum(axis=0) ** 2, otherwise=np.nan)
 

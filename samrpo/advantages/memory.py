@@ -39,7 +39,9 @@ class Memory:
         self.keep(f"{key}_mass", mass_K)
 
         average_K = self.recall(key)
-        moved_K = np.where(np.isnan(average_K), values_K, average_K + divide(values_K - average_K, mass_K))
+        change_K = divide(values_K - average_K, mass_K)
+        is_first_K = np.isnan(average_K)
+        moved_K = np.where(is_first_K, values_K, average_K + change_K)
         return self.keep(key, np.where(given_K, moved_K, average_K))
 
     def mass(self, key: str) -> Floats:

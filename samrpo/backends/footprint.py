@@ -68,11 +68,11 @@ class Shape:
 
     def activation_bytes(self, tokens: int, is_checkpointed: bool) -> int:
         """Count what a micro-batch's backward pass holds: bfloat16 tensors, and a few in float32 for each norm."""
-        layer = 8 * self.intermediate + 20 * self.hidden + 4 * self.key_width
+        one_layer = 8 * self.intermediate + 20 * self.hidden + 4 * self.key_width
         layer_inputs = self.layers * 2 * self.hidden
-        layers = layer + layer_inputs if is_checkpointed else self.layers * layer
+        all_layers = one_layer + layer_inputs if is_checkpointed else self.layers * one_layer
         logits_and_gradient = 4 * self.vocabulary
-        return tokens * (layers + logits_and_gradient)
+        return tokens * (all_layers + logits_and_gradient)
 
 
 class Footprint(NamedTuple):
@@ -106,6 +106,7 @@ def _on_local(config: Config, shape: Shape) -> Footprint:
 
     cache = longest_response(config) * shape.cache_bytes_per_token
     with_vllm = cache + 2 * shape.parameters
+    # With `sampler=auto`, the least is the built-in sampler's need, and full speed is vLLM's.
     least = with_vllm if backend.sampler == "vllm" else cache
     full_speed = cache if backend.sampler == "builtin" else with_vllm
     least = max(least, 4 * shape.vocabulary * shape.hidden)  # The checks at the start widen one weight at a time.
@@ -143,8 +144,8 @@ def _on_verl(config: Config, shape: Shape) -> Footprint:
 
     if config.trains:
         tokens = max(backend.micro_batch_tokens or VERL_MICRO_BATCH_TOKENS, config.train.max_response_tokens)
-        # Its fused log-probabilities never hold a micro-batch's logits.
-        activations = shape.activation_bytes(tokens, is_checkpointed=True) - 4 * shape.vocabulary * tokens
+        logits_and_gradient = 4 * shape.vocabulary * tokens  # verl's fused log-probabilities never hold these.
+        activations = shape.activation_bytes(tokens, is_checkpointed=True) - logits_and_gradient
         gradient = 4 * shard
         need = max(need, max(kept, state) + gradient + activations)
     return Footprint(need, need)

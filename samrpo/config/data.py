@@ -17,7 +17,9 @@ def _checked_files(given: Any) -> Any:
     by_split = list(given.values()) if isinstance(given, dict) else [given]
     lists = [as_list(files) for files in by_split]
     files = [file for listed in lists for file in listed]
-    if not lists or not all(lists) or not all(isinstance(file, str) and file for file in files):
+    each_split_has_files = bool(lists) and all(lists)
+    each_file_is_text = all(isinstance(file, str) and file for file in files)
+    if not each_split_has_files or not each_file_is_text:
         raise UserError(f"data_files must be a file or glob, a list of them, or those by split, and not {given!r}.")
     for file in files:
         if _OUTSIDE.search(file):

@@ -110,7 +110,10 @@ class MethodConfig(Section):
                 raise UserError(f"The loss of {self.name} has an unknown key, {key}. {hint}")
 
     def _check_given_options(self) -> None:
-        """Raise if `options` stands in for a key. Only a user's method may have its own option of a key's name."""
+        """Raise if `method.options.NAME` is set where `method.NAME` should be.
+
+        A user's method may have an option with a key's name, unless that is `gamma` or one of `RESERVED_KEYS`.
+        """
         keys = RESERVED_KEYS if is_dotted_path(self.name) else type(self).model_fields
         for name in self.options:
             if name == "gamma" or name in keys:

@@ -78,7 +78,7 @@ def name_of(source: SourceConfig) -> str:
 
 
 def is_on_hub(source: SourceConfig) -> bool:
-    """Return whether it is a hub data set. A config's paths are absolute."""
+    """Return whether it is a hub data set. A config's local paths are absolute, so a relative one is a hub id."""
     return source.path not in NAMES and not Path(source.path).is_absolute()
 
 

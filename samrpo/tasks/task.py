@@ -113,12 +113,13 @@ def _load_benchmarks(config: Config) -> list[Dataset]:
     def limited_and_numbered(name: str, problems: Sequence[Problem]) -> list[Problem]:
         return [replace(problem, row=row, source=name) for row, problem in enumerate(problems[: config.eval.limit])]
 
-    # A model that `train.keep_best` kept was chosen by its score on one benchmark.
-    chosen_by = why_best(Path(config.model.path)).get("sha256")
+    # A model that `train.keep_best` kept was chosen by its score on one benchmark, which is then not held out.
+    sha256_chosen_on = why_best(Path(config.model.path)).get("sha256")
     benchmarks = []
     for source, name in benchmark_names(config).items():
+        # `held_out` is passed by position, as in `check_references`: a keyword would miss the cache.
         dataset = load_dataset(source, config.data.mirror, True)
         problems = transform(dataset.problems, partial(limited_and_numbered, name))
-        title = f"{name} (not held out)" if dataset.sha256 == chosen_by else name
+        title = f"{name} (not held out)" if dataset.sha256 == sha256_chosen_on else name
         benchmarks.append(replace(dataset, name=title, problems=problems))
     return benchmarks

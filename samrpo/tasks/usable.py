@@ -70,6 +70,7 @@ def check_references(config: Config, for_training: bool, *, named: bool) -> None
 
 
 def _check_has_references(objective: str, reward: str, own: Loaded) -> None:
+    """Raise unless each source has a usable reference. Generated data and large named sets are taken on trust."""
     for use, dataset in own.items():
         # In a large named set, the first selected row may lie gigabytes into the file.
         is_large = use.source.path in SOURCES and isinstance(dataset.problems, DeferredProblems)
@@ -157,7 +158,8 @@ def _require_usable(dataset: Dataset, objective: str, reward: str) -> None:
         if not find_unusable or not find_unusable([shortest]):
             return
         reasons = find_unusable(texts)
-        if len(reasons) < len(texts):
+        is_any_usable = len(reasons) < len(texts)
+        if is_any_usable:
             return
         if not example:
             example = f"The first is {texts[0][:60]!r}: {reasons[0].rstrip('.')}."

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 MOSTLY_TRUNCATED = 0.75
 STEPS_WITHOUT_SIGNAL = 10
 MAX_SAMPLER_GAP = 0.1
-"""bfloat16 explains about 0.01."""
+"""A larger gap between the sampler's and the trainer's probabilities gets a warning. bfloat16 explains about 0.01."""
 
 
 class StepLog:

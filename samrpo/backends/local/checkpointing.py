@@ -27,7 +27,7 @@ def checkpointing(model: nn.Module, enabled: bool = True) -> Iterator[None]:
         yield
     finally:
         for layer in layers:
-            del layer.forward
+            del layer.forward  # Its class's method applies again.
 
 
 def _checkpointed(forward: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:

@@ -50,10 +50,12 @@ def policy_loss(
     clamped_T = ratio_T.clamp(1 - config.clip_low, 1 + config.clip_high)
 
     if config.type == "cispo":  # arXiv 2506.13585: the clipped ratio is only a weight, so each token keeps a gradient.
-        return -clamped_T.detach() * advantages_T * logprobs_T, clamped_T != ratio_T
+        is_clipped_T = clamped_T != ratio_T
+        return -clamped_T.detach() * advantages_T * logprobs_T, is_clipped_T
     if config.type == "sapo":  # arXiv 2511.20347: a smooth gate takes the place of the clip.
         tau_T = torch.full_like(ratio_T, SAPO_TAU_NEGATIVE).masked_fill(advantages_T > 0, SAPO_TAU_POSITIVE)
         gate_T = (tau_T * (ratio_T - 1)).sigmoid()
+        # The gate's slope at a ratio of 1 is tau / 4, so this factor gives the plain policy gradient there.
         return -4 / tau_T * gate_T * advantages_T, torch.zeros_like(ratio_T)
 
     unclipped_T = ratio_T * advantages_T

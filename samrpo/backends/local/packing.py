@@ -65,9 +65,10 @@ class _Batch:
         for index in group:
             is_first_of_group = grown is self
             tried = grown._with(index, prompt_tokens if is_first_of_group else 0)
-            if tried._fits() or not grown.indices:
+            if tried._fits() or not grown.indices:  # An empty batch takes even a rollout that is over the limit.
                 grown = tried
 
+        # The rest of a split group pays for the prompt again, so this part's responses must be at least as long.
         is_whole = len(grown.indices) == len(self.indices) + len(group)
         outweighs_prompt = grown.tokens - self.tokens >= 2 * prompt_tokens
         return grown if is_whole or outweighs_prompt or not self.indices else self

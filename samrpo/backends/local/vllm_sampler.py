@@ -77,7 +77,10 @@ class VllmSampler:
     def can_wake(self) -> bool:
         """Return whether vLLM's memory is still free. It cannot shrink, nor recover from waking with too little."""
         now = memory.gpu_memory(self._device)
-        return now is None or now.free > memory.vllm_bytes() + now.total * HEADROOM / 4
+        if now is None:
+            return True
+        margin = now.total * HEADROOM / 4
+        return now.free > memory.vllm_bytes() + margin
 
     def sample(
         self,
@@ -165,7 +168,8 @@ def _memory_settings(model: PreTrainedModel, most: float) -> dict[str, Any]:
     if not own:
         return {"gpu_memory_utilization": most}
     budget = min(most * own.total, own.free - HEADROOM * own.total)
-    cache = int(budget) - 2 * model.num_parameters() - CONTEXT_BYTES
+    weights_bytes = 2 * model.num_parameters()  # In bfloat16.
+    cache = int(budget) - weights_bytes - CONTEXT_BYTES
     if cache <= 0:
         raise MemoryError("training leaves no memory for its copy of the weights")
     # vLLM sizes its cache by watching the whole GPU's free memory, which another run would be changing.

@@ -1,7 +1,7 @@
 """Attention over verl's packed rollouts without flash-attn, in time that is linear in the micro-batch.
 
-transformers' SDPA would build a mask of every token against every other. For this attention it builds none, and the
-position ids show where each rollout starts.
+For SDPA, transformers would build a mask of every token against every other. It builds none for an attention that is
+registered under a new name, as this one is. The position ids show where each rollout starts.
 """
 
 import functools
@@ -19,9 +19,9 @@ log = logging.getLogger(__name__)
 
 NAME = "samrpo_packed"
 TOLERANCE = 0.05
-"""For values of about 1, where bfloat16's rounding error is a tenth of this."""
+"""How far flash attention may be from plain attention in the probe: ten times bfloat16's rounding error near 1."""
 PROBE_LENGTHS = 300, 1, 40
-"""A kernel works in blocks of up to 256 keys, so one rollout is longer than that."""
+"""The lengths of the probe's rollouts. A kernel works in blocks of up to 256 keys, so one is longer than that."""
 
 
 def packed_attention(

@@ -46,7 +46,7 @@ def actor_loss(
         loss = loss + config.kl_loss_coef * kl
         metrics["kl_loss"] = Metric("sum", kl)
 
-    # Report sums, as verl's own means give each micro-batch an equal say, and leave out the skipped rollouts.
+    # Report sums. verl's own means weight every micro-batch equally, and they leave out the skipped rollouts.
     clipped_share = sum(metric.aggregate() for name, metric in metrics.items() if name.startswith("actor/pg_clipfrac"))
     sums = {
         "clipped": mask_NT.sum() * clipped_share,

@@ -146,9 +146,10 @@ def _same_token(expected: bytes, printed: bytes) -> bool:
         return True
     if not (_NUMBER.fullmatch(expected) and _NUMBER.fullmatch(printed)):
         return False
-    if not (_HAS_FRACTION.search(expected) or _HAS_FRACTION.search(printed)):
+    expects_fraction = bool(_HAS_FRACTION.search(expected))
+    if not expects_fraction and not _HAS_FRACTION.search(printed):
         return False  # Digits may be text: 011 is not 11.
-    return _close(Decimal(expected.decode()), Decimal(printed.decode()), relative=bool(_HAS_FRACTION.search(expected)))
+    return _close(Decimal(expected.decode()), Decimal(printed.decode()), relative=expects_fraction)
 
 
 def _same_value(expected: Any, returned: Any) -> bool:

@@ -35,8 +35,10 @@ def equivalent(reference: str, answer: str) -> bool:
         if _same(parse_structure(joined_reference), parse_structure(joined_answer)):
             return True
         # `100,200` is a list after all if the other side is one.
-        one_is_grouped = (joined_reference == reference) != (joined_answer == answer)
-        return one_is_grouped and _same(parse_structure(reference), parse_structure(answer))
+        reference_is_grouped = joined_reference != reference
+        answer_is_grouped = joined_answer != answer
+        only_one_is_grouped = reference_is_grouped != answer_is_grouped
+        return only_one_is_grouped and _same(parse_structure(reference), parse_structure(answer))
     except RecursionError:  # Hundreds of nested brackets.
         return False
 
@@ -151,6 +153,7 @@ def _names(listed: Node) -> tuple[str, ...]:
 def _names_are_swapped(listed: Unordered) -> bool:
     """Return True for `y = 1, x = 2`, which is not `(1, 2)`. Unrelated names, such as `n, k`, have no order."""
     names = _names(listed)
+    # Related names differ only in their last character, and those are consecutive: `x, y` or `a_1, a_2`.
     stems = {name[:-1] for name in names}
     if len(stems) != 1:
         return False
@@ -298,7 +301,8 @@ def _same_value(reference: Value, answer: Value) -> bool:
     written = parse_number(reference.text)
     if units_agree and _equal_within_tolerance(expected, written, found):
         return True
-    if {reference.unit, answer.unit} in ({"%", ""}, {"°", ""}, {"°", "rad"}):
+    units_convert = {reference.unit, answer.unit} in ({"%", ""}, {"°", ""}, {"°", "rad"})
+    if units_convert:
         converted = found * _SCALES.get(answer.unit, 1) / _SCALES.get(reference.unit, 1)
         return _equal_within_tolerance(expected, written, converted)
     return False

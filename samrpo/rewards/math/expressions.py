@@ -53,14 +53,14 @@ def parse_expression(text: str) -> sympy.Expr | None:
         return None
 
     # The index of a sum or the `dx` of an integral must stay as the parser expects it.
-    binds = _BINDS_A_VARIABLE.search(text)
-    if not binds:
+    binds_variable = _BINDS_A_VARIABLE.search(text)
+    if not binds_variable:
         text = _mark_variables(text)
     try:
         parsed = _ExactParser(config=ConversionConfig(lowercase_symbols=False)).parse(text)
         if parsed is None:
             return None
-        if binds:
+        if binds_variable:
             parsed = _with_marked_names(parsed)
         value = parsed.xreplace(_CONSTANTS).doit()
     except MemoryError:
@@ -104,6 +104,7 @@ def _repeating_as_fraction(number: re.Match[str]) -> str:
 
 def _brace_arguments(text: str) -> str:
     r"""Write `\frac12`, `\sqrt 2` and `2^(n+1)` with braces."""
+    # From the right, so that each edit leaves the positions of the remaining commands as they were.
     for command in reversed(list(_TAKES_ARGUMENTS.finditer(text))):
         patterns = [_ARGUMENT, _ARGUMENT] if command[0] in (r"\frac", r"\binom") else [_RADICAND]
         position = command.end()
@@ -186,6 +187,7 @@ def _mark(token: re.Match[str]) -> str:
 
 
 def _with_marked_names(parsed: sympy.Expr) -> sympy.Expr:
+    """Give a parsed formula's symbols the names that `_mark_variables` would have given them in its text."""
     symbols = parsed.atoms(sympy.Symbol)
     return parsed.xreplace({symbol: sympy.Symbol(_symbol_name(symbol.name)) for symbol in symbols})
 

@@ -18,9 +18,9 @@ def records_of(batch: Any, mapped: Collection[str] = ()) -> Iterator[dict[str, A
     prompts = names.PROMPTS if has_plain_prompt else names.CHATS
     ours = {*prompts, *names.TOOLS, *names.REFERENCES, "output", *mapped}
     drops_nulls = {field.name: names.normalise(field.name) in ours for field in batch.schema}
-    changed = [field for field in batch.schema if drops_nulls[field.name] or _holds_json(field.type)]
+    to_restore = [field for field in batch.schema if drops_nulls[field.name] or _holds_json(field.type)]
     for record in batch.to_pylist():
-        for field in changed:
+        for field in to_restore:
             record[field.name] = _restore(record[field.name], field.type, drops_nulls[field.name])
         yield record
 

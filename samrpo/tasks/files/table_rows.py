@@ -150,7 +150,10 @@ def _meaning(title: str) -> str:
 
 
 def _repeats_header(origin: str, cells: list[str], header: list[str]) -> bool:
-    """Return whether a row is the header in other words, as below a title like one, or where files were joined."""
+    """Return whether a row repeats the header, perhaps in synonyms. Raise if it does so in another order.
+
+    That happens where files were joined, or where a title above the real header was taken for it.
+    """
     if _meaning(cells[0]) not in header:  # Settles nearly every row, at little cost.
         return False
     meanings = [_meaning(cell) for cell in cells]
@@ -195,7 +198,7 @@ def _rank(candidate: Candidate, required: names.Required) -> Rank:
 
 
 def _has_rows(candidate: Candidate, lines: list[Candidate]) -> bool:
-    """Return whether any of the lines below a candidate fills several of its columns, as a title's do not."""
+    """Return whether any of the lines below a candidate fills several columns, as a row of data does."""
     for other in lines:
         filled = [cell for cell in other.cells if not is_blank(cell)]
         if other.line > candidate.line and other.delimiter == candidate.delimiter and len(filled) > 1:

@@ -32,8 +32,13 @@ def open_source(name: str, mirror: Path | None) -> tuple[Sequence[Problem], str]
     source = source_named(name)
     path, pin = _obtain(source, mirror)
     problems = open_problems(path, source.where)
-    folder = Path(source.file).parent  # Most benchmarks' files are called test.jsonl, so messages need it too.
-    problems = transform(problems, lambda read: [replace(each, origin=f"{folder}/{each.origin}") for each in read])
+    folder = Path(source.file).parent
+
+    def with_folder_in_origin(read: Sequence[Problem]) -> list[Problem]:
+        """Most benchmarks' files are called test.jsonl, so a message must name the folder too."""
+        return [replace(problem, origin=f"{folder}/{problem.origin}") for problem in read]
+
+    problems = transform(problems, with_folder_in_origin)
     if not source.where:
         return problems, pin.sha256
     selection = json.dumps([pin.sha256, dict(source.where)], sort_keys=True)
