@@ -26,7 +26,7 @@ def select_runs(runs: Sequence[Run], conditions: Sequence[str]) -> list[Run]:
         if not any(key in config for config in configs.values()):
             raise UserError(f"--where {condition}: no run has the key {key}. {_other_keys(key, configs.values())}")
 
-        accepted = {_spelling(text) for text in (wanted, *wanted.split(","))}
+        accepted = {_spelling(text) for text in (wanted, *wanted.split(","))}  # A value may itself hold commas.
         spellings = {run: _spellings(key, configs[run][key]) for run in selected if key in configs[run]}
         selected = [run for run, texts in spellings.items() if any(text in accepted for text in texts)]
         if not selected:

@@ -40,7 +40,7 @@ def write_export(runs: Sequence[Run], folder: Path) -> None:
     ids = unique_ids([run.record for run in runs])
     records = [_shareable(run) | {"run": name} for name, run in zip(ids, runs, strict=True)]
     index = json.dumps({"format": EXPORT_FORMAT, "runs": records})
-    # Each record starts with its format. A line for each keeps diffs readable.
+    # Put each record on a line of its own, to keep diffs readable. Each starts with the key `format`.
     index = index.replace('{"format"', '\n{"format"').lstrip()
 
     with atomic(folder) as draft:

@@ -210,7 +210,10 @@ def sweeps_of(runs: Sequence[Run]) -> list[Sweep]:
 
 
 def _split_exports(runs: Sequence[Run]) -> list[list[Run]]:
-    """Split off each export that shares no conditions with the other runs, as it would change their p-values."""
+    """Split runs into studies. The runs of two exports, or of an export and of folders, join if they share conditions.
+
+    An export that shares none stays apart, as its comparisons would change the others' p-values.
+    """
     studies: list[list[Run]] = []
     for source in grouped(runs, lambda run: run.export):
         conditions = {run.conditions for run in source}

@@ -1,4 +1,4 @@
-"""Plain-text tables, which read the same in a terminal, a log and a README."""
+"""Plain-text tables and durations, which read the same in a terminal, a log and a README."""
 
 from collections.abc import Sequence
 

@@ -56,6 +56,8 @@ _OPENING_OR_CLOSING = re.compile(f"{_CODE}|(?P<mark>{_any_of([*_MARKS, *TAGS.val
 _CLOSING = re.compile(_any_of(_MARKS.values()))
 _QUOTED_PAIR = re.compile(rf"(?:{_any_of(TAGS)}) ?(?:\.\.\.|…|and|[a-z ]{{1,30}} here)? ?\Z")
 """What comes before a closing mark that is only quoted, as in `<think>...</think>`."""
+_QUOTED_PAIR_REACH = 60
+"""How many characters before a closing mark are searched for that."""
 _WORD = re.compile(r"\w")
 _HEADER = re.compile(_any_of(HEADERS))
 _ANY_MARK = re.compile(_any_of([*_MARKS, *_MARKS.values(), *HEADERS]))
@@ -136,7 +138,10 @@ def with_think_tags(text: str, opened: bool) -> str:
 
 
 def find_stop(text: str, opened: bool, stops: Iterable[str], keep_unclosed: bool = False) -> range | None:
-    """Return the place of the reply's first stop string. One that holds a mark, as `</think>` does, also counts."""
+    """Return the place of the reply's first stop string.
+
+    A stop string that holds a mark, as `</think>` does, is looked for in the thinking too.
+    """
     only_reply = _blank_thinking(text, opened, keep_unclosed)
     places = []
     for stop in stops:
@@ -182,9 +187,12 @@ def _next_mark(pattern: re.Pattern[str], text: str, position: int) -> re.Match[s
 
 
 def _next_closing(pattern: re.Pattern[str], text: str, start: int) -> re.Match[str] | None:
-    """Return the mark that ends the thinking which begins at `start`. A model may first repeat the opening mark."""
+    """Return the mark that ends the thinking which begins at `start`, passing over those that are only quoted.
+
+    A pair with no word before it is no quotation: the model has repeated the opening mark, and then closed it.
+    """
     for found in pattern.finditer(text, start):
-        quoted = _QUOTED_PAIR.search(text, max(start, found.start() - 60), found.start())
+        quoted = _QUOTED_PAIR.search(text, max(start, found.start() - _QUOTED_PAIR_REACH), found.start())
         is_only_quoted = quoted and _WORD.search(text, start, quoted.start())
         if not is_only_quoted:
             return found

@@ -106,7 +106,7 @@ def _outcome_charts(sweep: Sweep, series: Sequence[Series]) -> Iterator[Chart]:
 
     if sweep.benchmarks:
         sets = benchmark_sets(sweep)
-        widest = list(sets)[-1]
+        widest = list(sets)[-1]  # Pools and the mean come after the single benchmarks.
         trade_off = TradeOff.of(series, sets[widest])
         if trade_off.pairs:
             source = _source_note({"every objective": widest})

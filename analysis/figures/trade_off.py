@@ -59,7 +59,7 @@ class TradeOff:
 
     @property
     def grid(self) -> list[Series]:
-        """The settings of GDPO that differ only in their fixed weights, in order of those. Empty if under three."""
+        """The settings of GDPO that differ only in their fixed weights, sorted by weight. Empty if under three."""
         fixed = {one.first: one for one in self.means if one.first.is_plain("gdpo")}
         alike = max(grouped(fixed, _apart_from_weights), key=len, default=[])
         if len(alike) < 3:

@@ -16,6 +16,7 @@ from samrpo.experiments.settings.overrides import group_chosen_by, quoted
 from samrpo.runs.folder import RunFolder, find_runs
 
 MODEL_KEYS = ("chat_template_kwargs", "trust_remote_code")
+"""The settings under `model` that a run's model keeps under another task or experiment."""
 
 
 def main(arguments: Namespace) -> int:
@@ -57,7 +58,8 @@ def compose_evaluations(
     chooses_a_task = any(group_chosen_by(override) in ("task", "experiment") for override in overrides)
     if not chooses_a_task:
         return compose_sweep(overrides, multirun, config_dir, stored)
-    of_model = [f"model.{key}={as_override(stored['model'][key])}" for key in MODEL_KEYS if stored["model"].get(key)]
+    stored_model = stored["model"]
+    of_model = [f"model.{key}={as_override(stored_model[key])}" for key in MODEL_KEYS if stored_model.get(key)]
     return compose_sweep([*of_model, *overrides], multirun, config_dir)
 
 

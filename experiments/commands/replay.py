@@ -157,8 +157,13 @@ def _is_within_spread(run: RunFolder, replay: RunFolder) -> bool:
 def _margins(scores: dict[str, float], seeds: list[Run]) -> dict[str, float]:
     """Return how far two seeds may differ in each score: a t interval, with Bonferroni's correction over the scores."""
     of_seeds = [_final_scores(seed) for seed in seeds]
-    factor = math.sqrt(2) * float(special.stdtrit(len(seeds) - 1, 1 - ALPHA / 2 / len(scores)))
-    return {name: factor * stdev(of_seed.get(name, score) for of_seed in of_seeds) for name, score in scores.items()}
+    t_quantile = float(special.stdtrit(len(seeds) - 1, 1 - ALPHA / 2 / len(scores)))
+    factor = math.sqrt(2) * t_quantile  # The difference of two seeds has twice the variance of one.
+    margins = {}
+    for name, score in scores.items():
+        deviation = stdev(of_seed.get(name, score) for of_seed in of_seeds)
+        margins[name] = factor * deviation
+    return margins
 
 
 def _final_scores(run: Run) -> dict[str, float]:

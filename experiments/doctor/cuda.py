@@ -19,7 +19,7 @@ from samrpo.runs.process import CommandError, run_command
 TORCH_PROBE = "samrpo.experiments.doctor.torch_probe"
 TORCH_SECONDS = 90
 OLDEST_DRIVERS = {"12": 525, "13": 580}
-"""By CUDA's major version."""
+"""The oldest driver that each major version of CUDA runs on."""
 
 
 def check_torch(gpus: Sequence[Gpu], needed: bool) -> Iterator[Finding]:
@@ -54,7 +54,7 @@ def check_compiler(needed: bool) -> Finding:
 
 
 def _diagnose(probe: dict[str, Any], gpus: Sequence[Gpu]) -> tuple[str, str]:
-    """Return why torch failed, and the remedy. The card comes before the driver, as no driver makes up for it."""
+    """Return why torch failed, and the remedy. The card is checked first, as no driver helps one that is too old."""
     torch = f"torch {probe['version']}"
     if not probe["cuda"]:
         return f"{torch} is built without CUDA", BUILD_GPU_ENVIRONMENT

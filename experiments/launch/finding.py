@@ -39,9 +39,11 @@ def differing_keys(record: Record, identity: Identity) -> list[str]:
     if record["versions"][REST] >= FIRST_WITH_INPUTS:
         return _differing(stored, _by_key(identity))
 
-    # An earlier record may hold variables' values, and has no `inputs` to compare.
+    # An earlier record may hold variables' values in place of their names, so take the form that is nearest to it.
     forms = (identity, reveal_settings(identity), reveal(identity))
-    fewest = min((_differing(stored, _by_key(form)) for form in forms), key=len)
+    differences = [_differing(stored, _by_key(form)) for form in forms]
+    fewest = min(differences, key=len)
+    # It also has no `inputs` to compare.
     return [key for key in fewest if key in stored or not _is_input(key)]
 
 

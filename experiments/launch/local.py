@@ -49,6 +49,7 @@ class LocalLauncher:
         self.errors: dict[RunFolder, str] = {}
         """Why each worker died. Also kept in memory, as a full disk cannot record it."""
         self.stop_requests = 0
+        """How many stop signals have come. The first asks the workers to stop, and the second kills them."""
         self._signals = 0
         self._jobs = [Job(plan) for plan in plans]
         self._free = local_slots(plans[0].config, len(plans))
@@ -134,7 +135,9 @@ def _try_lock(folder: RunFolder) -> IO[str] | None:
 
     Slurm is asked before, so as not to block its job, and again after, in case a job has just been submitted.
     """
-    lock = None if has_live_job(folder) else folder.lock.try_acquire()
+    if has_live_job(folder):
+        return None
+    lock = folder.lock.try_acquire()
     if lock and has_live_job(folder):
         lock.close()
         return None

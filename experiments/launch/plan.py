@@ -44,7 +44,7 @@ class Plan:
     retrain: bool = False
     """Whether to pass over stored runs that predate a correction."""
     source: RunFolder | None = None
-    """The finished run whose training this one starts from, if it is new."""
+    """For a new run, the finished run whose training it reuses."""
 
     @property
     def id(self) -> str:
@@ -95,7 +95,7 @@ class Plan:
         return replace(self, config=config, identity=twin_identity).folder
 
     def with_source(self) -> "Plan":
-        """Return this plan with any finished run that has done its training."""
+        """Return this plan with `source` set, if a finished run has already done the same training."""
         if self.folder.exists() or not self.config.trains:
             return self
         source = find_trained(self.folder, self.identity)

@@ -36,7 +36,7 @@ def check_references(settings: dict[str, Any]) -> None:
         if key in sizes:
             return sizes[key]
         size = Counter(values=1)
-        sizes[key] = size  # Already now, so that a circle of references ends.
+        sizes[key] = size  # Stored before the recursion, so that a cycle of references ends.
         for name, child in _children(value).items():
             size.update(size_of((*key, str(name)), child))
         if isinstance(value, str):

@@ -16,6 +16,7 @@ from samrpo.errors import UserError, suggest
 from samrpo.runs.slurm import run_slurm
 from samrpo.secrets import REFERENCE, map_texts
 
+# The keys under `cluster.launcher` that a user may not set, each with the reason or what to do instead.
 RESERVED_KEYS = {
     "_target_": "samrpo brings its own launcher",
     "submitit_folder": "Slurm's logs go under results_dir",
@@ -29,7 +30,7 @@ RESERVED_KEYS = {
     "additional_parameters.signal": "set cluster.signal_seconds",
     "additional_parameters.time": "set resources.hours",
 }
-# sbatch refuses two ways of asking for one thing.
+# sbatch refuses two ways of asking for one thing. So we drop each of these keys if the user sets an alternative.
 CONFLICTS = {
     "gpus_per_node": {"gres", "gpus_per_task"},
     "gres": {"gpus_per_node", "gpus_per_task"},

@@ -52,7 +52,7 @@ def _copy_users_modules(target: Path, configs: Sequence[Config]) -> None:
         if (file.parent, place) not in copied_folders:
             copied_folders.append((file.parent, place))
 
-    # Only now, or a link could take the place of a module that is to be copied.
+    # Links come after all the copies, or one could take the place of a module that is yet to be copied.
     for folder, place in copied_folders:
         _link_siblings(folder, place, target)
 

@@ -146,7 +146,7 @@ class HeadTask:
                 if has_lost_a_node:
                     self._kill_within(LOST_NODE_SECONDS)
                 if self._signals or has_lost_a_node:
-                    worker.stdin.close()
+                    worker.stdin.close()  # This asks the worker to save and stop.
                 if time.monotonic() > self._kill_at:
                     if not has_lost_a_node:
                         self._killed_while_saving = True

@@ -42,7 +42,8 @@ def covariance_weights(
 
     means_K = scored_mean(batch.rewards_NK)
     earlier_K = memory.recall("ctwa.covariance")
-    covariance_K = _covariance(batch, weighted_total(batch, weights_K).sum(axis=1))
+    advantages_N = weighted_total(batch, weights_K).sum(axis=1)
+    covariance_K = _covariance(batch, advantages_N)
     average_K = np.where(np.isnan(earlier_K), covariance_K, DECAY * earlier_K + (1 - DECAY) * covariance_K)
     average_K = np.where(np.isnan(means_K), earlier_K, average_K)  # A reward without scores keeps its average.
     memory.keep("ctwa.covariance", average_K)
@@ -50,7 +51,8 @@ def covariance_weights(
     targets_K = by_objective("covariances", covariances, batch.names, otherwise=math.nan)
     ceilings_K = by_objective("ceilings", ceilings, batch.names, otherwise=math.inf)
     shortfall_K = np.fmax(0, targets_K - average_K)
-    memory.keep("ctwa.exponent", exponents_K + ctwa_rate * shortfall_K * (means_K < ceilings_K))
+    under_ceiling_K = means_K < ceilings_K
+    memory.keep("ctwa.exponent", exponents_K + ctwa_rate * shortfall_K * under_ceiling_K)
     return weights_K
 
 

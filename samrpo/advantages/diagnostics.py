@@ -59,7 +59,7 @@ def gradient_metrics(batch: Batch, result: AdvantageResult) -> dict[str, float]:
     Under GDPO and SA-MRPO, g is the sum of v_k g_k, so this is the margin of the SA-MRPO paper's Equation 2.
     Under a method that filters, projects or normalises otherwise, it still follows the step that is taken.
     """
-    # The columns are the K objectives, and then the step.
+    # M = K + 1 columns: one for each objective, and then the step's own advantages.
     advantages_NM = np.column_stack([standardised(batch), _undivided(result)])
     products_MM = batch.gradient_products(advantages_NM)
     norms_M = np.sqrt(products_MM.diagonal().clip(0))
@@ -75,7 +75,7 @@ def gradient_metrics(batch: Batch, result: AdvantageResult) -> dict[str, float]:
 
 
 def _undivided(result: AdvantageResult) -> Floats:
-    """Undo whitening's division. Keep its mean subtraction, which changes the gradient's direction."""
+    """Return the advantages with whitening's division undone. Its centring stays, as it redirects the gradient."""
     if not result.advantages.any():
         return result.advantages
     raw_spread = float(np.ptp(result.raw[result.keep]))

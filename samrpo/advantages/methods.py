@@ -101,7 +101,7 @@ def choose(name: str | Method, keywords: Mapping[str, Any]) -> Method:
 
 
 def stages_of(method: Method) -> list[Callable[..., Any]]:
-    """Return the stages that can change a method's advantages, and those of its source run."""
+    """Return the stages that can change a method's advantages, and those of its twin, if it has one."""
     stages: list[Callable[..., Any]] = [method.weigh, method.normalise, method.filter]
     if set(method.bounds) == set(BOTH):
         stages.append(sa_mrpo.saturation)

@@ -1,6 +1,7 @@
 """Normalisation: of rewards within each prompt's group, and of advantages across the batch.
 
 Each group normalisation returns N x K weighted terms. A row's sum is that rollout's raw advantage.
+Shapes: N rollouts, K objectives.
 """
 
 import numpy as np
@@ -60,7 +61,7 @@ def nonconstant_groups(batch: Batch) -> Flags:
 
 
 def less_batch_mean(batch: Batch, terms_NK: Floats, keep_N: Flags) -> Floats:
-    """Subtract from each objective's kept terms their part of the mean that `whiten` subtracts."""
+    """Centre each objective's terms over the kept rollouts. The K means add up to the mean that `whiten` subtracts."""
     counts_N = batch.sample_weights_N * keep_N
     means_K = divide(counts_N @ terms_NK, counts_N.sum())
     means_K = zero_roundoff(means_K, np.abs(terms_NK).max(axis=0))

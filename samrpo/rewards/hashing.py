@@ -44,7 +44,7 @@ class Hasher(Pickler):
                 return value.__name__  # As `random.choice`, whose generator each process seeds anew.
             case set() | frozenset():
                 return sorted(value, key=hash_of)
-            case _ if _is_tensor_or_tokenizer(value):  # The pickle of one has addresses, and of the other, caches.
+            case _ if _is_tensor_or_tokenizer(value):  # A tensor's pickle has addresses, and a tokenizer's has caches.
                 from datasets import fingerprint
 
                 return fingerprint.Hasher.hash(value)

@@ -1,7 +1,7 @@
 """The files and folders that a reward's options name. Their content is part of a run's id.
 
 An option may as well name a log or a cache, which must not make a new run each time it grows. So a run notes each such
-file just before its reward first writes to it, and the file counts for good as it was then.
+file's hash just before its reward first writes to it. From then on, ids use the noted hash.
 """
 
 import json
@@ -63,7 +63,7 @@ def noting_writes(options: Mapping[str, Any], inputs: Path) -> Iterator[None]:
 
 
 def _may_be_output(path: Path) -> bool:
-    """Return whether the path is free, or holds an SQLite database."""
+    """Return whether nothing is at the path yet, or it holds an SQLite database."""
     if stamp(path) is None:
         return True
     with suppress(OSError):
@@ -76,7 +76,7 @@ def _may_be_output(path: Path) -> bool:
 def _named_paths(options: Mapping[str, Any], inputs: Path) -> dict[Path, Path]:
     """Take each text in the options for a path, and map it to the folder of its notes.
 
-    Leave out caches, and folders that hold the results.
+    Leave out caches, and any folder that is or holds the results, the working folder or the temporary folder.
     """
     paths = {}
     always_changing = (inputs.absolute(), Path.cwd(), Path(tempfile.gettempdir()))
@@ -99,11 +99,11 @@ def _files_under(path: Path) -> Iterator[Path]:
         return
     yield path
     for folder, children, names in os.walk(path):
-        children[:] = [child for child in children if _counts(child)]
-        yield from (Path(folder, name) for name in names if _counts(name))
+        children[:] = [child for child in children if _is_visible(child)]
+        yield from (Path(folder, name) for name in names if _is_visible(name))
 
 
-def _counts(name: str) -> bool:
+def _is_visible(name: str) -> bool:
     return not name.startswith((".", "__pycache__"))
 
 
@@ -114,6 +114,7 @@ def _content(file: Path) -> str | None:
 
 @cache
 def _cached_content(file: Path, _stamp: object) -> str | None:
+    """`_stamp` is only part of the cache's key, so that a file is hashed again once it changes."""
     with suppress(OSError):
         if file.is_file():
             return sha256_of(file)
@@ -122,6 +123,7 @@ def _cached_content(file: Path, _stamp: object) -> str | None:
 
 @cache
 def _install_hook() -> None:
+    """Install the audit hook only once, as Python cannot remove one."""
     sys.addaudithook(_note_writes)
 
 

@@ -55,7 +55,7 @@ class UserReward:
     sources: Sequence[Path]
     state: State = field(default_factory=dict)
     imports_digest: str | None = None
-    """A hash of those that it imports only when it is called."""
+    """A hash of the user's modules that it imports only when it is called."""
 
 
 def is_pickled(reward: str) -> bool:
@@ -83,7 +83,7 @@ def pickled_name(function: Function, state: State | None = None) -> str:
 
 
 def save_pickled(function: Function, state: State, results: Path) -> str:
-    """Pickle a function for its owner alone to read, and return its name."""
+    """Pickle a function to a file that only this user can read, and return the reward's name."""
     body = io.BytesIO()
     pickler = Pickler(body)
     with _explained(function):
@@ -122,7 +122,7 @@ def load_pickled(reward: str, results: Path) -> UserReward:
 
 
 def _stored_as(own_name: str, body: io.BytesIO, results: Path) -> tuple[str, Sequence[str]] | None:
-    """Return the name and modules of a stored pickle of the same function. Its runs are found by those."""
+    """Return the name and modules of a stored pickle of the same function. Reusing them keeps its runs' ids."""
     without_hash, _, _ = own_name.partition("@")
     for path in sorted((results / INPUTS).glob(f"{without_hash}@*.pkl")):
         with suppress(Exception), path.open("rb") as file:  # It may need a module or a variable that is gone.

@@ -177,8 +177,9 @@ class RunFolder:
         step, checkpoint = self.resume_point()
         self.metrics.truncate(step)
         for file in (*self.tables("eval"), *self.tables("samples")):
-            is_evaluated_again = file.parent.name == "eval" and step_of(file) in (0, step)
-            if step_of(file) > step or (is_evaluated_again and not is_intact(file)):
+            # The weights of step 0 and of the resume point are at hand.
+            can_be_redone = file.parent.name == "eval" and step_of(file) in (0, step)
+            if step_of(file) > step or (can_be_redone and not is_intact(file)):
                 file.unlink()
         return step, checkpoint
 

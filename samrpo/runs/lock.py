@@ -33,7 +33,7 @@ class RunLock:
             return None
         self.path.parent.mkdir(parents=True, exist_ok=True)
         file = self.path.open("a")
-        for _ in range(ATTEMPTS):  # `is_held` takes the lock for an instant.
+        for _ in range(ATTEMPTS):  # Retried, as `is_held` in another process takes the lock for an instant.
             if _try_lock(file, fcntl.LOCK_EX):
                 return file
             time.sleep(PAUSE_SECONDS)

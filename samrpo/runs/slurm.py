@@ -92,6 +92,7 @@ class SlurmJob:
         try:
             is_here = cluster_name() == self.cluster
         except CommandError as error:
+            # The failure is cached, so that the other runs do not each ask again.
             _listings[self.user] = replace(listing, finished=time.time(), error=str(error))
             return JobStatus(NO_ANSWER, str(error))
         return JobStatus(FORGOTTEN) if is_here else JobStatus(OUT_OF_REACH, f"it is on the cluster {self.cluster}")

@@ -57,7 +57,7 @@ def screen(
     benchmarks = []
     for benchmark in task.benchmarks:
         findings = inspect(benchmark, task.eval_rewards, evaluation_limit)
-        # The benchmark gives way, not the training data, as runs that differ only in benchmarks share their training.
+        # Drop a match from the benchmark, not from training, so that runs with other benchmarks can share the training.
         findings["training_matches"] = training_matches(leaking, benchmark.problems)
         dropped = ["over_long_prompts"]
         flagged = findings["over_long_prompts"] | findings["unusable_references"] | findings["training_matches"]
@@ -110,7 +110,7 @@ def _system_words(problem: Problem) -> tuple[str, ...]:
 
 
 def _matches(training: Sequence[Problem], held_out: Sequence[Problem]) -> Iterator[tuple[int, int]]:
-    """Yield the rows of each training question and of each held-out question that it contains."""
+    """Yield (training row, held-out row) wherever the training question contains the held-out one."""
     if not training or not held_out:
         return
     by_anchor = defaultdict(list)

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 SETTLED_STEPS = 3
 SETTLED_SHARE = 0.8
-"""A reward has settled once this share of those steps' scores are the best that it has given."""
+"""A reward has settled once this share of its scores in the last SETTLED_STEPS steps equal its best so far."""
 
 
 class BoundsWarnings:
@@ -58,9 +58,10 @@ class BoundsWarnings:
         for k, objective in enumerate(self._objectives):
             best = self._highest_K[k]
             has_default_high = objective.name in self._users_own and objective.high == Objective.high
-            is_earned = objective.low is None or best > objective.low  # Otherwise it says nothing of its high.
+            # A reward that is stuck at its low says nothing of its high.
+            is_above_low = objective.low is None or best > objective.low
             has_settled = shares_K[k] >= SETTLED_SHARE
-            if has_default_high and is_earned and has_settled and best < 1 - SLACK:
+            if has_default_high and is_above_low and has_settled and best < 1 - SLACK:
                 found[objective.name] = (
                     f"Objective {objective.name} has ranged from {self._lowest_K[k]:g} to {best:g}, "
                     f"and {shares_K[k]:.0%} of its latest scores are {best:g}, but its high is {objective.high:g}."

@@ -119,9 +119,9 @@ def _rows(
 
 
 def _inputs_of(problems: Mapping[int, Problem], task: Task) -> dict[int, str]:
-    """Hash each problem's tools and the columns that rewards name, which tell it from one with the same prompt.
+    """Return, by row, a hash of each problem's tools and of the columns that rewards name.
 
-    Return nothing if those are the same for all.
+    It tells apart problems that have the same prompt. The result is empty if all the hashes are the same.
     """
     named = {RUBRICS}
     for reward in task.eval_rewards:

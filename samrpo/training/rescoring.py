@@ -39,6 +39,7 @@ def move_to_current_versions(run: RunContext) -> None:
 
     log.warning("This run began before a correction. Its evaluations are scored again, but its training stands.")
     # Where more than a reward was corrected, the prompts or the sampling may have been too.
+    # Those evaluations whose weights are at hand are then deleted, for the trainer to sample anew.
     repeated = _steps_with_models(run) if stored[REST] != today[REST] else set()
     for file in files:
         run.stop.raise_if_requested()

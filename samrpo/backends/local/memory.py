@@ -26,9 +26,10 @@ MAX_MICRO_BATCH_TOKENS = 16384
 """A GPU is fully used well below this size."""
 USABLE_FRACTION = 0.9
 """The fraction of free memory to plan on. The rest is lost to fragmentation."""
+FLOAT32_BYTES = 4
 PROBE_TOKENS = 64
 REGROWTH = 1.03
-"""A size that was cut by a quarter is whole again after ten batches."""
+"""A batch size grows by this factor after each success, so a cut of a quarter is undone in ten batches."""
 
 
 class GpuMemory(NamedTuple):
@@ -89,10 +90,10 @@ def micro_batch_tokens(policy: Policy, gradients: int = 1) -> int:
     # Activations grow linearly with the tokens, so two measurements give their slope and their intercept.
     short = _activation_bytes(policy, PROBE_TOKENS)
     long = _activation_bytes(policy, 2 * PROBE_TOKENS)
-    logits_gradient = 4 * model.config.get_text_config().vocab_size
+    logits_gradient = FLOAT32_BYTES * model.config.get_text_config().vocab_size
     per_token = (long - short) / PROBE_TOKENS + logits_gradient
     intercept = 2 * short - long
-    fixed = intercept + 4 * gradients * model.num_parameters(only_trainable=True)
+    fixed = intercept + FLOAT32_BYTES * gradients * model.num_parameters(only_trainable=True)
     if fixed >= memory.free:
         raise torch.OutOfMemoryError(f"The gradients need {fixed:,} bytes, and {memory.free:,} are free.")
     tokens = int(USABLE_FRACTION * (memory.free - fixed) / per_token)
@@ -143,7 +144,7 @@ def _activation_bytes(policy: Policy, tokens: int) -> int:
     def record(tensor: Tensor) -> None:
         saved[tensor.untyped_storage().data_ptr()] = tensor.detach()
 
-    rollout = Rollout([3], [4] * PROBE_TOKENS)
+    rollout = Rollout([3], [4] * PROBE_TOKENS)  # The token ids are arbitrary.
     rollouts = [rollout for _ in range(tokens // PROBE_TOKENS)]
     with torch.autograd.graph.saved_tensors_hooks(record, lambda _: torch.empty(0)), mixed_precision(model.device):
         policy.logprobs(rollouts, temperature=1.0)

@@ -75,14 +75,14 @@ def open_verl(run: RunContext) -> Iterator[Engine]:
 def _explain_vllm_failure(run: RunContext) -> Iterator[None]:
     """If vLLM fails to start, raise its real error. vLLM only prints that, and Ray copies it to the run's log."""
     log_file = run.folder.log_file
-    earlier = log_file.stat().st_size if log_file.exists() else 0
+    earlier_bytes = log_file.stat().st_size if log_file.exists() else 0
     try:
         yield
     except RuntimeError as error:
         if "Engine core initialization failed" not in str(error):
             raise
         time.sleep(LOG_DELAY_SECONDS)
-        printed = log_file.read_bytes()[earlier:].decode(errors="replace") if log_file.exists() else ""
+        printed = log_file.read_bytes()[earlier_bytes:].decode(errors="replace") if log_file.exists() else ""
         found = VLLM_ERROR.search(printed)
         cause = found[1].rstrip(".") if found else "see log.txt"
         raise UserError(

@@ -109,7 +109,8 @@ def _init_arguments(config: Config, settings: DictConfig, scratch: Path) -> dict
         ours["_node_ip_address"] = address
 
     merged: Any = OmegaConf.to_container(OmegaConf.merge(ours, settings.ray_kwargs.ray_init))
-    return {**merged, "num_cpus": max(merged["num_cpus"] or 0, logical_cpus(config))}
+    cpus = max(merged["num_cpus"] or 0, logical_cpus(config))
+    return {**merged, "num_cpus": cpus}
 
 
 def _worker_variables() -> dict[str, str]:

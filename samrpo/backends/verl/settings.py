@@ -74,7 +74,8 @@ def verl_settings(config: Config, model: Path, longest_prompt: int, context: int
 
 
 def _our_settings(config: Config, model: Path, longest_prompt: int, context: int | None, step: int) -> dict[str, Any]:
-    # vLLM's random stream cannot be checkpointed, so a resumed run takes a new one. Replicas add their rank.
+    # vLLM's random stream cannot be checkpointed, so a resumed run takes a new one.
+    # Each replica adds its rank to this seed.
     seed = derive(config.seed, "verl", step) % 2**30
     response_tokens = longest_response(config)
     longest_rollout = min(longest_prompt + response_tokens, context or math.inf)
@@ -125,7 +126,7 @@ def _architecture(folder: Path) -> dict[str, Any]:
 
 
 def dropout_rates(folder: Path) -> dict[str, float]:
-    """Return the dropout that a model's config asks for. verl would apply it in updates, and so move every ratio."""
+    """Return a model's dropout rates, by key. We turn them off, as dropout in updates would move every policy ratio."""
     return {key: rate for key, rate in _architecture(folder).items() if "drop" in key and isinstance(rate, float)}
 
 

@@ -97,6 +97,7 @@ def modules_to_shard(model: Any, layer_classes: list[str]) -> list[Any]:
 
 engine_workers.ppo_loss = actor_loss
 # transformers reads generation settings that it refuses to write, such as a temperature without `do_sample`.
+# So its check is turned off, or such a model could not be saved.
 GenerationConfig.validate = lambda *_, **__: None  # type: ignore[method-assign]
 _original_wrap_targets = fsdp_utils._select_fsdp2_wrap_targets
 fsdp_utils._select_fsdp2_wrap_targets = modules_to_shard

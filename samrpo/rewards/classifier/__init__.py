@@ -57,8 +57,8 @@ def identity_options(
 ) -> dict[str, Any]:
     """Return the options that are hashed into the run's id, with the model's fingerprint in place of its path.
 
-    A server counts too, as nothing shows which weights it has. One that has moved keeps its first name.
+    A server's name counts too, as nothing shows which weights it has. After a move, `moved_from` keeps the first name.
     """
-    first = moved_from or url or "local"
-    server = {} if first == "local" else {"url": server_name(first)}
+    first_place = moved_from or url or "local"
+    server = {} if first_place == "local" else {"url": server_name(first_place)}
     return {"model": ModelSource(model, revision).fingerprint(), **server, **options}

@@ -69,8 +69,13 @@ class Sandbox:
         return [self.bwrap, *options.split(), *_read_only_files(), *read_only.split()]
 
     def user(self) -> int | None:
-        """Return this thread's user id. The process limit is per user, so concurrent sandboxes must not share one."""
-        return _UNUSED_UIDS[threading.get_native_id() % len(_UNUSED_UIDS)] if self.switches_user else None
+        """Return the user id for this thread's sandbox, or None if it does not switch user.
+
+        The process limit is per user, so concurrent sandboxes must not share one.
+        """
+        if not self.switches_user:
+            return None
+        return _UNUSED_UIDS[threading.get_native_id() % len(_UNUSED_UIDS)]
 
     def max_processes(self) -> int | None:
         """Return the process limit, or None before Linux 5.14, where it would count processes outside too."""
@@ -131,5 +136,5 @@ def _bind(path: Path) -> list[str]:
 
 
 def _parents(path: Path) -> list[str]:
-    """Create the path's parent folder. If bubblewrap made it implicitly, only its owner could enter."""
+    """Return the arguments that create the path's parent. If bubblewrap made it unasked, only its owner could enter."""
     return ["--dir", str(path.parent)]

@@ -11,7 +11,7 @@ import time
 
 from samrpo.rewards.code.child import FILE_NAME, apply_limits, prepare, run
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # `typing` and `signal` are too slow to import.
 if TYPE_CHECKING:
     import signal
     from types import CodeType
@@ -20,6 +20,7 @@ else:
     import _signal as signal
 
 CHANNEL = 2
+"""The descriptor of stderr, which is the socket to the grader."""
 TICK_SECONDS = 0.05
 IDLE_GRACE_SECONDS = 1.0
 

@@ -14,6 +14,8 @@ from typing import Any
 
 from samrpo import thinking
 
+DETAIL_CHARACTERS = 200
+"""How much of an error, a refusal or an unreadable reply is kept for the log."""
 PLAIN_VERDICTS = {"yes": True, "true": True, "no": False, "false": False}
 # No JSON parser, as judges leave LaTeX's backslashes and their quotes unescaped in an explanation.
 STATED = re.compile(r'"criteria_met"\s*:\s*(true|false)\b', re.IGNORECASE)
@@ -62,9 +64,11 @@ def read_verdict(choice: Mapping[str, Any]) -> Verdict:
     refusal = choice["message"].get("refusal")
     ending = choice.get("finish_reason")
     if ending in ("error", "abort") or choice.get("error"):
-        return Verdict(None, "failed", f"it ended with {choice.get('error') or ending!s:.200}")
+        cause = str(choice.get("error") or ending)
+        return Verdict(None, "failed", f"it ended with {cause[:DETAIL_CHARACTERS]}")
     if refusal or ending == "content_filter":
-        return Verdict(None, "refused", f"{refusal or 'its content filter'!s:.200}")
+        cause = str(refusal or "its content filter")
+        return Verdict(None, "refused", cause[:DETAIL_CHARACTERS])
     if ending == "length":
         return Verdict(None, "cut", "it reached its token limit")
     text = _reply_of(choice["message"].get("content"))
@@ -74,7 +78,7 @@ def read_verdict(choice: Mapping[str, Any]) -> Verdict:
     if met is None:
         met = PLAIN_VERDICTS.get(text.strip("*.").lower())
     if met is None:
-        return Verdict(None, "unreadable", repr(text[:200]))
+        return Verdict(None, "unreadable", repr(text[:DETAIL_CHARACTERS]))
     return Verdict(met)
 
 

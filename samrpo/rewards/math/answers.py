@@ -76,7 +76,8 @@ def block_or_box(text: str) -> str | None:
 def last_box(text: str) -> str | None:
     r"""Return the content of the last `\boxed{}` whose brace closes. A truncated box holds no answer."""
     limit = len(text)
-    for start in reversed([box.end() for box in _BOX.finditer(text)]):
+    starts = [box.end() for box in _BOX.finditer(text)]
+    for start in reversed(starts):
         if text[start - 1] != "{":  # `$\boxed 9$`
             return text[start : text.index("$", start)]
         end = _closing_brace(text, start, limit)

@@ -132,7 +132,7 @@ MAX_RELATIVE_ERROR = Fraction(1, 100)
 MIN_MEASURED_DIGITS = 3
 """A decimal with this many significant digits is taken to be rounded."""
 FLOAT_DIGITS = (16, 17)
-"""One with this many is taken for a float that a program printed."""
+"""A decimal with this many significant digits is taken for a float that a program printed."""
 
 _DECIMAL = re.compile(
     r"(?P<sign>[-+]?) ?(?=\.?\d)(?P<whole>\d*)(?:\.(?P<decimals>\d*))?"  # `-1.5`, `.5` or `5.`, and then perhaps

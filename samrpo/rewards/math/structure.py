@@ -71,7 +71,9 @@ def parse_structure(text: str) -> Node:
     if is_list and all(part.startswith(r"\{") for part in parts):  # Several sets, and not their union.
         return Unordered(tuple(map(parse_structure, parts)), is_set=True)
     members = [member for part in _expand_each(parts) for member in _members(part)]
-    return members[0] if len(members) == 1 else Unordered(tuple(members), is_set=r"\{" in text)
+    if len(members) == 1:
+        return members[0]
+    return Unordered(tuple(members), is_set=r"\{" in text)
 
 
 def _solutions(text: str) -> list[str]:
@@ -169,7 +171,10 @@ def _compound(text: str) -> Node:
 
 
 def _is_time(values: tuple[Value, ...]) -> bool:
-    """Return whether `a:b` is a time. `9:16` is a ratio: lowest terms, with minutes over 10 and no multiple of 5."""
+    """Return whether `a:b` is a time rather than a ratio.
+
+    What a clock could show is a time, unless it is like `9:16`: in lowest terms, with b over 10 and no multiple of 5.
+    """
     clock = _CLOCK.fullmatch(":".join(value.text for value in values))
     if not clock:
         return False
@@ -186,7 +191,8 @@ def _bracketed(opening: str, inside: str, closing: str) -> Node:
     # No interval includes infinity, whichever bracket stands beside it.
     left = "[" if opening == "[" and r"\infty" not in parts[0] else "("
     right = "]" if closing == "]" and r"\infty" not in parts[-1] else ")"
-    return Ordered(tuple(map(parse_structure, parts)), left + right if len(parts) == 2 else "()")
+    kind = left + right if len(parts) == 2 else "()"  # Only a pair can be an interval.
+    return Ordered(tuple(map(parse_structure, parts)), kind)
 
 
 def _matrix(body: str, factor: str | None) -> Node:

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True, slots=True)
 class Call:
     name: str | None
-    """None for a number, a boolean or null, which ToolRL counts as a call to the wrong tool."""
+    """None if the name is a number, a boolean or null, which ToolRL counts as a call to the wrong tool."""
     parameters: dict[str, Any]
 
 

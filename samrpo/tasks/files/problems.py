@@ -62,7 +62,10 @@ def to_problems(rows: list[Row], file: str, is_whole: bool = True) -> list[Probl
 
 
 def references_in(rows: Sequence[Row]) -> list[str | None]:
-    """Return each row's reference, as a data file's. Beside responses, `answer` may be theirs, so `reference` wins."""
+    """Return each row's reference, read as it would be from a data file.
+
+    A column named `reference` wins, as in a file of responses, `answer` may hold the model's answer.
+    """
     columns = column_names(rows)
     for_reference = ("reference",) if "reference" in columns else reference_columns(columns)
     if not for_reference:
@@ -179,7 +182,8 @@ def _prompt_of(row: Row, columns: tuple[str, ...]) -> tuple[str | Chat, str | No
         raise UserError(f"{row.origin}: the {columns[-1]} is empty. Fill it in, or remove the row.")
     if columns in (names.CHATS["user"], names.CHATS["instruction"]):
         roles = ("system", "user") if len(filled) == 2 else ("user",)
-        return [{"role": role, "content": _text(row, name)} for role, name in zip(roles, filled, strict=True)], None
+        chat: Chat = [{"role": role, "content": _text(row, name)} for role, name in zip(roles, filled, strict=True)]
+        return chat, None
 
     column, *others = filled
     prompt = _prompt(row, column)
