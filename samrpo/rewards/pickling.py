@@ -8,7 +8,6 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import pairwise
 from types import CodeType, FunctionType, ModuleType
 from typing import IO, Any
 
@@ -242,12 +241,15 @@ def closure_of(function: FunctionType) -> dict[str, Any]:
 def _named_constants(code: CodeType) -> dict[str, Any]:
     """Return the constants that code assigns to its variables, or passes as a call's last keyword."""
     constants = {}
-    for load, step in pairwise(dis.get_instructions(code)):
+    steps = list(dis.get_instructions(code))
+    for load, step, following in zip(steps, steps[1:], steps[2:], strict=False):
         if load.opname != "LOAD_CONST":
             continue
-        if step.opname.startswith("STORE_"):
+        if step.opname == "STORE_FAST_LOAD_FAST":  # Python 3.13 joins two steps, and gives both of their names.
+            constants[step.argval[0]] = load.argval
+        elif step.opname.startswith("STORE_"):
             constants[step.argval] = load.argval
-        elif step.opname == "KW_NAMES":
+        elif step.opname == "KW_NAMES" or following.opname == "CALL_KW":  # The latter since Python 3.13.
             keywords = code.co_consts[step.arg or 0]
             constants[keywords[-1]] = load.argval
     return constants
