@@ -4,7 +4,9 @@ import os
 import signal
 import socket
 import subprocess
-from collections.abc import Mapping
+import sys
+import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Pipe
 from pathlib import Path
@@ -24,7 +26,7 @@ class ForkServer:
         self.requests, server_end = socket.socketpair()
         with server_end:
             self.process = subprocess.Popen(
-                python_command(SERVER),
+                python_command(SERVER, str(time.time_ns())),
                 stdin=server_end.fileno(),
                 stdout=log,
                 stderr=log,
@@ -32,28 +34,52 @@ class ForkServer:
                 preexec_fn=ignore_ctrl_c,
             )
 
+    def send(self, descriptors: Sequence[int]) -> bool:
+        """Ask for a worker with these file descriptors. Return False if the server has died or takes no more."""
+        try:
+            socket.send_fds(self.requests, [b"."], descriptors)
+        except ConnectionError:
+            return False
+        return True
 
-_servers: dict[frozenset[tuple[str, str]], ForkServer] = {}
-"""A server for each distinct slot. They outlive a launch, so that the next call of `samrpo.train` starts at once."""
+
+_servers: list[ForkServer] = []
+"""They outlive a launch, so that the next call of `samrpo.train` starts at once."""
 
 
-def _server_for(slot: Mapping[str, str], log: IO[str]) -> ForkServer:
-    """Return a live server with the slot's variables and this process's. Libraries read theirs only at import."""
-    key = frozenset(slot.items())
+def end_servers_except_for(slots: Sequence[Mapping[str, str]]) -> None:
+    """End the servers that a launch with these slots cannot use. Libraries read their variables only at import."""
+    environments = [worker_environment(slot) for slot in slots]
+    for server in list(_servers):
+        if server.environment not in environments:
+            _end(server)
+
+
+def _end(server: ForkServer) -> None:
+    server.requests.close()  # Its workers go on.
+    _servers.remove(server)
+
+
+def _send_to_server(slot: Mapping[str, str], descriptors: Sequence[int], log: IO[str]) -> ForkServer:
+    """Send a request to the server with the slot's environment, and return that server. Start one if need be."""
     environment = worker_environment(slot)
-    server = _servers.get(key)
-    if server and server.environment == environment and server.process.poll() is None:
-        return server
-    if server:
-        server.requests.close()  # It ends, and its workers go on.
-    _servers[key] = ForkServer(environment, log)
-    return _servers[key]
+    for server in list(_servers):
+        if server.environment != environment:
+            continue
+        if server.send(descriptors):
+            return server
+        _end(server)
+
+    server = ForkServer(environment, log)
+    _servers.append(server)
+    server.send(descriptors)  # If it has died already, `Worker.poll` reports that.
+    return server
 
 
 class Worker:
     """The process that trains one run. It inherits the run's `lock`.
 
-    The channel carries the working folder and the run's folder to it. Its supervisor then sends back two messages: the
+    The channel carries a `fork_server.Request` to it. Its supervisor then sends back two messages: the
     worker's process id, and later its exit status. The worker stops when its standard input, a pipe, is closed.
     """
 
@@ -61,16 +87,14 @@ class Worker:
         self._pid: int | None = None
         self._exit_status: int | None = None
         self._channel, supervisor_end = Pipe()
-        self._channel.send((str(Path.cwd()), os.fspath(folder)))
+        self._channel.send((os.fspath(folder), str(Path.cwd()), [str(entry) for entry in sys.path]))
         stdin, write_end = os.pipe()
         self._stdin = os.fdopen(write_end, "wb")
 
         # The server gets its own copies of these descriptors, so this block closes ours, but for the lock.
         with supervisor_end, os.fdopen(stdin, "rb"), folder.log_file.open("a") as log:
-            self._server = _server_for(slot, log)
             descriptors = [supervisor_end.fileno(), stdin, log.fileno(), lock.fileno()]
-            with suppress(ConnectionError):  # `poll` reports a server that has just died.
-                socket.send_fds(self._server.requests, [b"."], descriptors)
+            self._server = _send_to_server(slot, descriptors, log)
 
     def poll(self) -> int | None:
         """Return the exit status, or None if the worker has not ended."""

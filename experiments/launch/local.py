@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import IO
 
-from samrpo.experiments.launch.forks import Worker
+from samrpo.experiments.launch.forks import Worker, end_servers_except_for
 from samrpo.experiments.launch.plan import Plan
 from samrpo.experiments.launch.slots import Slot, local_slots
 from samrpo.experiments.slurm.claims import has_live_job
@@ -57,6 +57,7 @@ class LocalLauncher:
     def run(self, report: Callable[[], None]) -> None:
         """Run the jobs until all have ended. A run that another launch holds is waited for, not repeated."""
         raise_open_file_limit(len(self._jobs))
+        end_servers_except_for(self._free)
         handlers = {number: signal.signal(number, self._on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
         try:
             while self._jobs:

@@ -92,9 +92,9 @@ class RunLock:
 
 
 def raise_open_file_limit(runs: int) -> None:
-    """Raise the limit on open files, because each waiting run keeps its lock file open."""
+    """Raise the limit on open files, as the launcher keeps each run's lock open, and two pipes to its worker."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    needed = 2 * runs + 256
+    needed = 3 * runs + 256
     if soft != resource.RLIM_INFINITY and soft < needed:
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
