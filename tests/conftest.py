@@ -17,8 +17,16 @@ os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
 
-LONGEST = ("test_vllm.py", "test_on_slurm.py", "test_gpu_benchmark.py", "test_ppo.py", "test_on_gpu.py")
-"""The names of the files that take minutes each."""
+LONGEST = (
+    "verl_backend/test_vllm.py",
+    "verl_backend/test_on_slurm.py",
+    "verl_backend/test_gpu_benchmark.py",
+    "slurm/test_sweeps.py",
+    "verl_backend/test_ppo.py",
+    "verl_backend/test_experiment.py",
+    "slurm/test_signals.py",
+)
+"""The files that take minutes each, from the longest."""
 
 
 def pytest_configure(config):
@@ -28,7 +36,8 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """Start the longest files first and the quick ones last, so that no worker is left alone with a long one."""
     slow = {item.path for item in items if item.get_closest_marker("slow")}
-    items.sort(key=lambda item: (item.path.name not in LONGEST, item.path not in slow))
+    ranks = {Path(__file__).parent / file: rank for rank, file in enumerate(LONGEST)}
+    items.sort(key=lambda item: (ranks.get(item.path, len(ranks)), item.path not in slow))
 
 
 @pytest.fixture(scope="session")

@@ -57,7 +57,7 @@ def check_data(configs: Sequence[Config]) -> Iterator[Finding]:
     if ready:
         yield Finding(", ".join(dict.fromkeys(ready)))
     if to_download:
-        remedy = f"To fetch them now: samrpo data {' '.join(to_download)}"
+        remedy = f"To fetch them now: samrpo data {' '.join(dict.fromkeys(to_download))}"
         yield Finding("Some sets will be downloaded at launch.", remedy)
 
 

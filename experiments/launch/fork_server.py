@@ -10,18 +10,20 @@ would not behave as a new process does, the worker starts Python again.
 The forkserver of `multiprocessing` would not do. It has one environment for all, and its children skip `atexit`.
 """
 
+import atexit
 import importlib
 import os
 import signal
 import socket
 import sys
+import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from samrpo.experiments.launch import worker
-from samrpo.experiments.launch.preloading import Preloaded
+from samrpo.experiments.launch.preloading import Preloaded, open_files
 from samrpo.runs.process import WORKER, python_command
 
 
@@ -45,7 +47,10 @@ def main(started: int) -> int:
         print(f"This run imports its libraries again, as {reason}.", flush=True)
         os.execv(sys.executable, python_command(WORKER, request.run_folder))
     _reseed()
-    return worker.main(Path(request.run_folder))
+    open_before = open_files()
+    status = worker.main(Path(request.run_folder))
+    _exit_early_if_safe(status, open_before)
+    return status
 
 
 def serve(preloaded: Preloaded) -> list[int]:
@@ -114,6 +119,20 @@ def _reseed() -> None:
 
     np.random.seed()
     torch.default_generator.seed()
+
+
+def _exit_early_if_safe(status: int, open_before: set[Path]) -> None:
+    """Wait for threads and run the exit handlers. Then skip Python's teardown, unless it has something to close.
+
+    With torch loaded, that teardown takes a sixth of a short run's time.
+    """
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    left_open = open_files() - open_before - {Path(os.devnull)}
+    if not left_open:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from samrpo.runs.folder import RunFolder
 from samrpo.runs.lock import raise_open_file_limit
 from samrpo.runs.process import explain_exit
 
-POLL_SECONDS = 0.1
+POLL_SECONDS = 0.05
 
 
 @dataclass

@@ -1,8 +1,11 @@
 """What a launch prints once its runs have ended: why any failed, and the others' table and figures."""
 
+import functools
+import importlib
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from samrpo.digest import digest
@@ -24,6 +27,14 @@ def _file_with_details(folder: RunFolder) -> Path:
     if job and job.log and Path(job.log).exists():
         return Path(job.log)
     return folder.log_file
+
+
+@functools.cache
+def import_analysis() -> None:
+    """Import what `summarise` needs, so that a launch can do so while it waits for its first runs."""
+    with suppress(Exception):  # It must not stop the runs. `summarise` meets the error again.
+        importlib.import_module("samrpo.analysis.figures")
+        importlib.import_module("samrpo.analysis.summary")
 
 
 def summarise(plans: Sequence[Plan], results: Path) -> None:

@@ -13,7 +13,6 @@ from samrpo.user_code import LIBRARY_FOLDERS, stamp
 MODULES = (TRAINER, "samrpo.backends.local.engine")
 MODULES_IF_INSTALLED = ("pandas", "peft")
 """pyarrow and transformers import these at their first save."""
-OPEN_FILES = Path("/proc/self/fd")
 
 
 class Preloaded:
@@ -51,15 +50,21 @@ def _import_all() -> str | None:
     if sys.platform != "linux":
         return "forking is safe only on Linux"
     installed = [name for name in MODULES_IF_INSTALLED if importlib.util.find_spec(name)]
-    open_before = set(OPEN_FILES.iterdir())
+    open_before = open_files()
     try:
         for name in (*MODULES, *installed):
             import_quickly(name)
     except Exception:  # The run meets the error again, and records it.
         return "an import failed"
-    if set(OPEN_FILES.iterdir()) != open_before:
+    if open_files() - open_before:
         return "an import left something open that a fork cannot share, such as the CUDA driver"
     return None
+
+
+def open_files() -> set[Path]:
+    """Return the files, devices, pipes and sockets that this process has open. Only Linux lists them."""
+    links = list(Path("/proc/self/fd").iterdir())
+    return {link.readlink() for link in links if link.is_symlink()}  # The listing's own has closed by now.
 
 
 def _files_by_module() -> dict[str, str]:

@@ -11,7 +11,7 @@ from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.experiments.launch import notices
 from samrpo.experiments.launch.local import LocalLauncher
-from samrpo.experiments.launch.outcome import explain_unfinished, shown, summarise
+from samrpo.experiments.launch.outcome import explain_unfinished, import_analysis, shown, summarise
 from samrpo.experiments.launch.pinning import fetch_models
 from samrpo.experiments.launch.plan import Plan, plan_sweep
 from samrpo.experiments.launch.progress import SweepProgress, reporting
@@ -158,6 +158,7 @@ def _launch_here(plans: Sequence[Plan], pending: Sequence[Plan]) -> LocalLaunche
             if launcher.stop_requests:
                 progress.print_once("Saving and stopping. Press Ctrl-C again to stop without saving.")
             progress.refresh()
+            import_analysis()
 
         launcher.run(report)
     return launcher

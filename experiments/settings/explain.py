@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
 from typing import Any
 
 from hydra.errors import MissingConfigException
@@ -82,8 +81,8 @@ def _explain_unknown_key(path: Sequence[str], value: Any) -> str:
         name, value = next(iter(value.items()))
         path = [*path, str(name)]
     if _is_in_a_source(path):
-        source = list(takewhile(lambda name: name in ("data", "train", "eval") or name.isdecimal(), path))
-        unknown = path[len(source)]
+        is_in_a_list = path[2].isdecimal() and len(path) > 3
+        *source, unknown = path[:4] if is_in_a_list else path[:3]
         return f"Unknown key {'.'.join([*source, unknown])}. {suggest(unknown, SourceConfig.model_fields)}"
     return f"Unknown key {'.'.join(path)}. {_hint_for(path)}"
 

@@ -95,6 +95,8 @@ def raise_open_file_limit(runs: int) -> None:
     """Raise the limit on open files, as the launcher keeps each run's lock open, and two pipes to its worker."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     needed = 3 * runs + 256
+    if hard != resource.RLIM_INFINITY:
+        needed = min(needed, hard)
     if soft != resource.RLIM_INFINITY and soft < needed:
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))

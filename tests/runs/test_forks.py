@@ -26,6 +26,14 @@ import numpy, psutil, torch
 
 seen = {"calls": 0, "draws": [numpy.random.random(), torch.rand(1).item()], "edition": 1}
 
+files = []
+
+def output():
+    file = open("seen.jsonl", "a")
+    if os.path.exists("leave-open"):  # Then only Python's teardown saves what it holds.
+        files.append(file)
+    return file
+
 def score(prompts):
     if not seen["calls"]:
         worker = psutil.Process()
@@ -37,8 +45,7 @@ def score(prompts):
             threads=torch.get_num_threads(),
             library=getattr(sys.modules.get("sitecustomize"), "EDITION", None),
         )
-        seen["file"] = open("seen.jsonl", "a")  # Never closed, so only an orderly exit saves what it holds.
-        atexit.register(lambda: print(json.dumps(seen, default=str), file=seen["file"]))
+        atexit.register(lambda: print(json.dumps(seen), file=output()))
     seen["calls"] += 1
     return [0.0] * len(prompts)
 """
@@ -82,6 +89,7 @@ def test_forked_runs_share_their_imports_and_nothing_else(workspace, witnessed):
     assert first["threads"] == 1
 
     (workspace.path / "witness.py").write_text(WITNESS.replace('"edition": 1', '"edition": 2'))
+    (workspace.path / "leave-open").touch()
     (edited,) = witnessed()
     assert edited["edition"] == 2
     assert edited["server"] == first["server"]

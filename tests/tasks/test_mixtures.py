@@ -116,6 +116,7 @@ def test_mapped_columns(tmp_path, row, columns, expected):
     ("override", "message"),
     [
         ("data.train.1.columns.prompt=asks", "no column is named asks. Found: 'ask', 'tone'"),
+        ("data.train.1.eval=held.jsonl", "Unknown key data.train.1.eval."),
         ("data.train.1.colums={}", "Unknown key data.train.1.colums. Did you mean columns?"),
         ("data.train.1.columns.refrence=tone", "unknown key refrence. Did you mean reference?"),
         ("data.train.1.columns.prompt=''", "data.train.1.columns.prompt=''"),
