@@ -45,7 +45,7 @@ class ServerError(Exception):
         return self.status in TRANSIENT_STATUSES or self.status >= 500
 
     def seconds_to_wait(self, tries: int) -> float:
-        backoff = FIRST_WAIT_SECONDS * 2 ** min(tries, 4) * random.uniform(0.75, 1)
+        backoff = FIRST_WAIT_SECONDS * 2.0 ** min(tries, 4) * random.uniform(0.75, 1)
         if self.retry_after is None:
             return backoff
         return min(max(self.retry_after, 0), LONGEST_WAIT_SECONDS)
