@@ -19,6 +19,10 @@ class CannotCancel(Exception):
     """One run cannot be stopped from here. The others still are."""
 
 
+class JobUnknown(CannotCancel):
+    """Slurm cannot say what became of a run's job."""
+
+
 def main(arguments: Namespace) -> int:
     """Cancel the named runs' jobs, or else all in the results folder. Return 1 if any could not be cancelled."""
     results = arguments.results or default_results_dir()
@@ -43,11 +47,13 @@ def main(arguments: Namespace) -> int:
     for folder in folders:
         try:
             job_id = _job_to_cancel(folder)
+            if job_id:
+                live[folder] = job_id
+        except JobUnknown as error:
+            release(folder, JobStatus("CANCELLED"))  # The job cannot be stopped, so the run is taken from it.
+            errors.append(str(error))
         except CannotCancel as error:
             errors.append(str(error))
-            continue
-        if job_id:
-            live[folder] = job_id
     if live:
         _cancel(live)
     elif not errors and not withdrawn:
@@ -58,18 +64,19 @@ def main(arguments: Namespace) -> int:
 def _job_to_cancel(folder: RunFolder) -> str | None:
     """Return the id of the run's live job, or None if it has none. Raise if the job cannot be cancelled."""
     job = folder.job()
-    job_status = folder.job_status()
-    if not job and folder.status() in ("queued", "running"):
-        raise CannotCancel(f"{folder.path.name} is not in Slurm. Stop it with Ctrl-C where it was launched.")
-    if not job or not job_status or job_status.has_ended:
+    if not job:
+        if folder.status() in ("queued", "running"):
+            raise CannotCancel(f"{folder.path.name} is not in Slurm. Stop it with Ctrl-C where it was launched.")
+        return None
+
+    job_status = folder.job_status()  # None if the run is complete or has failed.
+    if not job_status or job_status.has_ended:
         return None
     if job.user != os.getuid():
         raise CannotCancel(f"{folder.path.name} has another user's job, so it was not cancelled.")
     if job_status.is_live and job_status.id:
         return job_status.id
-
-    release(folder, JobStatus("CANCELLED"))  # Slurm cannot say what became of the job, so the run is taken from it.
-    raise CannotCancel(
+    raise JobUnknown(
         f"Job {job.id} of {folder.path.name} cannot be cancelled: {job_status.reason}. "
         "If it starts later, it will not touch the run."
     )
