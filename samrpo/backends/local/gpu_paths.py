@@ -1,12 +1,12 @@
 """The update's fast paths on a GPU. Each is tried as the model loads, and kept only if it agrees with float32."""
 
 import logging
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from samrpo.backends.local import precision
 from samrpo.backends.local.checkpointing import checkpointing
@@ -73,15 +73,22 @@ def _probe_rollouts(policy: Policy, tokens: int) -> list[Rollout]:
 
 def _relative_error(policy: Policy, rollouts: Sequence[Rollout], exact: Sequence[Tensor]) -> float:
     """Return the probe's relative error in mixed precision, on the policy's fast paths."""
-    originals = {}
-    if policy.paths.working_copy:
-        originals = {weight: weight.data for weight in policy.model.parameters()}
+    rounding = _weights_in_bfloat16(policy.model) if policy.paths.working_copy else nullcontext()
+    with rounding:
+        probed = _probe(policy, rollouts, mixed=True)
+    pairs = zip(probed, exact, strict=True)
+    errors = [(found - wanted).norm() / (wanted - wanted.mean()).norm() for found, wanted in pairs]
+    return float(torch.stack(errors).max())  # Unlike Python's max, this keeps a NaN.
+
+
+@contextmanager
+def _weights_in_bfloat16(model: nn.Module) -> Iterator[None]:
+    """Round the model's weights as its working copy would be, and put the originals back on exit."""
+    originals = {weight: weight.data for weight in model.parameters()}
     try:
         for weight, data in originals.items():
             weight.data = to_bfloat16(data)
-        pairs = zip(_probe(policy, rollouts, mixed=True), exact, strict=True)
-        errors = [(found - wanted).norm() / (wanted - wanted.mean()).norm() for found, wanted in pairs]
-        return float(torch.stack(errors).max())  # Unlike Python's max, this keeps a NaN.
+        yield
     finally:
         for weight, data in originals.items():
             weight.data = data
