@@ -25,7 +25,7 @@ from samrpo.experiments.launch.identity import config_key, method_identity
 from samrpo.experiments.launch.notices import say_which_predate_corrections
 from samrpo.experiments.launch.plan import Plan, check_backend, folder_of, plan_run, with_twins
 from samrpo.experiments.launch.progress import reporting
-from samrpo.experiments.launch.room import estimate_memory, in_gib, why_no_room
+from samrpo.experiments.launch.room import Commits, estimate_memory, in_gib, why_no_room
 from samrpo.experiments.slurm.request import launcher_settings
 from samrpo.runs.damage import DAMAGED, find_damage
 from samrpo.runs.folder import RunFolder
@@ -67,7 +67,8 @@ def print_dry_run(configs: Sequence[Config], retrain: bool = False) -> int:
         check_judges(run.config for run in unfinished)
         cost = estimate([run.config for run in unfinished if run.state != TRAINED], finished)
         table = _table(runs)
-        refusals = dict.fromkeys(why_no_room([(run.config, {}) for run in unfinished]))
+        no_commits: Commits = {}  # A launch learns each hub model's commit as it downloads the model.
+        refusals = dict.fromkeys(why_no_room([(run.config, no_commits) for run in unfinished]))
 
     print(aligned(table), flush=True)
     for reason in refusals:
@@ -152,7 +153,7 @@ def _memory(config: Config) -> str:
 
 def _describe_apart(configs: Sequence[Config]) -> list[tuple[str, ...]]:
     """Describe each run. Where several would read the same, add the settings in which they differ."""
-    rows = [_describe(config, {}) for config in configs]
+    rows = [_describe(config, more_settings={}) for config in configs]
     indices_by_row = defaultdict(list)
     for index, row in enumerate(rows):
         indices_by_row[row].append(index)

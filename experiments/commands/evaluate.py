@@ -83,6 +83,7 @@ def _evaluate_runs(runs: Sequence[RunFolder], overrides: Sequence[str], argument
         if run.is_complete():
             configs = compose_sweep(overrides, arguments.multirun, arguments.config_dir, stored_settings(run))
             pairs += [(run, config) for config in configs]
+    # With no finished run, even a dry run goes on to the error of `require_finished_or_planned`.
     if pairs and (arguments.cfg or arguments.dry_run):
         return launch([config for _, config in pairs], arguments)
     plans = plan_from(pairs)

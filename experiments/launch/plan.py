@@ -72,7 +72,7 @@ class Plan:
         if own.exists() and not corrected_since(own.record()):
             return own
         stored = find_stored(own, self.identity)
-        if stored and not (self.retrain and corrected_since(stored.record())):
+        if stored and not self._must_retrain(stored):
             return stored
         if not own.exists():
             return own
@@ -99,7 +99,7 @@ class Plan:
         if self.folder.exists() or not self.config.trains:
             return self
         source = find_trained(self.folder, self.identity)
-        if source and self.retrain and corrected_since(source.record()):
+        if source and self._must_retrain(source):
             source = None
         if not source and self.config.train.extended:
             raise UserError(
@@ -124,6 +124,10 @@ class Plan:
             fields |= inherit(self.source, self.folder, self.config, self.identity, self.task.benchmarks)
         self.folder.update(status="queued", error=None, commits=self.commits, **fields)
         self.folder.error_file.unlink(missing_ok=True)
+
+    def _must_retrain(self, run: RunFolder) -> bool:
+        """Return whether `--retrain` passes over this stored run, as it predates a correction."""
+        return self.retrain and bool(corrected_since(run.record()))
 
     def _versions_so_far(self) -> dict[str, Versions]:
         """Return the versions of the work that the run starts from, by their keys in run.json."""

@@ -57,7 +57,7 @@ def launch_plans(plans: Sequence[Plan]) -> int:
     errors: dict[RunFolder, str] = {}
     # `early_exit` is an exit status if the launch stops waiting for the runs: after Ctrl-C, or without `cluster.wait`.
     early_exit = _launch_wave(plans, first_wave, errors)
-    never_started = [plan for plan in controls if _lacks_twin(plan)]
+    never_started = [plan for plan in controls if _lacks_twin(plan)]  # The first wave did not finish their twins.
     if early_exit is None:
         second_wave = [plan for plan in controls if plan not in never_started]
         early_exit = _launch_wave(plans, second_wave, errors)
@@ -122,6 +122,7 @@ def _make_ready(pending: Sequence[Plan]) -> list[Plan]:
 
 
 def _lacks_twin(plan: Plan) -> bool:
+    """Return whether the run is a control that has yet to train, and whose twin is unfinished as of now."""
     is_trained = plan.source or plan.folder.checkpoints.final.exists()
     return plan.twin is not None and not is_trained and not plan.twin.is_complete()
 

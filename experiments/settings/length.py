@@ -24,7 +24,7 @@ def choose_steps_or_epochs(settings: DictConfig, given: Given) -> None:
         if steps_given:
             train.epochs = None
         elif epochs_given or train.get("steps") is None:
-            train.steps = TrainConfig().steps
+            train.steps = TrainConfig().steps  # With epochs, this only stands in until `with_steps` counts them.
         elif train.get("epochs") is not None:
             raise UserError(
                 f"The config files set both train.steps={train.steps} and train.epochs={train.epochs}. "

@@ -64,6 +64,7 @@ def claim(folder: RunFolder) -> IO[str] | None:
                 return None
             if lock:
                 return lock
+            # Another process holds the lock. Unless the run is queued or running, wait for it to let go.
             if folder.exists() and folder.status() in ("queued", "running"):
                 return None
 

@@ -81,7 +81,7 @@ def _named_paths(options: Mapping[str, Any], inputs: Path) -> dict[Path, Path]:
     paths = {}
     always_changing = (inputs.absolute(), Path.cwd(), Path(tempfile.gettempdir()))
 
-    def note(key: str, text: str) -> str:
+    def collect(key: str, text: str) -> str:
         path = Path(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111 (these two never raise)
         is_too_wide = any(folder.is_relative_to(path) for folder in always_changing)
         if not is_too_wide and "cache" not in key.lower():
@@ -89,7 +89,7 @@ def _named_paths(options: Mapping[str, Any], inputs: Path) -> dict[Path, Path]:
         return text
 
     in_fixed_order = json.loads(json.dumps(options, sort_keys=True))
-    map_texts(reveal(in_fixed_order), note)
+    map_texts(reveal(in_fixed_order), collect)  # Only to visit each text.
     return paths
 
 

@@ -244,7 +244,7 @@ def conditioned(rewards: Sequence[Reward], scores_NK: NDArray[np.float64]) -> ND
     scores_NK = scores_NK.copy()
     for name in TopologicalSorter(requirements).static_order():
         reward = rewards[columns[name]]
-        own_N = scores_NK[:, columns[name]]
+        own_N = scores_NK[:, columns[name]]  # A view: the writes below change `scores_NK`.
         required_NM = scores_NK[:, [columns[other] for other in reward.requires]]
         # In float32, as a score that has passed through a tensor is 0.69999999 for 0.7.
         thresholds_M = np.array(list(reward.requires.values()), np.float32)

@@ -72,7 +72,7 @@ class LocalEngine:
         self._trains = run.trains
 
         is_adapted = run.trains and bool(self.config.lora.rank)
-        source = run.model if is_adapted else run.policy
+        source = run.model if is_adapted else run.policy  # A checkpoint's adapters go on the starting model.
         self.policy = Policy.load(source, self._device, frozen=is_adapted or not run.trains)
         if run.trains:
             self.policy = speed_up_on_gpu(self.policy, min(PROBE_TOKENS, run.longest_rollout))

@@ -67,11 +67,13 @@ class _Batch:
             tried = grown._with(index, prompt_tokens if is_first_of_group else 0)
             if tried._fits() or not grown.indices:  # An empty batch takes even a rollout that is over the limit.
                 grown = tried
+        if not self.indices:  # A batch's first group is always taken, or packing would never end.
+            return grown
 
         # The rest of a split group pays for the prompt again, so this part's responses must be at least as long.
         is_whole = len(grown.indices) == len(self.indices) + len(group)
         outweighs_prompt = grown.tokens - self.tokens >= 2 * prompt_tokens
-        return grown if is_whole or outweighs_prompt or not self.indices else self
+        return grown if is_whole or outweighs_prompt else self
 
     def _with(self, index: int, prompt_tokens: int) -> "_Batch":
         rollout = self.rollouts[index]
