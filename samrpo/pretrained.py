@@ -124,15 +124,9 @@ class ModelSource:
 
     def fetch(self) -> Path:
         """Download a hub model's uncached files, and return its folder, whose name is the commit."""
-        from huggingface_hub import constants, is_offline_mode
+        from huggingface_hub import is_offline_mode
 
-        try:
-            fault = "HF_HUB_OFFLINE is set" if is_offline_mode() else why_unreachable(constants.ENDPOINT)
-            if not fault:
-                _download(self)
-        except Exception as error:  # The hub's client, httpx and the disk each have errors of their own.
-            fault = getattr(error, "strerror", None) or type(error).__name__
-
+        fault = _try_download(self)
         folder = self.cached()
         if not folder:
             raise UserError(self._why_missing(fault))
@@ -218,6 +212,22 @@ def language_model_class(config: Any) -> Any:
 
 def _has_own_causal_lm(config: Any) -> bool:
     return "AutoModelForCausalLM" in getattr(config, "auto_map", {})
+
+
+def _try_download(source: ModelSource) -> str | None:
+    """Download a hub model into the cache. Return why that failed, or None if it did not."""
+    from huggingface_hub import constants, is_offline_mode
+
+    if is_offline_mode():
+        return "HF_HUB_OFFLINE is set"
+    try:
+        unreachable = why_unreachable(constants.ENDPOINT)
+        if unreachable:
+            return unreachable
+        _download(source)
+    except Exception as error:  # The hub's client, httpx and the disk each have errors of their own.
+        return getattr(error, "strerror", None) or type(error).__name__
+    return None
 
 
 def _download(source: ModelSource) -> None:

@@ -86,8 +86,10 @@ def _requirements(package: str, extra: str = "") -> list[Requirement]:
         return []
     requirements = []
     for requirement in map(Requirement, metadata.requires(package) or []):
-        applies = requirement.marker.evaluate({"extra": extra}) if requirement.marker else not extra
-        if applies:
+        if requirement.marker:
+            if requirement.marker.evaluate({"extra": extra}):
+                requirements.append(requirement)
+        elif not extra:  # Without a marker, it is the package's own.
             requirements.append(requirement)
     return requirements
 

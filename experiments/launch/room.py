@@ -59,16 +59,17 @@ def why_no_room(runs: Sequence[tuple[Config, Commits]]) -> Iterator[str]:
     """For each of a launch's runs that cannot fit its GPU, say so, and say what to change."""
     largest_here = functools.cache(_largest_gpu_here)
     for config, commits in runs:
+        card: float | None = None
         if config.cluster.gpu_memory_gb:
-            card: float | None = GIB * config.cluster.gpu_memory_gb
-        else:
-            card = largest_here() if config.cluster.name == "local" else None
-        if not card:
+            card = GIB * config.cluster.gpu_memory_gb
+        elif config.cluster.name == "local":
+            card = largest_here()
+        if not card:  # There is no GPU, or its size is not known.
             continue
         needed = estimate_memory(config, commits)
         if not needed:
             continue
-        first_config, _ = runs[0]  # The launch divides the machine by it.
+        first_config, _ = runs[0]  # A launch divides the machine into slots by its first run's settings.
         sharing = runs_per_gpu(first_config, len(runs))
         if needed.least > card / sharing:
             yield _refusal(config, commits, needed, card, sharing)

@@ -82,8 +82,8 @@ def _explain_unknown_key(path: Sequence[str], value: Any) -> str:
         path = [*path, str(name)]
     if _is_in_a_source(path):
         is_in_a_list = path[2].isdecimal() and len(path) > 3
-        *source, unknown = path[:4] if is_in_a_list else path[:3]
-        return f"Unknown key {'.'.join([*source, unknown])}. {suggest(unknown, SourceConfig.model_fields)}"
+        key = path[:4] if is_in_a_list else path[:3]  # `data.eval.1.colums` or `data.train.colums`
+        return f"Unknown key {'.'.join(key)}. {suggest(key[-1], SourceConfig.model_fields)}"
     return f"Unknown key {'.'.join(path)}. {_hint_for(path)}"
 
 

@@ -29,7 +29,7 @@ def check_sweep_size(runs: float, what: str = "This sweep") -> None:
 
 def check_references(settings: dict[str, Any]) -> None:
     """Raise if the settings would pass a limit once each `${KEY}` is expanded, which can take exponential time."""
-    sizes: dict[Key, Counter[str]] = {(): Counter()}
+    sizes: dict[Key, Counter[str]] = {(): Counter()}  # A reference that names no key leads to `()`, and adds nothing.
 
     def size_of(key: Key, value: Any) -> Counter[str]:
         """Count a key's values, characters and references, with all that it refers to. Each key is counted once."""

@@ -169,6 +169,7 @@ class HeadTask:
             self._requeue(job, only_if_preempted=not is_near_time_limit)
             sys.exit(128 + signal.SIGTERM)
 
+        # A worker that was killed while saving has not failed, unless it had already recorded a failure.
         if status == "failed" or not self._killed_while_saving:
             self._raise_if_a_node_failed()
             self._raise_if_the_worker_failed(status, exit_code)

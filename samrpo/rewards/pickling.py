@@ -137,8 +137,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _variable_in(self, value: str) -> str | None:
         """Return the variable that a text comes from, if that should not be stored."""
         for text, variable in self._variables.items():
+            if text not in value:
+                continue
             # The path of a script may well have the name of a job or of a conda environment in it.
-            if text in value and (is_secret_variable(variable) or not value.startswith("/")):
+            is_harmless_path = not is_secret_variable(variable) and value.startswith("/")
+            if not is_harmless_path:
                 return variable
         return self._copied.get(value)
 
@@ -184,9 +187,10 @@ class Unpickler(pickle.Unpickler):
             return getattr(os, reference)
         if isinstance(reference, dict):
             return {**os.environ, **reference}
-        variable, pieces, *check = reference
+        variable, pieces = reference[:2]
         value = read_secret(variable)
-        if check and check != [slow_digest(value)]:
+        has_hash = len(reference) > 2
+        if has_hash and reference[2] != slow_digest(value):
             raise UserError(f"the environment variable {variable} has another value than it had")
         return value.join(pieces)
 

@@ -20,8 +20,13 @@ NAMED_TEXT = re.compile(
 )
 KEY_NAME = re.compile(r"(?i)(^|_)(key|token|auth)\d*(_|$)")
 """Names such as `api_key`, `TOKEN2` and `auth_header`, but not `tokens` or `monkey`."""
-NO_KEY = re.compile(r"[a-z_]*|.{,7}|\W.*|.*\s.*")
-"""Values that are a word, a special token or a phrase, as in `answer_key = "solution"`."""
+NO_KEY = re.compile(
+    r"[a-z_]*"  # A word, as in `answer_key = "solution"`.
+    r"|.{,7}"  # Anything short.
+    r"|\W.*"  # A special token, such as `<|im_end|>`.
+    r"|.*\s.*"  # A phrase.
+)
+"""Values that are no secret, even under a key's name."""
 LIKE_A_KEY = re.compile(r"\b(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{20,}\b")
 """Twenty or more letters and digits in a row, with at least one of each, such as a key in hexadecimal."""
 

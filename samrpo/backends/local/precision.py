@@ -85,11 +85,13 @@ class MasterWeights:
         self.tensors: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
         self._copies: list[tuple[Tensor, Tensor]] = []
         """Each parameter that holds a working copy, with its master."""
-        if working_copy:
-            # `.data` is a second tensor on the parameter's float32 storage. It keeps that storage, with no copy made,
-            # once the parameter has been given the bfloat16 one below.
-            self._copies = [(weight, weight.data) for weight in self.tensors]
-            self.tensors = [master for _, master in self._copies]
+        if not working_copy:
+            return
+
+        # `.data` is a second tensor on the parameter's float32 storage. It keeps that storage, with no copy made,
+        # once the parameter has been given the bfloat16 one below.
+        self._copies = [(weight, weight.data) for weight in self.tensors]
+        self.tensors = [master for _, master in self._copies]
         for working, master in self._copies:
             working.data = to_bfloat16(master)
             working.register_post_accumulate_grad_hook(functools.partial(_move_gradient, master))

@@ -41,7 +41,7 @@ def main(folder: RunFolder) -> int:
             command = _join_command(Config.model_validate(folder.record()["config"]), address, scratch)
             ray = psutil.Popen(command, stdin=subprocess.DEVNULL)
         try:
-            while read_head_address(folder) and not _stdin_closed():
+            while read_head_address(folder) and not _stdin_closed():  # `_stdin_closed` also pauses the loop.
                 # Look for the head again: if it has stopped meanwhile, Ray's end here is no failure.
                 if ray.poll() is not None and read_head_address(folder):
                     print(f"Ray ended on this node with status {ray.returncode}.", file=sys.stderr)

@@ -18,10 +18,16 @@ from samrpo.rewards.math.structure import Node, Ordered, Relation, Unordered, Va
 
 # Units that are also numbers: 25% may be written 25 or 0.25.
 _SCALES = {"%": sympy.Rational(1, 100), "°": sympy.pi / 180}
-# `\text{(B)}` or `\text{no solution}`. Outside \text, `no solution`, `even`, or an element's symbol such as `Fe`.
-_WORDS = re.compile(r"\\text\{\(?([^{}]*?)\)?[. ]*\}|((?:[a-zA-Z]{3,}|[Nn]o)(?: [a-zA-Z]+)*|[A-Z][a-z])")
-# `2024-1-31`, `1/31/2024`, or any such fields of which one has a leading zero, as in `01-31`.
-_DATE = re.compile(r"\d{4}([-/])\d\d?\1\d\d?|\d\d?([-/])\d\d?\2\d{4}|(?=.*\b0\d)\d+(?: ?[-/] ?\d+)+")
+_WORDS = re.compile(
+    r"\\text\{\(?([^{}]*?)\)?[. ]*\}"  # Group 1: `\text{(B)}` or `\text{no solution}`.
+    r"|((?:[a-zA-Z]{3,}|[Nn]o)(?: [a-zA-Z]+)*"  # Group 2: a bare `even` or `no solution`,
+    r"|[A-Z][a-z])"  # or an element's symbol, such as `Fe`.
+)
+_DATE = re.compile(
+    r"\d{4}([-/])\d\d?\1\d\d?"  # `2024-1-31`
+    r"|\d\d?([-/])\d\d?\2\d{4}"  # `1/31/2024`
+    r"|(?=.*\b0\d)\d+(?: ?[-/] ?\d+)+"  # Any such fields of which one has a leading zero, as in `01-31`.
+)
 # A date, `1/2/3`, or `10-20`. In a reference, that is a range, never a subtraction.
 _JOINED_NUMBERS = re.compile(rf"[\d.]+(?: ?- ?[\d.]+)+|\d+(?:/\d+){{2,}}|{_DATE.pattern}")
 _EQUALS = {"=", "≈"}
@@ -163,7 +169,10 @@ def _names_are_swapped(listed: Unordered) -> bool:
 
 
 def _names_keep_their_order(reference: Unordered, answer: Unordered) -> bool:
-    """Return False if only one side names its solutions' variables, and lists them in more than one order."""
+    """Return whether both sides name their solutions' variables, or else any names always come in one order.
+
+    `(x = 1, y = 2), (y = 3, x = 4)` changes its order, so it cannot be matched to solutions without names.
+    """
     expected = _orders_of_names(reference)
     found = _orders_of_names(answer)
     if expected and found:

@@ -38,8 +38,9 @@ _CHOICE = re.compile(
 # What follows the letter, if the answer is not that one choice.
 _NOT_ONE_CHOICE = re.compile(
     r"^(?:[,;+*/^_=<>]|\\cdot)"  # The letter is part of a list or a formula.
-    r"|(?<![\w\\°'])(?<!° )(?!A [a-z]{2}|I\b(?!\)))[A-J](?![\w'])|\([a-j]\)"  # Another letter. Not `°C` or `A cat`.
-    r"|(?i:\b(?:wrong|incorrect)\b|^is(?: not|n't))"
+    r"|(?<![\w\\°'])(?<!° )(?!A [a-z]{2}|I\b(?!\)))[A-J](?![\w'])"  # Another capital. Not `°C`, `A cat` or `I think`.
+    r"|\([a-j]\)"  # Another letter, as in `(c)`.
+    r"|(?i:\b(?:wrong|incorrect)\b|^is(?: not|n't))"  # A denial, as in `is wrong` or `isn't`.
 )
 
 

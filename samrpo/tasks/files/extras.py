@@ -15,8 +15,14 @@ from samrpo.tasks.files.json_rows import parse_embedded
 
 log = logging.getLogger(__name__)
 
-_STRUCTURE_AS_TEXT = re.compile(r"""\s*(\[\s*([]{"']|[\d.-]+,)|\{\s*[}"']|null$)""")
-"""How a list, an object or null starts: `["a"`, `[1,` or `{"a"`, but not `[A] red`."""
+_STRUCTURE_AS_TEXT = re.compile(
+    r"\s*("
+    r"""\[\s*([]{"']|[\d.-]+,)"""  # `[]`, `[{`, `["a"` or `[1,`, but not `[A] red`.
+    r"""|\{\s*[}"']"""  # `{}` or `{"a"`.
+    r"|null$"
+    r")"
+)
+"""How a list, an object or null starts."""
 _NUMPY_GAP = re.compile(r"""(?<=[^\s,[]['"])\s+(?=['"])""")
 """The gap in `['a' 'b']`, which is how numpy prints an array. Python would read one string."""
 _INDEX = re.compile(r"1?\d(\.0)?")
@@ -43,7 +49,7 @@ def add_column(problems: list[Problem], name: str) -> None:
             raise UserError(f"{problem.origin}: {names.TEXT_ONLY.format(name)}")
         if kind in names.TOOLS:
             problems[row] = _with_tools(problem, name, cell)
-        elif problem.chat[0]["role"] != "system":
+        elif problem.chat[0]["role"] != "system":  # The cell is a system message. A prompt keeps any of its own.
             problems[row] = replace(problem, prompt=[{"role": "system", "content": cell}, *problem.chat])
 
 

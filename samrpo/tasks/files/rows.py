@@ -40,7 +40,7 @@ def read_rows(
     choices = [(name,) if isinstance(name, str) else name for name in required]
     known = names.KNOWN.union(*choices)
     rows = []
-    file = path
+    file = path  # What an error names, until the first file is found.
     try:
         for file in data_files(path):
             for row in (reader or read_file)(file, choices):
