@@ -55,15 +55,16 @@ class Trainer(Evaluator):
         step = self.step + 1
         reward_state = TrainerState(self.step, config.train.steps)
         extra_batches = self.estimator.state.get(EXTRA_BATCHES, 0)
+        earlier_batches = self.step + extra_batches
         self.seconds.clear()
 
+        def draw(round_number: int) -> ScoredBatch:
+            """Sample one round of this step. Rounds count from 1, as do the run's batches."""
+            return self._sample_and_score(earlier_batches + round_number, reward_state)
+
         # 1. A group of rollouts for each prompt, with N x K rewards. Only dynamic sampling takes more than one batch.
-        sampled = sample_dynamically(
-            lambda number: self._sample_and_score(self.step + extra_batches + number, reward_state),
-            self.estimator.method.rounds,
-            config.objectives_at(step),
-            config.train.group_size,
-        )
+        most_rounds = self.estimator.method.rounds
+        sampled = sample_dynamically(draw, most_rounds, config.objectives_at(step), config.train.group_size)
 
         # 2. N advantages. This is the only place where methods differ.
         advantages = self._advantages(step, sampled)
@@ -99,10 +100,10 @@ class Trainer(Evaluator):
                 self._save_before_failing()
             raise
 
-    def _sample_and_score(self, number: int, state: TrainerState) -> ScoredBatch:
-        """Sample and score the run's nth batch of prompts. Without dynamic sampling, `number` is the step."""
-        problems = [self.task.train.problems[row] for row in self._order.rows(number)]
-        seeds = [derive(self.config.seed, "rollout", number, group) for group in range(len(problems))]
+    def _sample_and_score(self, batch_number: int, state: TrainerState) -> ScoredBatch:
+        """Sample and score one of the run's batches of prompts. Without dynamic sampling, its number is the step."""
+        problems = [self.task.train.problems[row] for row in self._order.rows(batch_number)]
+        seeds = [derive(self.config.seed, "rollout", batch_number, group) for group in range(len(problems))]
         batch = self.generate(problems, seeds, Sampling.for_training(self.config), self.task.rewards, state)
         if not self.config.loss.mask_truncated:
             return batch
