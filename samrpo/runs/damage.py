@@ -39,18 +39,29 @@ def reopen_to_evaluate(folder: RunFolder) -> list[Path]:
 def _damage_to_results(folder: RunFolder) -> list[str]:
     """Return the messages for a complete run. It needs its checkpoint only to redo a lost evaluation."""
     lost = _lost_evaluations(folder)
-    error = _resume_error(folder) if lost else _metrics_error(folder)
-    messages = [error] if error else []
+    tables = [file for file in (*folder.tables("eval"), *folder.tables("samples")) if file not in lost]
+    if not lost:
+        metrics_error = _metrics_error(folder)
+        if metrics_error:
+            return [metrics_error, *_damage_to_optional(tables)]
+        return _damage_to_optional(tables + _final_weights(folder))
 
-    remedy = "Restore it." if error else "Repeat the launch to evaluate again."
-    messages += [f"{describe_damage(file)} {remedy}" for file in lost]
+    resume_error = _resume_error(folder)
+    if resume_error:
+        to_restore = [f"{describe_damage(file)} Restore it." for file in lost]
+        return [resume_error, *to_restore, *_damage_to_optional(tables)]
+    to_redo = [f"{describe_damage(file)} Repeat the launch to evaluate again." for file in lost]
+    return to_redo + _damage_to_optional(tables + _final_weights(folder))
 
-    optional = [*folder.tables("eval"), *folder.tables("samples")]
-    if not error:
-        optional += sorted(folder.checkpoints.final.glob("*.safetensors"))
-    truncated = [file for file in optional if file not in lost and not is_intact(file)]
-    messages += [f"{describe_damage(file)} Restore it, or delete it to go on without it." for file in truncated]
-    return messages
+
+def _damage_to_optional(files: list[Path]) -> list[str]:
+    """Return the messages for files that a complete run can do without."""
+    truncated = [file for file in files if not is_intact(file)]
+    return [f"{describe_damage(file)} Restore it, or delete it to go on without it." for file in truncated]
+
+
+def _final_weights(folder: RunFolder) -> list[Path]:
+    return sorted(folder.checkpoints.final.glob("*.safetensors"))
 
 
 def _lost_evaluations(folder: RunFolder) -> list[Path]:
