@@ -67,10 +67,12 @@ def _list_data_sets() -> None:
 def _configs(file: Path | None, names: list[str], overrides: list[str], config_dir: Path | None) -> list[Config]:
     """Return the runs whose data is wanted: the file's, or else the named tables', or else the overrides' own."""
     tables = [name for name in names if name in EXPERIMENTS and name != "all"]
-    if file or (overrides and not tables):
-        with open_experiments(file, config_dir, overrides) as files:
-            return compose_sweep(overrides, multirun=True, config_dir=config_dir, files=files)
-    return [config for table in tables for config in compose_reproduction(table, overrides, config_dir)]
+    if tables and not file:
+        return [config for table in tables for config in compose_reproduction(table, overrides, config_dir)]
+    if not file and not overrides:
+        return []
+    with open_experiments(file, config_dir, overrides) as files:
+        return compose_sweep(overrides, multirun=True, config_dir=config_dir, files=files)
 
 
 def _fetch_one(name: str, mirror: str | None) -> bool:

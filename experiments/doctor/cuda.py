@@ -63,7 +63,7 @@ def _diagnose(probe: dict[str, Any], gpus: Sequence[Gpu]) -> tuple[str, str]:
     oldest = min(map(int, built_for), default=0)
     capabilities = _capabilities()
     for gpu in gpus:
-        if capabilities.get(gpu.name, oldest) < oldest:
+        if gpu.name in capabilities and capabilities[gpu.name] < oldest:
             cause = f"the {gpu.name} is sm_{capabilities[gpu.name]}, and {torch} has no kernels below sm_{oldest}"
             return cause, "Use a newer card. Or install torch's CUDA 12.6 build, and use backend=local without vLLM."
 

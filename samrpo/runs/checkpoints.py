@@ -75,10 +75,8 @@ class Checkpoints:
 
     def _needed_files(self, checkpoint: Path) -> list[Path]:
         names = ["config.json", "estimator.json", *_weight_names(checkpoint)]
-        needs_no_optimizer_file = (
-            checkpoint == self.final or (checkpoint / SHARDS).exists() or (checkpoint / NO_OPTIMIZER).exists()
-        )
-        if not needs_no_optimizer_file:
+        may_lack_optimizer = checkpoint == self.final or (checkpoint / NO_OPTIMIZER).exists()
+        if not may_lack_optimizer and not (checkpoint / SHARDS).exists():
             names.append(OPTIMIZER_FILE)
         return [checkpoint / name for name in names]
 

@@ -49,24 +49,30 @@ def screen(
 
     counts = {}
     held_out = [problem for benchmark in task.benchmarks for problem in benchmark.problems]
-    findings = inspect(task.train, task.rewards, training_limit)
-    findings["benchmark_matches"] = benchmark_matches(task.train.problems, held_out)
-    train, counts["train"] = _drop(task.train, findings, dropped=("over_long_prompts", "unusable_references"))
-    leaking = [task.train.problems[row] for row in findings["benchmark_matches"]]
+    in_training = inspect(task.train, task.rewards, training_limit)
+    in_training["benchmark_matches"] = benchmark_matches(task.train.problems, held_out)
+    train, counts["train"] = _drop(task.train, in_training, dropped=("over_long_prompts", "unusable_references"))
+    leaking = [task.train.problems[row] for row in in_training["benchmark_matches"]]
 
     benchmarks = []
     for benchmark in task.benchmarks:
         findings = inspect(benchmark, task.eval_rewards, evaluation_limit)
-        # Drop a match from the benchmark, not from training, so that runs with other benchmarks can share the training.
         findings["training_matches"] = training_matches(leaking, benchmark.problems)
-        dropped = ["over_long_prompts"]
-        flagged = findings["over_long_prompts"] | findings["unusable_references"] | findings["training_matches"]
-        # A benchmark that would have nothing left was chosen to measure the training problems, so it keeps them.
-        if len(flagged) < len(benchmark.problems):
-            dropped.append("training_matches")
-        kept, counts[f"eval/{benchmark.name}"] = _drop(benchmark, findings, dropped)
+        kept, counts[f"eval/{benchmark.name}"] = _drop(benchmark, findings, _kinds_to_drop(benchmark, findings))
         benchmarks.append(kept)
     return replace(task, train=train, benchmarks=benchmarks), counts, max(prompt_sizes)
+
+
+def _kinds_to_drop(benchmark: Dataset, findings: dict[str, Findings]) -> list[str]:
+    """Return the kinds of finding whose rows a benchmark loses.
+
+    A match is dropped from the benchmark, not from training, so that runs with other benchmarks can share the training.
+    """
+    flagged = findings["over_long_prompts"] | findings["unusable_references"] | findings["training_matches"]
+    if len(flagged) < len(benchmark.problems):
+        return ["over_long_prompts", "training_matches"]
+    # A benchmark that would have nothing left was chosen to measure the training problems, so it keeps them.
+    return ["over_long_prompts"]
 
 
 def duplicates(problems: Sequence[Problem]) -> Findings:

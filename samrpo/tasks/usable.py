@@ -152,21 +152,24 @@ def _require_usable(dataset: Dataset, objective: str, reward: str) -> None:
     """Raise unless the reward can use at least one of the data's references. They are read a batch at a time."""
     find_unusable = BUILTIN[reward].unusable_references
     references = (text for text in dataset.references() if text)
-    example = ""
+    first_fault: str | None = None
     while texts := list(islice(references, SAMPLED_ROWS)):
+        if find_unusable is None:  # The reward can use any text.
+            return
         shortest = min(texts, key=len)  # Most often a plain number, which needs no parser.
-        if not find_unusable or not find_unusable([shortest]):
+        is_shortest_usable = not find_unusable([shortest])
+        if is_shortest_usable:
             return
         reasons = find_unusable(texts)
         is_any_usable = len(reasons) < len(texts)
         if is_any_usable:
             return
-        if not example:
-            example = f"The first is {texts[0][:60]!r}: {reasons[0].rstrip('.')}."
+        if first_fault is None:
+            first_fault = f"The first is {texts[0][:60]!r}: {reasons[0].rstrip('.')}."
 
-    if example:
-        raise UserError(f"{dataset.name} has no reference that the objective {objective} can use. {example}")
-    raise UserError(
-        f"{dataset.name} has no reference answers, which the objective {objective} needs. "
-        "Add a column named answer or reference."
-    )
+    if first_fault is None:
+        raise UserError(
+            f"{dataset.name} has no reference answers, which the objective {objective} needs. "
+            "Add a column named answer or reference."
+        )
+    raise UserError(f"{dataset.name} has no reference that the objective {objective} can use. {first_fault}")

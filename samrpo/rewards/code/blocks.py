@@ -58,7 +58,8 @@ def _without_examples(programs: list[str]) -> Iterator[str]:
         defined_here = set(_DEFINITION.findall(program))
         calls = _CALL.findall(program)
         needs_earlier_block = any(name in defined_earlier and name not in defined_here for name in calls)
-        if _READS_INPUT.search(program) or not needs_earlier_block:
+        is_example = needs_earlier_block and not _READS_INPUT.search(program)
+        if not is_example:
             yield program
         defined_earlier |= defined_here
 

@@ -308,8 +308,10 @@ def _unbracket_unit(text: str) -> str:
 def _expand_multiples(text: str) -> str:
     """Write `4.5 million dollars` as `4500000 dollars`."""
     parts = _MULTIPLE.fullmatch(text)
-    number = parse_number(parts["number"]) if parts else None
-    if not parts or not number:
+    if not parts:
+        return text.strip()
+    number = parse_number(parts["number"])
+    if not number:
         return text.strip()
     value = number.value * _MULTIPLES[parts["word"].lower()]
     written = str(value) if value.denominator == 1 else rf"\frac{{{value.numerator}}}{{{value.denominator}}}"

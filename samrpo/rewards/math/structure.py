@@ -179,7 +179,9 @@ def _is_time(values: tuple[Value, ...]) -> bool:
     if not clock:
         return False
     hours, minutes = map(int, clock.groups())
-    return minutes < 10 or minutes % 5 == 0 or math.gcd(hours, minutes) > 1
+    is_in_lowest_terms = math.gcd(hours, minutes) == 1
+    is_like_a_ratio = is_in_lowest_terms and minutes > 10 and minutes % 5 != 0
+    return not is_like_a_ratio
 
 
 def _bracketed(opening: str, inside: str, closing: str) -> Node:
