@@ -73,13 +73,13 @@ def _reward_sections(runs: pd.DataFrame, complete: pd.DataFrame) -> Iterator[str
         after = rows[rows["step"] == rows["run"].map(steps)]
         yield _section(f"Held out: {benchmark}", runs, before, after)
 
-    rows = load_metrics(complete["path"]).rename(columns={"tokens/mean": "tokens"})
-    rows = rows[~rows["run"].isin(evaluations["run"])]
-    if len(rows):
-        last = rows["run"].map(steps)
+    metrics = load_metrics(complete["path"]).rename(columns={"tokens/mean": "tokens"})
+    unevaluated = metrics[~metrics["run"].isin(evaluations["run"])]
+    if len(unevaluated):
+        last = unevaluated["run"].map(steps)
         window = last.map(tenth_of)
-        before = rows[rows["step"] <= window]
-        after = rows[rows["step"] > last - window]
+        before = unevaluated[unevaluated["step"] <= window]
+        after = unevaluated[unevaluated["step"] > last - window]
         yield _section("Training rewards, first and last tenth of the steps (no evaluation)", runs, before, after)
 
 

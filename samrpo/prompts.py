@@ -8,17 +8,26 @@ Chat = list[dict[str, str]]
 
 MAX_BYTES = 2_000_000
 """A longer prompt is left out, whatever the model's context. Tokenizers need up to 500 times a text's size."""
+# Some templates write their tokens with look-alikes of `<` and `|`.
+_ANGLE = "[<\N{LEFT ANGLE BRACKET}]"
+_BAR = "[|\N{FULLWIDTH VERTICAL LINE}]"
 _FIRST_TOKEN = re.compile(
-    r"\s*+(?:[<\N{LEFT ANGLE BRACKET}][|\N{FULLWIDTH VERTICAL LINE}]|<(?:s|bos|BOS_TOKEN|start_of_turn|seed:bos)>"
-    r"|\[(?:INST|SYSTEM_PROMPT|gMASK|\|system\||\|user\|)\])"
+    r"\s*+(?:"
+    rf"{_ANGLE}{_BAR}"  # <|im_start|>
+    r"|<(?:s|bos|BOS_TOKEN|start_of_turn|seed:bos)>"  # <s>
+    r"|\[(?:INST|SYSTEM_PROMPT|gMASK|\|system\||\|user\|)\]"  # [INST] or [|user|]
+    r")"
 )
-"""How rendered text starts, as in `<|im_start|>`, `<s>` or `[INST]`."""
+"""How rendered text starts."""
 _ASSISTANT_HEADER = re.compile(
-    r"(?:<\|\w+\|?>|<start_of_turn>|<seed:bos>)(?:assistant|model)(?=\s*\Z|\n|<)"  # ChatML, Llama 3, Gemma, gpt-oss
-    r"|[<\[][|\N{FULLWIDTH VERTICAL LINE}](?i:assistant|chatbot_token|message_model)[|\N{FULLWIDTH VERTICAL LINE}][>\]]"
-    r"|\[/INST\]|<assistant>|<end_of_utterance>\nAssistant:"  # Mistral, Laguna, SmolVLM
+    # ChatML, Llama 3, Gemma and gpt-oss write a token and then the role, as in <|im_start|>assistant.
+    r"(?:<\|\w+\|?>|<start_of_turn>|<seed:bos>)(?:assistant|model)(?=\s*\Z|\n|<)"
+    rf"|[<\[]{_BAR}(?i:assistant|chatbot_token|message_model){_BAR}[>\]]"  # <|Assistant|> or [|assistant|]
+    r"|\[/INST\]"  # Mistral
+    r"|<assistant>"  # Laguna
+    r"|<end_of_utterance>\nAssistant:"  # SmolVLM
 )
-"""What opens the assistant's turn, as in `<|im_start|>assistant` or `<|assistant|>`."""
+"""What opens the assistant's turn."""
 END_OF_TURN = ("<|im_end|>", "<|eot_id|>", "<end_of_turn>")
 """How ChatML, Llama 3 and Gemma end a turn."""
 _PLAIN_HEADER = "Assistant:"

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 from samrpo.analysis.paper.matching import Block
 from samrpo.analysis.paper.protocols import CODE, GAMMAS, MATH, PAPER_TABLES, Column
@@ -50,6 +51,13 @@ class Effect:
         return estimate if estimate.seeds else None
 
 
+class Gains(NamedTuple):
+    """SA-MRPO minus GDPO in one table: for each cell, and averaged over the cells."""
+
+    cells: Sequence[Effect]
+    mean: Effect
+
+
 @dataclass(frozen=True)
 class Claim:
     statement: str
@@ -90,7 +98,6 @@ def claims_of(blocks: Blocks) -> list[Claim]:
         return Effect("table4", measure, MATH, terms)
 
     adaptive = _gains(blocks, "table2", "accuracy", MATH)
-    adaptive_mean = adaptive[-1]
     over_zero = {f"gamma={gamma:g}": over_gamma("accuracy", {gamma: 1, 0.0: -1}) for gamma in GAMMAS if gamma != 0}
     best = {f"over {gamma:g}": over_gamma("accuracy", {0.5: 1, gamma: -1}) for gamma in GAMMAS if gamma != 0.5}
     # A least-squares slope is a weighted sum too. The gammas' mean is 0.5.
@@ -99,7 +106,7 @@ def claims_of(blocks: Blocks) -> list[Claim]:
     return [
         _wins("Math: SA-MRPO beats GDPO in 12 of 15 cells", _gains(blocks, "table1", "accuracy", MATH), 12),
         _wins("Adaptive reasoning: it beats GDPO on all five benchmarks", adaptive, 5),
-        _size("Adaptive reasoning: it gains 3.8 points on average", adaptive_mean),
+        _size("Adaptive reasoning: it gains 3.8 points on average", adaptive.mean),
         _wins("Code: it beats GDPO on three of four benchmarks", _gains(blocks, "table3", "PASS", CODE), 3),
         _all_positive("On the five-benchmark mean, every positive gamma beats 0", over_zero),
         _all_positive("On the five-benchmark mean, gamma 0.5 is best", best),
@@ -143,8 +150,7 @@ def _notes(blocks: Blocks) -> list[str]:
     return notes
 
 
-def _gains(blocks: Blocks, table: str, measure: str, benchmarks: Sequence[str]) -> list[Effect]:
-    """Return SA-MRPO minus GDPO for each cell of a table, followed by the mean of those differences."""
+def _gains(blocks: Blocks, table: str, measure: str, benchmarks: Sequence[str]) -> Gains:
     trained = [block for block in blocks[table] if not block.group.is_base]
 
     def gain(among: Sequence[Block], on: Sequence[str]) -> Effect:
@@ -153,33 +159,36 @@ def _gains(blocks: Blocks, table: str, measure: str, benchmarks: Sequence[str]) 
         return Effect(table, measure, on, terms)
 
     cells = [gain([block], [benchmark]) for block in trained for benchmark in benchmarks]
-    return [*cells, gain(trained, benchmarks)]
+    return Gains(cells, mean=gain(trained, benchmarks))
 
 
-def _wins(statement: str, gains: Sequence[Effect], claimed: int) -> Claim:
+def _wins(statement: str, gains: Gains, claimed: int) -> Claim:
     """Build a claim that SA-MRPO wins in `claimed` cells.
 
     It holds if that many cells win and the mean gain's interval is above 0. It fails if too many cells, or the mean,
     are significantly negative.
     """
+    effects = [*gains.cells, gains.mean]
 
     def judge(estimates: Sequence[Estimate]) -> tuple[str, Verdict]:
-        *cells, mean = estimates
+        *cells, mean = estimates  # In the order of `effects`.
         wins = sum(cell.mean > 0 for cell in cells)
         clear_wins = sum(cell.low > 0 for cell in cells)
         possible_wins = sum(cell.high > 0 for cell in cells)
         text = f"{wins} of {len(cells)} [{clear_wins}, {possible_wins}]; mean {_with_interval(mean)}"
 
-        *lost, lost_on_average = _significantly_negative(estimates)
-        if lost_on_average or len(cells) - sum(lost) < claimed:
+        # The cells and their mean are corrected together, as one family of tests.
+        *is_cell_lost, is_mean_lost = _significantly_negative(estimates)
+        cells_not_lost = is_cell_lost.count(False)
+        if is_mean_lost or cells_not_lost < claimed:
             return text, Verdict.NOT_REPRODUCED
         if wins >= claimed and mean.low > 0:
             return text, Verdict.REPRODUCED
         return text, Verdict.INCONCLUSIVE
 
-    *their_cells, their_mean = [gain.published for gain in gains]
-    their_wins = sum(cell > 0 for cell in their_cells)
-    return Claim(statement, gains, f"{their_wins} of {len(their_cells)}; mean {their_mean:+.2f}", judge)
+    their_wins = sum(cell.published > 0 for cell in gains.cells)
+    theirs = f"{their_wins} of {len(gains.cells)}; mean {gains.mean.published:+.2f}"
+    return Claim(statement, effects, theirs, judge)
 
 
 def _size(statement: str, effect: Effect) -> Claim:

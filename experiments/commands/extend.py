@@ -34,7 +34,7 @@ def _runs_named(targets: list[str], results: Path | None) -> list[RunFolder]:
     """Return each named run once. A folder may hold evaluations too, which count only if there is nothing else."""
     named = [run for target in targets for run in find_named(target, results)]
     runs = list(dict.fromkeys(named))
-    trained = [run for run in runs if _steps(run)]
+    trained = [run for run in runs if _was_trained(run)]
     return trained if trained else runs
 
 
@@ -61,6 +61,10 @@ def _warn_of_changes(run: RunFolder, config: Config) -> None:
 
 def _steps(run: RunFolder) -> int:
     return int(run.record()["config"]["train"]["steps"])
+
+
+def _was_trained(run: RunFolder) -> bool:
+    return _steps(run) > 0
 
 
 def _plan(run: RunFolder, overrides: list[str]) -> Plan:

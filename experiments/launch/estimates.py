@@ -76,12 +76,14 @@ def _kind(config: Config) -> str:
 
 def _scaled(folder: RunFolder, steps: float, epochs: float | None) -> Cost | None:
     """Return a finished run's cost, with its steps' time scaled to another length. None if its files do not say."""
-    with suppress(UserError, OSError, KeyError, ValueError, ZeroDivisionError):
+    with suppress(UserError, OSError, KeyError, ValueError):
         record = folder.record()
         step_times = [line["time/step"] for line in folder.metrics.read()]
         if epochs:
-            epochs_trained = record["config"]["train"].get("epochs") or 0
-            steps = len(step_times) * epochs / epochs_trained  # Raises if that run's length was given in steps.
+            epochs_trained = record["config"]["train"].get("epochs")
+            if not epochs_trained:  # That run's length was given in steps.
+                return None
+            steps = len(step_times) * epochs / epochs_trained
         seconds = _seconds_outside_steps(record, sum(step_times)) + steps * fmean(step_times or [0])
         gpus = len(record["provenance"]["hardware"]["gpus"]) * record["config"]["resources"]["nodes"]
         size = sum(file.stat().st_size for file in folder.path.rglob("*") if file.is_file())

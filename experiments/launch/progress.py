@@ -158,6 +158,7 @@ def _latest_activity(folder: RunFolder) -> str:
     """Return the last line that samrpo itself wrote to the run's log, skipping libraries' output."""
     with folder.log_file.open("rb") as file:
         end = file.seek(0, os.SEEK_END)
+        # Go back from the end a block at a time, until a read starts at the file's first byte.
         for start in range(end - BLOCK_BYTES, -BLOCK_BYTES, -BLOCK_BYTES):
             file.seek(max(0, start))
             # Two blocks, so that one of the reads holds the whole line.

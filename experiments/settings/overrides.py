@@ -33,7 +33,7 @@ GROUPS = {
 PROMPT_KEYS = ("task.system_prompt", "task.instruction")
 LAUNCHERS = {"submitit_slurm": "slurm", "basic": "local"}
 QUOTED_OR_NONE = re.compile(
-    r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
+    r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""  # Group 1: "text" or 'text'.
     r"""|(?<=[=,\[])\s*None\s*(?=[,\]}]|\Z)"""  # A whole value, or one in a list.
     r"""|(?<=:)\s*None\s*(?=\}|,.*\})"""  # One in a mapping.
 )
@@ -191,12 +191,14 @@ def _syntax_hint(override: str) -> str:
 def _count_values(override: Override) -> int:
     """Return how many values an override has. A range is not listed, as it may be vast."""
     sweep: Any = override.value()
-    if not isinstance(sweep, RangeSweep):
-        return sum(1 for _ in override.sweep_iterator()) if override.is_choice_sweep() else 1
-    span = float(sweep.stop or 0) - float(sweep.start or 0)
-    count = span / sweep.step if sweep.step else math.inf
-    check_sweep_size(count, str(override.input_line))
-    return max(0, math.ceil(count))
+    if isinstance(sweep, RangeSweep):
+        span = float(sweep.stop or 0) - float(sweep.start or 0)
+        count = span / sweep.step if sweep.step else math.inf
+        check_sweep_size(count, str(override.input_line))
+        return max(0, math.ceil(count))
+    if override.is_choice_sweep():
+        return sum(1 for _ in override.sweep_iterator())
+    return 1
 
 
 def _split(override: Override) -> list[str]:

@@ -11,4 +11,5 @@ def exchange(response: Response, show_thinking: bool) -> tuple[Chat, str]:
     if chat[-1]["role"] == "assistant":
         response = replace(response, text=(chat[-1].get("content") or "") + response.text)
         chat = chat[:-1]
-    return chat, response.text if show_thinking else response.reply
+    reply = response.text if show_thinking else response.reply
+    return chat, reply

@@ -48,7 +48,7 @@ def score(
         rows = by_length[start : start + batch_size]
         batch = [inputs[row] for row in rows]
         logits = place.logits(batch) if isinstance(place, Endpoint) else in_process.logits(source, place, batch)
-        scores[rows] = [_to_score(row, index) for row in logits]
+        scores[rows] = [_to_score(of_one_text, index) for of_one_text in logits]
     if not np.isfinite(scores).all():  # NaN would be read as "the reward does not apply".
         raise UserError(f"The reward model {source.path} gave a score that is not finite.")
     return [float(value) for value in scores]
