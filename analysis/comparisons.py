@@ -29,7 +29,7 @@ class Difference:
 
     @property
     def is_with_control(self) -> bool:
-        return self.baseline.first.twin == self.setting.first.setting
+        return _is_control_of(self.baseline, self.setting)
 
     @property
     def finding(self) -> str:
@@ -135,11 +135,13 @@ def rank_as_baseline(run: Run) -> list[bool]:
     return [not merit for merit in merits]  # False sorts first.
 
 
+def _is_control_of(control: Setting, source: Setting) -> bool:
+    return control.first.twin == source.first.setting
+
+
 def _pairs(settings: Sequence[Setting], chosen: Setting | None) -> list[tuple[Setting, Setting]]:
     """Pair each setting with its baseline, and each control's source setting with the control. No pair repeats."""
-    with_controls = []
-    for control in settings:
-        with_controls += [(source, control) for source in settings if source.first.setting == control.first.twin]
+    with_controls = [(source, other) for other in settings for source in settings if _is_control_of(other, source)]
 
     if chosen and chosen in settings:
         with_chosen = [(setting, chosen) for setting in settings if setting is not chosen]

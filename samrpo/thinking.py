@@ -79,6 +79,10 @@ class Part(NamedTuple):
     def is_unclosed(self) -> bool:
         return self.is_thinking and not self.closing
 
+    def is_reply(self, keep_unclosed: bool) -> bool:
+        """Return whether it counts as the reply. Thinking that never closes does, if `keep_unclosed`."""
+        return not self.is_thinking or (keep_unclosed and self.is_unclosed)
+
 
 def split(text: str, opened: bool) -> Iterator[Part]:
     """Yield the thinking and the reply in order. `opened` says that the prompt has already opened the thinking.
@@ -113,10 +117,10 @@ def reply(text: str, opened: bool, keep_unclosed: bool) -> str:
     closes_first = first is not None and first[0] not in _MARKS
     pieces = [""]  # The stretches between closed blocks of thinking.
     for part in split(text, opened or closes_first):
-        if part.closing:
-            pieces.append("")
-        elif keep_unclosed or not part.is_thinking:
+        if part.is_reply(keep_unclosed):
             pieces[-1] += _HEADER.sub("", part.written)
+        elif not part.is_unclosed:
+            pieces.append("")
     if len(pieces) == 1:
         return pieces[0]
     return "\n".join(piece.strip() for piece in pieces if piece.strip())
@@ -167,10 +171,10 @@ def _blank_thinking(text: str, opened: bool, keep_unclosed: bool) -> str:
     """Overwrite the thinking and the reply's headers with NULs, so that the rest keeps its positions."""
     pieces = []
     for part in split(text, opened):
-        if part.closing or (part.is_thinking and not keep_unclosed):
-            pieces.append("\0" * len(part.written))
-        else:
+        if part.is_reply(keep_unclosed):
             pieces.append(_HEADER.sub(_blanked, part.written))
+        else:
+            pieces.append("\0" * len(part.written))
     return "".join(pieces)
 
 

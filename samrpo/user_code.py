@@ -27,11 +27,10 @@ Stamp = tuple[int, int] | None
 
 _code_dir: str | None = None
 """The folder that `look_in` last put on the import path."""
-_copies: WeakKeyDictionary[ModuleType, dict[Stamp, ModuleType | None]] = WeakKeyDictionary()
-"""For each imported module, its copy for each stamp that its file has had.
-
-The first stamp has None in place of the module itself, as a value that refers to its weak key would keep that alive.
-"""
+_first_stamps: WeakKeyDictionary[ModuleType, Stamp] = WeakKeyDictionary()
+"""The stamp that each imported module's file had when it was first used."""
+_copies: WeakKeyDictionary[ModuleType, dict[Stamp, ModuleType]] = WeakKeyDictionary()
+"""For each imported module, a copy for each later stamp."""
 _stamps: dict[Path, Stamp] = {}
 """The stamp of each source file when it was read."""
 
@@ -104,16 +103,20 @@ def _as_on_disk(module: ModuleType) -> ModuleType:
     """Return the module, or a new copy if its file was edited since. A notebook's own copy is left as it is."""
     file = getattr(module, "__file__", None)
     current_stamp = stamp(Path(file)) if file else None
-    copies = _copies.setdefault(module, {current_stamp: None})
-    is_edited = current_stamp is not None and current_stamp not in copies
+    first_stamp = _first_stamps.setdefault(module, current_stamp)
+    is_edited = current_stamp is not None and current_stamp != first_stamp
     spec = module.__spec__
-    if is_edited and spec and spec.loader and spec.cached:
+    if not (is_edited and spec and spec.loader and spec.cached):
+        return module
+
+    copies = _copies.setdefault(module, {})
+    if current_stamp not in copies:
         with suppress(OSError):  # Bytecode from the same second would be trusted, here and in the run.
             Path(spec.cached).unlink()
         copy = module_from_spec(spec)
         spec.loader.exec_module(copy)
         copies[current_stamp] = copy
-    return copies.get(current_stamp) or module
+    return copies[current_stamp]
 
 
 def source_digest(module: ModuleType, *functions: Callable[..., Any]) -> str:

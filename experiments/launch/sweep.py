@@ -55,21 +55,25 @@ def launch_plans(plans: Sequence[Plan]) -> int:
     controls = [plan for plan in pending if _lacks_twin(plan)]
     first_wave = [plan for plan in pending if plan not in controls]
     errors: dict[RunFolder, str] = {}
-    # `early_exit` is an exit status if the launch stops waiting for the runs: after Ctrl-C, or without `cluster.wait`.
     early_exit = _launch_wave(plans, first_wave, errors)
-    never_started = [plan for plan in controls if _lacks_twin(plan)]  # The first wave did not finish their twins.
-    if early_exit is None:
-        second_wave = [plan for plan in controls if plan not in never_started]
-        early_exit = _launch_wave(plans, second_wave, errors)
-    elif controls and controls[0].config.cluster.name == "slurm":
-        print(f"{len(controls)} control run(s) wait for these. Once they finish, repeat the command.")
-
-    if early_exit == SUCCESS and damaged:
-        return FAILED
     if early_exit is not None:
-        return early_exit
+        if controls and controls[0].config.cluster.name == "slurm":
+            print(f"{len(controls)} control run(s) wait for these. Once they finish, repeat the command.")
+        return _early_status(early_exit, damaged)
+
+    never_started = [plan for plan in controls if _lacks_twin(plan)]  # The first wave did not finish their twins.
+    second_wave = [plan for plan in controls if plan not in never_started]
+    early_exit = _launch_wave(plans, second_wave, errors)
+    if early_exit is not None:
+        return _early_status(early_exit, damaged)
+
     damaged += _report_damage([plan for plan in pending if plan.folder.is_complete()])
     return _conclude(plans, never_started, damaged, errors)
+
+
+def _early_status(status: int, damaged: Sequence[Plan]) -> int:
+    """Return the exit status of a launch that stopped waiting: after Ctrl-C, or without `cluster.wait`."""
+    return FAILED if status == SUCCESS and damaged else status
 
 
 def _print_notices(plans: Sequence[Plan]) -> None:

@@ -58,8 +58,10 @@ def noting_writes(options: Mapping[str, Any], inputs: Path) -> Iterator[None]:
         _watched.clear()
         for path, (old_stamp, old_content) in before.items():
             if stamp(path) != old_stamp:
+                # The path was one database, or did not exist. So one old hash, or None, holds for all that is under it.
+                notes = paths[path]
                 for file in _files_under(path):
-                    _write_note(paths[path], str(file.relative_to(path)), old_content)
+                    _write_note(notes, str(file.relative_to(path)), old_content)
 
 
 def _may_be_output(path: Path) -> bool:

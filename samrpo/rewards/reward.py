@@ -232,8 +232,8 @@ def score_all(
 def conditioned(rewards: Sequence[Reward], scores_NK: NDArray[np.float64]) -> NDArray[np.float64]:
     """Apply `requires`, which is GDPO's conditioned reward (arXiv 2601.05242, Equation 8).
 
-    A score becomes `low` where a required one is under its threshold, and otherwise missing where a required one is.
-    M counts the scores that one reward requires.
+    If a required score is under its threshold, the score becomes `low`. Otherwise, if a required score is NaN, it
+    becomes NaN. M counts the scores that one reward requires.
     """
     _check_low_is_worst(rewards, scores_NK)
     columns: dict[str, int] = {}
@@ -280,7 +280,8 @@ def unusable_references(rewards: Sequence[Reward], problems: Sequence[Problem]) 
         rows = [row for row, problem in enumerate(problems) if only is None or problem.source in only]
         if check:
             references = [problems[row].reference or "" for row in rows]
-            reasons |= {rows[index]: reason for index, reason in check(references).items()}
+            for index, reason in check(references).items():
+                reasons[rows[index]] = reason
         blank |= {row: "it has no reference" for row in rows if not problems[row].reference}
     return reasons | blank  # A missing reference is reported as that, whatever a check said of it.
 
