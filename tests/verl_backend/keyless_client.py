@@ -8,6 +8,7 @@ import json
 import os
 import pickle
 import sys
+from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -37,9 +38,10 @@ def send_request(folder, address, guesses_a_key=False):
             socket.curve_publickey, socket.curve_secretkey = zmq.curve_keypair()
             socket.curve_serverkey, _ = zmq.curve_keypair()
         with socket.get_monitor_socket(zmq.EVENT_DISCONNECTED) as hung_up:
-            socket.connect(address)
             body = pickle.dumps(vars(request) | {"request_type": request.request_type.value})
-            socket.send_multipart([_PICKLE_FALLBACK_SENTINEL, body])
+            socket.connect(address)
+            with suppress(zmq.Again):  # If the server has hung up already, a blocking send would wait for ever.
+                socket.send_multipart([_PICKLE_FALLBACK_SENTINEL, body], zmq.NOBLOCK)
             ready, _, _ = zmq.select([socket, hung_up], [], [], timeout=120)
             socket.disable_monitor()
         assert ready, f"nothing listens at {address}"
