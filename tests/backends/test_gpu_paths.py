@@ -125,8 +125,9 @@ def no_kernel(*_, **__):
     ],
 )
 def test_a_fast_path_that_disagrees_or_fails_is_turned_off(gpu, monkeypatch, caplog, module, name, fault, flag, reason):
-    monkeypatch.setattr(module, name, fault)
-    policy = speed_up_on_gpu(policy_for())
+    with monkeypatch.context() as patch:  # Undone after `gpu`, it would put that fixture's kernel back for good.
+        patch.setattr(module, name, fault)
+        policy = speed_up_on_gpu(policy_for())
     assert flags_of(policy) == set(FLAGS) - {flag}
     assert reason in caplog.text
 
