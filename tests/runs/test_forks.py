@@ -27,9 +27,10 @@ import numpy, psutil, torch
 seen = {"calls": 0, "draws": [numpy.random.random(), torch.rand(1).item()], "edition": 1}
 
 files = []
+SEEN = os.path.abspath("seen.jsonl")  # By the time of its exit, pytest has left this folder.
 
 def output():
-    file = open("seen.jsonl", "a")
+    file = open(SEEN, "a")
     if os.path.exists("leave-open"):  # Then only Python's teardown saves what it holds.
         files.append(file)
     return file
