@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 from samrpo import prompts, thinking
@@ -58,16 +59,51 @@ class Response:
 
 @dataclass(frozen=True, slots=True)
 class Rollout:
-    """A prompt and its response as token ids, for an engine to train on."""
+    """A prompt and its response as token ids, for an engine to train on.
+
+    In an episode of several turns, the response also holds what came between them. The model reads those tokens, but
+    did not sample them, so they have no log-probability, and no part in the loss.
+    """
 
     prompt_ids: Sequence[int]
     response_ids: Sequence[int]
     sampler_logprobs: Sequence[float] | None = None
-    """Each response token's log-probability, as the sampler computed it."""
+    """Each sampled token's log-probability, as the sampler computed it."""
     entropy: float | None = field(default=None, compare=False)
-    """The policy's entropy, summed over the response's tokens, where the sampler computed it."""
+    """The policy's entropy, summed over the sampled tokens, where the sampler computed it."""
     masked: bool = False
     """Whether it is left out of the loss."""
+    unsampled: tuple[range, ...] = ()
+    """The places in `response_ids` of the tokens between turns."""
 
     def __len__(self) -> int:
         return len(self.prompt_ids) + len(self.response_ids)
+
+    @property
+    def sampled(self) -> list[bool]:
+        """For each of `response_ids`, whether the model sampled it."""
+        mask = [True] * len(self.response_ids)
+        for span in self.unsampled:
+            mask[span.start : span.stop] = [False] * len(span)
+        return mask
+
+    @property
+    def sampled_ids(self) -> list[int]:
+        return list(compress(self.response_ids, self.sampled))
+
+    @property
+    def sampled_tokens(self) -> int:
+        return len(self.response_ids) - sum(map(len, self.unsampled))
+
+    def then(self, turn: "Rollout") -> "Rollout":
+        """Append a later turn, whose prompt is all of this rollout and then the tokens between the two."""
+        between = turn.prompt_ids[len(self) :]
+        start = len(self.response_ids)
+        logprobs = [*(self.sampler_logprobs or ()), *(turn.sampler_logprobs or ())]
+        return Rollout(
+            self.prompt_ids,
+            [*self.response_ids, *between, *turn.response_ids],
+            sampler_logprobs=logprobs or None,
+            entropy=None if self.entropy is None or turn.entropy is None else self.entropy + turn.entropy,
+            unsampled=(*self.unsampled, range(start, start + len(between))) if between else self.unsampled,
+        )

@@ -87,7 +87,7 @@ class Engine(Protocol):
         """Sample `sampling.n` rollouts of each prompt."""
 
     def logprobs(self, rollouts: Sequence[Rollout], temperature: float) -> list[float]:
-        """Return each response token's log-probability, computed as the loss computes it."""
+        """Return each sampled token's log-probability, computed as the loss computes it."""
 
     def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> dict[str, float]:
         """Take one optimiser step for each mini-batch, and return metrics. The rollouts come group by group."""

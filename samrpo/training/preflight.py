@@ -206,7 +206,7 @@ def _plain_model(run: RunContext, engine: Engine) -> Iterator[PreTrainedModel]:
 
 @torch.no_grad()
 def eager_logprobs(model: PreTrainedModel, rollouts: Sequence[Rollout], temperature: float = 1.0) -> Tensor:
-    """Return the response tokens' log-probabilities in float32, one rollout at a time, with no padding or cache."""
+    """Return the sampled tokens' log-probabilities in float32, one rollout at a time, with no padding or cache."""
     rows = []
     with computing_in_float32(model):
         for rollout in rollouts:
@@ -214,5 +214,5 @@ def eager_logprobs(model: PreTrainedModel, rollouts: Sequence[Rollout], temperat
             ids_T = torch.tensor([*rollout.prompt_ids, *rollout.response_ids])
             logits_TV = model(input_ids=ids_T[None], use_cache=False).logits[0, start - 1 : -1]
             logprobs_TV = (logits_TV / temperature).log_softmax(dim=-1)
-            rows.append(logprobs_TV.gather(1, ids_T[start:, None])[:, 0])
+            rows.append(logprobs_TV.gather(1, ids_T[start:, None])[rollout.sampled, 0])
     return torch.cat(rows)

@@ -37,7 +37,7 @@ class StepLog:
     def write(
         self, step: int, sampled: StepRollouts, advantages: StepAdvantages, backend_metrics: dict[str, float]
     ) -> None:
-        tokens = sum(len(rollout.response_ids) for rollout in sampled.rollouts)
+        tokens = sum(rollout.sampled_tokens for rollout in sampled.rollouts)
         backend_metrics["time/tokens_per_second"] = tokens / backend_metrics["time/sample"]
         by_source = self._source_metrics(sampled) if len(self._config.data.train_sources) > 1 else {}
         self._folder.metrics.append(
@@ -124,7 +124,7 @@ def mean_entropy(rollouts: Sequence[Rollout]) -> float:
             entropies.append(-sum(rollout.sampler_logprobs))
         else:
             continue
-        tokens += len(rollout.response_ids)
+        tokens += rollout.sampled_tokens
     return sum(entropies) / tokens if tokens else math.nan
 
 

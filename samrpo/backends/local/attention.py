@@ -107,8 +107,9 @@ class GroupLayout:
         self.ids_T = torch.cat([prompts.ids_T, torch.from_numpy(inputs).to(device)])
         self.positions_T = torch.cat([prompts.positions_T, self._positions_NR[real_NR]])
         predictors_NR = torch.where(offsets_R == 0, prompts.last_P[prompt_N1], starts_N1 + offsets_R - 1)
-        self.predictors_T = predictors_NR[offsets_R <= input_lengths_N1]
-        """For each response token, the index of the flat token that predicts it."""
+        sampled_T = torch.from_numpy(np.concatenate([rollout.sampled for rollout in rollouts])).to(device)
+        self.predictors_T = predictors_NR[offsets_R <= input_lengths_N1][sampled_T]
+        """For each sampled token, the index of the flat token that predicts it."""
 
     def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
         if self._bias is None:  # Made once, or every layer would keep a copy for its backward pass.

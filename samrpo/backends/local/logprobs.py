@@ -1,4 +1,4 @@
-"""A model's log-probabilities of responses: one for each token, rollout after rollout, in a flat tensor."""
+"""A model's log-probabilities of responses: one for each sampled token, rollout after rollout, in a flat tensor."""
 
 import functools
 import inspect
@@ -31,11 +31,11 @@ def response_logprobs(
     paths: FastPaths = PLAIN,
     with_entropy: bool = False,
 ) -> Tensor:
-    """Return each response token's log-probability.
+    """Return the log-probability of each token that the model sampled.
 
     `with_entropy` makes the result T x 2, with the policy's entropy at each token in the second column.
     """
-    tokens_T = torch.from_numpy(np.concatenate([rollout.response_ids for rollout in rollouts])).to(model.device)
+    tokens_T = torch.from_numpy(np.concatenate([rollout.sampled_ids for rollout in rollouts])).to(model.device)
     if shares_prompts(model):
         layout_class = VarlenGroupLayout if paths.varlen else GroupLayout
         layout = layout_class(rollouts, model.device)
@@ -66,15 +66,15 @@ def only_last_logits(model: PreTrainedModel, count: int) -> dict[str, int]:
 
 
 def _padded(rollouts: Sequence[Rollout], device: torch.device) -> tuple[Tensor, Tensor]:
-    """Return the input ids, padded on the right so as to need no mask, and which of them predict a response token."""
+    """Return the input ids, padded on the right so as to need no mask, and which of them predict a sampled token."""
     width = max(map(len, rollouts))
     padded = [[*rollout.prompt_ids, *rollout.response_ids] + [0] * (width - len(rollout)) for rollout in rollouts]
     ids_NT = torch.tensor(padded, device=device)
 
-    starts_N1 = torch.tensor([[len(rollout.prompt_ids)] for rollout in rollouts], device=device)
-    ends_N1 = torch.tensor([[len(rollout)] for rollout in rollouts], device=device)
-    predicted_T = torch.arange(1, width, device=device)
-    return ids_NT[:, :-1], (starts_N1 <= predicted_T) & (predicted_T < ends_N1)
+    sampled_NT = np.zeros(ids_NT.shape, dtype=bool)
+    for row, rollout in enumerate(rollouts):
+        sampled_NT[row, len(rollout.prompt_ids) : len(rollout)] = rollout.sampled
+    return ids_NT[:, :-1], torch.from_numpy(sampled_NT[:, 1:]).to(device)
 
 
 def _chunked_logprobs(

@@ -1,4 +1,4 @@
-"""The terms of the loss: the policy losses, and the KL penalty. T counts response tokens, rollout by rollout."""
+"""The terms of the loss: the policy losses, and the KL penalty. T counts sampled tokens, rollout by rollout."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ def loss_weights(rollouts: Sequence[Rollout], config: Config) -> list[float]:
 
     The weights are fixed before the mini-batch is split, so that micro-batches add up to its exact gradient.
     """
-    lengths = [0 if rollout.masked else len(rollout.response_ids) for rollout in rollouts]
+    lengths = [0 if rollout.masked else rollout.sampled_tokens for rollout in rollouts]
     tokens = sum(lengths)
 
     def weight(length: int) -> float:
@@ -69,7 +69,7 @@ def sampler_logprobs(rollouts: Sequence[Rollout]) -> Tensor:
     """Return each token's log-probability as the sampler computed it, or NaN where it gave none."""
     logprobs: list[float] = []
     for rollout in rollouts:
-        logprobs += rollout.sampler_logprobs or [math.nan] * len(rollout.response_ids)
+        logprobs += rollout.sampler_logprobs or [math.nan] * rollout.sampled_tokens
     return torch.tensor(logprobs, dtype=torch.float64)
 
 

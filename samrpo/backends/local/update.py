@@ -93,7 +93,7 @@ class Learner:
         steps = [self._optimizer_step(mini_batch) for mini_batch in mini_batches]
 
         sums = {name: sum(step[name] for step in steps) for name in steps[0]}
-        sums["tokens"] = sum(len(rollout.response_ids) for rollout in rollouts if not rollout.masked)
+        sums["tokens"] = sum(rollout.sampled_tokens for rollout in rollouts if not rollout.masked)
         return {
             "loss": sums["loss"] / len(steps),
             "grad_norm": sums["grad_norm"] / len(steps),
@@ -168,7 +168,7 @@ class Learner:
         for rollout, advantage, weight in zip(rollouts, advantages, weights, strict=True):
             if weight == 0 or (advantage == 0 and not keep_zeros):
                 continue
-            key = tuple(rollout.prompt_ids), tuple(rollout.response_ids), advantage
+            key = tuple(rollout.prompt_ids), tuple(rollout.response_ids), rollout.unsampled, advantage
             merged = distinct.setdefault(key, WeightedRollout(rollout, advantage))
             merged.weight += weight
             merged.copies += 1
@@ -202,7 +202,7 @@ class Learner:
         """
         loss = self.config.loss
         rollouts = [item.rollout for item in micro_batch]
-        lengths = [len(rollout.response_ids) for rollout in rollouts]
+        lengths = [rollout.sampled_tokens for rollout in rollouts]
         advantages_T, weights_T, copies_T = self._per_token(micro_batch, lengths)
 
         entropies_T = None
@@ -258,7 +258,7 @@ class Learner:
     @torch.no_grad()
     def _store_old_logprobs(self, micro_batch: Sequence[WeightedRollout]) -> None:
         logprobs_T = self._logprobs(self.policy, [item.rollout for item in micro_batch])
-        lengths = [len(item.rollout.response_ids) for item in micro_batch]
+        lengths = [item.rollout.sampled_tokens for item in micro_batch]
         for item, own_T in zip(micro_batch, logprobs_T.split(lengths), strict=True):
             item.old_logprobs_T = own_T
 

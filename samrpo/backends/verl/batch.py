@@ -10,6 +10,8 @@ leave the denominators too.
     Ordinary                                    no         1                1
     Advantage 0, and no other term needs it     yes        0                1
     Masked                                      yes        0                NEXT_TO_NOTHING
+
+The tokens between an episode's turns have 0 in both masks.
 """
 
 from collections.abc import Sequence
@@ -51,7 +53,7 @@ def as_fields(
     rows = [_row(rollout, is_skipped) for rollout, is_skipped in zip(rollouts, skipped, strict=True)]
     fields = {name: _nested([row[name] for row in rows]) for name in rows[0]}
 
-    # A rollout's score goes on its last token.
+    # A rollout's score goes on its last token, which is always one that the model sampled.
     offsets = fields["response_mask"].offsets()
     scores_T = torch.zeros(int(offsets[-1]))
     scores_T[offsets[1:] - 1] = torch.tensor(scores)
@@ -64,16 +66,19 @@ def _row(rollout: Rollout, is_skipped: bool) -> dict[str, np.ndarray]:
     kept = slice(1) if is_skipped else slice(None)
     prompt = np.array(rollout.prompt_ids[kept])
     response = np.array(rollout.response_ids[kept])
+    sampled = np.array(rollout.sampled)
     row = {
         "prompts": prompt,
         "responses": response,
         "input_ids": np.concatenate([prompt, response]),
         "position_ids": np.arange(len(prompt) + len(response)),
-        "response_mask": np.full_like(response, 0 if is_skipped else 1),
-        "loss_mask": np.full(len(rollout.response_ids), NEXT_TO_NOTHING if rollout.masked else 1.0),
+        "response_mask": np.zeros_like(response) if is_skipped else sampled.astype(response.dtype),
+        "loss_mask": sampled * (NEXT_TO_NOTHING if rollout.masked else 1.0),
     }
     if rollout.sampler_logprobs is not None:
-        row["rollout_log_probs"] = np.array(rollout.sampler_logprobs, dtype=np.float32)[kept]
+        logprobs = np.zeros(len(sampled), dtype=np.float32)
+        logprobs[sampled] = rollout.sampler_logprobs
+        row["rollout_log_probs"] = logprobs[kept]
     return row
 
 

@@ -54,13 +54,15 @@ def can_skip_zero_advantages(config: DictConfig) -> bool:
 
 
 def value_metrics(batch: tq.KVBatchMeta) -> dict[str, float]:
-    """Return the critic's metrics over tokens, from before the update.
+    """Return the critic's metrics over sampled tokens, from before the update.
 
     They are named as in verl's own loop, whose code for them needs fields that we do not store.
     """
-    fields = tq.kv_batch_get(keys=batch.keys, partition_id=batch.partition_id, select_fields=["values", "returns"])
-    values_T = torch.cat(fields["values"].unbind()).double()
-    returns_T = torch.cat(fields["returns"].unbind()).double()
+    names = ["values", "returns", "response_mask"]
+    fields = tq.kv_batch_get(keys=batch.keys, partition_id=batch.partition_id, select_fields=names)
+    sampled_T = torch.cat(fields["response_mask"].unbind()).bool()
+    values_T = torch.cat(fields["values"].unbind())[sampled_T].double()
+    returns_T = torch.cat(fields["returns"].unbind())[sampled_T].double()
     return {
         "critic/values/mean": values_T.mean().item(),
         "critic/returns/mean": returns_T.mean().item(),
@@ -104,7 +106,7 @@ class RolloutTrainer(PPOTrainerSync):
             metrics |= value_metrics(batch)
         tq.kv_clear(keys=batch.keys, partition_id=batch.partition_id)
 
-        lengths = [len(rollout.response_ids) for rollout in rollouts]
+        lengths = [rollout.sampled_tokens for rollout in rollouts]
         metrics["share/skipped_tokens"] = sum(compress(lengths, skipped)) / sum(lengths)
         return metrics | self._take_timings()
 
@@ -128,7 +130,7 @@ class RolloutTrainer(PPOTrainerSync):
         return {f"timing_s/{stage}": seconds for stage, seconds in timings.items()}
 
     def logprobs(self, rollouts: Sequence[Rollout], temperature: float) -> list[float]:
-        """Return the actor's log-probability of each response token. Rollouts are repeated to divide among ranks."""
+        """Return the actor's log-probability of each sampled token. Rollouts are repeated to divide among ranks."""
         repeated = list(rollouts) * self.actor_rollout_wg.world_size
         count = len(repeated)
         self.replay_buffer.put(repeated, scores=[0.0] * count, step=self.global_steps, skipped=[False] * count)
@@ -139,7 +141,7 @@ class RolloutTrainer(PPOTrainerSync):
         found = tq.kv_batch_get(batch.keys, batch.partition_id, select_fields=["log_probs", "response_mask"])
         tq.kv_clear(keys=batch.keys, partition_id=batch.partition_id)
         rows = response_from_nested(found["log_probs"], found["response_mask"]).unbind()
-        return torch.cat(rows[: len(rollouts)]).tolist()
+        return torch.cat([row[rollout.sampled] for row, rollout in zip(rows, rollouts, strict=False)]).tolist()
 
     def save_shards(self, shards: Path, model_only: bool) -> None:
         """Save the actor's export, under huggingface/, and unless `model_only` the shards that a resume needs."""
