@@ -107,3 +107,11 @@ class Rollout:
             entropy=None if self.entropy is None or turn.entropy is None else self.entropy + turn.entropy,
             unsampled=(*self.unsampled, range(start, start + len(between))) if between else self.unsampled,
         )
+
+
+@dataclass(frozen=True, slots=True)
+class Episode:
+    """All the turns that followed one prompt: as rewards read them, and as an engine trains on them."""
+
+    response: Response
+    rollout: Rollout

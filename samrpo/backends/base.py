@@ -1,6 +1,7 @@
 """The interface of a backend. Data, rewards, advantages, logging and evaluation are shared by all backends."""
 
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -8,7 +9,8 @@ from typing import Protocol
 from samrpo.advantages.batch import GradientProducts
 from samrpo.backends.chat import ChatFormat
 from samrpo.backends.probe import PROBE_TOKENS, probe_ids
-from samrpo.backends.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore, longest_response
+from samrpo.backends.sampler import Sampler
+from samrpo.backends.sampling import Sampling, longest_response
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource
@@ -76,15 +78,8 @@ class Engine(Protocol):
     is_float32: bool
     """False if it may compute in bfloat16."""
 
-    def sample(
-        self,
-        prompts: Prompts,
-        seeds: Sequence[int],
-        sampling: Sampling,
-        on_tokens: OnTokens,
-        on_rollout: OnRollout = ignore,
-    ) -> list[list[Rollout]]:
-        """Sample `sampling.n` rollouts of each prompt."""
+    def sampler(self, sampling: Sampling) -> AbstractAsyncContextManager[Sampler]:
+        """Open a sampler with the newest weights, for one batch of episodes."""
 
     def logprobs(self, rollouts: Sequence[Rollout], temperature: float) -> list[float]:
         """Return each sampled token's log-probability, computed as the loss computes it."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from jinja2 import TemplateError
 from transformers import AutoTokenizer, GenerationConfig, PreTrainedTokenizerBase
@@ -29,6 +29,25 @@ QUESTION: Chat = [{"role": "user", "content": "marker-user"}]
 REPLY: Chat = [{"role": "assistant", "content": "marker-assistant"}]
 SYSTEM: Chat = [{"role": "system", "content": "marker-system"}]
 """Messages that show what a template does with each role."""
+
+
+class Prompt(NamedTuple):
+    """A problem, as the policy gets it."""
+
+    problem: Problem
+    ids: list[int]
+    messages: Chat
+    think_opened: bool
+
+
+class Turn(NamedTuple):
+    """What the model wrote in one turn."""
+
+    written: str
+    """With its special tokens, up to its end token or stop string."""
+    text: str
+    """As rewards see it."""
+    truncated: bool
 
 
 @dataclass(frozen=True)
@@ -92,6 +111,9 @@ class ChatFormat:
     def encode(self, problem: Problem) -> list[int]:
         return self._encode(problem, self.render(problem))
 
+    def prompt(self, problem: Problem) -> Prompt:
+        return Prompt(problem, self.encode(problem), self.messages(problem), self.opens_thinking(problem))
+
     def encode_within(self, problem: Problem, limit: float) -> list[int] | None:
         """Return the prompt's tokens, or None if it is too long. A long text is not tokenised whole to find that."""
         text = self.render(problem)
@@ -113,28 +135,33 @@ class ChatFormat:
             started = prompts.started_reply(text)
         return thinking.ends_with_opening(text) or thinking.is_left_open(started)
 
+    def read_turn(self, ids: Sequence[int], think_opened: bool) -> Turn:
+        """Decode one turn, as a sampler returned it. It is cut at the first stop string of its reply."""
+        has_ended = ids[-1] in self.end_ids
+        written = str(self.tokenizer.decode(list(ids[:-1] if has_ended else ids)))
+        stop = thinking.find_stop(written, think_opened, self.stop, keep_unclosed=has_ended)
+        if stop:
+            written = self._cut_at(written, stop.start, stop.stop)
+        text = self.without_hidden_tokens(thinking.with_think_tags(written, think_opened), ids)
+        return Turn(written, text, truncated=not has_ended and not stop)
+
     def decode(self, problem: Problem, group: Sequence[Sequence[int]]) -> list[Response]:
-        """Decode one problem's responses, each cut at its first end token, or the first stop string of its reply."""
+        """Decode stored responses of one turn. Each is cut at its first end token, in case it ran past that."""
         opened = self.opens_thinking(problem)
         messages = self.messages(problem)
         responses = []
-        for ids in group:
-            end = self._first_end(ids)
-            has_ended = end < len(ids)
-            text = str(self.tokenizer.decode(list(ids[:end])))
-            stop = thinking.find_stop(text, opened, self.stop, keep_unclosed=has_ended)
-            if stop:
-                text = self._cut_at(text, stop.start, stop.stop)
-            text = thinking.with_think_tags(text, opened)
-            text = self._without_hidden_tokens(text, ids)
-            truncated = not has_ended and not stop
-            responses.append(Response(problem, text, ids[: end + 1], truncated, opened, messages))
+        for stored in group:
+            end = min((stored.index(id_) for id_ in self.end_ids & set(stored)), default=len(stored))
+            ids = stored[: end + 1]
+            turn = self.read_turn(ids, opened)
+            responses.append(Response(problem, turn.text, ids, turn.truncated, opened, messages))
         return responses
 
-    def _first_end(self, ids: Sequence[int]) -> int:
-        """Return the index of a response's first end token, or its length if it has none."""
-        present = self.end_ids & set(ids)
-        return min((ids.index(id_) for id_ in present), default=len(ids))
+    def without_hidden_tokens(self, text: str, ids: Sequence[int]) -> str:
+        """Remove the special tokens that rewards do not see, from text that was decoded from these ids."""
+        for id_ in self._hidden_tokens.keys() & ids:
+            text = text.replace(self._hidden_tokens[id_], "")
+        return text
 
     def _cut_at(self, text: str, start: int, end: int) -> str:
         """Cut a text at the stop string in this span. The string stays if it is asked for, or if it closes a tag."""
@@ -143,11 +170,6 @@ class ChatFormat:
         if self.include_stop or closes_tag(string, before):
             return before + string
         return before
-
-    def _without_hidden_tokens(self, text: str, ids: Sequence[int]) -> str:
-        for id_ in self._hidden_tokens.keys() & ids:
-            text = text.replace(self._hidden_tokens[id_], "")
-        return text
 
     def _shows_tools(self, tools: Any) -> bool:
         """Return whether the chat template reads a list of tools."""

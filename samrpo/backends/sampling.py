@@ -1,23 +1,11 @@
 """How responses are drawn in training and in evaluation, whichever engine draws them."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 from samrpo.config import Config
 from samrpo.errors import UserError
-from samrpo.records import Rollout
-
-Prompts = Sequence[Sequence[int]]
-OnTokens = Callable[[int], None]
-"""Called during sampling with the number of new tokens. It may raise, to stop sampling."""
-OnRollout = Callable[[int, Rollout], None]
-"""Called with each rollout's row and the rollout, as soon as it ends. Rows are ordered by prompt."""
-
-
-def ignore(*_: object) -> None:
-    """Do nothing: the default callback."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +21,6 @@ class Sampling:
     """Whether rollouts have to come with `sampler_logprobs`."""
     stop: tuple[str, ...] = ()
     """A response ends with the token that completes one of these strings in its reply."""
-    think_opened: frozenset[int] = frozenset()
-    """The places in the batch of the prompts that have already opened the thinking."""
 
     @classmethod
     def for_training(cls, config: Config) -> Self:
@@ -62,12 +48,6 @@ class Sampling:
         if not self.stop:
             return {}
         return {"stop": list(self.stop), "skip_special_tokens": False, "spaces_between_special_tokens": False}
-
-
-def in_groups(rollouts: Mapping[int, Rollout], size: int) -> list[list[Rollout]]:
-    """Split rollouts, keyed by row, into a list for each prompt."""
-    in_order = [rollouts[row] for row in range(len(rollouts))]
-    return [in_order[first : first + size] for first in range(0, len(in_order), size)]
 
 
 def longest_response(config: Config) -> int:

@@ -38,8 +38,10 @@ def is_evaluation_step(config: Config, step: int) -> bool:
     return config.eval.every is not None and step % config.eval.every == 0
 
 
-def evaluate(config: Config, task: Task, generate: Generate, folder: RunFolder, step: int) -> None:
-    """Evaluate on each benchmark that has no stored result for this step."""
+def evaluate_if_due(config: Config, task: Task, generate: Generate, folder: RunFolder, step: int) -> None:
+    """Evaluate on each benchmark that has no stored result for this step, if the step is one to evaluate."""
+    if not is_evaluation_step(config, step):
+        return
     sampling = Sampling.for_evaluation(config)
     for number, benchmark in enumerate(task.benchmarks):
         file = folder.eval_file(step, number)

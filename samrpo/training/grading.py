@@ -3,14 +3,12 @@
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from samrpo.advantages.arrays import Floats
-from samrpo.backends.chat import ChatFormat
-from samrpo.records import Problem, Response, Rollout
+from samrpo.records import Response
 from samrpo.rewards.reward import Reward, conditioned
 from samrpo.rewards.user import TrainerState
 
@@ -21,23 +19,13 @@ PAUSE_SECONDS = 0.1
 
 
 class Grading:
-    """Scores one batch's responses as they arrive. Rows are ordered by problem, with `group_size` for each.
+    """Scores one batch's responses as they arrive.
 
     An early reward scores each response by itself, so it runs in a job, in a thread. A late one waits for the whole
     batch, though a job may start its work, such as a judge's calls.
     """
 
-    def __init__(
-        self,
-        chat: ChatFormat,
-        problems: Sequence[Problem],
-        group_size: int,
-        rewards: Sequence[Reward],
-        state: TrainerState,
-    ) -> None:
-        self._chat = chat
-        self._problems = problems
-        self._group_size = group_size
+    def __init__(self, rows: int, rewards: Sequence[Reward], state: TrainerState) -> None:
         self._state = state
         self._rewards = rewards
         self._early = {column: reward for column, reward in enumerate(rewards) if reward.per_response}
@@ -50,12 +38,13 @@ class Grading:
         self._started: list[Future[Any]] = []
         """The work that late rewards have started."""
 
-        self._waiting: dict[int, Rollout] = {}
+        self._waiting: dict[int, Response] = {}
         self._responses: dict[int, Response] = {}
-        self._scores_NK = np.zeros((len(problems) * group_size, len(rewards)))
+        self._scores_NK = np.zeros((rows, len(rewards)))
 
-    def add(self, row: int, rollout: Rollout) -> None:
-        self._waiting[row] = rollout
+    def add(self, row: int, response: Response) -> None:
+        self._waiting[row] = response
+        self._responses[row] = response
 
     def advance(self) -> None:
         """Start on the waiting responses, if it is time. Raise the error of a reward that has failed."""
@@ -68,8 +57,8 @@ class Grading:
         if len(self._jobs) < self._most_jobs:
             self._start_job()
 
-    def finish(self) -> tuple[list[Response], Floats]:
-        """Score what is left, then give the whole batch to the rewards that need it."""
+    def finish(self) -> Floats:
+        """Score what is left, then give the whole batch to the rewards that need it. Return all the scores."""
         if self._waiting:
             self._start_job()
         for job in self._jobs:
@@ -77,7 +66,7 @@ class Grading:
         responses = [self._responses[row] for row in range(len(self._scores_NK))]
         for column, reward in self._late.items():
             self._scores_NK[:, column] = reward.score(responses, self._state)
-        return responses, conditioned(self._rewards, self._scores_NK)
+        return conditioned(self._rewards, self._scores_NK)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False)  # A run that must stop saves first.
@@ -89,14 +78,10 @@ class Grading:
         self._waiting = {}
         self._last_job = time.monotonic()
 
-    def _score(self, rollouts: Mapping[int, Rollout]) -> None:
-        """One job: decode these rollouts, start the late rewards on them, and score them with the early ones."""
-        rows = sorted(rollouts)
-        responses: list[Response] = []
-        for group, members in groupby(rows, lambda row: row // self._group_size):
-            responses += self._chat.decode(self._problems[group], [rollouts[row].response_ids for row in members])
-        self._responses.update(zip(rows, responses, strict=True))
-
+    def _score(self, by_row: Mapping[int, Response]) -> None:
+        """One job: start the late rewards on these responses, and score them with the early ones."""
+        rows = sorted(by_row)
+        responses = [by_row[row] for row in rows]
         for reward in self._late.values():
             self._started += reward.start(responses)
         for column, reward in self._early.items():

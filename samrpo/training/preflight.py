@@ -19,7 +19,8 @@ from samrpo.backends.base import Engine, RunContext
 from samrpo.backends.chat import SLICE, ChatFormat
 from samrpo.backends.local.precision import computing_in_float32
 from samrpo.backends.probe import BFLOAT16_TOLERANCE, PROBE_TOKENS, tolerance_at
-from samrpo.backends.sampling import Sampling, ignore, prompt_limits
+from samrpo.backends.sampler import sample_groups
+from samrpo.backends.sampling import Sampling, prompt_limits
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource
@@ -151,7 +152,7 @@ def check_engine(run: RunContext, engine: Engine) -> None:
     first_prompt = run.chat.encode(run.task.first_problem)
     # After a very short prompt, whatever leaks in from padding or from a packed neighbour shows.
     prompts = [first_prompt[-PROBE_TOKENS:], first_prompt[:3], long_prompt]
-    groups = engine.sample(prompts, [0, 1, 2], sampling, ignore)
+    groups = sample_groups(engine.sampler, prompts, [0, 1, 2], sampling)
     rollouts = [rollout for group in groups for rollout in group]
 
     as_sampled = [logprob for rollout in rollouts for logprob in rollout.sampler_logprobs or ()]

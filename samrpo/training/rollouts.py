@@ -15,7 +15,7 @@ from samrpo.advantages.diagnostics import gradient_metrics, reward_shares
 from samrpo.advantages.normalise import nonconstant_groups
 from samrpo.advantages.running import RunningEstimator
 from samrpo.config import Config
-from samrpo.records import Response, Rollout
+from samrpo.records import Episode, Response, Rollout
 from samrpo.seeds import derive
 
 log = logging.getLogger(__name__)
@@ -23,11 +23,18 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ScoredBatch:
-    """The rollouts of one batch of prompts and their rewards, ordered by group."""
+    """The episodes of one batch of prompts and their rewards, ordered by group."""
 
-    responses: Sequence[Response]
-    rollouts: Sequence[Rollout]
+    episodes: Sequence[Episode]
     rewards_NK: Floats
+
+    @property
+    def responses(self) -> list[Response]:
+        return [episode.response for episode in self.episodes]
+
+    @property
+    def rollouts(self) -> list[Rollout]:
+        return [episode.rollout for episode in self.episodes]
 
 
 @dataclass(frozen=True)
@@ -54,12 +61,12 @@ def sample_dynamically(
     """
 
     def nonconstant_in(scored: ScoredBatch) -> list[bool]:
-        groups_N = np.arange(len(scored.responses)) // group_size
+        groups_N = np.arange(len(scored.episodes)) // group_size
         batch = Batch.checked(scored.rewards_NK, groups_N, objectives, "paper", lengths=None)
         return list(nonconstant_groups(batch))
 
     rounds = [draw(1)]
-    groups_per_batch = len(rounds[0].responses) // group_size
+    groups_per_batch = len(rounds[0].episodes) // group_size
     # With one round, every group is used.
     nonconstant_G = nonconstant_in(rounds[0]) if most > 1 else [True] * groups_per_batch
     while sum(nonconstant_G) < groups_per_batch and len(rounds) < most:
@@ -71,8 +78,7 @@ def sample_dynamically(
     nonconstant_first = sorted(range(len(nonconstant_G)), key=lambda group: not nonconstant_G[group])
     groups_N = np.repeat(np.arange(len(nonconstant_G)), group_size)
     return StepRollouts(
-        responses=[response for scored in rounds for response in scored.responses],
-        rollouts=[rollout for scored in rounds for rollout in scored.rollouts],
+        episodes=[episode for scored in rounds for episode in scored.episodes],
         rewards_NK=np.concatenate([scored.rewards_NK for scored in rounds]),
         groups=groups_N.tolist(),
         used_N=np.isin(groups_N, nonconstant_first[:groups_per_batch]),

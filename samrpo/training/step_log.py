@@ -98,7 +98,7 @@ class StepLog:
             {
                 "step": step,
                 "group": shown.index(group),
-                **response_row(sampled.responses[row], self._columns, sampled.rewards_NK[row].tolist()),
+                **response_row(sampled.episodes[row].response, self._columns, sampled.rewards_NK[row].tolist()),
                 "advantage": advantages.result.advantages[row],
                 "kept": advantages.result.keep[row],
             }

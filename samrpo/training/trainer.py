@@ -15,6 +15,7 @@ from samrpo.backends.sampling import Sampling, prompt_limits
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource
+from samrpo.records import Episode
 from samrpo.rewards.user import TrainerState
 from samrpo.runs.checkpoints import link_checkpoint
 from samrpo.runs.folder import RunFolder
@@ -23,8 +24,8 @@ from samrpo.seeds import derive
 from samrpo.tasks.mixture import DataOrder, shares_of
 from samrpo.tasks.screening import screen
 from samrpo.tasks.task import Task
-from samrpo.training.evaluation import is_evaluation_step, new_best
-from samrpo.training.evaluator import Evaluator
+from samrpo.training.evaluation import evaluate_if_due, is_evaluation_step, new_best
+from samrpo.training.generation import Generator
 from samrpo.training.preflight import check_engine, check_prompts
 from samrpo.training.rescoring import move_to_current_versions
 from samrpo.training.rollouts import ScoredBatch, StepAdvantages, StepRollouts, sample_dynamically, step_advantages
@@ -36,9 +37,13 @@ EXTRA_BATCHES = "extra_rounds"
 """A key of the estimator's state: how many batches of prompts dynamic sampling has used, beyond one for each step."""
 
 
-class Trainer(Evaluator):
+class Trainer:
     def __init__(self, run: RunContext, engine: Engine, estimator: RunningEstimator) -> None:
-        super().__init__(run, engine)
+        self.config = run.config
+        self.task = run.task
+        self.folder = run.folder
+        self.engine = engine
+        self.generator = Generator(run, engine)
         self.step = run.step
         self.step_log = StepLog(run.config, run.folder)
         self.estimator = estimator
@@ -56,7 +61,8 @@ class Trainer(Evaluator):
         reward_state = TrainerState(self.step, config.train.steps)
         extra_batches = self.estimator.state.get(EXTRA_BATCHES, 0)
         earlier_batches = self.step + extra_batches
-        self.seconds.clear()
+        stopwatch = self.generator.stopwatch
+        stopwatch.seconds.clear()
 
         def draw(round_number: int) -> ScoredBatch:
             """Sample one round of this step. Rounds count from 1, as do the run's batches."""
@@ -71,13 +77,13 @@ class Trainer(Evaluator):
 
         # 3. The policy-gradient update.
         self._is_mid_update = True
-        with self.timed("update"):
+        with stopwatch.timed("update"):
             metrics = self.engine.update(sampled.used_rollouts, advantages.result.advantages[sampled.used_N].tolist())
 
         self.step = step
         if sampled.rounds > 1:
             self.estimator.state[EXTRA_BATCHES] = extra_batches + sampled.rounds - 1
-        metrics |= reward_state.metrics() | self.seconds | {"time/step": time.perf_counter() - started}
+        metrics |= reward_state.metrics() | stopwatch.seconds | {"time/step": time.perf_counter() - started}
         self.step_log.write(step, sampled, advantages, metrics)
         self._is_mid_update = False
 
@@ -104,11 +110,11 @@ class Trainer(Evaluator):
         """Sample and score one of the run's batches of prompts. Without dynamic sampling, its number is the step."""
         problems = [self.task.train.problems[row] for row in self._order.rows(batch_number)]
         seeds = [derive(self.config.seed, "rollout", batch_number, group) for group in range(len(problems))]
-        batch = self.generate(problems, seeds, Sampling.for_training(self.config), self.task.rewards, state)
+        sampling = Sampling.for_training(self.config)
+        batch = self.generator.generate(problems, seeds, sampling, self.task.rewards, state)
         if not self.config.loss.mask_truncated:
             return batch
-        pairs = zip(batch.rollouts, batch.responses, strict=True)
-        return replace(batch, rollouts=[replace(rollout, masked=response.truncated) for rollout, response in pairs])
+        return replace(batch, episodes=[_masked_if_truncated(episode) for episode in batch.episodes])
 
     def _advantages(self, step: int, sampled: StepRollouts) -> StepAdvantages:
         """Compute the advantages. Any gradients that this needs are freed on return, before the update."""
@@ -121,7 +127,7 @@ class Trainer(Evaluator):
         checkpoints = self.folder.checkpoints
         if self.step in self.config.train.keep_steps and not checkpoints.kept_at(self.step).exists():
             link_checkpoint(self._save(), checkpoints.kept_at(self.step), model_only=True)
-        self.evaluate_if_due(self.step)
+        evaluate_if_due(self.config, self.task, self.generator.generate, self.folder, self.step)
         best = new_best(self.config, self.task, self.folder, self.step)
         if best:
             link_checkpoint(self._save(), checkpoints.best, model_only=True, best=best)
@@ -152,6 +158,10 @@ class Trainer(Evaluator):
             self.estimator.save(draft)
         self._saved_at = time.monotonic()
         return target
+
+
+def _masked_if_truncated(episode: Episode) -> Episode:
+    return Episode(episode.response, replace(episode.rollout, masked=episode.response.truncated))
 
 
 def prepare(
@@ -195,7 +205,7 @@ def _evaluate_earlier_models(run: RunContext, engine: Engine) -> None:
         return
     for step in steps:
         engine.load_weights(models[step])
-        Evaluator(run, engine).evaluate_if_due(step)
+        evaluate_if_due(run.config, run.task, Generator(run, engine).generate, run.folder, step)
     engine.load_weights(run.checkpoint)
 
 

@@ -10,7 +10,8 @@ from support import small_policy
 from samrpo.backends.footprint import CONTEXT_BYTES, GIB, GPU_SHARE, Shape, footprint
 from samrpo.backends.local import memory, precision
 from samrpo.backends.local.engine import open_local
-from samrpo.backends.sampling import Sampling, ignore
+from samrpo.backends.sampler import sample_groups
+from samrpo.backends.sampling import Sampling
 from samrpo.errors import UserError
 from samrpo.records import Rollout
 from samrpo.training import trainer
@@ -56,7 +57,7 @@ def test_a_7b_model_evaluates_in_the_estimated_room_and_trains_with_lora_on_a_24
     least = footprint(evaluation.config, Shape.read(evaluation.model)).least - CONTEXT_BYTES
     assert least < 17 * GIB / SCALE
     with pretend_card(1.05 * least), open_local(evaluation) as engine:
-        assert engine.sample([[3, 4]], [0], Sampling(1, 2, 1.0), ignore)
+        assert sample_groups(engine.sampler, [[3, 4]], [0], Sampling(1, 2, 1.0))
 
     run = context_of(workspace, "lora.rank=2", "loss.kl=0.1", "train={prompts_per_step:1,group_size:2}")
     with pretend_card((22 * GIB - CONTEXT_BYTES) / SCALE), open_local(run) as engine:

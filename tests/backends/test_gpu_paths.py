@@ -19,7 +19,8 @@ from samrpo.backends.local.policy import Policy
 from samrpo.backends.local.precision import to_bfloat16
 from samrpo.backends.local.sampler import BuiltinSampler
 from samrpo.backends.local.update import Learner
-from samrpo.backends.sampling import Sampling, ignore
+from samrpo.backends.sampler import Request, run_batch, sample_groups
+from samrpo.backends.sampling import Sampling
 from samrpo.pretrained import ModelSource
 from samrpo.records import Rollout
 
@@ -304,15 +305,20 @@ def test_a_run_that_cannot_fit_says_what_to_change(workspace, monkeypatch):
 
 
 def test_sampling_that_runs_out_of_memory_gives_the_same_rollouts_once_each():
-    policy, rows, calls = small_policy().sped_up(), [], []
+    policy, tries, calls = small_policy().sped_up(), [], []
     policy.model.generation_config.eos_token_id = list(range(1, 260, 5))
-    request = [[5, 6, 7], [8], [9, 10]], range(3), Sampling(4, 9, 1.0), ignore
-    expected = BuiltinSampler(policy, 1000).sample(*request)
+    prompts, sampling = [[5, 6, 7], [8], [9, 10]], Sampling(4, 9, 1.0)
+    expected = sample_groups(BuiltinSampler(policy, 1000).open, prompts, range(3), sampling)
     failed = runs_out_of_memory(policy.model, lambda _: calls.append(0) or len(calls) == 5)
-    assert BuiltinSampler(policy, 1000).sample(*request, lambda row, _: rows.append((row, len(failed)))) == expected
-    assert sorted(row for row, _ in rows) == list(range(12))
-    assert {tries for _, tries in rows} == {0, 1}
+
+    async def play(sampler, row):
+        rollout = await sampler(Request(row, prompts[row // 4], 9, row // 4, row % 4))
+        tries.append(len(failed))
+        return rollout
+
+    assert run_batch(BuiltinSampler(policy, 1000).open(sampling), play, 12) == [r for group in expected for r in group]
+    assert (len(tries), set(tries)) == (12, {0, 1})
 
     runs_out_of_memory(policy.model, lambda _: True)
     with pytest.raises(torch.OutOfMemoryError):
-        BuiltinSampler(policy, 20).sample(*request)
+        sample_groups(BuiltinSampler(policy, 20).open, prompts, range(3), sampling)

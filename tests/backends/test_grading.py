@@ -7,7 +7,7 @@ import pytest
 from support import logged, wait_until
 
 from samrpo.backends.local import sampler
-from samrpo.records import Problem, Rollout
+from samrpo.records import Problem, Response
 from samrpo.rewards.reward import load_reward
 from samrpo.training import grading
 
@@ -83,10 +83,9 @@ def test_a_reward_model_overlaps_only_where_it_has_hardware_of_its_own(options, 
 
 def test_a_stop_does_not_wait_for_a_slow_grader():
     release, graded = threading.Event(), []
-    chat = SimpleNamespace(decode=lambda _, ids: ["text"] * len(ids))
     slow = SimpleNamespace(per_response=True, thread_safe=True, score=lambda *_: graded.append(release.wait(30)) or [0])
-    batch = grading.Grading(chat, [Problem("Hello.")], 1, [slow], None)
-    batch.add(0, Rollout([1], [2]))
+    batch = grading.Grading(1, [slow], None)
+    batch.add(0, Response(Problem("Hello."), "text"))
     batch._start_job()
     batch.close()
     assert graded == []

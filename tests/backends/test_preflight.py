@@ -214,12 +214,8 @@ def test_in_bfloat16_a_difference_as_small_as_a_lost_attention_layers_stops_the_
 
 
 def test_a_sampler_that_ignores_the_temperature_stops_the_run(workspace, monkeypatch):
-    sample = engine.LocalEngine.sample
-
-    def at_temperature_1(self, prompts, seeds, sampling, *others):
-        return sample(self, prompts, seeds, replace(sampling, temperature=1), *others)
-
-    monkeypatch.setattr(engine.LocalEngine, "sample", at_temperature_1)
+    sampler = engine.LocalEngine.sampler
+    monkeypatch.setattr(engine.LocalEngine, "sampler", lambda self, given: sampler(self, replace(given, temperature=1)))
     assert "The sampler's log-probabilities differ" in failure_before_step_1(workspace, "train.temperature=0.6")
 
 

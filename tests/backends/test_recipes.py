@@ -7,6 +7,7 @@ from support import StopAt, configure
 from samrpo import Objective
 from samrpo.analysis import load_metrics, load_samples
 from samrpo.experiments.cli import main
+from samrpo.records import Episode
 from samrpo.tasks.mixture import shuffled
 from samrpo.training.rollouts import ScoredBatch, sample_dynamically
 
@@ -37,8 +38,8 @@ def test_resampling_judges_signal_by_each_trained_objective():
     objectives = [*map(Objective, "abc"), Objective("logged", weight=0)]
 
     def draw(number):
-        rows = list(range(4 * number - 4, 4 * number))
-        return ScoredBatch(rows, rows, np.array(rounds[number - 1], dtype=float))
+        episodes = [Episode(row, row) for row in range(4 * number - 4, 4 * number)]
+        return ScoredBatch(episodes, np.array(rounds[number - 1], dtype=float))
 
     assert sample_dynamically(draw, 10, objectives, 2).used_rollouts == [2, 3, 8, 9]
     assert sample_dynamically(draw, 10, objectives, 2).rounds == 3

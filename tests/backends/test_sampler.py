@@ -3,7 +3,8 @@ import torch
 from support import small_policy
 
 from samrpo.backends.base import DivergedError
-from samrpo.backends.local.sampler import choose_tokens, sample
+from samrpo.backends.local.sampler import BuiltinSampler, choose_tokens
+from samrpo.backends.sampler import sample_groups
 from samrpo.backends.sampling import Sampling
 from samrpo.records import Rollout
 
@@ -18,6 +19,11 @@ ARCHITECTURES = {
     "mixtral": {"num_local_experts": 2},
     "lfm2": {"layer_types": ["conv", "full_attention"]},
 }
+
+
+def sample(policy, prompts, seeds, sampling, batch_tokens):
+    groups = sample_groups(BuiltinSampler(policy, batch_tokens).open, prompts, seeds, sampling)
+    return [[rollout.response_ids for rollout in group] for group in groups]
 
 
 def ending_early(architecture="qwen2"):

@@ -11,9 +11,11 @@ from support import small_policy
 from samrpo import thinking
 from samrpo.backends.chat import ChatFormat
 from samrpo.backends.local import sampler
-from samrpo.backends.sampling import Sampling, ignore
+from samrpo.backends.sampler import Request, run_batch
+from samrpo.backends.sampling import Sampling
+from samrpo.backends.stops import Stops
 from samrpo.backends.tiny import make_tokenizer
-from samrpo.backends.verl.sampler import Sampler
+from samrpo.backends.verl.sampler import VerlSampler
 from samrpo.config import TaskConfig
 from samrpo.records import Problem, Response
 
@@ -58,15 +60,15 @@ def test_the_parts_add_up_to_the_text(text, opened):
     assert "".join(part.written for part in thinking.split(text, opened)) == text
 
 
-def sample_builtin(tokenizer, script, sampling, monkeypatch):
+def open_builtin(tokenizer, script, sampling, monkeypatch):
     tokens = iter(script)
     monkeypatch.setattr(
         sampler, "choose_tokens", lambda *_: (torch.tensor([next(tokens)]), torch.tensor([-1.0]), torch.zeros(1))
     )
-    return sampler.BuiltinSampler(small_policy(), 1000).sample([[5]], [0], sampling, ignore)
+    return sampler.BuiltinSampler(small_policy(), 1000).open(sampling)
 
 
-def sample_verl(tokenizer, script, sampling, monkeypatch):
+def open_verl(tokenizer, script, sampling, monkeypatch):
     async def generate(_, prompt_ids, sampling_params):
         """Write on from the prompt, and stop as vLLM does: at any stop string in the new text."""
         ids = []
@@ -77,11 +79,11 @@ def sample_verl(tokenizer, script, sampling, monkeypatch):
         return SimpleNamespace(token_ids=ids, log_probs=[-1.0] * len(ids), stop_reason="completed")
 
     settings = SimpleNamespace(top_p=1, top_k=-1, full_determinism=False, max_num_seqs=1)
-    engine = Sampler(SimpleNamespace(generate=generate), 1, settings, {tokenizer.eos_token_id}, tokenizer)
-    return engine.sample([[5]], [0], sampling, ignore)
+    stops = Stops(tokenizer, {tokenizer.eos_token_id}, sampling)
+    return VerlSampler(SimpleNamespace(generate=generate), 1, settings, stops)
 
 
-@pytest.mark.parametrize("sample", [sample_builtin, sample_verl])
+@pytest.mark.parametrize("open_sampler", [open_builtin, open_verl])
 @pytest.mark.parametrize(
     ("stop", "opened", "kept", "rest", "truncated"),
     [
@@ -95,10 +97,11 @@ def sample_verl(tokenizer, script, sampling, monkeypatch):
         ("</think>", False, "<think>So.</think>", "7", False),
     ],
 )
-def test_a_stop_string_counts_only_in_the_reply(monkeypatch, sample, stop, opened, kept, rest, truncated):
+def test_a_stop_string_counts_only_in_the_reply(monkeypatch, open_sampler, stop, opened, kept, rest, truncated):
     tokenizer = make_tokenizer()
-    sampling = Sampling(1, 40, 1.0, logprobs=True, stop=(stop,), think_opened=frozenset([0] if opened else []))
-    ((rollout,),) = sample(tokenizer, tokenizer.encode(kept + rest), sampling, monkeypatch)
+    sampling = Sampling(1, 40, 1.0, logprobs=True, stop=(stop,))
+    opening = open_sampler(tokenizer, tokenizer.encode(kept + rest), sampling, monkeypatch)
+    (rollout,) = run_batch(opening, lambda sampler, row: sampler(Request(row, [5], 40, 0, 0, opened)), 1)
     assert (rollout.prompt_ids, tokenizer.decode(rollout.response_ids)) == ([5], kept)
     assert len(rollout.sampler_logprobs) == len(rollout.response_ids)
 

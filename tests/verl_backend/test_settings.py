@@ -12,11 +12,13 @@ from support import ROOT, configure, save_small_model
 from transformers import AutoConfig, AutoModelForCausalLM
 from verl_support import require_verl
 
+from samrpo.backends.sampler import Request, sample_groups
 from samrpo.backends.sampling import Sampling
+from samrpo.backends.stops import Stops
 from samrpo.backends.verl import node
 from samrpo.backends.verl.checks import check_verl_installed, check_verl_run
 from samrpo.backends.verl.overrides import NEED_CRITIC, SET_ELSEWHERE, UNSUPPORTED, verl_defaults
-from samrpo.backends.verl.sampler import Sampler
+from samrpo.backends.verl.sampler import VerlSampler
 from samrpo.errors import UserError
 from samrpo.experiments.launch.plan import plan_sweep
 from samrpo.experiments.settings.compose import compose_sweep
@@ -97,7 +99,7 @@ def test_betas_a_warmup_ratio_and_top_p_reach_verl():
     optim = settings_for(configure("backend=verl", *overrides)).actor_rollout_ref.actor.optim
     assert (optim.betas, optim.lr_warmup_steps) == ([0, 0.95], 3)
     sampling = Sampling.for_training(configure(*overrides))
-    assert sampler_for(None, *overrides).parameters(sampling, seed=0)["top_p"] == 0.9
+    assert sampler_for(None, *overrides).parameters(Request(0, [1], 1, 0, 0), sampling)["top_p"] == 0.9
 
 
 def test_method_all_leaves_out_the_methods_whose_aggregation_verls_sapo_lacks():
@@ -224,15 +226,19 @@ def test_a_node_that_lacks_the_jobs_token_starts_nothing(monkeypatch, tmp_path):
         node.main(RunFolder(tmp_path))
 
 
-def sampler_for(client, *overrides):
-    return Sampler(
-        client, 1, settings_for(configure("backend=verl", *overrides)).actor_rollout_ref.rollout, {9, 2}, None
-    )
+def sampler_for(client, *overrides, sampling=None):
+    settings = settings_for(configure("backend=verl", *overrides)).actor_rollout_ref.rollout
+    return VerlSampler(client, 1, settings, Stops(None, {9, 2}, sampling))
+
+
+def sample_with(client, prompts, *overrides):
+    return sample_groups(lambda s: sampler_for(client, *overrides, sampling=s), prompts, [7, 8], Sampling(2, 5, 1.0))
 
 
 def test_evaluation_keeps_its_protocol_whatever_training_does():
     sampler = sampler_for(None, "verl.actor_rollout_ref.rollout={top_k:5,top_p:0.5,repetition_penalty:2}")
-    assert sampler.parameters(Sampling.for_evaluation(configure("task=math")), seed=0) == {
+    request = Request(0, [1], 40, 0, 0)
+    assert sampler.parameters(request, Sampling.for_evaluation(configure("task=math"))) == {
         "max_tokens": 40,
         "temperature": 0.6,
         "top_p": 0.95,
@@ -241,7 +247,7 @@ def test_evaluation_keeps_its_protocol_whatever_training_does():
         "stop_token_ids": [2, 9],
         "logprobs": False,
     }
-    assert sampler.parameters(Sampling.for_training(configure()), seed=0).items() >= {("top_k", 5), ("top_p", 0.5)}
+    assert sampler.parameters(request, Sampling.for_training(configure())).items() >= {("top_k", 5), ("top_p", 0.5)}
 
 
 class Client:
@@ -259,19 +265,18 @@ class Client:
 
 
 def test_rollouts_keep_their_order_and_a_groups_members_differ_under_full_determinism():
-    sampler = sampler_for(Client(), "verl.actor_rollout_ref.rollout.full_determinism=true")
-    groups = sampler.sample([[3], [1]], [7, 8], Sampling(2, 5, 1.0), lambda count: None)
+    groups = sample_with(Client(), [[3], [1]], "verl.actor_rollout_ref.rollout.full_determinism=true")
     assert [[rollout.response_ids[0] for rollout in group] for group in groups] == [[3, 3], [1, 1]]
     assert len({rollout.response_ids[1] for group in groups for rollout in group}) == 4
 
 
 def test_a_failed_request_is_an_error_once_the_others_have_drained():
     with pytest.raises(RuntimeError, match="aborted"):
-        sampler_for(client := Client()).sample([[5], [0]], [7, 8], Sampling(2, 5, 1.0), lambda count: None)
+        sample_with(client := Client(), [[5], [0]])
     assert client.in_flight == 0
 
 
-def test_each_request_goes_to_the_least_busy_replica():
+def test_an_episode_goes_to_the_least_busy_replica_and_stays_there():
     from samrpo.backends.verl.routing import LeastBusyClient
 
     def replica(name):
@@ -290,8 +295,8 @@ def test_each_request_goes_to_the_least_busy_replica():
         may_finish[1].set()
         meanwhile = [await request(1) for _ in range(3)]
         may_finish[0].set()
-        return await slow, meanwhile
+        return await slow, meanwhile, await request(1)
 
     may_finish = asyncio.Event(), asyncio.Event()
     client = LeastBusyClient(settings_for(configure("backend=verl")), {name: replica(name) for name in "ab"})
-    assert asyncio.run(requests()) == ("a", ["b", "b", "b"])
+    assert asyncio.run(requests()) == ("a", ["b", "b", "b"], "b")

@@ -6,6 +6,7 @@ import os
 import random
 import signal
 import stat
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing import resource_tracker
 from pathlib import Path
 
@@ -17,10 +18,10 @@ from verl.workers.rollout.replica import RolloutReplica, RolloutReplicaRegistry,
 
 from samrpo.backends.local.logprobs import response_logprobs
 from samrpo.backends.local.policy import Policy
-from samrpo.backends.local.sampler import sample
+from samrpo.backends.local.sampler import BuiltinSampler
+from samrpo.backends.sampler import Request, run_batch
 from samrpo.backends.sampling import Sampling
 from samrpo.pretrained import ModelSource
-from samrpo.records import Rollout
 
 
 def as_vllm_reads(
@@ -68,7 +69,10 @@ class Server:
             sampling_params = sampling_params | {"max_tokens": room, "stop_token_ids": list(self.policy.end_ids)}
         assert len(prompt_ids) + sampling_params["max_tokens"] <= self.max_model_len
         assert set(sampling_params["stop_token_ids"]) == self.policy.end_ids
-        sampling, request = as_vllm_reads(**sampling_params), {"prompt": prompt_ids}
+        sampling, request = (
+            as_vllm_reads(**sampling_params),
+            {"prompt": prompt_ids, "cap": sampling_params["max_tokens"]},
+        )
         self.queue.append(request)
         await asyncio.sleep(0.05)  # The first request to wake serves all that are queued.
         if "output" not in request:
@@ -78,13 +82,17 @@ class Server:
 
     @torch.no_grad()
     def _serve(self, requests, sampling):
-        prompts = [request["prompt"] for request in requests]
-        groups = sample(self.policy, prompts, [self.random.getrandbits(63) for _ in prompts], sampling, 2**15)
-        rollouts = [Rollout(prompt, ids) for prompt, (ids,) in zip(prompts, groups, strict=True)]
+        def play(sampler, row):
+            return sampler(Request(row, requests[row]["prompt"], requests[row]["cap"], self.random.getrandbits(63), 0))
+
+        with ThreadPoolExecutor() as threads:  # This thread has an event loop already.
+            opening = BuiltinSampler(self.policy, 2**15).open(sampling)
+            rollouts = threads.submit(run_batch, opening, play, len(requests)).result()
         logprobs = response_logprobs(self.policy.model, rollouts, sampling.temperature or 1.0)
-        for request, (ids,), own in zip(requests, groups, logprobs.split([len(i) for (i,) in groups]), strict=True):
+        by_rollout = logprobs.split([len(rollout.response_ids) for rollout in rollouts])
+        for request, rollout, own in zip(requests, rollouts, by_rollout, strict=True):
             request["output"] = TokenOutput(
-                token_ids=ids,
+                token_ids=rollout.response_ids,
                 log_probs=own.tolist() if sampling.trains else None,
                 stop_reason="completed",
                 extra_fields={"global_steps": self.step},

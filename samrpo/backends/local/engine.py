@@ -4,7 +4,7 @@ import gc
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from importlib import util
@@ -24,7 +24,8 @@ from samrpo.backends.local.sampler import BuiltinSampler
 from samrpo.backends.local.saving import by_layer
 from samrpo.backends.local.update import GradientCache, Learner
 from samrpo.backends.probe import PROBE_TOKENS
-from samrpo.backends.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore
+from samrpo.backends.sampler import Sampler
+from samrpo.backends.sampling import Sampling
 from samrpo.backends.vllm_environment import ON_LOOPBACK, VLLM_DEFAULTS
 from samrpo.errors import UserError
 from samrpo.pretrained import choose_device
@@ -88,19 +89,12 @@ class LocalEngine:
         self._builtin = BuiltinSampler(self.policy, self.config.backend.sample_batch_tokens)
         self._vllm = self._start_vllm(run) if self._wants_vllm() else None
 
-    def sample(
-        self,
-        prompts: Prompts,
-        seeds: Sequence[int],
-        sampling: Sampling,
-        on_tokens: OnTokens,
-        on_rollout: OnRollout = ignore,
-    ) -> list[list[Rollout]]:
+    def sampler(self, sampling: Sampling) -> AbstractAsyncContextManager[Sampler]:
         if self._vllm:
             if self._vllm.can_wake():
-                return self._vllm.sample(prompts, seeds, sampling, on_tokens, on_rollout)
+                return self._vllm.open(sampling)
             log.warning("vLLM's memory is taken, so the slower built-in sampler is used. Lower backend.rollout_memory.")
-        return self._builtin.sample(prompts, seeds, sampling, on_tokens, on_rollout)
+        return self._builtin.open(sampling)
 
     @torch.no_grad()
     def logprobs(self, rollouts: Sequence[Rollout], temperature: float) -> list[float]:

@@ -4,7 +4,7 @@ import gc
 import logging
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -121,10 +121,15 @@ class Backoff:
 
     def run(self, work: Callable[[int], Result], planned: int, least: int) -> Result:
         """Call `work` with a batch's size in tokens. Give up once a size under `least` has failed."""
+        (result,) = self.iterate(lambda tokens: [work(tokens)], planned, least)
+        return result
+
+    def iterate(self, work: Callable[[int], Iterable[Result]], planned: int, least: int) -> Iterator[Result]:
+        """As `run`, for work that yields as it goes. A retry yields from the start again."""
         while True:
             tokens = max(1, int(self.fraction * planned))
             try:
-                result = work(tokens)
+                yield from work(tokens)
             except torch.OutOfMemoryError:
                 if tokens < max(least, 2):
                     raise
@@ -132,7 +137,7 @@ class Backoff:
                 log.info("out of memory: %s again in batches of %d tokens", self._activity, self.fraction * planned)
             else:
                 self.fraction = min(1.0, self.fraction * REGROWTH)
-                return result
+                return
             gc.collect()  # Outside `except`, where the traceback no longer holds the tensors.
 
 

@@ -1,9 +1,12 @@
 """The built-in sampler. It samples the policy itself, and ignores the model's generation settings, such as top-k.
 
-Each response has its own stream of random numbers, so how responses are batched does not matter.
+Each turn has its own stream of random numbers, so how turns are batched matters only to rounding. Even that does not
+depend on the clock: turns are sampled in rounds, and a round waits for every episode that has not ended.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Sequence, Set
+from contextlib import asynccontextmanager
 from functools import partial
 
 import numpy as np
@@ -17,7 +20,8 @@ from samrpo.backends.local.decoding import start_decoding
 from samrpo.backends.local.packing import pack
 from samrpo.backends.local.policy import Policy
 from samrpo.backends.local.precision import mixed_precision
-from samrpo.backends.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore, in_groups
+from samrpo.backends.sampler import POLL_SECONDS, OnTokens, Request, Sampler
+from samrpo.backends.sampling import Sampling
 from samrpo.backends.stops import Stops
 from samrpo.records import Rollout
 
@@ -30,109 +34,104 @@ class BuiltinSampler:
         self._batch_tokens = batch_tokens
         self._backoff = memory.Backoff("sampling")
 
-    def sample(
-        self,
-        prompts: Prompts,
-        seeds: Sequence[int],
-        sampling: Sampling,
-        on_tokens: OnTokens,
-        on_rollout: OnRollout = ignore,
-    ) -> list[list[Rollout]]:
-        shortest = min(map(len, prompts)) + sampling.max_tokens
-        rollouts: dict[int, Rollout] = {}
+    @asynccontextmanager
+    async def open(self, sampling: Sampling) -> AsyncIterator[Sampler]:
+        device = self._policy.model.device
+        # One autocast around all the rounds casts the weights once. Inference mode is faster, but would undo that.
+        with mixed_precision(device), torch.inference_mode(device.type == "cpu"), torch.no_grad():
+            yield _Rounds(self._policy, sampling, self._batch_tokens, self._backoff)
 
-        def keep_first(row: int, rollout: Rollout) -> None:
-            if row not in rollouts:  # A retry samples the finished rows again.
-                rollouts[row] = rollout
-                on_rollout(row, rollout)
 
-        def attempt(batch_tokens: int) -> None:
-            sample(self._policy, prompts, seeds, sampling, batch_tokens, on_tokens, keep_first)
+class _Rounds:
+    """The `Sampler` of one batch of episodes. An episode goes on as soon as its turn ends, while the round does."""
 
+    def __init__(self, policy: Policy, sampling: Sampling, batch_tokens: int | None, backoff: memory.Backoff) -> None:
+        self._policy = policy
+        self._sampling = sampling
+        self._batch_tokens = batch_tokens
+        self._backoff = backoff
+        self._stops = Stops(policy.tokenizer, policy.end_ids, sampling)
+        self._waiting: dict[int, tuple[Request, asyncio.Future[Rollout]]] = {}
+        """The next round's requests, by row."""
+        self._turns: dict[int, asyncio.Future[Rollout]] = {}
+        """This round's turns, by row."""
+
+    async def __call__(self, request: Request) -> Rollout:
+        turn = asyncio.Future[Rollout]()
+        self._waiting[request.row] = request, turn
+        return await turn
+
+    async def advance(self, playing: Set[int], on_tokens: OnTokens) -> None:
+        if len(self._waiting) < len(playing):
+            await asyncio.sleep(POLL_SECONDS)
+            return
+
+        requests = [self._waiting[row][0] for row in sorted(playing)]
+        self._turns = {row: turn for row, (_, turn) in self._waiting.items()}
+        self._waiting = {}
+        shortest = min(map(_most_tokens, requests))
         planned = self._batch_tokens or memory.sample_batch_tokens(self._policy.model, shortest)
-        self._backoff.run(attempt, planned, least=shortest)
-        return in_groups(rollouts, sampling.n)
+        for tokens in self._backoff.iterate(partial(self._sample_round, requests), planned, least=shortest):
+            await asyncio.sleep(0)
+            on_tokens(tokens)
+
+    def _sample_round(self, requests: Sequence[Request], batch_tokens: int) -> Iterator[int]:
+        for batch in pack([_most_tokens(request) for request in requests], batch_tokens):
+            yield from self._sample_batch([requests[index] for index in batch])
+
+    def _sample_batch(self, requests: Sequence[Request]) -> Iterator[int]:
+        """Sample a token of each unfinished turn at a time, and yield how many that was."""
+        device = self._policy.model.device
+        longest = max(request.max_tokens for request in requests)
+        generators = [np.random.default_rng([request.seed, request.member]) for request in requests]
+        draws_NT = torch.from_numpy(np.stack([generator.random(longest) for generator in generators])).to(device)
+        responses: list[list[int]] = [[] for _ in requests]
+        logprobs: list[list[float]] = [[] for _ in requests]
+        entropies = [0.0] * len(requests)
+
+        # Each unfinished turn has a place in the batch and a row in the decoder, which reads each prompt only once.
+        distinct, first_rows = distinct_prompts([request.prompt_ids for request in requests])
+        decoder = start_decoding(self._policy.model, distinct, self._policy.paths)
+        rows_N = torch.tensor(first_rows, device=device)
+        places_N = torch.arange(len(requests), device=device)
+
+        for position in range(longest):
+            logits_NV = decoder.logits()[rows_N].float()
+            tokens_N, logprobs_N, entropies_N = choose_tokens(logits_NV, draws_NT[places_N, position], self._sampling)
+
+            continuing = []
+            chosen = zip(places_N.tolist(), tokens_N.tolist(), logprobs_N.tolist(), entropies_N.tolist(), strict=True)
+            for index, (place, token, logprob, entropy) in enumerate(chosen):
+                responses[place].append(token)
+                logprobs[place].append(logprob)
+                entropies[place] += entropy
+                if self._has_ended(requests[place], responses[place]):
+                    self._finish(requests[place], responses[place], logprobs[place], entropies[place])
+                else:
+                    continuing.append(index)
+            del logits_NV  # Or it would be held while the next are made.
+            yield len(places_N)
+            if not continuing:
+                break
+
+            kept = torch.tensor(continuing, device=device)
+            decoder.advance(rows_N[kept], tokens_N[kept])
+            places_N = places_N[kept]
+            rows_N = torch.arange(len(places_N), device=device)
+
+    def _has_ended(self, request: Request, ids: Sequence[int]) -> bool:
+        is_last = ids[-1] in self._stops.end_ids or len(ids) == request.max_tokens
+        return is_last or self._stops.has_just_stopped(request, ids)
+
+    def _finish(self, request: Request, ids: list[int], logprobs: list[float], entropy: float) -> None:
+        turn = self._turns[request.row]
+        if not turn.done():  # A retry samples the finished turns again.
+            keeps_logprobs = self._sampling.logprobs or self._sampling.trains
+            turn.set_result(Rollout(request.prompt_ids, ids, logprobs if keeps_logprobs else None, entropy))
 
 
-def sample(
-    policy: Policy,
-    prompts: Prompts,
-    seeds: Sequence[int],
-    sampling: Sampling,
-    batch_tokens: int,
-    on_tokens: OnTokens = ignore,
-    on_rollout: OnRollout = ignore,
-) -> list[list[list[int]]]:
-    """Sample `sampling.n` responses to each prompt, from that prompt's seed, and return their token ids."""
-    requests = [(prompt, member) for prompt in range(len(prompts)) for member in range(sampling.n)]
-    groups: list[list[list[int]]] = [[[] for _ in range(sampling.n)] for _ in prompts]
-    stops = Stops(policy.tokenizer, policy.end_ids, sampling)
-    device = policy.model.device
-    lengths = [len(prompts[prompt]) + sampling.max_tokens for prompt, _ in requests]
-
-    for batch in pack(lengths, batch_tokens):
-        chosen = [requests[row] for row in batch]
-        generators = [np.random.default_rng([seeds[prompt], member]) for prompt, member in chosen]
-        draws_NT = np.stack([generator.random(sampling.max_tokens) for generator in generators])
-        own_prompts = [prompts[prompt] for prompt, _ in chosen]
-        has_stopped = [partial(stops.has_just_stopped, prompt) for prompt, _ in chosen]
-        # One autocast around the whole batch casts the weights once. Inference mode is faster, but would undo that.
-        with mixed_precision(device), torch.inference_mode(device.type == "cpu"):
-            for place, rollout in _sample_batch(policy, own_prompts, draws_NT, has_stopped, sampling, on_tokens):
-                prompt, member = chosen[place]
-                groups[prompt][member] = list(rollout.response_ids)
-                on_rollout(batch[place], rollout)
-    return groups
-
-
-@torch.no_grad()
-def _sample_batch(
-    policy: Policy,
-    prompts: Prompts,
-    draws: np.ndarray,
-    has_stopped: Sequence[Callable[[Sequence[int]], bool]],
-    sampling: Sampling,
-    on_tokens: OnTokens,
-) -> Iterator[tuple[int, Rollout]]:
-    """Yield each rollout as it ends, with its place in the batch. `draws` has a uniform number for each token."""
-    device = policy.model.device
-    end_ids = policy.end_ids
-    keeps_logprobs = sampling.logprobs or sampling.trains
-    draws_NT = torch.from_numpy(draws).to(device)
-    responses: list[list[int]] = [[] for _ in prompts]
-    logprobs: list[list[float]] = [[] for _ in prompts]
-    entropies = [0.0] * len(prompts)
-
-    # Each unfinished response has a place in the batch and a row in the decoder, which reads each prompt only once.
-    distinct, first_rows = distinct_prompts(prompts)
-    decoder = start_decoding(policy.model, distinct, policy.paths)
-    rows_N = torch.tensor(first_rows, device=device)
-    places_N = torch.arange(len(prompts), device=device)
-
-    for position in range(sampling.max_tokens):
-        on_tokens(len(places_N))
-        draws_N = draws_NT[places_N, position]
-        tokens_N, logprobs_N, entropies_N = choose_tokens(decoder.logits()[rows_N].float(), draws_N, sampling)
-
-        continuing = []
-        chosen = zip(places_N.tolist(), tokens_N.tolist(), logprobs_N.tolist(), entropies_N.tolist(), strict=True)
-        for index, (place, token, logprob, entropy) in enumerate(chosen):
-            responses[place].append(token)
-            logprobs[place].append(logprob)
-            entropies[place] += entropy
-            is_last = token in end_ids or position + 1 == sampling.max_tokens
-            if is_last or has_stopped[place](responses[place]):
-                own_logprobs = logprobs[place] if keeps_logprobs else None
-                yield place, Rollout(prompts[place], responses[place], own_logprobs, entropies[place])
-            else:
-                continuing.append(index)
-        if not continuing:
-            break
-
-        kept = torch.tensor(continuing, device=device)
-        decoder.advance(rows_N[kept], tokens_N[kept])
-        places_N = places_N[kept]
-        rows_N = torch.arange(len(places_N), device=device)
+def _most_tokens(request: Request) -> int:
+    return len(request.prompt_ids) + request.max_tokens
 
 
 def choose_tokens(logits_NV: Tensor, draws_N: Tensor, sampling: Sampling) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,9 +1,10 @@
 """Sampling with vLLM in the trainer's process. Between batches vLLM sleeps, which frees the GPU for the update."""
 
+import asyncio
 import json
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence, Set
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,8 @@ from samrpo.backends.footprint import CONTEXT_BYTES
 from samrpo.backends.local import memory, precision
 from samrpo.backends.local.policy import Policy
 from samrpo.backends.probe import BFLOAT16_TOLERANCE, tolerance_at
-from samrpo.backends.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore, in_groups
+from samrpo.backends.sampler import POLL_SECONDS, OnTokens, Request, Sampler, sample_groups
+from samrpo.backends.sampling import Sampling
 from samrpo.backends.stops import Stops
 from samrpo.records import Rollout
 
@@ -66,7 +68,7 @@ class VllmSampler:
     @torch.no_grad()
     def check_against_policy(self, prompt: Sequence[int], sampling: Sampling) -> None:
         """Sample the prompt with vLLM, and raise unless its log-probabilities agree with the policy's."""
-        (rollouts,) = self.sample([prompt], [0], sampling, ignore)
+        (rollouts,) = sample_groups(self.open, [prompt], [0], sampling)
         found_T = torch.tensor([value for rollout in rollouts for value in rollout.sampler_logprobs or ()])
         with precision.mixed_precision(self._device):
             expected_T = self._policy.logprobs(rollouts, sampling.temperature).cpu()
@@ -82,62 +84,13 @@ class VllmSampler:
         margin = now.total * HEADROOM / 4
         return now.free > memory.vllm_bytes() + margin
 
-    def sample(
-        self,
-        prompts: Prompts,
-        seeds: Sequence[int],
-        sampling: Sampling,
-        on_tokens: OnTokens,
-        on_rollout: OnRollout = ignore,
-    ) -> list[list[Rollout]]:
+    @asynccontextmanager
+    async def open(self, sampling: Sampling) -> AsyncIterator[Sampler]:
         try:
             self._wake()
-            torch.manual_seed(seeds[0])  # One stream for the batch, as a seed for each request slows vLLM.
-            rollouts = {}
-            for row, rollout in self._generate(prompts, sampling, on_tokens):
-                rollouts[row] = rollout
-                on_rollout(row, rollout)
-            return in_groups(rollouts, sampling.n)
+            yield _Requests(self._engine, Stops(self._policy.tokenizer, self._policy.end_ids, sampling))
         finally:
             self._engine.sleep(level=2)  # Also drops unfinished requests, and the old weights' cached prefixes.
-
-    def _generate(self, prompts: Prompts, sampling: Sampling, on_tokens: OnTokens) -> Iterator[tuple[int, Rollout]]:
-        """Yield each rollout as it ends, with its row. One that vLLM stops in its thinking gets a second request."""
-        stops = Stops(self._policy.tokenizer, self._policy.end_ids, sampling)
-        for row in range(len(prompts) * sampling.n):
-            self._request(row, prompts[row // sampling.n], sampling, stops)
-
-        stopped_in_thinking: dict[int, Rollout] = {}
-        while self._engine.has_unfinished_requests():
-            ended = {int(output.request_id): _rollout(output) for output in self._engine.step()}
-            for row, rollout in ended.items():
-                prompt = row // sampling.n
-                if row in stopped_in_thinking:
-                    yield row, stops.join(prompt, stopped_in_thinking[row], rollout)
-                    continue
-                tokens_left = stops.tokens_left(prompt, rollout.response_ids)
-                if tokens_left:
-                    stopped_in_thinking[row] = rollout
-                    so_far = [*rollout.prompt_ids, *rollout.response_ids]
-                    self._request(row, so_far, replace(sampling, max_tokens=tokens_left, stop=()), stops)
-                else:
-                    yield row, rollout
-            on_tokens(sum(len(rollout.response_ids) for rollout in ended.values()))
-
-    def _request(self, row: int, prompt: Sequence[int], sampling: Sampling, stops: Stops) -> None:
-        # Log-probabilities slow vLLM, and one rollout of each group is enough to estimate the entropy.
-        needs_logprobs = sampling.logprobs or (sampling.trains and row % sampling.n == 0)
-        parameters = SamplingParams(
-            max_tokens=sampling.max_tokens,
-            temperature=sampling.temperature,
-            top_p=sampling.top_p,
-            stop_token_ids=sorted(stops.end_ids),
-            detokenize=bool(sampling.stop),
-            output_kind=RequestOutputKind.FINAL_ONLY,
-            logprobs=0 if needs_logprobs else None,
-            **sampling.vllm_stop,
-        )
-        self._engine.add_request(str(row), tokens_input(list(prompt)), parameters)
 
     @torch.no_grad()
     def _wake(self) -> None:
@@ -149,6 +102,49 @@ class VllmSampler:
         finally:  # vLLM cannot go back to sleep with only its weights awake.
             memory.gpu_memory(self._device)
             self._engine.wake_up(["kv_cache"])
+
+
+class _Requests:
+    """The `Sampler` of one batch of episodes. A request joins vLLM's running batch as soon as it is made."""
+
+    def __init__(self, engine: Any, stops: Stops) -> None:
+        self._engine = engine
+        self._stops = stops
+        self._turns: dict[int, asyncio.Future[Rollout]] = {}
+        """By row, for the requests that vLLM is working on."""
+        self._is_seeded = False
+
+    async def __call__(self, request: Request) -> Rollout:
+        if not self._is_seeded:
+            torch.manual_seed(request.seed)  # One stream for the batch, as a seed for each request slows vLLM.
+            self._is_seeded = True
+        return await self._stops.sample_with_vllm(self._generate, request)
+
+    async def advance(self, playing: Set[int], on_tokens: OnTokens) -> None:
+        if not self._turns:
+            await asyncio.sleep(POLL_SECONDS)
+            return
+        for output in self._engine.step():
+            turn = _rollout(output)
+            self._turns.pop(int(output.request_id)).set_result(turn)
+            on_tokens(len(turn.response_ids))
+
+    async def _generate(self, request: Request, sampling: Sampling) -> Rollout:
+        # Log-probabilities slow vLLM, and one rollout of each group is enough to estimate the entropy.
+        needs_logprobs = sampling.logprobs or (sampling.trains and request.member == 0)
+        parameters = SamplingParams(
+            max_tokens=request.max_tokens,
+            temperature=sampling.temperature,
+            top_p=sampling.top_p,
+            stop_token_ids=sorted(self._stops.end_ids),
+            detokenize=bool(sampling.stop),
+            output_kind=RequestOutputKind.FINAL_ONLY,
+            logprobs=0 if needs_logprobs else None,
+            **sampling.vllm_stop,
+        )
+        self._engine.add_request(str(request.row), tokens_input(list(request.prompt_ids)), parameters)
+        self._turns[request.row] = asyncio.Future()
+        return await self._turns[request.row]
 
 
 def config_for_vllm(model: Path, scratch: Path) -> str:

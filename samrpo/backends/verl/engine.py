@@ -6,8 +6,8 @@ import math
 import re
 import shutil
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from importlib import util
 from pathlib import Path
 
@@ -21,11 +21,13 @@ from samrpo.advantages.batch import GradientProducts
 from samrpo.backends.base import SAMPLER_GAP, DivergedError, Engine, RunContext
 from samrpo.backends.local.loss import logged_means
 from samrpo.backends.local.policy import declare_end_of_turn
-from samrpo.backends.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore
+from samrpo.backends.sampler import Sampler
+from samrpo.backends.sampling import Sampling
+from samrpo.backends.stops import Stops
 from samrpo.backends.verl.checks import NO_GRADIENTS, check_verl_installed, training_gpus
 from samrpo.backends.verl.head import ray_head
 from samrpo.backends.verl.loss import SUMS
-from samrpo.backends.verl.sampler import Sampler
+from samrpo.backends.verl.sampler import VerlSampler
 from samrpo.backends.verl.settings import dropout_rates, verl_settings
 from samrpo.backends.verl.trainer import RolloutTrainer
 from samrpo.backends.verl.workers import check_has_value_head
@@ -110,14 +112,7 @@ class VerlEngine:
         self._dropout_rates = dropout_rates(Path(settings.actor_rollout_ref.model.path))
 
         self._vllm_awake = True
-        replicas = len(self.trainer.llm_server_manager.get_replicas())
-        self._sampler = Sampler(
-            self.trainer.get_llm_client(),
-            replicas,
-            settings.actor_rollout_ref.rollout,
-            run.chat.end_ids,
-            run.chat.tokenizer,
-        )
+        self._rollout_settings = settings.actor_rollout_ref.rollout
         self.tracking = Tracking(
             settings.trainer.project_name,
             settings.trainer.experiment_name,
@@ -125,20 +120,13 @@ class VerlEngine:
             masked(OmegaConf.to_container(settings)),
         )
 
-    def sample(
-        self,
-        prompts: Prompts,
-        seeds: Sequence[int],
-        sampling: Sampling,
-        on_tokens: OnTokens,
-        on_rollout: OnRollout = ignore,
-    ) -> list[list[Rollout]]:
+    def sampler(self, sampling: Sampling) -> AbstractAsyncContextManager[Sampler]:
         timings = self.trainer.timing_raw if sampling.trains else {}  # An evaluation is no part of a step's time.
-        with simple_timer("sample", timings):
-            if not self._vllm_awake:
-                self.trainer.on_step_end()  # Wakes vLLM, with the newest weights.
-                self._vllm_awake = True
-            return self._sampler.sample(prompts, seeds, sampling, on_tokens, on_rollout)
+        if not self._vllm_awake:
+            with simple_timer("sample", timings):
+                self.trainer.on_step_end()  # Wakes vLLM, with the newest weights. It must be outside an event loop.
+            self._vllm_awake = True
+        return self._timed_sampler(sampling, timings)
 
     def logprobs(self, rollouts: Sequence[Rollout], temperature: float) -> list[float]:
         self._sleep_vllm()
@@ -183,6 +171,14 @@ class VerlEngine:
         self._correct_architecture(folder / "config.json")
         self._source.copy_processor(folder)
         declare_end_of_turn(folder, self._chat)
+
+    @asynccontextmanager
+    async def _timed_sampler(self, sampling: Sampling, timings: dict[str, float]) -> AsyncIterator[Sampler]:
+        replicas = len(self.trainer.llm_server_manager.get_replicas())
+        stops = Stops(self._chat.tokenizer, self._chat.end_ids, sampling)
+        with simple_timer("sample", timings):
+            async with VerlSampler(self.trainer.get_llm_client(), replicas, self._rollout_settings, stops) as sampler:
+                yield sampler
 
     def _correct_architecture(self, file: Path) -> None:
         """Undo what verl and our settings changed in an exported model's config."""

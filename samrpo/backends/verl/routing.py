@@ -12,15 +12,20 @@ from verl.workers.rollout.llm_server import LLMServerClient, LLMServerManager
 
 
 class LeastBusyClient(LLMServerClient):
-    """Sends each request to the replica that has the fewest in flight."""
+    """Sends an episode to the replica with the fewest requests in flight, and its later turns to the same one.
+
+    It remembers each request's id, so it should serve one batch.
+    """
 
     def __init__(self, config: DictConfig, servers: Mapping[str, ActorHandle]) -> None:
         super().__init__(config)
         self._servers = servers
         self._in_flight = dict.fromkeys(servers, 0)
+        self._addresses: dict[str, str] = {}
 
     async def _acquire_server(self, request_id: str, **_: Any) -> tuple[str, ActorHandle]:
-        address = min(self._in_flight, key=lambda server: self._in_flight[server])
+        least_busy = min(self._in_flight, key=lambda server: self._in_flight[server])
+        address = self._addresses.setdefault(request_id, least_busy)
         self._in_flight[address] += 1
         return address, self._servers[address]
 

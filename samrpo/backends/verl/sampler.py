@@ -2,14 +2,13 @@
 
 import asyncio
 import uuid
-from collections.abc import Awaitable, Callable, Collection, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Set
+from typing import Any, Self
 
 from omegaconf import DictConfig
-from transformers import PreTrainedTokenizerBase
 
-from samrpo.backends.sampling import OnRollout, OnTokens, Prompts, Sampling, ignore, in_groups
+from samrpo.backends.sampler import POLL_SECONDS, OnTokens, Request
+from samrpo.backends.sampling import Sampling
 from samrpo.backends.stops import Stops
 from samrpo.records import Rollout
 from samrpo.seeds import derive
@@ -18,87 +17,67 @@ QUEUE_DEPTH = 2
 """Requests in flight, as a multiple of what the engines can decode at once. The rest can still be cancelled."""
 
 
-@dataclass(frozen=True)
-class Sampler:
-    client: Any
-    """verl's `LLMServerClient`, which balances the load."""
-    replicas: int
-    settings: DictConfig
-    """`actor_rollout_ref.rollout`."""
-    end_ids: Collection[int]
-    tokenizer: PreTrainedTokenizerBase
+class VerlSampler:
+    """The `Sampler` of one batch of episodes. It raises if a request fails, where verl's agent loop would carry on.
 
-    def sample(
-        self,
-        prompts: Prompts,
-        seeds: Sequence[int],
-        sampling: Sampling,
-        on_tokens: OnTokens,
-        on_rollout: OnRollout = ignore,
-    ) -> list[list[Rollout]]:
-        """Return every rollout, or raise. verl's own agent loop would drop one that failed, and carry on."""
-        stops = Stops(self.tokenizer, self.end_ids, sampling)
+    `client` is verl's `LLMServerClient`, which balances the load, and `settings` is `actor_rollout_ref.rollout`.
+    """
 
-        async def generate(row: int) -> Rollout:
-            prompt, member = divmod(row, sampling.n)
-            seed = derive(seeds[prompt], member)
-            rollout = await self._generate(prompts[prompt], self.parameters(sampling, seed))
-            left = stops.tokens_left(prompt, rollout.response_ids)
-            if not left:
-                return rollout
-            # vLLM stopped at a stop string inside the thinking, where it does not count. Sample the rest.
-            parameters = self.parameters(replace(sampling, max_tokens=left, stop=()), derive(seed, 1))
-            rest = await self._generate([*rollout.prompt_ids, *rollout.response_ids], parameters)
-            return stops.join(prompt, rollout, rest)
+    def __init__(self, client: Any, replicas: int, settings: DictConfig, stops: Stops) -> None:
+        self._client = client
+        self._settings = settings
+        self._stops = stops
+        self._batch_id = uuid.uuid4().hex
+        self._room = asyncio.Semaphore(QUEUE_DEPTH * replicas * settings.max_num_seqs)
+        self._in_flight: set[asyncio.Task[Any]] = set()
+        self._new_tokens = 0
 
-        rollouts = asyncio.run(self._generate_all(generate, len(prompts) * sampling.n, on_tokens, on_rollout))
-        return in_groups(rollouts, sampling.n)
+    async def __aenter__(self) -> Self:
+        return self
 
-    def parameters(self, sampling: Sampling, seed: int) -> dict[str, Any]:
+    async def __aexit__(self, *_: object) -> None:
+        """After an error, let the requests in flight finish, as vLLM cannot sleep until they have."""
+        await asyncio.gather(*self._in_flight, return_exceptions=True)
+
+    async def __call__(self, request: Request) -> Rollout:
+        async with self._room:
+            turn = await self._stops.sample_with_vllm(self._generate, request)
+        self._new_tokens += len(turn.response_ids)
+        return turn
+
+    async def advance(self, playing: Set[int], on_tokens: OnTokens) -> None:
+        """Only report progress, as vLLM works in processes of its own."""
+        await asyncio.sleep(POLL_SECONDS)
+        on_tokens(self._new_tokens)
+        self._new_tokens = 0
+
+    def parameters(self, request: Request, sampling: Sampling) -> dict[str, Any]:
         """Return vLLM's sampling parameters. verl's top-p and top-k, off by default, apply to training only."""
         parameters = {
-            "max_tokens": sampling.max_tokens,
+            "max_tokens": request.max_tokens,
             "temperature": sampling.temperature,
-            "stop_token_ids": sorted(self.end_ids),
+            "stop_token_ids": sorted(self._stops.end_ids),
             **sampling.vllm_stop,
-            "logprobs": sampling.logprobs or (sampling.trains and self.settings.calculate_log_probs),
+            "logprobs": sampling.logprobs or (sampling.trains and self._settings.calculate_log_probs),
         }
         if sampling.trains:
-            parameters |= {"top_p": float(self.settings.top_p), "top_k": self.settings.top_k}
+            parameters |= {"top_p": float(self._settings.top_p), "top_k": self._settings.top_k}
         else:
             parameters |= {"top_p": sampling.top_p, "top_k": -1, "repetition_penalty": 1.0}
         # A seed for each request slows vLLM. But under this option, verl would give a whole group the same one.
-        if self.settings.full_determinism:
-            parameters["seed"] = seed
+        if self._settings.full_determinism:
+            parameters["seed"] = derive(request.seed, request.member)
         return parameters
 
-    async def _generate_all(
-        self, generate: Callable[[int], Awaitable[Rollout]], rows: int, on_tokens: OnTokens, on_rollout: OnRollout
-    ) -> dict[int, Rollout]:
-        """Generate each row, a bounded number at a time. After an error, start no more, and raise it at the end."""
-        waiting = iter(range(rows))  # All the workers draw from it.
-        done: dict[int, Rollout] = {}
-        errors: list[Exception] = []
+    async def _generate(self, request: Request, sampling: Sampling) -> Rollout:
+        episode_id = f"{self._batch_id}-{request.row}"  # Requests with one id go to one replica, which has their cache.
+        parameters = self.parameters(request, sampling)
+        sending = self._client.generate(episode_id, prompt_ids=list(request.prompt_ids), sampling_params=parameters)
+        sent = asyncio.create_task(sending)
+        self._in_flight.add(sent)
+        output = await asyncio.shield(sent)
+        self._in_flight.remove(sent)
 
-        async def worker() -> None:
-            try:
-                for row in waiting:
-                    if errors:
-                        break
-                    done[row] = await generate(row)
-                    on_rollout(row, done[row])
-                    on_tokens(len(done[row].response_ids))
-            except Exception as error:
-                errors.append(error)  # Requests in flight finish first, as vLLM cannot sleep until they have.
-
-        workers = QUEUE_DEPTH * self.replicas * self.settings.max_num_seqs
-        await asyncio.gather(*(worker() for _ in range(workers)))
-        if errors:
-            raise errors[0]
-        return done
-
-    async def _generate(self, prompt: Sequence[int], parameters: dict[str, Any]) -> Rollout:
-        output = await self.client.generate(uuid.uuid4().hex, prompt_ids=list(prompt), sampling_params=parameters)
         if output.stop_reason != "completed" or not output.token_ids:
             raise RuntimeError(f"The rollout engine gave up on a request ({output.stop_reason}).")
-        return Rollout(prompt, output.token_ids, output.log_probs)
+        return Rollout(request.prompt_ids, output.token_ids, output.log_probs)

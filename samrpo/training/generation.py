@@ -1,11 +1,10 @@
-"""Sampling and evaluation, through either backend's engine."""
+"""Sample a batch of episodes through either backend's engine, and score it. Training and evaluation both do."""
 
 import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,11 +12,12 @@ import transformers
 
 from samrpo.advantages.arrays import Floats
 from samrpo.backends.base import Engine, RunContext
+from samrpo.backends.sampler import Request, Sampler, run_batch
 from samrpo.backends.sampling import Sampling
-from samrpo.records import Problem
+from samrpo.records import Episode, Problem
 from samrpo.rewards.reward import Reward
 from samrpo.rewards.user import TrainerState
-from samrpo.training.evaluation import evaluate, is_evaluation_step
+from samrpo.training.episodes import run_episode
 from samrpo.training.grading import Grading
 from samrpo.training.rollouts import ScoredBatch
 
@@ -26,23 +26,26 @@ log = logging.getLogger(__name__)
 REPORT_SECONDS = 15
 
 
-class Evaluator:
-    """Samples and scores a policy's responses to a task. A run that only evaluates needs nothing more."""
-
-    def __init__(self, run: RunContext, engine: Engine) -> None:
-        self.config = run.config
-        self.task = run.task
-        self.chat = run.chat
-        self.folder = run.folder
-        self.stop = run.stop
-        self.engine = engine
-        self._warnings = set[str]()
+class Stopwatch:
+    def __init__(self) -> None:
         self.seconds = defaultdict[str, float](float)
         """The time of each stage since this was last cleared, by its metric's name."""
 
-    def evaluate_if_due(self, step: int) -> None:
-        if is_evaluation_step(self.config, step):
-            evaluate(self.config, self.task, self.generate, self.folder, step)
+    @contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.seconds[f"time/{stage}"] += time.perf_counter() - started
+
+
+class Generator:
+    """Samples and scores a policy's episodes."""
+
+    def __init__(self, run: RunContext, engine: Engine) -> None:
+        self._run = run
+        self._engine = engine
+        self._warnings = set[str]()
+        self.stopwatch = Stopwatch()
 
     def generate(
         self,
@@ -52,32 +55,32 @@ class Evaluator:
         rewards: Sequence[Reward],
         state: TrainerState,
     ) -> ScoredBatch:
-        """Sample `sampling.n` responses to each problem, and score them."""
-        self.stop.raise_if_requested()
-        prompts = [self.chat.encode(problem) for problem in problems]
-        if sampling.stop:
-            opened = [place for place, problem in enumerate(problems) if self.chat.opens_thinking(problem)]
-            sampling = replace(sampling, think_opened=frozenset(opened))
+        """Sample `sampling.n` episodes of each problem, and score them."""
+        self._run.stop.raise_if_requested()
+        chat = self._run.chat
+        prompts = [chat.prompt(problem) for problem in problems]
+        rows = len(problems) * sampling.n
+        grading = Grading(rows, rewards, state)
 
-        grading = Grading(self.chat, problems, sampling.n, rewards, state)
+        async def play(sampler: Sampler, row: int) -> Episode:
+            group, member = divmod(row, sampling.n)
+            prompt = prompts[group]
+            request = Request(row, prompt.ids, sampling.max_tokens, seeds[group], member, prompt.think_opened)
+            episode = await run_episode(prompt, request, sampler, chat)
+            grading.add(row, episode.response)
+            return episode
+
         # On leaving, inference_mode restores torch's gradient mode, which a reward may have turned off.
         with closing(grading), torch.inference_mode(False):
-            on_tokens = self._token_callback(len(prompts) * sampling.n * sampling.max_tokens, grading)
-            with self.timed("sample"):
-                groups = self.engine.sample(prompts, seeds, sampling, on_tokens, grading.add)
+            on_tokens = self._token_callback(rows * sampling.max_tokens, grading)
+            with self.stopwatch.timed("sample"):
+                episodes = run_batch(self._engine.sampler(sampling), play, rows, on_tokens)
             transformers.set_seed(seeds[0] % 2**32)  # A user's reward may draw on the global generators.
-            with self.timed("grade"):
-                responses, scores_NK = grading.finish()
+            with self.stopwatch.timed("grade"):
+                scores_NK = grading.finish()
 
         self._warn_of_unscored(rewards, scores_NK, sampling.trains)
-        rollouts = [rollout for group in groups for rollout in group]
-        return ScoredBatch(responses, rollouts, scores_NK)
-
-    @contextmanager
-    def timed(self, stage: str) -> Iterator[None]:
-        started = time.perf_counter()
-        yield
-        self.seconds[f"time/{stage}"] += time.perf_counter() - started
+        return ScoredBatch(episodes, scores_NK)
 
     def _warn_of_unscored(self, rewards: Sequence[Reward], scores_NK: Floats, trains: bool) -> None:
         """Warn once of each reward that scores nothing. A built-in one may rightly not apply to a benchmark."""
@@ -96,7 +99,7 @@ class Evaluator:
 
         def on_tokens(count: int) -> None:
             nonlocal drawn, reported
-            self.stop.raise_if_requested()
+            self._run.stop.raise_if_requested()
             grading.advance()
             drawn += count
             if time.monotonic() - reported > REPORT_SECONDS:
