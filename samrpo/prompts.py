@@ -1,10 +1,12 @@
 """Add a task's system prompt and instruction to a prompt, unless a chat template has already rendered it."""
 
 import re
+from typing import Any
 
 from samrpo import thinking
 
-Chat = list[dict[str, str]]
+Message = dict[str, Any]
+Chat = list[Message]
 
 MAX_BYTES = 2_000_000
 """A longer prompt is left out, whatever the model's context. Tokenizers need up to 500 times a text's size."""

@@ -1,12 +1,16 @@
 """The records that pass between tasks, backends and rewards."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 from samrpo import prompts, thinking
 from samrpo.prompts import Chat as Chat
+from samrpo.prompts import Message as Message
+
+Schema = Mapping[str, Any]
+"""A tool's description, as chat templates take it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +23,7 @@ class Problem:
     """Where it came from, for messages: `train.csv, line 7`."""
     row: int = 0
     """Its place in its data set, from 0. Evaluations store it, so that runs can be paired by problem."""
-    tools: Sequence[Mapping[str, Any]] | None = None
+    tools: Sequence[Schema] | None = None
     """JSON schemas, for the chat template."""
     source: str = ""
     """The label of its entry in `data.train` or `data.eval`."""
@@ -32,23 +36,71 @@ class Problem:
         """Return the messages that the policy sees, given the task's system prompt and instruction."""
         return prompts.conversation(self.prompt, system_prompt, instruction)
 
+    def observed(self, observation: str) -> "Problem":
+        """Return the problem with what an environment's `reset` returned at the end of its last message, as in TRL."""
+        if not observation:
+            return self
+        if isinstance(self.prompt, str):
+            return replace(self, prompt=self.prompt + observation)
+        *earlier, last = self.prompt
+        return replace(self, prompt=[*earlier, last | {"content": last["content"] + observation}])
+
+
+class Call(NamedTuple):
+    """A call of a tool, as the model wrote it."""
+
+    name: str
+    arguments: dict[str, Any]
+    fault: str = ""
+    """Why it cannot be read, if it cannot."""
+
+
+@dataclass(frozen=True, slots=True)
+class Transcript:
+    """What happened in an episode with tools or an environment."""
+
+    messages: Chat
+    """All that followed the prompt: the model's turns, tools' results, and the user's later messages."""
+    sampled: Sequence[bool]
+    """For each of the response's `token_ids`, whether the model sampled it."""
+    calls: int = 0
+    """All that the model wrote, with those that could not be read, and those that came too late to be answered."""
+    errors: int = 0
+    """How many of them failed."""
+    observation: str = ""
+    """What `reset` added to the prompt."""
+    environment_reward: float | None = None
+    environment: Any = field(default=None, compare=False)
+    """The instance of the user's class. It lasts until the batch is scored, and is not stored."""
+
+    @property
+    def turns(self) -> int:
+        return sum(message["role"] == "assistant" for message in self.messages)
+
 
 @dataclass(frozen=True, slots=True)
 class Response:
     problem: Problem
     text: str
-    """What the model wrote, with its thinking. It has no special tokens, other than tags such as `<think>`."""
+    """The model's last turn, with its thinking. It has no special tokens, other than tags such as `<think>`."""
     token_ids: Sequence[int] = ()
-    """Up to and including the end-of-sequence token."""
+    """All that followed the prompt, up to and including the end-of-sequence token."""
     truncated: bool = False
     think_opened: bool = False
     """Whether the prompt already opened the thinking, as R1-Distill's chat template does."""
     prompt_messages: Chat | None = None
     """`problem.conversation` with the task's system prompt and instruction. None if there is no task."""
+    transcript: Transcript | None = None
+    """None unless the task has tools or an environment."""
+
+    @property
+    def tokens(self) -> int:
+        """How many tokens the model sampled. Tools' results do not count."""
+        return sum(self.transcript.sampled) if self.transcript else len(self.token_ids)
 
     @property
     def conversation(self) -> Chat:
-        """The messages that the policy saw."""
+        """The messages that the policy saw before its first turn."""
         return self.prompt_messages or self.problem.chat
 
     @property
@@ -96,7 +148,7 @@ class Rollout:
         return len(self.response_ids) - sum(map(len, self.unsampled))
 
     def then(self, turn: "Rollout") -> "Rollout":
-        """Append a later turn, whose prompt is all of this rollout and then the tokens between the two."""
+        """Append a turn, whose prompt is all of this rollout and then any tokens between the two."""
         between = turn.prompt_ids[len(self) :]
         start = len(self.response_ids)
         logprobs = [*(self.sampler_logprobs or ()), *(turn.sampler_logprobs or ())]

@@ -218,9 +218,14 @@ def secrets_in_environment() -> dict[str, str]:
 
 def redact(text: str) -> str:
     """Mask the environment's secrets, and anything in a key's format, in a message or a log."""
+    return replace_secrets("", without_known_secrets(text), lambda _: MASK)
+
+
+def without_known_secrets(text: str) -> str:
+    """Mask only the environment's secrets, in data that may hold what merely looks like one."""
     for secret in secrets_in_environment():
         text = text.replace(secret, MASK)
-    return replace_secrets("", text, lambda _: MASK)
+    return text
 
 
 def redact_output() -> None:

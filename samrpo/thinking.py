@@ -146,7 +146,7 @@ def find_stop(text: str, opened: bool, stops: Iterable[str], keep_unclosed: bool
 
     A stop string that holds a mark, as `</think>` does, is looked for in the thinking too.
     """
-    only_reply = _blank_thinking(text, opened, keep_unclosed)
+    only_reply = blank_thinking(text, opened, keep_unclosed)
     places = []
     for stop in stops:
         searched = text if _ANY_MARK.search(stop) else only_reply
@@ -167,7 +167,7 @@ def is_left_open(text: str) -> bool:
     return any(part.is_unclosed for part in split(text, opened=False))
 
 
-def _blank_thinking(text: str, opened: bool, keep_unclosed: bool) -> str:
+def blank_thinking(text: str, opened: bool, keep_unclosed: bool) -> str:
     """Overwrite the thinking and the reply's headers with NULs, so that the rest keeps its positions."""
     pieces = []
     for part in split(text, opened):

@@ -18,8 +18,10 @@ REST = "samrpo"
 VERSIONS = {
     REST: 4,
     "api_bank_accuracy": 2,
+    "environment": 1,
     "exact_answer": 3,
     "executability": 3,
+    "few_calls": 1,
     "graded_length": 1,
     "judge": 2,
     "last_number": 3,

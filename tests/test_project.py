@@ -25,6 +25,7 @@ BASICS = {
     "storage",
     "text",
     "thinking",
+    "threads",
     "user_code",
     "versions",
 }
@@ -33,9 +34,10 @@ MAY_IMPORT = {
     "rewards": set(),
     "runs": set(),
     "config": {"advantages", "rewards", "runs"},
-    "tasks": {"config", "rewards", "runs"},
+    "environments": {"config", "rewards", "runs"},
+    "tasks": {"config", "environments", "rewards", "runs"},
     "backends": {"advantages", "config", "rewards", "runs", "tasks"},
-    "training": {"advantages", "backends", "config", "rewards", "runs", "tasks"},
+    "training": {"advantages", "backends", "config", "environments", "rewards", "runs", "tasks"},
     "integrations": {"advantages", "backends"},
     "analysis": {"advantages", "runs"},
 } | {name: set() for name in BASICS}

@@ -6,7 +6,7 @@ from typing import Any
 
 from samrpo.advantages.methods import fingerprint, options_of
 from samrpo.advantages.stages import options_for
-from samrpo.config import BackendConfig, Config, EvalConfig, LossConfig, RewardConfig
+from samrpo.config import BackendConfig, Config, EvalConfig, LossConfig, RewardConfig, TaskConfig
 from samrpo.digest import digest
 from samrpo.pretrained import ModelSource
 from samrpo.rewards.reward import Reward
@@ -39,10 +39,12 @@ HANDLED_SEPARATELY: dict[str, Any] = {
     "task": {"objectives", "metrics"},
 }
 TRAINING_ONLY = ("train", "optim", "lora", "data")
+BETWEEN_TURNS = ("max_turns", "max_result_tokens", "tool_seconds")
 
 
 def identity(config: Config, task: Task, model: ModelSource) -> dict[str, Any]:
     parts = {**_settings(config), "model": model.fingerprint(), **grading_identity(config, task)}
+    parts["toolkit"] = dict(task.toolkit.identity)
     if config.trains and is_dotted_path(config.method.name):
         parts["method"]["fingerprint"] = fingerprint(config.method.name)
     return {key: value for key, value in parts.items() if value != {}}
@@ -147,4 +149,8 @@ def _canonical(config: Config) -> Config:
     evaluation = config.eval.model_copy(update={"max_response_tokens": None if is_implied else cap})
     if not config.data.eval:
         evaluation = EvalConfig()
-    return config.model_copy(update={"train": train, "eval": evaluation})
+
+    task = config.task
+    if not task.has_turns:  # A sweep over `task.tools` may still set these.
+        task = task.model_copy(update={key: TaskConfig.model_fields[key].default for key in BETWEEN_TURNS})
+    return config.model_copy(update={"train": train, "eval": evaluation, "task": task})

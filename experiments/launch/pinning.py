@@ -112,7 +112,7 @@ def _check_prompts(plan: Plan, model: ModelSource, checked: set[object]) -> None
     key = model, prompts, config.trains, Sampling.for_training(config), Sampling.for_evaluation(config)
     if key not in checked:
         checked.add(key)
-        check_prompts(config, plan.task, model, ChatFormat.load(model, config))
+        check_prompts(config, plan.task, model, ChatFormat.load(model, config, plan.task.toolkit.schemas))
 
 
 def _commits_in(results_dir: str) -> dict[HubName, str]:

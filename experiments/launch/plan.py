@@ -57,8 +57,9 @@ class Plan:
 
     @property
     def users_files(self) -> set[Path]:
-        """The modules behind the user's own rewards and method."""
+        """The modules behind the user's own rewards, tools, environment and method."""
         files = {file for reward in self.task.eval_rewards for file in reward.sources}
+        files.update(self.task.toolkit.sources)
         if self.config.trains and is_dotted_path(self.config.method.name):
             module, _ = import_named(self.config.method.name, "method", lambda found: found is not None)
             files.update(source_files(module))

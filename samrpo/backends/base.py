@@ -11,6 +11,7 @@ from samrpo.backends.chat import ChatFormat
 from samrpo.backends.probe import PROBE_TOKENS, probe_ids
 from samrpo.backends.sampler import Sampler
 from samrpo.backends.sampling import Sampling, longest_response
+from samrpo.backends.turns import TurnFormat
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource
@@ -46,6 +47,7 @@ class RunContext:
     checkpoint: Path | None
     chat: ChatFormat
     longest_prompt: int
+    turns: TurnFormat
 
     @property
     def trains(self) -> bool:
@@ -68,7 +70,9 @@ class RunContext:
         temperature = self.config.train.temperature if self.trains else 1.0
         response_tokens = min(16, longest_response(self.config))
         prompt_tokens = min(PROBE_TOKENS, self.longest_rollout) - response_tokens
-        sampling = Sampling(samples, response_tokens, temperature, logprobs=True)
+        sampling = Sampling(
+            samples, response_tokens, temperature, logprobs=True, several_turns=self.config.task.has_turns
+        )
         return probe_ids(self.chat.tokenizer, prompt_tokens), sampling
 
 

@@ -17,7 +17,7 @@ from samrpo.config import Config, TaskConfig
 from samrpo.config.section import as_list
 from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource
-from samrpo.records import Chat, Problem, Response
+from samrpo.records import Chat, Problem, Response, Schema
 
 TEMPLATE_DATE = datetime(2026, 1, 1)
 """The date that chat templates are given as today's, so that a run has the same prompts on any day."""
@@ -43,6 +43,8 @@ class Prompt(NamedTuple):
 class Turn(NamedTuple):
     """What the model wrote in one turn."""
 
+    ids: Sequence[int]
+    think_opened: bool
     written: str
     """With its special tokens, up to its end token or stop string."""
     text: str
@@ -60,9 +62,11 @@ class ChatFormat:
     template_kwargs: Mapping[str, Any] = field(default_factory=dict)
     stop: Sequence[str] = ()
     include_stop: bool = False
+    tools: Sequence[Schema] = ()
+    """Those that the task can run. They take the place of any that a row lists."""
 
     @classmethod
-    def load(cls, model: ModelSource, config: Config) -> Self:
+    def load(cls, model: ModelSource, config: Config, tools: Sequence[Schema] = ()) -> Self:
         """Load the tokenizer and configs. It reads no weights, so the data can be checked before a GPU is in use."""
         architecture = model.load_architecture()
         tokenizer = load_tokenizer(model)
@@ -79,6 +83,7 @@ class ChatFormat:
             template_kwargs=config.model.chat_template_kwargs,
             stop=config.train.stop,
             include_stop=config.train.include_stop,
+            tools=tools,
         )
 
     def messages(self, problem: Problem) -> Chat:
@@ -88,10 +93,10 @@ class ChatFormat:
         """Return the prompt as text. If the chat ends with a prefilled assistant reply, the model continues it."""
         chat = self.messages(problem)
         if prompts.is_rendered(problem.prompt):
-            return chat[0]["content"]
+            return str(chat[0]["content"])
 
         continues = _prefill(problem) is not None
-        tools: Any = problem.tools
+        tools: Any = self.tools or problem.tools
         if tools and not self._shows_tools(tools):
             chat = _with_tools_as_text(chat, tools)
             tools = None
@@ -103,7 +108,7 @@ class ChatFormat:
         if chat[0]["role"] == "system" and not self._shows_system_message[continues]:
             chat = _with_system_as_user(chat)
         try:
-            return self._apply_template(chat, tools, continues)
+            return self.apply_template(chat, tools, continues)
         except TEMPLATE_ERRORS as error:
             reason = str(error).partition("\n")[0]
             raise UserError(f"The model's chat template refused {problem.origin}: {reason}.") from error
@@ -111,8 +116,10 @@ class ChatFormat:
     def encode(self, problem: Problem) -> list[int]:
         return self._encode(problem, self.render(problem))
 
-    def prompt(self, problem: Problem) -> Prompt:
-        return Prompt(problem, self.encode(problem), self.messages(problem), self.opens_thinking(problem))
+    def prompt(self, problem: Problem, observation: str = "") -> Prompt:
+        """Encode a problem, with any text that its environment has added."""
+        shown = problem.observed(observation)
+        return Prompt(problem, self.encode(shown), self.messages(shown), self.opens_thinking(shown))
 
     def encode_within(self, problem: Problem, limit: float) -> list[int] | None:
         """Return the prompt's tokens, or None if it is too long. A long text is not tokenised whole to find that."""
@@ -143,7 +150,7 @@ class ChatFormat:
         if stop:
             written = self._cut_at(written, stop.start, stop.stop)
         text = self.without_hidden_tokens(thinking.with_think_tags(written, think_opened), ids)
-        return Turn(written, text, truncated=not has_ended and not stop)
+        return Turn(ids, think_opened, written, text, truncated=not has_ended and not stop)
 
     def decode(self, problem: Problem, group: Sequence[Sequence[int]]) -> list[Response]:
         """Decode stored responses of one turn. Each is cut at its first end token, in case it ran past that."""
@@ -156,6 +163,19 @@ class ChatFormat:
             turn = self.read_turn(ids, opened)
             responses.append(Response(problem, turn.text, ids, turn.truncated, opened, messages))
         return responses
+
+    def apply_template(self, chat: Chat, tools: Any = None, continues: bool = False) -> str:
+        """Render a chat up to where the model is to write: in a new turn or, if `continues`, in the last."""
+        text = self.tokenizer.apply_chat_template(
+            chat,
+            tools,
+            tokenize=False,
+            add_generation_prompt=not continues,
+            continue_final_message=continues,
+            strftime_now=TEMPLATE_DATE.strftime,
+            **self.template_kwargs,
+        )
+        return str(text)
 
     def without_hidden_tokens(self, text: str, ids: Sequence[int]) -> str:
         """Remove the special tokens that rewards do not see, from text that was decoded from these ids."""
@@ -178,18 +198,6 @@ class ChatFormat:
     def _wraps(self, problem: Problem) -> bool:
         """Return whether the prompt goes through the chat template."""
         return bool(self.tokenizer.chat_template) and not prompts.is_rendered(problem.prompt)
-
-    def _apply_template(self, chat: Chat, tools: Any, continues: bool) -> str:
-        text = self.tokenizer.apply_chat_template(
-            chat,
-            tools,
-            tokenize=False,
-            add_generation_prompt=not continues,
-            continue_final_message=continues,
-            strftime_now=TEMPLATE_DATE.strftime,
-            **self.template_kwargs,
-        )
-        return str(text)
 
     def _encode(self, problem: Problem, text: str) -> list[int]:
         # A template writes its own start token, which the tokenizer would double.
@@ -224,7 +232,7 @@ class ChatFormat:
 
         def shows(chat: Chat, continues: bool) -> bool:
             try:
-                return SYSTEM[0]["content"] in self._apply_template(chat, None, continues)
+                return SYSTEM[0]["content"] in self.apply_template(chat, None, continues)
             except TEMPLATE_ERRORS:
                 return False
 
@@ -271,12 +279,12 @@ def _end_of_turn(tokenizer: PreTrainedTokenizerBase) -> list[int]:
         _, _, after_reply = text.partition(REPLY[0]["content"])
         between_turns, _, _ = after_reply.partition(QUESTION[0]["content"])
         for id_ in tokenizer.encode(between_turns, add_special_tokens=False):
-            if _is_control_token(added.get(id_, "")):
+            if is_control_token(added.get(id_, "")):
                 return [id_]
     return []
 
 
-def _is_control_token(token: str) -> bool:
+def is_control_token(token: str) -> bool:
     """Return whether an added token is one like `<|eot_id|>`, and not markup within a reply."""
     return token.startswith(("<", "[")) and token not in thinking.HEADERS and not is_usual_tag(token)
 

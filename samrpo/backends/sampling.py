@@ -7,11 +7,15 @@ from typing import Any, Self
 from samrpo.config import Config
 from samrpo.errors import UserError
 
+OBSERVATION_TOKENS = 2048
+"""The room for what an environment's `reset` adds to a prompt, unless `data.max_prompt_tokens` is set."""
+
 
 @dataclass(frozen=True)
 class Sampling:
     n: int
     max_tokens: int
+    """For all of an episode's turns, and what comes between them."""
     temperature: float
     """0 is greedy."""
     top_p: float = 1.0
@@ -21,6 +25,8 @@ class Sampling:
     """Whether rollouts have to come with `sampler_logprobs`."""
     stop: tuple[str, ...] = ()
     """A response ends with the token that completes one of these strings in its reply."""
+    several_turns: bool = False
+    """Whether an episode may go on after a turn."""
 
     @classmethod
     def for_training(cls, config: Config) -> Self:
@@ -33,13 +39,19 @@ class Sampling:
             trains=True,
             logprobs=config.loss.importance_cap is not None,
             stop=tuple(train.stop),
+            several_turns=config.task.has_turns,
         )
 
     @classmethod
     def for_evaluation(cls, config: Config) -> Self:
         max_tokens = config.eval.max_response_tokens or config.train.max_response_tokens
         return cls(
-            config.eval.samples, max_tokens, config.eval.temperature, config.eval.top_p, stop=tuple(config.train.stop)
+            config.eval.samples,
+            max_tokens,
+            config.eval.temperature,
+            config.eval.top_p,
+            stop=tuple(config.train.stop),
+            several_turns=config.task.has_turns,
         )
 
     @property
@@ -58,6 +70,12 @@ def longest_response(config: Config) -> int:
     if config.data.eval:
         caps.append(Sampling.for_evaluation(config).max_tokens)
     return max(caps)
+
+
+def longest_observed_prompt(config: Config, longest_in_data: int) -> int:
+    """Return the most tokens that a prompt may have with an environment's text. Engines are sized before it exists."""
+    limit = config.data.max_prompt_tokens or longest_in_data + OBSERVATION_TOKENS
+    return max(limit, longest_in_data)  # That key does not limit the benchmarks.
 
 
 def prompt_limits(config: Config, context: int | None) -> tuple[float, float]:

@@ -7,7 +7,7 @@ from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, field_validat
 
 from samrpo.advantages import Objective
 from samrpo.config.method import Schedule
-from samrpo.config.section import Section
+from samrpo.config.section import Section, as_list
 from samrpo.errors import UserError, suggest
 from samrpo.rewards import code
 from samrpo.rewards.builtin import BUILTIN
@@ -57,8 +57,25 @@ class TaskConfig(Section):
     instruction: str | None = None
     truncate_prompt_tokens: PositiveInt | None = None
     """If set, the policy reads only this many tokens from the end of a prompt, counting its chat template."""
+    tools: list[str] = []
+    """Built-in tools' names, and the dotted paths of functions."""
+    environment: str | None = None
+    """The dotted path of a class, with an instance for each episode."""
+    max_turns: PositiveInt | None = None
+    max_result_tokens: PositiveInt | None = None
+    tool_seconds: PositiveFloat = 60.0
     objectives: dict[str, ObjectiveConfig]
     metrics: dict[str, RewardConfig] = {}
+
+    @field_validator("tools", mode="before")
+    @classmethod
+    def _as_list(cls, given: Any) -> Any:
+        return as_list(given)
+
+    @property
+    def has_turns(self) -> bool:
+        """Whether anything answers the model, so that an episode may have several turns."""
+        return bool(self.tools or self.environment)
 
     @property
     def prompts(self) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from samrpo.rewards import classifier, code, exact, judge, length, math, tools
+from samrpo.rewards import classifier, code, episodes, exact, judge, length, math, tools
 from samrpo.rewards.judge.client import Judge
 from samrpo.rewards.needed_model import NeededModel
 
@@ -86,6 +86,8 @@ BUILTIN = {
     ),
     "judge": _judged(judge.judge, judge.start_judge),
     "rubric": _judged(judge.rubric, judge.start_rubric),
+    "environment": Builtin(episodes.environment),
+    "few_calls": Builtin(episodes.few_calls),
     "exact_answer": Builtin(exact.exact_answer, needs_reference=True),
     "last_number": Builtin(exact.last_number, needs_reference=True, unusable_references=exact.unusable_numbers),
 }

@@ -13,6 +13,7 @@ from typing import Any
 
 from samrpo.errors import UserError, suggest
 from samrpo.records import Response
+from samrpo.threads import on_shared_loop
 
 ALWAYS_GIVEN = ("prompts", "completions", "completion_ids", "reference", "trainer_state", "log_metric", "log_extra")
 
@@ -83,9 +84,16 @@ def call_like_trl(
     arguments |= copy.deepcopy(dict(options))
     helpers = {"trainer_state": trainer, "log_metric": trainer.log_metric, "log_extra": lambda *_, **__: None}
     arguments |= accepted(helpers)
+    transcripts = [response.transcript for response in responses if response.transcript]
+    if transcripts and transcripts[0].environment is not None:
+        arguments |= accepted({"environments": [transcript.environment for transcript in transcripts]})
 
     scores = function(**arguments)
-    return _runner().run(scores) if inspect.iscoroutine(scores) else scores
+    if not inspect.iscoroutine(scores):
+        return scores
+    if transcripts:  # It may share a client with the tools.
+        return on_shared_loop(scores).result().unwrap()
+    return _runner().run(scores)
 
 
 def _columns(
@@ -99,7 +107,7 @@ def _columns(
     return {
         "reference": [problem.reference for problem in problems],
         **{name: [problem.columns.get(name) for problem in problems] for name in names},
-        "prompts": [problem.prompt for problem in problems],
+        "prompts": [_prompt(response) for response in responses],
         "completions": [_completion(response) for response in responses],
         "completion_ids": [list(response.token_ids) for response in responses],
     }
@@ -113,6 +121,13 @@ def _runner() -> asyncio.Runner:
     return runner
 
 
+def _prompt(response: Response) -> Any:
+    observation = response.transcript.observation if response.transcript else ""
+    return response.problem.observed(observation).prompt
+
+
 def _completion(response: Response) -> Any:
+    if response.transcript:
+        return response.transcript.messages
     is_chat = not isinstance(response.problem.prompt, str)
     return [{"role": "assistant", "content": response.text}] if is_chat else response.text

@@ -8,14 +8,15 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from samrpo.records import Problem, Response
+from samrpo.records import Problem, Response, Transcript
 from samrpo.storage import atomic
 
 COLUMN_TYPES = {
-    **dict.fromkeys(("step", "problem", "sample", "group", "tokens"), pa.int64()),
-    **dict.fromkeys(("benchmark", "prompt", "reference", "response", "inputs"), pa.string()),
+    **dict.fromkeys(("step", "problem", "sample", "group", "tokens", "calls", "errors"), pa.int64()),
+    **dict.fromkeys(("benchmark", "prompt", "reference", "response", "inputs", "messages", "observation"), pa.string()),
     **dict.fromkeys(("truncated", "think_opened", "kept"), pa.bool_()),
     "response_ids": pa.list_(pa.int32()),
+    "sampled": pa.list_(pa.bool_()),
 }
 """Every other column is a float64. Fixed types let a folder of files be read as one table."""
 
@@ -30,10 +31,23 @@ def response_row(response: Response, score_columns: Sequence[str], scores: Seque
         "reference": response.problem.reference,
         "response": response.text,
         "response_ids": response.token_ids,
-        "tokens": len(response.token_ids),
+        "tokens": response.tokens,
         "truncated": response.truncated,
         "think_opened": response.think_opened,
+        **(_transcript_row(response.transcript) if response.transcript else {}),
         **dict(zip(score_columns, scores, strict=True)),
+    }
+
+
+def _transcript_row(transcript: Transcript) -> dict[str, Any]:
+    """Return the columns that only tasks with tools or an environment have."""
+    return {
+        "observation": transcript.observation,
+        "messages": json.dumps(transcript.messages, ensure_ascii=False),
+        "sampled": transcript.sampled,
+        "calls": transcript.calls,
+        "errors": transcript.errors,
+        "environment_reward": transcript.environment_reward,
     }
 
 

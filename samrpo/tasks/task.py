@@ -1,14 +1,15 @@
-"""Load a run's task (training problems, benchmarks and a reward for each objective)."""
+"""Load a run's task (training problems, benchmarks, tools and a reward for each objective)."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from samrpo.config import Config, RewardConfig
 from samrpo.config.task import ObjectiveConfig
+from samrpo.environments.toolkit import Toolkit, load_toolkit
 from samrpo.records import Problem
 from samrpo.rewards.builtin import BUILTIN
 from samrpo.rewards.reward import Reward, load_reward
@@ -36,6 +37,7 @@ class Task:
     """In the order of `Config.objectives`."""
     metrics: Sequence[Reward]
     """Scored in evaluation only."""
+    toolkit: Toolkit = field(default_factory=Toolkit)
 
     @property
     def first_problem(self) -> Problem:
@@ -56,9 +58,10 @@ def load_task(config: Config, for_training: bool) -> Task:
     forget_edited_sources()
     rewards = load_rewards(config, "task.objectives", config.task.objectives)
     metrics = load_rewards(config, "task.metrics", config.task.metrics)
+    toolkit = load_toolkit(config)
     check_references(config, for_training, named=True)
     train = load_mixture(config.data.train_sources, config.data.mirror) if for_training else Dataset("", (), "")
-    return Task(train, _load_benchmarks(config), rewards, metrics)
+    return Task(train, _load_benchmarks(config), rewards, metrics, toolkit)
 
 
 def named_sources(config: Config) -> list[str]:

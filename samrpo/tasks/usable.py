@@ -64,7 +64,7 @@ def check_references(config: Config, for_training: bool, *, named: bool) -> None
         own = _applicable(entry, config, loaded)
         if entry.reward not in BUILTIN:
             selected = [use for use in uses if selects(entry, config, use.source, use.held_out)]
-            _check_arguments(key, entry, Path(config.results_dir), _scored_together(key, selected, own))
+            _check_arguments(key, entry, config, _scored_together(key, selected, own))
         elif entry.reward == "rubric" and len(loaded) == len(uses):
             _check_rubrics(key, reveal(entry.options.get("tag")), own)
 
@@ -102,11 +102,13 @@ def _check_conditions(config: Config) -> None:
             )
 
 
-def _check_arguments(key: str, entry: RewardConfig, results: Path, groups: Sequence[Sequence[Dataset]]) -> None:
+def _check_arguments(key: str, entry: RewardConfig, config: Config, groups: Sequence[Sequence[Dataset]]) -> None:
     """Raise unless each group of data that a user's reward scores together has the columns that it needs."""
-    function = load_user_reward(key, entry.reward, results).function
+    function = load_user_reward(key, entry.reward, Path(config.results_dir)).function
     check_options(key, function, entry.options)
     for column in needed_columns(function, entry.options):
+        if column == "environments" and config.task.environment:
+            continue
         for group in groups:
             if _has_column(group, column):
                 continue

@@ -50,8 +50,21 @@ def evaluate_if_due(config: Config, task: Task, generate: Generate, folder: RunF
         log.info("evaluating on %s", benchmark.name)
         seeds = evaluation_seeds(config, benchmark)
         state = TrainerState(step, config.train.steps)
-        batch = generate(benchmark.problems, seeds, sampling, task.eval_rewards, state)
-        write_table(file, _rows(config, task, benchmark.name, step, batch.responses, batch.rewards_NK.tolist()))
+        responses = []
+        scores = []
+        for part in _batches(config, len(seeds)):
+            batch = generate(benchmark.problems[part], seeds[part], sampling, task.eval_rewards, state)
+            responses += batch.responses
+            scores += batch.rewards_NK.tolist()
+        write_table(file, _rows(config, task, benchmark.name, step, responses, scores))
+
+
+def _batches(config: Config, problems: int) -> list[slice]:
+    """Return a benchmark whole or, with an environment, in parts that keep no more instances open than a step does."""
+    size = problems
+    if config.task.environment:
+        size = max(1, config.train.prompts_per_step * config.train.group_size // config.eval.samples)
+    return [slice(first, first + size) for first in range(0, problems, size)]
 
 
 def evaluation_seeds(config: Config, benchmark: Dataset) -> list[int]:

@@ -19,11 +19,13 @@ from samrpo.backends.base import Engine, RunContext
 from samrpo.backends.chat import SLICE, ChatFormat
 from samrpo.backends.local.precision import computing_in_float32
 from samrpo.backends.probe import BFLOAT16_TOLERANCE, PROBE_TOKENS, tolerance_at
-from samrpo.backends.sampler import sample_groups
+from samrpo.backends.sampler import Request, Sampler, run_batch
 from samrpo.backends.sampling import Sampling, prompt_limits
+from samrpo.backends.turns import TurnFormat
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource
+from samrpo.prompts import is_rendered
 from samrpo.records import Problem, Rollout
 from samrpo.storage import scratch
 from samrpo.tasks.datasets import Dataset
@@ -59,8 +61,27 @@ def check_prompts(config: Config, task: Task, model: ModelSource, chat: ChatForm
         first, _ = usable[0]
         _check_round_trip(model, chat, first)
         _check_template(model, chat, first)
+    turn_format(task, chat)
+    if config.task.has_turns:
+        _check_not_rendered([problem for problem, _ in usable])
     _check_embedding(model, chat, architecture.vocab_size, [ids for _, ids in usable])
     _check_longrope(model, chat, architecture, uses)
+
+
+def turn_format(task: Task, chat: ChatFormat) -> TurnFormat:
+    """Return how the model's turns are read and joined. Raise if its template cannot play the task's episodes."""
+    if not chat.task.has_turns:
+        return TurnFormat(chat)
+    return TurnFormat.of(chat, has_replies=task.toolkit.has_hook("on_reply"))
+
+
+def _check_not_rendered(problems: Sequence[Problem]) -> None:
+    rendered = [problem for problem in problems if is_rendered(problem.prompt)]
+    if rendered:
+        raise UserError(
+            f"A chat template has already rendered {rendered[0].origin}, so neither the task's tools nor an "
+            "environment's text can be added to it. Give the prompts as plain text, or as messages."
+        )
 
 
 def _uses(config: Config, task: Task, chat: ChatFormat) -> list[Use]:
@@ -152,8 +173,7 @@ def check_engine(run: RunContext, engine: Engine) -> None:
     first_prompt = run.chat.encode(run.task.first_problem)
     # After a very short prompt, whatever leaks in from padding or from a packed neighbour shows.
     prompts = [first_prompt[-PROBE_TOKENS:], first_prompt[:3], long_prompt]
-    groups = sample_groups(engine.sampler, prompts, [0, 1, 2], sampling)
-    rollouts = [rollout for group in groups for rollout in group]
+    rollouts = _sample_probes(engine, prompts, sampling)
 
     as_sampled = [logprob for rollout in rollouts for logprob in rollout.sampler_logprobs or ()]
     found = {"sampler": torch.tensor(as_sampled)}
@@ -172,6 +192,23 @@ def check_engine(run: RunContext, engine: Engine) -> None:
                 f"The {part}'s log-probabilities differ by {gap:.3f} on average from those of {run.model.path} with "
                 f"eager attention, so the results would be wrong. Nothing was trained. Try {other}."
             )
+
+
+def _sample_probes(engine: Engine, prompts: Sequence[Sequence[int]], sampling: Sampling) -> list[Rollout]:
+    """Sample after each prompt. If the run has several turns, so have these, which tests the cache and the masks."""
+    third = sampling.max_tokens // 3
+
+    async def play(sampler: Sampler, row: int) -> Rollout:
+        seed, member = divmod(row, sampling.n)
+        prompt = prompts[seed]
+        if not sampling.several_turns or not third:
+            return await sampler(Request(row, prompt, sampling.max_tokens, seed, member))
+        first = await sampler(Request(row, prompt, third, seed, member))
+        between = prompts[-1][member:third]  # Any text will do, in lengths that differ.
+        second = await sampler(Request(row, [*prompt, *first.response_ids, *between], third, seed, member))
+        return first.then(second)
+
+    return run_batch(engine.sampler(sampling), play, len(prompts) * sampling.n)
 
 
 def _load_eager(source: ModelSource) -> PreTrainedModel:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
+from statistics import fmean
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from samrpo.advantages.diagnostics import gradient_metrics, reward_shares
 from samrpo.advantages.normalise import nonconstant_groups
 from samrpo.advantages.running import RunningEstimator
 from samrpo.config import Config
-from samrpo.records import Episode, Response, Rollout
+from samrpo.records import Episode, Response, Rollout, Transcript
 from samrpo.seeds import derive
 
 log = logging.getLogger(__name__)
@@ -103,7 +104,7 @@ def step_advantages(
 ) -> StepAdvantages:
     """Run the estimator on all that was sampled. `gradients` covers only the rollouts that are trained on."""
     method = estimator.method
-    lengths = [len(response.token_ids) for response in sampled.responses]
+    lengths = [response.tokens for response in sampled.responses]
     products = _on_used_rows(gradients, sampled.used_N) if gradients else None
 
     def batch_of(rewards_NK: Floats, objectives: list[Objective]) -> Batch:
@@ -113,7 +114,9 @@ def step_advantages(
     task_batch = batch_of(sampled.rewards_NK, config.objectives_at(step))
     batch = task_batch
     if method.overlong:
-        penalty_N = overlong_penalty(lengths, config.train.max_response_tokens, method.overlong)
+        # The penalty is for nearing the cap, which tools' results count towards.
+        whole_lengths = [len(response.token_ids) for response in sampled.responses]
+        penalty_N = overlong_penalty(whole_lengths, config.train.max_response_tokens, method.overlong)
         batch = batch_of(np.column_stack([task_batch.rewards_NK, penalty_N]), [*task_batch.objectives, OVERLONG])
     result, metrics = estimator.step(batch, config.method_options_at(step))
 
@@ -121,6 +124,7 @@ def step_advantages(
         metrics |= reward_shares(task_batch)  # So that they compare with other methods'.
     metrics["share/truncated"] = float(np.mean([response.truncated for response in sampled.responses]))
     metrics["tokens/mean"] = float(np.mean(lengths))
+    metrics |= _turn_metrics([response.transcript for response in sampled.responses if response.transcript])
     if method.rounds > 1:
         metrics["rounds"] = sampled.rounds
     if method.critic:
@@ -135,6 +139,17 @@ def step_advantages(
             noise_N = np.random.default_rng(derive(config.seed, "smoke", step)).normal(size=len(lengths))
             result = replace(result, advantages=noise_N * sampled.used_N)
     return StepAdvantages(result, metrics, has_signal)
+
+
+def _turn_metrics(transcripts: Sequence[Transcript]) -> dict[str, float]:
+    if not transcripts:
+        return {}
+    return {
+        "turns/mean": fmean(transcript.turns for transcript in transcripts),
+        "tools/calls": fmean(transcript.calls for transcript in transcripts),
+        "tools/errors": fmean(transcript.errors for transcript in transcripts),
+        "tokens/results": fmean(transcript.sampled.count(False) for transcript in transcripts),
+    }
 
 
 def _on_used_rows(gradients: GradientProducts, used_N: Flags) -> GradientProducts:

@@ -65,7 +65,7 @@ class StepLog:
     def _source_metrics(self, sampled: StepRollouts) -> dict[str, float]:
         """Return the share, mean length and mean rewards of each data source that the step sampled from."""
         sources_N = np.array([response.problem.source for response in sampled.responses])
-        lengths_N = np.array([len(response.token_ids) for response in sampled.responses])
+        lengths_N = np.array([response.tokens for response in sampled.responses])
         metrics = {}
         for label in dict.fromkeys(sources_N):
             own_N = sources_N == label
@@ -133,6 +133,7 @@ class NoSignalWarnings:
 
     def __init__(self, config: Config) -> None:
         self._train = config.train
+        self._max_turns = config.task.max_turns if config.task.has_turns else None
         self._warned_of_truncation = False
         self._warned_of_no_signal = False
         self._has_critic = config.trains and config.method.chosen.critic
@@ -143,9 +144,10 @@ class NoSignalWarnings:
         constant = advantages.metrics["share/groups_without_signal"]
         if truncated >= MOSTLY_TRUNCATED and not self._warned_of_truncation:
             self._warned_of_truncation = True
+            or_turns = f", or task.max_turns (now {self._max_turns})" if self._max_turns else ""
             log.warning(
                 f"{truncated:.0%} of a step's responses were truncated, and {constant:.0%} of its groups had no "
-                f"signal. Raise train.max_response_tokens (now {self._train.max_response_tokens})."
+                f"signal. Raise train.max_response_tokens (now {self._train.max_response_tokens}){or_turns}."
             )
 
         if self._has_critic or advantages.has_signal:

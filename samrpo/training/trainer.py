@@ -11,7 +11,7 @@ from samrpo.advantages import Method
 from samrpo.advantages.running import RunningEstimator
 from samrpo.backends.base import DivergedError, Engine, RunContext
 from samrpo.backends.chat import ChatFormat
-from samrpo.backends.sampling import Sampling, prompt_limits
+from samrpo.backends.sampling import Sampling, longest_observed_prompt, prompt_limits
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource
@@ -26,7 +26,7 @@ from samrpo.tasks.screening import screen
 from samrpo.tasks.task import Task
 from samrpo.training.evaluation import evaluate_if_due, is_evaluation_step, new_best
 from samrpo.training.generation import Generator
-from samrpo.training.preflight import check_engine, check_prompts
+from samrpo.training.preflight import check_engine, check_prompts, turn_format
 from samrpo.training.rescoring import move_to_current_versions
 from samrpo.training.rollouts import ScoredBatch, StepAdvantages, StepRollouts, sample_dynamically, step_advantages
 from samrpo.training.step_log import StepLog
@@ -174,14 +174,18 @@ def prepare(
     checkpoint: Path | None,
 ) -> RunContext:
     """Load the tokenizer, check the prompts, and leave out the problems that cannot be used."""
-    chat = ChatFormat.load(model, config)
+    chat = ChatFormat.load(model, config, task.toolkit.schemas)
     if not checkpoint:
         check_prompts(config, task, model, chat)
     training_limit, evaluation_limit = prompt_limits(config, chat.context)
     task, counts, longest_prompt = screen(task, chat.count_tokens, training_limit, evaluation_limit)
+    if config.task.environment:
+        longest_prompt = longest_observed_prompt(config, longest_prompt)
     folder.update(problems=counts, first_prompt=chat.render(task.first_problem))
     stop.raise_if_requested()
-    return RunContext(config, task, folder, stop, model, step, checkpoint, chat, longest_prompt)
+    return RunContext(
+        config, task, folder, stop, model, step, checkpoint, chat, longest_prompt, turn_format(task, chat)
+    )
 
 
 def train(run: RunContext, first_state: dict[str, Any]) -> None:

@@ -1,12 +1,15 @@
+import asyncio
+
 import pytest
 import torch
 from support import small_policy
 
 from samrpo.backends.base import DivergedError
 from samrpo.backends.local.sampler import BuiltinSampler, choose_tokens
-from samrpo.backends.sampler import sample_groups
+from samrpo.backends.sampler import Request, run_batch, sample_groups
 from samrpo.backends.sampling import Sampling
 from samrpo.records import Rollout
+from samrpo.training.preflight import eager_logprobs
 
 PROMPTS = [[5, 6, 7, 8, 9, 10, 11], [12], [13, 14, 15], [12]]
 ARCHITECTURES = {
@@ -98,3 +101,60 @@ def test_log_probabilities_and_entropy_are_those_of_the_nucleus():
 def test_non_finite_logits_stop_sampling(value):
     with pytest.raises(DivergedError):
         choose_tokens(torch.tensor([[0, value]]), torch.tensor([0.5]), Sampling(1, 1, temperature=0))
+
+
+def three_turns(policy, batch_tokens, delay=lambda row: 0):
+    """Sample episodes whose turns, and the tokens between them, differ in length. Every third ends a turn early."""
+
+    async def play(sampler, row):
+        group, member = divmod(row, 3)
+        rollout = await sampler(Request(row, PROMPTS[group], 1 + row % 5, group, member))
+        for turn in range(2 - (row % 3 == 0)):
+            await asyncio.sleep(delay(row))
+            context = [*PROMPTS[group], *rollout.response_ids, *range(20, 20 + (row * turn + row) % 7)]
+            rollout = rollout.then(await sampler(Request(row, context, 6, 10 + turn, member)))
+        return rollout
+
+    sampling = Sampling(3, 40, 1.0, logprobs=True, several_turns=True)
+    return run_batch(BuiltinSampler(policy, batch_tokens).open(sampling), play, 12)
+
+
+@pytest.mark.parametrize("batch_tokens", [1000, 45])
+@pytest.mark.parametrize("architecture", [*ARCHITECTURES, "qwen2 without sharing"])
+def test_later_turns_agree_with_one_plain_pass(architecture, batch_tokens):
+    policy = ending_early(architecture.split()[0])
+    if "without" in architecture:
+        policy.model.set_attn_implementation("sdpa")
+    rollouts = three_turns(policy, batch_tokens)
+    as_sampled = torch.tensor([logprob for rollout in rollouts for logprob in rollout.sampler_logprobs])
+    with torch.no_grad():
+        in_the_loss = policy.logprobs(rollouts, temperature=1)
+    policy.model.set_attn_implementation("eager")
+    expected = eager_logprobs(policy.model, rollouts)
+    torch.testing.assert_close(as_sampled, expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(in_the_loss, expected, atol=1e-4, rtol=0)
+
+
+def test_how_long_an_episode_waits_between_turns_changes_no_number():
+    policy = ending_early()
+    assert three_turns(policy, 1000, lambda row: row / 500) == three_turns(policy, 1000, lambda row: (12 - row) / 500)
+
+
+def test_no_token_is_read_twice():
+    policy, read = ending_early(), []
+    policy.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: read.append(ids[0].numel()))
+    rollouts = three_turns(policy, 1000)
+    prompts = sum(map(len, {tuple(prompt) for prompt in PROMPTS}))
+    assert sum(read) <= prompts + sum(len(rollout.response_ids) - 1 for rollout in rollouts)
+
+
+def test_the_models_own_cache_is_kept_between_turns_too():
+    policy, widths = ending_early(), []
+    policy.model.set_attn_implementation("sdpa")
+    policy.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: widths.append(ids[0].shape[1]))
+    three_turns(policy, 1000)
+    assert [width for width in widths if width > 1] == [
+        7,
+        7,
+        7,
+    ]  # The longest prompt, then six tokens and a turn's last.

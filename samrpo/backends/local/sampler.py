@@ -16,7 +16,8 @@ from torch import Tensor
 from samrpo.backends.base import DivergedError
 from samrpo.backends.local import memory
 from samrpo.backends.local.attention import distinct_prompts
-from samrpo.backends.local.decoding import start_decoding
+from samrpo.backends.local.decoding import Decoder, start_decoding
+from samrpo.backends.local.kv_cache import Past
 from samrpo.backends.local.packing import pack
 from samrpo.backends.local.policy import Policy
 from samrpo.backends.local.precision import mixed_precision
@@ -55,6 +56,9 @@ class _Rounds:
         """The next round's requests, by row."""
         self._turns: dict[int, asyncio.Future[Rollout]] = {}
         """This round's turns, by row."""
+        self._pasts: dict[int, Past] = {}
+        """What the decoder has read of each episode, for the next round. Together they are no larger than a batch."""
+        self._room_for_pasts = 0.0
 
     async def __call__(self, request: Request) -> Rollout:
         turn = asyncio.Future[Rollout]()
@@ -69,17 +73,25 @@ class _Rounds:
         requests = [self._waiting[row][0] for row in sorted(playing)]
         self._turns = {row: turn for row, (_, turn) in self._waiting.items()}
         self._waiting = {}
+        pasts = {row: past for row, past in self._pasts.items() if row in playing}
+        self._pasts = {}
         shortest = min(map(_most_tokens, requests))
         planned = self._batch_tokens or memory.sample_batch_tokens(self._policy.model, shortest)
-        for tokens in self._backoff.iterate(partial(self._sample_round, requests), planned, least=shortest):
+        for tokens in self._backoff.iterate(partial(self._sample_round, requests, pasts), planned, least=shortest):
             await asyncio.sleep(0)
             on_tokens(tokens)
 
-    def _sample_round(self, requests: Sequence[Request], batch_tokens: int) -> Iterator[int]:
-        for batch in pack([_most_tokens(request) for request in requests], batch_tokens):
-            yield from self._sample_batch([requests[index] for index in batch])
+    def _sample_round(self, requests: Sequence[Request], pasts: dict[int, Past], batch_tokens: int) -> Iterator[int]:
+        """Sample the requests in batches. A batch uses up its pasts, so a retry has their memory too."""
+        self._pasts = {}
+        self._room_for_pasts = batch_tokens if self._sampling.several_turns else 0
+        resumed = [request for request in requests if request.row in pasts]
+        fresh = [request for request in requests if request.row not in pasts]
+        for alike in (resumed, fresh):
+            for indices in pack([_most_tokens(request) for request in alike], batch_tokens):
+                yield from self._sample_batch([alike[index] for index in indices], pasts)
 
-    def _sample_batch(self, requests: Sequence[Request]) -> Iterator[int]:
+    def _sample_batch(self, requests: Sequence[Request], pasts: dict[int, Past]) -> Iterator[int]:
         """Sample a token of each unfinished turn at a time, and yield how many that was."""
         device = self._policy.model.device
         longest = max(request.max_tokens for request in requests)
@@ -90,9 +102,7 @@ class _Rounds:
         entropies = [0.0] * len(requests)
 
         # Each unfinished turn has a place in the batch and a row in the decoder, which reads each prompt only once.
-        distinct, first_rows = distinct_prompts([request.prompt_ids for request in requests])
-        decoder = start_decoding(self._policy.model, distinct, self._policy.paths)
-        rows_N = torch.tensor(first_rows, device=device)
+        decoder, rows_N = self._start_decoder(requests, pasts)
         places_N = torch.arange(len(requests), device=device)
 
         for position in range(longest):
@@ -105,10 +115,12 @@ class _Rounds:
                 responses[place].append(token)
                 logprobs[place].append(logprob)
                 entropies[place] += entropy
-                if self._has_ended(requests[place], responses[place]):
-                    self._finish(requests[place], responses[place], logprobs[place], entropies[place])
-                else:
+                request = requests[place]
+                if not self._has_ended(request, responses[place]):
                     continuing.append(index)
+                elif not self._turns[request.row].done():  # A retry samples the finished turns again.
+                    self._finish(request, responses[place], logprobs[place], entropies[place])
+                    self._keep_past(request, decoder, rows_N[index])
             del logits_NV  # Or it would be held while the next are made.
             yield len(places_N)
             if not continuing:
@@ -119,15 +131,28 @@ class _Rounds:
             places_N = places_N[kept]
             rows_N = torch.arange(len(places_N), device=device)
 
+    def _start_decoder(self, requests: Sequence[Request], pasts: dict[int, Past]) -> tuple[Decoder, Tensor]:
+        """Return a decoder of the distinct prompts, and each request's row in it."""
+        distinct, rows = distinct_prompts([request.prompt_ids for request in requests])
+        pairs = zip(rows, requests, strict=True)
+        by_row = {row: pasts.pop(request.row) for row, request in pairs if request.row in pasts}
+        decoder = start_decoding(self._policy.model, distinct, self._policy.paths, list(by_row.values()))
+        return decoder, torch.tensor(rows, device=self._policy.model.device)
+
+    def _keep_past(self, request: Request, decoder: Decoder, row: Tensor) -> None:
+        past = decoder.past(int(row)) if self._room_for_pasts > 0 else None
+        if past:
+            self._pasts[request.row] = past
+            self._room_for_pasts -= past.tokens - past.prompt_tokens + past.prompt_tokens / self._sampling.n
+
     def _has_ended(self, request: Request, ids: Sequence[int]) -> bool:
         is_last = ids[-1] in self._stops.end_ids or len(ids) == request.max_tokens
         return is_last or self._stops.has_just_stopped(request, ids)
 
     def _finish(self, request: Request, ids: list[int], logprobs: list[float], entropy: float) -> None:
-        turn = self._turns[request.row]
-        if not turn.done():  # A retry samples the finished turns again.
-            keeps_logprobs = self._sampling.logprobs or self._sampling.trains
-            turn.set_result(Rollout(request.prompt_ids, ids, logprobs if keeps_logprobs else None, entropy))
+        keeps_logprobs = self._sampling.logprobs or self._sampling.trains
+        turn = Rollout(request.prompt_ids, ids, logprobs if keeps_logprobs else None, entropy)
+        self._turns[request.row].set_result(turn)
 
 
 def _most_tokens(request: Request) -> int:

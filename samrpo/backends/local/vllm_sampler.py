@@ -25,6 +25,7 @@ from samrpo.backends.sampler import POLL_SECONDS, OnTokens, Request, Sampler, sa
 from samrpo.backends.sampling import Sampling
 from samrpo.backends.stops import Stops
 from samrpo.records import Rollout
+from samrpo.seeds import derive
 
 HEADROOM = 0.08
 """The fraction of the GPU that stays free while vLLM is awake, for copying weights to it."""
@@ -136,6 +137,8 @@ class _Requests:
             max_tokens=request.max_tokens,
             temperature=sampling.temperature,
             top_p=sampling.top_p,
+            # With the batch's one stream, what a turn drew would depend on how soon other episodes' tools answered.
+            seed=derive(request.seed, request.member) if sampling.several_turns else None,
             stop_token_ids=sorted(self._stops.end_ids),
             detokenize=bool(sampling.stop),
             output_kind=RequestOutputKind.FINAL_ONLY,

@@ -1,0 +1,20 @@
+"""The built-in tools, by name."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from samrpo.config import Config
+
+
+@dataclass(frozen=True)
+class BuiltinTool:
+    """A built-in tool, made for one run. It keeps to `task.tool_seconds` itself, not counting any time in a queue."""
+
+    function: Callable[..., Any]
+    """Its name, type hints and docstring are what the model sees."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """The run's settings that affect its results, where they differ from their defaults. They count in the run's id."""
+
+
+BUILTIN_TOOLS: dict[str, Callable[[Config], BuiltinTool]] = {}

@@ -1,0 +1,144 @@
+"""Load a task's tools and environment class, and describe them for the chat template and the run's id."""
+
+import inspect
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from samrpo.config import Config
+from samrpo.digest import digest
+from samrpo.environments.builtin import BUILTIN_TOOLS
+from samrpo.errors import UserError, suggest
+from samrpo.records import Schema
+from samrpo.rewards.module_state import State
+from samrpo.rewards.pickled import UserReward, is_pickled, load_pickled
+from samrpo.user_code import import_named, source_digest, source_files
+
+HOOKS = ("reset", "get_reward", "on_reply")
+"""An environment's public methods that are not tools."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    schema: Schema
+    function: Callable[..., Any] | None
+    """None for a method of the environment."""
+    seconds: float | None
+    """The limit on a call. None for a built-in tool, which keeps to it itself."""
+
+    @property
+    def name(self) -> str:
+        return str(self.schema["function"]["name"])
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    """A task's tools and environment class. A task of one turn has neither."""
+
+    tools: Mapping[str, Tool] = field(default_factory=dict)
+    make_environment: Callable[[], Any] | None = None
+    environment_class: type | None = None
+    identity: Mapping[str, Any] = field(default_factory=dict)
+    """What is hashed into the run's id, beside the names in the config."""
+    sources: Sequence[Path] = ()
+    """The user's files that they rely on."""
+    state: State = field(default_factory=dict)
+    """What the user's script had changed in those files' modules."""
+
+    @property
+    def schemas(self) -> list[Schema]:
+        return [tool.schema for tool in self.tools.values()]
+
+    def has_hook(self, name: str) -> bool:
+        return callable(getattr(self.environment_class, name, None))
+
+
+def load_toolkit(config: Config) -> Toolkit:
+    """Load `task.tools` and `task.environment`. Raise if the model could not be told how to call one."""
+    task = config.task
+    if not task.has_turns:
+        return Toolkit()
+
+    tools = []
+    builtin_options = {}
+    own: dict[str, UserReward] = {}
+    for name in task.tools:
+        if name in BUILTIN_TOOLS:
+            builtin = BUILTIN_TOOLS[name](config)
+            builtin_options[name] = builtin.options
+            tools.append(Tool(_schema(builtin.function, name), builtin.function, seconds=None))
+        else:
+            own[name] = _load(name, "tool", Path(config.results_dir))
+            tools.append(Tool(_schema(own[name].function, name), own[name].function, task.tool_seconds))
+
+    factory = None
+    kind = None
+    if task.environment:
+        own[task.environment] = _load(task.environment, "environment class", Path(config.results_dir))
+        factory = own[task.environment].function
+        kind = _class_made_by(factory, task.environment)
+        for name, method in _methods(kind):
+            tools.append(Tool(_schema(method, f"{task.environment}.{name}", name), None, task.tool_seconds))
+    _check_names(tools)
+
+    fingerprints = [digest([code.fingerprint, code.imports_digest]) for code in own.values()]
+    return Toolkit(
+        tools={tool.name: tool for tool in tools},
+        make_environment=factory,
+        environment_class=kind,
+        identity={"fingerprints": fingerprints, **builtin_options},
+        sources=sorted({file for code in own.values() for file in code.sources}),
+        state={place: value for code in own.values() for place, value in code.state.items()},
+    )
+
+
+def _load(name: str, kind: str, results: Path) -> UserReward:
+    if is_pickled(name):
+        return load_pickled(name, results)
+    if "." not in name:
+        hint = suggest(name, BUILTIN_TOOLS) if kind == "tool" else ""
+        raise UserError(f"The {kind} {name} is neither built in nor a dotted path such as my_module.{name}. {hint}")
+    module, found = import_named(name, kind)
+    return UserReward(found, source_digest(module, found), source_files(module, found))
+
+
+def _class_made_by(factory: Callable[[], Any], path: str) -> type:
+    """Return the environment's class. As in TRL, a function that returns an instance may stand in for it."""
+    try:
+        inspect.signature(factory).bind()
+        kind = factory if inspect.isclass(factory) else type(factory())
+    except Exception as error:
+        raise UserError(f"task.environment={path} must make an instance from no arguments: {error!r}.") from error
+    if not callable(getattr(kind, "reset", None)):
+        raise UserError(f"task.environment={path} has no method reset(self, **row), which starts each episode.")
+    return kind
+
+
+def _methods(kind: type) -> list[tuple[str, Callable[..., Any]]]:
+    """Return the methods that are tools, by name, in TRL's order."""
+    functions = inspect.getmembers(kind, inspect.isfunction)
+    return [(name, method) for name, method in functions if not name.startswith("_") and name not in HOOKS]
+
+
+def _schema(function: Callable[..., Any], path: str, name: str | None = None) -> Schema:
+    """Describe a function from its type hints and docstring, as chat templates expect."""
+    from transformers.utils.chat_template_utils import get_json_schema  # Imported late, since it is slow to load.
+
+    try:
+        schema = get_json_schema(function)
+    except Exception as error:
+        raise UserError(
+            f"The tool {path} cannot be described to the model: {str(error).rstrip('.!')}. A tool needs type hints, "
+            "and a docstring that lists its arguments under `Args:`. A method that is no tool must start with `_`."
+        ) from error
+    if name:
+        schema["function"]["name"] = name
+    return schema
+
+
+def _check_names(tools: Sequence[Tool]) -> None:
+    repeated = [name for name, count in Counter(tool.name for tool in tools).items() if count > 1]
+    if repeated:
+        raise UserError(f"Two of the task's tools are named {repeated[0]}, so the model could call only one.")
