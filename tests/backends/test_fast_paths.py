@@ -21,6 +21,7 @@ from samrpo.runs.process import StopRequest
 pytestmark = pytest.mark.slow
 
 GROUPED_HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2}
+ONLY_ATTENTION = {"layer_types": ["attention"] * 2, "num_local_experts": 0, "mamba_n_heads": 2}
 ARCHITECTURES = {
     # Its settings, whether it shares prompts, and whether its logits can be made in chunks.
     "qwen2": (GROUPED_HEADS, True, True),
@@ -28,6 +29,7 @@ ARCHITECTURES = {
     "qwen3": ({"head_dim": 8, **GROUPED_HEADS}, True, True),
     "gpt2": ({}, True, True),
     "mixtral": ({"num_local_experts": 2, "sliding_window": None}, True, True),
+    "granitemoehybrid": ({"logits_scaling": 4, "position_embedding_type": "rope", **ONLY_ATTENTION}, True, True),
     "mistral": ({"sliding_window": 9}, False, True),
     "gemma3_text": ({"head_dim": 8, "sliding_window": 9}, False, True),
     "gemma2": ({"head_dim": 8}, False, False),

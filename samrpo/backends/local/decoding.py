@@ -14,7 +14,7 @@ from transformers.cache_utils import DynamicLayer
 
 from samrpo.backends.local.attention import forward_flat
 from samrpo.backends.local.kv_cache import DecodingLayout, Past, ResumedLayout
-from samrpo.backends.local.logprobs import only_last_logits, shares_prompts
+from samrpo.backends.local.logprobs import head_logits, only_last_logits, shares_prompts
 from samrpo.backends.local.paths import FastPaths
 
 
@@ -116,8 +116,7 @@ class SharedDecoder:
     def logits(self) -> Tensor:
         layout = self._layout
         hidden_TD = forward_flat(self._model, layout.ids_T, layout.positions_T, layout)
-        logits_NV: Tensor = self._model.get_output_embeddings()(hidden_TD[layout.last_N])
-        return logits_NV
+        return head_logits(self._model, hidden_TD[layout.last_N])
 
     def advance(self, rows_N: Tensor, tokens_N: Tensor) -> None:
         self._layout.advance(rows_N, tokens_N)

@@ -92,7 +92,7 @@ def _has_only_full_attention(model: PreTrainedModel) -> bool:
     config = model.config
     layer_types = getattr(config, "layer_types", None)
     if layer_types:
-        is_full = all(kind == "full_attention" for kind in layer_types)
+        is_full = all(kind in ("full_attention", "attention") for kind in layer_types)
     else:
         is_full = not getattr(config, "sliding_window", None)
     is_replaceable = config._attn_implementation == "sdpa" and model.is_backend_compatible()

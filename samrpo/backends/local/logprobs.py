@@ -54,6 +54,13 @@ def response_logprobs(
     return _token_logprobs(logits_NTV[predicts_NT[:, -wanted:]], tokens_T, temperature, with_entropy)
 
 
+def head_logits(model: PreTrainedModel, hidden_TD: Tensor) -> Tensor:
+    """Return the output layer's result, with Granite 4's scaling. `FastPaths.linear_head` says if that is all."""
+    logits_TV: Tensor = model.get_output_embeddings()(hidden_TD)
+    scaling = getattr(model, "logits_scaling", 1)
+    return logits_TV if scaling == 1 else logits_TV / scaling
+
+
 def accepts(model: PreTrainedModel, *arguments: str) -> bool:
     """Return whether the model's forward pass takes all of these arguments by name."""
     parameters = inspect.signature(model.forward).parameters
@@ -89,18 +96,18 @@ def _chunked_logprobs(
 
     The backward pass recomputes the logits of every chunk but the last.
     """
-    head = model.get_output_embeddings()
     # Without a gradient, or for one token, it would compile again and gain nothing.
     compiled = paths.compiled and torch.is_grad_enabled() and len(tokens_T) > 1 and not with_entropy
 
     def chunk_logprobs(hidden: Tensor, tokens: Tensor) -> Tensor:
+        logits = head_logits(model, hidden)
         if compiled:
             log_softmax_at = _compiled_token_logprobs()
-            return log_softmax_at(head(hidden), tokens, torch.full((), temperature, device=tokens.device))
-        return _token_logprobs(head(hidden), tokens, temperature, with_entropy)
+            return log_softmax_at(logits, tokens, torch.full((), temperature, device=tokens.device))
+        return _token_logprobs(logits, tokens, temperature, with_entropy)
 
     logits_per_chunk = COMPILED_LOGITS_PER_CHUNK if compiled else LOGITS_PER_CHUNK
-    size = max(1, logits_per_chunk // len(head.weight))
+    size = max(1, logits_per_chunk // len(model.get_output_embeddings().weight))
     *earlier, last = zip(hidden_TD.split(size), tokens_T.split(size), strict=True)
     pieces = [checkpoint(chunk_logprobs, hidden, tokens, use_reentrant=False) for hidden, tokens in earlier]
     pieces.append(chunk_logprobs(*last))

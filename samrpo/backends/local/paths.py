@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class FastPaths:
     linear_head: bool = False
-    """The logits are the output layer's result, with no scaling or soft-capping, so they can be made in chunks."""
+    """The logits are `head_logits`, with no other scaling and no soft-capping, so they can be made in chunks."""
     cache: bool = False
     """Decoding with the model's key-value cache gives the same logits as a full forward pass."""
     varlen: bool = False
