@@ -176,6 +176,9 @@ def _scoring(setting: Setting, measure: Measure) -> Any:
     """Return what must match for two scores to be comparable: the reward, and all that it depends on."""
     kind, _, name = measure.column_in(setting.first).partition("/")
     section = "objectives" if kind == "reward" else "metrics"
-    entry = setting.first.record["identity"].get(section, {}).get(name, {})
+    identity = setting.first.record["identity"]
+    entry = identity.get(section, {}).get(name, {})
     scoring = [entry.get(key) for key in ("reward", "options", "fingerprint", "inputs", "requires")]
+    if entry.get("reward") == "environment":
+        scoring += [identity["task"].get("environment"), identity.get("toolkit")]
     return without_folders(scoring, distinct=True)

@@ -81,7 +81,7 @@ def differing_outputs(first: RunFolder, second: RunFolder) -> Iterator[str]:
             continue
         ours = pq.read_table(file).to_pandas()
         theirs = pq.read_table(other).to_pandas()
-        shared = ours.columns.intersection(theirs.columns).drop("response_ids")
+        shared = ours.columns.intersection(theirs.columns).difference(["response_ids", "sampled"])
         if not ours[shared].equals(theirs[shared]):
             yield f"the evaluation on {ours['benchmark'].iloc[0]} at step {step_of(file)}"
 

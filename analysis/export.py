@@ -19,7 +19,7 @@ INDEX_FILE = "export.json"
 METRICS_FILE = "metrics.parquet"
 SCORES_FILE = "scores.parquet"
 MAIN_CURVES = (
-    r"^(reward|saturation|density|weight|share|tokens|floor|boost|margin|cosine|low|high|source|time)/"
+    r"^(reward|saturation|density|weight|share|tokens|turns|tools|floor|boost|margin|cosine|low|high|source|time)/"
     r"|^(rounds|entropy|lr)$"
 )
 """Matches the metrics that an export keeps, such as `reward/length` and `lr`."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from samrpo.analysis.run import Run
 from samrpo.analysis.statistics import Scores, Table, pass_at_k, seed_means, shared_problems
-from samrpo.runs.scores import ProblemScores
+from samrpo.runs.scores import COUNTS, ProblemScores
 
 PAPERS_MEASURES = {
     "math_correctness": ("accuracy", False),
@@ -106,7 +106,7 @@ class Measure:
         """Return the score of each problem at one step, as it is stored. Training rewards count as one problem."""
         column = self.column_in(run)
         if benchmark == TRAINING:
-            curve = run.metrics.get("tokens/mean" if column == "tokens" else column)
+            curve = run.metrics.get(COUNTS.get(column, column))
             last = np.nan if curve is None else curve.tail(tenth_of(run.steps)).mean()
             return np.array([0]), np.array([last])
 
@@ -213,7 +213,7 @@ def percentage(name: str, column: str, **options: Any) -> Measure:
 
 
 def own_measures(*runs: Run) -> list[Measure]:
-    """Return a measure for each reward, under its own name and in its own units, and one for response length.
+    """Return a measure for each reward, under its own name and in its own units, then length and any tool calls.
 
     An objective and a metric of the same name are one measure, unless some run has both.
     """
@@ -230,11 +230,17 @@ def own_measures(*runs: Run) -> list[Measure]:
         elif other not in measures:  # Otherwise, the other's measure reads this column too.
             bounds = _known_bounds(runs, [column, other])
             measures[column] = Measure(label_of(column), column, bounds=bounds, other_column=other)
-    return [*measures.values(), Measure("tokens", "tokens", digits=1, bounds=(0, None))]
+
+    counts = [Measure("tokens", "tokens", digits=1, bounds=(0, None))]
+    if any(run.calls_tools for run in runs):
+        counts.append(Measure(label_of("calls"), "calls", digits=2, bounds=(0, None)))
+    return [*measures.values(), *counts]
 
 
 def label_of(column: str, beside: Collection[str] = ()) -> str:
     """Return a score's heading: its name, plus its kind if an objective or the token count has the same name."""
+    if column == "calls":
+        return "tool calls"
     kind, _, name = column.partition("/")
     is_taken = name == "tokens" or (kind == "metric" and f"reward/{name}" in beside)
     if is_taken:

@@ -29,7 +29,7 @@ Where = str | Path | Iterable[str | Path]
 """A results folder, a run's folder, or a list of them."""
 RUN_PARTS = ("metrics.jsonl", "checkpoints")
 """Any of these shows that a folder without a run.json was once a run's."""
-TEXT_COLUMNS = ("prompt", "reference", "response", "response_ids")
+TEXT_COLUMNS = ("prompt", "reference", "response", "response_ids", "observation", "messages", "sampled")
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def open_runs(where: Where) -> list[RunReader]:
 
 
 def read_table(path: Path, text: bool) -> pa.Table:
-    """Read a Parquet file of samples. `text=False` leaves out the prompts, references and responses."""
+    """Read a Parquet file of samples. `text=False` leaves out the prompts, references, responses and episodes."""
     try:
         file = pq.ParquetFile(path, pre_buffer=False)
         columns = [name for name in file.schema_arrow.names if text or name not in TEXT_COLUMNS]

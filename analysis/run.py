@@ -122,6 +122,12 @@ class Run:
         return is_small(self.record)
 
     @cached_property
+    def calls_tools(self) -> bool:
+        """Whether any episode made a call, in training or in evaluation."""
+        counts = [self.scores.get("calls"), self.metrics.get("tools/calls")]
+        return any(column is not None and column.any() for column in counts)
+
+    @cached_property
     def evaluations(self) -> dict[tuple[int, str], dict[str, NDArray[Any]]]:
         """`scores` by step and benchmark, as arrays sorted by problem. A report reads them too often for pandas."""
         columns = {str(name): values.to_numpy() for name, values in self.scores.items() if name != "benchmark"}

@@ -9,9 +9,11 @@ from samrpo.analysis.measures import CORRECTNESS_REWARDS, PAPERS_MEASURES, label
 from samrpo.analysis.provenance import best_note, commits_note
 from samrpo.analysis.results import Where, open_runs
 from samrpo.analysis.run import SMALL_SCALE, is_small
+from samrpo.runs.scores import COUNTS
 from samrpo.text import aligned
 
 LEGEND = "Mean before -> after training; ± is the standard deviation over seeds, where there are several."
+DIGITS = {"tokens": 1, "calls": 2}
 
 
 def summary_table(where: Where) -> str:
@@ -73,7 +75,7 @@ def _reward_sections(runs: pd.DataFrame, complete: pd.DataFrame) -> Iterator[str
         after = rows[rows["step"] == rows["run"].map(steps)]
         yield _section(f"Held out: {benchmark}", runs, before, after)
 
-    metrics = load_metrics(complete["path"]).rename(columns={"tokens/mean": "tokens"})
+    metrics = load_metrics(complete["path"]).rename(columns={metric: column for column, metric in COUNTS.items()})
     unevaluated = metrics[~metrics["run"].isin(evaluations["run"])]
     if len(unevaluated):
         last = unevaluated["run"].map(steps)
@@ -88,6 +90,8 @@ def _section(title: str, runs: pd.DataFrame, before: pd.DataFrame, after: pd.Dat
     rewards = after.filter(regex="^(reward|metric)/").columns
     # Leave out rewards that the method adds, such as DAPO's length penalty: they are not the task's scores.
     columns = [column for column in rewards if _config_key(column) in runs] + ["tokens"]
+    if "calls" in after and (before["calls"].any() or after["calls"].any()):
+        columns.append("calls")
     headings = [label_of(column, columns) for column in columns]
 
     table = [["", "seeds", *headings]]
@@ -112,7 +116,7 @@ def _figure(rows: pd.DataFrame, column: str, with_spread: bool = True) -> str:
     unscored = 0.0
     if "responses" in rows:
         unscored = rows[f"unscored/{column}"].sum() / max(1, rows["responses"].sum())
-    digits = 1 if column == "tokens" else 3
+    digits = DIGITS.get(column, 3)
     return _cell(rows.groupby("run")[column].mean(), digits, unscored, with_spread)
 
 

@@ -1,4 +1,4 @@
-"""Plain-text tables and durations, which read the same in a terminal, a log and a README."""
+"""Plain-text tables, durations and excerpts, which read the same in a terminal, a log and a README."""
 
 from collections.abc import Sequence
 
@@ -20,3 +20,11 @@ def duration(seconds: float) -> str:
     if seconds < 90 * 60:
         return f"{seconds / 60:.0f} min"
     return f"{seconds / 3600:.1f} h"
+
+
+def without_middle(text: str, most: int) -> str:
+    """Shorten a text of more than `most` characters by removing its middle, since an answer is at the end."""
+    if len(text) <= most:
+        return text
+    half = most // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"

@@ -27,6 +27,12 @@ REWARDS = {"reward": "training reward"}
 WEIGHTS = {"weight": "effective weight"}
 SATURATION_AND_WEIGHTS = {"saturation": "saturation", **WEIGHTS}
 SHARES = {"share of rollouts": {"share/conflicts": "in conflict", "share/kept": "kept"}}
+EPISODES = {
+    "turns/mean": "turns",
+    "tools/calls": "tool calls",
+    "tools/errors": "failed calls",
+    "tokens/results": "tokens between turns",
+}
 
 
 def figures_of(report: Report) -> list[Chart]:
@@ -78,6 +84,11 @@ def _sweep_charts(section: Section) -> Iterator[Chart]:
 
     for name, subject, curves in _training_curves(series):
         yield _chart(sweep, name, subject, curves)
+
+    agents = [one for one in series if "turns/mean" in one.first.metrics]
+    if agents:
+        curves = Curves(in_panels(agents), {"mean per episode": EPISODES})
+        yield _chart(sweep, "episodes", "the turns and tool calls of training episodes", curves)
 
     if any(_has_filter(one.first) for one in series):
         # GDPO is GD2PO without its filter, so it shows how many conflicts there would have been.

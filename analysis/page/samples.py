@@ -8,15 +8,18 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow.parquet as pq
 
+from samrpo.analysis.episodes import Row, passages_of, shared_observation
 from samrpo.analysis.page.advantages import GroupAdvantages, advantages_of
 from samrpo.analysis.run import Run
 from samrpo.analysis.sweeps import Sweep
+from samrpo.text import without_middle
 
 MOST_RUNS = 24
 MOST_STEPS = 3
 MOST_RESPONSES = 16
 MOST_CHARACTERS = 1200
-COLUMNS_SHOWN = ("response", "tokens", "truncated", "advantage", "kept")
+MOST_IN_AN_EPISODE = 2400
+COLUMNS_SHOWN = ("tokens", "calls", "errors", "truncated", "advantage", "kept")
 READ_ERRORS = (OSError, KeyError, TypeError, ValueError)
 
 Item = TypeVar("Item")
@@ -26,10 +29,12 @@ Item = TypeVar("Item")
 class Group:
     step: int
     prompt: str
+    observation: str
+    """What `reset` added to the prompt, if that is the same for the whole group."""
     reference: str
     size: int
     responses: Sequence[Mapping[str, Any]]
-    """The first rows of the group, as stored, but with long text cut."""
+    """The first rows of the group, as stored, but with long text cut, and with an episode's `passages`."""
     advantages: Mapping[str, GroupAdvantages]
 
     @property
@@ -107,21 +112,22 @@ def _groups(run: Run, path: Path) -> Iterator[Group]:
         prompt = _truncate(first["prompt"])
         reference = _truncate(first["reference"])
 
-        columns = [name for name in rows.columns if name in COLUMNS_SHOWN or name.startswith("reward/")]
-        shown = rows[columns].head(MOST_RESPONSES)
-        responses = shown.assign(response=shown["response"].map(_truncate)).to_dict("records")
-        yield Group(step, prompt, reference, len(rows), responses, advantages_of(run, step, rows))
+        records = rows.to_dict("records")
+        observation = shared_observation(records)
+        responses = [_shown(row, with_observation=not observation) for row in records[:MOST_RESPONSES]]
+        advantages = advantages_of(run, step, rows)
+        yield Group(step, prompt, _truncate(observation), reference, len(rows), responses, advantages)
+
+
+def _shown(row: Row, with_observation: bool) -> dict[str, Any]:
+    numbers = {name: value for name, value in row.items() if name in COLUMNS_SHOWN or name.startswith("reward/")}
+    if "messages" in row:
+        return numbers | {"passages": passages_of(row, with_observation, MOST_IN_AN_EPISODE)}
+    return numbers | {"response": _truncate(row["response"])}
 
 
 def _truncate(text: Any) -> str:
-    """Shorten long text by removing its middle, since the answer is at the end."""
-    if not isinstance(text, str):
-        return ""
-    excess = len(text) - MOST_CHARACTERS
-    if excess <= 0:
-        return text
-    half = MOST_CHARACTERS // 2
-    return f"{text[:half]}\n[{excess:,} characters left out]\n{text[-half:]}"
+    return without_middle(text, MOST_CHARACTERS) if isinstance(text, str) else ""
 
 
 def _evenly_spaced(items: Sequence[Item], most: int) -> list[Item]:

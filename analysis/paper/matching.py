@@ -31,6 +31,8 @@ NOT_IN_THE_PAPERS = (
     "loss.mask_truncated",
     "loss.importance_cap",
     "train.stop",
+    "task.tools",
+    "task.environment",
     "chat_template_kwargs",
 )
 """A run whose identity has one of these keys does not count."""

@@ -9,6 +9,7 @@ from samrpo.analysis.measures import Measure
 from samrpo.analysis.statistics import ALPHA, Estimate
 from samrpo.analysis.sweeps import Setting, Sweep
 from samrpo.analysis.tables.table import Cell, Table
+from samrpo.runs.scores import COUNTS
 
 RULE = (
     "A run took off if its held-out score rose from step 0 by at least half as much as that of the run that rose most. "
@@ -21,7 +22,7 @@ def take_off_table(sweep: Sweep) -> Table | None:
     if not sweep.is_held_out:
         return None
     settings = [setting for setting in sweep.settings if setting.complete and setting.first.steps]
-    measures = [measure for measure in sweep.outcomes if measure.column != "tokens" and not measure.area]
+    measures = [measure for measure in sweep.outcomes if measure.column not in COUNTS and not measure.area]
     took_off = {measure: _took_off(sweep, settings, measure) for measure in measures}
 
     rows = []

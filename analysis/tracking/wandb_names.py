@@ -10,7 +10,7 @@ from samrpo.analysis.run import Run
 from samrpo.digest import digest
 from samrpo.errors import UserError
 from samrpo.runs.labels import label_runs
-from samrpo.runs.scores import SCORE_PREFIXES, ProblemScores, mean_score, share_unscored
+from samrpo.runs.scores import COUNTS, SCORE_PREFIXES, ProblemScores, mean_score, share_unscored
 from samrpo.storage import write_text
 
 STEP = "step"
@@ -66,13 +66,14 @@ def held_out_metrics(key: str, problems: ProblemScores) -> dict[str, float]:
     `key` is the benchmark's `benchmark_key`.
     """
     scores = [name for name in problems if name.startswith(SCORE_PREFIXES)]
+    counts = [name for name in COUNTS if name in problems]
     metrics = {}
-    for column in [*scores, "tokens"]:
+    for column in [*scores, *counts]:
         mean = mean_score(problems, column)
         if math.isnan(mean):
             continue
         metrics[f"eval/{key}/{column}"] = mean
-        if column != "tokens" and "responses" in problems:
+        if column in scores and "responses" in problems:
             metrics[f"{UNSCORED}{key}/{column}"] = share_unscored(problems, column)
     return metrics
 

@@ -30,8 +30,8 @@ IDS_FILE = "wandb-report.json"
 TITLE = "samrpo results"
 DESCRIPTION = "Written by samrpo report, which replaces it at each save. Clone it to edit it."
 BANDS = "Each line is the mean over one setting's complete runs, and its band is their standard deviation."
-PLOTTED_PREFIXES = ("reward/", "saturation/", "weight/")
-PLOTTED_METRICS = ("share/conflicts", "share/kept", "tokens/mean")
+PLOTTED_PREFIXES = ("reward/", "saturation/", "weight/", "tokens/", "turns/", "tools/")
+PLOTTED_METRICS = ("share/conflicts", "share/kept")
 COLUMNS = 3
 PANEL_SIZE = 8
 """A panel's side, in a grid that is 24 units wide."""

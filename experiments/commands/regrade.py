@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from samrpo.analysis.results import read_table
 from samrpo.config import Config, TaskConfig
 from samrpo.errors import UserError
 from samrpo.experiments.commands.common import runs_in
@@ -18,16 +18,20 @@ from samrpo.records import Response
 from samrpo.runs.checkpoints import step_of
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.scores import ProblemScores, mean_score, problem_scores
-from samrpo.runs.tables import stored_prompt, write_table
+from samrpo.runs.tables import stored_prompt, stored_response, write_table
 from samrpo.secrets import masked_identity
 from samrpo.storage import write_text
 from samrpo.tasks.datasets import Dataset
-from samrpo.tasks.task import load_task
+from samrpo.tasks.task import Task, load_task
 from samrpo.text import aligned
-from samrpo.training.evaluation import score_benchmark
+from samrpo.training.regrading import NeedsInstanceError, score_stored
 from samrpo.user_code import look_in
 
 HEADER = ("benchmark", "step", "score", "stored", "regraded", "changed")
+WITHOUT_INSTANCES = (
+    "To regrade the others, leave it out, as with '~task.objectives.NAME'. "
+    "To play new episodes, run samrpo eval without --regrade."
+)
 
 
 def regrade_runs(root: Path, overrides: Sequence[str]) -> None:
@@ -46,6 +50,7 @@ def regrade(run: RunFolder, config: Config) -> tuple[Path, list[Sequence[str]]]:
     task = load_task(config, for_training=False)
     if len(task.benchmarks) != len(run.record()["identity"]["content"]["eval"]):
         raise UserError(f"data.eval must list the benchmarks of {run.path.name}, in the same order.")
+    _check_episodes(run, config, task)
     grading = masked_identity(grading_identity(config, task)) | {"versions": config.task.versions}
     out = Path(config.results_dir) / "regraded" / f"{run.path.name}-{run_id(grading)}"
 
@@ -55,9 +60,12 @@ def regrade(run: RunFolder, config: Config) -> tuple[Path, list[Sequence[str]]]:
             old_file = run.eval_file(step, number)
             if not old_file.exists():
                 continue
-            stored = pd.read_parquet(old_file)
-            responses = [_response(row, benchmark, config.task) for row in stored.to_dict("records")]
-            rows = score_benchmark(config, task, benchmark.name, step, responses)
+            stored = read_table(old_file, text=True).to_pylist()
+            responses = [_response(row, benchmark, config.task) for row in stored]
+            try:
+                rows = score_stored(config, task, benchmark.name, step, responses, fallback={})
+            except NeedsInstanceError as error:
+                raise UserError(f"{error} {WITHOUT_INSTANCES}") from error
             new_file = out / "eval" / old_file.name
             write_table(new_file, rows)
 
@@ -70,24 +78,38 @@ def regrade(run: RunFolder, config: Config) -> tuple[Path, list[Sequence[str]]]:
     return out, comparison
 
 
-def _response(row: Mapping[Any, Any], benchmark: Dataset, task: TaskConfig) -> Response:
+def _check_episodes(run: RunFolder, config: Config, task: Task) -> None:
+    """Raise if the scores would be taken for those of other tools, or another environment, than the run played with."""
+    record = run.record()
+    played = record["config"]["task"]
+    if (config.task.tools, config.task.environment) != (played.get("tools", []), played.get("environment")):
+        raise UserError("--regrade plays no new episodes, so it cannot change task.tools or task.environment.")
+
+    is_unchanged = task.toolkit.identity == record["identity"].get("toolkit", {})
+    keys = [key for key, entry in config.task.rewards.items() if entry.reward == "environment"]
+    if keys and not is_unchanged:
+        raise UserError(
+            f"{keys[0]} is what get_reward() returned during {run.path.name}, and {config.task.environment} or "
+            f"the task's tools have changed since. {WITHOUT_INSTANCES}"
+        )
+
+
+def _response(row: Mapping[str, Any], benchmark: Dataset, task: TaskConfig) -> Response:
     """Rebuild a stored response. Its problem is read from the data, for rewards' columns and corrected references."""
     problems = benchmark.problems
     if row["problem"] >= len(problems) or stored_prompt(problems[row["problem"]]) != row["prompt"]:
         raise UserError(f"Problem {row['problem']} of {benchmark.name} is not the one that this run was asked.")
-    problem = problems[row["problem"]]
-    messages = problem.conversation(task.system_prompt, task.instruction)
-    ids = row["response_ids"].tolist()
-    return Response(problem, row["response"], ids, row["truncated"], row["think_opened"], prompt_messages=messages)
+    return stored_response(row, problems[row["problem"]], task.system_prompt, task.instruction)
 
 
 def _mean(scores: ProblemScores, column: str) -> str:
     return f"{mean_score(scores, column):.3f}" if column in scores else "-"
 
 
-def _changed(stored: pd.DataFrame, rows: Sequence[Mapping[str, Any]], column: str) -> str:
+def _changed(stored: Sequence[Mapping[str, Any]], rows: Sequence[Mapping[str, Any]], column: str) -> str:
     """Say how many responses' scores changed."""
-    if column not in stored:
+    if column not in stored[0]:
         return "-"
-    changed = ~np.isclose(stored[column], [row[column] for row in rows], rtol=0, atol=1e-5, equal_nan=True)
+    old_N = np.array([row[column] for row in stored], dtype=float)
+    changed = ~np.isclose(old_N, [row[column] for row in rows], rtol=0, atol=1e-5, equal_nan=True)
     return f"{changed.sum()} of {len(rows)}"

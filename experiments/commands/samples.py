@@ -7,6 +7,7 @@ from argparse import Namespace
 from itertools import groupby
 from typing import Any
 
+from samrpo.analysis.episodes import as_text, passages_of, shared_observation
 from samrpo.analysis.results import read_table
 from samrpo.errors import UserError
 from samrpo.experiments.commands.common import find_readable
@@ -36,11 +37,19 @@ def main(arguments: Namespace) -> int:
 
 def _print_group(rows: list[dict[str, Any]]) -> None:
     print(f"Prompt:\n{_block(rows[0]['prompt'])}")
+    observation = shared_observation(rows)
+    if observation:
+        print(f"From reset:\n{_block(observation)}")
     reference = rows[0]["reference"]
     if reference:
         print(f"Reference:\n{_block(reference[:LONGEST_REFERENCE])}")
     for row in rows:
-        print(f"\n{_scores(row)}\n{_block(row['response'])}")
+        print(f"\n{_scores(row)}")
+        if "messages" in row:
+            episode = as_text(passages_of(row, with_observation=not observation))
+            print(textwrap.indent(_escaped(episode), "  "))
+        else:
+            print(_block(row["response"]))
     print()
 
 
@@ -52,6 +61,7 @@ def _scores(row: dict[str, Any]) -> str:
             shown = "-" if value is None or math.isnan(value) else f"{value:.3g}"
             parts.append(f"{column.removeprefix('reward/')} {shown}")
     parts.append(f"tokens {row['tokens']}")
+    parts += [f"{count} {row[count]}" for count in ("calls", "errors") if row.get(count)]
     if row["truncated"]:
         parts.append("truncated")
     if not row["kept"]:
@@ -63,8 +73,11 @@ def _block(text: str) -> str:
     """Indent a text, its blank lines too."""
     if not text:
         return "  |"
-    escaped = "".join(map(_harmless, text))
-    return textwrap.indent(escaped, "  | ", predicate=lambda _: True)
+    return textwrap.indent(_escaped(text), "  | ", predicate=lambda _: True)
+
+
+def _escaped(text: str) -> str:
+    return "".join(map(_harmless, text))
 
 
 def _harmless(character: str) -> str:

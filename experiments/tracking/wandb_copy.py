@@ -9,6 +9,7 @@ from typing import Any, Literal
 import pandas as pd
 import wandb
 
+from samrpo.analysis.episodes import as_text, passages_of
 from samrpo.analysis.results import read_table
 from samrpo.analysis.run import Run
 from samrpo.analysis.tracking.wandb_client import Destination
@@ -28,6 +29,7 @@ from samrpo.runs.folder import RunFolder, Status
 from samrpo.runs.scores import problem_scores
 from samrpo.secrets import masked_record
 from samrpo.storage import discard, locked
+from samrpo.text import without_middle
 from samrpo.training.evaluation import is_evaluation_step
 
 Mode = Literal["offline", "online"]
@@ -113,9 +115,7 @@ class WandbCopy:
         row: dict[str, Any] = held_out_metrics(key, problem_scores(file))
         shown = samples.drop_duplicates("problem").head(self._config.wandb.table_problems)
         if len(shown):
-            shown = shown.drop(columns=["benchmark", "response_ids"], errors="ignore")
-            cells: list[Any] = [[_cell(value) for value in record.values()] for record in shown.to_dict("records")]
-            row[f"samples/{key}"] = wandb.Table(list(shown.columns), cells)
+            row[f"samples/{key}"] = _table(shown)
         return row
 
 
@@ -191,11 +191,18 @@ def _benchmark_in(file: Path) -> str:
     return str(read_table(file, text=False)["benchmark"][0].as_py())
 
 
+def _table(samples: pd.DataFrame) -> wandb.Table:
+    """Return stored responses as a table. An episode's messages become one text, turn by turn."""
+    if "messages" in samples:
+        episodes = [as_text(passages_of(row, with_observation=True)) for row in samples.to_dict("records")]
+        samples = samples.assign(observation=episodes).rename(columns={"observation": "episode"})
+    shown = samples.drop(columns=["benchmark", "response_ids", "messages", "sampled"], errors="ignore")
+    cells: list[Any] = [[_cell(value) for value in record.values()] for record in shown.to_dict("records")]
+    return wandb.Table(list(shown.columns), cells)
+
+
 def _cell(value: Any) -> Any:
     """Return a value as a W&B table takes it: long text loses its middle, and NaN becomes None."""
-    if not isinstance(value, str):
-        return None if pd.isna(value) else value
-    if len(value) <= LONGEST_TEXT:
-        return value
-    half = LONGEST_TEXT // 2
-    return f"{value[:half]}…{value[-half:]}"
+    if isinstance(value, str):
+        return without_middle(value, LONGEST_TEXT)
+    return None if pd.isna(value) else value

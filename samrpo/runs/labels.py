@@ -162,7 +162,7 @@ def _label_part(key: str, record: Record) -> str:
             return f"~{name}"
         case ["objectives", _, "fingerprint" | "inputs", *_]:
             return ""
-        case ["metrics", *_] | ["content", "labels" | "eval_labels"]:
+        case ["metrics" | "toolkit", *_] | ["content", "labels" | "eval_labels"]:
             return ""
         case ["objectives", name, "schedule"] if not config["task"]["objectives"][name].get("schedule"):
             return ""

@@ -17,6 +17,8 @@ from numpy.typing import ArrayLike, NDArray
 from samrpo.errors import UserError
 
 SCORE_PREFIXES = ("reward/", "metric/")
+COUNTS = {"tokens": "tokens/mean", "calls": "tools/calls"}
+"""The columns that are averaged like scores, each with its metric in training. Only episodes have `calls`."""
 ProblemScores = Mapping[str, NDArray[Any]]
 """Columns that have a value for each problem."""
 
@@ -24,14 +26,14 @@ ProblemScores = Mapping[str, NDArray[Any]]
 def problem_scores(path: Path, correctness: str | None = None) -> dict[str, NDArray[Any]]:
     """Read one evaluation file, and return columns with a value for each problem, in ascending order of `problem`.
 
-    `tokens` and each score are means over the problem's scored responses, or NaN if it has none. `responses` counts
+    `COUNTS` and each score are means over the problem's scored responses, or NaN if it has none. `responses` counts
     all of them, `unscored/COLUMN` those that lack that score, and `unscored` those that lack any. Given the column of
     `correctness`, `samples` counts the responses that it graded, and `solved` those that scored 1.
     """
     try:
         file = pq.ParquetFile(path, pre_buffer=False)
-        score_names = [name for name in file.schema_arrow.names if name.startswith(SCORE_PREFIXES)]
-        names = ["tokens", *score_names]
+        others = [name for name in file.schema_arrow.names if name == "calls" or name.startswith(SCORE_PREFIXES)]
+        names = ["tokens", *others]
         table = file.read(["step", "benchmark", "problem", *names], use_threads=False)
         problems_N = _without_repeats(file, table["problem"].to_numpy())
     except (OSError, KeyError, ValueError) as error:

@@ -51,6 +51,34 @@ def _transcript_row(transcript: Transcript) -> dict[str, Any]:
     }
 
 
+def stored_response(
+    row: Mapping[str, Any], problem: Problem, system_prompt: str | None, instruction: str | None
+) -> Response:
+    """Rebuild the response that `response_row` stored. Of an episode, only the environment's instance is lost."""
+    transcript = _stored_transcript(row) if "messages" in row else None
+    shown = problem.observed(row.get("observation", ""))
+    return Response(
+        problem,
+        row["response"],
+        row["response_ids"],
+        row["truncated"],
+        row["think_opened"],
+        shown.conversation(system_prompt, instruction),
+        transcript,
+    )
+
+
+def _stored_transcript(row: Mapping[str, Any]) -> Transcript:
+    return Transcript(
+        json.loads(row["messages"]),
+        row["sampled"],
+        calls=row["calls"],
+        errors=row["errors"],
+        observation=row["observation"],
+        environment_reward=row["environment_reward"],
+    )
+
+
 def write_table(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     schema = pa.schema([(column, COLUMN_TYPES.get(column, pa.float64())) for column in rows[0]])
     with atomic(path) as draft:

@@ -12,7 +12,7 @@ from samrpo.config import Config
 from samrpo.digest import digest
 from samrpo.records import Problem, Response
 from samrpo.rewards.judge.rubrics import COLUMN as RUBRICS
-from samrpo.rewards.reward import Reward, score_all
+from samrpo.rewards.reward import Reward
 from samrpo.rewards.user import TrainerState
 from samrpo.runs.checkpoints import why_best
 from samrpo.runs.folder import RunFolder
@@ -56,7 +56,7 @@ def evaluate_if_due(config: Config, task: Task, generate: Generate, folder: RunF
             batch = generate(benchmark.problems[part], seeds[part], sampling, task.eval_rewards, state)
             responses += batch.responses
             scores += batch.rewards_NK.tolist()
-        write_table(file, _rows(config, task, benchmark.name, step, responses, scores))
+        write_table(file, evaluation_rows(config, task, benchmark.name, step, responses, scores))
 
 
 def _batches(config: Config, problems: int) -> list[slice]:
@@ -105,15 +105,7 @@ def _current_score(folder: RunFolder, best: Mapping[str, Any], column: str) -> f
     return mean_score(problem_scores(file), column) if file.exists() else best["score"]
 
 
-def score_benchmark(
-    config: Config, task: Task, benchmark: str, step: int, responses: Sequence[Response]
-) -> list[dict[str, Any]]:
-    """Score responses that are already sampled, and return the rows of their evaluation file."""
-    scores_NK = score_all(task.eval_rewards, responses, TrainerState(step, config.train.steps))
-    return _rows(config, task, benchmark, step, responses, scores_NK.tolist())
-
-
-def _rows(
+def evaluation_rows(
     config: Config, task: Task, benchmark: str, step: int, responses: Sequence[Response], scores: list[list[float]]
 ) -> list[dict[str, Any]]:
     problems = {response.problem.row: response.problem for response in responses}
@@ -138,6 +130,9 @@ def _inputs_of(problems: Mapping[int, Problem], task: Task) -> dict[int, str]:
 
     It tells apart problems that have the same prompt. The result is empty if all the hashes are the same.
     """
+    if task.toolkit.make_environment:  # `reset` may make a problem of its own from each row, even from equal ones.
+        return {row: digest(row) for row in problems}
+
     named = {RUBRICS}
     for reward in task.eval_rewards:
         if not reward.builtin:

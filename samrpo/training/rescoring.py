@@ -3,21 +3,26 @@
 import logging
 import shutil
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pyarrow.parquet as pq
 import transformers
 
 from samrpo.backends.base import RunContext
-from samrpo.records import Response
+from samrpo.records import Problem, Response
 from samrpo.runs.checkpoints import step_of
-from samrpo.runs.tables import stored_prompt, write_table
+from samrpo.runs.tables import stored_prompt, stored_response, write_table
 from samrpo.storage import atomic
 from samrpo.tasks.datasets import Dataset
-from samrpo.training.evaluation import evaluation_seeds, score_benchmark
+from samrpo.training.evaluation import evaluation_seeds
+from samrpo.training.regrading import NeedsInstanceError, score_stored
 from samrpo.versions import LATER, REST, scoring_versions
 
 log = logging.getLogger(__name__)
+
+Row = Mapping[str, Any]
 
 
 def move_to_current_versions(run: RunContext) -> None:
@@ -68,25 +73,48 @@ def _keep_copy(file: Path, copy: Path) -> None:
 def _score_again(run: RunContext, file: Path) -> None:
     _, _, number = file.stem.split("-")  # step-000020-0
     benchmark = run.task.benchmarks[int(number)]
-    responses = _stored_responses(run, file, benchmark)
-    if responses is None:
+    rows = _rows_of_problems(file, benchmark)
+    if rows is None:
         log.warning("%s answered other prompts than today's. It is repeated if its model was kept.", file.name)
         file.unlink()
         return
+
+    responses = [_response(run, problem, row) for problem, row in rows]
+    # A user's code is part of the run's id, so its stored scores stand, unless another score decided them.
+    unconditioned = [
+        column
+        for column, reward in zip(run.task.eval_columns, run.task.eval_rewards, strict=True)
+        if not reward.requires
+    ]
+    fallback = {column: [row[column] for _, row in rows] for column in unconditioned}
     transformers.set_seed(evaluation_seeds(run.config, benchmark)[0] % 2**32)  # As when they were first scored.
-    write_table(file, score_benchmark(run.config, run.task, benchmark.name, step_of(file), responses))
+    try:
+        write_table(file, score_stored(run.config, run.task, benchmark.name, step_of(file), responses, fallback))
+    except NeedsInstanceError as error:
+        log.warning("%s So %s is set aside, and is repeated if its model was kept.", error, file.name)
+        file.unlink()
 
 
-def _stored_responses(run: RunContext, file: Path, benchmark: Dataset) -> list[Response] | None:
-    """Decode an evaluation's stored tokens. Return None unless they answer the benchmark's prompts."""
+def _rows_of_problems(file: Path, benchmark: Dataset) -> Sequence[tuple[Problem, Row]] | None:
+    """Return an evaluation's rows, each with its problem. Return None unless they answer the benchmark's prompts."""
+    columns = [name for name in pq.read_schema(file).names if name != "reference"]  # Those can be gigabytes of tests.
     stored = defaultdict(list)
-    for row in pq.read_table(file, columns=["problem", "prompt", "response_ids"]).to_pylist():
-        stored[row["problem"], row["prompt"]].append(row["response_ids"])
+    for row in pq.read_table(file, columns=columns).to_pylist():
+        stored[row["problem"], row["prompt"]].append(row)
 
-    responses = []
+    rows = []
     for problem in benchmark.problems:
         group = stored.get((problem.row, stored_prompt(problem)))
         if group is None:
             return None
-        responses += run.chat.decode(problem, group)
-    return responses
+        rows += [(problem, row) for row in group]
+    return rows
+
+
+def _response(run: RunContext, problem: Problem, row: Row) -> Response:
+    """Rebuild an episode as it was played. A single turn is decoded again, as the correction may be to that."""
+    task = run.config.task
+    if task.has_turns:
+        return stored_response(row, problem, task.system_prompt, task.instruction)
+    (response,) = run.chat.decode(problem, [row["response_ids"]])
+    return response

@@ -195,9 +195,11 @@ def test_a_smaller_or_different_run_never_counts(tmp_path, override):
         "method=sa_mrpo method.smoothing=0.5",
         "method=sa_mrpo +method.gammas.length=1",
         "method=sa_mrpo method.gamma_schedule=[0,1]",
+        "method=gdpo task.tools=[python]",
+        "method=gdpo task.environment=game.Game task.max_turns=2",
     ],
 )
-def test_a_changed_method_never_counts_as_the_papers(tmp_path, overrides):
+def test_a_changed_method_or_an_agent_never_counts_as_the_papers(tmp_path, overrides):
     configs = sweep_configs(*(given for given in ONE_RUN if given != "method=gdpo"), *overrides.split())
     report = build_report(invent_results(tmp_path, configs, problems=2))
     assert set(records(report, "table2").query("source == 'ours'")["note"]) == {"no run"}

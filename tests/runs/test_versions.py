@@ -9,6 +9,7 @@ from support import ROOT, StopAt, configure, snapshot
 
 import samrpo
 from samrpo.analysis import load_evaluations, load_runs
+from samrpo.analysis.export import write_export
 from samrpo.analysis.report import build_report
 from samrpo.analysis.results import load_results
 from samrpo.config import Config
@@ -190,7 +191,7 @@ def test_versions_are_never_averaged_and_are_labelled_only_where_they_meet(works
     output = launch("-m", "seed=0,1,2,3")[1]
     expected = {f"{NEW} (older version)": [0], f"{NEW} (mixed versions)": [1], NEW: [2, 3]}
     assert all(label in output for label in expected), output
-    assert main(["report", "--export", "exported"]) == 0
+    write_export(load_results("outputs").runs, workspace.path / "exported")
     for folder in ("outputs", "exported"):
         settings = [one for section in build_report(load_results(folder)).sections for one in section.sweep.settings]
         assert {setting.label: [run.seed for run in setting.runs] for setting in settings} == expected

@@ -11,6 +11,13 @@ from verl_support import LOOPBACK_ONLY, require_namespace
 
 FILE_HEADER = RECORD_HEADER = 7
 BLOCK = 32768
+WITHOUT_FIGURES = """
+from samrpo.analysis import write
+from samrpo.experiments.cli import main
+write.figures_of = lambda report: []
+raise SystemExit(main())
+"""
+"""The command, without drawing the local report's figures, which are slow and are not sent to W&B."""
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +45,10 @@ class Service:
         self.file.write_text(json.dumps(self.state | fields))
 
     def samrpo(self, *words):
-        command = [*self.prefix, Path(sys.executable).with_name("samrpo"), *words]
+        program = [Path(sys.executable).with_name("samrpo")]
+        if words[0] == "report":
+            program = [sys.executable, "-c", WITHOUT_FIGURES]
+        command = [*self.prefix, *program, *words]
         done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=300)
         return done.returncode, done.stdout
 
