@@ -3,7 +3,9 @@
 import copy
 import random
 import re
+from dataclasses import replace
 from importlib import import_module, util
+from itertools import compress
 
 import pytest
 import torch
@@ -52,24 +54,29 @@ def trls_loss(model, folder, arguments):
     trainer.use_vllm = "vllm" in arguments  # Its loss then reads the sampler's log-probabilities, and starts no vLLM.
     old, reference = moved(model, 0.12), moved(model, 0.4)
 
-    rng, rollouts = random.Random(0), []
+    rng, rollouts, by_token = random.Random(0), [], []
     for row in range(len(ADVANTAGES)):
         bare = Rollout([3 + row // 4] * 3, rng.choices(range(2, 12), k=rng.randint(1, CAP)))
-        sampled = [value + rng.uniform(-2, 1) for value in logprobs(old, bare).tolist()]
+        between = range(1, len(bare.response_ids) // 2 + 1) if len(bare.response_ids) > 3 else range(0)
+        bare = replace(bare, unsampled=(between,))  # The longer ones have a tool's result in them.
+        by_token.append([value + rng.uniform(-2, 1) for value in logprobs(old, bare).tolist()])
+        sampled = list(compress(by_token[-1], bare.sampled))
         masked = trainer.mask_truncated_completions and row % 3 == 1
-        rollouts.append(Rollout(bare.prompt_ids, bare.response_ids, sampled, masked=masked))
+        rollouts.append(replace(bare, sampler_logprobs=sampled, masked=masked))
     mask = as_batch([int(not one.masked)] * len(one.response_ids) for one in rollouts)
+    tool_mask = as_batch(one.sampled for one in rollouts).long()
     prompts = as_batch(one.prompt_ids for one in rollouts)
     inputs = {
         "prompt_ids": prompts,
         "prompt_mask": torch.ones_like(prompts),
         "completion_ids": as_batch(one.response_ids for one in rollouts),
         "completion_mask": mask,
-        "num_items_in_batch": mask.sum(),
+        "tool_mask": tool_mask,
+        "num_items_in_batch": (mask * tool_mask).sum(),
         "advantages": torch.tensor(ADVANTAGES),
         "old_per_token_logps": as_batch(logprobs(old, one) for one in rollouts),
         "ref_per_token_logps": as_batch(logprobs(reference, one) for one in rollouts),
-        "sampling_per_token_logps": as_batch(one.sampler_logprobs for one in rollouts),
+        "sampling_per_token_logps": as_batch(by_token),
     }
     return trainer, rollouts, old, reference, trainer._compute_loss(trainer.model.train(), inputs)
 
