@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from samrpo.config import Config
+from samrpo.environments.python import make_python
 
 
 @dataclass(frozen=True)
@@ -17,4 +18,9 @@ class BuiltinTool:
     """The run's settings that affect its results, where they differ from their defaults. They count in the run's id."""
 
 
-BUILTIN_TOOLS: dict[str, Callable[[Config], BuiltinTool]] = {}
+def _python(config: Config) -> BuiltinTool:
+    options = config.sandbox.model_dump(exclude={"prelude"}, exclude_defaults=True)  # The prelude is for grading.
+    return BuiltinTool(make_python(config), options)
+
+
+BUILTIN_TOOLS: dict[str, Callable[[Config], BuiltinTool]] = {"python": _python}

@@ -2,6 +2,7 @@
 
 The grader finds the program (`blocks`), parses its tests (`references`), and runs them (`execution`). For each program
 it starts a `supervisor` (`process`) inside bubblewrap (`sandbox`, `detection`), which forks a `child` for each test.
+The tool `python` starts one in the same way, with `cell` as its program.
 """
 
 from samrpo.rewards.code.references import unusable_references

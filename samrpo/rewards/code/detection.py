@@ -28,10 +28,14 @@ def find_sandbox() -> Sandbox:
     bwrap = shutil.which("bwrap") or shutil.which("bwrap", path=Path(sys.base_prefix, "bin"))
     if not bwrap:
         raise UserError(
-            "Grading code needs the bubblewrap sandbox, which runs on Linux and is not installed.\n"
+            "Running a model's code needs the bubblewrap sandbox, which runs on Linux and is not installed.\n"
             f"Run `apt-get install bubblewrap` or `conda install -c conda-forge bubblewrap`, {_OPT_OUT}."
         )
     return _working_sandbox(bwrap)
+
+
+def warn_of_no_sandbox() -> None:
+    logger.warning("The sandbox is off: programs that the model writes run with your own rights.")
 
 
 @cache
@@ -87,7 +91,7 @@ def _why_none_works(failure: str, low_limits: Mapping[str, str]) -> str:
         remedy = f"Ask for that limit to be raised to {_MIN_NAMESPACES} or more, with sysctl"
     else:
         remedy = "Allow user namespaces (in Docker, --privileged; see docs/grading.md)"
-    return f"The bubblewrap sandbox for grading code does not work here ({failure}).\n{remedy}, {_OPT_OUT}."
+    return f"The bubblewrap sandbox for a model's code does not work here ({failure}).\n{remedy}, {_OPT_OUT}."
 
 
 def _is_root() -> bool:

@@ -1,6 +1,6 @@
 """The Python that runs programs, and what it imports for them.
 
-It is the caller's interpreter, without the caller's environment variables or any package but numpy.
+It is the caller's interpreter, without the caller's environment variables, and with only the packages that a job names.
 """
 
 import builtins
@@ -8,11 +8,13 @@ import importlib.util
 import os
 import re
 import sys
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 
 EXECUTABLE = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
 COMMAND = [str(EXECUTABLE), "-S", "-P", "-B", "-X", "utf8", "-X", "int_max_str_digits=0"]
+GRADING_PACKAGES = ("numpy",)
 
 # A function may use these modules' names without importing them. Later ones win: Counter is from collections.
 _STAR_MODULES = ("typing", "string", "math", "itertools", "functools", "heapq", "bisect", "copy", "collections")
@@ -20,7 +22,7 @@ _COMMON_MODULES = {
     *_STAR_MODULES,
     *("array", "datetime", "decimal", "fractions", "io", "json", "operator", "random", "re", "statistics", "sys"),
 }
-_SLOW_TO_IMPORT = {*_COMMON_MODULES, "dataclasses", "numpy", "queue", "threading"}
+_SLOW_TO_IMPORT = {*_COMMON_MODULES, "dataclasses", "queue", "threading"}
 _WORD = re.compile(r"\w+")
 
 _PRIME_MODULES = (
@@ -46,10 +48,15 @@ def library_folders() -> list[Path]:
 
 
 @cache
-def numpy_folder() -> Path:
-    spec = importlib.util.find_spec("numpy")
-    assert spec and spec.origin, "samrpo depends on numpy"
+def package_folder(name: str) -> Path:
+    spec = importlib.util.find_spec(name)
+    assert spec and spec.origin, f"samrpo depends on {name}"
     return Path(spec.origin).parent.resolve()
+
+
+def site_folders(packages: Collection[str]) -> list[Path]:
+    """Return the folders that these packages are installed in."""
+    return list(dict.fromkeys(package_folder(name).parent for name in packages))
 
 
 def environment() -> dict[str, str]:
@@ -64,9 +71,9 @@ def environment() -> dict[str, str]:
     }
 
 
-def modules_to_preload(program: str) -> list[str]:
+def modules_to_preload(program: str, packages: Collection[str] = GRADING_PACKAGES) -> list[str]:
     """Return the slow modules that the program mentions. Importing them once, not in every test, only saves time."""
-    return sorted(_SLOW_TO_IMPORT.intersection(_WORD.findall(program)))
+    return sorted(_SLOW_TO_IMPORT.union(packages).intersection(_WORD.findall(program)))
 
 
 def implicit_imports(program: str) -> str:

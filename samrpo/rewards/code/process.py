@@ -56,6 +56,7 @@ class Job:
     function_name: str | None = None
     prelude: str = ""
     preload: Sequence[str] = ()
+    packages: tuple[str, ...] = interpreter.GRADING_PACKAGES
     output_bytes: int = MIN_OUTPUT_BYTES
 
 
@@ -86,8 +87,12 @@ class Supervisor:
         outcome = Outcome(self.wait_for(*Outcome))
         if outcome is not Outcome.FINISHED:
             return outcome, b""
+        return outcome, self.printed()
+
+    def printed(self) -> bytes:
+        """Return the last test's output, however it ended."""
         self._stdout.seek(0)
-        return outcome, self._stdout.read()
+        return self._stdout.read()
 
     def wait_for(self, *expected: str) -> str:
         """Read lines until one is expected, and return it."""
@@ -120,7 +125,7 @@ def start_supervisor(job: Job, limits: Limits, sandbox: Sandbox | None) -> Itera
 
         command = [*interpreter.COMMAND, "-c", _BOOTSTRAP]
         if sandbox:
-            command = [*sandbox.command(seccomp), *command]
+            command = [*sandbox.command(seccomp, job.packages), *command]
             folder = "/"
         else:
             folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
@@ -153,7 +158,7 @@ def _serve_arguments(job: Job, limits: Limits, sandbox: Sandbox | None) -> dict[
         "function_name": job.function_name,
         "prelude": job.prelude,
         "preload": job.preload,
-        "packages": str(interpreter.numpy_folder().parent),
+        "site_folders": [str(folder) for folder in interpreter.site_folders(job.packages)],
         "blocked_signals": [int(number) for number in STOP_SIGNALS],
         "limits": {
             "seconds": float(limits.seconds),

@@ -79,6 +79,11 @@ def _score(responses: Sequence[Response], sandbox: bool, limits: Limits, prelude
     return [None if isinstance(result, Fault) else result for result in results]
 
 
+def program_slots() -> threading.Semaphore:
+    """Return what bounds the programs that this process runs at once, for rewards and for the tool `python`."""
+    return _grader.slots
+
+
 class Submission(NamedTuple):
     program: str
     reference: str
@@ -97,7 +102,7 @@ class Grader:
 
     def __init__(self, workers: int | None = None, cache_size: int = CACHE_SIZE) -> None:
         self._workers = workers or worker_count(MAX_WORKERS)
-        self._slots = threading.Semaphore(self._workers)
+        self.slots = threading.Semaphore(self._workers)
         self._cache_size = cache_size
         self._cache: OrderedDict[CacheKey, Scores] = OrderedDict()
         self._lock = threading.Lock()
@@ -119,7 +124,7 @@ class Grader:
 
         def run(submission: Submission) -> Scores | Fault:
             program, reference, prelude = submission
-            with self._slots:
+            with self.slots:
                 try:
                     return execute(program, prelude, read_suite(reference), limits, sandbox, cancelled)
                 except (UnusableReference, OSError) as error:

@@ -54,7 +54,7 @@ class Sandbox:
     filters_sockets: bool = False
     """Whether a seccomp filter blocks the network, for machines that allow no network namespace."""
 
-    def command(self, filter_descriptor: int | None) -> list[str]:
+    def command(self, filter_descriptor: int | None, packages: tuple[str, ...]) -> list[str]:
         # As process 1, the supervisor ignores the program's signals, and its exit kills every other process.
         isolation = "--unshare-pid --as-pid-1 --die-with-parent --unshare-ipc --unshare-cgroup-try"
         network = f"--seccomp {filter_descriptor}" if self.filters_sockets else "--unshare-net"
@@ -66,7 +66,7 @@ class Sandbox:
         folders = f"--proc /proc --dev /dev {scratch} /dev/shm {scratch} /tmp --chdir /tmp"
         read_only = "--remount-ro /proc --remount-ro /dev --remount-ro /"
         options = f"{isolation} {network} {identity} {user} {folders}"
-        return [self.bwrap, *options.split(), *_read_only_files(), *read_only.split()]
+        return [self.bwrap, *options.split(), *_read_only_files(packages), *read_only.split()]
 
     def user(self) -> int | None:
         """Return the user id for this thread's sandbox, or None if it does not switch user.
@@ -108,8 +108,8 @@ def socket_filter() -> bytes:
 
 
 @cache
-def _read_only_files() -> list[str]:
-    """Return the arguments that show a program the system's libraries, Python and numpy."""
+def _read_only_files(packages: tuple[str, ...]) -> list[str]:
+    """Return the arguments that show a program the system's libraries, Python and these packages."""
     system = [path for path in map(Path, _SYSTEM_PATHS) if path.exists()]
     python = [*interpreter.library_folders(), interpreter.EXECUTABLE]
     arguments = []
@@ -122,13 +122,17 @@ def _read_only_files() -> list[str]:
         if not any(path.is_relative_to(folder) for folder in system):
             arguments += _bind(path)
 
-    # An empty folder hides the packages beside numpy, so that scores do not depend on what else is installed.
-    numpy = interpreter.numpy_folder()
-    arguments += [*_parents(numpy.parent), "--tmpfs", str(numpy.parent)]
-    for path in (numpy, numpy.with_suffix(".libs")):
-        if path.exists():
-            arguments += _bind(path)
-    return [*arguments, "--remount-ro", str(numpy.parent)]
+    # An empty folder hides the packages beside them, so that scores do not depend on what else is installed.
+    sites = interpreter.site_folders(packages)
+    for site in sites:
+        arguments += [*_parents(site), "--tmpfs", str(site)]
+    for folder in map(interpreter.package_folder, packages):
+        for path in (folder, folder.with_suffix(".libs")):
+            if path.exists():
+                arguments += _bind(path)
+    for site in sites:
+        arguments += ["--remount-ro", str(site)]
+    return arguments
 
 
 def _bind(path: Path) -> list[str]:

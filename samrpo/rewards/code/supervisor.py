@@ -36,12 +36,12 @@ def serve(
     function_name: str | None,
     prelude: str,
     preload: list[str],
-    packages: str,
+    site_folders: list[str],
     blocked_signals: list[int],
     limits: "dict[str, Any]",
 ) -> None:
     """Run one test for each byte that the grader sends, and reply with its outcome."""
-    sys.path.append(packages)
+    sys.path.extend(site_folders)
     code = _compile(source)  # Before the prelude, whose recursion limit lets deep nesting overflow the stack.
     names = prepare(function_name, prelude, preload)
     wake_up = _sigchld_pipe()
