@@ -19,7 +19,7 @@ def verdict(met):
 
 
 def by_length(criterion, response):
-    return verdict((len(criterion) + sum(map(str.isalpha, response))) % 2 == 0)
+    return verdict((len(criterion) + sum(map(str.isalpha, str(response)))) % 2 == 0)
 
 
 @contextmanager

@@ -352,7 +352,7 @@ def test_a_judges_server_is_part_of_the_id_unless_it_has_moved(workspace, judge)
 def test_too_many_missing_stop_the_run_saved_and_nothing_is_paid_twice(workspace, judge):
     settings, folder = objective(judge), workspace.plan(*objective(judge)).folder
     judge.answer = lambda *asked: completion(None, refusal="No.") if folder.metrics.steps() == 3 else by_length(*asked)
-    status, output = workspace.launch(*settings)
+    status, output = workspace.launch_here(*settings)
     assert (status, folder.checkpoints.steps()) == (1, [3]), output
     assert "was refused (No.)" in output
 

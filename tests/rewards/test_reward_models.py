@@ -15,7 +15,7 @@ from samrpo.backends.tiny import make_tokenizer
 from samrpo.errors import UserError
 from samrpo.experiments.cli import main
 from samrpo.pretrained import ModelSource
-from samrpo.records import Problem, Response
+from samrpo.records import Problem, Response, Transcript
 from samrpo.rewards.classifier import endpoint, identity_options, reward_model, scoring
 
 pytestmark = pytest.mark.slow
@@ -189,6 +189,12 @@ def test_an_endpoint_gives_the_same_scores_despite_transient_errors(served):
     options, faults, expected = served
     faults += [(503, {}), (429, {})]
     assert reward_model(RESPONSES, **options) == pytest.approx(expected, abs=1e-5)
+
+    turns = [{"role": "assistant", "content": "Which?"}, {"role": "user", "content": "That."}]
+    episode = Transcript([*turns, {"role": "assistant", "content": "Fine."}], [])
+    as_prompt = Response(Problem([{"role": "user", "content": "Well?"}, *turns]), "Fine.")
+    score, same = reward_model([Response(Problem("Well?"), "Fine.", transcript=episode), as_prompt], **options)
+    assert score == same
 
 
 @pytest.mark.parametrize(

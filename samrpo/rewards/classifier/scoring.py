@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,8 +15,9 @@ from samrpo.pretrained import ModelSource
 from samrpo.records import Chat, Response
 from samrpo.rewards.classifier import in_process
 from samrpo.rewards.classifier.endpoint import Endpoint
+from samrpo.rewards.classifier.episodes import as_plain_turns, markup_pattern
 from samrpo.rewards.classifier.in_process import find_head
-from samrpo.rewards.exchange import exchange
+from samrpo.rewards.exchange import episode_exchange, exchange
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +40,7 @@ def score(
     source, tokenizer, config = _load_metadata(source)
     index = _label_index(source, label, config.id2label)
     limit = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", tokenizer.model_max_length))
-    inputs = [_encode(tokenizer, *exchange(response, show_thinking), limit) for response in responses]
+    inputs = [_encode(tokenizer, *_read(tokenizer, response, show_thinking), limit) for response in responses]
     if any(len(encoded["input_ids"]) == limit for encoded in inputs):
         log.warning("The reward model %s reads %d tokens, and longer texts lost their start.", source.path, limit)
 
@@ -61,6 +63,20 @@ def _load_metadata(source: ModelSource) -> tuple[ModelSource, Any, Any]:
     log.info("loading the reward model %s at %s", source.path, revision)
     config = find_head(pinned).config if source.needs_weights else pinned.load(AutoConfig)
     return pinned, pinned.load(AutoTokenizer, truncation_side="left"), config
+
+
+def _read(tokenizer: Any, response: Response, show_thinking: bool) -> tuple[Chat, str]:
+    """Return all that came before the response's last turn, and that turn."""
+    if not response.transcript:
+        return exchange(response, show_thinking)
+    chat, episode = episode_exchange(response, show_thinking)
+    *earlier, last = as_plain_turns(episode, _markup(tokenizer))
+    return [*chat, *earlier], last["content"]
+
+
+@functools.cache
+def _markup(tokenizer: Any) -> re.Pattern[str]:
+    return markup_pattern(tokenizer.get_added_vocab())
 
 
 def _encode(tokenizer: Any, chat: Chat, reply: str, limit: int) -> dict[str, list[int]]:
