@@ -42,6 +42,15 @@ class Builtin:
     needs_whole_batch: bool = False
     start: Callable[..., Sequence[Future[Any]]] | None = None
     """Takes some responses and the options, and starts work that `function` will wait for."""
+    needs_turns: bool = False
+    """Whether the task must have tools or an environment."""
+    needs_environment: bool = False
+    grades_calls: bool = False
+    """Whether it is for calls that end a response, and are never run."""
+
+
+def _of_toolrl(function: Callable[..., Any], **declared: Any) -> Builtin:
+    return Builtin(function, grades_calls=True, **declared)
 
 
 def _judged(function: Callable[..., Any], start: Callable[..., Sequence[Future[Any]]]) -> Builtin:
@@ -68,12 +77,12 @@ BUILTIN = {
     "executability": Builtin(
         code.executability, needs_reference=True, unusable_references=code.unusable_references, runs_code=True
     ),
-    "tool_correctness": Builtin(
+    "tool_correctness": _of_toolrl(
         tools.correctness, low=-3.0, high=3.0, needs_reference=True, unusable_references=tools.unusable_references
     ),
-    "tool_format": Builtin(tools.formatted, needs_reference=True),
-    "tool_length": Builtin(tools.length),
-    "api_bank_accuracy": Builtin(
+    "tool_format": _of_toolrl(tools.formatted, needs_reference=True),
+    "tool_length": _of_toolrl(tools.length),
+    "api_bank_accuracy": _of_toolrl(
         tools.api_bank_accuracy, needs_reference=True, unusable_references=tools.unusable_references
     ),
     "reward_model": Builtin(
@@ -86,8 +95,8 @@ BUILTIN = {
     ),
     "judge": _judged(judge.judge, judge.start_judge),
     "rubric": _judged(judge.rubric, judge.start_rubric),
-    "environment": Builtin(episodes.environment),
-    "few_calls": Builtin(episodes.few_calls),
+    "environment": Builtin(episodes.environment, needs_environment=True),
+    "few_calls": Builtin(episodes.few_calls, needs_turns=True),
     "exact_answer": Builtin(exact.exact_answer, needs_reference=True),
     "last_number": Builtin(exact.last_number, needs_reference=True, unusable_references=exact.unusable_numbers),
 }
