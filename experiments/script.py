@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,24 +13,29 @@ import pandas as pd
 
 from samrpo.analysis.results import RunReader
 from samrpo.config import Config
-from samrpo.config.task import TaskConfig, check_objective_count
+from samrpo.config.task import check_objective_count
+from samrpo.environments.toolkit import class_made_by
 from samrpo.errors import UserError
 from samrpo.experiments.launch.sweep import INTERRUPTED, launch_plans, prepare_sweep
 from samrpo.experiments.settings.compose import compose_sweep
 from samrpo.experiments.settings.experiment_file import ExperimentFile, open_experiments
 from samrpo.pretrained import folder_digest
 from samrpo.rewards.module_state import changed_state
-from samrpo.rewards.pickled import INPUTS, save_pickled, states_of
+from samrpo.rewards.pickled import INPUTS, copy_of, save_bundle, save_pickled, states_of
 from samrpo.runs.folder import RunFolder
+from samrpo.runs.labels import flatten
 from samrpo.storage import atomic
 from samrpo.tasks.columns import plain_rows
 from samrpo.tasks.datasets import load_dataset
+from samrpo.tasks.files.problems import no_prompt
 from samrpo.user_code import forget_sources, source_files
 
 Function = Callable[..., Any]
 TO_BE_PICKLED = "python.unnamed@"
 """Stands in for a function's name until it is pickled, which needs the composed `results_dir`."""
 FILE_NAMES = {"train": "data.jsonl", "eval": "eval_data.jsonl"}
+ENVIRONMENT = "environment"
+"""The built-in reward that asks the environment, and the objective that is added for it."""
 
 
 @dataclass(frozen=True)
@@ -49,16 +54,19 @@ class TrainedRun:
 
 
 def train(
-    settings: Any, rewards: Mapping[str, Function], rows: Mapping[str, Iterable[Any] | None], retrain: bool
+    settings: Any,
+    rewards: Mapping[str, Function],
+    tools: Sequence[Function | str] | None,
+    environment: Function | None,
+    rows: Mapping[str, Iterable[Any] | None],
+    retrain: bool,
 ) -> TrainedRun:
     """See `samrpo.train`. `rows` has any rows for `train` and for `eval`."""
     # A notebook outlives edits to its files.
     load_dataset.cache_clear()
     folder_digest.cache_clear()
     forget_sources()
-    if not isinstance(rewards, Mapping) or not all(map(callable, rewards.values())):
-        raise UserError("rewards must map each objective's name to a function.")
-    check_objective_count(len(rewards))
+    _check_code(rewards, tools, environment)
     given_rows = {kind: own for kind, own in rows.items() if own is not None}
 
     path = None if isinstance(settings, Mapping) else Path(settings)
@@ -66,11 +74,15 @@ def train(
         file = files[0] if path else _as_experiment_file(settings)
         if len(files) > 1 or file.sweep:
             raise UserError("samrpo.train makes one run. For a sweep, call it in a loop, or use `samrpo run -m`.")
+        if environment and not _has_task(file) and not any(key.startswith("data.train") for key in file.values):
+            given_rows.setdefault("train", [{"prompt": no_prompt()}])  # As in TRL, `reset` makes up each problem.
+
         # Where pickles and rows are stored depends on the composed settings, so those come first.
-        dotted_paths = {name: _dotted_path(function, file) for name, function in rewards.items()}
-        (config,) = compose_sweep([], files=[_with_inputs(file, dotted_paths, given_rows)])
+        config = _compose(_with_toolkit(file, tools, environment), rewards, given_rows, _scores(environment))
         _check_method_is_unchanged(config)
-        config = _with_pickles(config, rewards)
+        given: dict[str, Any] = {f"task.tools.{number}": tool for number, tool in enumerate(tools or ())}
+        given |= {_reward_key(name, file): function for name, function in rewards.items()}
+        config = _with_pickles(config, given | {"task.environment": environment})
         config = _with_rows(config, given_rows)
         plans = prepare_sweep([config], retrain)
 
@@ -84,6 +96,33 @@ def train(
     return TrainedRun(plan.folder.path)
 
 
+def _check_code(rewards: Any, tools: Any, environment: Any) -> None:
+    if not isinstance(rewards, Mapping) or not all(map(callable, rewards.values())):
+        raise UserError("rewards must map each objective's name to a function.")
+    check_objective_count(len(rewards))
+
+    is_list = isinstance(tools, list | tuple) and all(callable(tool) or isinstance(tool, str) for tool in tools)
+    if tools is not None and not is_list:
+        raise UserError("tools must be a list of functions, or of the names of built-in tools.")
+    if isinstance(environment, Mapping):
+        raise UserError(
+            "environment takes one class, and no dict of them. "
+            "To mix several, write a class whose reset reads from the row which to play."
+        )
+    if environment is not None and not callable(environment):
+        raise UserError(
+            f"environment must be a class, or a function that returns an instance, and not {environment!r:.60}."
+        )
+
+
+def _scores(environment: Function | None) -> bool:
+    """Return whether there is an environment with a `get_reward`."""
+    if environment is None:
+        return False
+    kind = class_made_by(copy_of(environment), "environment")
+    return callable(getattr(kind, "get_reward", None))
+
+
 def _as_experiment_file(settings: Mapping[str, Any]) -> ExperimentFile:
     """Read a dict of settings as if it were a file that is named after the script, with its modules beside it."""
     script = Path(getattr(sys.modules["__main__"], "__file__", "notebook")).absolute()
@@ -91,8 +130,53 @@ def _as_experiment_file(settings: Mapping[str, Any]) -> ExperimentFile:
     return ExperimentFile.of({"code_dir": str(script.parent)} | plain, Path.cwd(), script.stem)
 
 
-def _with_inputs(file: ExperimentFile, rewards: Mapping[str, str | None], kinds: Collection[str]) -> ExperimentFile:
-    """Add the rewards to the settings, with stand-ins for the names of pickles and of the rows' files."""
+def _compose(
+    file: ExperimentFile, rewards: Mapping[str, Function], kinds: Collection[str], environment_scores: bool
+) -> Config:
+    """Compose the settings with the rewards and, unless they have one, with an objective for the environment's."""
+
+    def compose(names: Mapping[str, str]) -> Config:
+        (config,) = compose_sweep([], files=[_with_inputs(file, names, kinds)])
+        return config
+
+    names = {_reward_key(name, file): _name_of(function, file) for name, function in rewards.items()}
+    if not environment_scores:
+        return compose(names)
+
+    # It is added first, and dropped if another has its reward: settings with no objective would not compose.
+    own_key = f"task.objectives.{ENVIRONMENT}"
+    written = dict(flatten(file.values)).get(f"{own_key}.reward", ENVIRONMENT)
+    is_taken = own_key in names or written != ENVIRONMENT
+    config = compose(names if is_taken else names | {own_key: ENVIRONMENT})
+    users = [name for name, entry in config.task.objectives.items() if entry.reward == ENVIRONMENT]
+    if not users:
+        raise UserError(f"The environment's get_reward becomes the objective {ENVIRONMENT}. Rename the one you gave.")
+    return config if users == [ENVIRONMENT] else compose(names)
+
+
+def _reward_key(name: str, file: ExperimentFile) -> str:
+    section = "metrics" if name in file.values.get("task.metrics", {}) else "objectives"
+    return f"task.{section}.{name}"
+
+
+def _has_task(file: ExperimentFile) -> bool:
+    return "task" in file.choices or "experiment" in file.choices
+
+
+def _with_toolkit(
+    file: ExperimentFile, tools: Sequence[Function | str] | None, environment: Function | None
+) -> ExperimentFile:
+    """Put the tools and the environment in place of the settings' own, with stand-ins for the names of pickles."""
+    values = dict(file.values)
+    if tools is not None:
+        values["task.tools"] = [tool if isinstance(tool, str) else _name_of(tool, file) for tool in tools]
+    if environment is not None:
+        values["task.environment"] = _name_of(environment, file)
+    return replace(file, values=values)
+
+
+def _with_inputs(file: ExperimentFile, rewards: Mapping[str, str], kinds: Collection[str]) -> ExperimentFile:
+    """Add the rewards' names to the settings under their keys, and stand-ins for the names of the rows' files."""
     replaced = tuple(f"data.{kind}" for kind in kinds)
     values = {key: value for key, value in file.values.items() if not key.startswith(replaced)}
     for kind in kinds:
@@ -103,14 +187,12 @@ def _with_inputs(file: ExperimentFile, rewards: Mapping[str, str | None], kinds:
         values[f"data.{kind}"] = source
 
     choices = dict(file.choices)
-    has_task = "task" in choices or "experiment" in choices
+    has_task = _has_task(file)
     if "train" in kinds and not has_task:
         choices["task"] = "custom"
     if rewards and not has_task:
         values = {"task.objectives": {}} | values  # In place of the default task's.
-    for name, dotted_path in rewards.items():
-        section = "metrics" if name in values.get("task.metrics", {}) else "objectives"
-        values[f"task.{section}.{name}.reward"] = dotted_path or TO_BE_PICKLED
+    values |= {f"{key}.reward": name for key, name in rewards.items()}
     return replace(file, values=values, choices=choices)
 
 
@@ -129,33 +211,32 @@ def _with_rows(config: Config, rows: Mapping[str, Iterable[Any]]) -> Config:
     return config.model_copy(update={"data": config.data.model_copy(update=data)})
 
 
-def _with_pickles(config: Config, given: Mapping[str, Function]) -> Config:
-    """Pickle each function that a run cannot import, or whose modules the script has changed.
+def _with_pickles(config: Config, given: Mapping[str, Any]) -> Config:
+    """Pickle each function or class that a run cannot import, or whose modules the script has changed.
 
-    Return the config with the pickles' names as those rewards.
+    `given` has the script's own, by their keys in the config. Return the config with the pickles' names.
     """
-    functions = _reward_functions(config, given)
-    task = config.task.model_dump()
-    for key, state in states_of(functions).items():
-        _, section, name = key.split(".", 2)
-        entry = task[section][name]
-        if state or entry["reward"] == TO_BE_PICKLED:
-            entry["reward"] = save_pickled(functions[key], state, Path(config.results_dir))
-    return config.model_copy(update={"task": TaskConfig.model_validate(task)})
+    task = config.task
+    results = Path(config.results_dir)
+    functions = _functions(config, given)
+    states = states_of(functions, bundled=task.has_turns)
+    stand_ins = [key for key, name in task.code_names.items() if name == TO_BE_PICKLED]
+    to_pickle = {key: function for key, function in functions.items() if states[key] or key in stand_ins}
+    if task.has_turns and to_pickle:
+        names = save_bundle(to_pickle, states, task.toolkit_names, results)
+    else:
+        names = {key: save_pickled(function, states[key], results) for key, function in to_pickle.items()}
+    return config.model_copy(update={"task": task.with_code_names(names)})
 
 
-def _reward_functions(config: Config, given: Mapping[str, Function]) -> dict[str, Function]:
-    """Return the rewards that the script gave or has imported, by their keys in the config."""
+def _functions(config: Config, given: Mapping[str, Any]) -> dict[str, Function]:
+    """Return the rewards, tools and environment that the script gave or has imported, by their keys in the config."""
     functions = {}
-    for key, entry in config.task.rewards.items():
-        if entry.reward == TO_BE_PICKLED:
-            _, _, name = key.split(".", 2)  # As in task.objectives.NAME.
-            functions[key] = given[name]
-            continue
-        module, _, attribute = entry.reward.rpartition(".")
-        imported = getattr(sys.modules.get(module), attribute, None)
-        if callable(imported):
-            functions[key] = imported
+    for key, name in config.task.code_names.items():
+        module, _, attribute = name.rpartition(".")
+        found = given[key] if name == TO_BE_PICKLED else getattr(sys.modules.get(module), attribute, None)
+        if callable(found):
+            functions[key] = found
     return functions
 
 
@@ -169,20 +250,20 @@ def _check_method_is_unchanged(config: Config) -> None:
         )
 
 
-def _dotted_path(function: Function, file: ExperimentFile) -> str | None:
-    """Return a function's dotted path, if `samrpo run` would find it there."""
+def _name_of(function: Function, file: ExperimentFile) -> str:
+    """Return a function's dotted path if `samrpo run` would find it there, or else TO_BE_PICKLED."""
     module_name = getattr(function, "__module__", "")
     name = getattr(function, "__name__", "")
     module = sys.modules.get(module_name)
     if module_name == "__main__" or getattr(module, name, None) is not function:
-        return None
+        return TO_BE_PICKLED
 
     module_file = Path(getattr(module, "__file__", None) or "")
     code_dir = Path(file.folder, file.values["code_dir"] or ".")
     for folder in (Path.cwd(), code_dir):
         if module_file == folder.joinpath(*module_name.split(".")).with_suffix(".py"):
             return f"{module_name}.{name}"
-    return None
+    return TO_BE_PICKLED
 
 
 def _as_json_lines(rows: Iterable[Any], columns: Mapping[str, str | None]) -> str:

@@ -1,6 +1,6 @@
 """Multi-reward RL post-training of language models. Importing this loads numpy and nothing heavier."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,8 @@ def train(
     data: Iterable[Any] | None = None,
     eval_data: Iterable[Any] | None = None,
     *,
+    tools: Sequence[Callable[..., Any] | str] | None = None,
+    environment: Callable[[], Any] | None = None,
     retrain: bool = False,
 ) -> "TrainedRun":
     """Train one run as `samrpo run` does, and return it. A finished run is returned at once, and a stopped one resumes.
@@ -28,6 +30,9 @@ def train(
         rewards: Functions by objective name. They are called as TRL calls them.
         data: The training rows: a list of dicts, a `datasets.Dataset` or a DataFrame.
         eval_data: Held-out rows, likewise.
+        tools: Functions that the model may call, as TRL takes them, or the names of built-in tools.
+        environment: A class, or a function that returns an instance, as TRL's `environment_factory`. Its `get_reward`
+            becomes the objective `environment`, unless another objective has that reward.
         retrain: Train again if the stored run predates a correction, as `--retrain` does.
 
     Raises:
@@ -36,4 +41,4 @@ def train(
     """
     from samrpo.experiments.script import train
 
-    return train(settings, rewards or {}, {"train": data, "eval": eval_data}, retrain)
+    return train(settings, rewards or {}, tools, environment, {"train": data, "eval": eval_data}, retrain)

@@ -1,4 +1,4 @@
-"""Users' rewards and methods: importing one by its dotted path, and hashing the source that it relies on."""
+"""Users' rewards, tools and methods: importing one by its dotted path, and hashing the source that it relies on."""
 
 import ast
 import hashlib

@@ -9,13 +9,13 @@ import json
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import ValidationError
 
 from samrpo.config import Config
+from samrpo.environments.toolkit import load_toolkit
 from samrpo.errors import UserError
 from samrpo.experiments.commands.common import runs_in
 from samrpo.experiments.doctor.copies import is_here
@@ -23,7 +23,7 @@ from samrpo.experiments.launch.estimates import estimate
 from samrpo.experiments.launch.finding import namesakes, newness
 from samrpo.experiments.launch.identity import config_key, method_identity
 from samrpo.experiments.launch.notices import say_which_predate_corrections
-from samrpo.experiments.launch.plan import Plan, check_backend, folder_of, plan_run, with_twins
+from samrpo.experiments.launch.plan import Plan, check_backend, folder_of, plan_distinct, with_twins
 from samrpo.experiments.launch.progress import reporting
 from samrpo.experiments.launch.room import Commits, estimate_memory, in_gib, why_no_room
 from samrpo.experiments.slurm.request import launcher_settings
@@ -32,7 +32,7 @@ from samrpo.runs.folder import RunFolder
 from samrpo.runs.labels import flatten
 from samrpo.tasks.datasets import is_remote
 from samrpo.tasks.task import check_judges
-from samrpo.tasks.usable import check_references, sources_read
+from samrpo.tasks.usable import check_environment, check_references, sources_read
 from samrpo.text import aligned
 
 HEADER = ("experiment", "model", "task", "method", "gamma", "seed", "length", "batch", "resources")
@@ -82,9 +82,10 @@ def print_dry_run(configs: Sequence[Config], retrain: bool = False) -> int:
 
 
 def _check_without_downloads(config: Config) -> None:
-    """Raise for a setting that the backend or Slurm refuses, or for a fault in the user's own data files."""
+    """Raise for a setting that the backend or Slurm refuses, or for a fault in the user's own code or data files."""
     check_backend(config)
     check_references(config, config.trains, named=False)
+    check_environment(config, load_toolkit(config), config.trains, named=False)
     if config.cluster.name == "slurm":
         launcher_settings(config)
 
@@ -92,16 +93,23 @@ def _check_without_downloads(config: Config) -> None:
 def _distinct_runs(configs: Sequence[Config], retrain: bool) -> list[ListedRun]:
     """Return each run once, twins included."""
     is_here_cached = functools.cache(is_here)  # It hashes files.
-    runs: dict[RunFolder | str, ListedRun] = {}
-    for config in with_twins(configs):
+    plannable = {}
+    unplanned: dict[str, int] = {}  # The place of the first config with each key.
+    configs = with_twins(configs)
+    for place, config in enumerate(configs):
         remote = [(source, held_out) for source, held_out in sources_read(config, config.trains) if is_remote(source)]
         if all(is_here_cached(source, held_out, config.data.mirror) for source, held_out in remote):
-            plan = replace(plan_run(config), retrain=retrain).with_source()
-            runs.setdefault(plan.folder, ListedRun(config, _state(plan), plan.stored))
+            plannable[place] = config
         else:
-            may_be_stored = any(namesakes(folder_of(config, id_="")))  # Stored runs with this name and any id.
-            runs.setdefault(config_key(config), ListedRun(config, UNKNOWN if may_be_stored else NEW))
-    return list(runs.values())
+            unplanned.setdefault(config_key(config), place)
+
+    runs = {}
+    for place, plan in plan_distinct(plannable, retrain).items():
+        runs[place] = ListedRun(configs[place], _state(plan), plan.stored)
+    for place in unplanned.values():
+        may_be_stored = any(namesakes(folder_of(configs[place], id_="")))  # Stored runs with this name and any id.
+        runs[place] = ListedRun(configs[place], UNKNOWN if may_be_stored else NEW)
+    return [runs[place] for place in sorted(runs)]
 
 
 def _state(plan: Plan) -> str:
@@ -181,7 +189,7 @@ def _describe(config: Config, more_settings: Mapping[str, object]) -> tuple[str,
         gamma = length = batch = "-"
     method = " ".join([method, *_as_overrides(more_settings)])
     model = config.init_from or config.model.path
-    where = _resources(config) if _asks_for_gpus(config) else "this machine"
+    where = _resources(config) if config.asks_for_gpus else "this machine"
     return config.experiment, model, config.task.name, method, gamma, str(config.seed), length, batch, where
 
 
@@ -199,10 +207,6 @@ def _as_overrides(settings: Mapping[str, object]) -> list[str]:
         compact = json.dumps(value, separators=(",", ":"))
         overrides.append(f"{key}={compact}".replace('"', ""))
     return overrides
-
-
-def _asks_for_gpus(config: Config) -> bool:
-    return config.needs_gpu or config.cluster.name != "local"
 
 
 def _resources(config: Config) -> str:

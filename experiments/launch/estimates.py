@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from samrpo.config import Config
 from samrpo.errors import UserError
+from samrpo.rewards.pickled import without_bundle
 from samrpo.runs.folder import RunFolder
 from samrpo.text import duration
 from samrpo.versions import Record
@@ -16,7 +17,7 @@ from samrpo.versions import Record
 DECIDES_COST: dict[str, Any] = {
     "model": {"path"},
     "init_from": True,
-    "task": {"name"},
+    "task": {"name", "max_turns"},
     "data": {"train"},
     "train": {"prompts_per_step", "group_size", "max_response_tokens", "keep_optimizer"},
     "lora": {"rank"},
@@ -44,7 +45,7 @@ def estimate(configs: Sequence[Config], finished: Iterable[tuple[Config, RunFold
         cost = scaled(example, config.train.steps, config.train.epochs) if example else None
         if cost:
             measured.append(cost)
-        elif config.needs_gpu or config.cluster.name != "local":
+        elif config.asks_for_gpus:
             gpu_hours_asked += config.resources.nodes * config.resources.gpus * config.resources.hours
 
     sentences = [_describe(measured)] if measured else []
@@ -70,8 +71,9 @@ def _describe(costs: Sequence[Cost]) -> str:
 
 def _kind(config: Config) -> str:
     """Return a key that runs share if their steps cost about the same."""
-    rewards = sorted(entry.reward for entry in config.task.objectives.values())
-    return f"{config.trains} {rewards} {config.model_dump_json(include=DECIDES_COST)}"
+    rewards = [entry.reward for entry in config.task.objectives.values()]
+    called = sorted(map(without_bundle, [*rewards, *config.task.toolkit_names.values()]))
+    return f"{config.trains} {called} {config.model_dump_json(include=DECIDES_COST)}"
 
 
 def _scaled(folder: RunFolder, steps: float, epochs: float | None) -> Cost | None:

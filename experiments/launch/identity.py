@@ -9,6 +9,7 @@ from samrpo.advantages.stages import options_for
 from samrpo.config import BackendConfig, Config, EvalConfig, LossConfig, RewardConfig, TaskConfig
 from samrpo.digest import digest
 from samrpo.pretrained import ModelSource
+from samrpo.rewards.pickled import without_bundle
 from samrpo.rewards.reward import Reward
 from samrpo.tasks.datasets import label_of
 from samrpo.tasks.labels import eval_labels
@@ -79,9 +80,10 @@ def grading_identity(config: Config, task: Task) -> dict[str, Any]:
         content["labels"] = [label_of(source) for source in config.data.train_sources]
     if any(entry.only for entry in config.task.rewards.values()):
         content["eval_labels"] = eval_labels(config)
+    chosen = _without_bundles(config.task)
     return {
-        "objectives": _rewards(config.task.objectives, task.rewards),
-        "metrics": _rewards(config.task.metrics, task.metrics),
+        "objectives": _rewards(chosen.objectives, task.rewards),
+        "metrics": _rewards(chosen.metrics, task.metrics),
         "content": content,
     }
 
@@ -150,7 +152,12 @@ def _canonical(config: Config) -> Config:
     if not config.data.eval:
         evaluation = EvalConfig()
 
-    task = config.task
+    task = _without_bundles(config.task)
     if not task.has_turns:  # A sweep over `task.tools` may still set these.
         task = task.model_copy(update={key: TaskConfig.model_fields[key].default for key in BETWEEN_TURNS})
     return config.model_copy(update={"train": train, "eval": evaluation, "task": task})
+
+
+def _without_bundles(task: TaskConfig) -> TaskConfig:
+    """Leave out where a script's functions are stored. Or a new metric would rename the tools, and train again."""
+    return task.with_code_names({key: without_bundle(name) for key, name in task.code_names.items()})

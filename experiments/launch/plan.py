@@ -157,12 +157,21 @@ def folder_of(config: Config, id_: str) -> RunFolder:
 def plan_sweep(configs: Sequence[Config], retrain: bool = False) -> list[Plan]:
     """Return one plan for each distinct run, twins included."""
     check_packages(configs)  # First, as planning may download data.
-    plans: dict[RunFolder, Plan] = {}
-    for config in with_twins(configs):
+    by_place = dict(enumerate(with_twins(configs)))
+    return list(plan_distinct(by_place, retrain).values())
+
+
+def plan_distinct(configs: Mapping[int, Config], retrain: bool) -> dict[int, Plan]:
+    """Plan each config, under its key, and warn of faults in the data. Of those that are one run, keep the first."""
+    plans = {}
+    folders = set()
+    for place, config in configs.items():
         plan = replace(plan_run(config), retrain=retrain)
-        plans.setdefault(plan.folder, plan)
+        if plan.folder not in folders:
+            folders.add(plan.folder)
+            plans[place] = plan
     check_data((plan.config.task, plan.task) for plan in plans.values())
-    return [plan.with_source() for plan in plans.values()]
+    return {place: plan.with_source() for place, plan in plans.items()}
 
 
 def plan_run(config: Config) -> Plan:

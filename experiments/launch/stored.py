@@ -91,6 +91,10 @@ def plan_from(pairs: Sequence[tuple[RunFolder, Config]], may_differ: Collection[
 def describe_key(key: str) -> str:
     """Return what a dotted key of an identity stands for."""
     match key.split("."):
+        case ["toolkit", "fingerprint"]:
+            return "the code of its tools or environment"
+        case ["toolkit", tool, option]:
+            return f"the {option} setting of the tool {tool}"
         case [*_, name, "fingerprint"]:
             return f"the code of {name}"
         case [_, name, "inputs", *_]:

@@ -89,7 +89,7 @@ def _replan(folder: RunFolder) -> Plan:
     record = folder.record()
     plan = plan_run(Config.model_validate(record["config"]))
     if differing_keys(record, plan.identity):
-        raise UserError("The data, a reward's source or the model changed after launch. Launch again for new runs.")
+        raise UserError("The data, the model or your code changed after launch. Launch again for new runs.")
     return plan
 
 

@@ -9,17 +9,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from samrpo.config import Config
-from samrpo.rewards.builtin import BUILTIN
-from samrpo.rewards.pickled import is_pickled
+from samrpo.rewards.pickled import is_pickled, modules_needed_by
 from samrpo.runs.provenance import ORIGIN_FILE, code_origin
-from samrpo.user_code import import_named, imported_names, is_dotted_path, is_library, users_files
+from samrpo.user_code import Source, import_named, imported_names, is_dotted_path, is_library, users_files
 
 # A checkout has these as sibling folders. Only the install nests them, so each is copied separately.
 PACKAGES = ("samrpo", "samrpo.analysis", "samrpo.conf", "samrpo.experiments")
 
 
 def take_snapshot(target: Path, configs: Sequence[Config]) -> None:
-    """Copy samrpo and the user's reward and method modules to `target`, which goes first on the jobs' import path."""
+    """Copy samrpo and the user's modules to `target`, which goes first on the jobs' import path."""
     target.mkdir(mode=0o700, parents=True)  # The user's modules may hold keys.
     _copy_samrpo(target)
     (target / ORIGIN_FILE).write_text(json.dumps(code_origin(configs[0].code_dir)))
@@ -27,9 +26,8 @@ def take_snapshot(target: Path, configs: Sequence[Config]) -> None:
 
 
 def users_code(config: Config) -> set[str]:
-    """Return the dotted paths of the run's rewards and method that are not built in."""
-    rewards = [entry.reward for entry in config.task.rewards.values()]
-    paths = {reward for reward in rewards if reward not in BUILTIN and not is_pickled(reward)}
+    """Return the dotted paths and pickles' names of the run's rewards, tools, environment and method."""
+    paths = {name for name in config.task.code_names.values() if "." in name}  # No built-in has a dot.
     if config.trains and is_dotted_path(config.method.name):
         paths.add(config.method.name)
     return paths
@@ -43,9 +41,10 @@ def _copy_samrpo(target: Path) -> None:
 
 
 def _copy_users_modules(target: Path, configs: Sequence[Config]) -> None:
-    paths = {path for config in configs for path in users_code(config)}
+    paths = {(path, config.results_dir) for config in configs for path in users_code(config)}
+    roots = [found for path, results in sorted(paths) for found in _defining_files(path, Path(results))]
     copied_folders = []
-    for file, package in _users_modules(paths).items():
+    for file, package in _with_imports(roots).items():
         place = _package_folder(target, package)
         place.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, place / file.name)
@@ -61,9 +60,9 @@ def _package_folder(snapshot: Path, package: str) -> Path:
     return snapshot.joinpath(*package.split("."))
 
 
-def _users_modules(paths: Iterable[str]) -> dict[Path, str]:
-    """Return the user's files that these dotted paths need, imports included, each with its package's name."""
-    pending = [found for path in sorted(paths) for found in _defining_files(path)]
+def _with_imports(roots: Iterable[Source]) -> dict[Path, str]:
+    """Return these files, and the user's files that they import, each with its package's name."""
+    pending = list(roots)
     modules: dict[Path, str] = {}
     while pending:
         file, package = pending.pop(0)
@@ -76,12 +75,15 @@ def _users_modules(paths: Iterable[str]) -> dict[Path, str]:
     return modules
 
 
-def _defining_files(path: str) -> Iterator[tuple[Path, str]]:
-    """Yield the user's files behind a dotted path, each with its package's name.
+def _defining_files(path: str, results: Path) -> Iterator[Source]:
+    """Yield the user's files behind a pickle or a dotted path, each with its package's name.
 
-    They are the module that the path names, the module that defines the object, and the packages above those two.
+    A path's are the module that it names, the module that defines the object, and the packages above those two.
     """
-    named_module, value = import_named(path, "reward or method", lambda value: value is not None)
+    if is_pickled(path):
+        yield from (source for name in modules_needed_by(path, results) for source in users_files(name))
+        return
+    named_module, value = import_named(path, "function, class or method", lambda value: value is not None)
     defining_module = inspect.getmodule(value) or named_module
     for name in (named_module.__name__, defining_module.__name__):
         if name.partition(".")[0] == "samrpo":

@@ -34,7 +34,7 @@ class Config(Section):
     init_from: str | None = None
     results_dir: str = Field(default=DEFAULT_RESULTS_DIR, min_length=1)
     code_dir: str | None = None
-    """A folder in which to look first for the user's rewards and method."""
+    """A folder in which to look first for the user's rewards, tools, environment and method."""
     method: MethodConfig
     model: ModelConfig
     task: TaskConfig
@@ -62,6 +62,11 @@ class Config(Section):
     def needs_gpu(self) -> bool:
         """Whether it is sized for a GPU. Other runs take one if there is one, and otherwise use the CPU."""
         return self.backend.name == "verl" or (self.scale == "one_gpu" and self.backend.device != "cpu")
+
+    @property
+    def asks_for_gpus(self) -> bool:
+        """Whether `resources` applies to it."""
+        return self.needs_gpu or self.cluster.name != "local"
 
     @property
     def keeps_optimizer(self) -> bool:

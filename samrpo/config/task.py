@@ -1,5 +1,6 @@
 """The task: its prompts, and how its responses are scored."""
 
+from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, Self
 
@@ -78,6 +79,11 @@ class TaskConfig(Section):
         return bool(self.tools or self.environment)
 
     @property
+    def needs_prompts(self) -> bool:
+        """Whether the data must have prompts. An environment's `reset` may supply them."""
+        return not self.environment
+
+    @property
     def prompts(self) -> str:
         """The text that the task adds to its problems."""
         return "\n".join(text for text in (self.system_prompt, self.instruction) if text)
@@ -88,6 +94,31 @@ class TaskConfig(Section):
         objectives = {f"task.objectives.{name}": entry for name, entry in self.objectives.items()}
         metrics = {f"task.metrics.{name}": entry for name, entry in self.metrics.items()}
         return {**objectives, **metrics}
+
+    @property
+    def toolkit_names(self) -> dict[str, str]:
+        """The names of the tools and of the environment, by config key, as in `task.tools.0`."""
+        tools = {f"task.tools.{number}": name for number, name in enumerate(self.tools)}
+        return tools | {"task.environment": self.environment} if self.environment else tools
+
+    @property
+    def code_names(self) -> dict[str, str]:
+        """The names of all that the task calls: its rewards, tools and environment, by config key."""
+        return {key: entry.reward for key, entry in self.rewards.items()} | self.toolkit_names
+
+    def with_code_names(self, changed: Mapping[str, str]) -> Self:
+        """Return the task with other names under some keys of `code_names`."""
+        names = self.code_names | dict(changed)
+        update: dict[str, Any] = {
+            "tools": [names[f"task.tools.{number}"] for number in range(len(self.tools))],
+            "environment": names.get("task.environment"),
+        }
+        for section in ("objectives", "metrics"):
+            update[section] = {
+                name: entry.model_copy(update={"reward": names[f"task.{section}.{name}"]})
+                for name, entry in getattr(self, section).items()
+            }
+        return self.model_copy(update=update)
 
     @property
     def versions(self) -> Versions:

@@ -4,6 +4,7 @@ import inspect
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from samrpo.digest import digest
 from samrpo.environments.builtin import BUILTIN_TOOLS
 from samrpo.errors import UserError, suggest
 from samrpo.records import Schema
-from samrpo.rewards.module_state import State
+from samrpo.rewards.module_state import State, applied
 from samrpo.rewards.pickled import UserReward, is_pickled, load_pickled
 from samrpo.user_code import import_named, source_digest, source_files
 
@@ -54,6 +55,23 @@ class Toolkit:
     def has_hook(self, name: str) -> bool:
         return callable(getattr(self.environment_class, name, None))
 
+    @property
+    def needed_columns(self) -> list[str]:
+        """The arguments that the environment's `reset` must get, and that only the data's columns can give it."""
+        if not self.environment_class:
+            return []
+        reset = self.environment_class.reset  # type: ignore[attr-defined]
+        parameters = list(inspect.signature(reset).parameters.values())
+        if inspect.isfunction(inspect.getattr_static(self.environment_class, "reset")):
+            parameters = parameters[1:]  # Without `self`.
+        return [
+            parameter.name
+            for parameter in parameters
+            if parameter.default is parameter.empty
+            and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+            and parameter.name not in ("prompt", "reference")
+        ]
+
 
 def load_toolkit(config: Config) -> Toolkit:
     """Load `task.tools` and `task.environment`. Raise if the model could not be told how to call one."""
@@ -78,17 +96,20 @@ def load_toolkit(config: Config) -> Toolkit:
     if task.environment:
         own[task.environment] = _load(task.environment, "environment class", Path(config.results_dir))
         factory = own[task.environment].function
-        kind = _class_made_by(factory, task.environment)
+        with applied(own[task.environment].state):
+            kind = class_made_by(factory, f"task.environment={task.environment}")
         for name, method in _methods(kind):
-            tools.append(Tool(_schema(method, f"{task.environment}.{name}", name), None, task.tool_seconds))
+            tools.append(Tool(_schema(method, f"{kind.__name__}.{name}", name), None, task.tool_seconds))
     _check_names(tools)
 
-    fingerprints = [digest([code.fingerprint, code.imports_digest]) for code in own.values()]
+    identity: dict[str, Any] = {name: options for name, options in builtin_options.items() if options}
+    if own:
+        identity["fingerprint"] = digest([[code.fingerprint, code.imports_digest] for code in own.values()])
     return Toolkit(
         tools={tool.name: tool for tool in tools},
         make_environment=factory,
         environment_class=kind,
-        identity={"fingerprints": fingerprints, **builtin_options},
+        identity=identity,
         sources=sorted({file for code in own.values() for file in code.sources}),
         state={place: value for code in own.values() for place, value in code.state.items()},
     )
@@ -104,15 +125,19 @@ def _load(name: str, kind: str, results: Path) -> UserReward:
     return UserReward(found, source_digest(module, found), source_files(module, found))
 
 
-def _class_made_by(factory: Callable[[], Any], path: str) -> type:
-    """Return the environment's class. As in TRL, a function that returns an instance may stand in for it."""
+def class_made_by(factory: Callable[[], Any], given_as: str) -> type:
+    """Return the environment's class. As in TRL, a function that returns an instance may stand in for it.
+
+    Only such a function is called, as an instance may be dear to make. `given_as` is for messages.
+    """
+    maker = factory.func if isinstance(factory, partial) else factory
     try:
         inspect.signature(factory).bind()
-        kind = factory if inspect.isclass(factory) else type(factory())
+        kind = maker if inspect.isclass(maker) else type(factory())
     except Exception as error:
-        raise UserError(f"task.environment={path} must make an instance from no arguments: {error!r}.") from error
+        raise UserError(f"{given_as} must make an instance from no arguments: {error!r}.") from error
     if not callable(getattr(kind, "reset", None)):
-        raise UserError(f"task.environment={path} has no method reset(self, **row), which starts each episode.")
+        raise UserError(f"{given_as} has no method reset(self, **row), which starts each episode.")
     return kind
 
 

@@ -10,7 +10,7 @@ import re
 from logging import Logger
 from random import Random
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -20,9 +20,9 @@ from samrpo.secrets import MASK, is_secret_variable
 CLASS_BOOKKEEPING = re.compile(r"__\w+__|_abc_impl")
 
 
-def hash_of(value: Any) -> str:
+def hash_of(value: Any, with_hints: bool = False) -> str:
     file = io.BytesIO()
-    Hasher(file).dump(value)
+    Hasher(file, with_hints).dump(value)
     return hashlib.sha256(file.getbuffer()).hexdigest()
 
 
@@ -32,8 +32,14 @@ class Hasher(Pickler):
     A change to what it writes changes the ids of stored runs.
     """
 
+    def __init__(self, file: IO[bytes], with_hints: bool = False) -> None:
+        super().__init__(file, with_hints)
+        self.held: set[int] = set()
+        """The ids of the objects that were written."""
+
     def persistent_id(self, value: Any) -> Any:
         """Return a stand-in for a value whose own pickle varies, or None to pickle it as it is."""
+        self.held.add(id(value))
         match value:
             case str() if type(value) is str:  # As a number, since pickle tells equal strings from identical ones.
                 text = self._without_secrets(value)
@@ -61,7 +67,8 @@ class Hasher(Pickler):
             case FunctionType() if is_pickled_whole:
                 _, slots = reduced[2]  # cloudpickle's state, which has only the globals that the function uses.
                 held = value.__defaults__, value.__kwdefaults__, vars(value), slots["__globals__"], closure_of(value)
-                return _only([value.__code__, *held])
+                description = [value.__name__, value.__doc__, slots["__annotations__"]] if self.with_hints else []
+                return _only([value.__code__, *held, *description])
             case type() if is_pickled_whole and len(reduced) > 2:  # A built-in type has no state.
                 return _only([value.__bases__, members(value)])
             case ModuleType() if value in self._by_value:

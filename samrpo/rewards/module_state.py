@@ -10,7 +10,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Container, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial, reduce
 from pathlib import Path
@@ -30,6 +30,8 @@ ABSENT = object()
 
 _as_imported: WeakKeyDictionary[ModuleType, dict[str, str]] = WeakKeyDictionary()
 """The hashes of a module's values when it was first seen. A notebook keeps that module after its file is edited."""
+_in_force: set[str] = set()
+"""The places that `applied` has filled."""
 
 
 def changed_state(sources: Collection[Path]) -> State:
@@ -59,6 +61,20 @@ def changed_state(sources: Collection[Path]) -> State:
     return changed
 
 
+def shared_state(sources: Collection[Path], held: Container[int]) -> State:
+    """Return the mutable values of these files' modules whose ids are in `held`.
+
+    After `from game import SCORES`, a script's function is pickled with a copy of that table. The module must get it.
+    """
+    shared = {}
+    for name, module in _loaded_modules(sources).items():
+        for place, value in _values(name, module).items():
+            is_mutable = not isinstance(value, Hashable) or (hasattr(value, "__dict__") and not callable(value))
+            if id(value) in held and is_mutable:
+                shared[place] = value
+    return shared
+
+
 def _loaded_modules(sources: Collection[Path]) -> dict[str, ModuleType]:
     """Return the modules that this process has imported from these files, by name."""
     files = set(map(str, sources))
@@ -76,13 +92,18 @@ def file_of(place: str) -> Path:
 
 @contextmanager
 def applied(state: State) -> Iterator[None]:
-    """Give the modules these values for a while. One process may score with the rewards of several runs."""
-    before = {place: _swap(place, value) for place, value in state.items()}
+    """Give the modules these values for a while. One process may score with the rewards of several runs.
+
+    What an outer block has applied stays, so that a reward sees what the tools have set.
+    """
+    before = {place: _swap(place, value) for place, value in state.items() if place not in _in_force}
+    _in_force.update(before)
     try:
         yield
     finally:
+        _in_force.difference_update(before)
         for place, value in reversed(before.items()):
-            state[place] = _swap(place, value)  # Keep what the reward itself has set, for its next call.
+            state[place] = _swap(place, value)  # Keep what the code itself has set, for its next call.
 
 
 def _swap(place: str, value: Any) -> Any:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
-from typing import IO, Any
+from typing import IO, Any, get_type_hints
 
 import cloudpickle
 
@@ -46,10 +46,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     - A dict, for a copy of the environment. It holds only the entries that the script added or changed.
     - `(variable, pieces)`, for text that holds a variable's value between those pieces. Unless the variable is a
       secret, a slow hash of the value follows: it may be a setting, which must not change.
+
+    `with_hints` keeps functions' type hints readable, as a tool's must be.
     """
 
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], with_hints: bool = False) -> None:
         super().__init__(file)
+        self.with_hints = with_hints
         self.modules: set[str] = set()
         """The user's modules that the object refers to. Whoever loads it imports those."""
         self.imported: set[str] = set()
@@ -99,7 +102,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.refuse_keys(closure_of(value))
         if isinstance(value, CachedFunction) and not self._is_imported(value):
             return _cached, (value.__wrapped__, value.cache_parameters())
-        return super().reducer_override(value)
+
+        reduced = super().reducer_override(value)
+        if self.with_hints and isinstance(value, FunctionType) and reduced is not NotImplemented:
+            _, slots = reduced[2]
+            with suppress(Exception):  # A hint that is text may not evaluate. It is then no tool's, or is refused.
+                slots["__annotations__"] = get_type_hints(value, include_extras=True)  # Its globals stay behind.
+        return reduced
 
     def refuse_keys(self, value: Any) -> None:
         """Raise HoldsKey if the value has a key that no reference can stand for."""
@@ -181,6 +190,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 class Unpickler(pickle.Unpickler):
     """Loads what `Pickler` wrote, with each reference filled in."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        """Make each class anew. cloudpickle would find the script's own, and cut its methods off from its globals."""
+        found = super().find_class(module, name)
+        if module.startswith("cloudpickle") and name in ("_make_skeleton_class", "_make_skeleton_enum"):
+            return lambda *arguments: found(*arguments[:-2], None, arguments[-1])  # Without the class's tracking id.
+        return found
 
     def persistent_load(self, reference: Any) -> Any:
         if isinstance(reference, str):

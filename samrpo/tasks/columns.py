@@ -20,11 +20,11 @@ ASIDE = "\0"
 """A prefix that hides a column while prompts and references are looked for. Rewards still get the column."""
 
 
-def read_mapped(path: Path, columns: Mapping[str, str | None]) -> list[Problem]:
+def read_mapped(path: Path, columns: Mapping[str, str | None], needs_prompt: bool = True) -> list[Problem]:
     """Return the problems, with each key of `columns` read from the column that it names. None hides a column."""
     mapping = {_our_name(ours): names.normalise(theirs) if theirs else None for ours, theirs in columns.items()}
     required: list[tuple[str, ...]] = [(theirs,) for theirs in mapping.values() if theirs]
-    if not mapping.get("prompt"):
+    if needs_prompt and not mapping.get("prompt"):
         required.append(PROMPT_COLUMNS)
     hidden = set(mapping)
     for ours in mapping:
@@ -32,8 +32,9 @@ def read_mapped(path: Path, columns: Mapping[str, str | None]) -> list[Problem]:
 
     rows = read_rows(path, required, reader=partial(read_file, mapped=_mapped_to_ours(columns)))
     rows = [_mapped_row(row, mapping, hidden) for row in rows]
-    if names.missing(column_names(rows), [PROMPT_COLUMNS]):
-        raise UserError(f"{path.name}: the source's columns leaves no prompt. Name its column as columns.prompt.")
+    if needs_prompt and names.missing(column_names(rows), [PROMPT_COLUMNS]):
+        advice = "Name its column as columns.prompt"
+        raise names.MissingColumn(f"{path.name}: the source's columns leaves no prompt. {advice}.")
     problems = to_problems(rows, path.name)
     return [_with_hidden_columns(problem) for problem in problems]
 

@@ -17,6 +17,7 @@ from samrpo.storage import sha256_of
 from samrpo.tasks import sums, word_problems
 from samrpo.tasks.columns import read_mapped
 from samrpo.tasks.deferred import DeferredProblems, open_problems, transform
+from samrpo.tasks.files.names import MissingColumn
 from samrpo.tasks.files.rows import FORMATS, data_files, format_of, without_compression
 from samrpo.tasks.hub import fetch_split
 from samrpo.tasks.sources import SOURCES
@@ -54,11 +55,16 @@ class Dataset:
 
 
 @functools.cache
-def load_dataset(source: str | SourceConfig, mirror: str | None, held_out: bool = False) -> Dataset:
+def load_dataset(
+    source: str | SourceConfig, mirror: str | None, held_out: bool = False, needs_prompt: bool = True
+) -> Dataset:
     """Load a data set, once for all the runs of a sweep. `held_out` chooses among its splits."""
     source = as_source(source)
     _check_source(source)
-    dataset = _load_named(source.path, mirror) if source.path in NAMES else _load_files(source, mirror, held_out)
+    if source.path in NAMES:
+        dataset = _load_named(source.path, mirror)
+    else:
+        dataset = _load_files(source, mirror, held_out, needs_prompt)
     label = label_of(source)
     problems = transform(dataset.problems, lambda read: [replace(problem, source=label) for problem in read])
     return replace(dataset, name=name_of(source), problems=problems)
@@ -124,7 +130,7 @@ def _load_named(name: str, mirror: str | None) -> Dataset:
     return Dataset(name, problems, sha256)
 
 
-def _load_files(source: SourceConfig, mirror: str | None, held_out: bool) -> Dataset:
+def _load_files(source: SourceConfig, mirror: str | None, held_out: bool, needs_prompt: bool) -> Dataset:
     """Read files as they are where their layout is plain, and otherwise through the `datasets` library."""
     splits = splits_for(source, held_out)
     files = _plain_files(source, splits)
@@ -138,10 +144,13 @@ def _load_files(source: SourceConfig, mirror: str | None, held_out: bool) -> Dat
             pins.append(pin)
 
     if source.columns:
-        problems: Sequence[Problem] = read_mapped(files, source.columns)
         sha256 = digest([sha256, source.columns], length=64)
-    else:
-        problems = open_problems(files)
+    try:  # First with prompts, as their column is what locates a table's header.
+        problems = read_mapped(files, source.columns) if source.columns else open_problems(files)
+    except MissingColumn:
+        if needs_prompt:
+            raise
+        problems = read_mapped(files, source.columns, needs_prompt=False)
     return Dataset(name_of(source), problems, sha256, pins)
 
 

@@ -14,9 +14,9 @@ from samrpo.tasks.datasets import Dataset, label_of, load_dataset
 from samrpo.tasks.deferred import DeferredProblems
 
 
-def load_mixture(sources: Sequence[SourceConfig], mirror: str | None) -> Dataset:
+def load_mixture(sources: Sequence[SourceConfig], mirror: str | None, needs_prompt: bool = True) -> Dataset:
     unweighted = [source.model_copy(update={"weight": None}) for source in sources]  # So that sweeps share the cache.
-    parts = [load_dataset(source, mirror, False) for source in unweighted]
+    parts = [load_dataset(source, mirror, False, needs_prompt) for source in unweighted]
     if len(parts) == 1:
         return parts[0]
     labels = [label_of(source) for source in sources]

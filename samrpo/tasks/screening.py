@@ -5,15 +5,17 @@ Prompts are compared without regard to case or spacing.
 
 import logging
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from samrpo import prompts
+from samrpo.digest import digest
 from samrpo.errors import UserError
 from samrpo.records import Problem
 from samrpo.rewards.reward import Reward, unusable_references
 from samrpo.tasks.datasets import Dataset
+from samrpo.tasks.files.cells import as_text
 from samrpo.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -32,6 +34,7 @@ def screen(
 ) -> tuple[Task, dict[str, Counts], int]:
     """Return the task without unusable problems, each data set's counts, and the longest prompt's token count."""
     prompt_sizes: set[int] = set()
+    compared = _as_compared(task)
 
     def inspect(dataset: Dataset, rewards: Sequence[Reward], limit: float) -> dict[str, Findings]:
         over_long = {}
@@ -44,23 +47,51 @@ def screen(
         return {
             "over_long_prompts": over_long,
             "unusable_references": unusable_references(rewards, dataset.problems),
-            "duplicates": duplicates(dataset.problems),
+            "duplicates": duplicates(compared[dataset]),
         }
 
     counts = {}
-    held_out = [problem for benchmark in task.benchmarks for problem in benchmark.problems]
+    held_out = [problem for benchmark in task.benchmarks for problem in compared[benchmark]]
     in_training = inspect(task.train, task.rewards, training_limit)
-    in_training["benchmark_matches"] = benchmark_matches(task.train.problems, held_out)
+    in_training["benchmark_matches"] = benchmark_matches(compared[task.train], held_out)
     train, counts["train"] = _drop(task.train, in_training, dropped=("over_long_prompts", "unusable_references"))
-    leaking = [task.train.problems[row] for row in in_training["benchmark_matches"]]
+    leaking = [compared[task.train][row] for row in in_training["benchmark_matches"]]
 
     benchmarks = []
     for benchmark in task.benchmarks:
         findings = inspect(benchmark, task.eval_rewards, evaluation_limit)
-        findings["training_matches"] = training_matches(leaking, benchmark.problems)
+        findings["training_matches"] = training_matches(leaking, compared[benchmark])
         kept, counts[f"eval/{benchmark.name}"] = _drop(benchmark, findings, _kinds_to_drop(benchmark, findings))
         benchmarks.append(kept)
     return replace(task, train=train, benchmarks=benchmarks), counts, max(prompt_sizes)
+
+
+def _as_compared(task: Task) -> dict[Dataset, Sequence[Problem]]:
+    """Return each data set's problems, with prompts that tell them apart.
+
+    Rows for an environment often share one question, or have none, and `reset` makes the problem from their columns.
+    """
+    datasets = (task.train, *task.benchmarks)
+    if not task.toolkit.environment_class:
+        return {dataset: dataset.problems for dataset in datasets}
+
+    shared: set[tuple[str, ...]] = {()}
+    for dataset in datasets:
+        counts = Counter(map(_question, dataset.problems))
+        shared.update(question for question, count in counts.items() if count > 1)
+
+    def told_apart(problem: Problem) -> Problem:
+        return _by_columns(problem) if _question(problem) in shared else problem
+
+    return {dataset: [told_apart(problem) for problem in dataset.problems] for dataset in datasets}
+
+
+def _by_columns(problem: Problem) -> Problem:
+    """Return the problem with a hash of its row as its prompt, or with none if `reset` must make up the problem."""
+    cells = {name: as_text(cell) for name, cell in problem.columns.items() if cell is not None}
+    if not cells and not problem.reference:
+        return replace(problem, prompt="")
+    return replace(problem, prompt=digest([_question(problem), problem.reference, cells], length=32))
 
 
 def _kinds_to_drop(benchmark: Dataset, findings: dict[str, Findings]) -> list[str]:

@@ -12,6 +12,7 @@ from samrpo.config.task import ObjectiveConfig
 from samrpo.environments.toolkit import Toolkit, load_toolkit
 from samrpo.records import Problem
 from samrpo.rewards.builtin import BUILTIN
+from samrpo.rewards.pickled import forget_bundles
 from samrpo.rewards.reward import Reward, load_reward
 from samrpo.runs.checkpoints import why_best
 from samrpo.tasks.datasets import Dataset, load_dataset
@@ -19,7 +20,7 @@ from samrpo.tasks.deferred import transform
 from samrpo.tasks.labels import benchmark_names, labels_scored_by
 from samrpo.tasks.mixture import load_mixture
 from samrpo.tasks.sources import SOURCES
-from samrpo.tasks.usable import check_references, sources_read
+from samrpo.tasks.usable import check_environment, check_references, sources_read
 from samrpo.user_code import forget_edited_sources
 
 log = logging.getLogger(__name__)
@@ -56,11 +57,15 @@ class Task:
 
 def load_task(config: Config, for_training: bool) -> Task:
     forget_edited_sources()
+    forget_bundles()
     rewards = load_rewards(config, "task.objectives", config.task.objectives)
     metrics = load_rewards(config, "task.metrics", config.task.metrics)
     toolkit = load_toolkit(config)
     check_references(config, for_training, named=True)
-    train = load_mixture(config.data.train_sources, config.data.mirror) if for_training else Dataset("", (), "")
+    check_environment(config, toolkit, for_training, named=True)
+    train = Dataset("", (), "")
+    if for_training:
+        train = load_mixture(config.data.train_sources, config.data.mirror, config.task.needs_prompts)
     return Task(train, _load_benchmarks(config), rewards, metrics, toolkit)
 
 
@@ -120,8 +125,8 @@ def _load_benchmarks(config: Config) -> list[Dataset]:
     sha256_chosen_on = why_best(Path(config.model.path)).get("sha256")
     benchmarks = []
     for source, name in benchmark_names(config).items():
-        # `held_out` is passed by position, as in `check_references`: a keyword would miss the cache.
-        dataset = load_dataset(source, config.data.mirror, True)
+        # All are passed by position, as in `check_references`: a keyword would miss the cache.
+        dataset = load_dataset(source, config.data.mirror, True, config.task.needs_prompts)
         problems = transform(dataset.problems, partial(limited_and_numbered, name))
         title = f"{name} (not held out)" if dataset.sha256 == sha256_chosen_on else name
         benchmarks.append(replace(dataset, name=title, problems=problems))

@@ -1,4 +1,4 @@
-"""Reject, at planning, data that cannot be read, or that an objective cannot score."""
+"""Reject, at planning, data that cannot be read, or that an objective or an environment cannot use."""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from samrpo.config import Config, RewardConfig, SourceConfig
+from samrpo.environments.toolkit import Toolkit
 from samrpo.errors import UserError, suggest
 from samrpo.records import Problem, Response
 from samrpo.rewards.builtin import BUILTIN
@@ -15,6 +16,7 @@ from samrpo.rewards.user import ALWAYS_GIVEN, TrainerState, call_like_trl, check
 from samrpo.secrets import reveal
 from samrpo.tasks.datasets import GENERATED, Dataset, is_remote, load_dataset
 from samrpo.tasks.deferred import SAMPLED_ROWS, DeferredProblems
+from samrpo.tasks.files.names import PROMPTS
 from samrpo.tasks.labels import check_labels, needs_reference, selects
 from samrpo.tasks.sources import SOURCES
 from samrpo.user_code import look_in
@@ -50,10 +52,7 @@ def check_references(config: Config, for_training: bool, *, named: bool) -> None
     check_labels(config)
     _check_conditions(config)
     uses = sources_read(config, for_training)
-    loaded = {}
-    for use in uses:
-        if named or not is_remote(use.source):
-            loaded[use] = load_dataset(use.source, config.data.mirror, use.held_out)
+    loaded = _load(config, uses, named)
 
     for name, objective in sorted(config.task.objectives.items()):
         if needs_reference(objective):
@@ -67,6 +66,43 @@ def check_references(config: Config, for_training: bool, *, named: bool) -> None
             _check_arguments(key, entry, config, _scored_together(key, selected, own))
         elif entry.reward == "rubric" and len(loaded) == len(uses):
             _check_rubrics(key, reveal(entry.options.get("tag")), own)
+
+
+def check_environment(config: Config, toolkit: Toolkit, for_training: bool, *, named: bool) -> None:
+    """Raise unless the environment has what the rewards ask of it, and each source has what its `reset` needs."""
+    environment = config.task.environment
+    if not environment:
+        return
+    for key, entry in config.task.rewards.items():
+        if entry.reward == "environment" and not toolkit.has_hook("get_reward"):
+            raise UserError(f"{key}.reward=environment scores get_reward(), but {environment} has no such method.")
+
+    for data in _load(config, sources_read(config, for_training), named).values():
+        for column in toolkit.needed_columns:
+            if not _has_column([data], column):
+                raise UserError(
+                    f"The environment's reset needs the argument {column}, but that is no column of {data.name}. "
+                    + _advice_on(column, data)
+                )
+
+
+def _advice_on(column: str, data: Dataset) -> str:
+    """Say how `reset` can get a column that it lacks."""
+    if column not in PROMPTS:
+        return suggest(column, ["prompt", "reference", *data.preview[0].columns])
+    return (
+        f"A column of that name is read as the prompt. To keep it too, give the source `columns: {{prompt: {column}}}`,"
+        " or `columns: {prompt: null}` if reset returns the prompt."
+    )
+
+
+def _load(config: Config, uses: Sequence[Use], named: bool) -> Loaded:
+    """Load the sources, but those that may need a download only if `named` is true."""
+    return {
+        use: load_dataset(use.source, config.data.mirror, use.held_out, config.task.needs_prompts)
+        for use in uses
+        if named or not is_remote(use.source)
+    }
 
 
 def _check_has_references(objective: str, reward: str, own: Loaded) -> None:

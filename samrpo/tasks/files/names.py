@@ -30,6 +30,10 @@ Required = Sequence[tuple[str, ...]]
 """Columns that a file must have. Any name in a tuple will do."""
 
 
+class MissingColumn(UserError):
+    """A file lacks a column that it must have."""
+
+
 @lru_cache(maxsize=1024)
 def normalise(name: str) -> str:
     """Return a name in snake case: ` Final Answer` becomes `final_answer`."""
@@ -47,4 +51,4 @@ def check_present(names: Sequence[str], required: Required, origin: str) -> None
     absent = missing(names, required)
     if absent:
         listed = ", ".join(repr(name[:30]) for name in names[:12])
-        raise UserError(f"{origin}: no column is named {' or '.join(absent[0])}. Found: {listed or 'none'}.")
+        raise MissingColumn(f"{origin}: no column is named {' or '.join(absent[0])}. Found: {listed or 'none'}.")

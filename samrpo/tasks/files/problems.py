@@ -34,6 +34,11 @@ def read_problems(path: Path, where: Where = None, reader: Reader | None = None)
     return to_problems(read_rows(path, [PROMPT_COLUMNS], where, reader), path.name, is_whole=not reader)
 
 
+def no_prompt() -> Chat:
+    """Return the prompt of a row that has none. As in TRL, an environment's `reset` then adds all of its text."""
+    return [{"role": "user", "content": ""}]
+
+
 def to_problems(rows: list[Row], file: str, is_whole: bool = True) -> list[Problem]:
     """Return a problem for each row of data. `is_whole` says that the rows have all of the file's columns."""
     columns = column_names(rows)
@@ -45,13 +50,14 @@ def to_problems(rows: list[Row], file: str, is_whole: bool = True) -> list[Probl
     for_prompt = _prompt_columns(rows, columns)
     for_reference = reference_columns(columns)
     others = [name for name in columns if name not in for_prompt]
-    if is_whole and len(columns) > 1:  # Otherwise, the columns that mark a row of totals or units may be unread.
+    # A row of totals or units shows only in its prompt, beside all of its other columns.
+    if is_whole and for_prompt and len(columns) > 1:
         rows = without_units(rows, for_prompt)
         rows = without_totals(rows, for_prompt)
 
     problems = []
     for row in rows:
-        prompt, reply = _prompt_of(row, for_prompt)
+        prompt, reply = _prompt_of(row, for_prompt) if for_prompt else (no_prompt(), None)
         reference = reference_of(row, for_reference) if for_reference else reply
         cells = {name: row.value(name) for name in others}
         problems.append(Problem(prompt, reference, cells, row.origin))
@@ -172,7 +178,7 @@ def _prompt_columns(rows: Sequence[Row], columns: Collection[str]) -> tuple[str,
     usual = tuple(name for name in names.PROMPTS if name in columns)
     if usual:
         return usual
-    return next(layout for name, layout in names.CHATS.items() if name in columns)
+    return next((layout for name, layout in names.CHATS.items() if name in columns), ())
 
 
 def _prompt_of(row: Row, columns: tuple[str, ...]) -> tuple[str | Chat, str | None]:
