@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from importlib import util
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,24 @@ OVERRIDES = (
     "task.objectives.letters.weight=0.2",
     "log={samples_every:1,sample_groups:99}",
 )
+GAME = """
+class Game:
+    def reset(self, answer, **_):
+        return f" IS IT REALLY {answer}?"
+
+    def on_reply(self, text):
+        return [None, "?", "NO", "NO!"][len(text) % 4]
+"""
+"""With its text, a prompt fills a block of vLLM's prefix cache."""
+EPISODES = "task.environment=game.Game", "task.max_turns=3", "task.instruction=null", "data.max_prompt_tokens=24"
+END_IDS = [1, *range(200, 230)]
+"""So many that a random model soon ends its turn."""
+
+
+def set_up_episodes(workspace, model, **generation):
+    """Write what `EPISODES` needs: the environment, and the model's end tokens."""
+    (workspace.path / "game.py").write_text(GAME)
+    (model / "generation_config.json").write_text(json.dumps({"eos_token_id": END_IDS, **generation}))
 
 
 def require_verl():
@@ -107,18 +126,47 @@ def assert_the_loss_saw_our_advantages(folder, run, config):
         expected = compute_advantages(rewards, batch["group"], config.objectives, *method, **config.method_options)
         state = expected.state
         assert expected.advantages.any()
-        for row, (ids, advantage) in enumerate(zip(batch["response_ids"], expected.advantages, strict=True)):
-            read = list(ids if advantage or config.loss.kl else ids[:1])  # A skipped rollout is cut short.
-            assert (read, [float(np.float32(advantage))] * len(read)) in seen[f"{step}-{row}"]
+        for row, (sample, advantage) in enumerate(zip(batch.to_dict("records"), expected.advantages, strict=True)):
+            read = slice(None if advantage or config.loss.kl else 1)  # A skipped rollout is cut short.
+            by_token = [float(np.float32(advantage)) * is_sampled for is_sampled in sampled_in(sample)]
+            assert (list(sample["response_ids"][read]), by_token[read]) in seen[f"{step}-{row}"]
+
+
+def sampled_in(sample):
+    return list(map(bool, sample.get("sampled", [True] * len(sample["response_ids"]))))
+
+
+def stored_rollout(chat, sample):
+    sampled = sampled_in(sample)
+    stretches = [list(places) for is_own, places in groupby(range(len(sampled)), sampled.__getitem__) if not is_own]
+    prompt = chat.prompt(Problem(sample["prompt"]), sample.get("observation", ""))
+    unsampled = tuple(range(places[0], places[-1] + 1) for places in stretches)
+    return Rollout(prompt.ids, sample["response_ids"].tolist(), unsampled=unsampled)
 
 
 def logged_batches(run, config, model):
     """Yield each step's rollouts, their advantages, and its metrics."""
     chat = ChatFormat.load(ModelSource(str(model)), config)
     for (_, batch), metrics in zip(load_samples(run.path).groupby("step"), run.metrics.read(), strict=True):
-        pairs = zip(batch["prompt"], batch["response_ids"], strict=True)
-        rollouts = [Rollout(chat.encode(Problem(prompt)), ids.tolist()) for prompt, ids in pairs]
+        rollouts = [stored_rollout(chat, sample) for sample in batch.to_dict("records")]
         yield rollouts, batch["advantage"].tolist(), metrics
+
+
+def assert_later_turns_hit_the_prefix_cache(events):
+    """Check that vLLM kept every whole block of the turn before. `events` are one worker's notes."""
+    hits = 0
+    earlier = set()
+    for event, *request in events:
+        if event == "sleep":
+            earlier.clear()
+        if event == "request":
+            prompt, cached, block_size = request
+            assert earlier or not cached, "A prefix outlived the weights that computed it."
+            known = max((length for length in range(len(prompt)) if tuple(prompt[:length]) in earlier), default=0)
+            assert cached >= known // block_size * block_size
+            hits += cached > known > 0  # It reaches into what was sampled.
+            earlier.add(tuple(prompt))
+    assert hits
 
 
 def assert_the_local_backend_takes_the_same_steps(run, config, model, steps):

@@ -125,6 +125,7 @@ def verls_loss(config, rollouts, advantages, new, entropy, before, reference):
     from samrpo.backends.verl.batch import as_fields
     from samrpo.backends.verl.loss import SUMS, actor_loss
     from samrpo.backends.verl.settings import _actor
+    from samrpo.backends.verl.trainer import spread_over_tokens
 
     ours = _actor(config, seed=0, micro_batch_tokens=1) | config.verl.get("actor_rollout_ref", {}).get("actor", {})
     flat = {key: value for key, value in ours.items() if not isinstance(value, dict)}
@@ -138,15 +139,19 @@ def verls_loss(config, rollouts, advantages, new, entropy, before, reference):
     def ragged(values):
         return [row[:length] for row, length in zip(values, lengths, strict=True)]
 
+    def padded(name):
+        return data[name].to_padded_tensor(0, before.shape).to(before)
+
     def as_output(values):
         """verl reads a token's value from the position before it."""
         return [pad(row, (prompt - 1, 1)) for row, prompt in zip(ragged(values), prompts, strict=True)]
 
     data["old_log_probs"], data["ref_log_prob"] = nested(ragged(before)), nested(ragged(reference))
-    data["advantages"] = nested(ragged(before.new_tensor(advantages)[:, None].expand_as(before)))
+    mask = padded("response_mask")
+    spread, _ = spread_over_tokens(padded("rm_scores"), mask)
+    data["advantages"] = nested(ragged(spread))
     if cap := config.loss.importance_cap:
-        sampled = pad_sequence([before.new_tensor(one.sampler_logprobs) for one in rollouts], batch_first=True)
-        weights, _ = compute_rollout_correction_weights(before - sampled, torch.ones_like(before), "token", cap)
+        weights, _ = compute_rollout_correction_weights(before - padded("rollout_log_probs"), mask, "token", cap)
         data["rollout_is_weights"] = nested(ragged(weights))
 
     sizes = {"dp_size": 1, "batch_num_tokens": data["loss_mask"].sum().item(), "global_batch_size": len(rollouts)}
@@ -159,6 +164,16 @@ def verls_loss(config, rollouts, advantages, new, entropy, before, reference):
         total += loss
         sums.update({name.removeprefix(SUMS): metrics[name].aggregate() for name in metrics if name.startswith(SUMS)})
     return total, sums
+
+
+def random_episode(rng, prompt, turns):
+    rollout = Rollout(prompt, [])
+    for turn in range(turns):
+        between = rng.choices(range(2, 12), k=rng.randint(1, 4) if turn else 0)
+        reply = rng.choices(range(2, 12), k=rng.randint(1, 7 // turns))
+        logprobs = [rng.randint(-7 * 64, -5 * 64) / 64 for _ in reply]  # Exact in verl's float32.
+        rollout = rollout.then(Rollout([*prompt, *rollout.response_ids, *between], reply, logprobs))
+    return rollout
 
 
 @pytest.mark.parametrize("fast", [True, False])
@@ -179,13 +194,13 @@ def verls_loss(config, rollouts, advantages, new, entropy, before, reference):
     ],
 )
 def test_the_value_gradient_and_metrics_are_verls(overrides, fast):
+    """On episodes of one to three turns."""
     require_verl()
     sizes = "train={group_size:2,prompts_per_step:4,mini_batch:2}", "backend.micro_batch_tokens=12"
     config = configure(*sizes, "optim={lr:0.02,max_grad_norm:null}", *overrides.split())
     rng, rollouts = random.Random(0), []
     for row in range(len(ADVANTAGES)):
-        response = rng.choices(range(2, 12), k=rng.randint(1, 7))
-        rollout = Rollout([3 + row // 2] * 3, response, [rng.uniform(-7, -5) for _ in response])
+        rollout = random_episode(rng, [3 + row // 2] * 3, turns=[2, 1, 3, 1, 1, 3, 2, 2][row])
         rollouts.append(replace(rollout, masked=config.loss.mask_truncated and row % 3 == 1))
     policy, reference = gpt2_in_float64(), gpt2_in_float64(initializer_range=0.2)
     model = policy.model

@@ -10,9 +10,9 @@ import pytest
 import torch
 from gpu_support import pretend_gpu
 from support import configure, save_small_model, small_policy, wait_until, workspace_in
-from verl_support import HAS_GPU, WIDE_HEADS, on_this_device
+from verl_support import EPISODES, HAS_GPU, WIDE_HEADS, on_this_device, set_up_episodes
 
-from samrpo.analysis import load_evaluations, load_metrics
+from samrpo.analysis import load_evaluations, load_metrics, load_samples
 from samrpo.backends import varlen
 from samrpo.backends.local import gpu_paths, memory
 from samrpo.backends.local.gpu_paths import speed_up_on_gpu
@@ -30,6 +30,7 @@ LEARNING = (
     "optim.lr=0.003",
     "backend.rollout_memory=0.3",
 )
+TWO_STEPS = *LEARNING, *EPISODES, "train.steps=2", "log.sample_groups=4"
 
 
 @pytest.fixture
@@ -143,18 +144,23 @@ def test_a_run_on_vllm_learns_is_stopped_resumes_and_is_evaluated_again(user):
     assert rewards[9] > rewards[1] + 0.2  # The checkpoint's weights came back after the starting ones.
 
 
-def assert_two_steps_were_taken(run):
+def assert_two_steps_were_taken_on_episodes(run):
     assert run.status() == "complete", run.explain()
     assert_nothing_fell_back(run)
-    assert (load_metrics(run.path)["grad_norm"] > 0).tolist() == [True, True]
+    metrics = load_metrics(run.path)
+    assert (metrics["grad_norm"] > 0).tolist() == [True, True]
+    assert (metrics["sampler_gap"] < 1e-3).all()
+    assert set(load_samples(run.path)["sampled"].map(all)) == {True, False}  # One turn, and several.
 
 
 def test_two_steps_of_lora_on_vllm(user):
-    settings = *LEARNING, "train.steps=2", "backend.sampler=vllm", "lora.rank=4"
+    set_up_episodes(user, user.path / "model")
+    settings = *TWO_STEPS, "backend.sampler=vllm", "lora.rank=4"
     status, output = user.launch(*settings, prefix=on_this_device(user.path / "notes"))
     assert status == 0, output
-    assert_two_steps_were_taken(*user.runs())
+    assert_two_steps_were_taken_on_episodes(*user.runs())
 
 
 def test_two_steps_with_a_kl_term_on_the_built_in_sampler(gpu, user):
-    assert_two_steps_were_taken(user.train(*LEARNING, "train.steps=2", "backend.sampler=builtin", "loss.kl=0.1"))
+    set_up_episodes(user, user.path / "model")
+    assert_two_steps_were_taken_on_episodes(user.train(*TWO_STEPS, "backend.sampler=builtin", "loss.kl=0.1"))

@@ -1,4 +1,4 @@
-"""PPO with offload. A huge reward overflows the critic's loss in step 4, and the run resumes from step 2.
+"""PPO on episodes, with offload. A huge reward overflows the critic's loss in step 4, and the run resumes from step 2.
 
 It runs on the GPU if there is one, and otherwise on two FSDP ranks on the CPU.
 """
@@ -11,7 +11,17 @@ import torch
 from omegaconf import OmegaConf
 from support import save_small_model, workspace_in
 from transformers import AutoModelForCausalLM, AutoModelForTokenClassification
-from verl_support import MODEL_SIZES, OVERRIDES, RANKS, noted, on_this_device, only_on_cpu, require_verl
+from verl_support import (
+    EPISODES,
+    MODEL_SIZES,
+    OVERRIDES,
+    RANKS,
+    noted,
+    on_this_device,
+    only_on_cpu,
+    require_verl,
+    set_up_episodes,
+)
 
 from samrpo.analysis import load_metrics, load_samples
 
@@ -20,11 +30,12 @@ pytestmark = pytest.mark.slow
 GAMMA, LAM, CRITIC_LR = 0.9, 0.8, 0.003
 SETTINGS = (
     *OVERRIDES,
+    *EPISODES,
     "method=ppo",
     "+task.objectives.spike={reward:spiking.spike,weight:0.5,high:null}",
     f"resources.gpus={RANKS}",
     "data.eval=[]",
-    "train={steps:5,prompts_per_step:2,group_size:4,max_response_tokens:12,save_every:2}",
+    "train={steps:5,prompts_per_step:2,group_size:4,max_response_tokens:16,save_every:2}",
     "backend.micro_batch_tokens=1",
     "backend.offload=true",
     "backend.rollout_memory=0.3",
@@ -43,14 +54,22 @@ def spike(completions, trainer_state, **_):
 """
 
 
-def steps_noted(folder):
-    """For each step, row by row, what reached the two losses."""
+def steps_noted(folder, samples):
+    """For each step, row by row, what reached the two losses at the sampled tokens."""
     advantages = {uid: own for uid, _, own in noted(folder, "loss-*")}
     steps = {}
     for uid, ids, values, returns in noted(folder, "critic-*"):
         step, row = map(int, uid.removesuffix("_0_0").split("-"))
-        seen = SimpleNamespace(ids=ids, values=values, returns=returns, advantages=advantages.get(uid))
-        steps.setdefault(step, {})[row] = seen
+        if step not in samples:
+            continue
+        sampled = samples[step]["sampled"].iloc[row]
+        steps.setdefault(step, {})[row] = SimpleNamespace(
+            ids=ids,
+            sampled=sampled.tolist(),
+            values=np.array(values)[sampled].tolist(),
+            returns=np.array(returns)[sampled].tolist(),
+            advantages=np.array(advantages[uid])[sampled] if uid in advantages else None,
+        )
     return {step: [rows[row] for row in sorted(rows)] for step, rows in sorted(steps.items())}
 
 
@@ -64,6 +83,7 @@ def story(tmp_path_factory, model):
     require_verl()
     with workspace_in(tmp_path_factory.mktemp("ppo"), model) as workspace:
         first, second = workspace.path / "first", workspace.path / "second"
+        set_up_episodes(workspace, model)
         (workspace.path / "spiking.py").write_text(SPIKE)
         (workspace.path / "spike").touch()
         failed = workspace.launch(*SETTINGS, prefix=on_this_device(first, needs_vllm=False))
@@ -79,7 +99,9 @@ def story(tmp_path_factory, model):
 
 @pytest.fixture(scope="module")
 def steps(story):
-    found = steps_noted(story.first) | steps_noted(story.second)
+    samples = dict(list(load_samples(story.run.path).groupby("step")))
+    found = steps_noted(story.first, {step: samples[step] for step in (1, 2)}) | steps_noted(story.second, samples)
+    assert {all(row.sampled) for rows in found.values() for row in rows} == {True, False}  # One turn, and several.
     assert {step: len(rows) for step, rows in found.items()} == dict.fromkeys(range(1, 6), 8)
     return found
 
@@ -102,6 +124,7 @@ def plain_gae(reward, values):
 
 @only_on_cpu
 def test_advantages_are_gae_of_the_weighted_sum_and_the_critics_values(story, steps):
+    """The tokens between turns are neither discounted over nor whitened."""
     samples = load_samples(story.run.path)
     samples["total"] = sum(o.weight * samples[f"reward/{o.name}"] for o in story.config.objectives)
     for step, rows in steps.items():
@@ -123,7 +146,7 @@ def test_the_critic_is_the_starting_model_with_a_seeded_head_and_learns_as_a_pla
     for rows, logged in zip(steps.values(), story.run.metrics.read(), strict=True):
         loss = 0
         for row in rows:
-            values = critic(torch.tensor([row.ids])).logits[0, -len(row.values) - 1 : -1, 0]
+            values = critic(torch.tensor([row.ids])).logits[0, -len(row.sampled) - 1 : -1, 0][row.sampled]
             torch.testing.assert_close(values, torch.tensor(row.values), rtol=0, atol=1e-3)
             loss += (values - torch.tensor(row.returns)).square().mean() / 2 / len(rows)
         optimiser.zero_grad()

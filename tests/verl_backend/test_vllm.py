@@ -1,6 +1,6 @@
-"""verl with the real vLLM: a run that learns, is stopped and resumes, and an engine that fails to start.
+"""verl with the real vLLM: a run of episodes that learns, is stopped and resumes, and an engine that fails to start.
 
-The first runs on the GPU if there is one.
+The first runs on the GPU if there is one. test_experiment.py has a run of single turns.
 """
 
 import json
@@ -11,16 +11,21 @@ from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import psutil
 import pytest
+from omegaconf import OmegaConf
 from support import save_small_model, wait_until, workspace_in
 from verl_support import (
+    END_IDS,
+    EPISODES,
     FLOAT32,
     HAS_GPU,
     LOOPBACK_ONLY,
     MODEL_SIZES,
     OVERRIDES,
     RANKS,
+    assert_later_turns_hit_the_prefix_cache,
     assert_the_local_backend_takes_the_same_steps,
     assert_the_loss_saw_our_advantages,
     left_running,
@@ -30,25 +35,29 @@ from verl_support import (
     only_on_cpu,
     require_namespace,
     require_verl,
+    set_up_episodes,
     with_vllm,
 )
 
-from samrpo.analysis import load_evaluations, load_metrics
+from samrpo.analysis import load_evaluations, load_metrics, load_samples
 
 pytestmark = pytest.mark.slow
 
 IN_FLOAT32 = f"verl.actor_rollout_ref.actor.{FLOAT32}", "verl.actor_rollout_ref.rollout.dtype=float32"
+STEPS = 30 if HAS_GPU else 24
 SETTINGS = (
     "experiment=gpu_smoke",
     *OVERRIDES,
+    *EPISODES,
     "method=gd2po_hard",  # It sets many advantages to 0.
     f"resources.gpus={RANKS}",
-    "train={steps:30,prompts_per_step:4,mini_batch:2,group_size:8,max_response_tokens:12,save_every:99}",
+    f"train.steps={STEPS}",
+    "train={prompts_per_step:4,mini_batch:2,group_size:8,max_response_tokens:16,save_every:99}",
     "loss.aggregation=token_mean",
     "eval.samples=16",
     *(["optim.lr=0.003"] if HAS_GPU else IN_FLOAT32),
 )
-SMALL_MICRO_BATCHES = "backend.micro_batch_tokens=64"
+SMALL_MICRO_BATCHES = "backend.micro_batch_tokens=160"
 """Only for the steps whose gradients are compared, as it makes an update several times slower."""
 PORTS = """
 import json, httpx, psutil
@@ -81,10 +90,7 @@ def model(tmp_path_factory):
     """Its output layer is its own, as in the papers' 7B models, so FSDP shards that apart."""
     require_verl()
     require_namespace()
-    folder = save_small_model(tmp_path_factory.mktemp("model"), tie_word_embeddings=False, **MODEL_SIZES)
-    # transformers reads a temperature without `do_sample`, and refuses to write it.
-    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [1, 9, 99, 199], "temperature": 0.6}))
-    return folder
+    return save_small_model(tmp_path_factory.mktemp("model"), tie_word_embeddings=False, **MODEL_SIZES)
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +99,8 @@ def story(tmp_path_factory, model):
     with workspace_in(tmp_path_factory.mktemp("vllm"), model) as workspace:
         notes, pause = workspace.path / "notes", workspace.path / "wait-at-4"  # In the third step.
         prefix = on_this_device(notes)
+        # transformers reads a temperature without `do_sample`, and refuses to write it.
+        set_up_episodes(workspace, model, temperature=0.6)
         pause.touch()
         launch = workspace.start(*SETTINGS, SMALL_MICRO_BATCHES, f"backend.tensor_parallel={RANKS}", prefix=prefix)
         wait_until(lambda: workspace.reward_calls() == 4 or launch.poll() is not None, seconds=900)
@@ -118,17 +126,35 @@ def story(tmp_path_factory, model):
 
 def test_sigterm_to_every_process_saves_the_step_and_the_run_resumes(story):
     assert story.stopped == (130, "interrupted", [3])
-    assert load_metrics(story.run.path)["step"].tolist() == list(range(1, 31))
-    assert story.workspace.reward_calls() == 30 + 2
+    assert load_metrics(story.run.path)["step"].tolist() == list(range(1, STEPS + 1))
+    assert story.workspace.reward_calls() == STEPS + 2
 
 
 def test_the_model_learns(story):
     held_out = load_evaluations(story.run.path).groupby("step")["reward/lower_case"].mean()
-    assert held_out[30] > held_out[0] + 0.3
+    assert held_out[STEPS] > held_out[0] + 0.3
 
 
 def test_vllm_has_the_newest_weights(story):
     assert load_metrics(story.run.path)["verl/training/rollout_probs_diff_max"].max() < (0.1 if HAS_GPU else 1e-3)
+
+
+def test_a_later_turn_may_start_beyond_verls_prompt_length_and_ends_only_at_our_cap(story):
+    samples = load_samples(story.run.path)
+    later = samples[~samples["sampled"].map(all)]
+    assert set(later["step"]) >= {1, 2, 3}
+    rollout = OmegaConf.load(story.run.path / "verl.yaml").actor_rollout_ref.rollout
+    first_prompt = (later["prompt"] + later["observation"]).str.len()
+    assert (first_prompt + later["sampled"].map(np.argmin) > rollout.prompt_length).any()
+    assert {len(ids) for ids in later["response_ids"] if ids[-1] not in END_IDS} == {rollout.response_length}
+
+
+@only_on_cpu
+def test_later_turns_hit_the_prefix_cache_of_their_replica(story):
+    workers = list(story.notes.glob("vllm-*"))
+    assert len(workers) == 2 * RANKS
+    for file in workers:
+        assert_later_turns_hit_the_prefix_cache(noted(story.notes, file.name))
 
 
 @only_on_cpu

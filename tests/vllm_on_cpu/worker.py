@@ -1,6 +1,13 @@
-"""vLLM's CPU worker with a GPU worker's rules: one to a process, and sleep destroys the cache and weights."""
+"""vLLM's CPU worker with a GPU worker's rules: one to a process, and sleep destroys the cache and weights.
 
-from vllm.v1.worker.cpu_worker import CPUWorker  # noqa: I001 (first: it stubs out CUDA's streams)
+It notes down when it wakes and sleeps, and how much of each prompt was cached.
+"""
+
+import json  # noqa: I001
+import os
+from pathlib import Path
+
+from vllm.v1.worker.cpu_worker import CPUWorker  # Before the others: it stubs out CUDA's streams.
 
 import torch
 from vllm.utils.cpu_triton_utils import compute_slot_mapping_kernel
@@ -30,7 +37,14 @@ class SleepingWorker(CPUWorker):
     def determine_available_memory(self):
         return self.cache_config.kv_cache_memory_bytes
 
+    def note(self, *event):
+        folder = os.environ.get("VERL_ON_CPU_FOLDER")
+        if folder:
+            with Path(folder, f"vllm-{os.getpid()}.jsonl").open("a") as notes:
+                print(json.dumps(event), file=notes)
+
     def sleep(self, level=1):
+        self.note("sleep")
         self.lacking = "weights", "kv_cache"
         lost = [(cache, 99.0) for cache in self.model_runner.kv_caches]
         lost += [(weight.data, torch.nan) for weight in self.model_runner.model.parameters() if level > 1]
@@ -38,9 +52,12 @@ class SleepingWorker(CPUWorker):
             tensor.fill_(junk)
 
     def wake_up(self, tags=None):
+        self.note("wake", tags)
         self.lacking = [tag for tag in self.lacking if tags and tag not in tags]
 
     def execute_model(self, scheduler_output):
         if scheduler_output.total_num_scheduled_tokens:
             assert not self.lacking, f"vLLM was asked to sample without its {self.lacking}"
+        for request in scheduler_output.scheduled_new_reqs:
+            self.note("request", request.prompt_token_ids, request.num_computed_tokens, self.cache_config.block_size)
         return super().execute_model(scheduler_output)

@@ -27,6 +27,7 @@ SET_ELSEWHERE = {
     f"{ROLLOUT}.prompt_length": "data.max_prompt_tokens",
     f"{ROLLOUT}.response_length": "train.max_response_tokens",
     f"{ROLLOUT}.val_kwargs": "the keys under eval",
+    **dict.fromkeys((f"{ROLLOUT}.agent", f"{ROLLOUT}.multi_turn"), "task.tools, task.environment or task.max_turns"),
     "algorithm.adv_estimator": "method",
     "algorithm.norm_adv_by_std_in_grpo": "method",
     "algorithm.filter_groups": "method",
@@ -52,7 +53,6 @@ SET_ELSEWHERE = {
 }
 """verl's keys that would have no effect, each with the setting to use in its place."""
 UNSUPPORTED = {
-    **dict.fromkeys((f"{ROLLOUT}.agent", f"{ROLLOUT}.multi_turn"), "a rollout is one turn"),
     **dict.fromkeys(("model_engine", "trainer.v1", "trainer.use_v1", "skip"), "it runs verl's synchronous FSDP step"),
     **dict.fromkeys(
         (
