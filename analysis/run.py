@@ -22,8 +22,8 @@ from samrpo.runs.provenance import lineage
 from samrpo.versions import Record, versions_of
 
 KEYS = ["step", "benchmark", "problem"]
-SMALL_MODELS = {"embedded", "HuggingFaceTB/SmolLM2-135M-Instruct"}
-GENERATED_TASKS = {"sums", "long_sums", "word_problems"}
+SMALL_MODELS = {"embedded", "embedded_agent", "HuggingFaceTB/SmolLM2-135M-Instruct"}
+GENERATED_TASKS = {"sums", "long_sums", "arithmetic", "word_problems"}
 SMALL_SCALE = "Small-scale check, not the paper's result."
 
 

@@ -64,7 +64,7 @@ def check_data(configs: Sequence[Config]) -> Iterator[Finding]:
 def check_models(configs: Sequence[Config]) -> Iterator[Finding]:
     used = [pair for config in configs for pair in _models(config)]
     for key, model in dict.fromkeys(used):
-        if model.path == EMBEDDED:
+        if model.path in EMBEDDED:
             yield Finding("The embedded model needs no download.")
         elif not model.path:
             yield Finding(f"{key} is not set.", "Give it a hub id or a folder.", needed=True)

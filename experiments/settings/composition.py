@@ -38,6 +38,9 @@ from samrpo.experiments.settings.site_file import Site
 from samrpo.runs.folder import RunFolder
 from samrpo.user_code import look_in
 
+TINY_MODELS = ("tiny", "tiny_agent")
+"""The choices of `model` whose settings suit only an embedded model."""
+
 
 @dataclass(frozen=True)
 class Composition:
@@ -74,7 +77,7 @@ class Composition:
                     "data.train is your own, so give task.objectives too, or choose a task, as in `task: math`."
                 )
             config = self._finish(composed, self.site.settings(self.given), shrink=True)
-            if choices.get("model") == "tiny" and _model_path(config) != EMBEDDED:
+            if choices.get("model") in TINY_MODELS and _model_path(config) not in EMBEDDED:
                 # Another model has replaced the tiny one, whose settings must not apply to it.
                 composed, _ = self._compose([*overrides, *_custom_model(_model_path(config))])
                 config = self._finish(composed, self.site.settings(self.given), shrink=True)
@@ -84,7 +87,7 @@ class Composition:
         """Return every setting as `--cfg` would print it, even if they are not enough for a run."""
         composed, choices = self._compose(self.overrides)
         self._apply_layers(composed, self.site.settings(self.given), shrink=True)
-        if choices.get("model") == "tiny" and composed.model.path != EMBEDDED:
+        if choices.get("model") in TINY_MODELS and composed.model.path not in EMBEDDED:
             composed, _ = self._compose([*self.overrides, *_custom_model(composed.model.path)])
             self._apply_layers(composed, self.site.settings(self.given), shrink=True)
 
@@ -187,7 +190,7 @@ def _fill_in_defaults(settings: dict[str, Any]) -> None:
 
 
 def _custom_model(path: str) -> list[str]:
-    """Return the overrides that choose this model without `model=tiny`'s settings, such as its high learning rate."""
+    """Return the overrides that choose this model without a tiny model's settings, such as its high learning rate."""
     return ["model=custom", f"++model.path={quoted(path)}"]
 
 

@@ -55,7 +55,7 @@ def _path(key: str, path: str, folder_of: FolderOf) -> str:
 
 def _model(key: str, path: str, folder_of: FolderOf) -> str:
     """Make a model's folder absolute. A hub id stays as it is."""
-    if path == EMBEDDED:
+    if path in EMBEDDED:
         return path
     absolute = _path(key, path, folder_of)
     is_folder = path.startswith((".", "~")) or Path(absolute).exists()

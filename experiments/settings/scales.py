@@ -42,7 +42,7 @@ SMOKE_REWARD_MODELS = {
 def smoke_settings(settings: DictConfig, given: Given) -> Given:
     """Return the settings that `scale=smoke` changes."""
     smoke = _shrink(settings, given, SMOKE_CAPS, SMOKE_RESOURCES) | SMOKE_FIXED
-    if not _chooses_a_model(given) and OmegaConf.select(settings, "model.path") != EMBEDDED:
+    if not _chooses_a_model(given) and OmegaConf.select(settings, "model.path") not in EMBEDDED:
         smoke |= {"model.path": SMOKE_MODEL, "model.revision": None, "init_from": None}
     for options_key, model in _needed_models(settings).items():
         key = f"{options_key}.{model.path_option}"

@@ -1,4 +1,4 @@
-"""A run's starting model: the embedded one, a folder, one on the hub, or another run's final model."""
+"""A run's starting model: an embedded one, a folder, one on the hub, or another run's final model."""
 
 from pathlib import Path
 
@@ -9,8 +9,8 @@ from samrpo.runs.checkpoints import describe_damage, is_intact
 from samrpo.runs.folder import RunFolder
 from samrpo.storage import cache_dir
 
-EMBEDDED = "embedded"
-EMBEDDED_FOLDER = Path(__file__).with_name("embedded")
+EMBEDDED = ("embedded", "embedded_agent")
+"""The values of `model.path` for the models that ship with the package. Each names a folder beside this file."""
 
 
 def starting_model(config: Config) -> ModelSource:
@@ -22,30 +22,32 @@ def starting_model(config: Config) -> ModelSource:
             raise UserError(f"init_from={config.init_from} is not the folder of a run that finished training.")
         _check_weights(final)
         return named.at(final)
-    if config.model.path == EMBEDDED:
-        return EmbeddedModel(EMBEDDED)
+    if config.model.path == "embedded" and config.task.tools:
+        raise UserError("The default model cannot call tools. Choose one that can, such as model=tiny_agent.")
+    if config.model.path in EMBEDDED:
+        return EmbeddedModel(config.model.path)
     _check_weights(Path(config.model.path))
     return named
 
 
 class EmbeddedModel(ModelSource):
-    """The tiny model whose weights ship with the package. tiny.py made them."""
+    """A tiny model whose weights ship with the package. tiny.py or tiny_agent.py made them."""
 
     @property
     def is_on_hub(self) -> bool:
         return False
 
     def fingerprint(self) -> dict[str, str | int | None]:
-        return {"embedded": 1}
+        return {self.path: 1}
 
     def pin(self, commit: str | None = None) -> tuple[ModelSource, str]:
         """Return the weights that ship, and their content hash.
 
         A run that release 0.1 began has to resume from its own starting weights, which that release left in the cache.
         """
-        cached = cache_dir() / "embedded/v1"
+        cached = cache_dir() / self.path / "v1"
         began_from_cache = commit and cached.exists() and folder_digest(cached, with_code=False) == commit
-        folder = cached if began_from_cache else EMBEDDED_FOLDER
+        folder = cached if began_from_cache else Path(__file__).with_name(self.path)
         return ModelSource(str(folder)).pin()
 
 

@@ -6,12 +6,16 @@ Another processor rounds differently, and so makes other weights.
 
 import random
 import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from tokenizers.pre_tokenizers import ByteLevel
+from torch.nn.utils.rnn import pad_sequence
 from transformers import Qwen2Config, Qwen2ForCausalLM, Qwen2Tokenizer
 
+from samrpo.records import Chat, Schema
 from samrpo.tasks import sums
 
 STEPS = 1500
@@ -26,13 +30,31 @@ CHAT_TEMPLATE = (
 )
 
 
-def warm_start(folder: Path) -> None:
-    """Train the model and save it."""
+def warm_start(
+    folder: Path,
+    tokenizer: Qwen2Tokenizer,
+    draw_chat: Callable[[random.Random, int], Chat],
+    steps: int = STEPS,
+    tools: Sequence[Schema] = (),
+) -> None:
+    """Train a new model on the assistant's turns of chats, and save it. `draw_chat` is told the step."""
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    tokenizer = make_tokenizer()
+    rng = random.Random(0)
     model = Qwen2ForCausalLM(_architecture(tokenizer))
-    _fit(model, tokenizer)
+    optimizer = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.98), fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, PEAK_LR, steps, pct_start=0.1, cycle_momentum=False)
+
+    for step in range(steps):
+        examples = [_encode(tokenizer, draw_chat(rng, step), tools) for _ in range(BATCH)]
+        ids_NT = pad_sequence([ids_T for ids_T, _ in examples], batch_first=True)
+        labels_NT = pad_sequence([labels_T for _, labels_T in examples], batch_first=True, padding_value=IGNORED)
+        model(input_ids=ids_NT, labels=labels_NT, use_cache=False).loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        schedule.step()
+
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
 
@@ -60,38 +82,23 @@ def _architecture(tokenizer: Qwen2Tokenizer) -> Qwen2Config:
     )
 
 
-def _fit(model: Qwen2ForCausalLM, tokenizer: Qwen2Tokenizer) -> None:
-    rng = random.Random(0)
-    optimizer = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.98), fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, PEAK_LR, STEPS, pct_start=0.1, cycle_momentum=False)
-    for step in range(STEPS):
-        fraction_with_steps = 1.0 if step < 0.8 * STEPS else FRACTION_WITH_STEPS
-        ids_NT, labels_NT = _examples(tokenizer, rng, fraction_with_steps)
-        model(input_ids=ids_NT, labels=labels_NT, use_cache=False).loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
-        schedule.step()
+def _encode(tokenizer: Qwen2Tokenizer, chat: Chat, tools: Sequence[Schema]) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return a chat's token ids, and labels that count only the assistant's turns."""
+    prefixes = [chat[:count] for count in range(1, len(chat) + 1)]
+    encoded: Any = tokenizer.apply_chat_template(prefixes, list(tools), return_dict=False)
 
-
-def _examples(
-    tokenizer: Qwen2Tokenizer, rng: random.Random, fraction_with_steps: float
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Draw a batch of worked sums. Return its padded token ids, and labels that count only the responses."""
-    examples = [sums.worked_example(rng, fraction_with_steps) for _ in range(BATCH)]
-    prompts = tokenizer([f"{prompt}=" for prompt, _ in examples]).input_ids
-    responses = tokenizer([f"{response}{tokenizer.eos_token}" for _, response in examples]).input_ids
-    pairs = list(zip(prompts, responses, strict=True))
-    width = max(len(prompt) + len(response) for prompt, response in pairs)
-
-    ids = []
-    labels = []
-    for prompt, response in pairs:
-        padding = width - len(prompt) - len(response)
-        ids.append(prompt + response + [0] * padding)
-        labels.append([IGNORED] * len(prompt) + response + [IGNORED] * padding)
+    ids: list[int] = []
+    labels: list[int] = []
+    for message, ids_so_far in zip(chat, encoded, strict=True):
+        added = ids_so_far[len(ids) :]
+        ids += added
+        labels += added if message["role"] == "assistant" else [IGNORED] * len(added)
     return torch.tensor(ids), torch.tensor(labels)
 
 
+def _worked_sum(rng: random.Random, step: int) -> Chat:
+    return sums.worked_example(rng, 1.0 if step < 0.8 * STEPS else FRACTION_WITH_STEPS)
+
+
 if __name__ == "__main__":
-    warm_start(Path(sys.argv[1]))
+    warm_start(Path(sys.argv[1]), make_tokenizer(), _worked_sum)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from samrpo.config import Config
+from samrpo.environments.calculator import calculator
 from samrpo.environments.python import make_python
 
 
@@ -18,9 +19,13 @@ class BuiltinTool:
     """The run's settings that affect its results, where they differ from their defaults. They count in the run's id."""
 
 
+def _calculator(config: Config) -> BuiltinTool:
+    return BuiltinTool(calculator)
+
+
 def _python(config: Config) -> BuiltinTool:
     options = config.sandbox.model_dump(exclude={"prelude"}, exclude_defaults=True)  # The prelude is for grading.
     return BuiltinTool(make_python(config), options)
 
 
-BUILTIN_TOOLS: dict[str, Callable[[Config], BuiltinTool]] = {"python": _python}
+BUILTIN_TOOLS: dict[str, Callable[[Config], BuiltinTool]] = {"calculator": _calculator, "python": _python}

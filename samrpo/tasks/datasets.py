@@ -14,7 +14,7 @@ from samrpo.errors import UserError, suggest
 from samrpo.records import Problem
 from samrpo.runs.labels import HELD_OUT_SPLITS
 from samrpo.storage import sha256_of
-from samrpo.tasks import sums, word_problems
+from samrpo.tasks import arithmetic, sums, word_problems
 from samrpo.tasks.columns import read_mapped
 from samrpo.tasks.deferred import DeferredProblems, open_problems, transform
 from samrpo.tasks.files.names import MissingColumn
@@ -28,6 +28,8 @@ GENERATED = {
     "sums_test": lambda: sums.problems(256, held_out=True),
     "long_sums": lambda: sums.problems(2048, held_out=False, lengths=sums.MORE_TERMS),
     "long_sums_test": lambda: sums.problems(256, held_out=True, lengths=sums.MORE_TERMS),
+    "arithmetic": lambda: arithmetic.problems(1024, held_out=False),
+    "arithmetic_test": lambda: arithmetic.problems(256, held_out=True),
     "word_problems": lambda: word_problems.problems(2048, held_out=False),
     "word_problems_test": lambda: word_problems.problems(128, held_out=True),
 }

@@ -7,9 +7,10 @@ Writing out the running totals helps accuracy and costs tokens:
 import itertools
 import random
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
-from samrpo.records import Problem
+from samrpo.records import Chat, Message, Problem
 
 TERMS = (3, 4, 5)
 MORE_TERMS = (5, 6, 7)
@@ -17,33 +18,53 @@ MISFORMATTED_FRACTION = 0.15
 
 
 def problems(count: int, held_out: bool, lengths: Sequence[int] = TERMS) -> list[Problem]:
-    """Return distinct problems. A hash of the prompt decides its split, so training and held-out never overlap."""
+    return distinct_problems(count, held_out, partial(_draw_terms, lengths=lengths))
+
+
+def distinct_problems(
+    count: int, held_out: bool, draw_terms: Callable[[random.Random, bool], list[int]]
+) -> list[Problem]:
     rng = random.Random(int(held_out))
     found: dict[str, Problem] = {}
     while len(found) < count:
-        terms = _draw_terms(rng, held_out, lengths)
-        prompt = _prompt(terms)
-        found[prompt] = Problem(prompt, str(sum(terms)), origin=f"sum {prompt}")
+        terms = draw_terms(rng, held_out)
+        found[_prompt(terms)] = as_problem(terms)
     return list(found.values())
 
 
-def worked_example(rng: random.Random, share_with_steps: float) -> tuple[str, str]:
-    """Return a training prompt and a correct response, for the warm start. Some responses lack the newline."""
+def draw_in_split(rng: random.Random, held_out: bool, count: int, digits: int) -> list[int]:
+    """Draw the terms of a sum. A hash of the prompt decides its split, so training and held-out never overlap."""
+    while True:
+        terms = [rng.randint(10 ** (digits - 1), 10**digits - 1) for _ in range(count)]
+        is_held_out = zlib.crc32(_prompt(terms).encode()) % 5 == 0
+        if is_held_out == held_out:
+            return terms
+
+
+def as_problem(terms: list[int]) -> Problem:
+    prompt = _prompt(terms)
+    return Problem(prompt, str(sum(terms)), origin=f"sum {prompt}")
+
+
+def worked_example(rng: random.Random, share_with_steps: float) -> Chat:
+    """Return a training problem and a correct reply, for the warm start."""
     terms = _draw_terms(rng, held_out=False, lengths=TERMS)
     totals = list(itertools.accumulate(terms))
     additions = (f"+{term}={total}" for term, total in zip(terms[1:], totals[1:], strict=True))
     steps = f"{terms[0]}{''.join(additions)}" if rng.random() < share_with_steps else ""
+    problem = as_problem(terms)
+    return [*problem.chat, worked_reply(rng, problem, steps)]
+
+
+def worked_reply(rng: random.Random, problem: Problem, steps: str) -> Message:
+    """Return a reply with the right answer. Some lack the newline that the format asks for."""
     gap = "" if rng.random() < MISFORMATTED_FRACTION else "\n"
-    return _prompt(terms), f"<think>{steps}</think>{gap}<answer>{totals[-1]}</answer>"
+    return {"role": "assistant", "content": f"<think>{steps}</think>{gap}<answer>{problem.reference}</answer>"}
 
 
 def _draw_terms(rng: random.Random, held_out: bool, lengths: Sequence[int]) -> list[int]:
     count = rng.choice(lengths)
-    while True:
-        terms = [rng.randint(1, 9) for _ in range(count)]
-        is_held_out = zlib.crc32(_prompt(terms).encode()) % 5 == 0
-        if is_held_out == held_out:
-            return terms
+    return draw_in_split(rng, held_out, count, digits=1)
 
 
 def _prompt(terms: list[int]) -> str:
