@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -38,6 +39,10 @@ def pytest_collection_modifyitems(items):
     slow = {item.path for item in items if item.get_closest_marker("slow")}
     ranks = {Path(__file__).parent / file: rank for rank, file in enumerate(LONGEST)}
     items.sort(key=lambda item: (ranks.get(item.path, len(ranks)), item.path not in slow))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would scan all that the tests have imported.
 
 
 @pytest.fixture(scope="session")
