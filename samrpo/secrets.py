@@ -221,10 +221,11 @@ def redact(text: str) -> str:
     return replace_secrets("", without_known_secrets(text), lambda _: MASK)
 
 
-def without_known_secrets(text: str) -> str:
+def without_known_secrets(text: str, shortest: int = 0) -> str:
     """Mask only the environment's secrets, in data that may hold what merely looks like one."""
     for secret in secrets_in_environment():
-        text = text.replace(secret, MASK)
+        if len(secret) >= shortest:
+            text = text.replace(secret, MASK)
     return text
 
 

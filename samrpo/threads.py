@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from queue import SimpleQueue
 from typing import Any, NamedTuple
@@ -25,27 +25,33 @@ class Outcome(NamedTuple):
 
 
 class CallThread:
-    """Makes calls one after another, in one thread. An async function goes on to the shared event loop."""
+    """Makes calls one after another, in one thread. An async function goes on to the shared event loop.
 
-    def __init__(self) -> None:
+    With `inline`, that is the caller's own thread, for code that works only in the main one.
+    """
+
+    def __init__(self, inline: bool = False) -> None:
         self._calls = SimpleQueue[tuple[Callable[[], Any], Future[Outcome]] | None]()
         self._on_loop: Future[Outcome] | None = None
-        threading.Thread(target=self._serve, daemon=True).start()
+        self._is_inline = inline
+        if not inline:
+            threading.Thread(target=self._serve, daemon=True).start()
 
     def submit(self, function: Callable[[], Any]) -> Future[Outcome]:
         outcome = Future[Outcome]()
-        self._calls.put((function, outcome))
+        if self._is_inline:
+            outcome.set_result(self._call(function))
+        else:
+            self._calls.put((function, outcome))
         return outcome
 
     def close(self) -> None:
         """Let the thread end after the calls that it has been given."""
         self._calls.put(None)
 
-    def abandon(self) -> None:
-        """Close, and cancel the call under way if it is async. Python cannot stop a plain one."""
-        self.close()
-        if self._on_loop:
-            self._on_loop.cancel()
+    def cancel(self) -> bool:
+        """Cancel the call under way if it is async, and return whether it was. Python cannot stop a plain one."""
+        return self._on_loop is not None and self._on_loop.cancel()
 
     def _serve(self) -> None:
         for function, outcome in iter(self._calls.get, None):
@@ -88,6 +94,23 @@ def on_shared_loop(awaitable: Awaitable[Any]) -> Future[Outcome]:
     return asyncio.run_coroutine_threadsafe(outcome(), _shared_loop())
 
 
+class _DaemonExecutor(ThreadPoolExecutor):
+    """Serves `asyncio.to_thread`. The usual executor has few threads, and Python waits for them before it exits."""
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Future[Any]:
+        result = Future[Any]()
+
+        def run() -> None:
+            try:
+                result.set_result(function(*arguments, **options))
+            except BaseException as error:
+                result.set_exception(error)
+
+        result.set_running_or_notify_cancel()
+        threading.Thread(target=run, daemon=True).start()
+        return result
+
+
 def _shared_loop() -> asyncio.AbstractEventLoop:
     with _STARTING:  # `cache` alone would let two threads each start one.
         return _start_loop()
@@ -96,5 +119,6 @@ def _shared_loop() -> asyncio.AbstractEventLoop:
 @cache
 def _start_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
+    loop.set_default_executor(_DaemonExecutor())
     threading.Thread(target=loop.run_forever, daemon=True).start()
     return loop

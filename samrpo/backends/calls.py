@@ -19,6 +19,8 @@ UNREADABLE = "unreadable"
 """Stands for the name of a call that cannot be read."""
 PYTHON_CONSTANTS = {"True": True, "False": False, "None": None}
 """Some templates write these as Python does."""
+MAX_NESTING = 50
+"""Of a call's arguments. Much deeper ones could be read, but not copied for the tool or a reward."""
 
 
 class Parsed(NamedTuple):
@@ -28,6 +30,10 @@ class Parsed(NamedTuple):
 
 
 class CallFormat(Protocol):
+    @property
+    def takes_several(self) -> bool:
+        """Whether a turn may hold more than one call."""
+
     def parse(self, written: str, think_opened: bool, tools: Sequence[Schema]) -> Parsed:
         """Find the calls in a turn. One that is only drafted in its thinking is no call."""
 
@@ -36,23 +42,39 @@ class CallFormat(Protocol):
 class Markup:
     """A format in which calls can be found by a pattern, and then read one by one."""
 
-    extent: re.Pattern[str]
-    """Matches all of a call, well formed or not."""
+    start: re.Pattern[str]
+    """Its match ends where a call starts, well formed or not. It searches a text whose thinking is all NULs."""
+    closing: str
+    """What ends a call. With none, it runs to the end of the turn."""
     read: Callable[[str, Sequence[Schema]], Call]
     """Raises ValueError if the call is not well formed."""
 
+    @property
+    def takes_several(self) -> bool:
+        return bool(self.closing)
+
     def parse(self, written: str, think_opened: bool, tools: Sequence[Schema]) -> Parsed:
-        rest = ""
+        searched = thinking.blank_thinking(written, think_opened, keep_unclosed=True)
+        rest = []
         calls = []
-        while start := self.extent.search(thinking.blank_thinking(written, think_opened, keep_unclosed=True)):
-            # The call itself is read as it was written, as its arguments may hold a mark such as `<think>`.
-            found = self.extent.match(written, start.start()) or start
-            call = _checked(self.read, found[0], tools)
+        position = 0
+        while position < len(written) and (found := self.start.search(searched, position)):
+            start = found.end()
+            end = self._end_of_call(written, start)
+            text = written[start:end]
+            call = _checked(self.read, text, tools)
             calls.append(call)
-            rest += written[: found.end() if call.fault else found.start()]
-            written = written[found.end() :]
-            think_opened = False
-        return Parsed(rest + written, calls)
+            rest.append(written[position:start])
+            if call.fault:
+                rest.append(text)
+            if searched[start:end] != text:  # Its arguments hold a mark such as `<think>`, which opens nothing there.
+                searched = searched[:end] + thinking.blank_thinking(written[end:], opened=False, keep_unclosed=True)
+            position = end
+        return Parsed("".join(rest) + written[position:], calls)
+
+    def _end_of_call(self, written: str, start: int) -> int:
+        closing = written.find(self.closing, start) if self.closing else -1
+        return len(written) if closing < 0 else closing + len(self.closing)
 
 
 @dataclass(frozen=True)
@@ -60,6 +82,7 @@ class TokenizersOwn:
     """The format that a tokenizer declares for `parse_response`."""
 
     tokenizer: PreTrainedTokenizerBase
+    takes_several: bool = True
 
     def parse(self, written: str, think_opened: bool, tools: Sequence[Schema]) -> Parsed:
         has_template = getattr(self.tokenizer, "response_template", None)  # The kind of schema since transformers 5.13.
@@ -97,7 +120,7 @@ def _read_bare_json(text: str, tools: Sequence[Schema]) -> Call:
 
 def _read_harmony(text: str, tools: Sequence[Schema]) -> Call:
     """Read `to=functions.add<|channel|>commentary json<|message|>{"a": 1}`, as gpt-oss writes."""
-    name, arguments = _groups(r".*?to=functions\.([^\s<]+).*?<\|message\|>(.*)", text)
+    name, arguments = _groups(r"(?:<\|channel\|>\w+)? ?to=functions\.([^\s<]++).*?<\|message\|>(.*)", text)
     return _call(name, _json_object(arguments))
 
 
@@ -110,18 +133,22 @@ def _read_qwen_xml(text: str, tools: Sequence[Schema]) -> Call:
 
 def _read_glm_xml(text: str, tools: Sequence[Schema]) -> Call:
     """Read `<tool_call>add<arg_key>a</arg_key><arg_value>1</arg_value></tool_call>`, as GLM writes."""
-    name, body = _groups(r"<tool_call>\s*([^\s<]+)(.*)</tool_call>", text)
+    name, body = _groups(r"<tool_call>\s*+([^\s<]++)(.*)</tool_call>", text)
     texts = _pairs(r"<arg_key>([^<]+)</arg_key>\s*<arg_value>(.*?)</arg_value>", body)
     return _call(name, _typed(name, texts, tools))
 
 
-_TAGGED = re.compile(r"<tool_call>.*?(?:</tool_call>|\Z)", re.DOTALL)
+_TAG = re.compile("(?=<tool_call>)")
+_BARE_JSON = re.compile(r'\A[\s\0]*+(?=\{\s*"(?:name|type)".*"parameters")|(?=<\|python_tag\|>)', re.DOTALL)
+"""A reply that starts as `{"name": "add", "parameters": ...` does, or Llama's tag for a call."""
+_RECIPIENT = re.compile(r"(?:\A|\0)(?=(?:<\|channel\|>\w+)? ?to=functions\.)")
+"""A message whose header names a tool, before or after its channel: `<|channel|>commentary to=functions.add`."""
 COMMON_FORMATS = (
-    Markup(_TAGGED, _read_tagged_json),
-    Markup(_TAGGED, _read_qwen_xml),
-    Markup(_TAGGED, _read_glm_xml),
-    Markup(re.compile(r'(?:<\|python_tag\|>\s*)?\{\s*"(?:name|type)"(?=.*"parameters").*', re.DOTALL), _read_bare_json),
-    Markup(re.compile(r"(?:<\|channel\|>\w+)? ?to=functions\..*", re.DOTALL), _read_harmony),
+    Markup(_TAG, "</tool_call>", _read_tagged_json),
+    Markup(_TAG, "</tool_call>", _read_qwen_xml),
+    Markup(_TAG, "</tool_call>", _read_glm_xml),
+    Markup(_BARE_JSON, "", _read_bare_json),
+    Markup(_RECIPIENT, "", _read_harmony),
 )
 
 
@@ -141,8 +168,18 @@ def _unreadable(reason: str) -> Call:
 def _call(name: Any, arguments: Any) -> Call:
     if not isinstance(name, str) or not name or not isinstance(arguments, dict):
         raise ValueError("it needs a name, and its arguments as an object")
+    if _is_deeper(arguments, MAX_NESTING):
+        raise ValueError("its arguments are nested too deeply")
     json.dumps([name, arguments], ensure_ascii=False, allow_nan=False).encode()  # Raises if it could not be stored.
     return Call(name, arguments)
+
+
+def _is_deeper(value: Any, levels: int) -> bool:
+    """Return whether lists and objects are nested more than this many levels deep."""
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_is_deeper(item, levels - 1) for item in items)
 
 
 def _json_object(text: str) -> dict[str, Any]:
@@ -161,9 +198,15 @@ def _groups(pattern: str, text: str) -> tuple[str, ...]:
 
 def _pairs(pattern: str, text: str) -> dict[str, str]:
     """Return each argument's name and text. Nothing else may stand between them."""
-    if re.sub(pattern, "", text, flags=re.DOTALL).strip():
+    spaced = re.compile(rf"\s*+{pattern}", re.DOTALL)
+    pairs = {}
+    position = 0
+    while found := spaced.match(text, position):
+        pairs[found[1]] = found[2]
+        position = found.end()
+    if text[position:].strip():
         raise ValueError("its arguments are not well formed")
-    return dict(re.findall(pattern, text, re.DOTALL))
+    return pairs
 
 
 def _typed(tool: str, texts: Mapping[str, str], tools: Sequence[Schema]) -> dict[str, Any]:

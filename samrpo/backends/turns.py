@@ -6,6 +6,7 @@ are appended to those that were sampled.
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -68,14 +69,15 @@ class TurnFormat:
                 turns._check_shown([{"role": "user", "content": IN_NEXT_MESSAGE}], "the user's second message")
             if not chat.tools:
                 return turns
-            turns = replace(turns, call_format=turns._format_that_reads_back())
-            turns._check_shown([_result(IN_NEXT_MESSAGE), _result("marker-second")], "a tool's result")
+            call_format = turns._format_that_reads_back()
+            results = [_result(IN_NEXT_MESSAGE), _result("marker-second")]
+            turns._check_shown(results if call_format.takes_several else results[:1], "a tool's result")
         except UserError:
             raise
         except TEMPLATE_ERRORS as error:
             reason = str(error).partition("\n")[0]
             raise UserError(f"The model's chat template refused a scripted episode: {reason}.") from error
-        return turns
+        return replace(turns, call_format=call_format)
 
     def parse(self, turn: Turn) -> Reply:
         """Split a turn into its thinking, its text and its calls. A truncated turn calls nothing."""
@@ -107,7 +109,7 @@ class TurnFormat:
 
         ids = self._encode(closing + text)
         ids = ids[ids.index(closing_id) :]
-        if last_id in self.chat.end_ids:  # The model closed its turn itself. It did not if a stop string ended it.
+        if self._stands_for(last_id, closing_id):
             ids = ids[1:]
         return Between(ids, thinking.ends_with_opening(text)) if len(ids) < room else None
 
@@ -124,21 +126,22 @@ class TurnFormat:
         return start.rstrip("\ufffd") + CUT_MARK + end.lstrip("\ufffd")  # A cut may fall within a character.
 
     def _format_that_reads_back(self) -> CallFormat:
-        """Return the format that reads the scripted call from the tokens that the template writes for it."""
+        """Return the format that reads the scripted call from the text that the template writes for it."""
         prompt = self.chat.apply_template(QUESTION)
-        episode = self.chat.apply_template([*QUESTION, _calling(SCRIPTED_CALL), _result(IN_NEXT_MESSAGE)])
+        episode = self.chat.apply_template([*QUESTION, *_with_calls([SCRIPTED_CALL], [_result(IN_NEXT_MESSAGE)])])
         if IN_REPLY not in episode:
             raise UserError(
                 "The model's chat template does not write tool calls, so the model has no format for them. "
                 "Choose a model that was trained with tools, or take plain text turns, with an environment's on_reply."
             )
-        # Some templates start a reply that is in the past otherwise than one that is still to be written.
-        reply = episode.removeprefix(prompt).split(QUESTION[0]["content"])[-1]
-        start, marker, end = reply.partition(IN_REPLY)
-        end, _, _ = end.partition(str(self.chat.tokenizer.decode([self._closing_after_call])))
-        written = str(self.chat.tokenizer.decode(self._encode(start + marker + end)))
 
-        think_opened = episode.startswith(prompt) and thinking.ends_with_opening(prompt)
+        # Some templates start a past reply otherwise than one that is still to be written. Its header then stays in.
+        follows_prompt = episode.startswith(prompt)
+        start = len(prompt) if follows_prompt else episode.index(QUESTION[0]["content"])
+        closing = str(self.chat.tokenizer.decode([self._closing_after_call]))
+        written = episode[start : episode.index(closing, episode.index(IN_REPLY))]
+
+        think_opened = follows_prompt and thinking.ends_with_opening(prompt)
         for call_format in formats_for(self.chat.tokenizer):
             if call_format.parse(written, think_opened, [SCRIPTED_TOOL]).calls == [SCRIPTED_CALL]:
                 return call_format
@@ -148,17 +151,27 @@ class TurnFormat:
         )
 
     def _check_shown(self, messages: Chat, what: str) -> None:
-        between = self.encode_after_reply(messages, last_id=-1, room=10_000)
+        between = self.encode_after_reply(messages, last_id=min(self.chat.end_ids), room=10_000)
         shown = str(self.chat.tokenizer.decode(between.ids)) if between else ""
         if not all(message["content"] in shown for message in messages):
             raise UserError(f"The model's chat template leaves out {what}: it gives {shown[:200]!r}.")
 
+    def _stands_for(self, last_id: int, closing_id: int) -> bool:
+        """Return whether a turn's last token takes the place of the one with which the template closes it.
+
+        Any end token does, unless the closing one says who speaks next, as GLM's `<|user|>` does.
+        """
+        return last_id == closing_id or (last_id in self.chat.end_ids and self._closes_last_reply)
+
     def _after_dummy_reply(self, messages: Chat) -> str:
         """Render the messages after a dummy reply, and return the text that follows that reply's marker."""
-        reply = REPLY[0]
-        if messages[0]["role"] == "tool":  # gpt-oss names a result after the call before it.
-            reply = _calling(Call(messages[0]["name"], {"text": IN_REPLY}))
-        _, _, after = self.chat.apply_template([*QUESTION, reply, *messages]).partition(IN_REPLY)
+        if messages[0]["role"] == "tool":  # gpt-oss and Gemma 4 name a result after its call.
+            *earlier, last = [message["name"] for message in messages]
+            calls = [*(Call(name, {}) for name in earlier), Call(last, {"text": IN_REPLY})]
+            chat = [*QUESTION, *_with_calls(calls, messages)]
+        else:
+            chat = [*QUESTION, *REPLY, *messages]
+        _, _, after = self.chat.apply_template(chat).partition(IN_REPLY)
         return after
 
     def _ids_before(self, message: Message) -> list[int]:
@@ -190,6 +203,12 @@ class TurnFormat:
             )
         return (ends or controls)[0]
 
+    @cached_property
+    def _closes_last_reply(self) -> bool:
+        """Whether the template writes anything after a reply that ends the chat."""
+        text = str(self.chat.tokenizer.apply_chat_template([*QUESTION, *REPLY], tokenize=False))
+        return not text.rstrip().endswith(IN_REPLY)
+
     def _escape(self, text: str) -> str:
         """Put a break in each of the template's tokens, so that a text which holds one opens no turn."""
         return self._start_of_markup.sub(rf"\g<0>{BREAK}", text)
@@ -214,8 +233,12 @@ def _as_tool_call(call: Call) -> dict[str, object]:
     return {"type": "function", "function": {"name": call.name, "arguments": call.arguments}}
 
 
-def _calling(call: Call) -> Message:
-    return {"role": "assistant", "content": "", "tool_calls": [_as_tool_call(call)]}
+def _with_calls(calls: Sequence[Call], results: Chat) -> Chat:
+    """Return a reply that makes these calls, and then their results, paired by ids."""
+    ids = [f"call{number:05d}" for number in range(len(calls))]
+    tool_calls = [_as_tool_call(call) | {"id": id_} for call, id_ in zip(calls, ids, strict=True)]
+    paired = [result | {"tool_call_id": id_} for result, id_ in zip(results, ids, strict=True)]
+    return [{"role": "assistant", "content": "", "tool_calls": tool_calls}, *paired]
 
 
 def _result(content: str) -> Message:

@@ -4,14 +4,16 @@ import asyncio
 import copy
 import inspect
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
+from typing import Any
 
 from samrpo.environments.instance import Instance
-from samrpo.environments.results import clean_text, error_message, result_message
-from samrpo.environments.toolkit import Toolkit
+from samrpo.environments.results import error_message, needs_main_thread, raise_if_tied_to_thread, result_message
+from samrpo.environments.toolkit import Tool, Toolkit
+from samrpo.errors import UserError
 from samrpo.records import Call, Chat, Message, Problem
 from samrpo.rewards.module_state import applied
 from samrpo.runs.process import StopRequest
@@ -22,7 +24,8 @@ log = logging.getLogger(__name__)
 MAX_CALLS_AT_ONCE = 512
 """Of tools that are no methods, as each call takes a thread. Its time starts when it gets one."""
 EXIT_SECONDS = 30
-"""How long a batch's instances have to exit. A run that was told to stop saves only after that."""
+EXIT_SECONDS_ON_STOP = 3
+"""How long a batch's instances have to exit. A run that was told to stop saves after that, and may soon be killed."""
 STOP_POLL_SECONDS = 0.1
 
 
@@ -34,6 +37,7 @@ class Environment:
     ) -> None:
         self._toolkit = toolkit
         self._room = room
+        self._in_order = asyncio.Lock()
         self.instance = instance
         self.observation = observation
         """What `reset` returned."""
@@ -42,44 +46,65 @@ class Environment:
         """The results of the answered calls that failed."""
 
     async def step(self, calls: Sequence[Call], text: str) -> Chat:
-        """Return what follows a turn: its calls' results in order, or the user's next message. Nothing ends it."""
+        """Return what follows a turn: its calls' results in order, the user's next message, or nothing at the end."""
         if calls:
             return await asyncio.gather(*(self._answer(call) for call in calls))
         answer = await self.instance.on_reply(text) if self.instance else None
-        return [] if answer is None else [{"role": "user", "content": clean_text(answer)}]
+        return [] if answer is None else [{"role": "user", "content": answer}]
 
     async def reward(self) -> float | None:
         return await self.instance.get_reward() if self.instance else None
 
     async def _answer(self, call: Call) -> Message:
         """Return a call's result. Whatever goes wrong with it is the result too, for the model to learn from."""
-        outcome = await self._run(call)
         self.answered += 1
-        if outcome.error is None:
-            return result_message(call.name, outcome.value)
+        try:
+            outcome = await self._run(self._tool_for(call), call)
+            if outcome.error is None:
+                return result_message(call.name, outcome.value)
+        except Exception as error:
+            outcome = Outcome(error=error)
+
+        assert outcome.error is not None
+        if isinstance(outcome.error, UserError):  # The run's fault, and not the call's.
+            raise outcome.error
         message = error_message(call.name, outcome.error)
         self.errors.append(message["content"])
         return message
 
-    async def _run(self, call: Call) -> Outcome:
+    def _tool_for(self, call: Call) -> Tool:
         tools = self._toolkit.tools
         if call.fault:
-            return Outcome(error=ValueError(call.fault))
+            raise ValueError(call.fault)
         if call.name not in tools:
-            return Outcome(error=ValueError(f"There is no tool named {call.name}. The tools are: {', '.join(tools)}."))
+            raise ValueError(f"There is no tool named {call.name}. The tools are: {', '.join(tools)}.")
+        return tools[call.name]
 
-        tool = tools[call.name]
+    async def _run(self, tool: Tool, call: Call) -> Outcome:
+        """Run a call. As in TRL, one turn's plain calls run in order, since one may read what another wrote."""
         arguments = copy.deepcopy(call.arguments)  # Or a tool that edits one would edit the episode's record.
-        if tool.function is None:
-            assert self.instance
-            method = getattr(self.instance.object, call.name)
-            return await self.instance.call(partial(method, **arguments), tool.seconds)
+        async with nullcontext() if inspect.iscoroutinefunction(tool.function) else self._in_order:
+            is_held_up = self.instance is not None and self.instance.is_held_up
+            if tool.function:
+                outcome = await self._call_function(tool, partial(tool.function, **arguments))
+            else:
+                assert self.instance
+                method = getattr(self.instance.object, call.name)
+                outcome = await self.instance.call(partial(method, **arguments), tool.seconds)
+
+        # A built-in tool's error is the model's own text, and a held-up instance is out of its thread for a while only.
+        if outcome.error is not None and tool.seconds is not None and not is_held_up:
+            raise_if_tied_to_thread(f"The tool {call.name}", outcome.error)
+        return outcome
+
+    async def _call_function(self, tool: Tool, function: Callable[[], Any]) -> Outcome:
         async with self._room:
-            thread = CallThread()
+            thread = CallThread(inline=needs_main_thread(tool.function))
             try:
-                return await outcome_within(thread.submit(partial(tool.function, **arguments)), tool.seconds)
+                return await outcome_within(thread.submit(function), tool.seconds)
             finally:
-                thread.abandon()
+                thread.cancel()
+                thread.close()
 
 
 @contextmanager
@@ -100,7 +125,7 @@ def open_environments(
             observations = _start_all(instances, stop, together=is_async)
             yield [Environment(toolkit, room, *pair) for pair in zip(instances, observations, strict=True)]
         finally:
-            _exit_all(instances)
+            _exit_all(instances, EXIT_SECONDS_ON_STOP if stop.is_set() else EXIT_SECONDS)
 
 
 def _start_all(instances: Sequence[Instance], stop: StopRequest, together: bool) -> list[str]:
@@ -112,15 +137,15 @@ def _start_all(instances: Sequence[Instance], stop: StopRequest, together: bool)
         while not futures.wait([starting], STOP_POLL_SECONDS).done:
             stop.raise_if_requested()
         stop.raise_if_requested()
-        observations.append(clean_text(instance.observation(starting.result())))
+        observations.append(instance.observation(starting.result()))
     return observations
 
 
-def _exit_all(instances: Sequence[Instance]) -> None:
+def _exit_all(instances: Sequence[Instance], seconds: float) -> None:
     """Exit them together. The rewards are in by now, so a failure only gets a warning."""
-    done, late = futures.wait([instance.close() for instance in instances], EXIT_SECONDS)
+    done, late = futures.wait([instance.close() for instance in instances], seconds)
     errors = [exiting.result().error for exiting in done if exiting.result().error is not None]
     if errors:
         log.warning("The environment's __exit__ raised %r.", errors[0])
     if late:
-        log.warning("%d environments had not exited after %d seconds, and were left to it.", len(late), EXIT_SECONDS)
+        log.warning("%d environments had not exited after %d seconds, and were left to it.", len(late), seconds)

@@ -1,45 +1,55 @@
 """Turn what a tool returned or raised into a message, as TRL writes it. Messages are stored, so secrets are masked."""
 
+import re
+from contextlib import suppress
 from typing import Any
 
 from samrpo.errors import UserError
 from samrpo.records import Message
 from samrpo.secrets import redact, without_known_secrets
 
-NOT_IN_MAIN_THREAD = "signal only works in main thread"
-"""What `signal.signal` says."""
-
-
-def clean_text(text: str) -> str:
-    """Mask secrets, and replace any half of a surrogate pair, which a tokenizer refuses."""
-    return without_known_secrets(text).encode(errors="replace").decode()
+TIED_TO_THREAD = re.compile(r"signal only works in main thread|signal\.alarm|only be used in that same thread")
+"""What `signal`, math-verify and SQLite say in another thread than the one they need."""
+SHORTEST_MASKED = 16
+"""A password such as `postgres` or `123456` turns up by chance in results, which masking would garble."""
+MAX_ERROR_CHARACTERS = 4000
 
 
 def result_message(tool: str, result: Any) -> Message:
-    return {"role": "tool", "name": tool, "content": clean_text(_as_text(result, tool))}
+    return {"role": "tool", "name": tool, "content": as_text(result, f"The tool {tool}")}
 
 
 def error_message(tool: str, error: BaseException) -> Message:
-    """Return a failed call's result. Raise if the fault is the run's, as the model could only learn not to call."""
-    if isinstance(error, UserError):
-        raise error
-    if NOT_IN_MAIN_THREAD in str(error):
+    text = type(error).__name__
+    with suppress(Exception):  # It may hold what cannot be printed, such as a number of 5,000 digits.
+        text = str(error) or text
+    return result_message(tool, {"error": redact(text[-MAX_ERROR_CHARACTERS:])})
+
+
+def needs_main_thread(code: Any) -> bool:
+    """Return whether a tool or an environment's class has set `main_thread = True`."""
+    return getattr(code, "main_thread", False) is True
+
+
+def raise_if_tied_to_thread(what: str, error: BaseException) -> None:
+    """Raise if the user's code can never work in a thread. As a result, that would only teach the model not to call."""
+    reasons = [reason for reason in error.args if isinstance(reason, str)]
+    if any(TIED_TO_THREAD.search(reason) for reason in reasons):
         raise UserError(
-            f"The tool {tool} sets a signal handler, but tools run in threads, where Python allows none. "
-            "If that is for a time limit, remove it: task.tool_seconds limits each call."
+            f"{what} works only in the main thread ({reasons[0][:200].rstrip('.')}). Set `main_thread = True` on the "
+            "function, or in the environment's class. Its calls then run one at a time, with no time limit."
         ) from error
-    return result_message(tool, {"error": redact(str(error) or type(error).__name__)})
 
 
-def _as_text(result: Any, tool: str) -> str:
-    """Return `str(result)`, or the text of a list of content blocks, as in `[{"type": "text", "text": "7"}]`."""
-    if not isinstance(result, list) or not result:
-        return str(result)
-    if any(_is_block(item, "image") for item in result):
-        raise UserError(f"The tool {tool} returned an image, but only text can be trained on.")
-    if all(_is_block(item, "text") for item in result):
-        return "".join(str(block["text"]) for block in result)
-    return str(result)
+def as_text(result: Any, source: str) -> str:
+    """Return `str(result)`, or the text of content blocks such as `[{"type": "text", "text": "7"}]`, fit to store."""
+    items = result if isinstance(result, list) else []
+    if any(_is_block(item, "image") for item in items):
+        raise UserError(f"{source} returned an image, but only text can be trained on.")
+    is_blocks = bool(items) and all(_is_block(item, "text") for item in items)
+    text = "".join(str(block["text"]) for block in items) if is_blocks else str(result)
+    masked = without_known_secrets(text, SHORTEST_MASKED)
+    return masked.encode(errors="replace").decode()  # A tokenizer refuses half of a surrogate pair.
 
 
 def _is_block(item: Any, kind: str) -> bool:

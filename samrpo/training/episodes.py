@@ -6,7 +6,7 @@ trained in exactly the context that sampled it.
 
 from dataclasses import replace
 
-from samrpo.backends.chat import Prompt
+from samrpo.backends.chat import Prompt, Turn
 from samrpo.backends.sampler import Request, Sampler
 from samrpo.backends.turns import Reply, TurnFormat
 from samrpo.environments.environment import Environment
@@ -15,18 +15,20 @@ from samrpo.seeds import derive
 
 
 async def run_episode(
-    prompt: Prompt, first: Request, sampler: Sampler, turns: TurnFormat, environment: Environment | None
+    prompt: Prompt, first: Request, sampler: Sampler, turn_format: TurnFormat, environment: Environment | None
 ) -> Episode:
     """Play one episode, from the request for its first turn. It always ends on a token of the model's."""
-    draft = _Draft(prompt, first, turns)
+    draft = _Draft(prompt, first, turn_format)
     while True:
         draft.add_turn(await sampler(draft.request))
         if environment is None:
             return draft.finish()
 
         reply = draft.parse_turn()
-        is_last = draft.turns == turns.chat.task.max_turns
-        if draft.truncated or (is_last and reply.calls):  # No turn is left in which to read the results.
+        if draft.truncated:
+            break
+        is_last = draft.turns == turn_format.chat.task.max_turns
+        if is_last and reply.calls:  # No turn is left in which to read the results.
             draft.truncated = True
             break
         messages = await environment.step(reply.calls, reply.message["content"])
@@ -47,6 +49,7 @@ class _Draft:
         self._first = first
         self._format = turn_format
         self._rollout = Rollout(first.prompt_ids, [], entropy=0.0)
+        self._turn: Turn  # The latest.
         self._messages: Chat = []
         self._calls = 0
         self.request = first

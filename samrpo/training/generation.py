@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -76,7 +77,7 @@ class Generator:
 
         self._warn_of_unscored(rewards, scores_NK, sampling.trains)
         self._warn_of_failing_calls(environments)
-        return ScoredBatch(episodes, scores_NK)
+        return ScoredBatch([_without_instance(episode) for episode in episodes], scores_NK)
 
     def _environments(
         self, problems: Sequence[Problem], seeds: Sequence[int], group_size: int
@@ -164,3 +165,12 @@ class Generator:
                 reported = time.monotonic()
 
         return on_tokens
+
+
+def _without_instance(episode: Episode) -> Episode:
+    """Let go of the environment's instance, which may hold files or sockets."""
+    response = episode.response
+    if not response.transcript:
+        return episode
+    transcript = replace(response.transcript, environment=None)
+    return Episode(replace(response, transcript=transcript), episode.rollout)

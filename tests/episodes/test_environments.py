@@ -33,19 +33,28 @@ def results(episode):
     return [message["content"] for message in episode.response.transcript.messages if message["role"] == "tool"]
 
 
-def test_results_come_in_the_calls_order_though_the_calls_run_together():
-    others_are_done = threading.Barrier(3, timeout=60)
+def test_plain_calls_run_in_order_and_async_ones_beside_them_and_results_keep_the_calls_order():
+    has_started, has_ended, notes = threading.Event(), threading.Event(), []
+
+    @tool
+    def write():
+        notes.append(has_started.wait(60))
 
     @tool
     async def slow():
-        await asyncio.to_thread(others_are_done.wait)
-        await asyncio.sleep(0.02)
-        return "slow"
+        has_started.set()
+        return await asyncio.to_thread(has_ended.wait, 60)
 
-    first = tool(lambda: [others_are_done.wait(), "first"][1], "first")
-    last = tool(lambda: [others_are_done.wait(), "last"][1], "last")
-    episode = play(QWEN, [calls("first", "slow", "last"), DONE], [first, slow, last])
-    assert results(episode) == ["first", "slow", "last"]
+    @tool
+    def read():
+        has_ended.set()
+        return list(notes)
+
+    assert results(play(QWEN, [calls("write", "slow", "read"), DONE], [write, slow, read])) == [
+        "None",
+        "True",
+        "[True]",
+    ]
 
 
 def test_64_episodes_call_at_once():
@@ -87,14 +96,22 @@ async def leave():
         (calls("divide", arguments='{"a": NaN, "b": 1}'), "cannot be read"),
         (calls("divide", arguments="[" * 1500), "cannot be read"),
         ('<tool_call>{"name": "divide", "arguments": {}}<|im_end|>', "not well formed"),
-        (calls("multiply"), "no tool named multiply. The tools are: divide, leave."),
+        (calls("multiply"), "no tool named multiply. The tools are: divide, leave, huge."),
         (calls("divide", arguments='{"a": 1, "c": 2}'), "unexpected keyword argument 'c'"),
         (calls("divide", arguments='{"a": 1, "b": 0}'), "{'error': 'division by zero'}"),
+        (calls("divide", arguments='{"a": %s}' % ("[" * 520 + "]" * 520)), "nested too deeply"),
+        (calls("signal only works in main thread"), "no tool named"),
+        (calls("huge"), "Exceeds the limit"),
         (calls("leave"), "{'error': '3'}"),
     ],
+    ids=lambda text: text[:40],
 )
 def test_a_call_that_fails_gets_its_error_as_the_result_and_is_counted(turn, error):
-    episode = play(QWEN, [turn, calls("divide", arguments='{"a": 1, "b": 2}'), DONE], [divide, leave])
+    episode = play(
+        QWEN,
+        [turn, calls("divide", arguments='{"a": 1, "b": 2}'), DONE],
+        [divide, leave, tool(lambda: 10**5000, "huge")],
+    )
     failed, good = results(episode)
     assert error in failed
     assert good == "0.5"
@@ -106,17 +123,21 @@ def test_a_call_that_fails_gets_its_error_as_the_result_and_is_counted(turn, err
 def test_a_call_past_its_time_gets_an_error_and_holds_nothing_up():
     release = threading.Event()
     cancelled = threading.Event()
+    threads = set(threading.enumerate())
 
     @tool
     async def dream():
         try:
-            await asyncio.sleep(3600)
+            await asyncio.to_thread(release.wait, 3600)
         finally:
             cancelled.set()
 
     class Bed:
         def reset(self):
-            pass
+            self.db = sqlite3.connect(":memory:")
+
+        def get_reward(self):
+            return self.db.execute("select 1").fetchone()[0]
 
         @tool
         def lie(self):
@@ -127,11 +148,12 @@ def test_a_call_past_its_time_gets_an_error_and_holds_nothing_up():
             return "up"
 
     tools = [tool(lambda: release.wait(3600), "sleep"), dream, tool(lambda: "here", "answer")]
-    episode = play(QWEN, [calls("sleep", "dream", "answer", "lie", "rise"), DONE], tools, Bed, tool_seconds=1.0)
-    late = "{'error': 'The call took more than 1 seconds.'}"
+    episode = play(QWEN, [calls("sleep", "dream", "answer", "lie", "rise"), DONE], tools, Bed, tool_seconds=0.5)
+    late = "{'error': 'The call took more than 0.5 seconds.'}"
     assert results(episode) == [late, late, "here", late, "up"]
     assert cancelled.wait(60)
-    assert all(thread.daemon for thread in threading.enumerate() if "_serve" in thread.name)
+    assert episode.response.transcript.environment_reward is None  # Its connection's thread is still asleep.
+    assert all(thread.daemon for thread in set(threading.enumerate()) - threads)
     release.set()
 
 
@@ -166,7 +188,14 @@ def test_async_methods_share_one_event_loop():
         loops: ClassVar = set()
         everyone = asyncio.Barrier(2)
 
+        async def __aenter__(self):
+            self.is_open = True
+
+        async def __aexit__(self, *_):
+            self.is_open = False
+
         async def reset(self):
+            assert self.is_open
             await self.everyone.wait()
 
         async def on_reply(self, text):
@@ -180,6 +209,7 @@ def test_async_methods_share_one_event_loop():
         episodes, _ = play_all(QWEN, [[DONE]] * 2, environment=Remote)
     assert [episode.response.transcript.environment_reward for episode in episodes] == [0.5, 0.5]
     assert len(Remote.loops) == 1
+    assert not any(episode.response.transcript.environment.is_open for episode in episodes)
 
 
 def test_a_random_reset_draws_the_same_again_and_differs_between_episodes():
@@ -276,23 +306,38 @@ def test_a_game_hears_the_last_move():
         ([{"type": "text", "id": 1}], "[{'type': 'text', 'id': 1}]"),
         ("half \ud800", "half ?"),
         ("key: a-long-private-value", "key: ***"),
+        (1234567, "1234567"),
     ],
 )
 def test_a_result_becomes_text_that_can_be_stored(returned, seen, monkeypatch):
     monkeypatch.setenv("SEARCH_API_KEY", "a-long-private-value")
+    monkeypatch.setenv("DB_PASSWORD", "123456")
     assert results(play(QWEN, [calls("get"), DONE], [tool(lambda: returned, "get")])) == [seen]
 
 
-@pytest.mark.parametrize(
-    ("function", "message"),
-    [
-        (lambda: signal.signal(signal.SIGALRM, print), "task.tool_seconds limits each call"),
-        (lambda: [{"type": "image", "image": b""}], "returned an image"),
-    ],
-)
-def test_a_tool_that_can_never_work_stops_the_run(function, message):
-    with pytest.raises(UserError, match=message):
-        play(QWEN, [calls("get"), DONE], [tool(function, "get")])
+def test_an_image_stops_the_run():
+    with pytest.raises(UserError, match="returned an image"):
+        play(QWEN, [calls("get"), DONE], [tool(lambda: [{"type": "image", "image": b""}], "get")])
+
+
+@pytest.mark.parametrize("need", ["signal", "sqlite"])
+def test_code_that_needs_the_main_thread_is_told_how_to_get_it(need):
+    db = sqlite3.connect(":memory:")
+
+    def work():
+        signal.signal(signal.SIGUSR1, signal.getsignal(signal.SIGUSR1)) if need == "signal" else db.execute("select 1")
+        return 1
+
+    grader = type("Grader", (), {"reset": lambda self: None, "get_reward": lambda self: work()})
+    script = [calls("work"), DONE]
+    with pytest.raises(UserError, match="The tool work works only in the main thread"):
+        play(QWEN, script, [tool(work)], grader)
+    work.main_thread = True
+    with pytest.raises(UserError, match=r"get_reward works only in the main thread.*main_thread = True"):
+        play(QWEN, script, [work], grader)
+    grader.main_thread = True
+    episode = play(QWEN, script, [work], grader)
+    assert (results(episode), episode.response.transcript.environment_reward) == (["1"], 1)
 
 
 @pytest.mark.parametrize(

@@ -170,6 +170,28 @@ def test_a_turn_that_a_stop_string_ended_is_closed_by_the_template():
 
 def test_the_marker_of_the_next_role_appears_once():
     assert "".join(stretches("glm4moe", play("glm4moe", SCRIPTS["glm4moe"], [add]))).count("<|observation|>") == 1
+    mistaken = [SCRIPTS["glm4moe"][0].replace("<|observation|>", "<|user|>"), SCRIPTS["glm4moe"][1]]
+    assert stretches("glm4moe", play("glm4moe", mistaken, [add]))[1].startswith("<|observation|>")
+
+
+@pytest.mark.parametrize(
+    ("family", "answer"),
+    [
+        ("llama3_2", 'It is {"name": "resnet", "parameters": 25000000}.<|eot_id|>'),
+        ("llama3_2", '{"name": "Ana", "age": 7}<|eot_id|>'),
+        ("gptoss", "<|channel|>final<|message|>Write to=functions.add first.<|return|>"),
+    ],
+)
+def test_an_answer_that_only_looks_like_a_call_ends_the_episode(family, answer):
+    assert play(family, [answer], [add]).response.transcript.calls == 0
+
+
+def test_each_result_is_paired_with_its_own_call():
+    named = "{%- for c in messages[1].tool_calls if c.id == message.tool_call_id %}{{ c.function.name }}:{% endfor %}"
+    tokenizer = with_template("qwen2_5", "{{- message.content }}", named + "{{- message.content }}")
+    both = chatml_call("add", SUM, "\n") + chatml_call("echo", '{"text": "hi"}')
+    _, between, _ = stretches(tokenizer, play(tokenizer, [both, "7" + END], [add, echo]))
+    assert ("\nadd:7\n" in between, "\necho:hi\n" in between) == (True, True)
 
 
 @pytest.mark.parametrize("text", ["007", "7", "true", '{"a": 1}', " two\nlines ", "<think>", "<think>a</think>"])
