@@ -1,0 +1,25 @@
+# A pretrained model uses a calculator on made-up word problems in the style of GSM8K. It is sized for a CPU.
+#   samrpo run examples/calculator/experiment.yaml
+# For the real GSM8K on a GPU, take `data`, `train` and `optim` from ../gsm8k/experiment.yaml.
+method: sa_mrpo
+model:
+  path: ibm-granite/granite-4.0-350m
+
+data:
+  train: train.jsonl
+  eval: test.jsonl
+
+task:
+  tools: [calculator]
+  max_turns: 4
+  instruction: 'Use the calculator. Then reply with one line, such as "Answer: 42".'
+  objectives:
+    correctness: {reward: last_number}
+    format: {reward: calculator_rewards.ends_with_answer}
+    few_calls: # It counts only for a right answer, so that guessing earns nothing.
+      reward: few_calls
+      requires: {correctness: 1}
+
+train: {steps: 6, prompts_per_step: 4, group_size: 4, max_response_tokens: 192}
+optim: {lr: 3e-6}
+eval: {samples: 2}
