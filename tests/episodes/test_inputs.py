@@ -200,13 +200,14 @@ def test_modules_beside_a_file_are_swept_told_apart_and_copied_for_slurm(workspa
     (lab / "game.py").write_text(f"{GAME}\nimport rules")
     (lab / "rules.py").write_text("SIZE = 3")
     sweep = {"task.tools": [[], ["game.undo"]]}
-    (lab / "play.yaml").write_text(json.dumps({"task": {"environment": "game.Game"}, "sweep": sweep}))
+    settings = {"model": "tiny_agent", "task": {"environment": "game.Game"}, "sweep": sweep}
+    (lab / "play.yaml").write_text(json.dumps(settings))
     assert main(["run", "-m", "lab/play.yaml", "--dry-run"]) == 0
     table, notes = capsys.readouterr()
     assert [row.split()[4] for row in table.splitlines()[1:]] == ["task.tools=[]", "task.tools=[game.undo]"]
     assert notes.count("warning: No objective or metric has the reward `environment`") == 1
 
-    config = configure("code_dir=lab", "task.environment=game.Game", "task.tools=[game.undo]")
+    config = configure("model=tiny_agent", "code_dir=lab", "task.environment=game.Game", "task.tools=[game.undo]")
     before = plan_run(config)
     take_snapshot(workspace.path / "snapshot", [config])
     (lab / "rules.py").write_text("SIZE = 10")

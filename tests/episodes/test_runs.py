@@ -1,6 +1,7 @@
 """Real runs with tools and environments: what they log and store, and that no stop or error loses one."""
 
 import json
+from collections import Counter
 from contextlib import nullcontext
 
 import pandas as pd
@@ -8,8 +9,12 @@ import pytest
 from episode_support import Script, chatml_call, tokenizer_of
 from support import logged, small_policy
 
+import samrpo
 from samrpo.backends.local.engine import LocalEngine
 from samrpo.backends.local.policy import Policy
+from samrpo.experiments.cli import main
+from samrpo.runs.folder import RunFolder
+from samrpo.runs.labels import label_runs
 
 pytestmark = pytest.mark.slow
 
@@ -144,3 +149,86 @@ def test_an_error_of_the_environment_fails_the_run_by_name_and_loses_no_step(wor
 
     assert logged(workspace.train(*overrides)) == expected
     assert events(workspace).count("enter") == events(workspace).count("exit")
+
+
+NOTEBOOK = '''
+import os, pathlib, signal, time
+
+ASKED = []
+
+def calculator(expression: str) -> str:
+    """Add numbers.
+
+    Args:
+        expression: The sum.
+    """
+    ASKED.append(expression)
+    if pathlib.Path("disturbed").exists():
+        time.sleep(0.2 / len(ASKED))  # Later calls answer first.
+        has_stepped = any(file.read_text() for file in pathlib.Path("outputs").rglob("metrics.jsonl"))
+        if has_stepped and pathlib.Path("hang").exists():
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(3600)
+    return str(sum(map(int, expression.split("+"))))
+
+class Desk:
+    def reset(self):
+        self.name = os.urandom(8).hex()
+        self._note("reset")
+
+    def __exit__(self, *_):
+        self._note("exit")
+
+    def _note(self, event):
+        with open("events", "a") as file:
+            file.write(f"{event}-{self.name} ")
+
+def heard(completions, environments):
+    assert all(isinstance(desk, Desk) for desk in environments)
+    calls = [call for messages in completions for call in messages[0].get("tool_calls", [])]
+    assert ASKED or not calls
+    return [1 / len(messages) for messages in completions]
+'''
+
+
+def test_a_notebooks_agent_is_stopped_in_a_call_resumed_extended_and_evaluated(workspace, monkeypatch, capsys):
+    monkeypatch.setattr("samrpo.analysis.figures.draw_curves", lambda *_: [])
+
+    def train(results, source=NOTEBOOK):
+        cells = {"__name__": "__main__"}
+        exec(source, cells)
+        sizes = {"steps": 2, "prompts_per_step": 4, "group_size": 8, "save_every": 10}
+        settings = {"experiment": "agent", "train": sizes, "data": {"eval": []}, "cluster": {"threads": 1}}
+        given = {"tools": [cells["calculator"]], "environment": cells["Desk"]}
+        trained = samrpo.train(settings | {"results_dir": results}, {"heard": cells["heard"]}, **given)
+        return RunFolder(trained.folder)
+
+    def results(run):
+        lines = [{name: value for name, value in line.items() if "time/" not in name} for line in run.metrics.read()]
+        return lines, (run.checkpoints.final / "model.safetensors").read_bytes()
+
+    straight = train("straight")
+    assert all(line["tools/calls"] * 32 > 1 for line in straight.metrics.read())
+    (workspace.path / "disturbed").touch()
+    (workspace.path / "hang").touch()
+    with pytest.raises(RuntimeError, match="did not finish"):
+        train("outputs")
+    (run,) = workspace.runs()
+    assert (run.status(), run.checkpoints.steps(), run.lock.is_held()) == ("interrupted", [1], False)
+    assert Counter(Counter(event.partition("-")[2] for event in events(workspace)).values()) == {2: 4 * 32}
+
+    (workspace.path / "hang").unlink()
+    assert train("outputs") == run
+    assert results(run) == results(straight)
+
+    assert main(["extend", str(run.path), "train.steps=3", "data.eval=[held.jsonl]", "eval.samples=1"]) == 0
+    (longer,) = set(workspace.runs()) - {run}
+    assert (results(longer)[0][:2], len(longer.tables("eval"))) == (results(run)[0], 2)
+    assert main(["eval", str(longer.path), "task.tools=[python]", "sandbox.enabled=false", "--dry-run"]) == 0
+
+    edited = train("outputs", NOTEBOOK.replace("The sum.", "A sum."))
+    labels = label_runs([run.record(), edited.record()])
+    assert labels[0] != labels[1] and all("task.tools=[python.calculator@" in label for label in labels)
+    capsys.readouterr()
+    assert main(["diff", str(run.path), str(edited.path)]) == 0
+    assert "task.tools" in capsys.readouterr().out

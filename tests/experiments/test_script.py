@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -49,7 +50,13 @@ if "--only-plan" in sys.argv:
     samrpo.experiments.script.launch_plans = lambda plans: sys.exit(str(plans[-1].folder.path))
 
 rows = [{"prompt": str(n), "level": 0.5} for n in range(4)]
-run = samrpo.train(SETTINGS, rewards={"vowels": Scaled(0.5), "digits": digits}, data=rows, eval_data=rows[:1])
+given = {"rewards": {"vowels": Scaled(0.5), "digits": digits}, "data": rows, "eval_data": rows[:1]}
+try:
+    run = samrpo.train(SETTINGS, **given)
+except RuntimeError as error:
+    print("It raised:", error)
+    pathlib.Path("fail").unlink()
+    run = samrpo.train(SETTINGS, **given)
 print(run.folder, run.metrics["reward/digits"].min())
 """
 
@@ -83,9 +90,8 @@ def test_a_script_fails_resumes_and_is_found_again_from_a_notebook(workspace, se
     )
     (workspace.path / "lab/go.py").write_text(script := SCRIPT.replace("SETTINGS", json.dumps(settings, default=str)))
     (workspace.path / "fail").touch()
-    assert re.search("RuntimeError: .* Reward vowels raised AssertionError", python("lab/go.py").stderr)
-    (workspace.path / "fail").unlink()
     done = python("lab/go.py")
+    assert re.search("It raised: .* Reward vowels raised AssertionError", done.stdout), done.stderr
     (run,) = workspace.runs()
     folder, lowest = done.stdout.split()[-2:]
     assert (folder, float(lowest) >= 0.5) == (str(run.path), True), done.stderr
@@ -94,12 +100,8 @@ def test_a_script_fails_resumes_and_is_found_again_from_a_notebook(workspace, se
     # As a notebook's cell: no file, other line numbers, and a new key.
     cell = python("-", input=f"import sys\nsys.path.append('lab')\n{script}", key="second-secret")
     assert "1 already finished" in cell.stdout, cell.stderr
-    assert (
-        python(
-            "-c", f"from samrpo.experiments.cli import main; exit(main(['eval', '--regrade', {folder!r}]))"
-        ).returncode
-        == 0
-    )
+    with patch.dict(os.environ, SERVICE_KEY="first-secret"):
+        assert main(["eval", "--regrade", folder]) == 0
     (workspace.path / "lab/helper.py").write_text("def share(text, letters): return 0")
     planned = Path(python("lab/go.py", "--only-plan").stderr.splitlines()[-1])
     assert (planned.parent, planned.exists()) == (run.path.parent, False)
