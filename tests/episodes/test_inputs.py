@@ -247,7 +247,7 @@ def test_planning_checks_what_an_environment_needs(workspace, reset, more, messa
 
 @pytest.mark.parametrize("file", ["boards.parquet", "boards.csv", "boards.json"])
 def test_rows_for_an_environment_need_no_prompt(workspace, file):
-    boards = pd.DataFrame({"goal": ["max", "sum"], "size": [3, 4]})
+    boards = pd.DataFrame({"goal": ["max", "sum", "Total"], "size": [3, 4, 7]})
     writers = {
         "parquet": boards.to_parquet,
         "csv": boards.to_csv,

@@ -50,8 +50,7 @@ def to_problems(rows: list[Row], file: str, is_whole: bool = True) -> list[Probl
     for_prompt = _prompt_columns(rows, columns)
     for_reference = reference_columns(columns)
     others = [name for name in columns if name not in for_prompt]
-    # A row of totals or units shows only in its prompt, beside all of its other columns.
-    if is_whole and for_prompt and len(columns) > 1:
+    if is_whole and len(columns) > 1:  # Otherwise, the columns that mark a row of totals or units may be unread.
         rows = without_units(rows, for_prompt)
         rows = without_totals(rows, for_prompt)
 

@@ -51,6 +51,8 @@ def _file_without_totals(rows: Sequence[Row], for_prompt: Sequence[str]) -> list
         else:
             data.append(row)
 
+    if not for_prompt:  # In a row for an environment, `sum` beside a number may well be data.
+        return data
     while len(data) > 1 and _looks_like_total(data[-1], for_prompt) and not _are_single_words(data, for_prompt):
         _report(data.pop(), "totals")
     return data
