@@ -11,6 +11,8 @@ from transformers import AutoModelForCausalLM
 
 from samrpo import compute_advantages
 from samrpo.analysis import load_evaluations, load_samples
+from samrpo.config import Config
+from samrpo.training import trainer
 
 pytestmark = pytest.mark.slow
 
@@ -18,9 +20,10 @@ SHARES = ("conflicts", "kept", "groups_without_signal", "truncated", "reversed")
 
 
 @pytest.mark.parametrize("method", [name for name in OF_REWARDS_ALONE if name != "dapo"])
-def test_every_method_trains_on_its_own_advantages(workspace, method):
-    overrides = f"method={method}", "method.convention=verl", "gamma=0.7", "train.steps=1"
-    folder, config = workspace.train(*overrides), workspace.plan(*overrides).config
+def test_every_method_trains_on_its_own_advantages(workspace, monkeypatch, method):
+    monkeypatch.setattr(trainer, "check_engine", lambda *_: None)  # It is the same for every method.
+    folder = workspace.train(f"method={method}", "method.convention=verl", "gamma=0.7", "train.steps=1", "data.eval=[]")
+    config = Config.model_validate(folder.record()["config"])
     assert folder.status() == "complete"
     samples, (line,) = load_samples(folder.path), folder.metrics.read()
     names = [objective.name for objective in config.objectives]
