@@ -7,7 +7,8 @@ defaults:
 model:
   path: embedded_agent
 train:
-  steps: 40
+  steps: 50
+  prompts_per_step: 8
   max_response_tokens: 64
 optim:
-  lr: 1.0e-4
+  lr: 1.0e-3

@@ -85,7 +85,7 @@ def test_a_smoke_run_keeps_the_embedded_agent_and_another_model_drops_its_settin
 
 @pytest.mark.slow
 def test_the_agent_gains_thirty_points_held_out_by_calling_the_calculator(workspace):
-    workspace.overrides = ["experiment=agent", "eval.samples=1"]
+    workspace.overrides = ["experiment=agent", "train.steps=30", "eval.samples=1"]
     run = workspace.train()
     assert is_small(run.record())
 
