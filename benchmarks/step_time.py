@@ -12,14 +12,18 @@ import random
 import resource
 import sys
 import tempfile
+import threading
 import time
 import timeit
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import psutil
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPTS = 2
@@ -28,6 +32,9 @@ RESPONSE_TOKENS = 32
 LR = 1e-6
 PLACES = ("a lighthouse", "a glacier", "a night market", "an orchard")
 MOST_GB = 5
+
+Chat = list[dict[str, str]]
+AnyCase = TypeVar("AnyCase")
 
 
 @dataclass(frozen=True)
@@ -46,7 +53,7 @@ def luck(completions: list[Any], **_: Any) -> list[float]:
     return [random.random() for _ in completions]
 
 
-def chats(tokens: int) -> list[list[dict[str, str]]]:
+def chats(tokens: int) -> list[Chat]:
     """Return requests for long answers, each `tokens` long once in the chat template."""
     from transformers import AutoTokenizer
 
@@ -63,37 +70,75 @@ def chats(tokens: int) -> list[list[dict[str, str]]]:
 
 def with_samrpo(case: Case, folder: Path) -> list[float]:
     """Return the seconds of each step of a real `samrpo run`."""
-    from samrpo.analysis import load_metrics
-    from samrpo.experiments.cli import main
-
-    lines = [json.dumps({"prompt": chat}) + "\n" for chat in chats(case.prompt_tokens)]
-    (folder / "train.jsonl").write_text("".join(lines))
-    os.environ["PYTHONPATH"] = str(Path(__file__).parent)  # For the run to import `luck`.
-    sizes = f"steps:{case.steps},prompts_per_step:{PROMPTS},group_size:{GROUP},max_response_tokens:{RESPONSE_TOKENS}"
-    settings = [
-        f"model.path={MODEL}",
-        "method=grpo",
-        f"train={{{sizes}}}",
-        f"optim.lr={LR}",
-        f"data.train={folder}/train.jsonl",
-        "data.eval=[]",
-        f"results_dir={folder}",
-        *(f"~task.objectives.{name}" for name in ("correctness", "length", "format")),
-        "+task.objectives.luck.reward=step_time.luck",
-    ]
-    status = main(["run", *settings])
-    assert status == 0
-
-    metrics = load_metrics(folder)
-    assert not metrics["share/groups_without_signal"].any()
+    settings = [f"train={{steps:{case.steps},prompts_per_step:{PROMPTS},max_response_tokens:{RESPONSE_TOKENS}}}"]
+    metrics = run_samrpo(MODEL, "step_time.luck", chats(case.prompt_tokens), folder, settings)
     return metrics["time/step"].tolist()
 
 
 def with_trl(case: Case, folder: Path) -> list[float]:
     """Return the seconds of each step of TRL's GRPOTrainer."""
+    settings = {
+        "max_steps": case.steps,
+        "per_device_train_batch_size": PROMPTS * GROUP,
+        "max_completion_length": RESPONSE_TOKENS,
+    }
+    return time_steps(trl_trainer(MODEL, luck, chats(case.prompt_tokens), folder, settings))
+
+
+def run_samrpo(model: str, reward: str, prompts: list[Chat], folder: Path, settings: list[str]) -> Any:
+    """Launch a run whose only objective is this reward, and return its metrics."""
+    from samrpo.analysis import load_metrics
+    from samrpo.experiments.cli import main
+
+    lines = [json.dumps({"prompt": chat}) + "\n" for chat in prompts]
+    (folder / "train.jsonl").write_text("".join(lines))
+    os.environ["PYTHONPATH"] = str(Path(__file__).parent)  # For the run to import the reward.
+    shared = [
+        f"model.path={model}",
+        "method=grpo",
+        f"train.group_size={GROUP}",
+        f"optim.lr={LR}",
+        f"data.train={folder}/train.jsonl",
+        "data.eval=[]",
+        f"results_dir={folder}",
+        *(f"~task.objectives.{name}" for name in ("correctness", "length", "format")),
+        f"+task.objectives.luck.reward={reward}",
+    ]
+    status = main(["run", *shared, *settings])
+    assert status == 0
+
+    metrics = load_metrics(folder)
+    assert not metrics["share/groups_without_signal"].any()
+    return metrics
+
+
+def trl_trainer(
+    model: str, reward: Callable[..., Any], prompts: list[Chat], folder: Path, settings: dict[str, Any], **more: Any
+) -> Any:
+    """Return a GRPOTrainer that is set up as `run_samrpo` sets up a run."""
     from datasets import Dataset
-    from transformers import TrainerCallback
     from trl import GRPOConfig, GRPOTrainer
+
+    config = GRPOConfig(
+        output_dir=str(folder),
+        num_generations=GROUP,
+        learning_rate=LR,
+        loss_type="grpo",
+        gradient_checkpointing=False,
+        bf16=False,
+        use_cpu=True,
+        model_init_kwargs={"dtype": "float32"},
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        **settings,
+    )
+    return GRPOTrainer(model, reward, config, Dataset.from_dict({"prompt": prompts}), **more)
+
+
+def time_steps(trainer: Any) -> list[float]:
+    """Train with TRL, and return the seconds of each step."""
+    from transformers import TrainerCallback
 
     seconds: list[float] = []
 
@@ -104,34 +149,32 @@ def with_trl(case: Case, folder: Path) -> list[float]:
         def on_step_end(self, *_: Any, **__: Any) -> None:
             seconds.append(time.perf_counter() - self.started)
 
-    settings = GRPOConfig(
-        output_dir=str(folder),
-        max_steps=case.steps,
-        per_device_train_batch_size=PROMPTS * GROUP,
-        num_generations=GROUP,
-        max_completion_length=RESPONSE_TOKENS,
-        learning_rate=LR,
-        loss_type="grpo",
-        gradient_checkpointing=False,
-        bf16=False,
-        use_cpu=True,
-        model_init_kwargs={"dtype": "float32"},
-        logging_steps=1,
-        save_strategy="no",
-        report_to="none",
-    )
-    data = Dataset.from_dict({"prompt": chats(case.prompt_tokens)})
-    trainer = GRPOTrainer(MODEL, luck, settings, data, callbacks=[Clock()])
+    trainer.add_callback(Clock())
     trainer.train()
     return seconds
 
 
-def measure(train: Callable[[Case, Path], list[float]], case: Case) -> tuple[list[float], float]:
+def measure(train: Callable[[AnyCase, Path], list[float]], case: AnyCase) -> tuple[list[float], float]:
     """Return the seconds of each step, and the peak GB of this process or of any that it started."""
-    with tempfile.TemporaryDirectory() as folder:
-        seconds = train(case, Path(folder))
-    peak_kib = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return seconds, 1024 * peak_kib / 1e9
+    done = threading.Event()
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as pool:
+        childrens_peak = pool.submit(watch_children, done)
+        try:
+            seconds = train(case, Path(folder))
+        finally:
+            done.set()
+    own_peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return seconds, max(own_peak, childrens_peak.result()) / 1e9
+
+
+def watch_children(done: threading.Event) -> int:
+    """Return the most bytes that any descendant held. `getrusage` would miss a run, whose parent outlives it."""
+    peak = 0
+    while not done.wait(0.25):
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                peak = max(peak, child.memory_info().rss)
+    return peak
 
 
 def needed_flops(case: Case) -> int:
@@ -168,6 +211,11 @@ def in_a_process(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
+def print_steps(label: str, seconds: list[float], peak_gb: float) -> None:
+    steps = ", ".join(f"{value:.1f}" for value in seconds)
+    print(f"{label}: steps of {steps} s; {peak_gb:.1f} GB", flush=True)
+
+
 def compare(case: Case) -> bool:
     """Print the case's figures, and return whether they meet its targets."""
     trl_seconds, trl_gb = in_a_process(measure, with_trl, case)
@@ -175,9 +223,8 @@ def compare(case: Case) -> bool:
     needed = in_a_process(needed_flops, case)
     rate = in_a_process(matrix_multiply_rate)
 
-    for name, seconds, peak_gb in (("TRL", trl_seconds, trl_gb), ("samrpo", our_seconds, our_gb)):
-        steps = ", ".join(f"{value:.1f}" for value in seconds)
-        print(f"{case.prompt_tokens}-token prompts, {name}: steps of {steps} s; {peak_gb:.1f} GB")
+    print_steps(f"{case.prompt_tokens}-token prompts, TRL", trl_seconds, trl_gb)
+    print_steps(f"{case.prompt_tokens}-token prompts, samrpo", our_seconds, our_gb)
     speedup = min(trl_seconds) / min(our_seconds)
     print(f"  fastest step against fastest step: {speedup:.1f} times TRL's speed (target: {case.target})")
     print(f"  memory: {our_gb:.1f} GB (target: at most {MOST_GB})")
