@@ -21,7 +21,7 @@ from samrpo.records import Rollout
 
 GROUP = 2
 ADVANTAGES = [1.2, -1.2, 0.0, 0.0, -0.4, 0.9, 0.0, -2.0, 0.3, 0.3, -1.0, 0.3]
-MASKS = ["111000011", "1", "1011", "111", "1001011", "1111111", "11", "101", "11001"]
+MASKS = ["111000011", "1", "1011", "111", "1111111", "1001011", "11", "101", "11001"]
 """Which tokens of each response the model sampled."""
 
 
@@ -36,6 +36,7 @@ def make_rollouts():
     rng = random.Random(0)
     prompts = [rng.choices(range(2, 12), k=rng.randint(1, 6)) for _ in MASKS[::GROUP]]
     responses = [rng.choices(range(2, 12), k=len(mask)) for mask in MASKS]
+    responses[5][:3] = responses[4][:3]
     rollouts = [episode(prompts[row // GROUP], responses[row], mask) for row, mask in enumerate(MASKS)]
     # All three repeat another's tokens. The first has another mask, and the second another advantage.
     return [*rollouts, episode(prompts[4], responses[8], "10111"), rollouts[0], rollouts[8]]
@@ -208,3 +209,17 @@ def test_duplicates_and_zero_advantages_cost_nothing_and_each_prompt_is_read_onc
     learner.model.get_input_embeddings().register_forward_pre_hook(lambda _, ids: read.extend(ids[0][0].tolist()))
     learner.update([first, second, first, third], [1.0, -2.0, 1.0, 0.0])
     assert read == [3, 4, 5, 6, 7, 8, 8]
+
+
+@pytest.mark.parametrize("path", ["shared", "varlen"])
+def test_a_start_that_episodes_share_is_read_once(path, monkeypatch):
+    monkeypatch.setattr(attention, "flash_attention", flash_attention_in_float64)
+    policy, read = make_learner(path=path)[0].policy, []
+    responses = [[5, 6, 7, 8], [5, 6, 9, 8, 7], [5, 6, 9, 8, 2, 3], [5, 6, 4], [5, 6, 7, 8, 9]]
+    rollouts = [episode([3, 4], response, "10".ljust(len(response), "1")) for response in responses]
+    rollouts.append(episode([4], responses[0], "1011"))
+    expected = torch.stack([own for rollout in rollouts for own, _ in plain_logprobs(policy.model, rollout, 1)])
+
+    policy.model.get_input_embeddings().register_forward_pre_hook(lambda _, ids: read.extend(ids[0][0].tolist()))
+    torch.testing.assert_close(policy.logprobs(rollouts, 1), expected)
+    assert read == [3, 4, 4, 5, 6, 7, 9, 8, 2, 8, 5, 6, 7]

@@ -8,8 +8,10 @@ Shapes: T flat tokens, P prompts, N responses, L, R and K the longest prompt, re
 head's width.
 """
 
+import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
+from itertools import compress, takewhile
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -76,6 +78,8 @@ class GroupLayout:
 
     The responses `xyz` and `uv` to the prompt `AB` are laid out as `ABxyu`. `x` and `y` attend to `ABxy`, and `u` to
     `ABu`. The five response tokens are predicted by `B`, `x`, `y`, `B` and `u`.
+
+    Episodes often start alike, with the same call and so the same result. Such a start is laid out once too.
     """
 
     def __init__(self, rollouts: Sequence[Rollout], device: torch.device) -> None:
@@ -84,31 +88,40 @@ class GroupLayout:
         self._prompts = prompts
         prompt_N1 = torch.tensor(numbers, device=device)[:, None]
         prompt_lengths_N1 = prompts.lengths_P[prompt_N1]
-        input_lengths_N1 = torch.tensor([[len(rollout.response_ids) - 1] for rollout in rollouts], device=device)
+
+        repeats = _repeated_starts(rollouts, numbers)
+        inputs = [rollout.response_ids[repeat.tokens : -1] for rollout, repeat in zip(rollouts, repeats, strict=True)]
+        self._input_lengths = [len(own) for own in inputs]
+        input_lengths_N1 = torch.tensor(self._input_lengths, device=device)[:, None]
         starts_N1 = len(prompts.ids_T) + input_lengths_N1.cumsum(0) - input_lengths_N1
+        before_N1 = prompt_lengths_N1 + torch.tensor([[repeat.tokens] for repeat in repeats], device=device)
 
         # A response's queries are its own tokens. Here and for its keys, padding points at token 0.
-        offsets_R = torch.arange(max(len(rollout.response_ids) for rollout in rollouts), device=device)
+        offsets_R = torch.arange(max(self._input_lengths) + 1, device=device)
         real_NR = offsets_R < input_lengths_N1
         self._queries_NR = (starts_N1 + offsets_R) * real_NR
-        self._positions_NR = prompt_lengths_N1 + offsets_R
+        self._positions_NR = before_N1 + offsets_R
         self._unpad_T = real_NR.flatten().nonzero()[:, 0]
 
-        # Its keys are its prompt's tokens, then its own.
+        # Its keys are its prompt's tokens, then any that it repeats, then its own.
         offsets_K = torch.arange(max(map(len, rollouts)) - 1, device=device)
         in_prompt_NK = offsets_K < prompt_lengths_N1
-        in_rollout_NK = offsets_K < prompt_lengths_N1 + input_lengths_N1
-        shifts_NK = torch.where(in_prompt_NK, prompts.starts_P[prompt_N1], starts_N1 - prompt_lengths_N1)
+        in_rollout_NK = offsets_K < before_N1 + input_lengths_N1
+        shifts_NK = torch.where(in_prompt_NK, prompts.starts_P[prompt_N1], starts_N1 - before_N1)
         self._keys_NK = (offsets_K + shifts_NK) * in_rollout_NK
+        for row, repeat in enumerate(repeats):
+            if repeat.tokens:
+                end = len(rollouts[row].prompt_ids) + repeat.tokens
+                self._keys_NK[row, :end] = self._keys_NK[repeat.row, :end]
         self._real_NK = in_rollout_NK & (input_lengths_N1 > 0)
         self._bias: Tensor | None = None
 
-        inputs = np.concatenate([rollout.response_ids[:-1] for rollout in rollouts]).astype(np.int64)
-        self.ids_T = torch.cat([prompts.ids_T, torch.from_numpy(inputs).to(device)])
+        inputs_T = torch.from_numpy(np.concatenate(inputs).astype(np.int64)).to(device)
+        self.ids_T = torch.cat([prompts.ids_T, inputs_T])
         self.positions_T = torch.cat([prompts.positions_T, self._positions_NR[real_NR]])
-        predictors_NR = torch.where(offsets_R == 0, prompts.last_P[prompt_N1], starts_N1 + offsets_R - 1)
+        predicts_NK = in_rollout_NK & (offsets_K >= prompt_lengths_N1 - 1)
         sampled_T = torch.from_numpy(np.concatenate([rollout.sampled for rollout in rollouts])).to(device)
-        self.predictors_T = predictors_NR[offsets_R <= input_lengths_N1][sampled_T]
+        self.predictors_T = self._keys_NK[predicts_NK][sampled_T]
         """For each sampled token, the index of the flat token that predicts it."""
 
     def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
@@ -127,9 +140,8 @@ class VarlenGroupLayout(GroupLayout):
     def __init__(self, rollouts: Sequence[Rollout], device: torch.device) -> None:
         super().__init__(rollouts, device)
         prompt_lengths = self._prompts.lengths_P.tolist()
-        with_inputs = [rollout for rollout in rollouts if len(rollout.response_ids) > 1]
-        query_lengths = [len(rollout.response_ids) - 1 for rollout in with_inputs]
-        key_lengths = [len(rollout) - 1 for rollout in with_inputs]
+        query_lengths = [length for length in self._input_lengths if length]
+        key_lengths = [len(rollout) - 1 for rollout in compress(rollouts, self._input_lengths)]
         self._queries = Segments.of(prompt_lengths + query_lengths, device)
         self._keys = Segments.of(prompt_lengths + key_lengths, device)
         prompt_keys_T = torch.arange(sum(prompt_lengths), device=device)
@@ -138,6 +150,26 @@ class VarlenGroupLayout(GroupLayout):
     def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
         parts = query, take(key, self._keys_T), take(value, self._keys_T)
         return flash_attention(parts, self._queries, self._keys, scaling)
+
+
+class _Repeat(NamedTuple):
+    """A response's first `tokens` inputs are those of an earlier `row`."""
+
+    tokens: int = 0
+    row: int = 0
+
+
+def _repeated_starts(rollouts: Sequence[Rollout], prompt_numbers: Sequence[int]) -> list[_Repeat]:
+    """Return the longest start that each rollout of several turns shares with an earlier response to its prompt."""
+    repeats = [_Repeat()] * len(rollouts)
+    for row, rollout in enumerate(rollouts):
+        if not rollout.unsampled:
+            continue
+        for earlier in range(row):
+            if prompt_numbers[earlier] == prompt_numbers[row]:
+                same = map(operator.eq, rollouts[earlier].response_ids[:-1], rollout.response_ids[:-1])
+                repeats[row] = max(repeats[row], _Repeat(sum(takewhile(bool, same)), earlier))
+    return repeats
 
 
 def distinct_prompts(prompts: Sequence[Sequence[int]]) -> tuple[list[tuple[int, ...]], list[int]]:

@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 CPU_MICRO_BATCH_TOKENS = 1024
+CPU_EPISODE_MICRO_BATCH_TOKENS = 1536
+"""Tools' descriptions make a prompt long, and each micro-batch with a part of its group reads it again."""
 CPU_SAMPLE_BATCH_TOKENS = 32768
 MAX_MICRO_BATCH_TOKENS = 16384
 """A GPU is fully used well below this size."""
@@ -80,12 +82,12 @@ def vllm_bytes() -> int:
     return int(allocator.get_current_usage()) if allocator else 0
 
 
-def micro_batch_tokens(policy: Policy, gradients: int = 1) -> int:
+def micro_batch_tokens(policy: Policy, gradients: int = 1, has_turns: bool = False) -> int:
     """Return how many tokens a backward pass has room for, beside this many float32 gradients."""
     model = policy.model
     memory = gpu_memory(model.device)
     if not memory:
-        return CPU_MICRO_BATCH_TOKENS
+        return CPU_EPISODE_MICRO_BATCH_TOKENS if has_turns else CPU_MICRO_BATCH_TOKENS
 
     # Activations grow linearly with the tokens, so two measurements give their slope and their intercept.
     short = _activation_bytes(policy, PROBE_TOKENS)

@@ -282,8 +282,9 @@ class Learner:
             return results
 
         if not self.micro_batch_tokens:
+            gradients = gradients_held(self.config)
             with checkpointing(self.model, enabled=always_checkpoints):
-                self.micro_batch_tokens = memory.micro_batch_tokens(self.policy, gradients_held(self.config))
+                self.micro_batch_tokens = memory.micro_batch_tokens(self.policy, gradients, self.config.task.has_turns)
             log.info("there is room for micro-batches of %d tokens", self.micro_batch_tokens)
         return self.backoff.run(attempt, planned=self.micro_batch_tokens, least=min(lengths, default=0))
 
