@@ -1,10 +1,15 @@
 import asyncio
+import gc
+import weakref
+from contextlib import nullcontext
 
 import pytest
 import torch
+from gpu_support import pretend_gpu
 from support import small_policy
 
 from samrpo.backends.base import DivergedError
+from samrpo.backends.local.kv_cache import Past
 from samrpo.backends.local.sampler import BuiltinSampler, choose_tokens
 from samrpo.backends.sampler import Request, run_batch, sample_groups
 from samrpo.backends.sampling import Sampling
@@ -153,8 +158,49 @@ def test_the_models_own_cache_is_kept_between_turns_too():
     policy.model.set_attn_implementation("sdpa")
     policy.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: widths.append(ids[0].shape[1]))
     three_turns(policy, 1000)
-    assert [width for width in widths if width > 1] == [
-        7,
-        7,
-        7,
-    ]  # The longest prompt, then six tokens and a turn's last.
+    # The longest prompt, and then twice a turn's last token with six after it.
+    assert [width for width in widths if width > 1] == [7, 7, 7]
+
+
+@pytest.fixture
+def pasts(monkeypatch):
+    """The pasts that are still held. Garbage collection is off, as a GPU's memory cannot wait for it."""
+    alive, make = weakref.WeakValueDictionary(), Past.__init__
+
+    def noting(past, *fields):
+        make(past, *fields)
+        alive[id(past)] = past
+
+    monkeypatch.setattr(Past, "__init__", noting)
+    gc.disable()
+    yield alive
+    gc.enable()
+
+
+def test_pasts_take_no_more_room_than_a_batch_where_a_group_has_different_prompts(pasts):
+    async def play(sampler, row):
+        await sampler(Request(row, [2 + row] * 20, 1, 0, row))
+        return sum(past.tokens for past in pasts.values())
+
+    held = run_batch(BuiltinSampler(ending_early(), 60).open(Sampling(12, 1, 1.0, several_turns=True)), play, 12)
+    assert max(held) == 60
+    assert not pasts
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_a_later_turn_that_runs_out_of_memory_frees_the_pasts_and_is_sampled_again(pasts, on_gpu, monkeypatch):
+    policy, held = ending_early(), []
+    monkeypatch.setattr(gc, "collect", lambda: None)
+
+    def fail_in_the_second_round(*_):
+        held.append(len(pasts))
+        if len(held) == 17:
+            raise torch.OutOfMemoryError
+
+    with pretend_gpu() if on_gpu else nullcontext():
+        expected = three_turns(policy, 120)
+        policy.model.get_input_embeddings().register_forward_pre_hook(fail_in_the_second_round)
+        found = three_turns(policy, 120)
+    assert [rollout.response_ids for rollout in found] == [rollout.response_ids for rollout in expected]
+    assert held[16] > held[17] == 0
+    assert not pasts

@@ -144,7 +144,7 @@ class ResumedLayout(DecodingLayout):
         prompts, numbers = distinct_prompts([context[: past.prompt_tokens] for context, past in pairs])
         super().__init__(prompts, device)
         self._pasts = pasts
-        self._past_of_prompt = [pasts[numbers.index(number)] for number in range(len(prompts))]
+        self._row_of_prompt = [numbers.index(number) for number in range(len(prompts))]
         self._prompt_N = torch.tensor(numbers, device=device)
 
         lengths_N1 = torch.tensor([[len(context)] for context in contexts], device=device)
@@ -166,9 +166,13 @@ class ResumedLayout(DecodingLayout):
         columns_K = torch.arange(self._padding_NK.shape[1], device=device)
         self._sees_N1QK = (columns_K <= columns_K[-queries:, None]) & ~self._padding_NK[:, None, None]
 
+    def advance(self, rows_N: Tensor, tokens_N: Tensor) -> None:
+        self._pasts = ()  # The first pass has copied them.
+        super().advance(rows_N, tokens_N)
+
     def _attend_first(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
         index = len(self._prompt_cache)  # The layers come in order.
-        prompts_PL2HD = pad_sequence([past.prompt[index] for past in self._past_of_prompt], batch_first=True)
+        prompts_PL2HD = pad_sequence([self._pasts[row].prompt[index] for row in self._row_of_prompt], batch_first=True)
         own_NW2HD = key.new_zeros(*self._is_new_NW.shape, 2, *key.shape[1:])
         own_NW2HD[self._is_old_NW] = torch.cat([past.own[index] for past in self._pasts])
         own_NW2HD[self._is_new_NW] = torch.stack([key, value], dim=1)

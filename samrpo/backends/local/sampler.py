@@ -58,7 +58,8 @@ class _Rounds:
         """This round's turns, by row."""
         self._pasts: dict[int, Past] = {}
         """What the decoder has read of each episode, for the next round. Together they are no larger than a batch."""
-        self._room_for_pasts = 0.0
+        self._kept_prompts = set[tuple[int, ...]]()
+        self._room_for_pasts = 0
 
     async def __call__(self, request: Request) -> Rollout:
         turn = asyncio.Future[Rollout]()
@@ -82,18 +83,24 @@ class _Rounds:
             on_tokens(tokens)
 
     def _sample_round(self, requests: Sequence[Request], pasts: dict[int, Past], batch_tokens: int) -> Iterator[int]:
-        """Sample the requests in batches. A batch uses up its pasts, so a retry has their memory too."""
+        """Sample the unfinished turns in batches. A retry, after memory has run out, has none taken by pasts."""
         self._pasts = {}
+        self._kept_prompts = set()
         self._room_for_pasts = batch_tokens if self._sampling.several_turns else 0
-        resumed = [request for request in requests if request.row in pasts]
-        fresh = [request for request in requests if request.row not in pasts]
-        for alike in (resumed, fresh):
-            for indices in pack([_most_tokens(request) for request in alike], batch_tokens):
-                yield from self._sample_batch([alike[index] for index in indices], pasts)
+        unfinished = [request for request in requests if not self._turns[request.row].done()]
+        resumed = [request for request in unfinished if request.row in pasts]
+        fresh = [request for request in unfinished if request.row not in pasts]
+        try:
+            for alike in (resumed, fresh):
+                for indices in pack([_most_tokens(request) for request in alike], batch_tokens):
+                    yield from self._sample_batch([alike[index] for index in indices], pasts)
+        finally:
+            pasts.clear()
 
     def _sample_batch(self, requests: Sequence[Request], pasts: dict[int, Past]) -> Iterator[int]:
         """Sample a token of each unfinished turn at a time, and yield how many that was."""
         device = self._policy.model.device
+        end_ids = self._stops.end_ids
         longest = max(request.max_tokens for request in requests)
         generators = [np.random.default_rng([request.seed, request.member]) for request in requests]
         draws_NT = torch.from_numpy(np.stack([generator.random(longest) for generator in generators])).to(device)
@@ -116,11 +123,13 @@ class _Rounds:
                 logprobs[place].append(logprob)
                 entropies[place] += entropy
                 request = requests[place]
-                if not self._has_ended(request, responses[place]):
-                    continuing.append(index)
-                elif not self._turns[request.row].done():  # A retry samples the finished turns again.
+                is_last = token in end_ids or position + 1 == request.max_tokens
+                if is_last or self._stops.has_just_stopped(request, responses[place]):
                     self._finish(request, responses[place], logprobs[place], entropies[place])
-                    self._keep_past(request, decoder, rows_N[index])
+                    if self._room_for_pasts > 0:
+                        self._keep_past(request, decoder.past(int(rows_N[index])))
+                else:
+                    continuing.append(index)
             del logits_NV  # Or it would be held while the next are made.
             yield len(places_N)
             if not continuing:
@@ -139,15 +148,15 @@ class _Rounds:
         decoder = start_decoding(self._policy.model, distinct, self._policy.paths, list(by_row.values()))
         return decoder, torch.tensor(rows, device=self._policy.model.device)
 
-    def _keep_past(self, request: Request, decoder: Decoder, row: Tensor) -> None:
-        past = decoder.past(int(row)) if self._room_for_pasts > 0 else None
-        if past:
-            self._pasts[request.row] = past
-            self._room_for_pasts -= past.tokens - past.prompt_tokens + past.prompt_tokens / self._sampling.n
-
-    def _has_ended(self, request: Request, ids: Sequence[int]) -> bool:
-        is_last = ids[-1] in self._stops.end_ids or len(ids) == request.max_tokens
-        return is_last or self._stops.has_just_stopped(request, ids)
+    def _keep_past(self, request: Request, past: Past | None) -> None:
+        if not past:
+            return
+        self._pasts[request.row] = past
+        self._room_for_pasts -= past.tokens
+        prompt = tuple(request.prompt_ids[: past.prompt_tokens])
+        if prompt in self._kept_prompts:  # It takes room only once.
+            self._room_for_pasts += past.prompt_tokens
+        self._kept_prompts.add(prompt)
 
     def _finish(self, request: Request, ids: list[int], logprobs: list[float], entropy: float) -> None:
         keeps_logprobs = self._sampling.logprobs or self._sampling.trains
