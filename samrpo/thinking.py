@@ -4,7 +4,7 @@ Graders, judges, reward models and stop strings all rely on this module. It take
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 TAGS = {
@@ -141,11 +141,13 @@ def with_think_tags(text: str, opened: bool) -> str:
     return "".join(pieces)
 
 
-def find_stop(text: str, opened: bool, stops: Iterable[str], keep_unclosed: bool = False) -> range | None:
+def find_stop(text: str, opened: bool, stops: Collection[str], keep_unclosed: bool = False) -> range | None:
     """Return the place of the reply's first stop string.
 
     A stop string that holds a mark, as `</think>` does, is looked for in the thinking too.
     """
+    if not stops:
+        return None
     only_reply = blank_thinking(text, opened, keep_unclosed)
     places = []
     for stop in stops:
