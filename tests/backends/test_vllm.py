@@ -3,11 +3,13 @@
 import json
 import subprocess
 import sys
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 import pytest
 from support import configure, logged
-from verl_support import LOOPBACK_ONLY, require_namespace, with_vllm
+from verl_support import LOOPBACK_ONLY, assert_later_turns_hit_the_prefix_cache, noted, require_namespace, with_vllm
 
 from samrpo.analysis import load_evaluations, load_metrics, load_samples
 from samrpo.backends.tiny import make_tokenizer
@@ -32,6 +34,11 @@ def run(tmp_path_factory):
 def starts_of_vllm(folder):
     """The settings of each start of vLLM in the run's last process."""
     return json.loads(folder.path.parents[1].with_suffix(".json").read_text())
+
+
+def events_of(folder):
+    """What vLLM's worker noted down."""
+    return noted(folder.path.parents[1], "vllm-*")
 
 
 def about_vllm(folder):
@@ -61,7 +68,7 @@ def test_evaluating_again_starts_vllm_once_and_gives_the_same_responses(run):
     assert logged(run("again")) == logged(run("full"))
 
 
-@pytest.mark.parametrize("name", ["full", "lora", "multimodal", "text-only"])
+@pytest.mark.parametrize("name", ["full", "lora", "agent", "multimodal", "text-only"])
 def test_the_sampler_agrees_with_the_trainer_at_every_step(run, name):
     assert run(name).status() == "complete", run(name).explain()
     assert load_metrics(run(name).path)["sampler_gap"].between(0, 1e-5).all()
@@ -104,6 +111,35 @@ def test_vllm_goes_on_past_a_stop_string_in_the_thinking(run):
         assert has_stopped or len(ids) == 60
         stopped_after_going_on += has_stopped and bool(set(thought) & set("aeiou"))
     assert stopped_after_going_on
+
+
+def test_the_agent_learns_to_use_its_calculator(run):
+    metrics = load_metrics(run("agent").path)
+    assert metrics["reward/correctness"][-3:].mean() > metrics["reward/correctness"][:3].mean() + 0.15
+
+
+def test_vllm_wakes_once_for_all_the_turns_of_a_batch_and_keeps_their_prefixes(run):
+    events = events_of(run("agent"))
+    assert events.count(["wake", ["weights"]]) == 2 + run("agent").metrics.steps()  # Two checks come first.
+    assert_later_turns_hit_the_prefix_cache(events)
+
+
+def test_a_stop_during_a_call_puts_vllm_to_sleep_and_saves(run):
+    assert (run("stopped").status(), run("stopped").checkpoints.steps()) == ("interrupted", [1])
+    last_request, last_event = events_of(run("stopped"))[-2:]
+    assert (last_request[0], last_event) == ("request", ["sleep"])
+
+
+def test_tools_that_answer_in_another_order_and_a_resume_leave_the_samples_the_same(run):
+    prompt, slow = (load_samples(run(name).path).query("step <= 2") for name in ("agent", "slow"))
+    assert slow.drop(columns="run").to_json() == prompt.drop(columns="run").to_json()
+
+    def first_step(name):
+        batches = [list(batch) for kind, batch in groupby(events_of(run(name)), itemgetter(0)) if kind == "request"]
+        return [ids for _, ids, *_ in batches[2]]
+
+    assert first_step("stopped") != first_step("agent")
+    assert sorted(first_step("stopped")) == sorted(first_step("agent"))
 
 
 def test_where_vllm_is_asked_for_its_failure_stops_the_run(run):

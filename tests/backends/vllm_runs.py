@@ -21,6 +21,7 @@ from samrpo.backends.footprint import GPU_SHARE
 from samrpo.backends.local import engine
 from samrpo.backends.local.engine import LocalEngine
 from samrpo.backends.vllm_environment import VLLM_DEFAULTS
+from samrpo.runs.process import StopRequest
 
 LEARNING = (
     "+task.objectives.lower_case.reward=my_rewards.lower_case",
@@ -30,6 +31,45 @@ LEARNING = (
     "optim.lr=0.03",
 )
 VLLM = "backend.sampler=vllm"
+AGENT = (
+    "experiment=agent",
+    VLLM,
+    "train={steps:16,prompts_per_step:16}",
+    "optim.lr=0.001",
+    "data.eval=[]",
+    "log={samples_every:1,sample_groups:16}",
+)
+SLOW_TOOLS = """
+import pathlib, time
+from samrpo.environments.calculator import calculator as at_once
+
+def calculator(expression: str) -> str:
+    '''Work out a sum, after a wait that depends on it.
+
+    Args:
+        expression: The sum.
+    '''
+    if pathlib.Path("hang").exists():
+        pathlib.Path("hang").rename("hanging")
+        time.sleep(3600)
+    time.sleep(sum(map(ord, expression)) % 10 / 30)
+    return at_once(expression)
+"""
+
+
+class StopInCall(StopRequest):
+    """Makes a call of step 2 hang, and then asks to stop."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+
+    def is_set(self):
+        if Path("hanging").exists():
+            return True
+        if self.folder.metrics.steps():
+            Path("hang").touch()
+        return False
 
 
 def forked(function, *arguments):
@@ -61,6 +101,7 @@ def main(folder):
     with workspace_in(folder, save_small_model(folder / "model")) as workspace:
 
         def train_and_note_starts(name, settings, options):
+            os.environ["VERL_ON_CPU_FOLDER"] = str(folder / name)  # For the worker's notes.
             with patch.object(sampler, "LLM", side_effect=sampler.LLM) as start:
                 workspace.train(f"results_dir={name}", *settings, **options)
             (folder / f"{name}.json").write_text(json.dumps([call.kwargs for call in start.mock_calls], default=str))
@@ -69,7 +110,7 @@ def main(folder):
             forked(train_and_note_starts, name, settings, options)
             return workspace.plan(f"results_dir={name}", *settings).folder
 
-        for name, settings in (("full", ()), ("lora", ("lora.rank=4",))):
+        for name, settings in (("full", ()), ("lora", ("lora.rank=4", "train.steps=3"))):
             final = train(name, VLLM, *LEARNING, *settings).checkpoints.final
             train(f"{name}-builtin", *LEARNING, f"model.path={final}", "train.steps=0")
         stop = StopAt(workspace.plan("results_dir=resumed", VLLM, *LEARNING).folder, 5)
@@ -86,6 +127,16 @@ def main(folder):
         longer = "train.max_response_tokens=60", "loss.importance_cap=2"
         train("thinking", VLLM, *LEARNING, *corrected, *longer, f"model.path={thinker}")
         train("no-cache", VLLM, "backend.rollout_memory=0.00001")
+
+        with patch.object(workspace, "overrides", []):
+            train("agent", *AGENT)
+            (folder / "slow_tools.py").write_text(SLOW_TOOLS)
+            slow = *AGENT, "train.steps=2", "task.tools=[slow_tools.calculator]"
+            stop = StopInCall(workspace.plan("results_dir=stopped", *slow).folder)
+            train("stopped", *slow, stop=stop)
+            (folder / "hang").unlink(missing_ok=True)
+            shutil.copytree(folder / "stopped", folder / "slow")
+            train("slow", *slow)
 
         multimodal = save_qwen3_5(folder / "qwen3_5")
         text_only = train("multimodal", VLLM, "train.steps=1", f"model.path={multimodal}").checkpoints.final

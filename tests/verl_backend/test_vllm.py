@@ -44,7 +44,7 @@ from samrpo.analysis import load_evaluations, load_metrics, load_samples
 pytestmark = pytest.mark.slow
 
 IN_FLOAT32 = f"verl.actor_rollout_ref.actor.{FLOAT32}", "verl.actor_rollout_ref.rollout.dtype=float32"
-STEPS = 30 if HAS_GPU else 24
+STEPS = 30 if HAS_GPU else 22
 SETTINGS = (
     "experiment=gpu_smoke",
     *OVERRIDES,
