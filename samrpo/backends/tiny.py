@@ -85,7 +85,7 @@ def _architecture(tokenizer: Qwen2Tokenizer) -> Qwen2Config:
 def _encode(tokenizer: Qwen2Tokenizer, chat: Chat, tools: Sequence[Schema]) -> tuple[torch.Tensor, torch.Tensor]:
     """Return a chat's token ids, and labels that count only the assistant's turns."""
     prefixes = [chat[:count] for count in range(1, len(chat) + 1)]
-    encoded: Any = tokenizer.apply_chat_template(prefixes, list(tools), return_dict=False)
+    encoded: Any = tokenizer.apply_chat_template(prefixes, [dict(tool) for tool in tools], return_dict=False)
 
     ids: list[int] = []
     labels: list[int] = []
