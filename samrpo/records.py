@@ -82,7 +82,10 @@ class Transcript:
 class Response:
     problem: Problem
     text: str
-    """The model's last turn, with its thinking. It has no special tokens, other than tags such as `<think>`."""
+    """The model's last turn, with its thinking. It has no special tokens, other than tags such as `<think>`.
+
+    It is empty if the episode ended on a call.
+    """
     token_ids: Sequence[int] = ()
     """All that followed the prompt, up to and including the end-of-sequence token."""
     truncated: bool = False

@@ -98,6 +98,12 @@ class TurnFormat:
             message["tool_calls"] = readable
         return Reply(message, parsed.calls)
 
+    def holds_call(self, turn: Turn) -> bool:
+        """Return whether a turn has a call, even one that is cut short or cannot be read."""
+        if not self.call_format:
+            return False
+        return bool(self.call_format.parse(turn.written, turn.think_opened, self.chat.tools).calls)
+
     def encode_after_reply(self, messages: Chat, last_id: int, room: int) -> Between | None:
         """Return the tokens from a reply's last, `last_id`, to the next turn. None unless fewer than `room`."""
         if sum(len(message["content"]) for message in messages) > MOST_CHARACTERS_PER_TOKEN * room:

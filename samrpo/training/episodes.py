@@ -102,9 +102,11 @@ class _Draft:
         )
 
     def finish(self, transcript: Transcript | None = None) -> Episode:
+        # An episode that ends on a call has given no answer, and graders must not find one among the call's arguments.
+        text = "" if self._format.holds_call(self._turn) else self._turn.text
         response = Response(
             self._prompt.problem,
-            self._turn.text,
+            text,
             self._rollout.response_ids,
             self.truncated,
             self._turn.think_opened,

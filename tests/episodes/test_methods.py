@@ -3,11 +3,15 @@
 import re
 
 import pytest
+from episode_support import chatml_call, play
 from support import default_config
 
 from samrpo.advantages import METHODS
 from samrpo.analysis import load_samples
+from samrpo.environments.calculator import calculator
 from samrpo.errors import UserError
+from samrpo.records import Problem
+from samrpo.rewards import exact, math
 from samrpo.training import trainer
 
 GAME = """
@@ -60,3 +64,22 @@ def test_every_local_method_takes_a_step_on_episodes(workspace, monkeypatch):
 def test_a_reward_that_does_not_suit_the_task_is_refused_even_in_evaluation(workspace, reward, setting, advice):
     with pytest.raises(UserError, match=re.escape(f"task.metrics.mine.reward={reward} ") + f".*{advice}"):
         workspace.plan(f"+task.metrics.mine.reward={reward}", setting, "train.steps=0")
+
+
+CALL = chatml_call("calculator", '{"expression": "<answer>42</answer>"}')
+
+
+@pytest.mark.parametrize(
+    ("turn", "limits"),
+    [
+        (CALL, {"max_turns": 1}),
+        (CALL.replace("}}", "}"), {"max_turns": 1}),
+        (CALL, {"cap": 100}),
+        (CALL.replace("</answer>", "</answer>" + " " * 99), {"cap": 100}),
+    ],
+    ids=["too late", "unreadable", "no room for the result", "cut short"],
+)
+def test_an_answer_inside_an_unanswered_call_earns_nothing(turn, limits):
+    response = play("qwen2_5", [turn], [calculator], problem=Problem("6 * 7?", "42"), **limits).response
+    assert "<answer>42</answer>" in str(response.transcript.messages)
+    assert [grader([response]) for grader in (math.correctness, exact.exact_answer, exact.last_number)] == [[0]] * 3
