@@ -105,6 +105,8 @@ def _unmet(requirements: Sequence[Requirement]) -> list[str]:
 
 
 def _needs_sandbox(config: Config) -> bool:
+    if "python" in config.task.tools and config.sandbox.enabled:
+        return True
     rewards = config.task.rewards.values()
     for_code = [entry for entry in rewards if entry.reward in BUILTIN and BUILTIN[entry.reward].runs_code]
     return any(entry.options.get("sandbox", config.sandbox.enabled) for entry in for_code)

@@ -22,7 +22,7 @@ from pydantic import BaseModel
 from yaml import YAMLError
 
 from samrpo.advantages.methods import options_of
-from samrpo.backends.capabilities import why_refused
+from samrpo.backends.capabilities import why_method_refused, why_refused
 from samrpo.config import Config
 from samrpo.errors import UserError, suggest
 from samrpo.experiments.launch.progress import reporting
@@ -173,7 +173,7 @@ def _without_refused(configs: Sequence[Config], added_by_all: set[str]) -> list[
     kept = []
     reasons = {}
     for config in configs:
-        reason = why_refused(config) if config.method.name in added_by_all else None
+        reason = why_method_refused(config) if config.method.name in added_by_all else None
         if reason:
             reasons[config.method.name] = reason
         else:

@@ -1,6 +1,5 @@
 """Load a run's task (training problems, benchmarks, tools and a reward for each objective)."""
 
-import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,6 +11,7 @@ from samrpo.config.task import ObjectiveConfig
 from samrpo.environments.toolkit import Toolkit, load_toolkit
 from samrpo.records import Problem
 from samrpo.rewards.builtin import BUILTIN
+from samrpo.rewards.code.detection import warn_of_no_sandbox
 from samrpo.rewards.pickled import forget_bundles
 from samrpo.rewards.reward import Reward, load_reward
 from samrpo.runs.checkpoints import why_best
@@ -22,8 +22,6 @@ from samrpo.tasks.mixture import load_mixture
 from samrpo.tasks.sources import SOURCES
 from samrpo.tasks.usable import check_environment, check_references, sources_read
 from samrpo.user_code import forget_edited_sources
-
-log = logging.getLogger(__name__)
 
 JUDGE_CACHE = ".judge-cache"
 """Under results_dir."""
@@ -111,7 +109,7 @@ def _options(entry: RewardConfig, config: Config) -> dict[str, Any]:
         limits = config.sandbox.model_dump(exclude={"enabled"})
         options = {"sandbox": config.sandbox.enabled, **limits, **options}
         if not options["sandbox"]:
-            log.warning("The sandbox is off: programs that the model writes run with your own rights.")
+            warn_of_no_sandbox()
     if builtin and builtin.takes_cache:
         options = {"cache": str(Path(config.results_dir, JUDGE_CACHE)), **options}
     return options

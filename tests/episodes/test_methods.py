@@ -10,6 +10,7 @@ from samrpo.advantages import METHODS
 from samrpo.analysis import load_samples
 from samrpo.environments.calculator import calculator
 from samrpo.errors import UserError
+from samrpo.experiments.cli import main
 from samrpo.records import Problem
 from samrpo.rewards import exact, math
 from samrpo.training import trainer
@@ -83,3 +84,8 @@ def test_an_answer_inside_an_unanswered_call_earns_nothing(turn, limits):
     response = play("qwen2_5", [turn], [calculator], problem=Problem("6 * 7?", "42"), **limits).response
     assert "<answer>42</answer>" in str(response.transcript.messages)
     assert [grader([response]) for grader in (math.correctness, exact.exact_answer, exact.last_number)] == [[0]] * 3
+
+
+def test_method_all_does_not_pass_over_a_reward_that_is_refused(workspace, capsys):
+    assert main(["run", "-m", "method=all", "+task.objectives.few.reward=few_calls"]) == 2
+    assert "error: task.objectives.few.reward=few_calls" in capsys.readouterr().err

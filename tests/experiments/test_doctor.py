@@ -170,6 +170,7 @@ def test_the_sandbox_is_needed_only_for_code(programs, folder, monkeypatch):
     monkeypatch.setattr(sys, "base_prefix", str(folder))
     verdicts = [found(software.check_sandbox, o)[:4] for o in ("", "task=code", "task=code sandbox.enabled=false")]
     assert verdicts == ["note", "FAIL", "note"]
+    assert found(software.check_sandbox, "task.tools=[python]").startswith("FAIL")
 
 
 def test_data_and_models(folder, monkeypatch):
