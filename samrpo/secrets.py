@@ -53,6 +53,8 @@ KEY_IN_TEXT = re.compile(
 )
 SHORTEST_REDACTED = 6
 """Masking a shorter value, such as `EMPTY`, would garble other text."""
+LONGEST_WORD = 12
+"""A longer run of letters or digits does not turn up in data by chance."""
 MOVED_ADVICE = "Export it as the part of the setting that it replaces in run.json, or repeat the run's own command."
 
 _variables_in_use: set[str] = set()
@@ -221,10 +223,14 @@ def redact(text: str) -> str:
     return replace_secrets("", without_known_secrets(text), lambda _: MASK)
 
 
-def without_known_secrets(text: str, shortest: int = 0) -> str:
-    """Mask only the environment's secrets, in data that may hold what merely looks like one."""
+def without_known_secrets(text: str, but_words: bool = False) -> str:
+    """Mask only the environment's secrets, in data that may hold what merely looks like one.
+
+    `but_words` leaves a password such as `postgres` or `123456`, which turns up in data by chance.
+    """
     for secret in secrets_in_environment():
-        if len(secret) >= shortest:
+        is_word = len(secret) <= LONGEST_WORD and (secret.isalpha() or secret.isdigit())
+        if not (but_words and is_word):
             text = text.replace(secret, MASK)
     return text
 

@@ -19,7 +19,7 @@ from samrpo.config import TaskConfig
 from samrpo.environments import toolkit as toolkits
 from samrpo.environments.environment import open_environments
 from samrpo.records import Problem, Rollout
-from samrpo.rewards.pickled import UserReward
+from samrpo.rewards.pickled import UserCode
 from samrpo.runs.process import StopRequest
 from samrpo.tasks.task import Task
 from samrpo.training.episodes import run_episode
@@ -68,7 +68,7 @@ def toolkit_of(tools=(), environment=None, **limits):
     path = "own.Environment" if environment else None
     task = TaskConfig(name="task", objectives={}, tools=list(given), environment=path, **limits)
     load = toolkits._load
-    toolkits._load = lambda name, *_: UserReward(given.get(name, environment), "", ())
+    toolkits._load = lambda name, *_: UserCode(given.get(name, environment), "", ())
     try:
         return task, toolkits.load_toolkit(default_config().model_copy(update={"task": task}))
     finally:

@@ -63,7 +63,7 @@ def regrade(run: RunFolder, config: Config) -> tuple[Path, list[Sequence[str]]]:
             stored = read_table(old_file, text=True).to_pylist()
             responses = [_response(row, benchmark, config.task) for row in stored]
             try:
-                rows = score_stored(config, task, benchmark.name, step, responses, fallback={})
+                rows = score_stored(config, task, benchmark.name, step, responses, kept={})
             except NeedsInstanceError as error:
                 raise UserError(f"{error} {WITHOUT_INSTANCES}") from error
             new_file = out / "eval" / old_file.name

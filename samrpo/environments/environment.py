@@ -11,7 +11,13 @@ from functools import partial
 from typing import Any
 
 from samrpo.environments.instance import Instance
-from samrpo.environments.results import error_message, needs_main_thread, raise_if_tied_to_thread, result_message
+from samrpo.environments.results import (
+    error_message,
+    is_echo,
+    needs_main_thread,
+    raise_if_tied_to_thread,
+    result_message,
+)
 from samrpo.environments.toolkit import Tool, Toolkit
 from samrpo.errors import UserError
 from samrpo.records import Call, Chat, Message, Problem
@@ -92,8 +98,8 @@ class Environment:
                 method = getattr(self.instance.object, call.name)
                 outcome = await self.instance.call(partial(method, **arguments), tool.seconds)
 
-        # A built-in tool's error is the model's own text, and a held-up instance is out of its thread for a while only.
-        if outcome.error is not None and tool.seconds is not None and not is_held_up:
+        # A held-up instance is out of its thread only for a while.
+        if outcome.error is not None and not (tool.is_builtin or is_held_up or is_echo(arguments)):
             raise_if_tied_to_thread(f"The tool {call.name}", outcome.error)
         return outcome
 
@@ -119,7 +125,8 @@ def open_environments(
             yield [Environment(toolkit, room) for _ in problems]
             return
 
-        instances = [Instance(factory, problem, seed) for problem, seed in zip(problems, seeds, strict=True)]
+        is_inline = needs_main_thread(toolkit.environment_class)
+        instances = [Instance(factory, *pair, is_inline) for pair in zip(problems, seeds, strict=True)]
         try:
             is_async = inspect.iscoroutinefunction(getattr(toolkit.environment_class, "reset", None))
             observations = _start_all(instances, stop, together=is_async)

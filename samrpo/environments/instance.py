@@ -15,7 +15,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from samrpo.environments.results import as_text, needs_main_thread, raise_if_tied_to_thread
+from samrpo.environments.results import as_text, raise_if_tied_to_thread
 from samrpo.errors import UserError
 from samrpo.records import Problem
 from samrpo.threads import CallThread, Outcome, on_shared_loop, outcome_within
@@ -26,11 +26,11 @@ log = logging.getLogger(__name__)
 class Instance:
     """Holds the user's object. Its methods that are no tools have no time limit, and their errors stop the run."""
 
-    def __init__(self, factory: Callable[[], Any], problem: Problem, seed: int) -> None:
+    def __init__(self, factory: Callable[[], Any], problem: Problem, seed: int, in_main_thread: bool) -> None:
         self._factory = factory
         self._problem = problem
         self._seed = seed
-        self._thread = CallThread(inline=needs_main_thread(factory))
+        self._thread = CallThread(inline=in_main_thread)
         self._late: Future[Outcome] | None = None
         """The last call that its own thread was left running."""
         self._is_entered = False

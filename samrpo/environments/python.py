@@ -14,13 +14,13 @@ from samrpo.rewards.code.execution import ATTEMPTS
 from samrpo.rewards.code.process import Job, Limits, Outcome, UnexpectedSignal, start_supervisor
 from samrpo.rewards.code.rewards import program_slots
 from samrpo.rewards.code.sandbox import Sandbox
+from samrpo.text import without_middle
 from samrpo.threads import CallThread, outcome_within
 
 PACKAGES = ("numpy", "sympy", "mpmath")
 MAX_OUTPUT_BYTES = 1 << 20
 """A program that prints more is stopped."""
 MAX_SHOWN_CHARACTERS = 4000
-CUT_MARK = "\n[... cut ...]\n"
 NO_OUTPUT = "The code printed nothing."
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]{6,}(?=>)")
@@ -97,10 +97,7 @@ def _run(code: str, limits: Limits, sandbox: Sandbox | None) -> str:
 def _shown(printed: bytes) -> str:
     """Return the output as the model reads it: without addresses and, if it is long, without its middle."""
     text = _ADDRESS.sub("", printed.decode(errors="replace")).rstrip()
-    if len(text) <= MAX_SHOWN_CHARACTERS:
-        return text
-    half = (MAX_SHOWN_CHARACTERS - len(CUT_MARK)) // 2
-    return text[:half] + CUT_MARK + text[-half:]
+    return without_middle(text, MAX_SHOWN_CHARACTERS)
 
 
 @cache

@@ -14,7 +14,7 @@ from samrpo.environments.builtin import BUILTIN_TOOLS
 from samrpo.errors import UserError, suggest
 from samrpo.records import Schema
 from samrpo.rewards.module_state import State, applied
-from samrpo.rewards.pickled import UserReward, is_pickled, load_pickled
+from samrpo.rewards.pickled import UserCode, is_pickled, load_pickled
 from samrpo.user_code import import_named, source_digest, source_files
 
 HOOKS = ("reset", "get_reward", "on_reply")
@@ -28,6 +28,10 @@ class Tool:
     """None for a method of the environment."""
     seconds: float | None
     """The limit on a call. None for a built-in tool, which keeps to it itself."""
+
+    @property
+    def is_builtin(self) -> bool:
+        return self.seconds is None
 
     @property
     def name(self) -> str:
@@ -81,7 +85,7 @@ def load_toolkit(config: Config) -> Toolkit:
 
     tools = []
     builtin_options = {}
-    own: dict[str, UserReward] = {}
+    own: dict[str, UserCode] = {}
     for name in task.tools:
         if name in BUILTIN_TOOLS:
             builtin = BUILTIN_TOOLS[name](config)
@@ -115,14 +119,14 @@ def load_toolkit(config: Config) -> Toolkit:
     )
 
 
-def _load(name: str, kind: str, results: Path) -> UserReward:
+def _load(name: str, kind: str, results: Path) -> UserCode:
     if is_pickled(name):
         return load_pickled(name, results)
     if "." not in name:
         hint = suggest(name, BUILTIN_TOOLS) if kind == "tool" else ""
         raise UserError(f"The {kind} {name} is neither built in nor a dotted path such as my_module.{name}. {hint}")
     module, found = import_named(name, kind)
-    return UserReward(found, source_digest(module, found), source_files(module, found))
+    return UserCode(found, source_digest(module, found), source_files(module, found))
 
 
 def class_made_by(factory: Callable[[], Any], given_as: str) -> type:

@@ -50,7 +50,7 @@ class Header(NamedTuple):
 
 
 @dataclass(frozen=True)
-class UserReward:
+class UserCode:
     """A user's reward, tool or environment, with what a run's id needs to know of it."""
 
     function: Function
@@ -146,7 +146,7 @@ def copy_of(function: Function) -> Function:
     return copy
 
 
-def load_pickled(name: str, results: Path) -> UserReward:
+def load_pickled(name: str, results: Path) -> UserCode:
     try:
         header, function, state = _load(name, results)
         modules = [importlib.import_module(module) for module in header.modules]
@@ -159,7 +159,7 @@ def load_pickled(name: str, results: Path) -> UserReward:
         sources.update(source_files(module))
     fingerprint = digest([source_digest(module) for module in modules], length=64)
     imports_digest = files_digest(imported) if imported else None
-    return UserReward(function, fingerprint, sorted(sources), state, imports_digest)
+    return UserCode(function, fingerprint, sorted(sources), state, imports_digest)
 
 
 def modules_needed_by(name: str, results: Path) -> list[str]:
@@ -203,7 +203,7 @@ def _load(name: str, results: Path) -> tuple[Header, Function, State]:
     with pickle_file(name, results).open("rb") as file:
         header = Header(*pickle.load(file))
         _look_where_the_script_did(header)
-        loaded = Unpickler(file).load()
+        loaded = Unpickler(file, shares_classes=True).load()
     function, state = loaded if header.name else (loaded, {})
     return header, function, state
 

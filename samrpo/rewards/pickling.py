@@ -189,14 +189,26 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class Unpickler(pickle.Unpickler):
-    """Loads what `Pickler` wrote, with each reference filled in."""
+    """Loads what `Pickler` wrote, with each reference filled in.
+
+    A class is never the script's own, which cloudpickle would find, and whose methods it would cut off from their
+    globals. With `shares_classes`, pickles that hold the same class get one copy of it.
+    """
+
+    def __init__(self, file: IO[bytes], shares_classes: bool = False) -> None:
+        super().__init__(file)
+        self._shares_classes = shares_classes
 
     def find_class(self, module: str, name: str) -> Any:
-        """Make each class anew. cloudpickle would find the script's own, and cut its methods off from its globals."""
         found = super().find_class(module, name)
-        if module.startswith("cloudpickle") and name in ("_make_skeleton_class", "_make_skeleton_enum"):
-            return lambda *arguments: found(*arguments[:-2], None, arguments[-1])  # Without the class's tracking id.
-        return found
+        if not (module.startswith("cloudpickle") and name in ("_make_skeleton_class", "_make_skeleton_enum")):
+            return found
+
+        def make_class(*arguments: Any) -> Any:
+            *definition, tracking_id, extra = arguments
+            return found(*definition, f"copy of {tracking_id}" if self._shares_classes else None, extra)
+
+        return make_class
 
     def persistent_load(self, reference: Any) -> Any:
         if isinstance(reference, str):

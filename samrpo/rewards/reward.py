@@ -24,7 +24,7 @@ from samrpo.rewards.math.answers import requested_label
 from samrpo.rewards.module_state import State, applied
 from samrpo.rewards.named_files import named_files_digest, noting_writes
 from samrpo.rewards.needed_model import NeededModel
-from samrpo.rewards.pickled import INPUTS, UserReward, is_pickled, load_pickled
+from samrpo.rewards.pickled import INPUTS, UserCode, is_pickled, load_pickled
 from samrpo.rewards.user import TrainerState, call_like_trl, check_options
 from samrpo.secrets import hidden_settings_digest, reveal, reveal_settings
 from samrpo.user_code import import_named, source_digest, source_files
@@ -210,7 +210,7 @@ def load_reward(key: str, reward: str, options: Mapping[str, Any], prompts: str 
     )
 
 
-def load_user_reward(key: str, reward: str, results: Path) -> UserReward:
+def load_user_reward(key: str, reward: str, results: Path) -> UserCode:
     if is_pickled(reward):
         return load_pickled(reward, results)
     if "." not in reward:
@@ -219,7 +219,7 @@ def load_user_reward(key: str, reward: str, results: Path) -> UserReward:
             + suggest(reward, BUILTIN)
         )
     module, function = import_named(reward, "reward function")
-    return UserReward(function, source_digest(module, function), source_files(module, function))
+    return UserCode(function, source_digest(module, function), source_files(module, function))
 
 
 def score_all(

@@ -5,7 +5,7 @@ Prompts are compared without regard to case or spacing.
 
 import logging
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -77,8 +77,14 @@ def _as_compared(task: Task) -> dict[Dataset, Sequence[Problem]]:
 
     shared: set[tuple[str, ...]] = {()}
     for dataset in datasets:
-        counts = Counter(map(_question, dataset.problems))
-        shared.update(question for question, count in counts.items() if count > 1)
+        references = defaultdict(list)
+        for problem in dataset.problems:
+            references[_question(problem)].append(problem.reference)
+        most_are_distinct = len(references) > len(dataset.problems) / 2
+        for question, own in references.items():
+            is_duplicate = most_are_distinct and all(own) and len(set(own)) == 1
+            if len(own) > 1 and not is_duplicate:
+                shared.add(question)
 
     def told_apart(problem: Problem) -> Problem:
         return _by_columns(problem) if _question(problem) in shared else problem

@@ -23,6 +23,7 @@ from samrpo.records import Episode, Problem
 from samrpo.rewards.reward import Reward
 from samrpo.rewards.user import TrainerState
 from samrpo.seeds import derive
+from samrpo.tasks.files.problems import no_prompt
 from samrpo.training.episodes import run_episode
 from samrpo.training.grading import Grading
 from samrpo.training.rollouts import ScoredBatch
@@ -105,6 +106,8 @@ class Generator:
             prompt = self._run.chat.prompt(problems[group], observation)
             if observation:
                 self._check_length(prompt, sampling)
+            elif problems[group].prompt == no_prompt():
+                raise UserError(f"{problems[group].origin} has no prompt, and the environment's reset returned none.")
             return prompt
 
         async def play(sampler: Sampler, row: int) -> Episode:

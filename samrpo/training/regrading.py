@@ -27,22 +27,17 @@ def score_stored(
     benchmark: str,
     step: int,
     responses: Sequence[Response],
-    fallback: Mapping[str, Sequence[float]],
+    kept: Mapping[str, Sequence[float]],
 ) -> list[dict[str, Any]]:
     """Score the responses, and return the rows of their evaluation file.
 
-    A reward that reads the instances takes its column of `fallback`. Raise if it has none.
+    The columns in `kept` are not scored again. Raise if another's reward reads the instances.
     """
     state = TrainerState(step, config.train.steps)
     score = _score_without_instances if config.task.environment else Reward.score
-    columns = []
+    columns: list[Sequence[float]] = []
     for reward, column in zip(task.eval_rewards, task.eval_columns, strict=True):
-        try:
-            columns.append(score(reward, responses, state))
-        except NeedsInstanceError:
-            if column not in fallback:
-                raise
-            columns.append(list(fallback[column]))
+        columns.append(kept[column] if column in kept else score(reward, responses, state))
     scores_NK = conditioned(task.eval_rewards, np.column_stack(columns))
     return evaluation_rows(config, task, benchmark, step, responses, scores_NK.tolist())
 

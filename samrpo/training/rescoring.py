@@ -17,7 +17,7 @@ from samrpo.runs.tables import stored_prompt, stored_response, write_table
 from samrpo.storage import atomic
 from samrpo.tasks.datasets import Dataset
 from samrpo.training.evaluation import evaluation_seeds
-from samrpo.training.regrading import NeedsInstanceError, score_stored
+from samrpo.training.regrading import score_stored
 from samrpo.versions import LATER, REST, scoring_versions
 
 log = logging.getLogger(__name__)
@@ -79,20 +79,18 @@ def _score_again(run: RunContext, file: Path) -> None:
         file.unlink()
         return
 
-    responses = [_response(run, problem, row) for problem, row in rows]
-    # A user's code is part of the run's id, so its stored scores stand, unless another score decided them.
-    unconditioned = [
-        column
-        for column, reward in zip(run.task.eval_columns, run.task.eval_rewards, strict=True)
-        if not reward.requires
-    ]
-    fallback = {column: [row[column] for _, row in rows] for column in unconditioned}
-    transformers.set_seed(evaluation_seeds(run.config, benchmark)[0] % 2**32)  # As when they were first scored.
-    try:
-        write_table(file, score_stored(run.config, run.task, benchmark.name, step_of(file), responses, fallback))
-    except NeedsInstanceError as error:
-        log.warning("%s So %s is set aside, and is repeated if its model was kept.", error, file.name)
+    # A user's reward may read what the tools or the environment left behind, so its scores of episodes must stand.
+    by_column = dict(zip(run.task.eval_columns, run.task.eval_rewards, strict=True))
+    own = [column for column, reward in by_column.items() if run.config.task.has_turns and not reward.builtin]
+    if any(by_column[column].requires for column in own):
+        log.warning("Old scores decided those of your rewards in %s. It is repeated if its model was kept.", file.name)
         file.unlink()
+        return
+
+    kept = {column: [row[column] for _, row in rows] for column in own}
+    responses = [_response(run, problem, row) for problem, row in rows]
+    transformers.set_seed(evaluation_seeds(run.config, benchmark)[0] % 2**32)  # As when they were first scored.
+    write_table(file, score_stored(run.config, run.task, benchmark.name, step_of(file), responses, kept))
 
 
 def _rows_of_problems(file: Path, benchmark: Dataset) -> Sequence[tuple[Problem, Row]] | None:

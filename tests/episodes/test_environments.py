@@ -6,6 +6,7 @@ import signal
 import sqlite3
 import sys
 import threading
+from functools import partial
 from typing import ClassVar
 
 import pytest
@@ -101,6 +102,7 @@ async def leave():
         (calls("divide", arguments='{"a": 1, "b": 0}'), "{'error': 'division by zero'}"),
         (calls("divide", arguments='{"a": %s}' % ("[" * 520 + "]" * 520)), "nested too deeply"),
         (calls("signal only works in main thread"), "no tool named"),
+        (calls("divide", arguments='{"signal.alarm": 1}'), "unexpected keyword argument"),
         (calls("huge"), "Exceeds the limit"),
         (calls("leave"), "{'error': '3'}"),
     ],
@@ -307,11 +309,13 @@ def test_a_game_hears_the_last_move():
         ("half \ud800", "half ?"),
         ("key: a-long-private-value", "key: ***"),
         (1234567, "1234567"),
+        ("db://me:Xk9mP2@host", "db://me:***@host"),
     ],
 )
 def test_a_result_becomes_text_that_can_be_stored(returned, seen, monkeypatch):
     monkeypatch.setenv("SEARCH_API_KEY", "a-long-private-value")
     monkeypatch.setenv("DB_PASSWORD", "123456")
+    monkeypatch.setenv("OTHER_PASSWORD", "Xk9mP2")
     assert results(play(QWEN, [calls("get"), DONE], [tool(lambda: returned, "get")])) == [seen]
 
 
@@ -336,7 +340,7 @@ def test_code_that_needs_the_main_thread_is_told_how_to_get_it(need):
     with pytest.raises(UserError, match=r"get_reward works only in the main thread.*main_thread = True"):
         play(QWEN, script, [work], grader)
     grader.main_thread = True
-    episode = play(QWEN, script, [work], grader)
+    episode = play(QWEN, script, [work], partial(grader))
     assert (results(episode), episode.response.transcript.environment_reward) == (["1"], 1)
 
 

@@ -274,6 +274,10 @@ def test_reset_gets_a_column_that_planning_left_unread_or_that_would_be_the_prom
         assert (problem.chat[0]["content"], problem.columns["question"]) == (text, "Why?")
 
 
+def numbered(*prompts):
+    return [{"prompt": prompt, "answer": prompt[0], "id": number} for number, prompt in enumerate(prompts)]
+
+
 def games(*words, **more):
     return [{"word": word, **more} for word in words]
 
@@ -287,6 +291,7 @@ def games(*words, **more):
         ([{"prompt": "Guess."}] * 3, [{"prompt": "Guess."}] * 2, (0, 0, 2)),
         # A question of its own is the problem, whatever else its row has.
         ([{"prompt": "1+1", "id": 0}], [{"prompt": "1+1", "id": 1}, {"prompt": "2+2", "id": 2}], (0, 1, 1)),
+        (numbered("1+1", "1+1", "3+3"), numbered("2+2", "4+4", "1+1"), (1, 1, 2)),
     ],
 )
 def test_rows_that_share_a_prompt_are_told_apart_by_their_columns(workspace, train, held_out, expected):

@@ -233,3 +233,11 @@ def test_a_method_whose_module_the_script_changed_is_refused(workspace, planned)
     __import__("own").BOOST = 2
     with pytest.raises(UserError, match=r"has changed own\.BOOST"):
         planned({"method": "own.plain"}, rewards={"r": lambda prompts: prompts})
+
+
+def test_two_rewards_of_one_turn_share_a_class_of_the_scripts_but_not_with_it(tmp_path):
+    source = "class Stats: best = 0\ndef note(): Stats.best = 7\ndef read(): return Stats.best\nall = note, read"
+    note, read = defined(source, "all")
+    loaded = [load_pickled(save_pickled(function, {}, tmp_path), tmp_path).function for function in (note, read)]
+    loaded[0]()
+    assert (loaded[1](), read()) == (7, 0)
