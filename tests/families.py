@@ -33,6 +33,12 @@ FAMILIES = {
     "gpt2": ("Dense", BASE),
     "bloom": ("Dense", BASE),
     "granite": ("Dense, with scaled logits", DENSE | {"logits_scaling": 2.0}),
+    "granitemoehybrid": (
+        "Dense, as Granite 4's models without Mamba",
+        DENSE
+        | {"layer_types": ["attention"] * 2, "num_local_experts": 0, "mamba_n_heads": 2}
+        | {"position_embedding_type": "rope", "logits_scaling": 4},
+    ),
     "phi3": (
         "Dense, with `longrope`",
         DENSE | {"original_max_position_embeddings": 32, "max_position_embeddings": 256, "rope_parameters": LONGROPE},

@@ -88,6 +88,13 @@ def default_config():
     return configure()
 
 
+def train_here(plan, stop=None):
+    with plan.folder.lock.try_acquire():
+        plan.queue()
+        execute(plan.folder, stop or StopRequest())
+    return plan.folder
+
+
 class StopAt(StopRequest):
     """Asks to stop once a run has logged this many steps."""
 
@@ -147,11 +154,7 @@ class Workspace:
 
     def train(self, *overrides, stop=None):
         """One run, in this process."""
-        plan = self.plan(*overrides)
-        with plan.folder.lock.try_acquire():
-            plan.queue()
-            execute(plan.folder, stop or StopRequest())
-        return plan.folder
+        return train_here(self.plan(*overrides), stop)
 
     def start(self, *overrides, prefix=()):
         """The real command, in a process group of its own as in a terminal."""

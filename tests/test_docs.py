@@ -9,7 +9,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from support import ROOT
+from support import ROOT, train_here
 
 from samrpo.advantages import METHODS
 from samrpo.analysis import load_metrics
@@ -116,6 +116,19 @@ def test_the_example_of_training_from_python(workspace, small_model):
     names, source = {}, blocks("your-experiment.md", "## From Python")["python"]
     exec(source.replace('"smollm2_135m"', repr({"path": str(small_model)})), names)
     assert names["run"].metrics.filter(like="reward/").count().to_dict() == {"reward/shouts": 2}
+
+
+def test_the_examples_of_a_tool_and_an_environment(workspace):
+    tool = blocks("agents.md", "## Tools")["python"]
+    game = blocks("agents.md", "## Environments")
+    (workspace.path / "my_agent.py").write_text(tool + game["python"])
+    (workspace.path / "game.yaml").write_text(game["yaml"] + "data: {train: game.jsonl}\ntrain: {steps: 1}\n")
+    (workspace.path / "game.jsonl").write_text('{"prompt": "1+2+3", "secret": 6}\n')
+    with composing(["game.yaml", "model=tiny", "train.prompts_per_step=1"], False, None) as (config,):
+        plan = plan_run(config)
+    assert train_here(plan).status() == "complete"
+    assert load_metrics(plan.folder.path)["turns/mean"].between(1.01, 3).all()
+    assert list(workspace.plan("task.tools=[my_agent.population]").task.toolkit.tools) == ["population"]
 
 
 def as_quoted(found):

@@ -10,9 +10,11 @@ import pytest
 from hub_support import mock_data_hub, write_like_gsm8k
 from judge_support import mock_judge
 from needs import require
-from support import ROOT
+from support import ROOT, train_here
 
 from samrpo.analysis import load_evaluations, load_metrics
+from samrpo.experiments.commands.run import composing
+from samrpo.experiments.launch.plan import plan_run
 
 pytestmark = pytest.mark.slow
 
@@ -42,6 +44,19 @@ def test_the_gsm8k_format_reward():
     exec((EXAMPLES / "gsm8k/gsm8k_rewards.py").read_text(), names)
     texts = ["So $\\boxed{7}$.", "\\boxed{7} and so on", "\\boxed{1}\\boxed{7}", "7"]
     assert names["ends_with_one_box"](texts) == [1, 0, 0, 0]
+
+
+def test_the_calculator_example(workspace):
+    settings = "model=tiny_agent", "model.path=embedded_agent", "task.instruction=null", *SMALL, "eval.limit=2"
+    with composing([str(EXAMPLES / "calculator/experiment.yaml"), *settings], False, None) as (config,):
+        plan = plan_run(config)
+    assert train_here(plan).status() == "complete"
+    assert list(load_evaluations("outputs").filter(like="reward/")) == [
+        f"reward/{name}" for name in ("correctness", "few_calls", "format")
+    ]
+    (well_formed,) = (reward.function for reward in plan.task.rewards if reward.name == "format")
+    replies = ["Answer: 42\n", "So, Answer: 42", ""]
+    assert well_formed([[{"content": "Answer: 1"}, {"content": reply}] for reply in replies]) == [1, 0, 0]
 
 
 def test_a_rubric_judge(workspace, small_model):

@@ -15,10 +15,9 @@ task:
   instruction: 'Use the calculator. Then reply with one line, such as "Answer: 42".'
   objectives:
     correctness: {reward: last_number}
-    format: {reward: calculator_rewards.ends_with_answer}
-    few_calls: # It counts only for a right answer, so that guessing earns nothing.
-      reward: few_calls
-      requires: {correctness: 1}
+    # These two count only for a right answer. Otherwise the model learns to guess at once, in the proper form.
+    format: {reward: calculator_rewards.ends_with_answer, requires: {correctness: 1}}
+    few_calls: {reward: few_calls, requires: {correctness: 1}}
 
 train: {steps: 6, prompts_per_step: 4, group_size: 4, max_response_tokens: 192}
 optim: {lr: 3e-6}
