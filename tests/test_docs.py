@@ -9,7 +9,8 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from support import ROOT, train_here
+from episode_support import chatml_call, play
+from support import ROOT
 
 from samrpo.advantages import METHODS
 from samrpo.analysis import load_metrics
@@ -122,13 +123,17 @@ def test_the_examples_of_a_tool_and_an_environment(workspace):
     tool = blocks("agents.md", "## Tools")["python"]
     game = blocks("agents.md", "## Environments")
     (workspace.path / "my_agent.py").write_text(tool + game["python"])
-    (workspace.path / "game.yaml").write_text(game["yaml"] + "data: {train: game.jsonl}\ntrain: {steps: 1}\n")
-    (workspace.path / "game.jsonl").write_text('{"prompt": "1+2+3", "secret": 6}\n')
-    with composing(["game.yaml", "model=tiny", "train.prompts_per_step=1"], False, None) as (config,):
-        plan = plan_run(config)
-    assert train_here(plan).status() == "complete"
-    assert load_metrics(plan.folder.path)["turns/mean"].between(1.01, 3).all()
-    assert list(workspace.plan("task.tools=[my_agent.population]").task.toolkit.tools) == ["population"]
+    (workspace.path / "game.yaml").write_text(game["yaml"] + "data: {train: game.jsonl}\n")
+    (workspace.path / "game.jsonl").write_text('{"prompt": "Guess my number.", "secret": 42}\n')
+    with composing(["game.yaml", "model=tiny_agent", "task.tools=[my_agent.population]"], False, None) as (config,):
+        task = plan_run(config).task
+
+    script = [chatml_call("population", '{"city": "Oslo"}'), "7<|im_end|>", "42<|im_end|>"]
+    code = [task.toolkit.tools["population"].function], task.toolkit.environment_class
+    response = play("qwen2_5", script, *code, problem=task.first_problem).response
+    assert response.conversation[0]["content"] == "Guess my number. It has 2 digits."
+    assert [message["content"] for message in response.transcript.messages[1::2]] == ["717000", "No. Try again."]
+    assert {reward.name: reward.score([response]) for reward in task.rewards}["won"] == [1]
 
 
 def as_quoted(found):

@@ -28,6 +28,11 @@ def python(*words, prefix=()):
     return done.stdout
 
 
+def planned(example, *overrides):
+    with composing([str(EXAMPLES / example / "experiment.yaml"), *overrides], False, None) as (config,):
+        return plan_run(config)
+
+
 def test_gsm8k(workspace, small_model):
     write_like_gsm8k(workspace.path / "hub" / ("a" * 40))
     with mock_data_hub(workspace.path / "hub") as hub:
@@ -47,9 +52,8 @@ def test_the_gsm8k_format_reward():
 
 
 def test_the_calculator_example(workspace):
-    settings = "model=tiny_agent", "model.path=embedded_agent", "task.instruction=null", *SMALL, "eval.limit=2"
-    with composing([str(EXAMPLES / "calculator/experiment.yaml"), *settings], False, None) as (config,):
-        plan = plan_run(config)
+    small = "model=tiny_agent", "model.path=embedded_agent", "task.instruction=null", *SMALL, "eval.limit=2"
+    plan = planned("calculator", *small)
     assert train_here(plan).status() == "complete"
     assert list(load_evaluations("outputs").filter(like="reward/")) == [
         f"reward/{name}" for name in ("correctness", "few_calls", "format")
@@ -59,10 +63,11 @@ def test_the_calculator_example(workspace):
     assert well_formed([[{"content": "Answer: 1"}, {"content": reply}] for reply in replies]) == [1, 0, 0]
 
 
-def test_a_rubric_judge(workspace, small_model):
+def test_a_rubric_judge(workspace, small_model, monkeypatch):
     with mock_judge() as judge:
-        words = EXAMPLES / "rubric_judge/experiment.yaml", f"model.path={small_model}", *SMALL
-        python(ROOT / "experiments/run.py", *words, prefix=["env", f"JUDGE_URL={judge.url}", "JUDGE_MODEL=judge"])
+        monkeypatch.setenv("JUDGE_URL", judge.url)
+        monkeypatch.setenv("JUDGE_MODEL", "judge")
+        assert train_here(planned("rubric_judge", f"model.path={small_model}", *SMALL)).is_complete()
     saturation = load_metrics("outputs").filter(like="saturation/")
     assert saturation.count().to_dict() == {
         f"saturation/{name}": 2 for name in ("accuracy", "completeness", "kindness")

@@ -97,7 +97,7 @@ def _run(code: str, limits: Limits, sandbox: Sandbox | None) -> str:
 def _shown(printed: bytes) -> str:
     """Return the output as the model reads it: without addresses and, if it is long, without its middle."""
     text = _ADDRESS.sub("", printed.decode(errors="replace")).rstrip()
-    return without_middle(text, MAX_SHOWN_CHARACTERS)
+    return without_middle(text, MAX_SHOWN_CHARACTERS - 50)  # The rest is for the mark in its place.
 
 
 @cache
