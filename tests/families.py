@@ -34,7 +34,7 @@ FAMILIES = {
     "bloom": ("Dense", BASE),
     "granite": ("Dense, with scaled logits", DENSE | {"logits_scaling": 2.0}),
     "granitemoehybrid": (
-        "Dense, as Granite 4's models without Mamba",
+        "Hybrid, with attention in every layer",
         DENSE
         | {"layer_types": ["attention"] * 2, "num_local_experts": 0, "mamba_n_heads": 2}
         | {"position_embedding_type": "rope", "logits_scaling": 4},

@@ -20,5 +20,5 @@ task:
     few_calls: {reward: few_calls, requires: {correctness: 1}}
 
 train: {steps: 6, prompts_per_step: 4, group_size: 4, max_response_tokens: 192}
-optim: {lr: 3e-6}
+optim: {lr: 3e-7} # At 3e-6, two steps wreck this model.
 eval: {samples: 2}

@@ -178,8 +178,8 @@ def failure_before_step_1(workspace, *settings):
 def let_the_sampler_see(last_tokens, monkeypatch):
     start_decoding = sampler.start_decoding
 
-    def on_cut_prompts(model, prompts, paths):
-        return start_decoding(model, [prompt[-last_tokens:] for prompt in prompts], paths)
+    def on_cut_prompts(model, prompts, paths, pasts):
+        return start_decoding(model, [prompt[-last_tokens:] for prompt in prompts], paths, pasts)
 
     monkeypatch.setattr(sampler, "start_decoding", on_cut_prompts)
 

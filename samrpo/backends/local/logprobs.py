@@ -100,11 +100,11 @@ def _chunked_logprobs(
     compiled = paths.compiled and torch.is_grad_enabled() and len(tokens_T) > 1 and not with_entropy
 
     def chunk_logprobs(hidden: Tensor, tokens: Tensor) -> Tensor:
-        logits = head_logits(model, hidden)
+        # The logits get no name, or they would stay in memory beside their copy in float32.
         if compiled:
             log_softmax_at = _compiled_token_logprobs()
-            return log_softmax_at(logits, tokens, torch.full((), temperature, device=tokens.device))
-        return _token_logprobs(logits, tokens, temperature, with_entropy)
+            return log_softmax_at(head_logits(model, hidden), tokens, torch.full((), temperature, device=tokens.device))
+        return _token_logprobs(head_logits(model, hidden), tokens, temperature, with_entropy)
 
     logits_per_chunk = COMPILED_LOGITS_PER_CHUNK if compiled else LOGITS_PER_CHUNK
     size = max(1, logits_per_chunk // len(model.get_output_embeddings().weight))
