@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from samrpo.records import REASONING
 from samrpo.text import without_middle
 
 EPISODE_CHARACTERS = 10_000
@@ -69,7 +70,7 @@ def _passages(messages: Sequence[Row]) -> Iterator[Passage]:
             continue
 
         turn += 1
-        thinking = message.get("reasoning_content")
+        thinking = message.get(REASONING)
         calls = message.get("tool_calls", ())
         if thinking:
             yield Passage("thinking", thinking, turn)

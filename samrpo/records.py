@@ -11,6 +11,8 @@ from samrpo.prompts import Message as Message
 
 Schema = Mapping[str, Any]
 """A tool's description, as chat templates take it."""
+REASONING = "reasoning_content"
+"""The key under which an assistant's message holds its thinking."""
 
 
 @dataclass(frozen=True, slots=True)

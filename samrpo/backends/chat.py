@@ -119,7 +119,8 @@ class ChatFormat:
     def prompt(self, problem: Problem, observation: str = "") -> Prompt:
         """Encode a problem, with any text that its environment has added."""
         shown = problem.observed(observation)
-        return Prompt(problem, self.encode(shown), self.messages(shown), self.opens_thinking(shown))
+        text = self.render(shown)
+        return Prompt(problem, self._encode(shown, text), self.messages(shown), self._opens_thinking(shown, text))
 
     def encode_within(self, problem: Problem, limit: float) -> list[int] | None:
         """Return the prompt's tokens, or None if it is too long. A long text is not tokenised whole to find that."""
@@ -134,14 +135,6 @@ class ChatFormat:
         ids = self.encode_within(problem, limit)
         return None if ids is None else len(ids)
 
-    def opens_thinking(self, problem: Problem) -> bool:
-        """Return whether the response starts inside its thinking, which the template or the prompt has opened."""
-        text = self.render(problem)
-        started = _prefill(problem) or ""
-        if not started and not self._wraps(problem):
-            started = prompts.started_reply(text)
-        return thinking.ends_with_opening(text) or thinking.is_left_open(started)
-
     def read_turn(self, ids: Sequence[int], think_opened: bool) -> Turn:
         """Decode one turn, as a sampler returned it. It is cut at the first stop string of its reply."""
         has_ended = ids[-1] in self.end_ids
@@ -154,7 +147,7 @@ class ChatFormat:
 
     def decode(self, problem: Problem, group: Sequence[Sequence[int]]) -> list[Response]:
         """Decode stored responses of one turn. Each is cut at its first end token, in case it ran past that."""
-        opened = self.opens_thinking(problem)
+        opened = self._opens_thinking(problem, self.render(problem))
         messages = self.messages(problem)
         responses = []
         for stored in group:
@@ -182,6 +175,13 @@ class ChatFormat:
         for id_ in self._hidden_tokens.keys() & ids:
             text = text.replace(self._hidden_tokens[id_], "")
         return text
+
+    def _opens_thinking(self, problem: Problem, text: str) -> bool:
+        """Return whether the response starts inside its thinking, which the template or the prompt has opened."""
+        started = _prefill(problem) or ""
+        if not started and not self._wraps(problem):
+            started = prompts.started_reply(text)
+        return thinking.ends_with_opening(text) or thinking.is_left_open(started)
 
     def _cut_at(self, text: str, start: int, end: int) -> str:
         """Cut a text at the stop string in this span. The string stays if it is asked for, or if it closes a tag."""

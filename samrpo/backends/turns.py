@@ -15,7 +15,7 @@ from samrpo import thinking
 from samrpo.backends.calls import CallFormat, Parsed, formats_for
 from samrpo.backends.chat import QUESTION, REPLY, TEMPLATE_ERRORS, ChatFormat, Turn, is_control_token
 from samrpo.errors import UserError
-from samrpo.records import Call, Chat, Message, Schema
+from samrpo.records import REASONING, Call, Chat, Message, Schema
 
 IN_REPLY = REPLY[0]["content"]
 IN_NEXT_MESSAGE = "marker-next"
@@ -92,7 +92,7 @@ class TurnFormat:
         parts = thinking.split(text, think_opened)
         reasoning = "\n".join(part.text.strip() for part in parts if not part.is_reply(not turn.truncated))
         if reasoning.strip():
-            message["reasoning_content"] = reasoning
+            message[REASONING] = reasoning
         readable = [_as_tool_call(call) for call in parsed.calls if not call.fault]
         if readable:
             message["tool_calls"] = readable

@@ -6,7 +6,6 @@ ones go to another.
 """
 
 import copy
-import inspect
 import logging
 import math
 import numbers
@@ -18,6 +17,7 @@ from typing import Any
 from samrpo.environments.results import as_text, raise_if_tied_to_thread
 from samrpo.errors import UserError
 from samrpo.records import Problem
+from samrpo.rewards.user import accepted_by
 from samrpo.threads import CallThread, Outcome, on_shared_loop, outcome_within
 
 log = logging.getLogger(__name__)
@@ -133,6 +133,4 @@ class Instance:
 def _row_for(reset: Callable[..., Any], problem: Problem) -> dict[str, Any]:
     """Return a copy of the problem's row, without the columns that `reset` does not take."""
     row = {"reference": problem.reference, **problem.columns, "prompt": problem.prompt}
-    parameters = inspect.signature(reset).parameters
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    return copy.deepcopy({name: cell for name, cell in row.items() if takes_any or name in parameters})
+    return copy.deepcopy(accepted_by(reset, row))

@@ -14,8 +14,7 @@ from samrpo.environments.builtin import BUILTIN_TOOLS
 from samrpo.errors import UserError, suggest
 from samrpo.records import Schema
 from samrpo.rewards.module_state import State, applied
-from samrpo.rewards.pickled import UserCode, is_pickled, load_pickled
-from samrpo.user_code import import_named, source_digest, source_files
+from samrpo.rewards.pickled import UserCode, load_user_code
 
 HOOKS = ("reset", "get_reward", "on_reply")
 """An environment's public methods that are not tools."""
@@ -120,13 +119,10 @@ def load_toolkit(config: Config) -> Toolkit:
 
 
 def _load(name: str, kind: str, results: Path) -> UserCode:
-    if is_pickled(name):
-        return load_pickled(name, results)
     if "." not in name:
         hint = suggest(name, BUILTIN_TOOLS) if kind == "tool" else ""
         raise UserError(f"The {kind} {name} is neither built in nor a dotted path such as my_module.{name}. {hint}")
-    module, found = import_named(name, kind)
-    return UserCode(found, source_digest(module, found), source_files(module, found))
+    return load_user_code(name, kind, results)
 
 
 def class_made_by(factory: Callable[[], Any], given_as: str) -> type:

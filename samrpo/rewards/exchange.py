@@ -3,9 +3,7 @@
 from dataclasses import replace
 
 from samrpo import thinking
-from samrpo.records import Chat, Message, Response
-
-REASONING = "reasoning_content"
+from samrpo.records import REASONING, Chat, Message, Response
 
 
 def exchange(response: Response, show_thinking: bool) -> tuple[Chat, str]:

@@ -25,7 +25,15 @@ from samrpo.rewards.hashing import Hasher, hash_of
 from samrpo.rewards.module_state import State, changed_state, file_of, shared_state
 from samrpo.rewards.pickling import HoldsKey, Pickler, Unpickler
 from samrpo.storage import atomic
-from samrpo.user_code import files_digest, is_library, source_digest, source_files, users_files, with_imports
+from samrpo.user_code import (
+    files_digest,
+    import_named,
+    is_library,
+    source_digest,
+    source_files,
+    users_files,
+    with_imports,
+)
 
 INPUTS = ".inputs"
 """Under results_dir: the functions and rows that `samrpo.train` was given."""
@@ -144,6 +152,14 @@ def copy_of(function: Function) -> Function:
     body.seek(0)
     copy: Function = Unpickler(body).load()[0]
     return copy
+
+
+def load_user_code(name: str, kind: str, results: Path) -> UserCode:
+    """Load what a pickle's name or a dotted path names. `kind` is for messages."""
+    if is_pickled(name):
+        return load_pickled(name, results)
+    module, found = import_named(name, kind)
+    return UserCode(found, source_digest(module, found), source_files(module, found))
 
 
 def load_pickled(name: str, results: Path) -> UserCode:

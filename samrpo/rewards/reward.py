@@ -24,10 +24,9 @@ from samrpo.rewards.math.answers import requested_label
 from samrpo.rewards.module_state import State, applied
 from samrpo.rewards.named_files import named_files_digest, noting_writes
 from samrpo.rewards.needed_model import NeededModel
-from samrpo.rewards.pickled import INPUTS, UserCode, is_pickled, load_pickled
+from samrpo.rewards.pickled import INPUTS, UserCode, load_user_code
 from samrpo.rewards.user import TrainerState, call_like_trl, check_options
 from samrpo.secrets import hidden_settings_digest, reveal, reveal_settings
-from samrpo.user_code import import_named, source_digest, source_files
 
 OTHER_GPU = r"cuda:[1-9]\d*"
 """Any but the sampler's `cuda:0`."""
@@ -211,15 +210,12 @@ def load_reward(key: str, reward: str, options: Mapping[str, Any], prompts: str 
 
 
 def load_user_reward(key: str, reward: str, results: Path) -> UserCode:
-    if is_pickled(reward):
-        return load_pickled(reward, results)
     if "." not in reward:
         raise UserError(
             f"{key}.reward={reward} is neither built in nor a dotted path such as my_module.my_reward. "
             + suggest(reward, BUILTIN)
         )
-    module, function = import_named(reward, "reward function")
-    return UserCode(function, source_digest(module, function), source_files(module, function))
+    return load_user_code(reward, "reward function", results)
 
 
 def score_all(

@@ -67,26 +67,27 @@ def check_options(key: str, function: Callable[..., Any], options: Mapping[str, 
         raise UserError(f"Unknown key {key}.options.{unknown[0]}. {suggest(unknown[0], names)}")
 
 
+def accepted_by(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the offered keyword arguments that the function takes."""
+    parameters = inspect.signature(function).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return {name: value for name, value in offered.items() if takes_any or name in parameters}
+
+
 def call_like_trl(
     function: Callable[..., Any], responses: Sequence[Response], trainer: TrainerState, options: Mapping[str, Any]
 ) -> Any:
     """Call a plain or async function with TRL's keyword arguments, leaving out those that it does not accept."""
-    parameters = inspect.signature(function).parameters
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-
-    def accepted(offered: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in offered.items() if takes_any or name in parameters}
-
     arguments: dict[str, Any] = {}
-    for name, column in accepted(_columns(function, responses, options)).items():
+    for name, column in accepted_by(function, _columns(function, responses, options)).items():
         # Each row gets its own copy, so that a reward which edits one alters neither the data nor its group.
         arguments[name] = [copy.deepcopy(cell) for cell in column]
     arguments |= copy.deepcopy(dict(options))
     helpers = {"trainer_state": trainer, "log_metric": trainer.log_metric, "log_extra": lambda *_, **__: None}
-    arguments |= accepted(helpers)
+    arguments |= accepted_by(function, helpers)
     transcripts = [response.transcript for response in responses if response.transcript]
     if transcripts and transcripts[0].environment is not None:
-        arguments |= accepted({"environments": [transcript.environment for transcript in transcripts]})
+        arguments |= accepted_by(function, {"environments": [transcript.environment for transcript in transcripts]})
 
     scores = function(**arguments)
     if not inspect.iscoroutine(scores):

@@ -102,7 +102,7 @@ def test_a_prompt_that_any_template_has_rendered_is_used_as_it_is(name, template
     whole = Problem(own.render(QUESTION))
     for chat in (own, chat_format(template, system_prompt="Be kind.", instruction="Be brief.")):
         assert chat.render(whole) == whole.prompt
-        assert chat.opens_thinking(whole) == own.opens_thinking(QUESTION)
+        assert chat.prompt(whole).think_opened == own.prompt(QUESTION).think_opened
 
 
 @pytest.mark.parametrize(

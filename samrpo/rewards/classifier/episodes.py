@@ -9,8 +9,7 @@ import re
 from collections.abc import Iterable
 from itertools import groupby
 
-from samrpo.records import Chat, Message
-from samrpo.rewards.exchange import REASONING
+from samrpo.records import REASONING, Chat, Message
 
 TAG_NAMES = ("tool_call", "tool_response", "think", "thinking")
 
