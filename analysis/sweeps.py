@@ -65,14 +65,17 @@ class Setting:
 class Sweep:
     """Settings that start from one model, on one task, and are evaluated on the same benchmarks."""
 
-    name: str
-    """Safe as a file's name."""
     title: str
     settings: Sequence[Setting]
     baseline: Setting | None = None
     """The user's choice. None leaves it to `rank_as_baseline`."""
     metric: str | None = None
     """The name of the user's primary outcome."""
+
+    @property
+    def name(self) -> str:
+        """Safe as a file's name."""
+        return _slug(self.title)
 
     @property
     def runs(self) -> list[Run]:
@@ -223,7 +226,7 @@ def settings_of(runs: Sequence[Run]) -> list[Setting]:
 
 def sweeps_of(runs: Sequence[Run]) -> list[Sweep]:
     """Group runs into sweeps, each with a unique name and title."""
-    groups = {}
+    sweeps = {}
     for peers in grouped(runs, _sweep_key):
         studies = _split_exports(peers)
         for study in studies:
@@ -233,16 +236,19 @@ def sweeps_of(runs: Sequence[Run]) -> list[Sweep]:
             if len(studies) > 1 and exports:
                 title = ", ".join([title, *exports])
                 key = digest([key, exports])
-            groups[title, key] = study
+            sweeps[title, key] = Sweep(title, settings_of(_unify_benchmark_names(study)))
 
-    name_counts = Counter(_slug(title) for title, _ in groups)
-    sweeps = []
-    for title, key in sorted(groups):
-        settings = settings_of(_unify_benchmark_names(groups[title, key]))
-        is_ambiguous = name_counts[_slug(title)] > 1
-        unique_title = f"{title} #{key[:6]}" if is_ambiguous else title
-        sweeps.append(Sweep(_slug(unique_title), unique_title, settings))
-    return sweeps
+    name_counts = Counter(name for sweep in sweeps.values() for name in {_slug(title) for title in _titles(sweep)})
+    renamed = []
+    for (title, key), sweep in sorted(sweeps.items()):
+        unique_titles = (one for one in _titles(sweep) if name_counts[_slug(one)] == 1)
+        renamed.append(replace(sweep, title=next(unique_titles, f"{title} #{key[:6]}")))
+    return renamed
+
+
+def _titles(sweep: Sweep) -> list[str]:
+    """Return a sweep's title, and then a longer one that may tell it from another sweep."""
+    return [sweep.title, ", ".join([sweep.title, *sweep.benchmarks])]
 
 
 def _split_exports(runs: Sequence[Run]) -> list[list[Run]]:

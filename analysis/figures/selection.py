@@ -50,7 +50,7 @@ def figures_of(report: Report) -> list[Chart]:
 def draw_curves(where: Where, out: Path) -> list[Path]:
     """Write rewards.png, weights.png and any parts.png. With many settings, each sweep has its own, as in a report."""
     runs = load_results(where).runs
-    together = Sweep("", "", settings_of(runs))
+    together = Sweep("", settings_of(runs))
     sweeps = sweeps_of(runs) if len(together.settings) > MOST_IN_A_PANEL else [together]
     paths = []
     for sweep in sweeps:

@@ -18,6 +18,7 @@ from samrpo.analysis.figures.forest import Forest
 from samrpo.analysis.paths import without_folders
 from samrpo.analysis.report import build_report
 from samrpo.analysis.results import load_results
+from samrpo.analysis.sweeps import sweeps_of
 from samrpo.analysis.tables.formats import as_csv, as_latex, as_markdown
 from samrpo.analysis.tables.table import Cell, Table
 from samrpo.experiments.cli import main
@@ -102,6 +103,16 @@ def test_an_export_joins_other_runs_only_under_shared_conditions(tmp_path):
     assert export("a", "gamma=0,1", "train.steps=4") == {"sweep-sums-embedded": 2}
     assert export("b", "method=saw", "train.steps=4") == {"sweep-sums-embedded": 3}
     assert export("c", "gamma=0,1", "train.steps=5") == {"sweep-sums-embedded-a-b": 3, "sweep-sums-embedded-c": 2}
+
+
+def test_sweeps_are_told_apart_by_their_benchmarks_before_a_hash(tmp_path):
+    def titles(*overrides):
+        results = invent_results(tmp_path, sweep_configs(*overrides, "train.steps=4"), problems=2)
+        return sorted(re.sub("#.*", "#", sweep.title) for sweep in sweeps_of(results.runs))
+
+    assert titles("data.eval=[aime24]") == ["sums, embedded"]
+    assert titles() == ["sums, embedded, aime24", "sums, embedded, sums_test"]
+    assert titles("eval.limit=5") == ["sums, embedded #", "sums, embedded #", "sums, embedded, aime24"]
 
 
 def test_an_export_keeps_the_curves_that_only_some_methods_have(tmp_path):
