@@ -14,6 +14,9 @@ from support import ROOT
 
 from samrpo.advantages import METHODS
 from samrpo.analysis import load_metrics
+from samrpo.analysis.comparisons import gain_from_training
+from samrpo.analysis.results import load_results
+from samrpo.analysis.sweeps import sweeps_of
 from samrpo.experiments.cli import main
 from samrpo.experiments.commands.evaluate import compose_evaluations
 from samrpo.experiments.commands.run import composing
@@ -26,6 +29,7 @@ PAGES = [*MANUAL, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted(ROOT.
 MAX_WORDS = 30_000
 FIRST_STUDY = "../results/study/README.md"
 SECOND_STUDY = "../results/study2/README.md"
+THIRD_STUDY = "../results/study3/README.md"
 COMMANDS = re.findall(r"^## samrpo (\w+)$", (ROOT / "docs/cli.md").read_text(), re.MULTILINE)
 OWN_METHOD = "extending.md", "## A method of your own"
 
@@ -174,6 +178,16 @@ def test_the_second_studys_smollm_result_quotes_the_report():
     report = (ROOT / "paper_figures/tables/sweep-rising_problems-smollm2-135m-instruct-answer.md").read_text()
     difference, seeds = re.search(r"\| gdpo \| (.*) n=(\d+) \| higher \|", report).groups()
     assert f"{difference} over {seeds} seeds" in section(SECOND_STUDY, "### On SmolLM2")
+
+
+def test_the_third_studys_ifeval_table_quotes_its_export():
+    (sweep,) = sweeps_of(load_results(ROOT / "results/study3/ifeval").runs)
+    measures = {measure.name: measure for measure in sweep.measures}
+    rows = dict(re.findall(r"^\| `(\w+)`.*? \| (.*) \|$", section(THIRD_STUDY, "### On IFEval"), re.MULTILINE))
+    assert len(rows) == len(sweep.complete) == 4
+    for run in sweep.complete:
+        gains = [gain_from_training([run], measures[name], ["ifeval"]) for name in ("instructions", "instructions_all")]
+        assert rows[run.method] == " | ".join(f"{g.mean:+.3f} [{g.low:+.3f}, {g.high:+.3f}]" for g in gains)
 
 
 def test_which_method_quotes_the_second_study():
