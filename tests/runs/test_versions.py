@@ -18,6 +18,8 @@ from samrpo.experiments.launch.finding import differing_keys
 from samrpo.experiments.launch.plan import plan_run
 from samrpo.records import Problem, Response
 from samrpo.rewards.builtin import BUILTIN
+from samrpo.tasks.datasets import GENERATED
+from samrpo.tasks.sources import SOURCES
 from samrpo.versions import LATER, REST, VERSIONS, upgraded
 
 pytestmark = pytest.mark.slow
@@ -65,7 +67,10 @@ def test_a_correction_changes_no_id(monkeypatch, part):
 
 
 @pytest.mark.parametrize("export", sorted(ROOT.glob("results/**/export.json")), ids=lambda path: path.parent.name)
-def test_a_launch_would_find_the_studies_runs(export):
+def test_a_launch_would_find_the_studies_runs(export, monkeypatch):
+    # IFEval needs a download. An identity holds only its hash, so other prompts stand in, under today's pinned hash.
+    prompts = GENERATED["instructions_test"]()
+    monkeypatch.setattr("samrpo.tasks.datasets.open_source", lambda name, _: (prompts, SOURCES[name].sha256))
     records = map(upgraded, json.loads(export.read_text())["runs"])
     one_of_each = {(each["config"]["task"]["name"], each["config"]["method"]["name"]): each for each in records}
     for record in one_of_each.values():
