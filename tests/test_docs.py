@@ -5,6 +5,7 @@ import itertools
 import re
 import shlex
 from collections import Counter
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -14,8 +15,9 @@ from support import ROOT
 
 from samrpo.advantages import METHODS
 from samrpo.analysis import load_metrics
-from samrpo.analysis.comparisons import gain_from_training
+from samrpo.analysis.comparisons import differences_in, gain_from_training
 from samrpo.analysis.results import load_results
+from samrpo.analysis.statistics import ALPHA, holm
 from samrpo.analysis.sweeps import sweeps_of
 from samrpo.experiments.cli import main
 from samrpo.experiments.commands.evaluate import compose_evaluations
@@ -180,6 +182,27 @@ def test_the_second_studys_smollm_result_quotes_the_report():
     assert f"{difference} over {seeds} seeds" in section(SECOND_STUDY, "### On SmolLM2")
 
 
+def as_interval(estimate):
+    return f"{estimate.mean:+.3f} [{estimate.low:+.3f}, {estimate.high:+.3f}]"
+
+
+def test_the_third_studys_table_quotes_its_export():
+    (sweep,) = sweeps_of(load_results(ROOT / "results/study3/training").runs)
+    assert [len(setting.complete) for setting in sweep.settings] == [13] * 4
+    settings = {setting.first.method: setting for setting in sweep.settings}
+    rows = re.findall(r"^\| `(\w+)` \| `(\w+)` \| (.*) \|$", section(THIRD_STUDY, "## Results"), re.MULTILINE)
+    assert len(rows) == 4
+    outcomes = []
+    for ours, theirs, cells in rows:
+        pair = replace(sweep, settings=[settings[ours], settings[theirs]], baseline=settings[theirs])
+        found = {each.measure.name: each.estimate for each in differences_in(pair)}
+        mean, worst = found["instructions"], found["instructions worst quarter"]
+        assert cells == " | ".join(map(as_interval, [mean, worst, found["content"]]))
+        outcomes += [mean.p, worst.p]
+    corrected = outcomes[2:]  # The main comparison is the first row, and is not corrected.
+    assert [p < ALPHA for p in holm(corrected)] == [p < ALPHA for p in corrected]
+
+
 def test_the_third_studys_ifeval_table_quotes_its_export():
     (sweep,) = sweeps_of(load_results(ROOT / "results/study3/ifeval").runs)
     measures = {measure.name: measure for measure in sweep.measures}
@@ -187,7 +210,7 @@ def test_the_third_studys_ifeval_table_quotes_its_export():
     assert len(rows) == len(sweep.complete) == 4
     for run in sweep.complete:
         gains = [gain_from_training([run], measures[name], ["ifeval"]) for name in ("instructions", "instructions_all")]
-        assert rows[run.method] == " | ".join(f"{g.mean:+.3f} [{g.low:+.3f}, {g.high:+.3f}]" for g in gains)
+        assert rows[run.method] == " | ".join(map(as_interval, gains))
 
 
 def test_which_method_quotes_the_second_study():
