@@ -188,19 +188,21 @@ def as_interval(estimate):
 
 def test_the_third_studys_table_quotes_its_export():
     (sweep,) = sweeps_of(load_results(ROOT / "results/study3/training").runs)
-    assert [len(setting.complete) for setting in sweep.settings] == [13] * 4
-    settings = {setting.first.method: setting for setting in sweep.settings}
-    rows = re.findall(r"^\| `(\w+)` \| `(\w+)` \| (.*) \|$", section(THIRD_STUDY, "## Results"), re.MULTILINE)
-    assert len(rows) == 4
-    outcomes = []
-    for ours, theirs, cells in rows:
-        pair = replace(sweep, settings=[settings[ours], settings[theirs]], baseline=settings[theirs])
+    assert [len(setting.complete) for setting in sweep.settings] == [13] * 5
+    settings = {(setting.first.method, min(setting.first.weights)): setting for setting in sweep.settings}
+    text = section(THIRD_STUDY, "## Results")
+    rows = re.findall(r"^\| `(\w+)`(?:, weight (\S+) on `content`)? \| `(\w+)` \| (.*) \|$", text, re.MULTILINE)
+    assert len(rows) == 5
+    p_values = []
+    for method, weight, against, cells in rows:
+        ours, theirs = settings[method, float(weight or 1)], settings[against, 1]
+        pair = replace(sweep, settings=[ours, theirs], baseline=theirs)
         found = {each.measure.name: each.estimate for each in differences_in(pair)}
         mean, worst = found["instructions"], found["instructions worst quarter"]
         assert cells == " | ".join(map(as_interval, [mean, worst, found["content"]]))
-        outcomes += [mean.p, worst.p]
-    corrected = outcomes[2:]  # The main comparison is the first row, and is not corrected.
-    assert [p < ALPHA for p in holm(corrected)] == [p < ALPHA for p in corrected]
+        p_values += [mean.p, worst.p]
+    six = p_values[2:-2]  # The design corrects neither the main comparison nor the follow-up.
+    assert [p < ALPHA for p in holm(six)] == [p < ALPHA for p in six]
 
 
 def test_the_third_studys_ifeval_table_quotes_its_export():
@@ -218,6 +220,12 @@ def test_which_method_quotes_the_second_study():
     rows = re.findall(r"\| ([+-][\d.]+ \[.*?\]) \| [+-]", (ROOT / "docs/which-method.md").read_text())
     assert len(rows) == 4
     assert [difference for difference in rows if difference not in study] == []
+
+
+def test_which_method_quotes_the_third_study():
+    quoted = re.findall(r"[+-][\d.]+ \[.*?\]", section("which-method.md", "## With many objectives"))
+    assert len(quoted) == 6
+    assert [difference for difference in quoted if difference not in section(THIRD_STUDY, "## Results")] == []
 
 
 def test_the_library_example():
