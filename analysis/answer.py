@@ -1,4 +1,4 @@
-"""A sweep's answer: its primary outcome against the baseline, as a sentence and as a table."""
+"""A sweep's answer: what meets its goal, or its primary outcome against the baseline, as a sentence and as a table."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -14,6 +14,7 @@ from samrpo.analysis.comparisons import (
     gain_from_training,
     headline_benchmarks,
 )
+from samrpo.analysis.goal import goal_notes, goal_sentence
 from samrpo.analysis.measures import Measure, scores_of, unscored_text
 from samrpo.analysis.parts import parts_notes
 from samrpo.analysis.provenance import commits_note
@@ -69,9 +70,21 @@ class Answer:
     sentence: str
     table: Table | None = None
     """None if there is nothing to compare."""
+    notes: Sequence[str] = ()
+    """The runs that ended under a floor, and the Pareto front."""
 
 
 def answer_of(sweep: Sweep, differences: Sequence[Difference]) -> Answer:
+    """Answer the sweep's goal, or else compare its settings. A goal and a chosen outcome get a sentence each."""
+    compared = _compared(sweep, differences)
+    of_goal = goal_sentence(sweep)
+    sentences = [of_goal] if of_goal else []
+    if sweep.metric or not of_goal:
+        sentences.append(compared.sentence)
+    return Answer(" ".join(sentences), compared.table, goal_notes(sweep))
+
+
+def _compared(sweep: Sweep, differences: Sequence[Difference]) -> Answer:
     """Compare the settings in the primary outcome. If none can be compared, give each one's mean."""
     if not sweep.outcomes:
         return Answer("No run has a score." if sweep.complete else "No run is complete yet.")

@@ -1,12 +1,13 @@
-"""Applies the flags of `samrpo report` that choose the runs, the baseline and the primary outcome."""
+"""Applies the flags of `samrpo report` that choose the runs, the baseline, the primary outcome and the goal."""
 
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 
+from samrpo.analysis.measures import measures_by_name
 from samrpo.analysis.run import Run
 from samrpo.analysis.sweeps import Setting, Sweep
 from samrpo.errors import UserError
@@ -36,14 +37,35 @@ def select_runs(runs: Sequence[Run], conditions: Sequence[str]) -> list[Run]:
     return selected
 
 
-def with_choices(sweeps: Sequence[Sweep], baseline: str | None, metric: str | None) -> list[Sweep]:
-    """Give each sweep the baseline and the primary outcome, if it has them. Raise if no sweep does."""
+def with_choices(
+    sweeps: Sequence[Sweep], baseline: str | None, metric: str | None, goal: Mapping[str, Any] | None = None
+) -> list[Sweep]:
+    """Give each sweep the baseline, the primary outcome and the goal, if it has them. Raise if no sweep does."""
     chosen = [replace(sweep, baseline=_find_setting(sweep, baseline), metric=metric) for sweep in sweeps]
+    if goal:
+        chosen = _with_goal(chosen, goal)
     if baseline is not None and not any(sweep.baseline for sweep in chosen):
         labels = _listed(setting.label for sweep in sweeps for setting in sweep.settings if setting.complete)
         raise UserError(f"--baseline {baseline} is no setting with a complete run. Choose from: {labels or 'none'}")
     if metric is not None:
         _check_metric(sweeps, metric)
+    return chosen
+
+
+def _with_goal(sweeps: Sequence[Sweep], changes: Mapping[str, Any]) -> list[Sweep]:
+    chosen = []
+    faults = []
+    for sweep in sweeps:
+        changed = replace(sweep, goal_changes=changes)
+        try:
+            if changed.goal:
+                changed.goal.check_names(measures_by_name(*sweep.runs))
+            chosen.append(changed)
+        except UserError as fault:
+            faults.append(fault)
+            chosen.append(sweep)
+    if len(faults) == len(sweeps):
+        raise faults[0]
     return chosen
 
 

@@ -68,7 +68,7 @@ def differences_in(sweep: Sweep) -> list[Difference]:
 
 def _compare(setting: Setting, baseline: Setting, measure: Measure, benchmarks: Sequence[str]) -> Estimate | None:
     """Return the difference of two settings, or None if they score differently or have no scored problem in common."""
-    if _scoring(setting, measure) != _scoring(baseline, measure):
+    if not are_scored_alike(setting, baseline, measure):
         return None
     if measure.chosen_at_start and not (setting.first.steps and baseline.first.steps):
         return None
@@ -182,6 +182,10 @@ def _with_baselines(settings: Sequence[Setting]) -> Iterator[tuple[Setting, Sett
             continue  # The base model is not compared with a trained baseline.
         baseline = baselines[setting.first.conditions]
         yield setting, (best if baseline is setting else baseline)
+
+
+def are_scored_alike(setting: Setting, other: Setting, measure: Measure) -> bool:
+    return bool(_scoring(setting, measure) == _scoring(other, measure))
 
 
 def _scoring(setting: Setting, measure: Measure) -> Any:

@@ -13,7 +13,7 @@ from samrpo.errors import UserError
 from samrpo.runs.columns import part_metrics
 from samrpo.secrets import masked_record
 from samrpo.storage import atomic, discard
-from samrpo.versions import LATER, upgraded
+from samrpo.versions import LATER, Record, upgraded
 
 EXPORT_FORMAT = 2
 INDEX_FILE = "export.json"
@@ -39,7 +39,7 @@ def write_export(runs: Sequence[Run], folder: Path) -> None:
     """Write the runs as an export in `folder`, replacing any export that is there."""
     check_replaceable(folder)
     ids = unique_ids([run.record for run in runs])
-    records = [_shareable(run) | {"run": name} for name, run in zip(ids, runs, strict=True)]
+    records = [shareable(run.record) | {"status": run.status, "run": name} for name, run in zip(ids, runs, strict=True)]
     index = json.dumps({"format": EXPORT_FORMAT, "runs": records})
     # Put each record on a line of its own, to keep diffs readable. Each starts with the key `format`.
     index = index.replace('{"format"', '\n{"format"').lstrip()
@@ -112,15 +112,15 @@ def _main_curves(run: Run) -> pd.DataFrame:
     return pd.DataFrame(kept.to_numpy("float32"), kept.index, kept.columns).reset_index()
 
 
-def _shareable(run: Run) -> dict[str, Any]:
-    """Return the run's record without the site's settings, the code's diff, or the folders of absolute paths."""
-    record = {key: run.record[key] for key in RECORD_KEYS if key in run.record} | {"status": run.status}
-    record["config"] = {key: value for key, value in run.config.items() if key not in SITE_KEYS}
-    if run.record.get("provenance"):
-        record["provenance"] = _without_diff(run.record["provenance"])
-    if run.record.get("resumes"):
-        record["resumes"] = [_without_diff(resume) for resume in run.record["resumes"]]
-    return {**without_folders(record), "identity": without_folders(run.record["identity"], distinct=True)}
+def shareable(record: Record) -> dict[str, Any]:
+    """Return a run's record without the site's settings, the code's diff, or the folders of absolute paths."""
+    shared = {key: record[key] for key in RECORD_KEYS if key in record}
+    shared["config"] = {key: value for key, value in record["config"].items() if key not in SITE_KEYS}
+    if record.get("provenance"):
+        shared["provenance"] = _without_diff(record["provenance"])
+    if record.get("resumes"):
+        shared["resumes"] = [_without_diff(resume) for resume in record["resumes"]]
+    return {**without_folders(shared), "identity": without_folders(record["identity"], distinct=True)}
 
 
 def _without_diff(provenance: Mapping[str, Any]) -> dict[str, Any]:

@@ -255,6 +255,16 @@ def own_measures(*runs: Run) -> list[Measure]:
     return [*measures.values(), *counts]
 
 
+def measures_by_name(*runs: Run) -> dict[str, Measure]:
+    """Return the measure of each objective and metric. An objective hides a metric of the same name."""
+    by_name: dict[str, Measure] = {}
+    for measure in own_measures(*runs):
+        kind, _, name = measure.column.partition("/")
+        if name and (kind == "reward" or name not in by_name):
+            by_name[name] = measure
+    return by_name
+
+
 def label_of(column: str, beside: Collection[str] = ()) -> str:
     """Return a score's heading: its name, plus its kind if an objective or the token count has the same name."""
     if column == "calls":

@@ -1,7 +1,8 @@
 """Builds a report's tables and comparisons. `write` and `tracking` publish them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from samrpo.analysis.answer import Answer, answer_of
 from samrpo.analysis.choices import select_runs, with_choices
@@ -62,11 +63,15 @@ class Report:
 
 
 def build_report(
-    results: Results, baseline: str | None = None, metric: str | None = None, where: Sequence[str] = ()
+    results: Results,
+    baseline: str | None = None,
+    metric: str | None = None,
+    where: Sequence[str] = (),
+    goal: Mapping[str, Any] | None = None,
 ) -> Report:
     """Compare the runs with one another, and with the papers. The options are the flags of `samrpo report`."""
     results = replace(results, runs=select_runs(results.runs, where))
-    sweeps = with_choices(sweeps_of(results.runs), baseline, metric)
+    sweeps = with_choices(sweeps_of(results.runs), baseline, metric, goal)
     sections = [_section(sweep) for sweep in sweeps]
 
     blocks = {paper.name: match_runs(paper, results.runs) for paper in PAPER_TABLES}

@@ -193,11 +193,11 @@ def _without_gaps(scores: Scores, problems: Sequence[NDArray[np.int64]]) -> Scor
         for table, own, wanted in zip(scores.benchmarks, scores.problems, problems, strict=True)
     ]
     is_kept = np.all([~np.isnan(table).all(axis=0) for table in tables], axis=0)
-    filled = [_linearised(table[:, is_kept]) for table in tables]
+    filled = [linearised(table[:, is_kept]) for table in tables]
     return replace(scores, benchmarks=filled, problems=problems, seeds=tuple(compress(scores.seeds, is_kept)))
 
 
-def _linearised(table: Table) -> Table:
+def linearised(table: Table) -> Table:
     """Fill a table's gaps so that each seed keeps its mean, and that mean keeps its error.
 
     A mean over the scored problems is a ratio of two sums. Its Taylor expansion, as in survey sampling, puts the mean
@@ -213,7 +213,7 @@ def _linearised(table: Table) -> Table:
 def mean_over_parts(scores_PK: NDArray[np.float64]) -> NDArray[np.float64]:
     """Return a value for each problem, whose mean and error are those of the mean of the K parts' means.
 
-    Each part's mean is a ratio, which is expanded as in `_linearised`. So a problem counts for more if its parts are
+    Each part's mean is a ratio, which is expanded as in `linearised`. So a problem counts for more if its parts are
     rare, and parts that share problems keep their covariance. A problem to which no part applies has NaN.
     """
     applies_PK = ~np.isnan(scores_PK)

@@ -4,14 +4,17 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
+from samrpo.analysis.goal import goal_notes, goal_sentence
 from samrpo.analysis.load import UNSCORED, load_metrics, load_problem_scores, load_runs, load_scores
 from samrpo.analysis.measures import CORRECTNESS_REWARDS, PAPERS_MEASURES, tenth_of
 from samrpo.analysis.provenance import best_note, commits_note
-from samrpo.analysis.results import Where, open_runs
+from samrpo.analysis.results import Where, load_results, open_runs
 from samrpo.analysis.run import SMALL_SCALE, is_small
+from samrpo.analysis.sweeps import sweeps_of
 from samrpo.analysis.tables.before_and_after import BeforeAndAfter, mean_text
 from samrpo.analysis.tables.terminal import in_blocks
 from samrpo.runs.scores import COUNTS, SCORE_PREFIXES
+from samrpo.text import printable
 
 LEGEND = "Mean before -> after training; ± is the standard deviation over seeds, where there are several."
 
@@ -21,10 +24,18 @@ def summary_table(where: Where) -> str:
     runs = load_runs(where)
     parts = _split_by_task(runs)
     paragraphs = [section for part in parts for section in _sections(part)]
-    notes = _notes(runs, parts)
-    if notes:
-        paragraphs.append("\n".join(notes))
+    paragraphs += ["\n".join(lines) for lines in (_answers(runs), _notes(runs, parts)) if lines]
     return "\n\n".join(paragraphs)
+
+
+def _answers(runs: pd.DataFrame) -> list[str]:
+    """Return what a report would say of each sweep's goal, floors and Pareto front."""
+    sweeps = sweeps_of(load_results(runs["path"]).runs)
+    lines = []
+    for sweep in sweeps:
+        prefix = f"{sweep.title}: " if len(sweeps) > 1 else ""
+        lines += [printable(prefix + line) for line in (goal_sentence(sweep), *goal_notes(sweep)) if line]
+    return lines
 
 
 def _notes(runs: pd.DataFrame, parts: Sequence[pd.DataFrame]) -> list[str]:

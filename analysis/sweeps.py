@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import PurePath
+from typing import Any
 
 from samrpo.analysis.measures import (
     CORRECTNESS_REWARDS,
@@ -22,6 +23,7 @@ from samrpo.analysis.provenance import best_note
 from samrpo.analysis.run import SMALL_SCALE, Run
 from samrpo.digest import digest
 from samrpo.runs.columns import OBJECTIVES, rewards_of
+from samrpo.runs.goal import Goal, latest_goal
 from samrpo.runs.labels import Record, label_runs
 
 NOT_COMPARED = "Runs of different versions, or of different commits of a model, are neither averaged nor compared."
@@ -71,6 +73,8 @@ class Sweep:
     """The user's choice. None leaves it to `rank_as_baseline`."""
     metric: str | None = None
     """The name of the user's primary outcome."""
+    goal_changes: Mapping[str, Any] | None = None
+    """The user's changes to the runs' own goal."""
 
     @property
     def name(self) -> str:
@@ -88,6 +92,10 @@ class Sweep:
     @cached_property
     def complete(self) -> list[Run]:
         return [run for setting in self.settings for run in setting.complete]
+
+    @cached_property
+    def goal(self) -> Goal | None:
+        return latest_goal([run.record for run in self.runs], self.goal_changes)
 
     @property
     def best_note(self) -> str:
@@ -157,7 +165,8 @@ class Sweep:
     @cached_property
     def outcomes(self) -> list[Measure]:
         """The primary outcome, then the other objectives."""
-        chosen = [m for m in self.choices if m.name == self.metric and self.scored(m, self.benchmarks)]
+        primary = self.metric or (self.goal and self.goal.maximize)
+        chosen = [m for m in self.choices if m.name == primary and self.scored(m, self.benchmarks)]
         objectives = self._objectives([measure for measure in self.measures if not measure.area])
         return list(dict.fromkeys(chosen + objectives))
 

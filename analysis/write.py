@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 from samrpo.analysis.export import check_replaceable, write_export
 from samrpo.analysis.figures import figures_of
@@ -31,6 +32,7 @@ def write_report(
     baseline: str | None = None,
     metric: str | None = None,
     where: Sequence[str] = (),
+    goal: Mapping[str, Any] | None = None,
 ) -> Report:
     """Write the report to `out`. Folders that cannot be read are printed, and listed in its `results.skipped`."""
     if out.exists() and not out.is_dir():
@@ -44,7 +46,7 @@ def write_report(
     if not found.runs:
         raise UserError(f"There are no runs to report in {', '.join(map(str, results))}. Name a folder with --results.")
 
-    report = build_report(found, baseline, metric, where)
+    report = build_report(found, baseline, metric, where, goal)
     _replace_files(out, files_of(report))
     if export:
         write_export(report.results.runs, export)
@@ -91,7 +93,7 @@ def summary_of(report: Report, out: Path) -> str:
         sweep = section.sweep
         lines.append(f"{sweep.title}: {len(sweep.settings)} setting(s). {sweep.scale_note}".strip())
         missing = [f"Missing: {run}" for run in sweep.missing_runs]
-        notes = [section.answer.sentence, sweep.cohorts_note, sweep.best_note, *missing]
+        notes = [section.answer.sentence, *section.answer.notes, sweep.cohorts_note, sweep.best_note, *missing]
         lines += [f"  {printable(note)}" for note in notes if note]
         if section.parts:
             lines.append(_worst_parts(section.parts))

@@ -29,6 +29,10 @@ EXAMPLES = {
   samrpo eval HuggingFaceTB/SmolLM2-135M-Instruct task=math eval.limit=20
   samrpo eval outputs data.eval=[aime24,amc23]
   samrpo eval --regrade outputs/runs/RUN""",
+    "audit": "  samrpo audit\n  samrpo audit mine.yaml --responses tricks.csv",
+    "pick": """  samrpo pick outputs goal.maximize=correctness goal.floors.length=0.8 --out picked
+  samrpo pick RUN OTHER --out picked cluster=slurm""",
+    "publish": "  samrpo publish outputs/runs/RUN --out model\n  samrpo publish picked --out model --repo me/my-model",
     "extend": "  samrpo extend outputs/runs/RUN train.steps=200\n  samrpo extend outputs train.steps=200",
     "diff": "  samrpo diff outputs/runs/RUN outputs/runs/OTHER",
     "replay": "  samrpo replay outputs/runs/RUN",
@@ -38,6 +42,7 @@ EXAMPLES = {
     "doctor": "  samrpo doctor\n  samrpo doctor experiment=gpu_smoke\n  samrpo doctor table3",
     "status": "  samrpo status --results outputs",
     "report": """  samrpo report
+  samrpo report goal.maximize=correctness goal.floors.length=0.8
   samrpo report --baseline grpo --metric length --where task=sums
   samrpo report --results outputs --results from_the_cluster --out paper
   samrpo report --wandb --project my_project""",
@@ -97,11 +102,29 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("words", nargs="*", metavar="MODEL KEY=VALUE", help="a folder or hub id, and overrides")
     evaluate.add_argument("--regrade", action="store_true", help="score a run's stored responses again")
 
-    for command in (run, reproduce, evaluate):
+    audit = add("audit", "sample the starting model, train nothing, and say what each reward would teach")
+    audit.add_argument("words", nargs="*", metavar="FILE KEY=VALUE", help="as for samrpo run")
+    audit.add_argument("--responses", type=Path, metavar="FILE", help="also score this file's column `response`")
+    audit.add_argument("--groups", type=int, metavar="N", help="how many prompts to sample; by default 8 to 64")
+    audit.add_argument("--dry-run", action="store_true", help="count the responses and a judge's calls, and stop")
+
+    for command in (run, reproduce, evaluate, audit):
         command.add_argument("-m", "--multirun", action="store_true", help="run every combination of listed values")
+    for command in (run, reproduce, evaluate):
         command.add_argument("--cfg", action="store_true", help="print every setting, as an experiment file, and stop")
         command.add_argument("--dry-run", action="store_true", help="list the runs and stop; nothing is downloaded")
         command.add_argument("--retrain", action="store_true", help="repeat the runs that predate a correction")
+
+    pick = add("pick", "write the model that best meets a goal, among runs' models and blends of them")
+    pick.add_argument("words", nargs="*", metavar="RUN KEY=VALUE", help="runs or folders of them, and the goal")
+
+    publish = add("publish", "write a model's folder and its card, ready for the hub")
+    publish.add_argument("model", metavar="RUN_OR_DIR", help="a run, one of its checkpoints, or what pick wrote")
+    publish.add_argument("--repo", metavar="ID", help="also upload it to this repository on the hub")
+    publish.add_argument("--public", action="store_true", help="allow the repository to be public")
+
+    for command in (pick, publish):
+        command.add_argument("--out", type=Path, metavar="DIR", required=True, help="a new folder for the model")
 
     extend = add("extend", "train on from where finished runs ended; they stay as they are")
     extend.add_argument("words", nargs="*", metavar="RUN KEY=VALUE", help="runs or folders of them, and train.steps=N")
@@ -136,7 +159,7 @@ def _parser() -> argparse.ArgumentParser:
         "words", nargs="*", metavar="NAME KEY=VALUE", help="a table to reproduce, an experiment file, or overrides"
     )
 
-    for command in (run, reproduce, evaluate, data, doctor):
+    for command in (run, reproduce, evaluate, audit, data, doctor):
         command.add_argument("--config-dir", type=Path, metavar="DIR", help="your own configs, laid out like conf/")
 
     status = add("status", "list each run's state, step, job id and time left")
@@ -146,6 +169,7 @@ def _parser() -> argparse.ArgumentParser:
     cancel.add_argument("--all", action="store_true", help="cancel every queued or running job in the results folder")
 
     report = add("report", "write tables, figures and report.html from run folders")
+    report.add_argument("words", nargs="*", metavar="goal.KEY=VALUE", help="a goal, or changes to that of the runs")
     report.add_argument("--results", type=Path, metavar="DIR", action="append", help=f"repeatable; {RESULTS_HELP}")
     report.add_argument("--out", type=Path, metavar="DIR", help="by default report/ in the first results folder")
     report.add_argument("--baseline", metavar="LABEL", help="the setting to compare the others with")
@@ -162,6 +186,6 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--project", help="the W&B project; by default that of the runs, or of the site file")
         command.add_argument("--entity", help="the W&B user or team that owns the project")
 
-    for command in (extend, diff, replay, samples, status, cancel, upload):
+    for command in (pick, publish, extend, diff, replay, samples, status, cancel, upload):
         command.add_argument("--results", type=Path, metavar="DIR", help=RESULTS_HELP)
     return parser

@@ -38,6 +38,7 @@ MAY_IMPORT = {
     "tasks": {"config", "environments", "rewards", "runs"},
     "backends": {"advantages", "config", "rewards", "runs", "tasks"},
     "training": {"advantages", "backends", "config", "environments", "rewards", "runs", "tasks"},
+    "audit": {"advantages", "backends", "config", "rewards", "runs", "tasks", "training"},
     "integrations": {"advantages", "backends", "rewards"},
     "analysis": {"advantages", "runs"},
 } | {name: set() for name in BASICS}

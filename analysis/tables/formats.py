@@ -59,10 +59,13 @@ def _narrow_blocks(table: Table) -> list[Table]:
 
 def _markdown_grid(table: Table) -> str:
     headings = [_joined_heading(column) for column in zip(*table.header, strict=True)]
-    alignments = ["---" if table.prose or column < table.label_columns else "---:" for column in range(len(headings))]
-    lines = [_markdown_row(headings), _markdown_row(alignments)]
-    lines += [_markdown_row(row) for row in table.rows]
-    return "\n".join(lines)
+    return markdown_grid(headings, table.rows, None if table.prose else table.label_columns)
+
+
+def markdown_grid(headings: Sequence[str], rows: Sequence[Sequence[Cell | str]], left: int | None = None) -> str:
+    """Return a Markdown table. Only the first `left` columns are aligned left, or by default all."""
+    alignments = ["---" if left is None or column < left else "---:" for column in range(len(headings))]
+    return "\n".join(map(_markdown_row, [headings, alignments, *rows]))
 
 
 def _joined_heading(column: Sequence[str]) -> str:

@@ -69,11 +69,7 @@ def _bounds_of_difference(measure: Measure) -> tuple[float | None, float | None]
 
 def estimate_cell(estimate: Estimate, measure: Measure, is_difference: bool = False) -> Cell:
     """Return an estimate as a cell, such as "0.512" with the detail "[0.480, 0.544] n=3, 2% unscored"."""
-    sign = "+" if is_difference else ""
-    style = f"{sign}z.{measure.digits}f"
-    low, high = interval(estimate, measure, is_difference)
-    span = f"[{low:{style}}, {high:{style}}] " if estimate.has_interval else ""
-
+    mean, _, span = interval_text(estimate, measure, is_difference).partition(" ")
     dagger = "" if estimate.seed_variance_known else "†"
     details = [f"n={seeds_text(estimate)}{dagger}"]
     if estimate.has_one_problem:
@@ -83,7 +79,16 @@ def estimate_cell(estimate: Estimate, measure: Measure, is_difference: bool = Fa
     if estimate.unscored > 0:
         unscored = unscored_text(estimate.unscored)
         details.append(f"up to {unscored}" if is_difference else unscored)
-    return Cell(f"{estimate.mean:{style}}", span + ", ".join(details))
+    return Cell(mean, f"{span} {', '.join(details)}".lstrip())
+
+
+def interval_text(estimate: Estimate, measure: Measure, is_difference: bool = False) -> str:
+    """Return a mean with its interval, if it has one: "0.512 [0.480, 0.544]"."""
+    sign = "+" if is_difference else ""
+    style = f"{sign}z.{measure.digits}f"
+    low, high = interval(estimate, measure, is_difference)
+    span = f" [{low:{style}}, {high:{style}}]" if estimate.has_interval else ""
+    return f"{estimate.mean:{style}}{span}"
 
 
 def seeds_text(estimate: Estimate) -> str:

@@ -95,7 +95,8 @@ def blocks_of(report: Report, project: str | None = None) -> list[Any]:
     """Return the W&B Report's content: each sweep's answer, then each sweep in full, then the papers' tables."""
     blocks: list[Any] = []
     for section in report.sections:
-        answer = f"{section.sweep.title}: {section.answer.sentence} {section.sweep.scale_note}"
+        sentences = [section.answer.sentence, *section.answer.notes, section.sweep.scale_note]
+        answer = f"{section.sweep.title}: {' '.join(sentences)}"
         blocks.append(wr.MarkdownBlock(markdown_text(answer)))
     blocks.append(wr.TableOfContents())
 

@@ -4,13 +4,15 @@ import logging
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from samrpo.errors import UserError
 from samrpo.runs import DEFAULT_RESULTS_DIR
 from samrpo.runs.damage import find_damage
 from samrpo.runs.folder import RunFolder, find_runs
+from samrpo.storage import atomic, scratch, sha256_of
 
 
 def split_words(words: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -93,6 +95,33 @@ def find_readable(target: str, results: Path | None) -> RunFolder:
     if status != "complete":
         print(f"warning: {run.path.name} is {status}, at step {run.metrics.steps()}.", file=sys.stderr)
     return run
+
+
+def check_out(out: Path, own_file: str) -> None:
+    """Raise unless `out` is new, or empty, or has the file by which this command knows its own folders."""
+    is_free = not out.exists() or (out.is_dir() and not any(out.iterdir()))
+    if not is_free and not (out / own_file).exists():
+        raise UserError(f"{out} is not an empty folder. Give --out a new one.")
+
+
+@contextmanager
+def writing_once(out: Path) -> Iterator[Path]:
+    """Yield a folder to fill, which then becomes `out`. If that has files already, they must be the same ones."""
+    target = out.resolve()
+    if not (target.exists() and any(target.iterdir())):
+        with atomic(target) as draft:
+            draft.mkdir()
+            yield draft
+        return
+
+    with scratch(target.parent) as draft:
+        yield draft
+        if _hashes(draft) != _hashes(target):
+            raise UserError(f"{out} holds other files than these, and is left as it is. Give --out a new folder.")
+
+
+def _hashes(folder: Path) -> dict[Path, str]:
+    return {file.relative_to(folder): sha256_of(file) for file in folder.rglob("*") if file.is_file()}
 
 
 def print_errors(errors: Sequence[object]) -> int:

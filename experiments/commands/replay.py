@@ -20,16 +20,15 @@ from samrpo.analysis.statistics import ALPHA, mean_of
 from samrpo.errors import UserError
 from samrpo.experiments.commands.common import find_readable, split_words
 from samrpo.experiments.commands.diff import print_differences, print_results
+from samrpo.experiments.launch.aside import moved_aside
 from samrpo.experiments.launch.finding import differing_keys
 from samrpo.experiments.launch.pinning import known_commits
 from samrpo.experiments.launch.plan import Plan
 from samrpo.experiments.launch.stored import describe_key, require_finished, stored_settings
 from samrpo.experiments.launch.sweep import launch_plans, prepare_sweep
 from samrpo.experiments.settings.compose import compose_sweep
-from samrpo.rewards.pickled import INPUTS
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.provenance import environment
-from samrpo.tasks.task import JUDGE_CACHE
 from samrpo.text import aligned
 from samrpo.versions import corrected_since
 
@@ -68,20 +67,11 @@ def main(arguments: Namespace) -> int:
 
 
 def _moved_aside(plans: list[Plan], run: RunFolder) -> list[Plan]:
-    """Return the plans in a new results folder, with the run's own model commits, and without W&B."""
-    config = plans[-1].config
-    results = Path(config.results_dir)
-    aside = results / REPLAYS / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-    aside.mkdir(parents=True)
-    for shared in (INPUTS, JUDGE_CACHE):
-        if (results / shared).exists():
-            (aside / shared).symlink_to(results / shared)
-
-    moved = {"results_dir": str(aside), "wandb": config.wandb.model_copy(update={"mode": "off"})}
-    return [
-        replace(plan, config=plan.config.model_copy(update=moved), source=None, commits=known_commits(run))
-        for plan in plans
-    ]
+    """Return the plans in a new results folder, with the run's own model commits."""
+    name = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    aside = Path(plans[-1].config.results_dir, REPLAYS, name)
+    commits = known_commits(run)
+    return [replace(plan, config=moved_aside(plan.config, aside), source=None, commits=commits) for plan in plans]
 
 
 def _check_against_record(run: RunFolder, overrides: list[str]) -> list[Plan]:
@@ -92,7 +82,6 @@ def _check_against_record(run: RunFolder, overrides: list[str]) -> list[Plan]:
         raise UserError(f"{run.path.name} cannot be repeated in one go, as {settings['train']['extended'][0]}.")
     if not settings["cluster"]["threads"]:  # The number of threads changes rounding.
         settings["cluster"]["threads"] = _recorded_hardware(record).get("threads")
-    settings["cluster"]["wait"] = True
 
     plans = prepare_sweep(compose_sweep(overrides, base=settings))
     changed = [describe_key(key) for key in differing_keys(record, plans[-1].identity)]

@@ -2,6 +2,8 @@
 
 import gc
 from argparse import Namespace
+from collections.abc import Sequence
+from typing import Any
 
 from samrpo.analysis.tracking.wandb_client import check_installed
 from samrpo.errors import UserError
@@ -19,6 +21,7 @@ def main(arguments: Namespace) -> int:
         check_installed("--wandb", "wandb_workspaces")
     elif destination.project or destination.entity:
         raise UserError("--project and --entity would have no effect. Add --wandb.")
+    goal = _goal_of(arguments.words)
     results = arguments.results or [default_results_dir()]
     out = arguments.out or results[0] / "report"
 
@@ -33,7 +36,19 @@ def main(arguments: Namespace) -> int:
         baseline=arguments.baseline,
         metric=arguments.metric,
         where=arguments.where or [],
+        goal=goal,
     )
     if arguments.wandb and not publish_report(report, destination, out):
         return 1
     return 1 if report.results.skipped else 0
+
+
+def _goal_of(words: Sequence[str]) -> dict[str, Any]:
+    if not words:
+        return {}
+    from samrpo.experiments.settings.goal import split_goal  # Only now, as it loads Hydra.
+
+    goal, others = split_goal(words)
+    if others:
+        raise UserError(f"{others[0]} is no part of a goal. Choose folders with --results, and runs with --where.")
+    return goal

@@ -6,15 +6,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import yaml
-
 from samrpo.config import Config
 from samrpo.experiments.commands.common import print_site
 from samrpo.experiments.settings.compose import compose_sweep
 from samrpo.experiments.settings.experiment_file import open_experiments, split_file
-from samrpo.experiments.settings.overrides import literal
-from samrpo.experiments.settings.yaml_file import Dumper
-from samrpo.secrets import map_texts
+from samrpo.experiments.settings.printing import as_experiment_file
 
 SCALE_NOTICES = {
     "smoke": "a check of the data, rewards and method, with small models. Its scores mean nothing.",
@@ -42,7 +38,7 @@ def composing(words: Sequence[str], multirun: bool, config_dir: Path | None) -> 
 def launch(configs: Sequence[Config], arguments: Namespace) -> int:
     """Run the configs, or only print them under --cfg or --dry-run. Return the exit status."""
     if arguments.cfg:
-        _print_settings(configs)
+        print(as_experiment_file([config.model_dump() for config in configs]), end="")
         return 0
     for scale in sorted({config.scale for config in configs}):
         if scale in SCALE_NOTICES:
@@ -54,17 +50,3 @@ def launch(configs: Sequence[Config], arguments: Namespace) -> int:
     from samrpo.experiments.launch.sweep import run_sweep
 
     return run_sweep(configs, arguments.retrain)
-
-
-def _print_settings(configs: Sequence[Config]) -> None:
-    """Print each config as an experiment file that makes the same run."""
-    dumps = [map_texts(config.model_dump(), lambda _, text: _as_written(text)) for config in configs]
-    for settings in dumps:
-        if settings["train"]["epochs"] is not None:
-            settings["train"]["steps"] = None  # Not known until the data is read.
-    print(yaml.dump_all(dumps, Dumper=Dumper, sort_keys=False, allow_unicode=True), end="")
-
-
-def _as_written(text: str) -> str:
-    """Escape each `${`, except in a reference to a secret."""
-    return str(literal(text)).replace("\\${oc.env:", "${oc.env:")

@@ -22,6 +22,7 @@ NO_EFFECT: dict[str, Any] = {
     "code_dir": True,
     "cluster": True,
     "resources": True,
+    "goal": True,
     "log": True,
     "wandb": True,
     "train": {"save_every", "save_minutes", "epochs", "keep_optimizer", "keep_steps", "keep_best"},

@@ -3,10 +3,12 @@
 import sys
 from collections.abc import Iterable
 
-from samrpo.config import TrainConfig
+from samrpo.config import Config
 from samrpo.experiments.launch.finding import Identity, differing_keys, namesakes
 from samrpo.runs.checkpoints import why_best
 from samrpo.runs.folder import RunFolder
+from samrpo.runs.goal import Goal
+from samrpo.training.best import goal_of_best
 from samrpo.versions import corrected_since
 
 
@@ -24,11 +26,13 @@ def say_which_predate_corrections(runs: Iterable[RunFolder]) -> None:
         )
 
 
-def say_if_models_were_not_kept(finished: RunFolder, train: TrainConfig) -> None:
+def say_if_models_were_not_kept(finished: RunFolder, config: Config) -> None:
     """Name the models that a launch asks to keep, and that a finished run no longer has."""
-    lacking = [f"step {step}" for step in train.keep_steps if not finished.checkpoints.kept_at(step).exists()]
-    if train.keep_best and why_best(finished.checkpoints.best).get("objective") != train.keep_best:
-        lacking.append(f"the best {train.keep_best}")
+    checkpoints = finished.checkpoints
+    lacking = [f"step {step}" for step in config.train.keep_steps if not checkpoints.kept_at(step).exists()]
+    goal = Goal.of_best_checkpoint(config.model_dump())
+    if goal and goal_of_best(why_best(checkpoints.best)) != goal:
+        lacking.append(str(goal))
     if lacking:
         print(
             f"warning: {finished.path.name} has finished without keeping its model of {', '.join(lacking)}. "

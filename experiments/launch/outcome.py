@@ -3,7 +3,6 @@
 import functools
 import importlib
 import os
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,9 +14,9 @@ from samrpo.runs.folder import RunFolder
 from samrpo.storage import write_text
 
 
-def explain_unfinished(folder: RunFolder, known_cause: str | None) -> None:
+def why_unfinished(folder: RunFolder, known_cause: str | None) -> str:
     cause = known_cause or folder.explain() or "It was stopped. Repeat the command to resume."
-    print(f"error: {cause}\n  See {shown(_file_with_details(folder))}", file=sys.stderr)
+    return f"{cause}\n  See {shown(_file_with_details(folder))}"
 
 
 def _file_with_details(folder: RunFolder) -> Path:

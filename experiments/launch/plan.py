@@ -16,7 +16,7 @@ from samrpo.advantages.extensions import MATCHED
 from samrpo.backends.capabilities import why_refused
 from samrpo.backends.models import starting_model
 from samrpo.backends.verl.checks import check_verl_installed, check_verl_run
-from samrpo.config import Config
+from samrpo.config import Config, GoalConfig
 from samrpo.errors import UserError
 from samrpo.experiments.launch.finding import find_stored
 from samrpo.experiments.launch.identity import identity, run_id
@@ -126,6 +126,16 @@ class Plan:
         self.folder.update(status="queued", error=None, commits=self.commits, **fields)
         self.folder.error_file.unlink(missing_ok=True)
 
+    def record_goal(self) -> None:
+        """Give a finished run this launch's goal, for reports to read."""
+        stored = self.folder.record()["config"]
+        if GoalConfig(**stored.get("goal", {})) == self.config.goal:
+            return
+        lock = self.folder.lock.try_acquire()
+        if lock:
+            with lock:
+                self.folder.update(config=stored | {"goal": self.config.goal.model_dump()})
+
     def _must_retrain(self, run: RunFolder) -> bool:
         """Return whether `--retrain` passes over this stored run, as it predates a correction."""
         return self.retrain and bool(corrected_since(run.record()))
@@ -164,12 +174,14 @@ def plan_sweep(configs: Sequence[Config], retrain: bool = False) -> list[Plan]:
 def plan_distinct(configs: Mapping[int, Config], retrain: bool) -> dict[int, Plan]:
     """Plan each config, under its key, and warn of faults in the data. Of those that are one run, keep the first."""
     plans = {}
-    folders = set()
+    goals = {}
     for place, config in configs.items():
         plan = replace(plan_run(config), retrain=retrain)
-        if plan.folder not in folders:
-            folders.add(plan.folder)
+        if plan.folder not in goals:
+            goals[plan.folder] = config.goal
             plans[place] = plan
+        elif goals[plan.folder] != config.goal:
+            raise UserError("A goal changes no run, so it cannot be swept. Give one, and others to `samrpo report`.")
     check_data((plan.config.task, plan.task) for plan in plans.values())
     return {place: plan.with_source() for place, plan in plans.items()}
 

@@ -11,7 +11,7 @@ from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.experiments.launch import notices
 from samrpo.experiments.launch.local import LocalLauncher
-from samrpo.experiments.launch.outcome import explain_unfinished, import_analysis, shown, summarise
+from samrpo.experiments.launch.outcome import import_analysis, shown, summarise, why_unfinished
 from samrpo.experiments.launch.pinning import fetch_models
 from samrpo.experiments.launch.plan import Plan, plan_sweep
 from samrpo.experiments.launch.progress import SweepProgress, reporting
@@ -49,13 +49,14 @@ def launch_plans(plans: Sequence[Plan]) -> int:
         damaged = _report_damage(plans)
     pending = [plan for plan in plans if not plan.folder.is_complete() and plan not in damaged]
     _announce(plans, pending, damaged)
-    pending = _make_ready(pending)
+    pending = make_ready(pending)
 
     # A control (gdpo_matched) needs its twin's weights, so it starts in a second wave.
     controls = [plan for plan in pending if _lacks_twin(plan)]
     first_wave = [plan for plan in pending if plan not in controls]
+    labels = _labels(plans)
     errors: dict[RunFolder, str] = {}
-    early_exit = _launch_wave(plans, first_wave, errors)
+    early_exit = launch_wave(first_wave, labels, errors)
     if early_exit is not None:
         if controls and controls[0].config.cluster.name == "slurm":
             print(f"{len(controls)} control run(s) wait for these. Once they finish, repeat the command.")
@@ -63,7 +64,7 @@ def launch_plans(plans: Sequence[Plan]) -> int:
 
     never_started = [plan for plan in controls if _lacks_twin(plan)]  # The first wave did not finish their twins.
     second_wave = [plan for plan in controls if plan not in never_started]
-    early_exit = _launch_wave(plans, second_wave, errors)
+    early_exit = launch_wave(second_wave, labels, errors)
     if early_exit is not None:
         return _early_status(early_exit, damaged)
 
@@ -80,7 +81,7 @@ def _print_notices(plans: Sequence[Plan]) -> None:
     notices.say_which_predate_corrections(plan.stored for plan in plans if plan.stored)
     for plan in plans:
         if plan.config.trains and plan.folder.is_complete():
-            notices.say_if_models_were_not_kept(plan.folder, plan.config.train)
+            notices.say_if_models_were_not_kept(plan.folder, plan.config)
         if not plan.stored and any(reward.options.get("url") for reward in plan.task.eval_rewards):
             notices.say_if_server_moved(plan.folder, plan.identity)
 
@@ -112,7 +113,7 @@ def _announce(plans: Sequence[Plan], pending: Sequence[Plan], damaged: Sequence[
         print(f"{len(reused)} start from a finished run's model, and repeat none of its training", flush=True)
 
 
-def _make_ready(pending: Sequence[Plan]) -> list[Plan]:
+def make_ready(pending: Sequence[Plan]) -> list[Plan]:
     """Check that the runs can start, download their models, and return the plans with those models' commits."""
     clusters = {plan.config.cluster.name for plan in pending}
     if len(clusters) > 1:
@@ -131,16 +132,17 @@ def _lacks_twin(plan: Plan) -> bool:
     return plan.twin is not None and not is_trained and not plan.twin.is_complete()
 
 
-def _launch_wave(plans: Sequence[Plan], wave: Sequence[Plan], errors: dict[RunFolder, str]) -> int | None:
+def launch_wave(wave: Sequence[Plan], labels: Mapping[RunFolder, str], errors: dict[RunFolder, str]) -> int | None:
     """Launch some of the runs. Return None once they end, or an exit status if it stops waiting sooner.
 
     The reason for each worker's death is added to `errors`.
     """
     if not wave:
         return None
+    progress = SweepProgress({plan.folder: labels[plan.folder] for plan in wave})
     if wave[0].config.cluster.name == "slurm":
-        return _launch_on_slurm(plans, wave)
-    launcher = _launch_here(plans, wave)
+        return _launch_on_slurm(wave, progress)
+    launcher = _launch_here(wave, progress)
     if launcher.stop_requests:
         print("Stopped. Repeat the command to resume.", file=sys.stderr)
         return INTERRUPTED
@@ -148,7 +150,7 @@ def _launch_wave(plans: Sequence[Plan], wave: Sequence[Plan], errors: dict[RunFo
     return None
 
 
-def _launch_here(plans: Sequence[Plan], pending: Sequence[Plan]) -> LocalLauncher:
+def _launch_here(pending: Sequence[Plan], progress: SweepProgress) -> LocalLauncher:
     configs = [plan.config for plan in pending]
     divisions = {(config.cluster.threads, config.cluster.workers, config.backend.device) for config in configs}
     if len(divisions) > 1:
@@ -157,7 +159,7 @@ def _launch_here(plans: Sequence[Plan], pending: Sequence[Plan]) -> LocalLaunche
             "Give all of them the same cluster.threads, cluster.workers and backend.device."
         )
     launcher = LocalLauncher(pending)
-    with _progress(plans, pending) as progress:
+    with progress:
 
         def report() -> None:
             if launcher.stop_requests:
@@ -169,11 +171,11 @@ def _launch_here(plans: Sequence[Plan], pending: Sequence[Plan]) -> LocalLaunche
     return launcher
 
 
-def _launch_on_slurm(plans: Sequence[Plan], pending: Sequence[Plan]) -> int | None:
-    """Submit the runs and wait for them. Returns as `_launch_wave` does."""
+def _launch_on_slurm(pending: Sequence[Plan], progress: SweepProgress) -> int | None:
+    """Submit the runs and wait for them. Returns as `launch_wave` does."""
     from samrpo.experiments.slurm.submission import submit_runs
 
-    results = shown(Path(plans[0].config.results_dir))
+    results = shown(Path(pending[0].config.results_dir))
     option = "" if results == DEFAULT_RESULTS_DIR else f" --results {shlex.quote(results)}"
     commands = f"Follow them with `samrpo status{option}`, and stop them with `samrpo cancel{option}`."
     previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)  # SIGTERM now acts as Ctrl-C.
@@ -182,7 +184,7 @@ def _launch_on_slurm(plans: Sequence[Plan], pending: Sequence[Plan]) -> int | No
         if not all(plan.config.cluster.wait for plan in pending):
             print(f"{commands} Repeat this command for the table.")
             return SUCCESS
-        with _progress(plans, pending) as progress:
+        with progress:
             wait_for_runs([plan.folder for plan in pending], progress.refresh)
     except KeyboardInterrupt:
         print(f"Stopped waiting. The jobs keep running. {commands}", file=sys.stderr)
@@ -192,8 +194,8 @@ def _launch_on_slurm(plans: Sequence[Plan], pending: Sequence[Plan]) -> int | No
     return None
 
 
-def _progress(plans: Sequence[Plan], pending: Sequence[Plan]) -> SweepProgress:
-    """Build the progress display. Runs are labelled within their task, as tasks differ in too many settings."""
+def _labels(plans: Sequence[Plan]) -> dict[RunFolder, str]:
+    """Name the runs for the progress display: within their task, as tasks differ in too many settings."""
     tasks = dict.fromkeys(plan.config.task.name for plan in plans)
     labels = {}
     for task in tasks:
@@ -202,7 +204,7 @@ def _progress(plans: Sequence[Plan], pending: Sequence[Plan]) -> SweepProgress:
         settings = label_runs([plan.record() for plan in of_task])
         for plan, setting in zip(of_task, settings, strict=True):
             labels[plan.folder] = f"{prefix}{setting} seed={plan.config.seed}"
-    return SweepProgress({plan.folder: labels[plan.folder] for plan in pending})
+    return labels
 
 
 def _conclude(
@@ -213,9 +215,12 @@ def _conclude(
     launched = [plan for plan in plans if plan.folder not in left_out]
     unfinished = [plan.folder for plan in launched if plan.folder.status() != "complete"]
     for folder in unfinished:
-        explain_unfinished(folder, errors.get(folder))
+        print(f"error: {why_unfinished(folder, errors.get(folder))}", file=sys.stderr)
     if never_started:
         print(f"{len(never_started)} control run(s) did not start, as their twins are unfinished.", file=sys.stderr)
+    for plan in launched:
+        if plan.folder not in unfinished:
+            plan.record_goal()
     if len(unfinished) < len(launched):
         summarise(launched, Path(plans[0].config.results_dir))
     if damaged:

@@ -1,4 +1,4 @@
-"""The worker process, which trains and evaluates one queued run.
+"""The worker process, which trains and evaluates one queued run, or audits it.
 
 A local launch forks it (`fork_server.py`), and a Slurm job runs this module with the run's folder as its argument.
 It inherits the run's lock from its launcher. It saves and stops when the launcher closes its standard input, or dies.
@@ -16,6 +16,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+from samrpo.audit.request import REQUEST_FILE
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.experiments.launch.finding import differing_keys
@@ -70,8 +71,12 @@ def execute(folder: RunFolder, stop: StopRequest) -> bool:
 
         torch.set_grad_enabled(True)  # Importing a reward's module may have turned gradients off.
         task, model = pin_models(plan, folder)
-        run = prepare(plan.config, task, model, folder, stop, step, checkpoint)
-        train(run, first_state)
+        if (folder.path / REQUEST_FILE).exists():
+            from samrpo.audit.sampling import audit
+
+            audit(plan.config, task, model, folder, stop)
+        else:
+            train(prepare(plan.config, task, model, folder, stop, step, checkpoint), first_state)
         folder.update(status="complete")
     except Interrupted:
         folder.update(status="interrupted")

@@ -4,6 +4,7 @@ A run's identity leaves out settings that are at their default, so a default her
 """
 
 from samrpo.config.data import DataConfig, SourceConfig
+from samrpo.config.goal import GoalConfig
 from samrpo.config.machine import BackendConfig, ClusterConfig, ResourcesConfig
 from samrpo.config.method import MethodConfig
 from samrpo.config.run import Config
@@ -18,6 +19,7 @@ __all__ = [
     "Config",
     "DataConfig",
     "EvalConfig",
+    "GoalConfig",
     "LogConfig",
     "LoraConfig",
     "LossConfig",

@@ -15,6 +15,7 @@ from samrpo.advantages.methods import STAGES
 from samrpo.advantages.options import check_names
 from samrpo.advantages.sa_mrpo import DEFAULT_GAMMA
 from samrpo.config.data import DataConfig
+from samrpo.config.goal import GoalConfig
 from samrpo.config.machine import BackendConfig, ClusterConfig, ResourcesConfig
 from samrpo.config.method import MethodConfig
 from samrpo.config.section import Section
@@ -24,6 +25,7 @@ from samrpo.config.wandb import WandbConfig
 from samrpo.errors import UserError, suggest
 from samrpo.rewards.builtin import BUILTIN
 from samrpo.runs import DEFAULT_RESULTS_DIR
+from samrpo.runs.goal import Goal
 
 
 class Config(Section):
@@ -45,6 +47,7 @@ class Config(Section):
     optim: OptimConfig = OptimConfig()
     lora: LoraConfig = LoraConfig()
     eval: EvalConfig = EvalConfig()
+    goal: GoalConfig = GoalConfig()
     sandbox: SandboxConfig = SandboxConfig()
     log: LogConfig = LogConfig()
     wandb: WandbConfig = WandbConfig()
@@ -164,19 +167,36 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
+    def _check_goal(self) -> Self:
+        goal = Goal.of(self.model_dump(include={"goal", "task"}))
+        if goal:
+            goal.check_names([*self.task.objectives, *self.task.metrics])
+            of_objectives = {name: floor for name, floor in goal.floors.items() if name in self.task.objectives}
+            check_floors("goal.floors", of_objectives, self.objectives)
+        return self
+
+    @model_validator(mode="after")
     def _check_what_is_kept(self) -> Self:
         if not self.trains:
             return self
         train = self.train
         if train.epochs is None and max(train.keep_steps, default=0) > train.steps:
             raise UserError(f"train.keep_steps has step {max(train.keep_steps)}, beyond train.steps={train.steps}.")
-        if train.keep_best and train.keep_best not in self.task.objectives:
-            raise UserError(
-                f"train.keep_best={train.keep_best} is no objective. {suggest(train.keep_best, self.task.objectives)}"
-            )
-        if train.keep_best and not (self.data.eval and self.eval.every):
-            raise UserError("train.keep_best chooses among a run's evaluations, so it needs data.eval and eval.every.")
+        if train.keep_best:
+            self._check_keep_best(train.keep_best)
         return self
+
+    def _check_keep_best(self, choice: bool | str) -> None:
+        if choice is True and not Goal.of(self.model_dump()):
+            raise UserError("train.keep_best=true keeps the model that best meets the goal. Set goal.maximize.")
+        if isinstance(choice, str) and choice not in self.task.objectives:
+            raise UserError(f"train.keep_best={choice} is no objective. {suggest(choice, self.task.objectives)}")
+        if isinstance(choice, str) and self.goal.maximize not in (None, choice):
+            raise UserError(
+                f"train.keep_best={choice} and goal.maximize={self.goal.maximize} disagree. Set train.keep_best=true."
+            )
+        if not (self.data.eval and self.eval.every):
+            raise UserError("train.keep_best chooses among a run's evaluations, so it needs data.eval and eval.every.")
 
     def _check_bound_covers_reward(self, bound: Bound) -> None:
         """Raise if a built-in reward can score beyond the bound that its objective declares."""

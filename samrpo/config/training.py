@@ -44,7 +44,8 @@ class TrainConfig(Section):
     keep_optimizer: bool | None = None
     """None keeps it on the local backend only."""
     keep_steps: Annotated[list[PositiveInt], BeforeValidator(as_list)] = []
-    keep_best: str | None = None
+    keep_best: bool | str | None = None
+    """True follows the goal. An objective's name raises that one, within the goal's floors."""
     extended: list[str] = []
     """Set by `samrpo extend`: how this run differs from one that was always this long."""
 

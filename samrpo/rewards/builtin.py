@@ -45,6 +45,8 @@ class Builtin:
     model: NeededModel | None = None
     connect: Callable[..., Judge] | None = None
     """Takes its options, and returns the client of a server that must answer before a run starts."""
+    count_calls: Callable[..., int] | None = None
+    """Takes a row and the options, and returns how many verdicts a response to it needs from that server."""
     needs_whole_batch: bool = False
     start: Callable[..., Sequence[Future[Any]]] | None = None
     """Takes some responses and the options, and starts work that `function` will wait for."""
@@ -100,8 +102,8 @@ BUILTIN = {
         placement=classifier.PLACEMENT_OPTIONS,
         model=classifier.MODEL,
     ),
-    "judge": _judged(judge.judge, judge.start_judge),
-    "rubric": _judged(judge.rubric, judge.start_rubric, keys_of=judge.tags_of),
+    "judge": _judged(judge.judge, judge.start_judge, count_calls=judge.judge_calls),
+    "rubric": _judged(judge.rubric, judge.start_rubric, count_calls=judge.rubric_calls, keys_of=judge.tags_of),
     "environment": Builtin(episodes.environment, needs_environment=True),
     "few_calls": Builtin(episodes.few_calls, needs_turns=True),
     "instructions": Builtin(instructions.instructions, keys_of=instructions.types_of),

@@ -15,9 +15,7 @@ from samrpo.rewards.judge.rubrics import COLUMN as RUBRICS
 from samrpo.rewards.matrix import Scores, named_scores
 from samrpo.rewards.reward import Reward
 from samrpo.rewards.user import TrainerState
-from samrpo.runs.checkpoints import why_best
 from samrpo.runs.folder import RunFolder
-from samrpo.runs.scores import mean_score, problem_scores, share_unscored
 from samrpo.runs.tables import response_row, write_table
 from samrpo.seeds import derive
 from samrpo.tasks.datasets import Dataset
@@ -53,57 +51,24 @@ def evaluate_if_due(config: Config, task: Task, generate: Generate, folder: RunF
         state = TrainerState(step, config.train.steps)
         responses = []
         scores = []
-        for part in _batches(config, len(seeds)):
+        for part in batches_of(config, len(seeds), sampling.n):
             batch = generate(benchmark.problems[part], seeds[part], sampling, task.eval_rewards, state)
             responses += batch.responses
             scores.append(batch.rewards_NK)
         write_table(file, evaluation_rows(config, task, benchmark.name, step, responses, np.concatenate(scores)))
 
 
-def _batches(config: Config, problems: int) -> list[slice]:
-    """Return a benchmark whole or, with an environment, in parts that keep no more instances open than a step does."""
+def batches_of(config: Config, problems: int, samples: int) -> list[slice]:
+    """Return the problems whole or, with an environment, in parts that open no more instances than a step does."""
     size = problems
     if config.task.environment:
-        size = max(1, config.train.prompts_per_step * config.train.group_size // config.eval.samples)
+        size = max(1, config.train.prompts_per_step * config.train.group_size // samples)
     return [slice(first, first + size) for first in range(0, problems, size)]
 
 
 def evaluation_seeds(config: Config, benchmark: Dataset) -> list[int]:
     """Return a seed for each problem. They are the same at every step, so that only the policy differs."""
     return [derive(config.seed, "eval", benchmark.sha256, row) for row in range(len(benchmark.problems))]
-
-
-def new_best(config: Config, task: Task, folder: RunFolder, step: int) -> dict[str, Any] | None:
-    """Return the record for best.json if this step's model is the run's best so far, and otherwise None.
-
-    Models are compared by the objective `train.keep_best`, on the first benchmark.
-    """
-    objective = config.train.keep_best
-    if not objective or step == 0 or not is_evaluation_step(config, step):
-        return None
-    if "trained_by" in folder.record():  # This run only evaluates another's models.
-        return None
-
-    benchmark = task.benchmarks[0]
-    column = f"reward/{objective}"
-    problems = problem_scores(folder.eval_file(step, 0))
-    score = mean_score(problems, column, config.model_dump())
-    if np.isnan(score):
-        log.warning("train.keep_best keeps nothing, as %s has no score on %s.", objective, benchmark.name)
-        return None
-
-    measure = {"benchmark": benchmark.name, "sha256": benchmark.sha256, "objective": objective}
-    earlier = why_best(folder.checkpoints.best)
-    is_comparable = all(earlier.get(key) == value for key, value in measure.items())
-    if is_comparable and score <= _current_score(config, folder, earlier, column):
-        return None
-    return {"step": step, **measure, "score": score, "unscored": share_unscored(problems, column)}
-
-
-def _current_score(config: Config, folder: RunFolder, best: Mapping[str, Any], column: str) -> float:
-    """Return an earlier best model's score, from its evaluation if possible, as that may have been scored again."""
-    file = folder.eval_file(best["step"], 0)
-    return mean_score(problem_scores(file), column, config.model_dump()) if file.exists() else best["score"]
 
 
 def evaluation_rows(

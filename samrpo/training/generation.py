@@ -13,9 +13,9 @@ import torch
 import transformers
 
 from samrpo.advantages.arrays import Floats
-from samrpo.backends.base import Engine, RunContext
+from samrpo.backends.base import RunContext
 from samrpo.backends.chat import Prompt
-from samrpo.backends.sampler import Request, Sampler, run_batch
+from samrpo.backends.sampler import OpenSampler, Request, Sampler, run_batch
 from samrpo.backends.sampling import Sampling
 from samrpo.environments.environment import Environment, open_environments
 from samrpo.errors import UserError
@@ -50,9 +50,9 @@ class Stopwatch:
 class Generator:
     """Samples and scores a policy's episodes."""
 
-    def __init__(self, run: RunContext, engine: Engine) -> None:
+    def __init__(self, run: RunContext, open_sampler: OpenSampler) -> None:
         self._run = run
-        self._engine = engine
+        self._open_sampler = open_sampler
         self._warnings = set[str]()
         self._applies_in_part = set[str]()
         """The rewards that have scored some of a batch, but not all of it."""
@@ -124,7 +124,7 @@ class Generator:
 
         rows = len(problems) * sampling.n
         on_tokens = self._token_callback(rows * sampling.max_tokens, grading)
-        return run_batch(self._engine.sampler(sampling), play, rows, on_tokens)
+        return run_batch(self._open_sampler(sampling), play, rows, on_tokens)
 
     def _check_length(self, prompt: Prompt, sampling: Sampling) -> None:
         """Raise if an environment has made a prompt longer than the engine was sized for."""

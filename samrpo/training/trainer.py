@@ -24,7 +24,8 @@ from samrpo.seeds import derive
 from samrpo.tasks.mixture import DataOrder, shares_of
 from samrpo.tasks.screening import screen
 from samrpo.tasks.task import Task
-from samrpo.training.evaluation import evaluate_if_due, is_evaluation_step, new_best
+from samrpo.training.best import new_best
+from samrpo.training.evaluation import evaluate_if_due, is_evaluation_step
 from samrpo.training.generation import Generator
 from samrpo.training.preflight import check_engine, check_prompts, turn_format
 from samrpo.training.rescoring import move_to_current_versions
@@ -43,7 +44,7 @@ class Trainer:
         self.task = run.task
         self.folder = run.folder
         self.engine = engine
-        self.generator = Generator(run, engine)
+        self.generator = Generator(run, engine.sampler)
         self.step = run.step
         self.step_log = StepLog(run.config, run.task, run.folder)
         self.estimator = estimator
@@ -210,7 +211,7 @@ def _evaluate_earlier_models(run: RunContext, engine: Engine) -> None:
         return
     for step in steps:
         engine.load_weights(models[step])
-        evaluate_if_due(run.config, run.task, Generator(run, engine).generate, run.folder, step)
+        evaluate_if_due(run.config, run.task, Generator(run, engine.sampler).generate, run.folder, step)
     engine.load_weights(run.checkpoint)
 
 

@@ -2,25 +2,27 @@
 
 import copy
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+import peft
 import torch
-from peft import LoraConfig, LoraModel
 from peft.tuners.lora import LoraLayer
+from peft.utils import SAFETENSORS_WEIGHTS_NAME
+from safetensors.torch import save_file
 from torch import Tensor
 from transformers import PreTrainedModel
 
 from samrpo.backends.local.saving import save_in_float32
-from samrpo.config import Config
+from samrpo.backends.model_files import ADAPTER_FILE
+from samrpo.config import Config, LoraConfig
 from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource
 from samrpo.seeds import derive
 
 log = logging.getLogger(__name__)
 
-ADAPTER_FILE = "adapter.pt"
 NO_ADAPTER_ON_OUT_PROJ = {"falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h"}
 """Mamba's kernels read that layer's weight without calling it, so peft refuses to adapt it."""
 
@@ -36,9 +38,7 @@ class Adapters:
         self.base_model: PreTrainedModel = copy.deepcopy(model, memo=not_copied)
         """The model without adapters. It shares the frozen weights, so it takes no more memory."""
         saved = _read(checkpoint) if checkpoint else {}
-        # A checkpoint that froze the experts has to resume with the same parameters.
-        with_experts = not saved or any(".experts." in name for name in saved)
-        _add_adapters(model, config, with_experts)
+        _add_adapters(model, config, saved)
         model.load_state_dict(saved, strict=False)
         self._log_targets()
 
@@ -98,6 +98,28 @@ class Adapters:
         log.info("LoRA adapts %s; frozen: %s", ", ".join(sorted(adapted)), ", ".join(sorted(frozen)))
 
 
+def save_for_peft(
+    checkpoint: ModelSource, lora: LoraConfig, target: Path, base_id: str | None, commit: str | None
+) -> None:
+    """Save a checkpoint's adapters in PEFT's layout, naming the hub model that they go on, if there is one."""
+    saved = _read(checkpoint.as_folder())
+    model = checkpoint.load_language_model(dtype="auto")  # Only for its layers, so its weights stay on the disk.
+    settings = _peft_settings(model, lora, saved)
+    settings.task_type = peft.TaskType.CAUSAL_LM
+    adapted = peft.get_peft_model(model, settings)  # It fills in the settings, with the layers that it finds.
+    model.load_state_dict(saved, strict=False)
+
+    settings.base_model_name_or_path = base_id
+    settings.revision = commit
+    settings.inference_mode = True
+    for key, value in vars(settings).items():
+        if isinstance(value, set):  # Its order would differ from one process to the next.
+            setattr(settings, key, sorted(value))
+    settings.save_pretrained(str(target))
+    weights = peft.get_peft_model_state_dict(adapted, save_embedding_layers=False)
+    save_file(weights, target / SAFETENSORS_WEIGHTS_NAME, metadata={"format": "pt"})
+
+
 def _adapted_weight(layer: Any) -> Tensor:
     """Return the frozen weight under a LoRA layer. peft adapts stacked experts and routers through a `ParamWrapper`."""
     weight: Tensor = layer.get_param() if hasattr(layer, "get_param") else layer.get_base_layer().weight
@@ -114,15 +136,21 @@ def _read(checkpoint: Path) -> dict[str, Tensor]:
     return dict(torch.load(checkpoint / ADAPTER_FILE, map_location="cpu", weights_only=True))
 
 
-def _add_adapters(model: PreTrainedModel, config: Config, with_experts: bool) -> None:
+def _peft_settings(model: PreTrainedModel, lora: LoraConfig, saved: Collection[str]) -> peft.LoraConfig:
+    """Return peft's settings. `saved` names the weights of any checkpoint, whose experts may have been frozen."""
+    assert lora.rank
+    with_experts = not saved or any(".experts." in name for name in saved)
+    targets: Any = {"target_modules": lora.modules} if lora.modules else _all_linear(model, with_experts)
+    return peft.LoraConfig(r=lora.rank, lora_alpha=lora.alpha or lora.rank, **targets)
+
+
+def _add_adapters(model: PreTrainedModel, config: Config, saved: Collection[str]) -> None:
     """Freeze the model, and give it new adapters in float32."""
     lora = config.lora
-    assert lora.rank
-    targets: Any = {"target_modules": lora.modules} if lora.modules else _all_linear(model, with_experts)
-    settings = LoraConfig(r=lora.rank, lora_alpha=lora.alpha or lora.rank, **targets)
+    settings = _peft_settings(model, lora, saved)
     torch.manual_seed(derive(config.seed, "lora"))
     try:
-        LoraModel(model, {"default": settings}, "default").eval()
+        peft.LoraModel(model, {"default": settings}, "default").eval()
     except ValueError as error:
         raise UserError(f"lora.modules={lora.modules} does not fit {type(model).__name__}: {error}") from error
     if hasattr(model.get_output_embeddings(), "base_layer") or hasattr(model.get_input_embeddings(), "base_layer"):

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from samrpo.records import Response
+from samrpo.records import Problem, Response
 from samrpo.rewards.judge.client import Judge, JudgeOptions
 from samrpo.rewards.judge.rubrics import Criterion, Rubric, rubric_of, share_by_tag, share_of_points, tags_of
 from samrpo.rewards.judge.scoring import collect, start
@@ -24,7 +24,9 @@ __all__ = [
     "connect",
     "identity_options",
     "judge",
+    "judge_calls",
     "rubric",
+    "rubric_calls",
     "start_judge",
     "start_rubric",
     "tags_of",
@@ -73,6 +75,14 @@ def start_judge(responses: Sequence[Response], *, criterion: str, **options: Any
 
 def start_rubric(responses: Sequence[Response], *, tag: str | None = None, **options: Any) -> list[Future[Verdict]]:
     return start(connect(**options), responses, _own_rubrics(responses, tag))
+
+
+def judge_calls(problem: Problem, **options: Any) -> int:
+    return 1
+
+
+def rubric_calls(problem: Problem, *, tag: str | None = None, **options: Any) -> int:
+    return len(rubric_of(problem, tag))
 
 
 def connect(**options: Any) -> Judge:

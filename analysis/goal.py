@@ -1,0 +1,158 @@
+"""Which of a sweep's settings meets its goal best, which runs end under a floor, and the Pareto front."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from samrpo.analysis.comparisons import are_scored_alike, headline_benchmarks
+from samrpo.analysis.measures import measures_by_name, scores_of
+from samrpo.analysis.run import Run
+from samrpo.analysis.statistics import Estimate, mean_of, seed_means
+from samrpo.analysis.sweeps import Setting, Sweep
+from samrpo.analysis.tables.table import interval_text, seeds_text
+from samrpo.runs.goal import Goal, reaches
+
+METHODS_FLOORS = ("targets", "floors")
+"""The options with which a method is asked to hold an objective up."""
+
+Estimates = Mapping[str, Estimate]
+"""By the name of the objective or metric."""
+
+
+def goal_sentence(sweep: Sweep) -> str:
+    """Return the goal and the setting that meets it best, or "" if the sweep has no goal or no complete run."""
+    goal = sweep.goal
+    if not goal or not sweep.complete:
+        return ""
+    estimates = _estimates(sweep, goal.names)
+    if not estimates:
+        return f"Goal: {goal}. No setting has all of those scores."
+
+    measures = measures_by_name(*sweep.complete)
+    sources = dict.fromkeys(headline_benchmarks(sweep, measures[name])[0] for name in goal.names)
+    caveat = "" if sweep.is_held_out else "; not held out"
+    groups = _comparable(sweep, list(estimates), goal.names)
+    verdicts = [_verdict(sweep, goal, {setting: estimates[setting] for setting in group}) for group in groups]
+    if len(groups) > 1:
+        verdicts.insert(0, f"The settings are scored in {len(groups)} ways, which are not compared.")
+    return " ".join([f"Goal: {goal} ({', '.join(sources)}{caveat}).", *verdicts])
+
+
+def goal_notes(sweep: Sweep) -> list[str]:
+    """Return a sentence for each setting's runs that ended under a floor, and one for the Pareto front."""
+    under = [note for setting in sweep.settings for note in shortfall_notes(sweep, setting)]
+    return [*under, *_front_notes(sweep)]
+
+
+def shortfall_notes(sweep: Sweep, setting: Setting) -> Iterator[str]:
+    """Yield a sentence for each of the goal's floors, and the method's, that any of a setting's runs ended under."""
+    if not setting.complete or not setting.first.steps:
+        return
+    measures = measures_by_name(setting.first)
+    for key, name, floor in _floors(sweep.goal, setting.first):
+        if name not in measures or not sweep.scored(measures[name], sweep.benchmarks):
+            continue
+        source, benchmarks = headline_benchmarks(sweep, measures[name])
+        scores = scores_of(setting.complete, measures[name], benchmarks)
+        if not scores:
+            continue
+        by_seed = dict(zip(scores.seeds, seed_means(scores), strict=True))
+        under = [f"{mean:.3f} at seed {seed}" for seed, mean in by_seed.items() if _is_under(mean, floor)]
+        if under:
+            count = f" in {len(under)} of {len(by_seed)} runs" if len(by_seed) > 1 else ""
+            yield f"{setting.label} ended under {key}.{name}={floor:g}{count} ({source}): {', '.join(under)}."
+
+
+def _is_under(score: float, floor: float) -> bool:
+    """Return False for NaN, as a run without a score is not known to be under anything."""
+    return score < floor and not reaches(score, floor)
+
+
+def _floors(goal: Goal | None, run: Run) -> list[tuple[str, str, float]]:
+    """Return the config key, the objective and the value of each floor that applies to a run."""
+    by_key = {f"method.{option}": run.record["method_options"].get(option) for option in METHODS_FLOORS}
+    by_key["goal.floors"] = goal.floors if goal else None
+    return [
+        (key, name, floor)
+        for key, floors in by_key.items()
+        if isinstance(floors, Mapping)  # A user's method may have an option of the same name.
+        for name, floor in floors.items()
+        if isinstance(floor, int | float)
+    ]
+
+
+def _verdict(sweep: Sweep, goal: Goal, estimates: Mapping[Setting, Estimates]) -> str:
+    """Name the best of the settings whose means reach every floor, or else the one that comes nearest."""
+    measures = measures_by_name(*sweep.complete)
+    means = {setting: _means(own) for setting, own in estimates.items()}
+    meeting = [setting for setting in means if not goal.missed(means[setting])]
+
+    def scores_text(setting: Setting) -> str:
+        own = estimates[setting]
+        texts = [f"{name} {interval_text(estimate, measures[name])}" for name, estimate in own.items()]
+        return f"{', '.join(texts)}, over {seeds_text(own[goal.maximize])} seed(s)"
+
+    if not meeting:
+        nearest = min(means, key=lambda setting: goal.shortfall(means[setting]))
+        return f"No setting meets it. The nearest is {nearest.label}: {scores_text(nearest)}."
+
+    best, *others = sorted(meeting, key=lambda setting: -means[setting][goal.maximize])
+    sentences = [f"{best.label} meets it{' best' if others else ''}: {scores_text(best)}."]
+    unsure = [name for name, floor in goal.floors.items() if _is_under(estimates[best][name].low, floor)]
+    if unsure:
+        sentences.append(f"The interval of {' and '.join(unsure)} reaches under the floor.")
+    if others:
+        sentences.append(f"Next is {others[0].label}: {scores_text(others[0])}.")
+    return " ".join(sentences)
+
+
+def _front_notes(sweep: Sweep) -> Iterator[str]:
+    """Yield the settings that no other matches on every objective and beats on one, by their means."""
+    measures = measures_by_name(*sweep.complete)
+    objectives = sorted({name for run in sweep.complete for name in run.config["task"]["objectives"]})
+    names = [name for name in objectives if sweep.scored(measures[name], sweep.benchmarks)]
+    if len(names) < 2:
+        return
+    means = {setting: _means(own) for setting, own in _estimates(sweep, names).items()}
+    for group in _comparable(sweep, list(means), names):
+        front = [one.label for one in group if not any(_dominates(means[other], means[one]) for other in group)]
+        if len(group) > 1:
+            yield f"Beaten by no other on every objective ({len(front)} of {len(group)} settings): {'; '.join(front)}."
+
+
+def _dominates(ours: Mapping[str, float], theirs: Mapping[str, float]) -> bool:
+    matches_all = all(reaches(ours[name], theirs[name]) for name in ours)
+    return matches_all and any(_is_under(theirs[name], ours[name]) for name in ours)
+
+
+def _estimates(sweep: Sweep, names: Sequence[str]) -> dict[Setting, Estimates]:
+    """Return the final scores of each setting that has all of them."""
+    found: dict[Setting, dict[str, Estimate]] = defaultdict(dict)
+    known = measures_by_name(*sweep.complete)
+    for name in names:
+        if name not in known or not sweep.scored(known[name], sweep.benchmarks):
+            return {}
+        _, benchmarks = headline_benchmarks(sweep, known[name])
+        for setting in sweep.settings:
+            scores = scores_of(setting.complete, known[name], benchmarks)
+            if scores:
+                found[setting][name] = mean_of(scores)
+    return {setting: own for setting, own in found.items() if len(own) == len(names)}
+
+
+def _comparable(sweep: Sweep, settings: Sequence[Setting], names: Sequence[str]) -> list[list[Setting]]:
+    """Split the settings into groups that share their versions, and the rewards behind these scores."""
+    known = measures_by_name(*sweep.complete)
+    groups: list[list[Setting]] = []
+    for setting in settings:
+        for group in groups:
+            in_one_cohort = any(setting in cohort and group[0] in cohort for cohort in sweep.cohorts)
+            if in_one_cohort and all(are_scored_alike(setting, group[0], known[name]) for name in names):
+                group.append(setting)
+                break
+        else:
+            groups.append([setting])
+    return groups
+
+
+def _means(estimates: Estimates) -> dict[str, float]:
+    return {name: estimate.mean for name, estimate in estimates.items()}

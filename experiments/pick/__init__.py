@@ -1,0 +1,1 @@
+"""`samrpo pick`: the stored models to choose among, and their evaluation alone and in blends."""

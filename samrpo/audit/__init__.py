@@ -1,0 +1,1 @@
+"""`samrpo audit`: what each reward would teach the starting model, from a few sampled groups and some cheats."""
