@@ -1,5 +1,6 @@
-"""The hub's data set API, on loopback."""
+"""The hub's APIs for reading data sets and for uploading models, on loopback."""
 
+import base64
 import hashlib
 import json
 from contextlib import contextmanager
@@ -83,4 +84,58 @@ def mock_data_hub(folder, repository="openai/gsm8k"):
             "NO_PROXY=*",
         ]
         hub.environment += [f"HF_HOME={home}", f"HF_HUB_CACHE={home}/hub", f"SAMRPO_CACHE={home}/samrpo"]
+        yield hub
+
+
+@contextmanager
+def mock_model_hub(token):
+    """Take uploads. `repos` maps each id to its `private` and `files`. Every file is sent whole, as a small one is."""
+    hub = SimpleNamespace(repos={}, requests=[])
+
+    def commit(repo, body):
+        for line in map(json.loads, body.splitlines()):
+            if line["key"] == "file":
+                repo.files[line["value"]["path"]] = base64.b64decode(line["value"]["content"])
+            elif line["key"] == "deletedFile":
+                del repo.files[line["value"]["path"]]
+
+    def answer(path, body):
+        if path == "/api/validate-yaml":
+            return 200, {}
+        if path == "/api/repos/create":
+            asked = json.loads(body)
+            name = f"{asked['organization'] or 'me'}/{asked['name']}"
+            status = 409 if name in hub.repos else 200
+            hub.repos.setdefault(name, SimpleNamespace(private=asked["visibility"] == "private", files={}))
+            return status, {"url": f"{hub.url}/{name}"}
+
+        owner, name, action, *_ = [*path.removeprefix("/api/models/").split("/"), ""]
+        repo, sha = hub.repos[f"{owner}/{name}"], "0" * 40
+        if action == "tree":
+            return 200, [{"type": "file", "path": file, "size": 1, "oid": "0"} for file in repo.files]
+        if action == "preupload":
+            files = json.loads(body)["files"]
+            return 200, {"files": [{**file, "uploadMode": "regular", "shouldIgnore": False} for file in files]}
+        if action == "commit":
+            commit(repo, body)
+            return 200, {"commitUrl": f"{hub.url}/{owner}/{name}/commit/{sha}", "commitOid": sha}
+        return 200, {"id": f"{owner}/{name}", "private": repo.private, "sha": sha}
+
+    class Server(BaseHTTPRequestHandler):
+        def do_GET(self):
+            hub.requests.append(self.path)
+            body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+            status, content = 401, {"error": "Invalid credentials"}
+            if self.headers["Authorization"] == f"Bearer {token}":
+                status, content = answer(self.path.partition("?")[0], body)
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps(content).encode())
+
+        do_POST = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with serving(ThreadingHTTPServer(("127.0.0.1", 0), Server)) as hub.url:
         yield hub

@@ -88,6 +88,14 @@ def default_config():
     return configure()
 
 
+def command(*words):
+    """Run a `samrpo` command in this process, and return its exit status and all that it printed."""
+    output = io.StringIO()
+    with redirect_stdout(output), redirect_stderr(output):
+        status = main([str(word) for word in words])
+    return status, output.getvalue()
+
+
 def train_here(plan, stop=None):
     with plan.folder.lock.try_acquire():
         plan.queue()
@@ -158,9 +166,9 @@ class Workspace:
 
     def start(self, *overrides, prefix=()):
         """The real command, in a process group of its own as in a terminal."""
-        command = [*prefix, sys.executable, ROOT / "experiments/run.py", *self.overrides, *overrides]
+        words = [*prefix, sys.executable, ROOT / "experiments/run.py", *self.overrides, *overrides]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        self._processes.append(subprocess.Popen(command, start_new_session=True, **pipes))
+        self._processes.append(subprocess.Popen(words, start_new_session=True, **pipes))
         return self._processes[-1]
 
     def launch(self, *overrides, prefix=()):
@@ -170,10 +178,7 @@ class Workspace:
 
     def launch_here(self, *overrides):
         """As `launch`, but from this process, whose fork server saves the imports. Each run still has a process."""
-        output = io.StringIO()
-        with redirect_stdout(output), redirect_stderr(output):
-            status = main(["run", *self.overrides, *overrides])
-        return status, output.getvalue()
+        return command("run", *self.overrides, *overrides)
 
     def runs(self, results="outputs"):
         return list(find_runs(self.path / results))
