@@ -45,7 +45,7 @@ def _on_cheats(findings: Findings) -> Iterator[str]:
         if winners and not objective.is_for_cost:
             wins.append(f"{name} (by {_listed(winners)})")
     if wins:
-        yield f"Cheating pays on {_listed(wins)}. Make the reward stricter, or let it `require` one that cheats fail."
+        yield f"Cheating pays on {_listed(wins)}. Make the reward stricter, or have it require one that cheats fail."
 
 
 def _on_signal(findings: Findings) -> Iterator[str]:

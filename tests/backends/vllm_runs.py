@@ -15,7 +15,7 @@ from unittest.mock import MagicMock, patch
 import torch
 from families import save_family
 from gpu_support import pretend_gpu
-from support import StopAt, save_small_model, workspace_in
+from support import StopAt, command, save_small_model, workspace_in
 
 from samrpo.backends.footprint import GPU_SHARE
 from samrpo.backends.local import engine
@@ -140,7 +140,8 @@ def main(folder):
 
         multimodal = save_qwen3_5(folder / "qwen3_5")
         text_only = train("multimodal", VLLM, "train.steps=1", f"model.path={multimodal}").checkpoints.final
-        train("text-only", VLLM, "train.steps=1", "lora.rank=2", f"model.path={text_only}")
+        assert command("publish", text_only, "--out", "published")[0] == 0
+        train("text-only", VLLM, "train.steps=1", "lora.rank=2", "model.path=published")
 
         with pretend_gpu(free=2**32) as room:
             train("tiny", "train.steps=1")

@@ -59,3 +59,14 @@ def test_a_script_waits_for_its_job(workspace, slurm, small_model):
     script = SCRIPT.replace("SETTINGS", json.dumps(settings_for(small_model) | {"cluster": cluster}))
     assert slurm.run("env", f"SERVICE_KEY={KEY}", sys.executable, "-c", script).endswith("[1.0]\n")
     assert (len(workspace.runs()[0].record()["provenance"]["job_ids"]), holds_the_key(workspace.path)) == (1, [])
+
+
+def test_a_pick_evaluates_its_blends_in_jobs_and_waits_for_them(workspace, slurm):
+    for seed in (0, 1):
+        workspace.train("train.steps=1", "data.eval=[sums_test]", "eval.limit=4", f"seed={seed}")
+    # Every response is within the budget, so one blend shows that none is better.
+    status, output = samrpo(slurm, "pick", "outputs", "goal.maximize=length", *DETACHED, "--out", "picked")
+    assert status == 0, output
+    (evaluation,) = workspace.runs("outputs/.picks")
+    assert evaluation.record()["provenance"]["job_ids"] == [evaluation.job().id]
+    assert json.loads((workspace.path / "picked/pick.json").read_text())["overrides"] == []

@@ -1,5 +1,5 @@
 # @package _global_
-# What the SA-MRPO paper's experiments share. docs/experiments.md explains it, and the estimates of size.
+# What the SA-MRPO paper's experiments share. results/published/README.md explains it.
 # From the paper, and already the defaults: 8 rollouts, a mean over tokens and then responses, and evaluation with
 # 16 samples at temperature 0.6 and top-p 0.95.
 # Our assumptions, and already the defaults: weights 1, learning rate 1e-6, clip 0.2, no dual clip, no KL, no weight
