@@ -27,6 +27,8 @@ SMOOTHING = 3e-4
 DIVISIONS = (200, 40, 20, 10, 5, 2, 1)
 """A share is a multiple of 1 / n, for the first n that gives at most `MOST_CANDIDATES` blends."""
 MOST_CANDIDATES = 2000
+DIGITS = 9
+"""Predictions are rounded, so that round-off breaks no tie."""
 
 Blend = tuple[float, ...]
 
@@ -54,7 +56,7 @@ class Search:
             return None
         chosen = self._models_to_blend()
         blends = len(self.evaluated) - self._models
-        if blends == BLENDS_PER_MODEL * len(chosen):
+        if blends >= BLENDS_PER_MODEL * len(chosen):
             return None
 
         candidates_CM = _blends_of(chosen, self._models)
@@ -79,7 +81,7 @@ class Search:
     def _best_of(self, blends_CM: Floats) -> int:
         """Return the row with the least shortfall, and of those the highest outcome."""
         outcome_C, _ = self._predicted(self.goal.maximize, blends_CM)
-        return int(np.lexsort([-outcome_C.round(9), self._shortfall(blends_CM)])[0])  # Round-off breaks no tie.
+        return int(np.lexsort([-outcome_C, self._shortfall(blends_CM)])[0])
 
     def _shortfall(self, blends_CM: Floats) -> Floats:
         total_C = np.zeros(len(blends_CM))
@@ -96,7 +98,8 @@ class Search:
         factors_CE = self._spline(blends_CM)
         scores = self.scores[name]
         variance_C = (factors_CE @ scores.covariance_EE * factors_CE).sum(axis=1)
-        return factors_CE @ scores.means_E, np.sqrt(variance_C.clip(min=0))
+        mean_C = factors_CE @ scores.means_E
+        return mean_C.round(DIGITS), np.sqrt(variance_C.clip(min=0)).round(DIGITS)
 
     def _spline(self, blends_CM: Floats) -> Floats:
         """Return how much each evaluation counts in each blend's prediction. A model alone keeps its own scores."""

@@ -9,6 +9,7 @@ from samrpo.analysis.run import Run
 from samrpo.analysis.statistics import Estimate, mean_of, seed_means
 from samrpo.analysis.sweeps import Setting, Sweep
 from samrpo.analysis.tables.table import interval_text, seeds_text
+from samrpo.runs.columns import MANY
 from samrpo.runs.goal import Goal, reaches
 
 METHODS_FLOORS = ("targets", "floors")
@@ -55,11 +56,21 @@ def shortfall_notes(sweep: Sweep, setting: Setting) -> Iterator[str]:
         scores = scores_of(setting.complete, measures[name], benchmarks)
         if not scores:
             continue
-        by_seed = dict(zip(scores.seeds, seed_means(scores), strict=True))
-        under = [f"{mean:.3f} at seed {seed}" for seed, mean in by_seed.items() if _is_under(mean, floor)]
+        by_seed = zip(scores.seeds, seed_means(scores), strict=True)
+        under = {seed: mean for seed, mean in by_seed if _is_under(mean, floor)}
         if under:
-            count = f" in {len(under)} of {len(by_seed)} runs" if len(by_seed) > 1 else ""
-            yield f"{setting.label} ended under {key}.{name}={floor:g}{count} ({source}): {', '.join(under)}."
+            yield f"{setting.label} ended under {key}.{name}={floor:g} ({source}): {_by_seed(under, scores.seeds)}."
+
+
+def _by_seed(means: Mapping[int, float], seeds: Sequence[int]) -> str:
+    """Return the range of some seeds' means, and which they are: "0.710 to 0.750, in all 3 runs"."""
+    ends = dict.fromkeys(f"{mean:.3f}" for mean in (min(means.values()), max(means.values())))
+    span = " to ".join(ends)
+    if len(seeds) == 1:
+        return span
+    if len(means) == len(seeds):
+        return f"{span}, in all {len(seeds)} runs"
+    return f"{span}, in {len(means)} of {len(seeds)} runs, with seed(s) {', '.join(map(str, means))}"
 
 
 def _is_under(score: float, floor: float) -> bool:
@@ -110,12 +121,14 @@ def _front_notes(sweep: Sweep) -> Iterator[str]:
     measures = measures_by_name(*sweep.complete)
     objectives = sorted({name for run in sweep.complete for name in run.config["task"]["objectives"]})
     names = [name for name in objectives if sweep.scored(measures[name], sweep.benchmarks)]
-    if len(names) < 2:
+    if len(names) < 2 or len(sweep.settings) < 2:
         return
     means = {setting: _means(own) for setting, own in _estimates(sweep, names).items()}
     for group in _comparable(sweep, list(means), names):
         front = [one.label for one in group if not any(_dominates(means[other], means[one]) for other in group)]
-        if len(group) > 1:
+        if len(front) == len(group) > MANY:
+            yield f"None of {len(group)} settings is beaten by another on every objective."
+        elif len(group) > 1:
             yield f"Beaten by no other on every objective ({len(front)} of {len(group)} settings): {'; '.join(front)}."
 
 

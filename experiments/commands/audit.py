@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from samrpo import __version__
 from samrpo.analysis.tables.terminal import COLUMNS, PARTS_SHOWN, in_blocks, wrapped
 from samrpo.audit.findings import FINDINGS_FILE, Cheat, Findings, Objective, Part
 from samrpo.audit.request import REQUEST_FILE, Request, judge_calls, make_request
@@ -45,7 +46,7 @@ def main(arguments: Namespace) -> int:
         return 0
 
     audits = [_as_audit(plan, request) for plan, request in zip(fetch_models(plans), requests, strict=True)]
-    finish(dict(zip(audits, labels, strict=True)))
+    finish({audit: f"audit of {label}" for audit, label in zip(audits, labels, strict=True)})
     for label, plan, audit in zip(labels, plans, audits, strict=True):
         text = (audit.folder.path / FINDINGS_FILE).read_text(encoding="utf-8")
         name = Path(audit.config.results_dir).name
@@ -63,19 +64,19 @@ def _labels(plans: Sequence[Plan]) -> list[str]:
 def _print_cost(label: str, plan: Plan, request: Request) -> None:
     groups = f"{len(request.rows)} groups of {plan.config.train.group_size} responses"
     cheats = sum(map(request.cheats_on, request.rows))
-    print(f"{label}: {groups} to sample, and {cheats} cheats to score")
+    lines = [f"{label}: {groups} to sample, and {cheats} cheats to score"]
     for name, calls in judge_calls(plan.config, plan.task, request).items():
-        print(printable(f"The judge of {name} gets at most {calls} calls, besides retries and checks that it answers"))
-    print(end="", flush=True)
+        lines.append(f"The judge of {name} gets at most {calls} calls, besides retries and checks that it answers")
+    print(*map(printable, lines), sep="\n", flush=True)
 
 
 def _as_audit(plan: Plan, request: Request) -> Plan:
     """Return the plan in a results folder of its own, with the request beside its record."""
     config = plan.config
     asked = request.model_dump_json()
-    key = digest([plan.id, plan.versions, dict(plan.commits), config.goal.model_dump(), asked])
-    audit = replace(plan, config=moved_aside(config, Path(config.results_dir, AUDITS, f"{config.task.name}-{key}")))
-    audit = replace(audit, source=None)
+    key = digest([plan.id, __version__, plan.versions, dict(plan.commits), config.goal.model_dump(), asked])
+    aside = Path(config.results_dir, AUDITS, f"{config.task.name}-{key}")
+    audit = replace(plan, config=moved_aside(config, aside), source=None)
     write_text(audit.folder.path / REQUEST_FILE, asked)
     return audit
 

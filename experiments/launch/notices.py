@@ -8,7 +8,7 @@ from samrpo.experiments.launch.finding import Identity, differing_keys, namesake
 from samrpo.runs.checkpoints import why_best
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.goal import Goal
-from samrpo.training.best import goal_of_best
+from samrpo.training.best import NONE_MET, goal_of_best
 from samrpo.versions import corrected_since
 
 
@@ -31,7 +31,9 @@ def say_if_models_were_not_kept(finished: RunFolder, config: Config) -> None:
     checkpoints = finished.checkpoints
     lacking = [f"step {step}" for step in config.train.keep_steps if not checkpoints.kept_at(step).exists()]
     goal = Goal.of_best_checkpoint(config.model_dump())
-    if goal and goal_of_best(why_best(checkpoints.best)) != goal:
+    if NONE_MET % goal in finished.record().get("warnings", []):  # Training it again would not help.
+        print(f"warning: {finished.path.name}: {NONE_MET % goal}", file=sys.stderr)
+    elif goal and goal_of_best(why_best(checkpoints.best)) != goal:
         lacking.append(str(goal))
     if lacking:
         print(

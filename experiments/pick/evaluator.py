@@ -119,19 +119,23 @@ class Evaluator:
 
     def _plan_of(self, blend: Blend) -> Plan:
         weights = self._weights_of(blend)
-        model, *others = self.shares_of(blend)
-        if not others:
-            link_checkpoint(model.folder, weights, model_only=True)
-        elif not weights.exists():
-            with atomic(weights) as draft:
-                draft.mkdir()
-                self.write(blend, draft)
+        if not weights.exists():
+            self._put_weights(blend, weights)
 
         # Each blend has a seed of its own, so that neighbours' noise averages out. Runs' names show it, so it is short.
         seed = derive(0, *sorted(f"{share:g}" for share in self.shares_of(blend).values())) % 10**6
         config = self._plan.config
         own = {"model": config.model.model_copy(update={"path": str(weights)}), "seed": seed}
         return replace(plan_run(config.model_copy(update=own)), commits=self._plan.commits)
+
+    def _put_weights(self, blend: Blend, target: Path) -> None:
+        model, *others = self.shares_of(blend)
+        if not others:  # Many may wait for their evaluations at once, and links take no space.
+            link_checkpoint(model.folder, target, model_only=True)
+            return
+        with atomic(target) as draft:
+            draft.mkdir()
+            self.write(blend, draft)
 
     def _finished(self) -> dict[str, RunFolder]:
         """Return the finished evaluations, by their blends' names. Delete any that is damaged, to make it again."""

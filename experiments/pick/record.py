@@ -16,7 +16,7 @@ from samrpo.experiments.pick.stored_models import StoredModel
 from samrpo.experiments.settings.overrides import values_set_by
 from samrpo.runs.checkpoints import why_best
 from samrpo.runs.goal import Goal
-from samrpo.secrets import masked, masked_record
+from samrpo.secrets import MASK, masked, masked_record
 
 PICK_FORMAT = 1
 
@@ -61,8 +61,10 @@ def _has_effect(override: str) -> bool:
 
 
 def _shareable(override: str) -> str:
+    """Return an override without its secrets, servers and folders."""
     key, equals, value = override.partition("=")
-    return f"{key}{equals}{without_folders(masked({key: value})[key])}"
+    shown = MASK if "://" in value else without_folders(masked({key: value})[key])
+    return f"{key}{equals}{shown}"
 
 
 def _notes(goal: Goal, shares: Mapping[StoredModel, float], scores: Mapping[str, Mapping[str, float]]) -> list[str]:

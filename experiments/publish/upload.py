@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-import httpx
 from huggingface_hub import HfApi, get_token
-from huggingface_hub.errors import HFValidationError, OfflineModeIsEnabled
+from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from samrpo.errors import UserError
@@ -26,14 +25,19 @@ def check_upload(repo: str) -> None:
 
 def upload(folder: Path, repo: str, public: bool) -> str:
     """Upload the folder, and return the repository's address and visibility. An existing one keeps its visibility."""
-    api = HfApi()
     try:
-        address = api.create_repo(repo, private=not public, exist_ok=True)
-        is_private = api.model_info(address.repo_id).private
-        if not (is_private or public):
-            raise UserError(f"{address.repo_id} exists and is public, so nothing was uploaded. Add --public to go on.")
-        api.upload_folder(repo_id=address.repo_id, folder_path=folder, delete_patterns=EARLIER_WEIGHTS)
-    except (httpx.HTTPError, OfflineModeIsEnabled) as error:
-        cause = " ".join(str(error).split())
-        raise ConnectionError(f"The upload failed: {cause} {folder} is whole, so repeat the command.") from error
+        return _upload(HfApi(), folder, repo, public)
+    except UserError:
+        raise
+    except Exception as error:  # The hub's client, httpx and its storage each have errors of their own.
+        cause = " ".join(str(error).split()).rstrip(".")
+        raise ConnectionError(f"The upload failed: {cause}. {folder} is whole, so repeat the command.") from error
+
+
+def _upload(api: HfApi, folder: Path, repo: str, public: bool) -> str:
+    address = api.create_repo(repo, private=not public, exist_ok=True)
+    is_private = api.model_info(address.repo_id).private
+    if not (is_private or public):
+        raise UserError(f"{address.repo_id} exists and is public, so nothing was uploaded. Add --public to go on.")
+    api.upload_folder(repo_id=address.repo_id, folder_path=folder, delete_patterns=EARLIER_WEIGHTS)
     return f"{address} ({'private' if is_private else 'public'})"

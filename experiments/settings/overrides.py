@@ -40,7 +40,7 @@ QUOTED_OR_NONE = re.compile(
 """Matches `None` as a value, as in `a=None`, and quoted text, so that a `None` in quotes is passed over."""
 KEY_AND_TEXT = re.compile(r"""(\+{0,2}\w[\w.-]*)=(['"]?)(.*)\2""", re.DOTALL | re.ASCII)
 """The key, quote mark and text of `task.instruction='Be brief.'`. The quotes may be missing."""
-PART_IN_KEY = re.compile(r"\+*(task|method)\.[\w.-]+/.*=")
+PART_IN_KEY = re.compile(r"\+*(task|method|goal)\.[\w.-]+/.*=")
 """As in `method.gammas.checks/brief=1`."""
 UNQUOTED_STOPS = re.compile(r"""(\+*train\.stop)=\[([^][{}'"]*)\]""")
 """The key and items of `train.stop=[</answer>,Q:]`."""

@@ -15,6 +15,8 @@ from samrpo.training.evaluation import is_evaluation_step
 
 log = logging.getLogger(__name__)
 
+NONE_MET = "train.keep_best has no model for %s, as no evaluated step met the floors."
+
 
 def new_best(config: Config, task: Task, folder: RunFolder, step: int) -> dict[str, Any] | None:
     """Return the record for best.json if this step's model is the run's best so far, and otherwise None."""
@@ -37,7 +39,7 @@ def new_best(config: Config, task: Task, folder: RunFolder, step: int) -> dict[s
     is_comparable = goal_of_best(earlier) == goal and on_benchmark.items() <= earlier.items()
     if goal.missed(scores):
         if step == config.train.steps and not is_comparable:
-            log.warning("train.keep_best has no model for %s, as no evaluated step met the floors.", goal)
+            log.warning(NONE_MET, goal)
         return None
     if is_comparable and scores[goal.maximize] <= _current_score(settings, goal, folder, earlier):
         return None

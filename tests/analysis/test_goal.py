@@ -51,8 +51,8 @@ def test_the_answer_is_the_best_setting_that_meets_the_floors(folder):
         "Next is w1: correctness N, length N, over 3 seed(s)."
     )
     assert list(map(without_figures, answer.notes)) == [
-        "w3 ended under goal.floors.length=0.8 in 3 of 3 runs (sums_test): N at seed 0, N at seed 1, N at seed 2.",
-        "w4 ended under goal.floors.length=0.8 in 3 of 3 runs (sums_test): N at seed 0, N at seed 1, N at seed 2.",
+        "w3 ended under goal.floors.length=0.8 (sums_test): N to N, in all 3 runs.",
+        "w4 ended under goal.floors.length=0.8 (sums_test): N to N, in all 3 runs.",
         "Beaten by no other on every objective (3 of 4 settings): w1; w2; w4.",
     ]
     for shown in (summary_table(folder), render_page(report, [])):
@@ -90,8 +90,15 @@ def test_settings_whose_rewards_differ_are_not_ranked_together(tmp_path):
 def test_a_run_that_ends_under_its_methods_target_says_so_without_a_goal(tmp_path):
     limits = "method.targets.length=0.8", "method.floors.length=0.7", "task.objectives.correctness.weight=3"
     results_of(tmp_path, "method=gdpo,lagrangian,sa_guarded", *limits)
-    said = re.findall(r"^(\w+).* ended under (\S+) in 3 of 3 runs", summary_table(tmp_path), re.MULTILINE)
+    said = re.findall(r"^(\w+).* ended under (\S+) .* in all 3 runs", summary_table(tmp_path), re.MULTILINE)
     assert said == [("lagrangian", "method.targets.length=0.8"), ("sa_guarded", "method.floors.length=0.7")]
+
+
+def test_only_the_runs_under_a_floor_are_named(tmp_path):
+    configs = with_seeds(sweep_configs("goal.floors.length=0.5"))
+    results = invent_results(tmp_path, configs, chance=lambda config, *_: config.seed % 2, spread=0)
+    (note,) = answer_of(results).notes
+    assert note.endswith("length=0.5 (sums_test): 0.000, in 2 of 3 runs, with seed(s) 0, 2.")
 
 
 def test_a_mean_that_rounds_under_its_floor_meets_it():

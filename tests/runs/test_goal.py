@@ -3,6 +3,8 @@
 import pytest
 from support import command
 
+from samrpo.config import Config
+from samrpo.experiments.launch.notices import say_if_models_were_not_kept
 from samrpo.runs.checkpoints import why_best
 
 BY_STEP = """
@@ -30,10 +32,12 @@ def test_the_best_checkpoint_meets_the_floors(workspace, keeping):
     assert run == workspace.plan(*SETTINGS).folder
 
 
-def test_no_checkpoint_is_kept_if_none_meets_them(workspace):
+def test_no_checkpoint_is_kept_if_none_meets_them(workspace, capsys):
     run = workspace.train(*SETTINGS, "train.keep_best=right", "goal.floors.short=0.95")
     assert not run.checkpoints.best.exists()
     assert "no evaluated step met the floors" in " ".join(run.record()["warnings"])
+    say_if_models_were_not_kept(run, Config.model_validate(run.record()["config"]))
+    assert capsys.readouterr().err.endswith("as no evaluated step met the floors.\n")
 
 
 def test_a_launch_gives_its_goal_to_runs_that_have_finished(workspace, monkeypatch):
@@ -41,7 +45,7 @@ def test_a_launch_gives_its_goal_to_runs_that_have_finished(workspace, monkeypat
     monkeypatch.setattr("samrpo.analysis.write.figures_of", lambda _: [])
     workspace.train(*SETTINGS, "train.keep_best=right")
     status, output = workspace.launch_here(*SETTINGS, "train.keep_best=right", "goal.floors.short=0.8")
-    said = "ended under goal.floors.short=0.8 (held): 0.600 at seed 0."
+    said = "ended under goal.floors.short=0.8 (held): 0.600."
     assert (status, "1 already finished" in output, said in output) == (0, True, True), output
     assert "without keeping its model of the highest right with short at least 0.8" in output
     assert said in command("report")[1]

@@ -1,5 +1,5 @@
 # @package _global_
-# What the GD2PO paper's experiments share, from its authors' scripts. docs/experiments.md explains the estimates of size.
+# What the GD2PO paper's experiments share, from its authors' scripts. results/published/README.md explains it.
 # From the scripts, and already the defaults: learning rate 1e-6, clip 0.2, no KL, tau 0.8.
 # Our assumptions, and already the defaults: weights 1, gradient norm 1.
 method:
