@@ -8,12 +8,12 @@ import math
 import shutil
 import textwrap
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from samrpo import __version__
-from samrpo.analysis.tables.terminal import COLUMNS, PARTS_SHOWN, in_blocks, wrapped
+from samrpo.analysis.tables.terminal import COLUMNS, PARTS_SHOWN, in_blocks
 from samrpo.audit.findings import FINDINGS_FILE, Cheat, Findings, Objective, Part
 from samrpo.audit.request import REQUEST_FILE, Request, judge_calls, make_request
 from samrpo.digest import digest
@@ -87,6 +87,7 @@ def _as_text(label: str, findings: Findings) -> str:
         f"and {findings.truncated:.0%} cut off"
     )
     paragraphs = [f"{heading}\n{_objectives_table(findings)}"]
+    paragraphs += [_parts_table(name, one.parts) for name, one in findings.objectives.items() if one.parts]
     solved = findings.solved
     if solved and solved.problems:
         counts = f"{solved.never} are never solved and {solved.always} always"
@@ -102,11 +103,14 @@ def _objectives_table(findings: Findings) -> str:
     rows = [["", "range", "bounds", "saturation", "varies in", "weight", "with length", "conflicts with"]]
     for name, objective in findings.objectives.items():
         rows.append([name, *_ranges(objective), *_logged(objective), *_correlations(objective)])
-        scored = [(key, part) for key, part in objective.parts.items() if not math.isnan(part.mean)]
-        for key, part in sorted(scored, key=lambda pair: pair[1].mean)[:PARTS_SHOWN]:
-            rows.append([f"  {key}", "", "", *_logged(part), "", ""])
-    has_more = any(len(objective.parts) > PARTS_SHOWN for objective in findings.objectives.values())
-    return wrapped(rows) + (f"\nOf each objective's parts, these are the lowest {PARTS_SHOWN}." if has_more else "")
+    return in_blocks(rows, label_columns=1)
+
+
+def _parts_table(name: str, parts: Mapping[str, Part]) -> str:
+    scored = [key for key, part in parts.items() if not math.isnan(part.mean)]
+    worst = sorted(scored, key=lambda key: parts[key].mean)[:PARTS_SHOWN]
+    rows = [["", "saturation", "varies in", "weight"], *([key, *_logged(parts[key])] for key in worst)]
+    return f"{printable(name)} has {len(parts)} part(s). The worst {len(worst)}:\n{in_blocks(rows, label_columns=1)}"
 
 
 def _ranges(objective: Objective) -> list[str]:

@@ -58,7 +58,7 @@ def _on_signal(findings: Findings) -> Iterator[str]:
     stuck = _named(findings, lambda one: is_flat(one) and not one.saturation >= SATURATED)
     if stuck:
         yield (
-            f"Few groups or none vary in {stuck}, so it teaches little. Check the reward, and then try easier "
+            f"Few groups or none vary in {stuck}, so little is learned there. Check the reward, and then try easier "
             "prompts, a larger train.group_size or a stronger model."
         )
 

@@ -82,13 +82,14 @@ def test_a_judges_calls_are_counted_before_any_is_made(workspace):
     (workspace.path / "rubrics.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
     (workspace.path / "mine.jsonl").write_text('{"prompt": "1+1+1", "response": "three"}\n')
     with mock_judge() as judge:
-        objective = f"task.objectives={{judged:{{reward:rubric,options:{{url:'{judge.url}',model:judge}}}}}}"
+        objective = f"task.objectives={{judged:{{reward:rubric,parts:all,options:{{url:'{judge.url}',model:judge}}}}}}"
         words = "task=custom", objective, "data={train:rubrics.jsonl,eval:[]}", "--responses", "mine.jsonl"
         most = 1 * (8 + 4) + 3 * (8 + 4 + 1)
         status, output = command("audit", *words, "--dry-run")
         assert (status, f"at most {most} calls" in output, judge.requests) == (0, True, []), output
 
-        found, _ = audit(workspace, *words)
+        found, output = audit(workspace, *words)
+        assert (list(found["objectives"]["judged"]["parts"]), "\nuntagged  " in output) == (["untagged"], True)
         asked = [call for call in judge.calls if "greets" not in call["messages"][0]["content"]]
         assert most / 2 < len(asked) <= most  # Equal responses share a call.
         assert (found["groups"], found["cheats"][-1]["example"]) == (2, "three")
