@@ -81,8 +81,9 @@ def split(record: Record, prompts: Mapping[str, Mapping[int, str]]) -> tuple[Hal
             )
         keys = {problem: (len(prompt), digest(prompt)) for problem, prompt in own.items()}
         ordered = sorted(keys, key=keys.__getitem__)
-        choosing[benchmark] = ordered[::2]
-        reporting[benchmark] = ordered[1::2]
+        # Dealt as A B B A, or one half would always get the shorter of a pair.
+        choosing[benchmark] = sorted(ordered[::4] + ordered[3::4])
+        reporting[benchmark] = sorted(ordered[1::4] + ordered[2::4])
     return Half(record, choosing), Half(record, reporting)
 
 

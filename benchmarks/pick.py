@@ -3,7 +3,7 @@
     python benchmarks/pick.py FOLDER [FIRST_SEED]
 
 For each of ten seeds it trains two runs, and picks for three floors. It then samples each picked model again, many
-times, and compares it with a grid of the two runs' blends. It takes about 20 minutes on two cores, and resumes.
+times, and compares it with a grid of the two runs' blends. It takes about 15 minutes on two cores, and resumes.
 """
 
 import json
@@ -99,9 +99,9 @@ def summarise(trials: pd.DataFrame) -> pd.DataFrame:
 
 if __name__ == "__main__":
     root = Path(sys.argv[1]).absolute()
-    first_seed = int(sys.argv[2]) if len(sys.argv) > 2 else 300
+    first_seed = int(sys.argv[2]) if len(sys.argv) > 2 else 310
     root.mkdir(exist_ok=True)
     with (root / "log.txt").open("a") as log, redirect_stdout(log), redirect_stderr(log):
         rows = [row for seed in range(first_seed, first_seed + SEEDS) for row in trial(root, seed)]
-    pd.DataFrame(rows).to_csv(root / "trials.csv", index=False)
+    pd.DataFrame(rows).round(4).to_csv(root / "trials.csv", index=False)
     print(summarise(pd.DataFrame(rows)).round(3).to_string())

@@ -122,11 +122,15 @@ class Evaluator:
         if not weights.exists():
             self._put_weights(blend, weights)
 
-        # Each blend has a seed of its own, so that neighbours' noise averages out. Runs' names show it, so it is short.
-        seed = derive(0, *sorted(f"{share:g}" for share in self.shares_of(blend).values())) % 10**6
         config = self._plan.config
-        own = {"model": config.model.model_copy(update={"path": str(weights)}), "seed": seed}
-        return replace(plan_run(config.model_copy(update=own)), commits=self._plan.commits)
+        own = {"model": config.model.model_copy(update={"path": str(weights)}), "seed": self._seed(blend)}
+        plan = plan_run(config.model_copy(update=own))
+        return replace(plan, commits=self._plan.commits, retrain=True)  # No evaluation from before a correction counts.
+
+    def _seed(self, blend: Blend) -> int:
+        """Return a seed of the blend's own, so that its neighbours' noise averages out. It is short, for run names."""
+        parts = [f"{share:g} {model.seed} {model.step}" for model, share in self.shares_of(blend).items()]
+        return derive(0, *sorted(parts)) % 10**6
 
     def _put_weights(self, blend: Blend, target: Path) -> None:
         model, *others = self.shares_of(blend)

@@ -20,6 +20,7 @@ class StoredModel:
     letter: str
     label: str
     run: RunFolder
+    seed: int
     step: int
     folder: Path
     key: str
@@ -35,13 +36,14 @@ def stored_models(runs: Sequence[RunFolder]) -> list[StoredModel]:
 
     models: dict[str, StoredModel] = {}
     for run, record, setting in zip(runs, records, label_runs(records), strict=True):
+        seed = record["config"]["seed"]
         training = record.get("trained_by") or record["id"], record.get("provenance", {}).get("started")
         for step, folder in _folders_by_step(run, record).items():
             check_weights(folder)
             at_step = "" if folder == run.checkpoints.final else f" step {step}"
-            label = f"{setting} seed={record['config']['seed']}{at_step}"
+            label = f"{setting} seed={seed}{at_step}"
             key = digest([training, step])
-            models.setdefault(key, StoredModel(_letter(len(models)), label, run, step, folder, key))
+            models.setdefault(key, StoredModel(_letter(len(models)), label, run, seed, step, folder, key))
     return list(models.values())
 
 

@@ -15,6 +15,7 @@ from transformers import AutoModelForCausalLM
 from samrpo.backends.model_files import write_blend
 from samrpo.errors import UserError
 from samrpo.experiments.pick import evaluator
+from samrpo.versions import REST, VERSIONS
 
 pytestmark = pytest.mark.slow
 
@@ -134,6 +135,15 @@ def test_kept_models_compete_and_other_settings_evaluate_them_again(workspace):
     assert (status, "No model clears the floors" in output, (workspace.path / "x").exists()) == (1, True, False), output
     assert ("A  gdpo seed=1 step 1\nB  gdpo seed=1\n" in output, "On the 4 held-out problems" in output) == (True, True)
     assert len(evaluations(workspace)) > 2
+
+
+def test_a_correction_has_every_model_evaluated_again(workspace, monkeypatch):
+    run, _ = workspace.runs()
+    words = run.path, "goal.maximize=lower", "eval.limit=4"
+    pick(workspace, "before", *words)
+    monkeypatch.setitem(VERSIONS, REST, VERSIONS[REST] + 1)
+    pick(workspace, "after", *words)
+    assert len(evaluations(workspace)) == 2
 
 
 def test_an_evaluation_that_fails_is_named(workspace):
