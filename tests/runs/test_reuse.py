@@ -96,7 +96,7 @@ def test_a_launch_says_which_models_a_finished_run_did_not_keep(workspace, launc
     workspace.train("train.keep_steps=[2]", "eval.every=3")
     assert "without keeping" not in launch("train.keep_steps=[2]", "eval.every=3")[1]
     output = launch("train.keep_steps=[2,4]", "eval.every=3", "train.keep_best=letters")[1]
-    assert "without keeping its model of step 4, the best letters" in output
+    assert "without keeping its model of step 4, the highest letters" in output
 
 
 def test_a_reward_that_reads_the_runs_length_makes_an_extended_run_another_setting(workspace, launch, capsys):
