@@ -82,6 +82,7 @@ def _check_against_record(run: RunFolder, overrides: list[str]) -> list[Plan]:
         raise UserError(f"{run.path.name} cannot be repeated in one go, as {settings['train']['extended'][0]}.")
     if not settings["cluster"]["threads"]:  # The number of threads changes rounding.
         settings["cluster"]["threads"] = _recorded_hardware(record).get("threads")
+    settings["cluster"]["wait"] = True
 
     plans = prepare_sweep(compose_sweep(overrides, base=settings))
     changed = [describe_key(key) for key in differing_keys(record, plans[-1].identity)]

@@ -187,3 +187,13 @@ def test_a_dry_run_says_which_kind_of_estimate_it_gives(workspace, launch):
     output = launch(*longer, "train.group_size=4,8", "cluster=slurm", "backend.device=cuda")[1]
     assert "an estimate from their time limits" in output and "Measured" not in output
     assert "2 would take about 8.0 GPU-hours" in launch(*longer)[1]
+
+
+def test_a_replay_waits_for_its_job_unless_it_is_told_not_to(workspace, monkeypatch):
+    run, waits = workspace.train("train.steps=1", "cluster.wait=false"), []
+    monkeypatch.setattr(
+        "samrpo.experiments.commands.replay.launch_plans", lambda plans: waits.append(plans[-1].config.cluster.wait)
+    )
+    main(["replay", str(run.path)])
+    main(["replay", str(run.path), "cluster.wait=false"])
+    assert waits == [True, False]
