@@ -7,10 +7,10 @@ from samrpo.analysis.comparisons import are_scored_alike, headline_benchmarks
 from samrpo.analysis.measures import measures_by_name, scores_of
 from samrpo.analysis.run import Run
 from samrpo.analysis.statistics import Estimate, mean_of, seed_means
-from samrpo.analysis.sweeps import Setting, Sweep
+from samrpo.analysis.sweeps import Setting, Sweep, with_their_like
 from samrpo.analysis.tables.table import interval_text, seeds_text
 from samrpo.runs.columns import MANY
-from samrpo.runs.goal import Goal, reaches
+from samrpo.runs.goal import ROUNDING, Goal, reaches
 
 METHODS_FLOORS = ("targets", "floors")
 """The options with which a method is asked to hold an objective up."""
@@ -75,7 +75,7 @@ def _by_seed(means: Mapping[int, float], seeds: Sequence[int]) -> str:
 
 def _is_under(score: float, floor: float) -> bool:
     """Return False for NaN, as a run without a score is not known to be under anything."""
-    return score < floor and not reaches(score, floor)
+    return score < floor - ROUNDING
 
 
 def _floors(goal: Goal | None, run: Run) -> list[tuple[str, str, float]]:
@@ -155,16 +155,12 @@ def _estimates(sweep: Sweep, names: Sequence[str]) -> dict[Setting, Estimates]:
 def _comparable(sweep: Sweep, settings: Sequence[Setting], names: Sequence[str]) -> list[list[Setting]]:
     """Split the settings into groups that share their versions, and the rewards behind these scores."""
     known = measures_by_name(*sweep.complete)
-    groups: list[list[Setting]] = []
-    for setting in settings:
-        for group in groups:
-            in_one_cohort = any(setting in cohort and group[0] in cohort for cohort in sweep.cohorts)
-            if in_one_cohort and all(are_scored_alike(setting, group[0], known[name]) for name in names):
-                group.append(setting)
-                break
-        else:
-            groups.append([setting])
-    return groups
+
+    def are_comparable(setting: Setting, peer: Setting) -> bool:
+        in_one_cohort = any(setting in cohort and peer in cohort for cohort in sweep.cohorts)
+        return in_one_cohort and all(are_scored_alike(setting, peer, known[name]) for name in names)
+
+    return with_their_like(settings, are_comparable)
 
 
 def _means(estimates: Estimates) -> dict[str, float]:

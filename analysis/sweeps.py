@@ -107,17 +107,8 @@ class Sweep:
 
         No comparison crosses two groups, as it would credit a method with a correction, or with another model.
         """
-        cohorts: list[list[Setting]] = []
-        for setting in self.settings:
-            if not setting.complete:
-                continue
-            for cohort in cohorts:
-                if all(setting.first.is_comparable_with(peer.first) for peer in cohort):
-                    cohort.append(setting)
-                    break
-            else:
-                cohorts.append([setting])
-        return cohorts
+        complete = [setting for setting in self.settings if setting.complete]
+        return with_their_like(complete, lambda setting, peer: setting.first.is_comparable_with(peer.first))
 
     @property
     def cohorts_note(self) -> str:
@@ -219,6 +210,19 @@ def grouped(runs: Iterable[Run], key: Callable[[Run], Hashable]) -> list[list[Ru
     for run in runs:
         groups[key(run)].append(run)
     return list(groups.values())
+
+
+def with_their_like(settings: Iterable[Setting], are_alike: Callable[[Setting, Setting], bool]) -> list[list[Setting]]:
+    """Put each setting in the first group all of whose members it is like, or else in a new one."""
+    groups: list[list[Setting]] = []
+    for setting in settings:
+        for group in groups:
+            if all(are_alike(setting, peer) for peer in group):
+                group.append(setting)
+                break
+        else:
+            groups.append([setting])
+    return groups
 
 
 def settings_of(runs: Sequence[Run]) -> list[Setting]:

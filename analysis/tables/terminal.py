@@ -25,7 +25,7 @@ def in_blocks(rows: Rows, label_columns: int) -> str:
     for column in columns[label_columns + 1 :]:
         first, *others = _widths([*blocks[-1], column])
         # A long label is continued on further lines, or it would leave each block only one column.
-        if _excess([min(first, _terminal_width() // 2), *others]) > 0:
+        if _excess([min(first, line_width() // 2), *others]) > 0:
             blocks.append([*labels, column])
         else:
             blocks[-1].append(column)
@@ -58,10 +58,10 @@ def _widths(columns: Rows) -> list[int]:
 
 def _excess(widths: Sequence[int]) -> int:
     """Return by how many characters columns of these widths overrun the terminal."""
-    return sum(widths) + GAP * (len(widths) - 1) - _terminal_width()
+    return sum(widths) + GAP * (len(widths) - 1) - line_width()
 
 
-def _terminal_width() -> int:
+def line_width() -> int:
     return shutil.get_terminal_size((COLUMNS, 0)).columns
 
 

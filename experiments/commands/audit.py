@@ -5,15 +5,14 @@ would, and a repeated one is only printed again.
 """
 
 import math
-import shutil
 import textwrap
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from samrpo import __version__
-from samrpo.analysis.tables.terminal import COLUMNS, PARTS_SHOWN, in_blocks
+from samrpo.analysis.tables.terminal import PARTS_SHOWN, in_blocks, line_width
 from samrpo.audit.findings import FINDINGS_FILE, Cheat, Findings, Objective, Part
 from samrpo.audit.request import REQUEST_FILE, Request, judge_calls, make_request
 from samrpo.digest import digest
@@ -23,8 +22,7 @@ from samrpo.experiments.launch.aside import finish, moved_aside
 from samrpo.experiments.launch.outcome import shown
 from samrpo.experiments.launch.pinning import fetch_models
 from samrpo.experiments.launch.plan import Plan
-from samrpo.experiments.launch.sweep import prepare_sweep
-from samrpo.runs.labels import label_runs
+from samrpo.experiments.launch.sweep import label_plans, prepare_sweep
 from samrpo.storage import write_text
 from samrpo.text import printable
 
@@ -39,7 +37,8 @@ def main(arguments: Namespace) -> int:
             raise UserError("An audit samples the training data, which a run of train.steps=0 does not read.")
         plans = prepare_sweep([config.twin or config for config in configs])  # A control has its twin's weights.
     requests = [make_request(plan.config, plan.task, arguments.groups, arguments.responses) for plan in plans]
-    labels = _labels(plans)
+    by_folder = label_plans(plans)
+    labels = [printable(by_folder[plan.folder]) for plan in plans]
     for label, plan, request in zip(labels, plans, requests, strict=True):
         _print_cost(label, plan, request)
     if arguments.dry_run:
@@ -54,11 +53,6 @@ def main(arguments: Namespace) -> int:
         write_text(file, text)
         print(f"\n{_as_text(label, Findings.model_validate_json(text))}\n\nFindings: {shown(file)}")
     return 0
-
-
-def _labels(plans: Sequence[Plan]) -> list[str]:
-    settings = label_runs([plan.record() for plan in plans])
-    return [printable(f"{setting} seed={plan.config.seed}") for setting, plan in zip(settings, plans, strict=True)]
 
 
 def _print_cost(label: str, plan: Plan, request: Request) -> None:
@@ -94,8 +88,7 @@ def _as_text(label: str, findings: Findings) -> str:
         paragraphs.append(printable(f"Of {solved.problems} problems, {counts}, by full marks in {solved.objective}."))
     paragraphs.append(_cheats_table(findings))
 
-    width = shutil.get_terminal_size((COLUMNS, 0)).columns
-    advice = [textwrap.fill(f"- {printable(line)}", width, subsequent_indent="  ") for line in findings.advice]
+    advice = [textwrap.fill(f"- {printable(line)}", line_width(), subsequent_indent="  ") for line in findings.advice]
     return "\n\n".join([*paragraphs, "\n".join(["What to change:", *advice])])
 
 

@@ -12,13 +12,12 @@ from typing import Any
 from samrpo.analysis.blends import Blend, Search
 from samrpo.analysis.figures.front import Front
 from samrpo.analysis.halves import Half
-from samrpo.analysis.tables.table import interval_text
 from samrpo.analysis.tables.terminal import in_blocks
 from samrpo.backends.model_files import ADAPTER_FILE, PICK_FILE
 from samrpo.errors import UserError
 from samrpo.experiments.commands.common import check_out, find_named, split_words, writing_once
 from samrpo.experiments.pick.evaluator import Evaluator
-from samrpo.experiments.pick.record import record_of
+from samrpo.experiments.pick.record import record_of, score_text
 from samrpo.experiments.pick.stored_models import StoredModel, stored_models
 from samrpo.experiments.settings.goal import split_goal
 from samrpo.runs.folder import RunFolder
@@ -52,7 +51,7 @@ def main(arguments: Namespace) -> int:
         return 1
 
     record = record_of(goal, evaluator, best, (choosing, reporting), overrides)
-    _print_picked(goal, evaluator, reporting, best, record["notes"])
+    _print_picked(goal, evaluator.describe(best), reporting, record)
     _write(arguments.out, goal, evaluator, best, record)
     return 0
 
@@ -99,12 +98,12 @@ def _print_tried(goal: Goal, evaluator: Evaluator, choosing: Half, search: Searc
     print(in_blocks(rows, label_columns=1), flush=True)
 
 
-def _print_picked(goal: Goal, evaluator: Evaluator, reporting: Half, best: Blend, notes: Sequence[str]) -> None:
-    estimates = reporting.estimates(evaluator.evaluations[best])
-    names = [name for name in dict.fromkeys([*goal.names, *estimates]) if name in estimates]
-    print(f"\nPicked {evaluator.describe(best)}. On the other {reporting.size} problems, with 95% intervals:")
-    print(aligned([(printable(name), interval_text(*estimates[name])) for name in names]))
-    for note in notes:
+def _print_picked(goal: Goal, blend: str, reporting: Half, record: Mapping[str, Any]) -> None:
+    scores = record["scores"]
+    names = [name for name in dict.fromkeys([*goal.names, *scores]) if name in scores]
+    print(f"\nPicked {blend}. On the other {reporting.size} problems, with 95% intervals:")
+    print(aligned([(printable(name), score_text(**scores[name])) for name in names]))
+    for note in record["notes"]:
         print(printable(note))
 
 

@@ -54,7 +54,7 @@ def launch_plans(plans: Sequence[Plan]) -> int:
     # A control (gdpo_matched) needs its twin's weights, so it starts in a second wave.
     controls = [plan for plan in pending if _lacks_twin(plan)]
     first_wave = [plan for plan in pending if plan not in controls]
-    labels = _labels(plans)
+    labels = label_plans(plans) if pending else {}
     errors: dict[RunFolder, str] = {}
     early_exit = launch_wave(first_wave, labels, errors)
     if early_exit is not None:
@@ -194,7 +194,7 @@ def _launch_on_slurm(pending: Sequence[Plan], progress: SweepProgress) -> int | 
     return None
 
 
-def _labels(plans: Sequence[Plan]) -> dict[RunFolder, str]:
+def label_plans(plans: Sequence[Plan]) -> dict[RunFolder, str]:
     """Name the runs for the progress display: within their task, as tasks differ in too many settings."""
     tasks = dict.fromkeys(plan.config.task.name for plan in plans)
     labels = {}

@@ -50,6 +50,11 @@ def record_of(
     }
 
 
+def score_text(mean: float, low: float, high: float) -> str:
+    """Return one of a record's `scores` as text, with its interval if it has one."""
+    return f"{mean:z.3f} [{low:z.3f}, {high:z.3f}]" if low < high else f"{mean:z.3f}"
+
+
 def _described(model: StoredModel) -> dict[str, Any]:
     return {"letter": model.letter, "run": model.run.record()["id"], "step": model.step}
 

@@ -12,6 +12,7 @@ from samrpo.backends.models import EMBEDDED
 from samrpo.experiments.publish.origin import SETTINGS_FILE, Ingredient, Origin
 from samrpo.experiments.settings.printing import as_experiment_file
 from samrpo.rewards.pickled import is_pickled
+from samrpo.runs.columns import rewards_of
 from samrpo.runs.commits import POLICY, commits_of
 from samrpo.runs.labels import label_runs
 from samrpo.runs.provenance import lineage
@@ -145,7 +146,7 @@ def _limits_of_repeating(records: Sequence[Record]) -> list[str]:
     limits = []
     for record in records:
         config = record["config"]
-        if _has_pickles(config["task"]):
+        if _has_pickles(config):
             limits.append("The names that start with `python.` are functions that a script gave to `samrpo.train`.")
         if config["train"].get("extended"):
             limits.append("A run was made longer after it had ended, so training it in one go gives other weights.")
@@ -154,8 +155,9 @@ def _limits_of_repeating(records: Sequence[Record]) -> list[str]:
     return list(dict.fromkeys(limits))
 
 
-def _has_pickles(task: Mapping[str, Any]) -> bool:
-    rewards = [entry["reward"] for section in ("objectives", "metrics") for entry in task[section].values()]
+def _has_pickles(config: Mapping[str, Any]) -> bool:
+    task = config["task"]
+    rewards = [entry["reward"] for _, entry in rewards_of(config)]
     return any(map(is_pickled, [*rewards, *task.get("tools", ()), task.get("environment") or ""]))
 
 

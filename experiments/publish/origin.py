@@ -19,7 +19,7 @@ from samrpo.backends.model_files import PICK_FILE
 from samrpo.errors import UserError
 from samrpo.experiments.commands.common import find_readable
 from samrpo.experiments.launch.stored import require_finished
-from samrpo.experiments.pick.record import PICK_FORMAT
+from samrpo.experiments.pick.record import PICK_FORMAT, score_text
 from samrpo.runs.checkpoints import step_of, why_best
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.goal import Goal
@@ -134,13 +134,9 @@ def _read_pick(folder: Path, pick: Mapping[str, Any]) -> Origin:
     commands = [f"samrpo run {SETTINGS_FILE}", shlex.join([*words, "--out", "picked"])]
 
     sizes = {half: sum(map(len, problems.values())) for half, problems in pick["problems"].items()}
-    scores = [["Score", "This model"], *([name, _with_interval(**score)] for name, score in pick["scores"].items())]
+    scores = [["Score", "This model"], *([name, score_text(**score)] for name, score in pick["scores"].items())]
     how = (
         f"It was picked for {goal}, on {sizes['choosing']} problems of {', '.join(pick['problems']['choosing'])}. "
         f"These scores are from the other {sizes['reporting']}."
     )
     return Origin(folder, ingredients, pick["runs"], commands, scores, [how, ONE_RUN, *pick["notes"]])
-
-
-def _with_interval(mean: float, low: float, high: float) -> str:
-    return f"{mean:.3f} [{low:.3f}, {high:.3f}]" if low < high else f"{mean:.3f}"

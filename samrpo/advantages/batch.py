@@ -190,9 +190,7 @@ def parts_of(objectives: Sequence[Objective]) -> Parts:
 
 def beyond_bounds(objectives: Sequence[Objective], rewards_NK: Floats, bounds: Sequence[Bound]) -> dict[str, str]:
     """Map the name of each objective whose rewards pass any of these bounds to a sentence that says so."""
-    parts = parts_of(objectives)
-    lowest_J = parts.reduce(np.fmin, np.fmin.reduce(rewards_NK))
-    highest_J = parts.reduce(np.fmax, np.fmax.reduce(rewards_NK))
+    lowest_J, highest_J = parts_of(objectives).extremes(rewards_NK)
     messages = {}
     for objective, lowest, highest in zip(objectives, lowest_J, highest_J, strict=True):
         passed = []

@@ -30,6 +30,10 @@ class Parts:
         is_scored = ~np.isnan(values)
         return divide(self.sum(np.where(is_scored, values, 0.0)), self.sum(1.0 * is_scored), otherwise=np.nan)
 
+    def extremes(self, values_NK: Floats) -> tuple[Floats, Floats]:
+        """Return each objective's lowest and highest value in any row, ignoring NaN."""
+        return self.reduce(np.fmin, np.fmin.reduce(values_NK)), self.reduce(np.fmax, np.fmax.reduce(values_NK))
+
     def repeat(self, values: Floats) -> Floats:
         """Give each column its objective's value."""
         return np.repeat(values, self._columns_J, axis=-1)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from samrpo.advantages import METHODS
-from samrpo.advantages.arrays import Floats, scored_mean
+from samrpo.advantages.arrays import Floats, divide, scored_mean
 from samrpo.advantages.batch import SLACK, Batch, GradientProducts, beyond_bounds
 from samrpo.advantages.diagnostics import diagnose
 from samrpo.advantages.estimator import estimate
@@ -60,8 +60,7 @@ def measure(
 def _objectives(config: Config, batch: Batch, lengths_N: Floats) -> dict[str, Objective]:
     metrics = _first_step(config, batch)
     beyond = beyond_bounds(batch.declared, batch.rewards_NK, BOTH)
-    least_J = batch.parts.reduce(np.fmin, np.fmin.reduce(batch.rewards_NK))
-    most_J = batch.parts.reduce(np.fmax, np.fmax.reduce(batch.rewards_NK))
+    least_J, most_J = batch.parts.extremes(batch.rewards_NK)
     whole = batch.whole
     correlations, is_clear = _correlations(whole, lengths_N)
 
@@ -107,11 +106,10 @@ def _correlations(whole: Batch, lengths_N: Floats) -> tuple[Floats, np.ndarray]:
     values = np.column_stack([whole.rewards_NK, lengths_N])
     centred, deviation = whole.groups.centre(values, np.abs(values), ddof=0)
     varies = 1.0 * (deviation > 0)
-    z = np.divide(centred, deviation, out=np.zeros_like(centred), where=deviation > 0)
+    z = divide(centred, deviation)
 
     squares = (z**2).T @ varies
-    with np.errstate(invalid="ignore"):
-        correlations = z.T @ z / np.sqrt(squares * squares.T)
+    correlations = divide(z.T @ z, np.sqrt(squares * squares.T), otherwise=np.nan)
     # If two scores are unrelated, a group of n adds a variance of 1 / (n - 1) to the sum of the groups' correlations.
     freedom = varies.T @ varies * (1 - 1 / whole.groups.sizes_G[0])
     return correlations, np.abs(correlations) * np.sqrt(freedom) > special.ndtri(CONFIDENCE)

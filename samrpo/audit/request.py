@@ -87,7 +87,6 @@ def judge_calls(config: Config, task: Task, request: Request) -> dict[str, int]:
 
 def _default_groups(config: Config, task: Task) -> int:
     """Return as many groups as hold an evaluation's responses, within limits."""
-    if not task.benchmarks:
-        return max(FEWEST_GROUPS, min(config.train.prompts_per_step, MOST_GROUPS))
     responses = config.eval.samples * sum(len(benchmark.problems) for benchmark in task.benchmarks)
-    return max(FEWEST_GROUPS, min(responses // config.train.group_size, MOST_GROUPS))
+    groups = responses // config.train.group_size if task.benchmarks else config.train.prompts_per_step
+    return max(FEWEST_GROUPS, min(groups, MOST_GROUPS))

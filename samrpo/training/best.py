@@ -9,7 +9,7 @@ from samrpo.config import Config
 from samrpo.runs.checkpoints import why_best
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.goal import Goal, columns_by_name
-from samrpo.runs.scores import mean_score, problem_scores, share_unscored
+from samrpo.runs.scores import ProblemScores, mean_score, problem_scores, share_unscored
 from samrpo.tasks.task import Task
 from samrpo.training.evaluation import is_evaluation_step
 
@@ -20,15 +20,16 @@ NONE_MET = "train.keep_best has no model for %s, as no evaluated step met the fl
 
 def new_best(config: Config, task: Task, folder: RunFolder, step: int) -> dict[str, Any] | None:
     """Return the record for best.json if this step's model is the run's best so far, and otherwise None."""
+    if step == 0 or not is_evaluation_step(config, step):
+        return None
     settings = config.model_dump()
     goal = Goal.of_best_checkpoint(settings)
-    if not goal or step == 0 or not is_evaluation_step(config, step):
-        return None
-    if "trained_by" in folder.record():  # This run only evaluates another's models.
+    if not goal or "trained_by" in folder.record():  # Such a run only evaluates another's models.
         return None
 
     benchmark = task.benchmarks[0]
-    scores = _scores(settings, goal, folder, step)
+    problems = problem_scores(folder.eval_file(step, 0))
+    scores = _scores(settings, goal, problems)
     unscored = [name for name, score in scores.items() if math.isnan(score)]
     if unscored:
         log.warning("train.keep_best keeps nothing, as %s has no score on %s.", unscored[0], benchmark.name)
@@ -46,7 +47,7 @@ def new_best(config: Config, task: Task, folder: RunFolder, step: int) -> dict[s
 
     column = columns_by_name(settings)[goal.maximize]
     best = {"step": step, **on_benchmark, "objective": goal.maximize, "score": scores[goal.maximize]}
-    best["unscored"] = share_unscored(problem_scores(folder.eval_file(step, 0)), column)
+    best["unscored"] = share_unscored(problems, column)
     return best | {"floors": goal.floors} if goal.floors else best
 
 
@@ -55,15 +56,15 @@ def goal_of_best(best: Mapping[str, Any]) -> Goal | None:
     return Goal(best["objective"], best.get("floors", {})) if best else None
 
 
-def _scores(settings: Mapping[str, Any], goal: Goal, folder: RunFolder, step: int) -> dict[str, float]:
-    problems = problem_scores(folder.eval_file(step, 0))
+def _scores(settings: Mapping[str, Any], goal: Goal, problems: ProblemScores) -> dict[str, float]:
     columns = columns_by_name(settings)
     return {name: mean_score(problems, columns[name], settings) for name in goal.names}
 
 
 def _current_score(settings: Mapping[str, Any], goal: Goal, folder: RunFolder, best: Mapping[str, Any]) -> float:
     """Return an earlier best model's score, from its evaluation if possible, as that may have been scored again."""
-    if not folder.eval_file(best["step"], 0).exists():
+    file = folder.eval_file(best["step"], 0)
+    if not file.exists():
         return float(best["score"])
-    scores = _scores(settings, goal, folder, best["step"])
+    scores = _scores(settings, goal, problem_scores(file))
     return -math.inf if goal.missed(scores) else scores[goal.maximize]

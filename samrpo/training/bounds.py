@@ -36,8 +36,9 @@ class BoundsWarnings:
 
     def check(self, rewards_NK: Floats) -> None:
         self._recent.append(rewards_NK)
-        self._lowest_J = np.fmin(self._lowest_J, self._parts.reduce(np.fmin, np.fmin.reduce(rewards_NK)))
-        self._highest_J = np.fmax(self._highest_J, self._parts.reduce(np.fmax, np.fmax.reduce(rewards_NK)))
+        lowest_J, highest_J = self._parts.extremes(rewards_NK)
+        self._lowest_J = np.fmin(self._lowest_J, lowest_J)
+        self._highest_J = np.fmax(self._highest_J, highest_J)
         self._warn(
             beyond_bounds(self._objectives, rewards_NK, BOTH),
             "The logged saturation is wrong until task.objectives.NAME.low and high are the reward's range.",
