@@ -5,10 +5,14 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from graphlib import TopologicalSorter
+from itertools import chain
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from support import ROOT
 
 SOURCE_FOLDERS = ("samrpo", "analysis", "conf", "experiments", "results/published")
@@ -119,6 +123,16 @@ def test_the_source_has_one_idea_to_a_line():
         if is_packed(node)
     ]
     assert packed == []
+
+
+def test_every_package_that_the_project_names_is_pinned():
+    """Otherwise a new release, even of type stubs, can fail the checks of a commit that had passed them."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    named = [Requirement(line) for line in chain(project["dependencies"], *project["optional-dependencies"].values())]
+    pins = [Requirement(line) for line in (ROOT / "constraints.txt").read_text().splitlines() if "==" in line]
+
+    pinned = {canonicalize_name(pin.name) for pin in pins}
+    assert {canonicalize_name(package.name) for package in named} - pinned == {"samrpo"}
 
 
 def third_party_modules_after(statement):

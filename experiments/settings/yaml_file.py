@@ -36,7 +36,9 @@ PLAIN_TYPES = {
     "merge": r"<<",
 }
 """What an unquoted value is, by the first pattern that fits. Any other is text."""
-RESOLVERS = {None: [(TAG + name, re.compile(rf"({pattern})\Z")) for name, pattern in PLAIN_TYPES.items()]}
+RESOLVERS: dict[str | None, list[tuple[str, re.Pattern[str]]]] = {
+    None: [(TAG + name, re.compile(rf"({pattern})\Z")) for name, pattern in PLAIN_TYPES.items()]
+}
 AFTER_BACKSLASH = re.compile(r"\\([A-Za-z]+|.)")
 UNLIKELY_ESCAPE = re.compile(r"[abfv0_]|[eNLP].")
 r"""YAML's escapes for control characters and odd spaces. They are more likely LaTeX: `\boxed`, `\frac` or `\end`."""
