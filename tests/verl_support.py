@@ -44,13 +44,13 @@ OVERRIDES = (
 GAME = """
 class Game:
     def reset(self, answer, **_):
-        return f" IS IT REALLY {answer}?"
+        return f" IS YOUR ANSWER REALLY {answer}?"
 
     def on_reply(self, text):
         return [None, "?", "NO", "NO!"][len(text) % 4]
 """
-"""With its text, a prompt fills a block of vLLM's prefix cache."""
-EPISODES = "task.environment=game.Game", "task.max_turns=3", "task.instruction=null", "data.max_prompt_tokens=24"
+"""With its text, a prompt fills one block of vLLM's prefix cache, and most first turns fill a second."""
+EPISODES = "task.environment=game.Game", "task.max_turns=3", "task.instruction=null", "data.max_prompt_tokens=33"
 END_IDS = [1, *range(200, 230)]
 """So many that a random model soon ends its turn."""
 
