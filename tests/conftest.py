@@ -72,6 +72,14 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
+def quick_start():
+    """Spare the Pythons that tests start most of their garbage collection."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(Path(__file__).parent / "quick_start"), prepend=os.pathsep)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
 def one_fork_server():
     """Let tests share a fork server. pytest names each test in a variable, and each change would start a new one."""
 

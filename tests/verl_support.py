@@ -26,8 +26,7 @@ from samrpo.records import Problem, Rollout
 # Ray takes 127.0.0.1 to mean the address of the default route, so loopback gets a second one.
 LOOPBACK_UP = "ip link set lo up && ip address add 127.0.0.2/8 dev lo"
 LOOPBACK_ONLY = ["unshare", "--net", "--map-root-user", "sh", "-c", f'{LOOPBACK_UP} && exec "$@"', "-"]
-QUICK_START = ROOT / "tests/quick_start"
-IMPORT_PATH = f"{ROOT / 'tests'}{os.pathsep}{QUICK_START}"
+IMPORT_PATH = f"{ROOT / 'tests'}{os.pathsep}{ROOT / 'tests/quick_start'}"
 HAS_GPU = torch.cuda.is_available()
 RANKS = min(2, torch.cuda.device_count()) if HAS_GPU else 2
 WIDE_HEADS = {"hidden_size": 256, "num_attention_heads": 4, "initializer_range": 0.05}

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from needs import require
 from support import ROOT
-from verl_support import LOOPBACK_ONLY, QUICK_START, require_namespace
+from verl_support import LOOPBACK_ONLY, require_namespace
 
 from samrpo import Objective, compute_advantages
 from samrpo.errors import UserError
@@ -165,7 +165,6 @@ def test_statistics_cover_the_batch_of_two_processes(script, small_model, tmp_pa
     command = [
         *LOOPBACK_ONLY,
         "env",
-        f"PYTHONPATH={QUICK_START}",
         sys.executable,
         script.__file__,
         small_model,

@@ -65,6 +65,12 @@ def score(prompts):
 """
 
 
+@pytest.fixture(autouse=True)
+def plain_python(monkeypatch):
+    """These tests are about how a worker starts and exits, which `quick_start` changes."""
+    monkeypatch.delenv("PYTHONPATH")
+
+
 @pytest.fixture
 def witnessed(workspace):
     """Launch from this process, and return what a reward saw in each run."""
