@@ -162,14 +162,7 @@ def test_state_is_saved_and_restored_and_evaluation_leaves_it_alone(script, smal
 
 def test_statistics_cover_the_batch_of_two_processes(script, small_model, tmp_path):
     require_namespace()
-    command = [
-        *LOOPBACK_ONLY,
-        "env",
-        sys.executable,
-        script.__file__,
-        small_model,
-        tmp_path,
-    ]
+    command = [*LOOPBACK_ONLY, sys.executable, script.__file__, small_model, tmp_path]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     first, second = (json.loads((tmp_path / f"seen-{rank}.json").read_text()) for rank in range(2))

@@ -74,8 +74,9 @@ def story(tmp_path_factory):
     judge = small_policy(vocab_size=300)
     judge.tokenizer.add_tokens(["yes", "no"])
     judge.tokenizer.chat_template = "{{ messages[-1].content }}"
-    judge.save(folder / "judge")
     words = judge.tokenizer.convert_tokens_to_ids(["yes", "no"])
+    judge.model.lm_head.weight.data[words] = 0  # Equally likely, so that both come up in every run.
+    judge.save(folder / "judge")
     (folder / "mine.yaml").write_text(EXPERIMENT.replace("STOPS", json.dumps(STOPS)).replace("WORDS", str(words)))
     (folder / "cases.py").write_text(CASES)
     with workspace_in(folder, model) as workspace:
