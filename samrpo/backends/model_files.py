@@ -11,7 +11,7 @@ from safetensors import safe_open
 from samrpo.advantages.running import STATE_FILE
 from samrpo.errors import UserError
 from samrpo.pretrained import CONFIG_AND_TOKENIZER, OWN_CODE, weight_files
-from samrpo.runs.checkpoints import BEST_FILE, describe_damage, is_intact
+from samrpo.runs.checkpoints import BEST_FILE, check_intact
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -27,9 +27,7 @@ def check_weights(model: Path) -> None:
     files = weight_files(model)
     if not files:
         raise UserError(f"{model} has lost its weights.")
-    damaged = [file for file in files if not is_intact(file)]
-    if damaged:
-        raise UserError(f"{describe_damage(damaged[0])} Restore it.")
+    check_intact(files, "Restore it.")
 
 
 def copy_model(model: Path, target: Path) -> None:

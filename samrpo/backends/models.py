@@ -5,7 +5,7 @@ from pathlib import Path
 from samrpo.config import Config
 from samrpo.errors import UserError
 from samrpo.pretrained import ModelSource, folder_digest
-from samrpo.runs.checkpoints import describe_damage, is_intact
+from samrpo.runs.checkpoints import check_intact
 from samrpo.runs.folder import RunFolder
 from samrpo.storage import cache_dir
 
@@ -52,6 +52,4 @@ class EmbeddedModel(ModelSource):
 
 
 def _check_weights(folder: Path) -> None:
-    for file in sorted(folder.glob("[!.]*.safetensors")):
-        if not is_intact(file):
-            raise UserError(f"{describe_damage(file)} Restore it, or choose another model.")
+    check_intact(sorted(folder.glob("[!.]*.safetensors")), "Restore it, or choose another model.")

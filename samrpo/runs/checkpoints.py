@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,9 +58,7 @@ class Checkpoints:
         """Raise an error that names the first of a checkpoint's files that is missing or cut short."""
         present = sorted(path for path in checkpoint.rglob("[!.]*") if path.is_file())
         absent = [file for file in self._needed_files(checkpoint) if file not in present]
-        for file in present + absent:
-            if not is_intact(file):
-                raise UserError(f"{describe_damage(file)} {RESTORE}")
+        check_intact(present + absent, RESTORE)
 
     @contextmanager
     def writing(self, target: Path) -> Iterator[Path]:
@@ -165,6 +163,13 @@ def _declared_size(stream: BinaryIO, size: int) -> int:
     header = json.loads(stream.read(min(size, header_length)))
     ends: list[int] = [entry["data_offsets"][-1] for entry in header.values() if "data_offsets" in entry]
     return stream.tell() + max(ends, default=0)
+
+
+def check_intact(files: Iterable[Path], advice: str) -> None:
+    """Raise for the first of these files that is missing or damaged, with advice on what to do."""
+    for file in files:
+        if not is_intact(file):
+            raise UserError(f"{describe_damage(file)} {advice}")
 
 
 def describe_damage(file: Path) -> str:
