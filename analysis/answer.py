@@ -14,8 +14,8 @@ from samrpo.analysis.comparisons import (
     gain_from_training,
     headline_benchmarks,
 )
-from samrpo.analysis.goal import goal_notes, goal_sentence
-from samrpo.analysis.measures import Measure, scores_of, unscored_text
+from samrpo.analysis.goal import goal_notes, goal_sentence, meeting_goal
+from samrpo.analysis.measures import Measure, measures_by_name, scores_of, unscored_text
 from samrpo.analysis.parts import parts_notes
 from samrpo.analysis.provenance import commits_note
 from samrpo.analysis.statistics import ALPHA, MOST_SEEDS, POWER, Estimate, holm, mean_of, seeds_needed
@@ -31,6 +31,8 @@ from samrpo.analysis.tables.table import (
     problems_text,
     seeds_text,
 )
+from samrpo.analysis.winner import listed, price_of, ties_of
+from samrpo.text import join_sentences
 
 SEEDS_NOTE = (
     f"More seeds: how many to add to each setting for an {POWER:.0%} chance of a clear difference, if its size and "
@@ -75,13 +77,29 @@ class Answer:
 
 
 def answer_of(sweep: Sweep, differences: Sequence[Difference]) -> Answer:
-    """Answer the sweep's goal, or else compare its settings. A goal and a chosen outcome get a sentence each."""
+    """Answer the sweep's goal, or else compare its settings. A goal and a chosen outcome get an answer each."""
     compared = _compared(sweep, differences)
     of_goal = goal_sentence(sweep)
-    sentences = [of_goal] if of_goal else []
+    sentences = [of_goal, *_of_goals_winners(sweep, differences)]
     if sweep.metric or not of_goal:
         sentences.append(compared.sentence)
-    return Answer(" ".join(sentences), compared.table, goal_notes(sweep))
+    return Answer(join_sentences(sentences), compared.table, goal_notes(sweep))
+
+
+def _of_goals_winners(sweep: Sweep, differences: Sequence[Difference]) -> Iterator[str]:
+    """Yield the ties and the price of the setting that meets the goal best."""
+    if not sweep.goal:
+        return
+    for best, *others in meeting_goal(sweep):
+        measure = measures_by_name(*sweep.complete)[sweep.goal.maximize]
+        tied = ties_of(sweep, differences, best, others, measure)
+        if tied:
+            yield f"{best.label} ties with {listed(tied)}."
+        own = [one for one in differences if one.setting is best]
+        if own:
+            baseline = own[0].baseline
+            price = price_of(sweep, differences, best, baseline, measure)
+            yield f"Against {baseline.label}, {best.label} {price}." if price else ""
 
 
 def _compared(sweep: Sweep, differences: Sequence[Difference]) -> Answer:
@@ -95,29 +113,28 @@ def _compared(sweep: Sweep, differences: Sequence[Difference]) -> Answer:
 
     comparisons = _comparisons(sweep, differences, measure)
     if comparisons:
-        return Answer(_sentence(comparisons, measure, outcome), _table(sweep, comparisons, measure, outcome))
+        sentence = _sentence(sweep, differences, comparisons, outcome)
+        return Answer(sentence, _table(sweep, comparisons, measure, outcome))
 
     means = []
     for setting in sweep.settings:
         scores = scores_of(setting.complete, measure, benchmarks)
         if scores:
             means.append(f"{setting.label} has {estimate_cell(mean_of(scores), measure)}")
-    listed = "; ".join(means) or "no problem has a score"
-    return Answer(f"There is nothing to compare in {outcome}: {listed}.")
+    text = "; ".join(means) or "no problem has a score"
+    return Answer(f"There is nothing to compare in {outcome}: {text}.")
 
 
 def _comparisons(sweep: Sweep, differences: Sequence[Difference], measure: Measure) -> list[Comparison]:
     """Return the primary outcome's comparisons, highest first. Without any, compare each setting with its step 0."""
-    benchmark, benchmarks = headline_benchmarks(sweep, measure)
-    in_outcome = [d for d in differences if d.measure == measure and d.benchmark == benchmark]
-    # A control counts only if the user made it the baseline, or if there is no other comparison.
-    preferred = [d for d in in_outcome if not d.is_with_control or d.baseline is sweep.baseline]
-    rows: list[tuple[Setting, Setting | None, Estimate]]
-    rows = [(d.setting, d.baseline, d.estimate) for d in preferred or in_outcome]
+    primary = [one for one in differences if one.is_primary]
+    rows: list[tuple[Setting, Setting | None, Estimate]] = [(d.setting, d.baseline, d.estimate) for d in primary]
+    adjusted = [one.adjusted_p for one in primary]
     if not rows and sweep.is_held_out:
+        _, benchmarks = headline_benchmarks(sweep, measure)
         rows = [(setting, None, gain) for setting, gain in _gains(sweep, measure, benchmarks)]
+        adjusted = holm([estimate.p for _, _, estimate in rows])
 
-    adjusted = holm([estimate.p for _, _, estimate in rows])
     # For one more difference to become clear, Holm's method needs its p-value to be under this level.
     undecided = sum(p >= ALPHA for p in adjusted)
     alpha = ALPHA / max(1, undecided)
@@ -138,11 +155,9 @@ def _gains(sweep: Sweep, measure: Measure, benchmarks: Sequence[str]) -> Iterato
             yield setting, gain
 
 
-def _sentence(comparisons: Sequence[Comparison], measure: Measure, outcome: str) -> str:
-    """Describe the largest clear rise, or else the largest clear fall, or else the highest difference."""
-    if len(comparisons) == 1:
-        return _describe(comparisons[0], measure, outcome)
-
+def _sentence(sweep: Sweep, differences: Sequence[Difference], comparisons: Sequence[Comparison], outcome: str) -> str:
+    """Describe the largest clear rise with its ties and price, or else the largest clear fall, or else the highest."""
+    measure = sweep.outcomes[0]
     higher = [comparison for comparison in comparisons if comparison.finding == "higher"]
     lower = [comparison for comparison in comparisons if comparison.finding == "lower"]
     if higher:
@@ -155,9 +170,35 @@ def _sentence(comparisons: Sequence[Comparison], measure: Measure, outcome: str)
         lead = comparisons[0]
         rank = "highest"
 
-    undecided = len(comparisons) - len(higher) - len(lower)
-    counts = f"{len(higher)} higher, {len(lower)} lower, {undecided} undecided"
-    return f"{_describe(lead, measure, outcome)} That is the {rank} of {len(comparisons)} comparisons: {counts}."
+    sentences = [_describe(lead, measure, outcome)]
+    if len(comparisons) > 1:
+        undecided = len(comparisons) - len(higher) - len(lower)
+        counts = f"{len(higher)} higher, {len(lower)} lower, {undecided} undecided"
+        sentences.append(f"That is the {rank} of {len(comparisons)} comparisons: {counts}.")
+    if lead.baseline and higher:
+        others = [comparison.setting for comparison in comparisons if comparison is not lead]
+        tied = ties_of(sweep, differences, lead.setting, others, measure)
+        price = price_of(sweep, differences, lead.setting, lead.baseline, measure)
+        sentences += [f"It ties with {listed(tied)}." if tied else "", f"It {price}." if price else ""]
+    elif lead.baseline and lower:
+        price = price_of(sweep, differences, lead.baseline, lead.setting, measure)
+        sentences.append(f"Against it, {lead.baseline.label} {price}." if price else "")
+    if lead.baseline and not higher and len(comparisons) > 1:
+        sentences.insert(0, _without_a_winner(comparisons))
+    return join_sentences(sentences)
+
+
+def _without_a_winner(comparisons: Sequence[Comparison]) -> str:
+    """Say that the baseline stands, and which settings tie with it. Empty if none could be tested."""
+    if all(math.isnan(comparison.adjusted_p) for comparison in comparisons):
+        return ""
+    baseline, *others = dict.fromkeys(comparison.against for comparison in comparisons)
+    tied = [comparison.setting for comparison in comparisons if comparison.finding == UNDECIDED]
+    if others:
+        ties = f": {listed(tied)} tie(s) with it" if tied else ""
+        return f"No setting is clearly higher than its baseline{ties}."
+    ties = f", which ties with {listed(tied)}" if tied else ""
+    return f"No setting is clearly higher than {baseline}{ties}."
 
 
 def _describe(comparison: Comparison, measure: Measure, outcome: str) -> str:
@@ -201,10 +242,7 @@ def _table(sweep: Sweep, comparisons: Sequence[Comparison], measure: Measure, ou
     records = [_record(sweep, comparison, measure, outcome) for comparison in comparisons]
 
     tested = sum(not math.isnan(comparison.adjusted_p) for comparison in comparisons)
-    correction = (
-        f"Findings are corrected by Holm's method for these {tested} comparison(s), and intervals are not. "
-        "The table of all differences corrects for more, so it can be stricter."
-    )
+    correction = f"Findings are corrected by Holm's method for these {tested} comparison(s), and intervals are not."
     others = [
         sweep.scale_note,
         *parts_notes(sweep.complete, [measure]),

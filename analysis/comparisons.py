@@ -19,15 +19,17 @@ ONE_SEED = "seed variance unknown"
 ONE_PROBLEM = "one problem cannot tell"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Difference:
     setting: Setting
     baseline: Setting
     benchmark: str
     measure: Measure
     estimate: Estimate
-    adjusted_p: float
-    """The p-value after Holm's correction over all of the sweep's differences."""
+    adjusted_p: float = math.nan
+    """The p-value after Holm's correction: over the primary differences if it is one of them, or else over all."""
+    is_primary: bool = False
+    """Whether it is in the primary outcome, on the widest set of benchmarks, and so part of the sweep's answer."""
 
     @property
     def is_with_control(self) -> bool:
@@ -58,15 +60,28 @@ def differences_in(sweep: Sweep) -> list[Difference]:
         for measure in measures:
             scored = sweep.scored(measure, members)
             for setting, baseline in pairs:
-                estimate = _compare(setting, baseline, measure, scored)
+                estimate = compare(setting, baseline, measure, scored)
                 if estimate:
-                    found.append(Difference(setting, baseline, benchmark, measure, estimate, adjusted_p=math.nan))
+                    found.append(Difference(setting, baseline, benchmark, measure, estimate))
 
-    adjusted = holm([one.estimate.p for one in found])
-    return [replace(one, adjusted_p=p) for one, p in zip(found, adjusted, strict=True)]
+    primary = _primary(sweep, found)
+    adjusted = dict(zip(found, holm([one.estimate.p for one in found]), strict=True))
+    adjusted.update(zip(primary, holm([one.estimate.p for one in primary]), strict=True))
+    return [replace(one, adjusted_p=adjusted[one], is_primary=one in primary) for one in found]
 
 
-def _compare(setting: Setting, baseline: Setting, measure: Measure, benchmarks: Sequence[str]) -> Estimate | None:
+def _primary(sweep: Sweep, differences: Sequence[Difference]) -> list[Difference]:
+    """Return the differences in the primary outcome. One from a control counts only if chosen, or if alone."""
+    if not sweep.outcomes:
+        return []
+    measure = sweep.outcomes[0]
+    benchmark, _ = headline_benchmarks(sweep, measure)
+    in_outcome = [one for one in differences if one.measure == measure and one.benchmark == benchmark]
+    preferred = [one for one in in_outcome if not one.is_with_control or one.baseline is sweep.baseline]
+    return preferred or in_outcome
+
+
+def compare(setting: Setting, baseline: Setting, measure: Measure, benchmarks: Sequence[str]) -> Estimate | None:
     """Return the difference of two settings, or None if they score differently or have no scored problem in common."""
     if not are_scored_alike(setting, baseline, measure):
         return None
@@ -99,9 +114,17 @@ def _difference_if_known(ours: Scores | None, theirs: Scores | None) -> Estimate
     return estimate if estimate.seeds else None
 
 
-def count_tested(differences: Sequence[Difference]) -> int:
-    """Count the differences in Holm's correction. One with no p-value, as with one seed, does not count."""
-    return sum(not math.isnan(found.adjusted_p) for found in differences)
+def correction_note(differences: Sequence[Difference]) -> str:
+    """Say over which comparisons the findings are corrected. One with no p-value, as with one seed, does not count."""
+    tested = [one for one in differences if not math.isnan(one.adjusted_p)]
+    if not tested:
+        return ""
+    primary = sum(one.is_primary for one in tested)
+    with_p = " that have a p-value" if len(tested) < len(differences) else ""
+    return (
+        f"Findings are corrected by Holm's method: the answer's {primary} among themselves, "
+        f"and the others for all {len(tested)} comparisons{with_p}. Intervals are not corrected."
+    )
 
 
 def pairing_note(held_out: bool) -> str:

@@ -38,6 +38,23 @@ def goal_sentence(sweep: Sweep) -> str:
     return " ".join([f"Goal: {goal} ({', '.join(sources)}{caveat}).", *verdicts])
 
 
+def meeting_goal(sweep: Sweep) -> list[list[Setting]]:
+    """Return the settings that meet the sweep's goal, best first, for each group of comparable ones that has any."""
+    goal = sweep.goal
+    if not goal or not sweep.complete:
+        return []
+    estimates = _estimates(sweep, goal.names)
+    groups = _comparable(sweep, list(estimates), goal.names)
+    ranked = [_meeting(goal, {setting: estimates[setting] for setting in group}) for group in groups]
+    return [settings for settings in ranked if settings]
+
+
+def _meeting(goal: Goal, estimates: Mapping[Setting, Estimates]) -> list[Setting]:
+    """Return the settings whose means reach every floor, best first."""
+    meeting = [setting for setting, own in estimates.items() if not goal.missed(_means(own))]
+    return sorted(meeting, key=lambda setting: -estimates[setting][goal.maximize].mean)
+
+
 def goal_notes(sweep: Sweep) -> list[str]:
     """Return a sentence for each setting's runs that ended under a floor, and one for the Pareto front."""
     under = [note for setting in sweep.settings for note in shortfall_notes(sweep, setting)]
@@ -94,8 +111,7 @@ def _floors(goal: Goal | None, run: Run) -> list[tuple[str, str, float]]:
 def _verdict(sweep: Sweep, goal: Goal, estimates: Mapping[Setting, Estimates]) -> str:
     """Name the best of the settings whose means reach every floor, or else the one that comes nearest."""
     measures = measures_by_name(*sweep.complete)
-    means = {setting: _means(own) for setting, own in estimates.items()}
-    meeting = [setting for setting in means if not goal.missed(means[setting])]
+    meeting = _meeting(goal, estimates)
 
     def scores_text(setting: Setting) -> str:
         own = estimates[setting]
@@ -103,10 +119,10 @@ def _verdict(sweep: Sweep, goal: Goal, estimates: Mapping[Setting, Estimates]) -
         return f"{', '.join(texts)}, over {seeds_text(own[goal.maximize])} seed(s)"
 
     if not meeting:
-        nearest = min(means, key=lambda setting: goal.shortfall(means[setting]))
+        nearest = min(estimates, key=lambda setting: goal.shortfall(_means(estimates[setting])))
         return f"No setting meets it. The nearest is {nearest.label}: {scores_text(nearest)}."
 
-    best, *others = sorted(meeting, key=lambda setting: -means[setting][goal.maximize])
+    best, *others = meeting
     sentences = [f"{best.label} meets it{' best' if others else ''}: {scores_text(best)}."]
     unsure = [name for name, floor in goal.floors.items() if _is_under(estimates[best][name].low, floor)]
     if unsure:
@@ -127,9 +143,9 @@ def _front_notes(sweep: Sweep) -> Iterator[str]:
     for group in _comparable(sweep, list(means), names):
         front = [one.label for one in group if not any(_dominates(means[other], means[one]) for other in group)]
         if len(front) == len(group) > MANY:
-            yield f"None of {len(group)} settings is beaten by another on every objective."
+            yield f"Pareto front: all {len(group)} settings."
         elif len(group) > 1:
-            yield f"Beaten by no other on every objective ({len(front)} of {len(group)} settings): {'; '.join(front)}."
+            yield f"Pareto front ({len(front)} of {len(group)} settings): {'; '.join(front)}."
 
 
 def _dominates(ours: Mapping[str, float], theirs: Mapping[str, float]) -> bool:

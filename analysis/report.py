@@ -13,6 +13,7 @@ from samrpo.analysis.paper.matching import Block, match_runs
 from samrpo.analysis.paper.protocols import PAPER_TABLES
 from samrpo.analysis.results import Results
 from samrpo.analysis.sweeps import Sweep, sweeps_of
+from samrpo.analysis.tables.settings import settings_table
 from samrpo.analysis.tables.sweep import parts_table, tables_of
 from samrpo.analysis.tables.table import Table
 from samrpo.analysis.tables.take_off import take_off_table
@@ -29,10 +30,11 @@ class Section:
     answer: Answer
     take_off: Table | None
     parts: Table | None
+    settings: Table
 
     @property
     def all_tables(self) -> list[Table]:
-        return [table for table in (self.answer.table, self.take_off, *self.tables) if table]
+        return [table for table in (self.answer.table, self.take_off, *self.tables, self.settings) if table]
 
 
 @dataclass(frozen=True)
@@ -49,17 +51,9 @@ class Report:
     """The `--where` flags that chose the runs."""
 
     @property
-    def papers_note(self) -> str:
-        """One line on the papers' tables that have no runs, or "" if all do."""
-        names = [table.name for table in (self.claims, *self.paper_tables) if table not in self.papers_run]
-        if not names:
-            return ""
-        return f"No run here counts towards these tables of the papers, in tables/: {', '.join(names)}."
-
-    @property
     def tables(self) -> list[Table]:
         of_sweeps = [table for section in self.sections for table in section.all_tables]
-        return [self.claims, *self.paper_tables, *of_sweeps]
+        return [*self.papers_run, *of_sweeps]
 
 
 def build_report(
@@ -95,4 +89,5 @@ def _section(sweep: Sweep) -> Section:
     parts = parts_table(sweep)
     if parts:
         tables.append(parts)
-    return Section(sweep, differences, tables, answer_of(sweep, differences), take_off_table(sweep), parts)
+    answer = answer_of(sweep, differences)
+    return Section(sweep, differences, tables, answer, take_off_table(sweep), parts, settings_table(sweep))

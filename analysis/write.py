@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from samrpo.analysis.export import check_replaceable, write_export
-from samrpo.analysis.figures import figures_of
-from samrpo.analysis.page import render_page
+from samrpo.analysis.figures import Chart, figures_of, render
+from samrpo.analysis.page import Repeater, render_page
 from samrpo.analysis.report import Report, build_report
 from samrpo.analysis.results import load_results
 from samrpo.analysis.tables.formats import FORMATS
@@ -33,10 +33,10 @@ def write_report(
     metric: str | None = None,
     where: Sequence[str] = (),
     goal: Mapping[str, Any] | None = None,
+    repeat_of: Repeater | None = None,
 ) -> Report:
     """Write the report to `out`. Folders that cannot be read are printed, and listed in its `results.skipped`."""
-    if out.exists() and not out.is_dir():
-        raise UserError(f"{out} is a file. Give --out a folder.")
+    check_out(out)
     if export:
         check_replaceable(export)
 
@@ -47,27 +47,36 @@ def write_report(
         raise UserError(f"There are no runs to report in {', '.join(map(str, results))}. Name a folder with --results.")
 
     report = build_report(found, baseline, metric, where, goal)
-    _replace_files(out, files_of(report))
     if export:
         write_export(report.results.runs, export)
+    charts = figures_of(report)
+    write_tables_and_figures(report, charts, out)
+    write_page(render_page(report, charts, repeat_of), out)
     print(summary_of(report, out))
     if export:
         print(f"Export: {export}")
     return report
 
 
-def files_of(report: Report) -> dict[str, bytes]:
-    """Return the content of each of the report's files, by its path within the report's folder."""
-    files = {}
+def check_out(out: Path) -> None:
+    if out.exists() and not out.is_dir():
+        raise UserError(f"{out} is a file. Give --out a folder.")
+
+
+def write_tables_and_figures(report: Report, charts: Sequence[Chart], out: Path) -> None:
+    files = {f"figures/{name}": content for name, content in render(charts).items()}
+    for chart in charts:
+        files[f"figures/{chart.name}.csv"] = chart.as_csv().encode(errors="replace")
+        files[f"figures/{chart.name}.tex"] = chart.as_latex().encode()
     for table in report.tables:
         for suffix, as_text in FORMATS.items():
-            files[f"tables/{table.name}.{suffix}"] = as_text(table).encode()
-    charts = figures_of(report)
-    for chart in charts:
-        for suffix in ("pdf", "png"):
-            files[f"figures/{chart.name}.{suffix}"] = chart.render(suffix)
-    files[PAGE] = render_page(report, charts).encode(errors="replace")
-    return files
+            files[f"tables/{table.name}.{suffix}"] = as_text(table).encode(errors="replace")
+    _replace_files(out, files)
+
+
+def write_page(page: str, out: Path) -> None:
+    with atomic(out / PAGE) as draft:
+        draft.write_bytes(page.encode(errors="replace"))
 
 
 def _replace_files(out: Path, files: Mapping[str, bytes]) -> None:

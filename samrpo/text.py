@@ -1,7 +1,7 @@
 """Plain-text tables, durations and excerpts, which read the same in a terminal, a log and a README."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
@@ -18,6 +18,11 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 def printable(text: str, kept: str = "") -> str:
     """Escape the characters with which a text could break a line or control the terminal, but for those `kept`."""
     return "".join(one if one.isprintable() or one in kept else json.dumps(one)[1:-1] for one in text)
+
+
+def join_sentences(sentences: Iterable[str]) -> str:
+    """Join the sentences that are not empty."""
+    return " ".join(filter(None, sentences))
 
 
 def duration(seconds: float) -> str:

@@ -1,127 +1,213 @@
-"""Plots metrics against the training step: a line for each setting, and a band for the spread over its seeds."""
+"""Plots metrics or held-out scores against the step: each setting's mean over its seeds, in a band of their spread.
 
-from collections.abc import Mapping, Sequence
+The data is each seed's raw curve, and the spec smooths and averages it. So the page can show seeds, or leave some out.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any
 
+import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
-from samrpo.analysis.figures.chart import join_sentences
-from samrpo.analysis.figures.panels import MOST_ACROSS, Grid, panel_grids, short_label, starts_a_band, wrap_label
-from samrpo.analysis.figures.series import Panel, Series
-from samrpo.analysis.measures import own_measures
+from samrpo.analysis.figures.plot import Plot, Spec, layer, quantity
+from samrpo.analysis.figures.series import Series, params_of
+from samrpo.analysis.figures.stillness import still_among, still_note
+from samrpo.analysis.measures import Measure, own_measures, scores_of
+from samrpo.analysis.run import Run
+from samrpo.analysis.statistics import seed_means
+from samrpo.text import join_sentences
 
 STEPS_PER_SMOOTHED_STEP = 12
-MARKERS_ON_A_LINE = 5
+MOST_WITH_BANDS = 6
+MOST_DOTTED_STEPS = 25
+DIGITS = 4
+COLOUR = {"expr": "colours[datum.setting]"}
+PARTS_NOTE = "The reward of an objective with parts is a mean over those in each batch, so it moves with their mix."
+CHOSEN_NOTE = "The worst quarter was chosen at step 0, so some of its rise is chance."
+
+Outcomes = Mapping[Measure, Sequence[str]]
+"""Each measure to plot, with the benchmarks that it is averaged over."""
 
 
 @dataclass(frozen=True)
-class Curves:
-    panels: Sequence[Panel]
-    """Each is drawn as a grid of plots."""
-    rows: Mapping[str, Mapping[str, str]]
-    """Maps each row's axis label to its panels, as metric: title."""
-
-    @classmethod
-    def of_objectives(cls, panels: Sequence[Panel], kinds: Mapping[str, str]) -> Self:
-        """Lay out a column for each objective, and a row for each logged kind of metric. `kinds` gives their labels."""
-        runs = [one.first for panel in panels for one in panel]
-        names = dict.fromkeys(name for run in runs for name in run.config["task"]["objectives"])
-        logged = {metric for run in runs for metric in run.metrics.dropna(axis="columns", how="all")}
-
-        rows = {}
-        for kind, label in kinds.items():
-            titles = {f"{kind}/{name}": name for name in names}
-            if any(metric in logged for metric in titles):
-                rows[label] = titles
-        return cls(panels, rows)
+class Panel:
+    title: str
+    curves: Mapping[Series, pd.DataFrame]
+    """For each setting, a row for each step and a column for each run."""
+    bounds: tuple[float | None, float | None] = (None, None)
 
     @property
-    def series(self) -> list[Series]:
-        return [one for panel in self.panels for one in panel]
+    def measured(self) -> dict[Series, pd.DataFrame]:
+        return {one: by_run for one, by_run in self.curves.items() if by_run.notna().any(axis=None)}
 
-    @property
-    def window(self) -> int:
-        """The moving average's length in steps: odd, so that it has a centre, and scaled to the shortest run."""
-        shortest = min(one.first.steps for one in self.series)
-        steps = shortest // STEPS_PER_SMOOTHED_STEP
-        return steps if steps % 2 else steps + 1
 
-    @property
-    def note(self) -> str:
-        counts = {len(one.runs) for one in self.series}
-        most = max(counts)
-        seeds = str(most) if len(counts) == 1 else "n"
-        bands = f"Mean of {seeds} seeds; bands are ± one standard deviation over seeds."
-        smoothing = f"Moving average of {self.window} steps." if self.window > 1 else ""
-        return join_sentences([bands if most > 1 else "One seed.", smoothing, self._parts_note])
+def of_objectives(series: Sequence[Series], kind: str, title: str = "{}") -> dict[str, str]:
+    """Return the title of each objective's metric of one kind, such as `reward`."""
+    names = dict.fromkeys(name for one in series for name in one.first.config["task"]["objectives"])
+    return {f"{kind}/{name}": title.format(name) for name in names}
 
-    @property
-    def _parts_note(self) -> str:
-        names = {column.removeprefix("reward/") for one in self.series for column in one.first.parts}
-        means = {f"{kind}/{name}" for kind in ("reward", "weight") for name in names}
-        if any(metric in means for titles in self.rows.values() for metric in titles):
-            return (
-                "The reward of an objective with parts is a mean over those in each batch, so it moves with their mix."
-            )
-        return ""
 
-    def draw(self) -> Figure:
-        columns = max(len(titles) for titles in self.rows.values())
-        is_one_row = len(self.rows) == len(self.panels) == 1 and columns <= MOST_ACROSS
-        row_inches = 1.9 if is_one_row else 1.55
-        # One method's weights can be ten times another's, so their grids do not share a scale.
-        has_weights = any(metric.startswith("weight/") for titles in self.rows.values() for metric in titles)
-        figure, grids = panel_grids(self.panels, len(self.rows), columns, row_inches, shared=not has_weights)
-        for grid, series in zip(grids, self.panels, strict=True):
-            self._draw_grid(grid, series)
-        return figure
+def training_curves(series: Sequence[Series], titles: Mapping[str, str], axis: str | None) -> Plot | None:
+    """Plot metrics, which `titles` names. Return None if no run logged any."""
+    series = [one for one in series if one.first.steps]
+    if not series:
+        return None
+    bounds = {measure.column: measure.bounds for measure in own_measures(*(run for one in series for run in one.runs))}
+    panels = []
+    for metric, title in titles.items():
+        curves = {one: _by_run(one.runs, metric) for one in series}
+        panels.append(Panel(title, curves, bounds.get(metric, (None, None))))
 
-    def _draw_grid(self, grid: Grid, series: Panel) -> None:
-        for row, (axis_label, titles) in enumerate(self.rows.items()):
-            for axes in filter(starts_a_band, grid[row]):
-                axes.set_ylabel(axis_label)
-            for column, (metric, title) in enumerate(titles.items()):
-                self._draw_panel(grid[row, column], series, metric)
-                grid[0, column].set_title(wrap_label(short_label(title)), y=1)
-        for axes in grid[-1]:
-            axes.set_xlabel("step")
+    steps = min(one.first.steps for one in series) // STEPS_PER_SMOOTHED_STEP
+    window = steps if steps % 2 else steps + 1  # Odd, so that it has a centre.
+    with_parts = {column.removeprefix("reward/") for one in series for column in one.first.parts}
+    has_parts = any(metric.partition("/")[2] in with_parts for metric in titles)
+    return _plot(series, panels, axis, window, note=PARTS_NOTE if has_parts else "")
 
-    def _by_seed(self, series: Series, metric: str) -> pd.DataFrame:
-        """Return the curves to plot, with a row for each step and a column for each seed."""
-        return pd.DataFrame({run.seed: run.metrics[metric] for run in series.runs if metric in run.metrics})
 
-    def _bounds(self, series: Series, metric: str) -> tuple[float | None, float | None]:
-        for measure in own_measures(*series.runs):
-            if measure.column == metric:
-                return measure.bounds
-        return None, None
+def held_out_curves(series: Sequence[Series], outcomes: Outcomes) -> Plot | None:
+    """Plot held-out scores. The first keeps its panel even if it never moves."""
+    series = [one for one in series if one.first.steps]
+    panels = []
+    for measure, benchmarks in outcomes.items():
+        if not measure.area:
+            curves = {one: _held_out(one.runs, measure, benchmarks) for one in series}
+            panels.append(Panel(measure.name, curves, measure.bounds))
+    was_chosen = any(measure.chosen_at_start for measure in outcomes)
+    note = join_sentences(["Dots are the steps that were evaluated.", CHOSEN_NOTE if was_chosen else ""])
+    return _plot(series, panels, "held-out score", 1, note, kept=[panel.title for panel in panels[:1]])
 
-    def _draw_panel(self, axes: Axes, series: Panel, metric: str) -> None:
-        for n, one in enumerate(series):
-            by_seed = self._by_seed(one, metric)
-            if by_seed.isna().all(axis=None):
-                continue
-            smoothed = by_seed.rolling(self.window, center=True, min_periods=1).mean()
-            steps = smoothed.index.to_numpy()
-            mean = smoothed.mean(axis=1)
-            # Staggered markers tell apart lines that lie on one another.
-            every = max(1, len(steps) // MARKERS_ON_A_LINE)
-            offset = n * every // len(series)
-            axes.plot(steps, mean.to_numpy(), markevery=(offset, every), **one.style)
 
-            if len(one.runs) > 1:
-                spread = smoothed.std(axis=1)
-                floor, ceiling = self._bounds(one, metric)
-                low = (mean - spread).clip(floor, ceiling)
-                high = (mean + spread).clip(floor, ceiling)
-                axes.fill_between(steps, low, high, color=one.style["color"], alpha=0.12, lw=0)
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-        axes.locator_params(axis="y", nbins=6)
-        if not axes.lines:
-            axes.text(0.5, 0.5, "does not apply", ha="center", color="0.4", transform=axes.transAxes)
-            axes.grid(False)
-            axes.tick_params(left=False, bottom=False, labelleft=False, labelbottom=False)
+def _by_run(runs: Sequence[Run], metric: str) -> pd.DataFrame:
+    return pd.DataFrame({run: run.metrics[metric] for run in runs if metric in run.metrics})
+
+
+def _held_out(runs: Sequence[Run], measure: Measure, benchmarks: Sequence[str]) -> pd.DataFrame:
+    """Return the complete runs' scores at the steps that they all have, and each other run's at its own."""
+    complete = [run for run in runs if run.status == "complete"]
+    groups = [complete, *([run] for run in runs if run not in complete)]
+    curves: dict[Run, dict[int, float]] = {}
+    for group in filter(None, groups):
+        for step in group[0].evaluated_steps:
+            scores = scores_of(group, measure, benchmarks, step)
+            if scores:
+                for run, mean in zip(group, seed_means(scores), strict=True):
+                    curves.setdefault(run, {})[step] = mean
+    return pd.DataFrame(curves).sort_index()
+
+
+def _plot(
+    series: Sequence[Series], panels: Sequence[Panel], axis: str | None, window: int, note: str, kept: Sequence[str] = ()
+) -> Plot | None:
+    panels = [panel for panel in panels if panel.measured]
+    if not panels:
+        return None
+    means = {panel.title: pd.concat(own.mean(axis=1) for own in panel.measured.values()) for panel in panels}
+    still = still_among(means, kept)
+    panels = [panel for panel in panels if panel.title not in still]
+
+    seed_counts = {sum(run.status == "complete" for run in one.runs) for one in series}
+    has_bands = len(series) <= MOST_WITH_BANDS
+    smoothing = f"Moving average of {window} steps." if window > 1 else ""
+    options = {"bands": has_bands, "eachSeed": False, "smoothing": window, "bounds": [one.bounds for one in panels]}
+    return Plot(
+        titles=[panel.title for panel in panels],
+        values=list(_values(series, panels)),
+        layers=_layers(series, axis),
+        records=[record for panel in panels for record in _records(panel)],
+        note=join_sentences([_seeds_note(seed_counts, has_bands), smoothing, note, still_note(still)]),
+        transforms=_smoothing(window),
+        params=params_of(series) | options,
+    )
+
+
+def _seeds_note(counts: set[int], has_bands: bool) -> str:
+    most = max(counts)
+    if most <= 1:
+        return "One seed." if most else ""
+    bands = "; bands are ± one standard deviation over seeds" if has_bands else ""
+    return f"Mean of {most if len(counts) == 1 else 'n'} seeds{bands}."
+
+
+def _values(series: Sequence[Series], panels: Sequence[Panel]) -> Iterator[dict[str, Any]]:
+    """Yield each run's curve in each panel, rounded to keep the page small."""
+    for number, panel in enumerate(panels):
+        size = max(by_run.abs().max(axis=None) for by_run in panel.measured.values())
+        decimals = DIGITS - math.ceil(math.log10(size)) if size else 0
+        for one, by_run in panel.measured.items():
+            for run, curve in zip(by_run.columns, by_run.to_numpy().round(max(1, decimals)).T, strict=True):
+                place = {"panel": number, "setting": series.index(one), "seed": run.seed}
+                state = {} if run.status == "complete" else {"unfinished": run.status}
+                # A step without a value breaks a line, but an unfinished run just ends.
+                shown = np.isfinite(curve) if state else np.full(len(curve), True)
+                raw = np.where(np.isfinite(curve), curve, None)[shown].tolist()
+                yield {**place, **state, "step": by_run.index[shown].tolist(), "raw": raw}
+
+
+def _records(panel: Panel) -> Iterator[dict[str, Any]]:
+    """Yield a row for each setting and step, not smoothed: the mean, the standard deviation, and each seed."""
+    for one, by_run in panel.measured.items():
+        columns = ["mean", "sd", *(f"seed {run.seed}" for run in by_run.columns)]
+        rows = np.column_stack([by_run.mean(axis=1), by_run.std(axis=1), by_run])
+        for step, row in zip(by_run.index, rows.tolist(), strict=True):
+            yield {"setting": one.label, "measure": panel.title, "step": step, **dict(zip(columns, row, strict=True))}
+
+
+def _smoothing(window: int) -> list[Spec]:
+    of_a_curve = {"groupby": ["panel", "setting", "seed"]}
+    half = window // 2
+    return [
+        {"flatten": ["step", "raw"]},
+        {"window": [{"op": "mean", "field": "raw", "as": "value"}], "frame": [-half, half], **of_a_curve},
+    ]
+
+
+def _layers(series: Sequence[Series], axis: str | None) -> list[Spec]:
+    x = quantity("step", "step", scale={"nice": False}, axis={"format": "d", "tickMinStep": 1})
+    y = quantity("value", axis, scale={"zero": False, "padding": 4}, axis={"format": "~f"})
+    by_setting = {"x": x, "y": y, "detail": {"field": "setting"}}
+    by_seed = {"x": x, "y": y, "detail": [{"field": "setting"}, {"field": "seed"}]}
+    band = by_setting | {"y": y | {"field": "low"}, "y2": {"field": "high"}}
+    keys = {
+        "stroke": _key([one.style.colour for one in series]),
+        "strokeDash": _key([one.style.dash for one in series]),
+    }
+    means = [
+        layer("area", "bands && datum.seeds > 1 && datum.steps > 2", band, fill=COLOUR, opacity=0.14),
+        # A line between a first and a last step alone would claim a path that nobody measured.
+        layer("line", "datum.steps > 2", by_setting | keys),
+        layer("point", f"datum.steps <= {MOST_DOTTED_STEPS}", by_setting, fill=COLOUR, size=22),
+    ]
+    return [
+        layer("line", "eachSeed && !datum.unfinished", by_seed, stroke=COLOUR, strokeWidth=0.7, opacity=0.5),
+        {"transform": _averaging(), "layer": means},
+        layer("line", "datum.unfinished", by_seed, stroke=COLOUR, strokeWidth=1),
+        layer("point", "datum.unfinished", by_seed, stroke=COLOUR, filled=False, size=10, strokeWidth=1),
+    ]
+
+
+def _key(styles: Sequence[Any]) -> Spec:
+    """Return the encoding of the setting by one part of its style, with a legend."""
+    scale = {"domain": list(range(len(styles))), "range": styles}
+    symbols = {"symbolType": "stroke", "symbolLimit": 0, "symbolSize": 700, "symbolStrokeWidth": 1.8}
+    legend = {"labelExpr": "labels[datum.value]", **symbols}
+    return {"field": "setting", "type": "nominal", "scale": scale, "legend": legend}
+
+
+def _averaging() -> list[Spec]:
+    """Return the transforms that give each setting's mean over its complete runs, and a band within the bounds."""
+    statistics = [("mean", "value", "value"), ("mean", "raw", "raw"), ("stdev", "value", "sd"), ("valid", "value", "seeds")]
+    floor = "bounds[datum.panel][0]"
+    ceiling = "bounds[datum.panel][1]"
+    return [
+        {"filter": "!datum.unfinished"},
+        {
+            "aggregate": [{"op": op, "field": field, "as": name} for op, field, name in statistics],
+            "groupby": ["panel", "setting", "step"],
+        },
+        {"joinaggregate": [{"op": "valid", "field": "value", "as": "steps"}], "groupby": ["setting"]},
+        {"calculate": f"max(datum.value - datum.sd, isValid({floor}) ? {floor} : -MAX_VALUE)", "as": "low"},
+        {"calculate": f"min(datum.value + datum.sd, isValid({ceiling}) ? {ceiling} : MAX_VALUE)", "as": "high"},
+    ]

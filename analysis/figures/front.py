@@ -1,19 +1,20 @@
 """Plots the front that `samrpo pick` explored: the outcome against each other score, for models and their blends."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-
-from samrpo.analysis.figures.chart import Chart, blank_figure
-from samrpo.analysis.figures.panels import ONE_PANEL_INCHES, PAGE_INCHES, Wrapping, wrap_label
+from samrpo.analysis.figures.chart import Chart
+from samrpo.analysis.figures.plot import INK, Plot, finite, layer, quantity
 from samrpo.runs.goal import Goal
 
-MOST_ACROSS = 3
 MOST_WITHOUT_FLOORS = 3
-ROW_INCHES = 3.0
-NOTE = "Points are means over the problems that chose. Bars are 95% intervals over the other problems."
+PICKED = "#d55e00"
+COLOURS = {"stored model": INK, "blend": "#56b4e9", "picked": PICKED}
+NOTE = (
+    "Points are means over the problems that chose. Bars are 95% intervals over the other problems. "
+    "A dashed line is a floor."
+)
 
 Point = Mapping[str, float]
 """A mean for each objective and metric."""
@@ -36,35 +37,32 @@ class Front:
         return floored or free[:MOST_WITHOUT_FLOORS]
 
     def chart(self) -> Chart:
-        return Chart("front", f"The models and blends that were tried for {self.goal}.", self._draw, NOTE)
+        values = [value for panel, name in enumerate(self.others) for value in self._values(panel, name)]
+        x = quantity("x", scale={"zero": False, "padding": 12})
+        y = quantity("y", self.goal.maximize, scale={"zero": False, "padding": 12})
+        point = {"x": x, "y": y}
+        kinds = {"domain": list(COLOURS), "range": list(COLOURS.values())}
+        colour = {"field": "kind", "scale": kinds}
+        layers = [
+            layer("rule", "isValid(datum.floor)", {"x": x | {"field": "floor"}}, strokeDash=[4, 3]),
+            layer("rule", "datum.xs", point | {"x": x | {"field": "xs[0]"}, "x2": {"field": "xs[1]"}}, stroke=PICKED),
+            layer("rule", "datum.ys", point | {"y": y | {"field": "ys[0]"}, "y2": {"field": "ys[1]"}}, stroke=PICKED),
+            layer("point", "datum.kind", point | {"fill": colour}, size=50),
+            layer("text", "datum.letter", point | {"text": {"field": "letter"}}, dx=8, dy=-8),
+        ]
+        plot = Plot([f"against {name}" for name in self.others], values, layers, records=values, height=240)
+        return Chart("front", f"The models and blends that were tried for {self.goal}.", plot, NOTE)
 
-    def _draw(self) -> Figure:
-        wrapping = Wrapping(len(self.others), MOST_ACROSS)
-        width = ONE_PANEL_INCHES if len(self.others) == 1 else PAGE_INCHES
-        figure = blank_figure(width, ROW_INCHES * wrapping.bands)
-        (panels,) = wrapping.grid(figure)
-        for axes, name in zip(panels, self.others, strict=True):
-            self._draw_panel(axes, name, self.goal.maximize)
-        panels[0].legend()
-        return figure
-
-    def _draw_panel(self, axes: Axes, x_name: str, y_name: str) -> None:
-        def places(points: Sequence[Point]) -> list[tuple[float, float]]:
-            return [(point[x_name], point[y_name]) for point in points if x_name in point and y_name in point]
-
-        for label, points, style in (("stored model", [*self.models.values()], "ks"), ("blend", self.blends, "C0o")):
-            if places(points):
-                axes.plot(*zip(*places(points), strict=True), style, label=label)
-        for letter, point in self.models.items():
-            for place in places([point]):
-                axes.annotate(letter, place, xytext=(3, 3), textcoords="offset points")
-        if x_name in self.goal.floors:
-            axes.axvline(self.goal.floors[x_name], color="0.5", linestyle="--", label="floor")
+    def _values(self, panel: int, x_name: str) -> Iterator[dict[str, Any]]:
+        y_name = self.goal.maximize
+        yield {"panel": panel, "floor": self.goal.floors.get(x_name)}
+        for letter, point in [*self.models.items(), *(("", blend) for blend in self.blends)]:
+            if x_name in point and y_name in point:
+                kind = "stored model" if letter else "blend"
+                yield {"panel": panel, "kind": kind, "letter": letter, "x": point[x_name], "y": point[y_name]}
 
         if x_name in self.picked and y_name in self.picked:
-            x = self.picked[x_name]
-            y = self.picked[y_name]
-            axes.plot([x["low"], x["high"]], [y["mean"]] * 2, "C3", linewidth=0.7)
-            axes.plot([x["mean"]] * 2, [y["low"], y["high"]], "C3", linewidth=0.7)
-            axes.plot(x["mean"], y["mean"], "C3*", markersize=9, label="picked")
-        axes.set(xlabel=wrap_label(x_name), ylabel=wrap_label(y_name))
+            picked: dict[str, Any] = {"panel": panel, "kind": "picked"}
+            for axis, score in (("x", self.picked[x_name]), ("y", self.picked[y_name])):
+                picked |= {axis: score["mean"], f"{axis}s": [finite(score["low"]), finite(score["high"])]}
+            yield picked

@@ -1,33 +1,34 @@
 """Chooses the figures of a report, and those drawn at the end of a launch. Only complete runs are drawn."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from samrpo.advantages import METHODS, Method
 from samrpo.advantages.methods import with_stages
 from samrpo.advantages.stages import keep_all
-from samrpo.analysis.comparisons import benchmark_sets, headline_benchmarks
-from samrpo.analysis.figures.chart import Chart, join_sentences
-from samrpo.analysis.figures.curves import Curves
-from samrpo.analysis.figures.forest import Forest
+from samrpo.analysis.comparisons import headline_benchmarks
+from samrpo.analysis.figures.chart import Chart, render
+from samrpo.analysis.figures.curves import MOST_WITH_BANDS, Outcomes, held_out_curves, of_objectives, training_curves
+from samrpo.analysis.figures.forest import forest_plot
 from samrpo.analysis.figures.heat_map import HeatMap
-from samrpo.analysis.figures.held_out import HeldOutCurves, Seeds
-from samrpo.analysis.figures.series import MOST_IN_A_PANEL, Panel, Role, Series, in_panels, series_of
-from samrpo.analysis.figures.trade_off import TradeOff
-from samrpo.analysis.figures.worked_example import NOTE, draw_example
-from samrpo.analysis.measures import TRAINING
+from samrpo.analysis.figures.plot import Plot
+from samrpo.analysis.figures.seeds import seeds_plot
+from samrpo.analysis.figures.series import Series, Styles, gamma_grid, series_of, styles_of
+from samrpo.analysis.figures.stillness import Still, still_among, still_note
+from samrpo.analysis.figures.trade_off import trade_off_plots
+from samrpo.analysis.figures.worked_example import example_plot
+from samrpo.analysis.measures import TRAINING, scores_of
 from samrpo.analysis.paper.matching import Block
 from samrpo.analysis.report import Report, Section
 from samrpo.analysis.results import Where, load_results
 from samrpo.analysis.run import Run
-from samrpo.analysis.sweeps import Setting, Sweep, settings_of, sweeps_of
+from samrpo.analysis.statistics import mean_of
+from samrpo.analysis.sweeps import Sweep, settings_of, sweeps_of
 from samrpo.storage import atomic
+from samrpo.text import join_sentences
 
-REWARDS = {"reward": "training reward"}
-WEIGHTS = {"weight": "effective weight"}
-SATURATION_AND_WEIGHTS = {"saturation": "saturation", **WEIGHTS}
-SHARES = {"share of rollouts": {"share/conflicts": "in conflict", "share/kept": "kept"}}
+SHARES = {"share/conflicts": "in conflict", "share/kept": "kept"}
 EPISODES = {
     "turns/mean": "turns",
     "tools/calls": "tool calls",
@@ -35,15 +36,21 @@ EPISODES = {
     "tokens/results": "tokens between turns",
 }
 
-Plot = Curves | TradeOff | Forest | Seeds | HeatMap
+Figure = tuple[str, str, Plot | None]
+"""A name, a subject, and a plot unless there is nothing to draw."""
 
 
 def figures_of(report: Report) -> list[Chart]:
-    """Return the report's charts. Each is drawn only when it is rendered."""
-    example = Chart("figure1", "Figure 1: one group's advantages under GRPO, GDPO and SA-MRPO.", draw_example, NOTE)
-    charts = [example, *_ablation(report.ablation)]
+    """Return each sweep's charts, and the paper's if a run fits the papers."""
+    sweeps = [section.sweep for section in report.sections]
+    styles = styles_of(sweeps)
+    charts = []
     for section in report.sections:
-        charts += _sweep_charts(section)
+        charts += charts_of(section.sweep, _sweep_figures(section, styles))
+    if report.papers_run:
+        example = example_plot()
+        caption = "Figure 1: one group's advantages under GRPO, GDPO and SA-MRPO."
+        charts += [Chart("figure1", caption, example, example.note), *_ablation(report.ablation, sweeps, styles)]
     return charts
 
 
@@ -51,84 +58,126 @@ def draw_curves(where: Where, out: Path) -> list[Path]:
     """Write rewards.png, weights.png and any parts.png. With many settings, each sweep has its own, as in a report."""
     runs = load_results(where).runs
     together = Sweep("", settings_of(runs))
-    sweeps = sweeps_of(runs) if len(together.settings) > MOST_IN_A_PANEL else [together]
-    paths = []
-    for sweep in sweeps:
-        for name, _, plot in _training_plots(series_of(sweep.settings)):
-            chart = _chart(sweep, name, "", plot)
-            stem = chart.name if len(sweeps) > 1 else name
-            path = out / f"{stem}.png"
-            with atomic(path) as draft:
-                draft.write_bytes(chart.render("png"))
-            paths.append(path)
-    return paths
+    sweeps = sweeps_of(runs) if len(together.settings) > MOST_WITH_BANDS else [together]
+    styles = styles_of(sweeps)
+    charts = [chart for sweep in sweeps for chart in charts_of(sweep, _training(series_of(sweep.settings, styles)))]
+    if len(sweeps) == 1:
+        charts = [replace(chart, name=chart.name.removeprefix(f"{chart.sweep}-")) for chart in charts]
+
+    files = render(charts, ["png"])
+    for name, content in files.items():
+        with atomic(out / name) as draft:
+            draft.write_bytes(content)
+    return [out / name for name in files]
 
 
-def _ablation(block: Block) -> Iterator[Chart]:
-    """Yield the paper's Figure 2, if its runs are here."""
-    settings = [Setting(f"gamma = {column.gamma:g}", setting.runs) for column, setting in block.settings.items()]
-    series = series_of(settings)
-    if not series:
-        return
-    curves = Curves.of_objectives([series], REWARDS)
-    caption = f"Figure 2: each training reward for each gamma, in our runs of {block.heading}."
-    note = join_sentences([curves.note, _missing_note(list(block.missing_runs()))])
-    yield Chart("figure2", caption, curves.draw, note)
+def charts_of(sweep: Sweep, figures: Iterator[Figure]) -> Iterator[Chart]:
+    for name, subject, plot in figures:
+        if plot:
+            note = join_sentences([sweep.scale_note, plot.note, _missing_note(sweep.missing_runs)])
+            yield Chart(f"{sweep.name}-{name}", f"{sweep.title}: {subject}.", plot, note, sweep.name)
 
 
-def _sweep_charts(section: Section) -> Iterator[Chart]:
+def rewards_and_weights(series: Sequence[Series]) -> Iterator[Figure]:
+    yield "rewards", "each objective's training reward", _rewards(series)
+    if len(series) > MOST_WITH_BANDS:
+        weights = training_curves(series, of_objectives(series, "weight"), "effective weight")
+        yield "weights", "each objective's effective weight", weights
+    else:
+        titles = of_objectives(series, "saturation", "{}: saturation") | of_objectives(series, "weight", "{}: weight")
+        yield "weights", "each objective's saturation and effective weight", training_curves(series, titles, None)
+
+
+def _rewards(series: Sequence[Series]) -> Plot | None:
+    return training_curves(series, of_objectives(series, "reward"), "training reward")
+
+
+def _sweep_figures(section: Section, styles: Styles) -> Iterator[Figure]:
     sweep = section.sweep
-    series = series_of(sweep.settings, sweep.baseline)
-    for chart in _outcome_charts(sweep, series):
-        yield replace(chart, is_outcome=True)
-
+    series = series_of(sweep.settings, styles)
+    outcomes = {measure: headline_benchmarks(sweep, measure)[1] for measure in sweep.outcomes}
+    still = _still(series, outcomes)
+    if outcomes:
+        yield from _outcome_figures(sweep, series, outcomes, still)
     if section.differences:
-        yield _chart(sweep, "differences", "differences between settings", Forest.of(section.differences))
+        yield "differences", "differences between settings", forest_plot(section.differences, styles, still)
 
-    for name, subject, plot in _training_plots(series):
-        yield _chart(sweep, name, subject, plot)
+    yield from _training(series)
+    grid = [setting for setting in gamma_grid(sweep) if setting.complete]
+    if len(series) > MOST_WITH_BANDS and len(grid) > 2:
+        gdpo = [setting for setting in sweep.settings if setting.label == "gdpo"]
+        yield "rewards-gamma", "each objective's training reward, over gamma", _rewards(series_of(gdpo + grid, styles))
 
     agents = [one for one in series if "turns/mean" in one.first.metrics]
-    if agents:
-        curves = Curves(in_panels(agents), {"mean per episode": EPISODES})
-        yield _chart(sweep, "episodes", "the turns and tool calls of training episodes", curves)
+    episodes = training_curves(agents, EPISODES, "mean per episode")
+    yield "episodes", "the turns and tool calls of training episodes", episodes
 
     if any(_has_filter(one.first) for one in series):
         # GDPO is GD2PO without its filter, so it shows how many conflicts there would have been.
         shown = [one for one in series if _has_filter(one.first) or one.first.is_plain("gdpo")]
-        curves = Curves(in_panels(shown), SHARES)
-        yield _chart(sweep, "conflicts", "rollouts whose objectives conflict, and those that GD²PO keeps", curves)
+        conflicts = training_curves(shown, SHARES, "share of rollouts")
+        yield "conflicts", "rollouts whose objectives conflict, and those that GD²PO keeps", conflicts
 
 
-def _outcome_charts(sweep: Sweep, series: Sequence[Series]) -> Iterator[Chart]:
-    """Yield the held-out curves, each seed's final scores, and the trade-off between objectives."""
-    outcomes = {}
-    benchmarks = {}
-    for measure in sweep.outcomes:
-        benchmark, members = headline_benchmarks(sweep, measure)
-        outcomes[measure.name] = (measure, members)
-        benchmarks[measure.name] = benchmark
+def _outcome_figures(sweep: Sweep, series: Sequence[Series], outcomes: Outcomes, still: Still) -> Iterator[Figure]:
+    """Yield the trade-offs between objectives, the held-out curves, and each seed's final scores."""
+    source = _source_note(sweep)
+    moving = {measure: benchmarks for measure, benchmarks in outcomes.items() if measure.name not in still}
 
-    trained = [one for one in series if one.first.steps]
-    if trained and outcomes:
-        source = _source_note(benchmarks)
+    traded = dict(moving)
+    if len(traded) == 1:  # With one objective, the price is in tokens.
+        traded |= {one: headline_benchmarks(sweep, one)[1] for one in sweep.measures if one.column == "tokens"}
+    for number, plot in enumerate(trade_off_plots(series, traded), start=1):
+        name = "trade-off" if number == 1 else f"trade-off-{number}"
+        yield name, "the trade-off after training", _noted(plot, source, still_note(still))
+
+    if any(one.first.steps for one in series):
         if sweep.is_held_out:
-            titles = {measure.name: measure.name for measure in sweep.outcomes if not measure.area}
-            curves = HeldOutCurves(in_panels(trained), {"held-out score": titles}, outcomes)
-            yield _chart(sweep, "held-out", "held-out scores during training", curves, source)
-        yield _chart(sweep, "seeds", "each seed after training", Seeds(series, outcomes), source)
-
-    if sweep.benchmarks:
-        sets = benchmark_sets(sweep)
-        widest = list(sets)[-1]  # Pools and the mean come after the single benchmarks.
-        trade_off = TradeOff.of(series, sets[widest])
-        if trade_off.pairs:
-            source = _source_note({"every objective": widest})
-            yield _chart(sweep, "trade-off", "the trade-off between objectives after training", trade_off, source)
+            yield "held-out", "held-out scores during training", _noted(held_out_curves(series, outcomes), source)
+        yield "seeds", "each seed after training", _noted(seeds_plot(series, moving), source, still_note(still))
 
 
-def _source_note(benchmarks: Mapping[str, str]) -> str:
-    """Say where the scores come from, given each measure's benchmark."""
+def _still(series: Sequence[Series], outcomes: Outcomes) -> Still:
+    """Return the outcomes, other than the primary one, in which all settings end about the same."""
+    means = {}
+    for measure, benchmarks in outcomes.items():
+        scores = [scores_of(one.runs, measure, benchmarks) for one in series]
+        means[measure.name] = [mean_of(own).mean for own in scores if own]
+    known = {name: own for name, own in means.items() if own}
+    return still_among(known, kept=list(means)[:1])
+
+
+def _training(series: Sequence[Series]) -> Iterator[Figure]:
+    """Yield the whole objectives' curves, and heat maps for each that has parts."""
+    yield from rewards_and_weights(series)
+    heat_maps = HeatMap.of_each_objective(series)
+    for number, heat_map in enumerate(heat_maps, start=1):
+        name = "parts" if len(heat_maps) == 1 else f"parts-{number}"
+        yield name, f"the training reward of each part of {heat_map.objective}", heat_map.plot("reward")
+        yield f"{name}-weights", f"the weight of each part of {heat_map.objective}", heat_map.plot("weight")
+
+
+def _ablation(block: Block, sweeps: Sequence[Sweep], styles: Styles) -> Iterator[Chart]:
+    """Yield the paper's Figure 2, if its runs are here."""
+    labels = {run.id: setting.label for sweep in sweeps for setting in sweep.settings for run in setting.runs}
+    series = [
+        Series(f"gamma = {column.gamma:g}", setting.complete, styles[labels[setting.first.id]])
+        for column, setting in block.settings.items()
+        if setting.complete
+    ]
+    plot = _rewards(series)
+    if plot:
+        caption = f"Figure 2: each training reward for each gamma, in our runs of {block.heading}."
+        yield Chart("figure2", caption, plot, join_sentences([plot.note, _missing_note(list(block.missing_runs()))]))
+
+
+def _noted(plot: Plot | None, before: str, after: str = "") -> Plot | None:
+    return replace(plot, note=join_sentences([before, plot.note, after])) if plot else None
+
+
+def _source_note(sweep: Sweep) -> str:
+    """Say on which benchmarks the outcomes were scored."""
+    benchmarks = {measure.name: headline_benchmarks(sweep, measure)[0] for measure in sweep.outcomes}
     names = set(benchmarks.values())
     heading = "Not held out" if TRAINING in names else "Held out"
     if len(names) == 1:
@@ -137,71 +186,10 @@ def _source_note(benchmarks: Mapping[str, str]) -> str:
     return f"{heading}: {listed}."
 
 
-def _training_plots(series: Sequence[Series]) -> Iterator[tuple[str, str, Plot]]:
-    """Yield the name, subject and plot of whole objectives' curves, and of a heat map for each that has parts."""
-    yield from _training_curves(series)
-
-    heat_maps = HeatMap.of_each_objective(series)
-    for number, heat_map in enumerate(heat_maps, start=1):
-        name = "parts" if len(heat_maps) == 1 else f"parts-{number}"
-        yield name, f"the training reward and weight of each part of {heat_map.objective}", heat_map
-
-
-def _training_curves(series: Sequence[Series]) -> Iterator[tuple[str, str, Curves]]:
-    """Yield each training figure's name, subject and curves.
-
-    With many settings, a gamma grid gets its own figures, and the rest go in those named `-others`.
-    """
-    panels = in_panels([one for one in series if one.first.steps])
-    grid = [panel for panel in panels if all(one.role in (Role.BASELINE, Role.GAMMA_GRID) for one in panel)]
-    main = grid or panels
-    rest = [panel for panel in panels if panel not in main]
-
-    if len(main) == 1:
-        weights = Curves.of_objectives(main, SATURATION_AND_WEIGHTS)
-    else:
-        weights = Curves.of_objectives(_with_own_weights(main), WEIGHTS)
-    of_main = ", over gamma" if rest else ""
-    of_rest = ", for the other settings"
-    figures = [
-        ("rewards", of_main, Curves.of_objectives(main, REWARDS)),
-        ("rewards-others", of_rest, Curves.of_objectives(rest, REWARDS)),
-        ("weights", of_main, weights),
-        ("weights-others", of_rest, Curves.of_objectives(_with_own_weights(rest), WEIGHTS)),
-    ]
-    for name, scope, curves in figures:
-        if curves.rows:
-            yield name, f"each objective's {' and '.join(curves.rows)}{scope}", curves
-
-
-def _with_own_weights(panels: Sequence[Panel]) -> list[Panel]:
-    """Drop the settings that have the baseline's weights, since their lines would hide one another."""
-    kept: list[Panel] = []
-    for baseline, *others in panels:
-        baselines_weights = _weights_used(baseline.first)
-        distinct = [one for one in others if _weights_used(one.first) != baselines_weights]
-        if distinct:
-            kept.append([baseline, *distinct])
-    if panels and not kept:
-        return [panels[0][:1]]  # The baseline stands for them all.
-    return kept
-
-
-def _weights_used(run: Run) -> set[tuple[str, float]]:
-    """Return each weight that the run logged at any step, with its objective's column."""
-    logged = run.metrics.reindex(columns=[f"weight/{name}" for name in run.config["task"]["objectives"]])
-    return {(str(column), weight) for column, curve in logged.items() for weight in curve.dropna()}
-
-
 def _has_filter(run: Run) -> bool:
     """Return whether the run's method filters rollouts. A user's method is not imported, so only overrides count."""
     method = with_stages(METHODS.get(run.method, Method()), run.record["method_options"])
     return method.filter is not keep_all
-
-
-def _chart(sweep: Sweep, name: str, subject: str, plot: Plot, source: str = "") -> Chart:
-    note = join_sentences([sweep.scale_note, source, plot.note, _missing_note(sweep.missing_runs)])
-    return Chart(f"{sweep.name}-{name}", f"{sweep.title}: {subject}.", plot.draw, note, sweep.name)
 
 
 def _missing_note(missing_runs: Sequence[str]) -> str:

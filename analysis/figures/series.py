@@ -1,40 +1,34 @@
-"""Gives each setting one line style for all of a sweep's figures, distinct in greyscale and to colour-blind readers."""
+"""Gives each setting one colour and one dash pattern, for all the figures of a report."""
 
-import math
-from collections.abc import Mapping, Sequence
+import colorsys
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from enum import IntEnum, auto
-from itertools import chain, cycle
+from itertools import count
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.colors import to_hex
 
-from samrpo.analysis.comparisons import rank_as_baseline
+from samrpo.analysis.figures.plot import INK
 from samrpo.analysis.run import Run
-from samrpo.analysis.sweeps import Setting
+from samrpo.analysis.sweeps import Setting, Sweep
+from samrpo.text import printable
 
-MOST_IN_A_PANEL = 6
-MOST_BESIDE_A_BASELINE = 4
-"""The limit for settings that, unlike gammas, have no natural order."""
 COLOURS = (
-    *("#D55E00", "#56B4E9", "#CC79A7", "#8C510A", "#E69F00", "#0050C8"),
-    *("#808000", "#B2182B", "#9D7BE0", "#C2A878", "#E7298A", "#8FA9C0"),
+    *("#d55e00", "#cc79a7", "#56b4e9", "#e69f00", "#9c6644", "#d81b60", "#8c8c8c"),
+    *("#a05cf0", "#8a8a00", "#f58f7c", "#c9b27c", "#b3261e", "#e05ce0", "#9fb0d8"),
 )
-"""Colours that are not in gamma's colour map. Neighbours share a panel, so they contrast."""
-DASHES = ("-", (0, (5, 1.5)), (0, (5, 1.2, 1, 1.2)), (0, (1, 1)), (0, (2.5, 1.2)))
-MARKERS = "s^DvPX<>dp*"
-"""The circle is reserved for the baseline, which is in every panel."""
+"""They show on white and on black, and none is in `RAMP`. The first ones differ most, to colour-blind readers too."""
+RAMP = ((0x58, 0x48, 0xC0), (0x27, 0x80, 0xB8), (0x1F, 0xA1, 0x87), (0x86, 0xC8, 0x3C))
+"""SA-MRPO's colours, from a low gamma to a high one."""
+DASHES = ((1, 0), (7, 2), (7, 2, 1.5, 2), (1.5, 2), (4, 2), (11, 3))
+GOLDEN_ANGLE = 0.382
 
 
-class Role(IntEnum):
-    """What a setting is in its sweep. Styles are dealt out in this order."""
-
-    BASELINE = auto()
-    GAMMA_GRID = auto()
-    CONTROL = auto()
-    OTHER = auto()
+@dataclass(frozen=True)
+class Style:
+    colour: str
+    dash: Sequence[float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,120 +37,73 @@ class Series:
 
     label: str
     runs: Sequence[Run]
-    """Complete, and differing only by seed."""
-    role: Role
-    style: dict[str, Any]
+    """They differ only by seed."""
+    style: Style
 
     @property
     def first(self) -> Run:
         return self.runs[0]
 
 
-Panel = Sequence[Series]
-"""The series that are drawn together."""
+Styles = Mapping[str, Style]
+"""By label."""
 
 
-def series_of(settings: Sequence[Setting], baseline: Setting | None = None) -> list[Series]:
-    """Return a series for each setting with a complete run. If the numbers of seeds differ, the labels give them."""
-    roles = _roles([setting for setting in settings if setting.complete], baseline)
-    styles = _styles(roles)
-    seed_counts = {len(setting.complete) for setting in roles if setting.first.steps}
+def series_of(settings: Sequence[Setting], styles: Styles) -> list[Series]:
+    """Return a series for each setting's complete runs. If the numbers of seeds differ, the labels give them."""
+    complete = [setting for setting in settings if setting.complete]
+    seed_counts = {len(setting.complete) for setting in complete if setting.first.steps}
     series = []
-    for setting, role in roles.items():
-        label = setting.label
-        if len(seed_counts) > 1:
-            label += f" (n={len(setting.complete)})"
-        series.append(Series(label, setting.complete, role, styles[setting]))
+    for setting in complete:
+        suffix = f" (n={len(setting.complete)})" if len(seed_counts) > 1 else ""
+        series.append(Series(setting.label + suffix, setting.complete, styles[setting.label]))
     return series
 
 
-def in_panels(series: Sequence[Series]) -> list[Panel]:
-    """Split the series into readable panels: the gamma grid, controls with their source settings, then the rest.
-
-    Every panel also has the baseline.
-    """
-    if len(series) <= MOST_IN_A_PANEL:
-        return [series] if series else []
-
-    baseline = [one for one in series if one.role is Role.BASELINE]
-    grid = [one for one in series if one.role is Role.GAMMA_GRID]
-    controls = [one for one in series if one.role is Role.CONTROL]
-    others = [one for one in series if one.role is Role.OTHER]
-    if len(grid) < 2:
-        others = grid + others
-        grid = []
-
-    with_sources = []
-    for part in _split(controls, MOST_BESIDE_A_BASELINE // 2):
-        twins = {control.first.twin for control in part}
-        sources = [one for one in series if one.first.setting in twins]
-        with_sources.append([*sources, *part])
-    placed = {one for part in with_sources for one in part}
-    others = [one for one in others if one not in placed]
-
-    parts = [*_split(grid, MOST_IN_A_PANEL - 1), *with_sources, *_split(others, MOST_BESIDE_A_BASELINE)]
-    return [list(dict.fromkeys([*baseline, *part])) for part in parts]
+def params_of(series: Sequence[Series]) -> dict[str, Any]:
+    """Return the parameters in which a plot looks up a `setting`."""
+    return {
+        "labels": [printable(one.label) for one in series],
+        "colours": [one.style.colour for one in series],
+        "dashes": [one.style.dash for one in series],
+    }
 
 
-def _split(series: Sequence[Series], most: int) -> list[Panel]:
-    """Split the series evenly into the fewest panels of at most `most`."""
-    count = math.ceil(len(series) / most)
-    panels = []
-    for n in range(count):
-        start = n * len(series) // count
-        end = (n + 1) * len(series) // count
-        panels.append(series[start:end])
-    return panels
+def styles_of(sweeps: Sequence[Sweep]) -> Styles:
+    """Draw plain GDPO in ink and the gamma grid on a ramp. Give the others colours that differ within each sweep."""
+    grid = {setting.label: setting.first.gamma or 0 for sweep in sweeps for setting in gamma_grid(sweep)}
+    places = np.linspace(0, 1, len(grid)) if len(grid) > 1 else [0.5] * len(grid)
+    styles = {"gdpo": Style(INK, DASHES[0])}
+    for number, (label, place) in enumerate(zip(sorted(grid, key=grid.__getitem__), places, strict=True), start=1):
+        styles[label] = Style(_on_ramp(place), DASHES[number % len(DASHES)])
 
-
-def _roles(settings: Sequence[Setting], baseline: Setting | None) -> dict[Setting, Role]:
-    """Give each setting a role. The grid is plain SA-MRPO under one set of conditions, so each gamma appears once."""
-    ranked = sorted(settings, key=lambda setting: rank_as_baseline(setting.first))
-    plain = [setting for setting in ranked if setting.first.is_plain("sa_mrpo")]
-    grid = [setting for setting in plain if setting.first.conditions == plain[0].first.conditions]
-
-    roles = {}
-    for setting in settings:
-        if setting is (baseline or ranked[0]):
-            roles[setting] = Role.BASELINE
-        elif setting in grid:
-            roles[setting] = Role.GAMMA_GRID
-        elif setting.first.twin:
-            roles[setting] = Role.CONTROL
-        else:
-            roles[setting] = Role.OTHER
-    return roles
-
-
-def _styles(roles: Mapping[Setting, Role]) -> dict[Setting, dict[str, Any]]:
-    """Give each setting a style. The gamma grid runs from dark to light, and other methods get unrelated colours."""
-    ordered = sorted(roles, key=lambda setting: roles[setting])
-    ramp = _ramp(ordered, roles)
-    colours = cycle(COLOURS)
-    dashes = cycle(DASHES)
-    markers = chain("o", cycle(MARKERS))
-
-    styles = {}
-    for setting in ordered:
-        if setting in ramp:
-            colour = ramp[setting]
-        elif roles[setting] is Role.BASELINE:
-            colour = "#000000"
-        else:
-            colour = next(colours)
-        styles[setting] = {"color": colour, "linestyle": next(dashes), "marker": next(markers)}
+    sweeps_labels = [[setting.label for setting in sweep.settings] for sweep in sweeps]
+    for label, _ in Counter(label for labels in sweeps_labels for label in labels).most_common():
+        beside = {other for labels in sweeps_labels if label in labels for other in labels}
+        taken = [styles[other] for other in beside if other in styles]
+        styles.setdefault(label, next(style for style in _other_styles() if style not in taken))
     return styles
 
 
-def _ramp(ordered: Sequence[Setting], roles: Mapping[Setting, Role]) -> dict[Setting, str]:
-    """Return the colours of the gamma grid, which includes the baseline if that is plain SA-MRPO."""
-    candidates = [setting for setting in ordered if roles[setting] in (Role.BASELINE, Role.GAMMA_GRID)]
-    grid = [setting for setting in candidates if setting.first.is_plain("sa_mrpo")]
-    if len(grid) == 1:
-        darkest = 0.5
-    elif any(roles[setting] is Role.BASELINE for setting in grid):
-        darkest = 0.08
-    else:
-        darkest = 0.22  # Beside a black baseline, the ramp's darkest end would be lost.
-    colours = colormaps["viridis"](np.linspace(darkest, 0.84, len(grid))).tolist()
-    return {setting: to_hex(colour) for setting, colour in zip(grid, colours, strict=True)}
+def gamma_grid(sweep: Sweep) -> list[Setting]:
+    """Return the settings of plain SA-MRPO under one set of conditions, in which each gamma appears once."""
+    plain = [setting for setting in sweep.settings if setting.first.is_plain("sa_mrpo")]
+    simplest = min(plain, key=lambda setting: len(setting.label), default=None)
+    return [setting for setting in plain if simplest and setting.first.conditions == simplest.first.conditions]
+
+
+def _on_ramp(place: float) -> str:
+    stops = np.linspace(0, 1, len(RAMP))
+    return _hex([np.interp(place, stops, channel) for channel in zip(*RAMP, strict=True)])
+
+
+def _other_styles() -> Iterator[Style]:
+    """Yield `COLOURS`, and then ever more hues."""
+    for number in count():
+        generated = [255 * channel for channel in colorsys.hls_to_rgb(number * GOLDEN_ANGLE % 1, 0.5, 0.55)]
+        colour = COLOURS[number] if number < len(COLOURS) else _hex(generated)
+        yield Style(colour, DASHES[-1 - number % len(DASHES)])
+
+
+def _hex(channels: Sequence[float]) -> str:
+    return f"#{bytes(round(channel) for channel in channels).hex()}"

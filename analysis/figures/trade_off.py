@@ -1,141 +1,131 @@
-"""Plots each setting's final score on one objective against another."""
+"""Plots each setting's final score in the primary outcome against another objective, with a label for each point."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
-from typing import Self
+from typing import Any
 
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+import numpy as np
+from scipy.optimize import isotonic_regression
 
-from samrpo.analysis.figures.chart import join_sentences
-from samrpo.analysis.figures.panels import MOST_ACROSS, panel_grids, wrap_label
-from samrpo.analysis.figures.series import MOST_IN_A_PANEL, Series, in_panels
-from samrpo.analysis.measures import label_of, own_measures, scored_benchmarks, scores_of
-from samrpo.analysis.run import Run
-from samrpo.analysis.statistics import mean_of
-from samrpo.analysis.sweeps import grouped
-from samrpo.analysis.tables.table import interval
-from samrpo.runs.labels import flatten
+from samrpo.analysis.comparisons import are_scored_alike
+from samrpo.analysis.figures.curves import COLOUR, Outcomes
+from samrpo.analysis.figures.plot import LINE_PIXELS, Plot, Spec, finite, label_lines, layer, quantity, width_of
+from samrpo.analysis.figures.series import Series, params_of
+from samrpo.analysis.measures import Measure, scores_of
+from samrpo.analysis.statistics import Estimate, mean_of
+from samrpo.analysis.sweeps import Setting
+from samrpo.analysis.tables.table import estimate_record, interval, interval_text
+from samrpo.text import join_sentences
 
-MOST_PANELS = 3
+MOST_PLOTS = 3
+LEAST_SHARE = 0.25
+"""A further objective gets a plot if the settings spread over at least this share of the widest spread."""
+LEAST_HEIGHT = 220
+LABEL_PIXELS = LINE_PIXELS + 1
+LEADER_PIXELS = 14
 OVERLAP = "Bars of different settings share their problems, so overlap does not rule out a difference."
 
+Means = Mapping[Series, Estimate]
 
-@dataclass(frozen=True)
-class Mean:
-    value: float
-    interval: tuple[float, float]
-    seed_variance_known: bool
-    held_out: bool
+
+def trade_off_plots(series: Sequence[Series], outcomes: Outcomes) -> list[Plot]:
+    """Plot the first outcome against each other in which the settings differ much, the most different first."""
+    means = {measure: _means(series, measure, benchmarks) for measure, benchmarks in outcomes.items()}
+    first, *others = means
+    shared = {measure: [one for one in means[first] if one in means[measure]] for measure in others}
+    spreads = {other: _spread([means[other][one].mean for one in shared[other]]) for other in others if shared[other]}
+    ranked = sorted(spreads, key=lambda measure: -spreads[measure])
+    wide = [measure for measure in ranked if spreads[measure] > LEAST_SHARE * spreads[ranked[0]]]
+    return [TradeOff(shared[other], other, first, means).plot() for other in wide[:MOST_PLOTS]]
+
+
+def _means(series: Sequence[Series], measure: Measure, benchmarks: Sequence[str]) -> Means:
+    scores = {one: scores_of(one.runs, measure, benchmarks) for one in series}
+    return {one: mean_of(own) for one, own in scores.items() if own}
+
+
+def _spread(means: Sequence[float]) -> float:
+    """Return the range of the means, as a share of their size."""
+    return float(np.ptp(means) / (np.abs(means).max() or 1))
 
 
 @dataclass(frozen=True)
 class TradeOff:
-    means: Mapping[Series, Mapping[str, Mean]]
-    """Each series' means, by measure name."""
-    pairs: Sequence[tuple[str, str]]
-    """For each panel, the measures on its y and x axes. Empty if there is nothing to compare."""
+    series: Sequence[Series]
+    x: Measure
+    y: Measure
+    means: Mapping[Measure, Means]
 
-    @classmethod
-    def of(cls, series: Sequence[Series], benchmarks: Sequence[str]) -> Self:
-        """Plot each pair of objectives. With many, plot the first against the rest; with one, against length."""
-        means = {one: _means(one, benchmarks) for one in series}
-        means = {one: own for one, own in means.items() if own}
+    def plot(self) -> Plot:
+        values = [self._value(one) for one in self.series]
+        lines = [value["lines"] for value in values]
+        height = max(LEAST_HEIGHT, LABEL_PIXELS * sum(map(len, lines)))
 
-        objectives = dict.fromkeys(name for one in means for name in one.first.config["task"]["objectives"])
-        names = [label_of(f"reward/{name}") for name in objectives]
-        if len(names) == 1:
-            names.append("tokens")
-        pairs = list(combinations(names, 2))
-        if len(pairs) > MOST_PANELS:
-            pairs = [(names[0], name) for name in names[1:]]
+        ends = [value[key] for value in values for key in ("y", "yLow", "yHigh") if value[key] is not None]
+        margin = 0.05 * (np.ptp(ends) or 1)
+        domain = [min(ends) - margin, max(ends) + margin]
+        pixels = np.interp([value["y"] for value in values], domain, [0, height])
+        places = _apart(pixels, np.array([LABEL_PIXELS * len(own) for own in lines]), height)
+        for value, place in zip(values, np.interp(places, [0, height], domain).tolist(), strict=True):
+            value["labelAt"] = place
 
-        def count_points(y_name: str, x_name: str) -> int:
-            return sum(y_name in own and x_name in own for own in means.values())
+        records = [
+            {"setting": one.label, "measure": measure.name, **estimate_record(self.means[measure][one], measure)}
+            for one in self.series
+            for measure in (self.x, self.y)
+        ]
+        labels_width = LEADER_PIXELS + width_of([line for own in lines for line in own]) - 20
+        layers = self._layers(domain)
+        return Plot([""], values, layers, records, self._note, height, labels_width, params=params_of(self.series))
 
-        return cls(means, [pair for pair in pairs if count_points(*pair) > 1])
+    def _value(self, one: Series) -> dict[str, Any]:
+        value: dict[str, Any] = {"panel": 0, "setting": self.series.index(one), "lines": label_lines(one.label)}
+        texts = []
+        for axis, measure in (("y", self.y), ("x", self.x)):
+            estimate = self.means[measure][one]
+            low, high = interval(estimate, measure)
+            value |= {axis: estimate.mean, f"{axis}Low": finite(low), f"{axis}High": finite(high)}
+            texts.append(f"{measure.name} {interval_text(estimate, measure)}")
+        return value | {"text": "\n".join(texts)}
+
+    def _layers(self, domain: Sequence[float]) -> list[Spec]:
+        x = quantity("x", self.x.name, scale={"zero": False, "padding": 8}, axis={"format": "~f"})
+        y = quantity("y", self.y.name, scale={"domain": domain, "nice": False}, axis={"format": "~f"})
+        across = {"x": x | {"field": "xLow"}, "x2": {"field": "xHigh"}, "y": y}
+        up = {"x": x, "y": y | {"field": "yLow"}, "y2": {"field": "yHigh"}}
+        leader = {"x": x, "y": y, "x2": {"value": "width"}, "y2": {"field": "labelAt"}}
+        label = {"x": {"value": "width"}, "y": y | {"field": "labelAt"}}
+        centred = {"expr": f"{LINE_PIXELS} * (1 - length(datum.lines)) / 2"}
+        return [
+            layer("rule", encoding=leader, stroke=COLOUR, strokeDash=[1, 2], strokeWidth=0.6, opacity=0.7),
+            layer("rule", encoding=across, stroke=COLOUR, opacity=0.7),
+            layer("rule", encoding=up, stroke=COLOUR, opacity=0.7),
+            layer("point", encoding={"x": x, "y": y}, fill=COLOUR, size=50),
+            layer("point", encoding=label, fill=COLOUR, size=30, shape="square", xOffset=5),
+            layer("text", encoding=label | {"text": {"field": "lines"}}, align="left", dx=LEADER_PIXELS, dy=centred),
+        ]
 
     @property
-    def grid(self) -> list[Series]:
-        """The settings of GDPO that differ only in their fixed weights, sorted by weight. Empty if under three."""
-        fixed = {one.first: one for one in self.means if one.first.is_plain("gdpo")}
-        alike = max(grouped(fixed, _apart_from_weights), key=len, default=[])
-        if len(alike) < 3:
-            return []
-        return [fixed[run] for run in sorted(alike, key=lambda run: run.weights)]
-
-    @property
-    def note(self) -> str:
-        means = [mean for own in self.means.values() for mean in own.values()]
-        known = all(mean.seed_variance_known for mean in means)
-        held_out = all(mean.held_out for mean in means)
-        unlike = self._scored_differently()
+    def _note(self) -> str:
+        estimates = [self.means[measure][one] for one in self.series for measure in (self.x, self.y)]
+        known = all(estimate.seed_variance_known for estimate in estimates)
+        held_out = all(estimate.problems for estimate in estimates)
+        first, *others = [Setting(one.label, one.runs) for one in self.series]
+        unlike = [m.name for m in (self.x, self.y) if not all(are_scored_alike(first, other, m) for other in others)]
         return join_sentences(
             [
                 f"Bars are 95% intervals that count {'both seeds and problems' if held_out else 'seeds alone'}.",
                 "" if known else "With one seed, seed variance is unknown, and a bar leaves it out.",
                 OVERLAP if held_out else "",
-                "The line joins GDPO's fixed weights: a method on it does no more than they can." if self.grid else "",
-                "Grey dots are the other rows' settings." if len(self.means) > MOST_IN_A_PANEL else "",
+                "Dotted lines lead to the labels.",
                 f"Settings differ in how they score {' and '.join(unlike)}." if unlike else "",
             ]
         )
 
-    def _scored_differently(self) -> list[str]:
-        """Return the plotted objectives whose reward, or its options, differ between settings."""
-        scorings: dict[str, set[str]] = defaultdict(set)
-        for one in self.means:
-            task = one.first.config["task"]
-            for name, entry in sorted((task["metrics"] | task["objectives"]).items()):
-                scorings[name].add(f"{entry['reward']} {entry['options']} {entry.get('parts')}")
-        plotted = {name for pair in self.pairs for name in pair}
-        return [name for name, ways in scorings.items() if name in plotted and len(ways) > 1]
 
-    @property
-    def _wraps(self) -> bool:
-        return len(self.pairs) > MOST_ACROSS
-
-    def draw(self) -> Figure:
-        parts = in_panels(list(self.means))
-        row_inches = 2.3 if len(parts) == 1 and not self._wraps else 1.55
-        figure, grids = panel_grids(parts, rows=1, columns=len(self.pairs), row_inches=row_inches, dashes=False)
-        for grid, series in zip(grids, parts, strict=True):
-            for axes, (y_name, x_name) in zip(grid[0], self.pairs, strict=True):
-                self._draw_panel(axes, series, y_name, x_name)
-        return figure
-
-    def _draw_panel(self, axes: Axes, series: Sequence[Series], y_name: str, x_name: str) -> None:
-        points = {one: (own[x_name], own[y_name]) for one, own in self.means.items() if x_name in own and y_name in own}
-        line = [points[one] for one in self.grid if one in points]
-        if line:
-            axes.plot([x.value for x, _ in line], [y.value for _, y in line], color="0.6", zorder=1)
-
-        for one, (x, y) in points.items():
-            if one not in series:  # It has its own panel, and is here for comparison.
-                axes.plot(x.value, y.value, ".", color="0.75", zorder=1)
-                continue
-            bar_style = {"color": one.style["color"], "linewidth": 0.7, "alpha": 0.6}
-            axes.plot(x.interval, [y.value, y.value], **bar_style)
-            axes.plot([x.value, x.value], y.interval, **bar_style)
-            axes.plot(x.value, y.value, markersize=6, markeredgecolor="white", mew=0.5, zorder=3, **one.style)
-        axes.set(xlabel=wrap_label(x_name), ylabel=wrap_label(y_name))
-        axes.locator_params(nbins=3 if self._wraps else 5)
-
-
-def _apart_from_weights(run: Run) -> frozenset[tuple[str, str]]:
-    """Return a key shared by the runs that differ only in their seed and their objectives' weights."""
-    settings = [*flatten(run.record["identity"]), ("made with", run.made_with)]
-    return frozenset((key, repr(value)) for key, value in settings if key != "seed" and not key.endswith(".weight"))
-
-
-def _means(series: Series, benchmarks: Sequence[str]) -> dict[str, Mean]:
-    means = {}
-    for measure in own_measures(*series.runs):
-        scores = scores_of(series.runs, measure, scored_benchmarks(series.runs, measure, benchmarks))
-        if scores:
-            estimate = mean_of(scores)
-            ends = interval(estimate, measure)
-            means[measure.name] = Mean(estimate.mean, ends, estimate.seed_variance_known, scores.held_out)
-    return means
+def _apart(wanted: Any, sizes: Any, room: float) -> Any:
+    """Return the middles of labels that keep their order, do not overlap, and are as near as can be to `wanted`."""
+    order = np.argsort(wanted, kind="stable")
+    stacked = np.cumsum(sizes[order]) - sizes[order] / 2
+    gaps_below = isotonic_regression(wanted[order] - stacked).x.clip(0, room - sizes.sum())
+    return (stacked + gaps_below)[np.argsort(order)]

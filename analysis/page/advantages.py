@@ -58,14 +58,11 @@ def gammas_at(run: Run, step: int) -> dict[str, float]:
 
 
 def caveat_of(run: Run) -> str:
-    """Explain why the stored advantage does not follow from the rewards shown beside it, or return "" if it does.
-
-    "Used" is the heading of the page's column of stored advantages.
-    """
+    """Explain why the stored advantage does not follow from the rewards shown beside it, or return "" if it does."""
     if run.method in METHODS and METHODS[run.method].critic:
-        return "Used is the reward from which the critic made the advantages."
+        return "The last column is the reward from which the critic made the advantages."
     if f"reward/{OVERLONG.name}" in run.metrics and OVERLONG.name not in run.config["task"]["objectives"]:
-        return "Used also counts the run's penalty for overlong responses, and the other columns do not."
+        return "The last column also counts the run's penalty for overlong responses, and the other columns do not."
     return ""
 
 

@@ -1,36 +1,50 @@
-"""Fills the page's template. Every value is escaped, and a content security policy blocks scripts and outside files."""
+"""Fills the page's template. Every value is escaped, and a content security policy blocks all but its own scripts."""
 
 import base64
+import gzip
 import hashlib
+import json
 import math
 from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib import resources
 
+import vl_convert
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from samrpo.analysis.figures import Chart
 from samrpo.analysis.page import samples
 from samrpo.analysis.page.advantages import METHODS_SHOWN, caveat_of, gammas_at
+from samrpo.analysis.page.runs import Repeater, listed
+from samrpo.analysis.page.unfinished import Watched, unfinished_in
 from samrpo.analysis.paper.protocols import Column
-from samrpo.analysis.provenance import facts_of
 from samrpo.analysis.report import Report
 from samrpo.analysis.run import Run
-from samrpo.analysis.tables.table import merged_headings
+from samrpo.analysis.tables.table import Table, merged_headings
 
 PACKAGE = "samrpo.analysis.page"
+WIDTHS = (320, 355, 480, 640, 800, 950)
+"""The widths for which a figure is laid out. The page takes the largest that fits."""
+OWN_SCRIPTS = ("state.js", "pointing.js", "figures.js")
 
 
-def render_page(report: Report, charts: Sequence[Chart]) -> str:
-    css = resources.files(PACKAGE).joinpath("report.css").read_text(encoding="utf-8")
+def render_page(
+    report: Report, charts: Sequence[Chart], repeat_of: Repeater | None = None, watched: Watched | None = None
+) -> str:
+    sweeps = [section.sweep for section in report.sections]
+    unfinished = list(unfinished_in(sweeps)) if watched else []
+    has_figures = charts or any(one.charts for one in unfinished)
+    own_script = "\n".join(map(_resource, OWN_SCRIPTS))
     return _template().render(
         report=report,
         charts=charts,
-        samples=samples.samples_of([section.sweep for section in report.sections]),
+        samples=samples.samples_of(sweeps),
         most_steps=samples.MOST_STEPS,
-        methods={name: Column(name).heading for name in METHODS_SHOWN},
-        css=css,
-        css_hash=_base64(hashlib.sha256(css.encode()).digest()),
+        repeat_of=repeat_of,
+        watched=watched,
+        unfinished=unfinished,
+        css=_resource("report.css"),
+        scripts=[_vega(), own_script] if has_figures else [own_script],
     )
 
 
@@ -44,19 +58,46 @@ def _template() -> Template:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(
-        base64=_base64, spans=merged_headings, number=_number, facts=facts_of, caveat=caveat_of, gammas=_gammas
-    )
+    environment.globals["methods"] = {name: Column(name).heading for name in METHODS_SHOWN}
+    environment.filters.update(spans=merged_headings, constant_columns=_constant_columns, number=_number)
+    environment.filters.update(caveat=caveat_of, gammas=_gammas, listed=listed, packed=_packed, allowed=_allowed)
     return environment.get_template("report.html.jinja")
+
+
+def _resource(name: str) -> str:
+    return resources.files(PACKAGE).joinpath(name).read_text(encoding="utf-8")
+
+
+@cache
+def _vega() -> str:
+    """Return Vega, Vega-Lite and Vega-Embed as one script: the same that draws the PDFs."""
+    return vl_convert.javascript_bundle()  # type: ignore[call-arg]
+
+
+def _packed(chart: Chart) -> str:
+    """Return a chart's spec and layouts as gzipped JSON in base64, in which no text of a user's can be markup."""
+    layouts = [(width, *chart.plot.layout(width)) for width in WIDTHS]
+    text = json.dumps({"spec": chart.plot.spec(WIDTHS[0]), "layouts": layouts}, separators=(",", ":"), allow_nan=False)
+    return base64.b64encode(gzip.compress(text.encode(), compresslevel=7, mtime=0)).decode()
+
+
+def _allowed(code: str) -> str:
+    """Return the hash by which the policy allows a script or a style sheet."""
+    return f"sha256-{base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()}"
+
+
+def _constant_columns(table: Table) -> list[int]:
+    """Return the label columns that say the same in every row, but never all of them."""
+    labels = range(table.label_columns)
+    constant = [column for column in labels if len({row[column].text for row in table.rows}) == 1]
+    if len(constant) == len(labels):
+        return []
+    return constant
 
 
 def _gammas(run: Run, step: int, names: Iterable[str]) -> list[float]:
     by_name = gammas_at(run, step)
     return [by_name[name] for name in names]
-
-
-def _base64(content: bytes) -> str:
-    return base64.b64encode(content).decode()
 
 
 def _number(value: float | None, style: str) -> str:

@@ -14,6 +14,7 @@ from samrpo.analysis.episodes import Row, passages_of, shared_observation
 from samrpo.analysis.page.advantages import GroupAdvantages, advantages_of, objectives_at
 from samrpo.analysis.run import Run
 from samrpo.analysis.sweeps import Sweep
+from samrpo.runs.checkpoints import step_of
 from samrpo.text import without_middle
 
 MOST_RUNS = 24
@@ -105,6 +106,15 @@ def samples_of(sweeps: Sequence[Sweep]) -> Samples:
         if groups:
             shown.append(RunGroups(title, run, groups))
     return Samples(shown, len(candidates), damaged)
+
+
+def newest_group(run: Run) -> Group | None:
+    """Return a group from the last step of which an unfinished run has both samples and metrics."""
+    files = [path for path in _readable_files(run, damaged=[]) if step_of(path) in run.metrics.index]
+    try:
+        return max(_groups(run, files[-1]), key=lambda group: group.disagreement) if files else None
+    except READ_ERRORS:  # A run that resumes deletes the files of the steps that it will repeat.
+        return None
 
 
 def _readable_files(run: Run, damaged: list[str]) -> Iterator[Path]:

@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -156,11 +156,15 @@ def _latex_cell(cell: Cell, prose: bool) -> str:
 
 
 def as_csv(table: Table) -> str:
+    return csv_text(table.records)
+
+
+def csv_text(records: Sequence[Mapping[str, Any]]) -> str:
     text = io.StringIO()
-    columns = list(dict.fromkeys(column for record in table.records for column in record))
+    columns = list(dict.fromkeys(column for record in records for column in record))
     writer = csv.DictWriter(text, columns, lineterminator="\n")
     writer.writeheader()
-    for record in table.records:
+    for record in records:
         writer.writerow({column: _csv_value(value) for column, value in record.items()})
     return text.getvalue()
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
-from samrpo.analysis.comparisons import Difference, benchmark_sets, count_tested, pairing_note
+from samrpo.analysis.comparisons import Difference, benchmark_sets, correction_note, pairing_note
 from samrpo.analysis.measures import Measure, percentage, scores_of, unscored_note
 from samrpo.analysis.parts import parts_notes, worst_first
 from samrpo.analysis.provenance import commits_note
@@ -129,12 +129,7 @@ def _differences(sweep: Sweep, differences: Sequence[Difference]) -> Table:
     rows = [_difference_row(difference) for difference in differences]
     records = [_difference_record(sweep, difference) for difference in differences]
 
-    tested = count_tested(differences)
-    untested = f", without the {len(rows) - tested} that have no p" if tested < len(rows) else ""
-    method = (
-        f"{pairing_note(sweep.is_held_out)} The intervals are uncorrected; "
-        f"p and the finding are corrected for these {tested} comparisons by Holm's method{untested}."
-    )
+    method = f"{pairing_note(sweep.is_held_out)} {correction_note(differences)}".strip()
     others = [sweep.scale_note, method, sweep.cohorts_note, unscored_note(sweep.runs), _commits_note(differences)]
     notes = notes_for(rows, sweep.missing_runs, *others, held_out=sweep.is_held_out)
     title = f"{sweep.title}: differences"

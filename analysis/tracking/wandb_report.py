@@ -105,8 +105,6 @@ def blocks_of(report: Report, project: str | None = None) -> list[Any]:
 
     if report.papers_run:
         blocks += [wr.H1("The papers"), *_tables(*report.papers_run)]
-    if report.papers_note:
-        blocks.append(wr.P(report.papers_note))
     return blocks
 
 

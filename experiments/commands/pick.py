@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from samrpo.analysis.blends import Blend, Search
+from samrpo.analysis.figures import render
 from samrpo.analysis.figures.front import Front
 from samrpo.analysis.halves import Half
 from samrpo.analysis.tables.terminal import in_blocks
@@ -112,16 +113,19 @@ def _write(out: Path, goal: Goal, evaluator: Evaluator, best: Blend, record: Map
     letters = [model.letter for model in evaluator.models]
     front = Front(goal, dict(zip(letters, means, strict=False)), means[len(letters) :], record["scores"])
     model, *others = evaluator.shares_of(best)
+    figures = {}
+    try:
+        figures = render([front.chart()] if front.others else [])
+    except UserError as error:  # The model matters more.
+        print(error, file=sys.stderr)
 
     with writing_once(out) as draft:
         evaluator.write(best, draft)
         if not others and (model.folder / ADAPTER_FILE).exists():
             shutil.copyfile(model.folder / ADAPTER_FILE, draft / ADAPTER_FILE)
         (draft / PICK_FILE).write_text(json.dumps(record) + "\n")
-        if front.others:
-            chart = front.chart()
-            for suffix in ("pdf", "png"):
-                (draft / f"{chart.name}.{suffix}").write_bytes(chart.render(suffix))
+        for name, content in figures.items():
+            (draft / name).write_bytes(content)
     print(f"Model: {out}")
-    if front.others:
+    if figures:
         print(f"Figure: {out / 'front.png'}")

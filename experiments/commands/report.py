@@ -21,23 +21,22 @@ def main(arguments: Namespace) -> int:
         check_installed("--wandb", "wandb_workspaces")
     elif destination.project or destination.entity:
         raise UserError("--project and --entity would have no effect. Add --wandb.")
+    if arguments.watch and (arguments.wandb or arguments.export):
+        raise UserError("--watch only keeps the page current. Use --wandb or --export in a report of their own.")
     goal = _goal_of(arguments.words)
     results = arguments.results or [default_results_dir()]
     out = arguments.out or results[0] / "report"
 
-    # Imported only now, as matplotlib is slow to load.
+    # Imported only now, as pandas and SciPy are slow to load.
+    from samrpo.analysis.watch import watch
     from samrpo.analysis.write import write_report
 
     gc.set_threshold(GC_THRESHOLD)
-    report = write_report(
-        results,
-        out,
-        arguments.export,
-        baseline=arguments.baseline,
-        metric=arguments.metric,
-        where=arguments.where or [],
-        goal=goal,
-    )
+    choices = {"baseline": arguments.baseline, "metric": arguments.metric, "where": arguments.where or [], "goal": goal}
+    if arguments.watch:
+        watch(results, out, choices, None)
+        return 0
+    report = write_report(results, out, arguments.export, **choices)
     if arguments.wandb and not publish_report(report, destination, out):
         return 1
     return 1 if report.results.skipped else 0

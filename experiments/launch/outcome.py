@@ -3,11 +3,13 @@
 import functools
 import importlib
 import os
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from samrpo.digest import digest
+from samrpo.errors import UserError
 from samrpo.experiments.launch.plan import Plan
 from samrpo.experiments.launch.progress import reporting
 from samrpo.runs.folder import RunFolder
@@ -49,8 +51,11 @@ def summarise(plans: Sequence[Plan], results: Path) -> None:
     sweep_id = digest(sorted(plan.id for plan in plans), length=8)
     out = results / "sweeps" / f"{plans[0].config.task.name}-{sweep_id}"
     write_text(out / "summary.txt", f"{table}\n")
-    for figure in draw_curves(folders, out):
-        print(f"Figure: {shown(figure)}")
+    try:
+        for figure in draw_curves(folders, out):
+            print(f"Figure: {shown(figure)}")
+    except UserError as error:  # The runs are whole, so the launch has not failed.
+        print(error, file=sys.stderr)
 
 
 def shown(path: Path) -> str:

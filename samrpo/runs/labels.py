@@ -1,9 +1,8 @@
-"""Short names for a set of runs, from what differs between them."""
+"""Short names for a set of runs: what differs between them, where a run does not have the default."""
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
@@ -14,6 +13,8 @@ from samrpo.versions import behind, versions_of
 Record = Mapping[str, Any]
 
 SHORT_COMMIT = 7
+MOST_CHANGES = 3
+"""A label counts a method's changed options if they are more than this, and names only those that vary."""
 HELD_OUT_SPLITS = ("test", "validation", "valid", "val", "dev", "eval")
 """A file with such a name goes by its folder's."""
 
@@ -28,10 +29,21 @@ def label_runs(records: Sequence[Record]) -> list[str]:
         by_kind[_trains(record)].append(identity)
     varied = {kind: _varied_keys(own) for kind, own in by_kind.items()}
 
+    by_method = defaultdict(list)
+    for identity in identities:
+        by_method[identity.get("method.name")].append(identity)
+    varied_in_method = {name: _varied_keys(own) for name, own in by_method.items()}
+
     labels = []
-    for record, commit_mark, version_mark in zip(records, _commit_marks(records), _version_marks(records), strict=True):
-        keys = ["method.name", "method.gamma", *_changed_keys(record), *varied[_trains(record)]]
-        parts = [_label_part(key, record) for key in keys] + [commit_mark, version_mark]
+    marks = zip(_commit_marks(records), _version_marks(records), strict=True)
+    for record, identity, own_marks in zip(records, identities, marks, strict=True):
+        changed = _changed_keys(record)
+        counted = [key for key in changed if key not in varied_in_method[identity.get("method.name")]]
+        if len(counted) <= MOST_CHANGES:
+            counted = []
+        keys = ["method.name", "method.gamma", *changed, *varied[_trains(record)]]
+        parts = [_label_part(key, record) for key in keys if key not in counted]
+        parts += [f"({len(counted)} options)" if counted else "", *own_marks]
         labels.append(" ".join(part for part in dict.fromkeys(parts) if part))
 
     hashes = [digest([identity, versions_of(record)], 6) for identity, record in zip(identities, records, strict=True)]
@@ -144,8 +156,8 @@ def _label_part(key: str, record: Record) -> str:
             return _label_part("model.path", record)
         case ["method" | "task" as section, "name"]:
             return str(config[section]["name"])
-        case ["method", "gamma" | "tau" as name]:  # The papers' options are shown at their defaults too.
-            return _setting(name, record["method_options"][name]) if name in record["method_options"] else ""
+        case ["method", "gamma"]:  # It is part of the method's name, so it is shown at its default too.
+            return _setting("gamma", record["method_options"]["gamma"]) if "gamma" in record["method_options"] else ""
         case ["method", *path] if path != ["convention"]:
             name = ".".join(path)
             changes = dict(flatten(method_changes(record)))
@@ -164,10 +176,10 @@ def _label_part(key: str, record: Record) -> str:
             return ""
         case ["metrics" | "toolkit", *_] | ["content", "labels" | "eval_labels"]:
             return ""
-        case ["objectives", name, "schedule"] if not config["task"]["objectives"][name].get("schedule"):
+        case _ if key not in dict(flatten(record["identity"])):  # An identity leaves out the defaults.
             return ""
         case ["objectives", name, "parts"]:
-            parts = config["task"]["objectives"][name].get("parts")
+            parts = config["task"]["objectives"][name]["parts"]
             return _setting(f"{name}.parts", len(parts) if isinstance(parts, list) else parts)
         case ["objectives", *path]:
             return _setting(".".join(path), _look_up(["objectives", *path], config["task"], record["identity"]))
@@ -175,15 +187,10 @@ def _label_part(key: str, record: Record) -> str:
             return _setting(key, _look_up(path, config, record["identity"]))
 
 
-def _look_up(path: Sequence[str], *mappings: Any) -> Any:
-    """Return a nested key from the first mapping that has it. Some, like a reward model's hash, are in no config."""
-    for mapping in mappings:
-        with suppress(KeyError, TypeError):
-            value = mapping
-            for key in path:
-                value = value[key]
-            return value
-    return "default"
+def _look_up(path: Sequence[str], config: Record, identity: Record) -> Any:
+    """Return a nested key from the config or, like a reward model's hash, from the identity."""
+    key = ".".join(path)
+    return dict(flatten(config)).get(key, dict(flatten(identity))[key])
 
 
 def _setting(key: str, value: Any) -> str:

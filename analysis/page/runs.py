@@ -1,0 +1,61 @@
+"""What the page says of a setting's runs: their settings, the command that repeats each, and their provenance."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from samrpo.analysis.provenance import facts_of
+from samrpo.analysis.run import Run
+from samrpo.analysis.sweeps import Setting
+from samrpo.analysis.tables.settings import settings_of_run, value_text
+from samrpo.text import printable
+from samrpo.versions import Record
+
+
+class Repeat(Protocol):
+    @property
+    def command(self) -> str:
+        """Without the seed. Empty if no command makes the run."""
+
+    @property
+    def notes(self) -> Sequence[str]: ...
+
+
+Repeater = Callable[[Record], Repeat]
+"""The launcher knows how to word a run. The analysis does not, as that takes Hydra."""
+
+
+@dataclass(frozen=True)
+class ListedRun:
+    run: Run
+    command: str
+    facts: Mapping[str, str]
+    """Those that the setting's other runs do not all share."""
+
+
+@dataclass(frozen=True)
+class ListedSetting:
+    settings: str
+    """A line for each key."""
+    notes: Sequence[str]
+    facts: Mapping[str, str]
+    runs: Sequence[ListedRun]
+
+
+def listed(setting: Setting, repeat_of: Repeater | None) -> ListedSetting:
+    facts = {run: facts_of(run) for run in setting.runs}
+    shared = {name: text for name, text in facts[setting.first].items() if _all_have(facts, name, text)}
+    repeats = {run: repeat_of(run.record) for run in setting.runs} if repeat_of else {}
+
+    runs = []
+    for run, own in facts.items():
+        command = repeats[run].command if repeats else ""
+        own_facts = {name: text for name, text in own.items() if name not in shared}
+        runs.append(ListedRun(run, f"{command} seed={run.seed}" if command else "", own_facts))
+    notes = dict.fromkeys(note for repeat in repeats.values() for note in repeat.notes)
+    lines = [printable(f"{key}: {value_text(value)}") for key, value in settings_of_run(setting.first).items()]
+    return ListedSetting("\n".join(lines), list(notes), shared, runs)
+
+
+def _all_have(facts: Mapping[Run, Mapping[str, str]], name: str, text: str) -> bool:
+    return all(own.get(name) == text for own in facts.values())
