@@ -31,7 +31,7 @@ from samrpo.analysis.tables.table import (
     problems_text,
     seeds_text,
 )
-from samrpo.analysis.winner import listed, price_of, ties_of
+from samrpo.analysis.winner import gains_of, listed, price_of, ties_of
 from samrpo.text import join_sentences
 
 SEEDS_NOTE = (
@@ -98,7 +98,7 @@ def _of_goals_winners(sweep: Sweep, differences: Sequence[Difference]) -> Iterat
         own = [one for one in differences if one.setting is best]
         if own:
             baseline = own[0].baseline
-            price = price_of(sweep, differences, best, baseline, measure)
+            price = price_of(sweep, differences, best, baseline)
             yield f"Against {baseline.label}, {best.label} {price}." if price else ""
 
 
@@ -178,11 +178,11 @@ def _sentence(sweep: Sweep, differences: Sequence[Difference], comparisons: Sequ
     if lead.baseline and higher:
         others = [comparison.setting for comparison in comparisons if comparison is not lead]
         tied = ties_of(sweep, differences, lead.setting, others, measure)
-        price = price_of(sweep, differences, lead.setting, lead.baseline, measure)
+        price = price_of(sweep, differences, lead.setting, lead.baseline)
         sentences += [f"It ties with {listed(tied)}." if tied else "", f"It {price}." if price else ""]
     elif lead.baseline and lower:
-        price = price_of(sweep, differences, lead.baseline, lead.setting, measure)
-        sentences.append(f"Against it, {lead.baseline.label} {price}." if price else "")
+        gains = gains_of(sweep, differences, lead.setting, lead.baseline)
+        sentences.append(f"In return, it gained {gains}." if gains else "")
     if lead.baseline and not higher and len(comparisons) > 1:
         sentences.insert(0, _without_a_winner(comparisons))
     return join_sentences(sentences)

@@ -161,6 +161,11 @@ class Sweep:
         objectives = self._objectives([measure for measure in self.measures if not measure.area])
         return list(dict.fromkeys(chosen + objectives))
 
+    @property
+    def other_objectives(self) -> list[Measure]:
+        """The whole objectives at whose cost the primary outcome may have risen."""
+        return [one for one in self.outcomes if one.column != self.outcomes[0].column and not one.parts]
+
     def _objectives(self, measures: Sequence[Measure]) -> list[Measure]:
         """Return those of `measures` that are objectives and have scores.
 

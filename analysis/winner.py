@@ -29,25 +29,36 @@ def ties_of(
     return tied
 
 
-def price_of(
-    sweep: Sweep, differences: Sequence[Difference], winner: Setting, loser: Setting, outcome: Measure
-) -> str:
+def price_of(sweep: Sweep, differences: Sequence[Difference], winner: Setting, baseline: Setting) -> str:
     """Say what the winner paid, as in "paid 0.479 in length". Empty if the two share no other objective."""
-    others = [measure for measure in sweep.outcomes if measure != outcome]
-    found = filter(None, (_between(sweep, differences, winner, loser, measure) for measure in others))
-    costs = {one: -one.estimate.mean if one.setting is winner else one.estimate.mean for one in found}
-    if not costs:
+    changes = sorted(_in_other_objectives(sweep, differences, winner, baseline), key=lambda one: one.estimate.mean)
+    if not changes:
         return ""
-    ranked = sorted(costs, key=lambda one: -costs[one])
-    texts = {one: f"{costs[one]:.{one.measure.digits}f} in {one.measure.name}" for one in ranked}
-
-    clear = [texts[one] for one in ranked if costs[one] > 0 and one.finding in ("higher", "lower")]
-    if clear:
-        return f"paid {_some(clear)}"
-    largest = ranked[0]
-    if round(costs[largest], largest.measure.digits) <= 0:
+    falls = [_size(one) for one in changes if one.finding == "lower"]
+    if falls:
+        return f"paid {_some(falls)}"
+    lowest = changes[0]
+    if round(lowest.estimate.mean, lowest.measure.digits) >= 0:
         return "ended no lower in any other objective"
-    return f"paid no clear price: it ended lower by {texts[largest]}, which may be chance"
+    return f"ended lower by {_size(lowest)}, but not clearly"
+
+
+def gains_of(sweep: Sweep, differences: Sequence[Difference], loser: Setting, baseline: Setting) -> str:
+    """Say what a setting got in return for a fall, as in "0.215 in content". Empty if nothing clearly rose."""
+    changes = _in_other_objectives(sweep, differences, loser, baseline)
+    rises = [_size(one) for one in changes if one.finding == "higher"]
+    return _some(rises) if rises else ""
+
+
+def _in_other_objectives(
+    sweep: Sweep, differences: Sequence[Difference], setting: Setting, baseline: Setting
+) -> list[Difference]:
+    found = [_between(sweep, differences, setting, baseline, measure) for measure in sweep.other_objectives]
+    return [one for one in found if one]
+
+
+def _size(difference: Difference) -> str:
+    return f"{abs(difference.estimate.mean):.{difference.measure.digits}f} in {difference.measure.name}"
 
 
 def listed(settings: Sequence[Setting]) -> str:

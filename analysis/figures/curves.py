@@ -21,6 +21,7 @@ from samrpo.text import join_sentences
 
 STEPS_PER_SMOOTHED_STEP = 12
 MOST_WITH_BANDS = 6
+MOST_LARGE_PANELS = 6
 MOST_DOTTED_STEPS = 25
 DIGITS = 4
 COLOUR = {"expr": "colours[datum.setting]"}
@@ -110,6 +111,7 @@ def _plot(
 
     seed_counts = {sum(run.status == "complete" for run in one.runs) for one in series}
     has_bands = len(series) <= MOST_WITH_BANDS
+    is_roomy = len(panels) <= MOST_LARGE_PANELS
     smoothing = f"Moving average of {window} steps." if window > 1 else ""
     options = {"bands": has_bands, "eachSeed": False, "smoothing": window, "bounds": [one.bounds for one in panels]}
     return Plot(
@@ -118,6 +120,8 @@ def _plot(
         layers=_layers(series, axis),
         records=[record for panel in panels for record in _records(panel)],
         note=join_sentences([_seeds_note(seed_counts, has_bands), smoothing, note, still_note(still)]),
+        height=170 if is_roomy else 80,
+        narrowest=140 if is_roomy else 90,
         transforms=_smoothing(window),
         params=params_of(series) | options,
     )
@@ -191,8 +195,7 @@ def _layers(series: Sequence[Series], axis: str | None) -> list[Spec]:
 def _key(styles: Sequence[Any]) -> Spec:
     """Return the encoding of the setting by one part of its style, with a legend."""
     scale = {"domain": list(range(len(styles))), "range": styles}
-    symbols = {"symbolType": "stroke", "symbolLimit": 0, "symbolSize": 700, "symbolStrokeWidth": 1.8}
-    legend = {"labelExpr": "labels[datum.value]", **symbols}
+    legend = {"labelExpr": "labels[datum.value]", "symbolType": "stroke", "symbolSize": 700, "symbolLimit": 0}
     return {"field": "setting", "type": "nominal", "scale": scale, "legend": legend}
 
 

@@ -85,7 +85,7 @@ class HeatMap:
                 steps = {"after": cell["first_step"] - 1, "until": cell["last_step"]}
                 values.append({"panel": panel, "top": top, "bottom": bottom, "mean": cell["mean"], "text": text} | steps)
 
-        legend = {"title": SCALE_LABELS[kind], "orient": "bottom", "disable": False, "gradientLength": 150}
+        legend = {"title": SCALE_LABELS[kind], "gradientLength": 150}
         encoding = {
             "x": quantity("after", "step", scale={"nice": False}, axis={"format": "d", "tickMinStep": 1}),
             "x2": {"field": "until"},

@@ -21,8 +21,8 @@ LINE_PIXELS = 13
 CHARACTER_PIXELS = 5.6
 LABEL_CHARACTERS = 26
 NAME_CHARACTERS = 72
-NARROWEST_PANEL = 110
-WIDEST_PANEL = 440
+NARROWEST_BESIDE_ROWS = 72
+WIDEST_PANEL = 480
 SPACING = 20
 AXIS_PIXELS = 46
 CONFIG = {
@@ -41,7 +41,7 @@ CONFIG = {
     "axis": {"domainColor": INK, "tickColor": INK, "gridColor": INK, "gridOpacity": 0.1, "labelLimit": 0},
     "axisX": {"tickCount": 4, "labelFlush": False, "labelSeparation": 4},
     "axisY": {"tickCount": 5},
-    "header": {"labelFontSize": FONT_PIXELS + 1, "labelLimit": 0, "labelPadding": 6},
+    "header": {"labelFontSize": FONT_PIXELS + 1, "labelLimit": 0, "labelPadding": 6, "labelLineHeight": LINE_PIXELS},
     "legend": {"orient": "bottom", "title": None, "labelLimit": 0, "offset": 8, "clipHeight": FONT_PIXELS},
 }
 
@@ -60,6 +60,8 @@ class Plot:
     height: float = 150
     labels_width: float = 0
     """The room that labels take beside the panels."""
+    narrowest: float = 140
+    """A panel's least width, below which the panels wrap."""
     own_axes: Sequence[Literal["x", "y"]] = ("x", "y")
     """Those that each panel has for itself. The others are shared."""
     transforms: Sequence[Spec] = ()
@@ -69,14 +71,16 @@ class Plot:
         """Return the number of columns and the panels' width that fill `width`, with the rows about equally full."""
         room = width - self.labels_width
         gap = SPACING + AXIS_PIXELS if "y" in self.own_axes else SPACING
-        most_columns = max(1, int(room // (NARROWEST_PANEL + gap)))
+        most_columns = max(1, int(room // (self.narrowest + gap)))
         rows = math.ceil(len(self.titles) / most_columns)
         columns = math.ceil(len(self.titles) / rows)
         return columns, int(min(room / columns - gap, WIDEST_PANEL))
 
     def spec(self, width: float) -> Spec:
         columns, panel_width = self.layout(width)
-        params = {"titles": [label_lines(title) for title in self.titles], **self.params}
+        characters = min(LABEL_CHARACTERS, int((self.narrowest + SPACING) / CHARACTER_PIXELS) - 1)
+        titles = [label_lines(title, characters) for title in self.titles]
+        params = {"titles": titles, "names": [printable(title) for title in self.titles], **self.params}
         header = {"title": None, "labelExpr": "titles[datum.value]", "labels": any(self.titles)}
         return {
             "data": {"values": self.values},
@@ -120,7 +124,8 @@ class Rows:
         """Return a plot whose panels share these rows. `fields` are its other fields."""
         params = {"rowLabels": self.lines, "rowPlaces": self.places, **fields.pop("params", {})}
         width = width_of([line for lines in self.lines for line in lines])
-        return Plot(titles, height=self.height, labels_width=width, own_axes=["x"], params=params, **fields)
+        sizes = {"height": self.height, "labels_width": width, "narrowest": NARROWEST_BESIDE_ROWS}
+        return Plot(titles, own_axes=["x"], params=params, **sizes, **fields)
 
 
 def quantity(name: str, title: str | None = None, **options: Any) -> Spec:

@@ -124,7 +124,7 @@ def _outcome_figures(sweep: Sweep, series: Sequence[Series], outcomes: Outcomes,
     source = _source_note(sweep)
     moving = {measure: benchmarks for measure, benchmarks in outcomes.items() if measure.name not in still}
 
-    traded = dict(moving)
+    traded = {one: moving[one] for one in (sweep.outcomes[0], *sweep.other_objectives) if one in moving}
     if len(traded) == 1:  # With one objective, the price is in tokens.
         traded |= {one: headline_benchmarks(sweep, one)[1] for one in sweep.measures if one.column == "tokens"}
     for number, plot in enumerate(trade_off_plots(series, traded), start=1):

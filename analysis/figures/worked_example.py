@@ -43,4 +43,4 @@ def example_plot() -> Plot:
         layer("bar", encoding=bars, fill={"expr": "datum.colour"}),
         layer("text", encoding=bars | {"text": {"field": "text"}}, dy={"expr": "datum.height < 0 ? 8 : -7"}),
     ]
-    return Plot(list(panels), values, layers, records, NOTE, height=110)
+    return Plot(list(panels), values, layers, records, NOTE, height=130, narrowest=60)

@@ -51,12 +51,13 @@ async function drawNow(chart) {
     for (const param of spec.params.filter(({ name }) => name === "bands" || name === "eachSeed")) {
       param.value = isOn(chart, param.name, param.value);
     }
-    spec.config.legend.disable = true;
     for (const box of chart.figure.querySelectorAll("input")) box.checked = isOn(chart, box.name, box.defaultChecked);
   }
 
   // The policy forbids `eval`, so Vega interprets its expressions.
   const options = { renderer: "svg", ast: true, actions: false, defaultStyle: false, tooltip: false, hover: false };
+  options.logLevel = 1; // Only errors: it warns of each layer that is switched off.
+  if (chart.hasCurves) options.patch = (compiled) => ({ ...compiled, legends: [] }); // The switches are the legend.
   const drawn = element("div");
   const { view } = await vegaEmbed(drawn, { ...spec, background: "transparent" }, options);
   view.finalize();

@@ -76,7 +76,7 @@ function pickCurve(chart, { setting, seed, step }, place) {
 }
 
 function valueText(chart, datum, step) {
-  const title = chart.params.titles[datum.panel].join(" ");
+  const title = chart.params.names[datum.panel];
   const value = chart.params.smoothing > 1 ? `${number(datum.value)} smoothed, ${number(datum.raw)} raw` : number(datum.raw);
   return `${title}: ${value}${datum.step === step ? "" : ` (step ${datum.step})`}`;
 }
@@ -88,7 +88,7 @@ function number(value) {
 }
 
 function nameOf(chart, datum) {
-  const label = chart.params.labels?.[datum.setting] ?? chart.params.titles[datum.panel].join(" ");
+  const label = chart.params.labels?.[datum.setting] ?? chart.params.names[datum.panel];
   const seed = datum.seed === undefined ? "" : ` seed=${datum.seed}`;
   return `${label}${seed}${datum.unfinished ? ` (${datum.unfinished}, unfinished)` : ""}`;
 }

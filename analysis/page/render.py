@@ -5,12 +5,14 @@ import gzip
 import hashlib
 import json
 import math
+import re
 from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib import resources
 
 import vl_convert
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from markupsafe import Markup
 
 from samrpo.analysis.figures import Chart
 from samrpo.analysis.page import samples
@@ -25,6 +27,8 @@ from samrpo.analysis.tables.table import Table, merged_headings
 PACKAGE = "samrpo.analysis.page"
 WIDTHS = (320, 355, 480, 640, 800, 950)
 """The widths for which a figure is laid out. The page takes the largest that fits."""
+LONG_WORD = 14
+BREAKS = re.compile(r"(?<=[_:/=])|(?<=[a-z]\.)")
 OWN_SCRIPTS = ("state.js", "pointing.js", "figures.js")
 
 
@@ -59,7 +63,7 @@ def _template() -> Template:
         keep_trailing_newline=True,
     )
     environment.globals["methods"] = {name: Column(name).heading for name in METHODS_SHOWN}
-    environment.filters.update(spans=merged_headings, constant_columns=_constant_columns, number=_number)
+    environment.filters.update(spans=merged_headings, constant_columns=_constant_columns, number=_number, breakable=_breakable)
     environment.filters.update(caveat=caveat_of, gammas=_gammas, listed=listed, packed=_packed, allowed=_allowed)
     return environment.get_template("report.html.jinja")
 
@@ -78,7 +82,7 @@ def _packed(chart: Chart) -> str:
     """Return a chart's spec and layouts as gzipped JSON in base64, in which no text of a user's can be markup."""
     layouts = [(width, *chart.plot.layout(width)) for width in WIDTHS]
     text = json.dumps({"spec": chart.plot.spec(WIDTHS[0]), "layouts": layouts}, separators=(",", ":"), allow_nan=False)
-    return base64.b64encode(gzip.compress(text.encode(), compresslevel=7, mtime=0)).decode()
+    return base64.b64encode(gzip.compress(text.encode(), compresslevel=9, mtime=0)).decode()
 
 
 def _allowed(code: str) -> str:
@@ -93,6 +97,12 @@ def _constant_columns(table: Table) -> list[int]:
     if len(constant) == len(labels):
         return []
     return constant
+
+
+def _breakable(label: str) -> Markup:
+    """Let a label's long words wrap after their separators, rather than within a name or a number."""
+    words = [BREAKS.split(word) if len(word) > LONG_WORD else [word] for word in label.split(" ")]
+    return Markup(" ").join(Markup("<wbr>").join(pieces) for pieces in words)
 
 
 def _gammas(run: Run, step: int, names: Iterable[str]) -> list[float]:

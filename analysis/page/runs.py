@@ -45,16 +45,14 @@ class ListedSetting:
 def listed(setting: Setting, repeat_of: Repeater | None) -> ListedSetting:
     facts = {run: facts_of(run) for run in setting.runs}
     shared = {name: text for name, text in facts[setting.first].items() if _all_have(facts, name, text)}
-    repeats = {run: repeat_of(run.record) for run in setting.runs} if repeat_of else {}
+    repeat = repeat_of(setting.first.record) if repeat_of else None
 
     runs = []
     for run, own in facts.items():
-        command = repeats[run].command if repeats else ""
-        own_facts = {name: text for name, text in own.items() if name not in shared}
-        runs.append(ListedRun(run, f"{command} seed={run.seed}" if command else "", own_facts))
-    notes = dict.fromkeys(note for repeat in repeats.values() for note in repeat.notes)
+        command = f"{repeat.command} seed={run.seed}" if repeat and repeat.command else ""
+        runs.append(ListedRun(run, command, {name: text for name, text in own.items() if name not in shared}))
     lines = [printable(f"{key}: {value_text(value)}") for key, value in settings_of_run(setting.first).items()]
-    return ListedSetting("\n".join(lines), list(notes), shared, runs)
+    return ListedSetting("\n".join(lines), repeat.notes if repeat else [], shared, runs)
 
 
 def _all_have(facts: Mapping[Run, Mapping[str, str]], name: str, text: str) -> bool:

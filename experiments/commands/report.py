@@ -27,16 +27,17 @@ def main(arguments: Namespace) -> int:
     results = arguments.results or [default_results_dir()]
     out = arguments.out or results[0] / "report"
 
-    # Imported only now, as pandas and SciPy are slow to load.
+    # Imported only now, as pandas, SciPy and Hydra are slow to load.
     from samrpo.analysis.watch import watch
     from samrpo.analysis.write import write_report
+    from samrpo.experiments.settings.repeating import repeat_of
 
     gc.set_threshold(GC_THRESHOLD)
     choices = {"baseline": arguments.baseline, "metric": arguments.metric, "where": arguments.where or [], "goal": goal}
     if arguments.watch:
-        watch(results, out, choices, None)
+        watch(results, out, choices, repeat_of)
         return 0
-    report = write_report(results, out, arguments.export, **choices)
+    report = write_report(results, out, arguments.export, repeat_of=repeat_of, **choices)
     if arguments.wandb and not publish_report(report, destination, out):
         return 1
     return 1 if report.results.skipped else 0
