@@ -12,12 +12,12 @@ from samrpo.errors import UserError
 from samrpo.experiments.launch.finding import newness
 from samrpo.experiments.launch.plan import Plan, check_packages, plan_run
 from samrpo.experiments.launch.reuse import training_differences
+from samrpo.experiments.settings.paths import PATH_KEYS
 from samrpo.runs.damage import find_damage
 from samrpo.runs.folder import RunFolder
 from samrpo.secrets import map_texts
 
 MEANINGS = {"content.train": "the training data", "model.sha256": "the starting model"}
-PATH_KEYS = {"code_dir", "init_from", "model.path", "data.train", "data.train.path", "data.eval", "data.eval.path"}
 
 
 def stored_settings(run: RunFolder) -> dict[str, Any]:

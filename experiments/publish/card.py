@@ -10,14 +10,14 @@ from samrpo.analysis.run import SMALL_SCALE, is_small
 from samrpo.analysis.tables.formats import markdown_grid, markdown_text
 from samrpo.backends.models import EMBEDDED
 from samrpo.experiments.publish.origin import SETTINGS_FILE, Ingredient, Origin
+from samrpo.experiments.settings.caveats import limits_of_repeating
 from samrpo.experiments.settings.printing import as_experiment_file
 from samrpo.rewards.pickled import is_pickled
-from samrpo.runs.columns import rewards_of
 from samrpo.runs.commits import POLICY, commits_of
 from samrpo.runs.labels import label_runs
 from samrpo.runs.provenance import lineage
 from samrpo.secrets import MASK, map_texts, without_known_secrets
-from samrpo.versions import Record, corrected_since
+from samrpo.versions import Record
 
 ADAPTER_FOLDER = "adapter"
 """Beside the weights, an adapter's config would make transformers load the base model in their place."""
@@ -63,7 +63,7 @@ def card_of(origin: Origin, has_adapter: bool, has_figure: bool) -> ModelCard:
         "## To repeat it",
         _code_block(origin.commands),
         f"[`{SETTINGS_FILE}`]({SETTINGS_FILE}) has every setting. {NOT_INCLUDED}",
-        *_limits_of_repeating(origin.records),
+        *dict.fromkeys(limit for record in origin.records for limit in limits_of_repeating(record)),
     ]
     text = "\n\n".join(filter(None, paragraphs))
     return ModelCard(f"---\n{data.to_yaml()}\n---\n\n{without_known_secrets(text, but_words=True)}\n")
@@ -139,26 +139,6 @@ def _options(entry: Mapping[str, Any]) -> str:
     conditions = {key: entry[key] for key in ("requires", "only", "parts", "schedule") if entry.get(key)}
     options = entry["options"] | conditions
     return ", ".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in options.items())
-
-
-def _limits_of_repeating(records: Sequence[Record]) -> list[str]:
-    """Return what keeps the commands from making the same model."""
-    limits = []
-    for record in records:
-        config = record["config"]
-        if _has_pickles(config):
-            limits.append("The names that start with `python.` are functions that a script gave to `samrpo.train`.")
-        if config["train"].get("extended"):
-            limits.append("A run was made longer after it had ended, so training it in one go gives other weights.")
-        if corrected_since(record):
-            limits.append("A run predates a correction to samrpo, so today's version may give other weights.")
-    return list(dict.fromkeys(limits))
-
-
-def _has_pickles(config: Mapping[str, Any]) -> bool:
-    task = config["task"]
-    rewards = [entry["reward"] for _, entry in rewards_of(config)]
-    return any(map(is_pickled, [*rewards, *task.get("tools", ()), task.get("environment") or ""]))
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:

@@ -44,7 +44,7 @@ from samrpo.experiments.settings.overrides import (
     with_all_methods,
 )
 from samrpo.experiments.settings.secrets import SecretMover, resolve_variable
-from samrpo.experiments.settings.site_file import load_site
+from samrpo.experiments.settings.site_file import Site, load_site
 from samrpo.experiments.settings.yaml_file import Loader
 from samrpo.tasks.sources import SOURCES
 
@@ -104,6 +104,16 @@ def compose_sweep(
     configs = _without_refused(configs, added_by_all)
     distinct = {config.model_dump_json(): config for config in configs}
     return list(distinct.values())
+
+
+def settings_given_by(overrides: Sequence[str]) -> dict[str, Any]:
+    """Return every setting that one run's overrides lead to, without a site file. They need not be enough for a run."""
+    for override in overrides:
+        check_typed_text(override)
+    with _hydra(overrides):
+        (combination,) = combinations(overrides, multirun=False)
+        typed = values_set_by(combination)
+        return Composition(Composer(), combination, NO_FILE, typed, Site(), SecretMover()).unchecked_settings()
 
 
 def _check_command_line(overrides: Sequence[str], multirun: bool, config_dir: Path | None) -> None:

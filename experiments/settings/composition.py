@@ -36,7 +36,7 @@ from samrpo.experiments.settings.scales import one_gpu_settings, smoke_settings
 from samrpo.experiments.settings.secrets import SecretMover
 from samrpo.experiments.settings.site_file import Site
 from samrpo.runs.folder import RunFolder
-from samrpo.user_code import look_in
+from samrpo.user_code import is_dotted_path, look_in
 
 TINY_MODELS = ("tiny", "tiny_agent")
 """The choices of `model` whose settings suit only an embedded model."""
@@ -94,8 +94,9 @@ class Composition:
         settings: Any = OmegaConf.to_container(composed, resolve=True)
         if settings["train"]["epochs"] is not None:
             settings["train"]["steps"] = None
-        code_dir = settings["code_dir"]
-        look_in(str(self.file.folder / Path(code_dir).expanduser()) if code_dir else None)
+        if is_dotted_path(str(settings["method"]["name"])):
+            code_dir = settings["code_dir"]
+            look_in(str(self.file.folder / Path(code_dir).expanduser()) if code_dir else None)
         try:
             _fill_in_defaults(settings)
         except ValidationError as error:

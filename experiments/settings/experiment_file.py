@@ -4,7 +4,7 @@ import functools
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -32,7 +32,7 @@ WHOLE = (
 )
 """The mappings that a file replaces whole. It sets the keys of any other one by one."""
 SWEEPS = ("sweep.", "hydra.sweeper.params.")
-BARE_WORD = re.compile(r"(?!(?i:true|false|null|none|no|off|inf|nan)$)[A-Za-z_][\w.]*")
+BARE_WORD = re.compile(r"(?!(?i:true|false|null|none|no|off|inf|nan)$)[A-Za-z_][\w.]*", re.ASCII)
 """Text that needs no quotes in an override: `gdpo` or `my.method`, but not `true`, `1e-5` or `a b`."""
 KEY_IN_MESSAGE = re.compile(
     r"^\w+(?=[=: ])"  # gamma=-1
@@ -236,14 +236,14 @@ def _builtin_choices(group: str) -> list[str]:
     return [file.stem for file in CONF.glob(f"{group}/*.yaml")]
 
 
-def as_override(value: Any) -> str:
+def as_override(value: Any, quote: Callable[[str], str] = quoted) -> str:
     """Write a value in Hydra's grammar."""
     if isinstance(value, Mapping):
-        return "{" + ",".join(f"{key}:{as_override(item)}" for key, item in value.items()) + "}"
+        return "{" + ",".join(f"{key}:{as_override(item, quote)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
-        return f"[{','.join(map(as_override, value))}]"
+        return f"[{','.join(as_override(item, quote) for item in value)}]"
     if isinstance(value, str):
-        return value if BARE_WORD.fullmatch(value) else quoted(value)
+        return value if BARE_WORD.fullmatch(value) else quote(value)
     return json.dumps(value)
 
 

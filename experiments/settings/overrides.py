@@ -120,6 +120,11 @@ def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
+def double_quoted(text: str) -> str:
+    """Like `quoted`, for an override that goes inside a shell's single quotes."""
+    return QuotedString(text, Quote.double).with_quotes()
+
+
 def literal(value: Any) -> Any:
     """Escape each `${`, so that OmegaConf leaves a shell's `${HOME}` alone."""
     if isinstance(value, dict):
@@ -133,7 +138,7 @@ def literal(value: Any) -> Any:
 
 def as_text(key: str, text: str) -> str:
     """Return the shell word that sets a key to exactly this text."""
-    return shlex.quote(f"{key}={QuotedString(literal(text), Quote.double).with_quotes()}")
+    return shlex.quote(f"{key}={double_quoted(literal(text))}")
 
 
 def check_typed_text(override: str) -> None:

@@ -13,6 +13,9 @@ from samrpo.runs.folder import RunFolder
 from samrpo.tasks import datasets
 from samrpo.tasks.files.rows import FORMATS, format_of
 
+PATH_KEYS = {"code_dir", "init_from", "model.path", "data.train", "data.train.path", "data.eval", "data.eval.path"}
+"""The keys that may hold the path of one of a run's inputs."""
+
 FolderOf = Callable[[str, str], Path]
 """Given a config key and its relative path, returns the folder that the path starts from."""
 
@@ -31,16 +34,23 @@ def with_absolute_paths(config: Config, folder_of: FolderOf) -> Config:
     data["mirror"] = mirror_folder(data["mirror"])
 
     settings["model"]["path"] = _model("model.path", config.model.path, folder_of)
+    for key, (options, name) in reward_model_paths(settings).items():
+        options[name] = _model(key, options[name], folder_of)
+    if config.init_from:
+        settings["init_from"] = _earlier_run(config.init_from, Path(settings["results_dir"]), folder_of)
+    return Config.model_validate(settings)
+
+
+def reward_model_paths(settings: dict[str, Any]) -> dict[str, tuple[dict[str, Any], str]]:
+    """Return, by dotted key, where each reward model's path is: its reward's options, and that option's name."""
+    places = {}
     for section in ("objectives", "metrics"):
         for name, entry in settings["task"][section].items():
             needed = model_needed_by(entry["reward"])
             options = entry["options"]
             if needed and isinstance(options.get(needed.path_option), str):
-                key = f"task.{section}.{name}.options.{needed.path_option}"
-                options[needed.path_option] = _model(key, options[needed.path_option], folder_of)
-    if config.init_from:
-        settings["init_from"] = _earlier_run(config.init_from, Path(settings["results_dir"]), folder_of)
-    return Config.model_validate(settings)
+                places[f"task.{section}.{name}.options.{needed.path_option}"] = options, needed.path_option
+    return places
 
 
 def mirror_folder(chosen: str | None) -> str | None:
