@@ -66,7 +66,7 @@ class Watcher:
         statuses = tuple((run.id, run.setting, run.status) for run in found.runs)
         if statuses != self._statuses:
             charts = figures_of(report)
-            write_tables_and_figures(report, charts, self.out)
+            self._say(write_tables_and_figures(report, charts, self.out))
             self._charts = charts
         self._report = report
         self._statuses = statuses
@@ -90,9 +90,9 @@ class Watcher:
             return build_report(found, where=self.choices.get("where", ()))
 
     def _say(self, message: str) -> None:
-        if message != self._said:
+        if message and message != self._said:
             print(printable(message.strip()), file=sys.stderr)
-        self._said = message
+            self._said = message
 
 
 def _progress_of(run: Run) -> Hashable:

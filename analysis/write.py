@@ -50,11 +50,13 @@ def write_report(
     if export:
         write_export(report.results.runs, export)
     charts = figures_of(report)
-    write_tables_and_figures(report, charts, out)
+    failure = write_tables_and_figures(report, charts, out)
     write_page(render_page(report, charts, repeat_of), out)
     print(summary_of(report, out))
     if export:
         print(f"Export: {export}")
+    if failure:
+        raise UserError(failure)
     return report
 
 
@@ -63,8 +65,14 @@ def check_out(out: Path) -> None:
         raise UserError(f"{out} is a file. Give --out a folder.")
 
 
-def write_tables_and_figures(report: Report, charts: Sequence[Chart], out: Path) -> None:
-    files = {f"figures/{name}": content for name, content in render(charts).items()}
+def write_tables_and_figures(report: Report, charts: Sequence[Chart], out: Path) -> str:
+    """Write all that can be. Return why the PDFs and PNGs could not, or "" if they could."""
+    files = {}
+    failure = ""
+    try:
+        files = {f"figures/{name}": content for name, content in render(charts).items()}
+    except UserError as error:
+        failure = str(error)
     for chart in charts:
         files[f"figures/{chart.name}.csv"] = chart.as_csv().encode(errors="replace")
         files[f"figures/{chart.name}.tex"] = chart.as_latex().encode()
@@ -72,6 +80,7 @@ def write_tables_and_figures(report: Report, charts: Sequence[Chart], out: Path)
         for suffix, as_text in FORMATS.items():
             files[f"tables/{table.name}.{suffix}"] = as_text(table).encode(errors="replace")
     _replace_files(out, files)
+    return failure
 
 
 def write_page(page: str, out: Path) -> None:

@@ -176,7 +176,9 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("--metric", metavar="NAME", help="the primary outcome: an objective, a metric or tokens")
     report.add_argument("--where", metavar="KEY=VALUE", action="append", help="repeatable; report only these runs")
     report.add_argument("--export", type=Path, metavar="DIR", help="also write a compact copy of the runs' figures")
-    report.add_argument("--watch", action="store_true", help="keep the page current, with unfinished runs, until Ctrl-C")
+    report.add_argument(
+        "--watch", action="store_true", help="keep the page current, with unfinished runs, until Ctrl-C"
+    )
     report.add_argument("--wandb", action="store_true", help="also create or update a W&B Report")
 
     upload = add("upload", "send finished runs to W&B; repeating it duplicates nothing")

@@ -6,7 +6,9 @@ import sys
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from samrpo.analysis.figures.plot import CONFIG, Plot, Spec, width_of
 from samrpo.analysis.tables.formats import csv_text, latex_text
@@ -58,15 +60,25 @@ def render(charts: Sequence[Chart], formats: Sequence[str] = ("pdf", "png")) -> 
     """Return each chart in each format, by its file's name."""
     if not charts:
         return {}
-    request = pickle.dumps(([chart.paper_spec() for chart in charts], formats))
-    done = subprocess.run([sys.executable, "-P", CONVERTER], input=request, capture_output=True, check=False)
-    if done.returncode:
-        raise UserError(_failure_message(done.stderr.decode(errors="replace")))
-    rendered = zip(charts, pickle.loads(done.stdout), strict=True)
+    rendered = zip(charts, _convert("files", [chart.paper_spec() for chart in charts], formats), strict=True)
     return {f"{chart.name}.{suffix}": content for chart, files in rendered for suffix, content in files.items()}
 
 
-def _failure_message(errors: str) -> str:
+@cache
+def vega_script() -> str:
+    """Return Vega, Vega-Lite and Vega-Embed as one script: the same versions that draw the files."""
+    return str(_convert("script"))
+
+
+def _convert(name: str, *arguments: Any) -> Any:
+    request = pickle.dumps((name, arguments))
+    done = subprocess.run([sys.executable, "-P", CONVERTER], input=request, capture_output=True, check=False)
+    if done.returncode:
+        raise UserError(f"No figure could be drawn: {_cause(done.stderr.decode(errors='replace'))}")
+    return pickle.loads(done.stdout)
+
+
+def _cause(errors: str) -> str:
     if "out of memory" in errors:
-        return "The figures could not be drawn: vl-convert ran out of memory. It needs `ulimit -v unlimited`."
-    return f"The figures could not be drawn: {errors.strip()[-1000:] or 'their process was killed.'}"
+        return "vl-convert could not reserve memory. It needs `ulimit -v unlimited`."
+    return errors.strip()[-1000:] or "vl-convert was killed."

@@ -6,7 +6,7 @@ from typing import Any
 
 from samrpo.analysis.comparisons import ONE_PROBLEM, ONE_SEED, UNDECIDED, Difference, correction_note, pairing_note
 from samrpo.analysis.figures.plot import Plot, Rows, finite, layer, quantity
-from samrpo.analysis.figures.series import Styles
+from samrpo.analysis.figures.series import COLOUR, Styles
 from samrpo.analysis.tables.table import estimate_record, interval, interval_text
 from samrpo.text import join_sentences
 
@@ -101,15 +101,14 @@ def _record(difference: Difference) -> dict[str, Any]:
 
 
 def _layers(rows: Rows) -> list[dict[str, Any]]:
-    colour = {"expr": "colours[datum.setting]"}
     x = quantity("mean", scale={"zero": True, "padding": 6}, axis={"format": "~f", "grid": False})
     point = {"x": x, "y": rows.y()}
     return [
         # The scale is no finer than the table's last digit, or rounding noise would fill the panel.
         layer("point", encoding=point | {"x": x | {"field": "finest"}}, size=0),
         layer("rule", encoding={"x": {"datum": 0}}, strokeWidth=0.5),
-        layer("rule", encoding=point | {"x": x | {"field": "low"}, "x2": {"field": "high"}}, stroke=colour),
-        layer("point", f"datum.mark == '{MARKS[CLEAR]}'", point, fill=colour, size=44),
-        layer("point", f"datum.mark == '{MARKS[UNDECIDED]}'", point, stroke=colour, filled=False, strokeWidth=1.2),
-        layer("point", f"datum.mark == '{MARKS[ONE_SEED]}'", point, stroke=colour, filled=False, shape=CROSS),
+        layer("rule", encoding=point | {"x": x | {"field": "low"}, "x2": {"field": "high"}}, stroke=COLOUR),
+        layer("point", f"datum.mark == '{MARKS[CLEAR]}'", point, fill=COLOUR, size=44),
+        layer("point", f"datum.mark == '{MARKS[UNDECIDED]}'", point, stroke=COLOUR, filled=False, strokeWidth=1.2),
+        layer("point", f"datum.mark == '{MARKS[ONE_SEED]}'", point, stroke=COLOUR, filled=False, shape=CROSS),
     ]

@@ -83,7 +83,9 @@ class HeatMap:
                 top, bottom = rows.edges[row : row + 2]
                 text = f"{cell['part']}\nsteps {cell['first_step']} to {cell['last_step']}: {cell['mean']:.3g}"
                 steps = {"after": cell["first_step"] - 1, "until": cell["last_step"]}
-                values.append({"panel": panel, "top": top, "bottom": bottom, "mean": cell["mean"], "text": text} | steps)
+                values.append(
+                    {"panel": panel, "top": top, "bottom": bottom, "mean": cell["mean"], "text": text} | steps
+                )
 
         legend = {"title": SCALE_LABELS[kind], "gradientLength": 150}
         encoding = {

@@ -25,7 +25,7 @@ NARROWEST_BESIDE_ROWS = 72
 WIDEST_PANEL = 480
 SPACING = 20
 AXIS_PIXELS = 46
-CONFIG = {
+CONFIG: Spec = {
     "font": "Liberation Sans, Arial, Helvetica, sans-serif",
     "aria": False,
     "view": {"stroke": None},
@@ -124,8 +124,8 @@ class Rows:
         """Return a plot whose panels share these rows. `fields` are its other fields."""
         params = {"rowLabels": self.lines, "rowPlaces": self.places, **fields.pop("params", {})}
         width = width_of([line for lines in self.lines for line in lines])
-        sizes = {"height": self.height, "labels_width": width, "narrowest": NARROWEST_BESIDE_ROWS}
-        return Plot(titles, own_axes=["x"], params=params, **sizes, **fields)
+        fields |= {"height": self.height, "labels_width": width, "narrowest": NARROWEST_BESIDE_ROWS}
+        return Plot(titles, own_axes=["x"], params=params, **fields)
 
 
 def quantity(name: str, title: str | None = None, **options: Any) -> Spec:

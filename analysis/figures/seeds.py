@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from samrpo.analysis.figures.curves import COLOUR, Outcomes
+from samrpo.analysis.figures.curves import Outcomes
 from samrpo.analysis.figures.plot import INK, Plot, Rows, finite, layer, quantity
-from samrpo.analysis.figures.series import Series, params_of
+from samrpo.analysis.figures.series import COLOUR, Series, params_of
 from samrpo.analysis.measures import scores_of
 from samrpo.analysis.statistics import mean_of, seed_means
 

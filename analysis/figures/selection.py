@@ -44,9 +44,9 @@ def figures_of(report: Report) -> list[Chart]:
     """Return each sweep's charts, and the paper's if a run fits the papers."""
     sweeps = [section.sweep for section in report.sections]
     styles = styles_of(sweeps)
-    charts = []
+    charts: list[Chart] = []
     for section in report.sections:
-        charts += charts_of(section.sweep, _sweep_figures(section, styles))
+        charts += _charts(section.sweep, _sweep_figures(section, styles))
     if report.papers_run:
         example = example_plot()
         caption = "Figure 1: one group's advantages under GRPO, GDPO and SA-MRPO."
@@ -60,7 +60,7 @@ def draw_curves(where: Where, out: Path) -> list[Path]:
     together = Sweep("", settings_of(runs))
     sweeps = sweeps_of(runs) if len(together.settings) > MOST_WITH_BANDS else [together]
     styles = styles_of(sweeps)
-    charts = [chart for sweep in sweeps for chart in charts_of(sweep, _training(series_of(sweep.settings, styles)))]
+    charts = [chart for sweep in sweeps for chart in _charts(sweep, _training(series_of(sweep.settings, styles)))]
     if len(sweeps) == 1:
         charts = [replace(chart, name=chart.name.removeprefix(f"{chart.sweep}-")) for chart in charts]
 
@@ -71,7 +71,7 @@ def draw_curves(where: Where, out: Path) -> list[Path]:
     return [out / name for name in files]
 
 
-def charts_of(sweep: Sweep, figures: Iterator[Figure]) -> Iterator[Chart]:
+def _charts(sweep: Sweep, figures: Iterator[Figure]) -> Iterator[Chart]:
     for name, subject, plot in figures:
         if plot:
             note = join_sentences([sweep.scale_note, plot.note, _missing_note(sweep.missing_runs)])
@@ -132,8 +132,7 @@ def _outcome_figures(sweep: Sweep, series: Sequence[Series], outcomes: Outcomes,
         yield name, "the trade-off after training", _noted(plot, source, still_note(still))
 
     if any(one.first.steps for one in series):
-        if sweep.is_held_out:
-            yield "held-out", "held-out scores during training", _noted(held_out_curves(series, outcomes), source)
+        yield "held-out", "held-out scores during training", _noted(held_out_curves(series, outcomes), source)
         yield "seeds", "each seed after training", _noted(seeds_plot(series, moving), source, still_note(still))
 
 

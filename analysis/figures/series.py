@@ -23,6 +23,8 @@ RAMP = ((0x58, 0x48, 0xC0), (0x27, 0x80, 0xB8), (0x1F, 0xA1, 0x87), (0x86, 0xC8,
 """SA-MRPO's colours, from a low gamma to a high one."""
 DASHES = ((1, 0), (7, 2), (7, 2, 1.5, 2), (1.5, 2), (4, 2), (11, 3))
 GOLDEN_ANGLE = 0.382
+COLOUR = {"expr": "colours[datum.setting]"}
+"""A mark's colour in a plot that has `params_of` its series."""
 
 
 @dataclass(frozen=True)

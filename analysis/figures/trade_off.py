@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from scipy.optimize import isotonic_regression
 
+from samrpo.advantages.arrays import Floats
 from samrpo.analysis.comparisons import are_scored_alike
-from samrpo.analysis.figures.curves import COLOUR, Outcomes
+from samrpo.analysis.figures.curves import Outcomes
 from samrpo.analysis.figures.plot import LINE_PIXELS, Plot, Spec, finite, label_lines, layer, quantity, width_of
-from samrpo.analysis.figures.series import Series, params_of
+from samrpo.analysis.figures.series import COLOUR, Series, params_of
 from samrpo.analysis.measures import Measure, scores_of
 from samrpo.analysis.statistics import Estimate, mean_of
 from samrpo.analysis.sweeps import Setting
@@ -123,9 +124,9 @@ class TradeOff:
         )
 
 
-def _apart(wanted: Any, sizes: Any, room: float) -> Any:
+def _apart(wanted: Floats, sizes: Floats, room: float) -> Floats:
     """Return the middles of labels that keep their order, do not overlap, and are as near as can be to `wanted`."""
     order = np.argsort(wanted, kind="stable")
     stacked = np.cumsum(sizes[order]) - sizes[order] / 2
     gaps_below = isotonic_regression(wanted[order] - stacked).x.clip(0, room - sizes.sum())
-    return (stacked + gaps_below)[np.argsort(order)]
+    return np.asarray(stacked + gaps_below)[np.argsort(order)]

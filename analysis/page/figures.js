@@ -128,7 +128,7 @@ function legendEntry(chart, setting) {
   return label;
 }
 
-const figures = [...document.querySelectorAll("figure[data-chart]")];
+const figures = window.vegaEmbed ? [...document.querySelectorAll("figure")] : [];
 const loads = new Map();
 
 function loadOnce(figure) {

@@ -1,7 +1,7 @@
 // Picks out the setting that is pointed at, and gives its values. Vega leaves each SVG element's item in `__data__`.
 "use strict";
 
-const REACH_PIXELS = 24;
+const REACH_PIXELS = 40;
 const readout = document.getElementById("readout");
 
 function marksOf(chart) {
@@ -105,6 +105,7 @@ function pick(chart, { setting, seed }, [name, ...lines], place) {
     const { datum } = node.__data__;
     const isOtherSeed = chart.hasCurves && seed !== undefined && datum.seed !== seed;
     node.classList.toggle("dim", datum.setting !== undefined && (datum.setting !== setting || isOtherSeed));
+    node.classList.toggle("bold", isLine(node) && datum.setting === setting && datum.seed === seed);
   }
   chart.figure.querySelectorAll(".settings label")[setting]?.classList.add("picked");
 
@@ -117,7 +118,7 @@ function pick(chart, { setting, seed }, [name, ...lines], place) {
 }
 
 function pickNothing(chart) {
-  for (const node of chart.figure.querySelectorAll(".dim, .picked")) node.classList.remove("dim", "picked");
+  for (const node of chart.figure.querySelectorAll(".dim, .bold, .picked")) node.classList.remove("dim", "bold", "picked");
   for (const dot of chart.canvas.querySelectorAll(".dot")) dot.remove();
   readout.hidden = true;
 }

@@ -10,11 +10,11 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib import resources
 
-import vl_convert
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from samrpo.analysis.figures import Chart
+from samrpo.analysis.figures.chart import vega_script
 from samrpo.analysis.page import samples
 from samrpo.analysis.page.advantages import METHODS_SHOWN, caveat_of, gammas_at
 from samrpo.analysis.page.runs import Repeater, listed
@@ -23,6 +23,7 @@ from samrpo.analysis.paper.protocols import Column
 from samrpo.analysis.report import Report
 from samrpo.analysis.run import Run
 from samrpo.analysis.tables.table import Table, merged_headings
+from samrpo.errors import UserError
 
 PACKAGE = "samrpo.analysis.page"
 WIDTHS = (320, 355, 480, 640, 800, 950)
@@ -48,7 +49,7 @@ def render_page(
         watched=watched,
         unfinished=unfinished,
         css=_resource("report.css"),
-        scripts=[_vega(), own_script] if has_figures else [own_script],
+        scripts=[*_libraries(), own_script] if has_figures else [own_script],
     )
 
 
@@ -63,7 +64,9 @@ def _template() -> Template:
         keep_trailing_newline=True,
     )
     environment.globals["methods"] = {name: Column(name).heading for name in METHODS_SHOWN}
-    environment.filters.update(spans=merged_headings, constant_columns=_constant_columns, number=_number, breakable=_breakable)
+    environment.filters.update(
+        spans=merged_headings, constant_columns=_constant_columns, number=_number, breakable=_breakable
+    )
     environment.filters.update(caveat=caveat_of, gammas=_gammas, listed=listed, packed=_packed, allowed=_allowed)
     return environment.get_template("report.html.jinja")
 
@@ -72,10 +75,12 @@ def _resource(name: str) -> str:
     return resources.files(PACKAGE).joinpath(name).read_text(encoding="utf-8")
 
 
-@cache
-def _vega() -> str:
-    """Return Vega, Vega-Lite and Vega-Embed as one script: the same that draws the PDFs."""
-    return vl_convert.javascript_bundle()  # type: ignore[call-arg]
+def _libraries() -> list[str]:
+    """Return the chart library's script. Where vl-convert cannot run, the page still has its tables."""
+    try:
+        return [vega_script()]
+    except UserError:
+        return []
 
 
 def _packed(chart: Chart) -> str:

@@ -16,7 +16,7 @@ from samrpo.analysis.tables.table import Cell, Table
 from samrpo.errors import UserError
 from samrpo.text import join_sentences
 
-NOTE = "Thin lines with open dots are unfinished runs, which are in no mean."
+NOTE = "Thin lines that end in a circle are unfinished runs, which are in no mean."
 
 
 @dataclass(frozen=True)

@@ -28,8 +28,14 @@ def settings_of_run(run: Run) -> dict[str, Any]:
         method = run.record["identity"]["method"] | run.record["method_options"]
         method |= {"name": run.method, "convention": run.config["method"]["convention"], "fingerprint": None}
         settings = {"gamma": method.pop("gamma", None), "method": method} | settings
-    flat = flatten(without_folders(settings))
-    return {key: value for key, value in flat if value not in (None, []) and not key.startswith(NO_EFFECT)}
+    flat = flatten(_without_unset(without_folders(settings)))
+    return {key: value for key, value in flat if not key.startswith(NO_EFFECT)}
+
+
+def _without_unset(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_unset(item) for key, item in value.items() if item not in (None, [], {})}
+    return [_without_unset(item) for item in value] if isinstance(value, list) else value
 
 
 def value_text(value: Any) -> str:
@@ -49,7 +55,9 @@ def settings_table(sweep: Sweep) -> Table:
     records = [{"setting": ALL, "key": key, "value": text} for key, text in shared.items()]
     for label, own in by_label.items():
         whole = dict.fromkeys(shared, "unset") | own
-        records += [{"setting": label, "key": key, "value": text} for key, text in whole.items() if shared.get(key) != text]
+        records += [
+            {"setting": label, "key": key, "value": text} for key, text in whole.items() if shared.get(key) != text
+        ]
 
     rows = [[Cell(one["setting"]), Cell(one["key"]), Cell(_shortened(one["value"]))] for one in records]
     notes = [note for note in (sweep.scale_note, NOTE) if note]
