@@ -7,7 +7,7 @@ from typing import Any
 from samrpo.advantages.methods import fingerprint, options_of
 from samrpo.advantages.stages import options_for
 from samrpo.config import BackendConfig, Config, EvalConfig, LossConfig, RewardConfig, TaskConfig
-from samrpo.digest import digest
+from samrpo.digest import digest, in_one_form
 from samrpo.pretrained import ModelSource
 from samrpo.rewards.pickled import without_bundle
 from samrpo.rewards.reward import Reward
@@ -92,8 +92,8 @@ def grading_identity(config: Config, task: Task) -> dict[str, Any]:
 def method_identity(config: Config) -> dict[str, Any]:
     """Return the settings that the method reads and that differ from its own defaults."""
     method = config.method
-    given = _in_one_form(config.method_options)
-    defaults = _in_one_form(options_of(method.chosen))
+    given = in_one_form(config.method_options)
+    defaults = in_one_form(options_of(method.chosen))
     options = {name: value for name, value in given.items() if value != defaults.get(name)}
 
     # Of the built-in stages, only the online bounds read `quantile`.
@@ -103,11 +103,6 @@ def method_identity(config: Config) -> dict[str, Any]:
 
     other_keys = {"name", "convention", "gamma_schedule"} & method.keys_read
     return method.model_dump(include=other_keys, exclude_defaults=True) | method.changed_stages | options
-
-
-def _in_one_form(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Pass options through JSON, so that 2 is 2.0, and a tuple a list."""
-    return dict(json.loads(json.dumps(options), parse_int=float))
 
 
 def _settings(config: Config) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from samrpo.pretrained import ModelSource, why_unreachable
 from samrpo.rewards.reward import Reward
 from samrpo.runs.commits import POLICY, HubName, commits_by_name, commits_of
 from samrpo.runs.folder import RunFolder, now, readable_runs
-from samrpo.runs.provenance import environment, lineage
+from samrpo.runs.provenance import lineage, training_environment
 from samrpo.runs.source import copy_source
 from samrpo.tasks.sources import describe
 from samrpo.tasks.task import Task, named_sources
@@ -71,17 +71,14 @@ def pin_models(plan: Plan, folder: RunFolder) -> tuple[Task, ModelSource]:
 
     provenance = {
         "started": now(),
-        **_environment(plan.config.code_dir),
+        **training_environment(plan.config.code_dir),
         "model": {"path": plan.model.path, "revision": revision},
         "ancestors": _ancestors(plan.model),
         "data": _data_provenance(plan.config, task),
     }
     if reward_models:
         provenance["reward_models"] = reward_models
-    if record.get("provenance"):
-        folder.update(resumes=[*record["resumes"], provenance])
-    else:
-        folder.update(provenance=provenance, resumes=[])
+    folder.record_start(provenance)
     copy_source(plan.users_files, folder.source)
     return task, model
 
@@ -136,10 +133,3 @@ def _pin_reward_models(task: Task, commits: Mapping[str, str]) -> tuple[Task, di
         rewards.append(reward)
     objectives = len(task.rewards)  # They come first, and the metrics follow.
     return replace(task, rewards=rewards[:objectives], metrics=rewards[objectives:]), pins
-
-
-def _environment(code_dir: str | None) -> dict[str, Any]:
-    import torch
-
-    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
-    return environment(code_dir, gpus, torch.get_num_threads())

@@ -26,7 +26,6 @@ from samrpo.experiments.tracking.wandb_follower import Follower
 from samrpo.runs.folder import RunFolder
 from samrpo.runs.process import Interrupted, StopRequest
 from samrpo.secrets import redact, redact_file, redact_output
-from samrpo.storage import write_text
 from samrpo.tasks.task import check_judges
 
 log = logging.getLogger("samrpo")
@@ -81,7 +80,9 @@ def execute(folder: RunFolder, stop: StopRequest) -> bool:
     except Interrupted:
         folder.update(status="interrupted")
     except Exception as error:
-        _record_failure(folder, error)
+        folder.record_failure(error)
+        with suppress(OSError):  # The disk may be full.
+            traceback.print_exc()
     finally:
         follower.close(stop)
         log.removeHandler(warnings)
@@ -111,21 +112,6 @@ def import_quickly(module: str) -> None:
     finally:
         gc.freeze()
         gc.enable()
-
-
-def _record_failure(folder: RunFolder, error: Exception) -> None:
-    message = str(error) if isinstance(error, UserError) else _summary(error)
-    with suppress(OSError):  # The disk may be full.
-        folder.update(status="failed", error=message)
-        write_text(folder.error_file, redact(traceback.format_exc()))
-        traceback.print_exc()
-
-
-def _summary(error: Exception) -> str:
-    """Return the error's message. Of Ray's errors, which hold a whole remote traceback, keep only the last line."""
-    lines = str(error).strip().splitlines()
-    from_ray = type(error).__module__.startswith("ray.")
-    return lines[-1] if from_ray and lines else f"{type(error).__name__}: {error}"
 
 
 class WarningRecorder(logging.Handler):

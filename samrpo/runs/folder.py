@@ -5,6 +5,7 @@ import math
 import os
 import re
 import threading
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -112,6 +113,21 @@ class RunFolder:
             record |= fields
             record["updated"] = now()
             write_text(self.path / RECORD_FILE, json.dumps(record, indent=2) + "\n")
+
+    def record_start(self, provenance: Mapping[str, Any]) -> None:
+        """Record the provenance of the run's first start, or else add it to those of its resumes."""
+        record = self.record()
+        if record.get("provenance"):
+            self.update(resumes=[*record["resumes"], provenance])
+        else:
+            self.update(provenance=provenance, resumes=[])
+
+    def record_failure(self, error: Exception) -> None:
+        """Record the error that is being handled, and its traceback."""
+        message = str(error) if isinstance(error, UserError) else _summary(error)
+        with suppress(OSError):  # The disk may be full.
+            self.update(status="failed", error=message)
+            write_text(self.error_file, redact(traceback.format_exc()))
 
     def job(self) -> SlurmJob | None:
         return SlurmJob.of(self.record()) if self.exists() else None
@@ -258,6 +274,13 @@ def readable_runs(parent: Path, pattern: str = "*") -> Iterator[tuple[RunFolder,
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def _summary(error: Exception) -> str:
+    """Return the error's message. Of Ray's errors, which hold a whole remote traceback, keep only the last line."""
+    lines = str(error).strip().splitlines()
+    from_ray = type(error).__module__.startswith("ray.")
+    return lines[-1] if from_ray and lines else f"{type(error).__name__}: {error}"
 
 
 def _status_of_job(job_status: JobStatus, recorded: Status) -> Status:

@@ -28,6 +28,14 @@ def environment(code_dir: str | None, gpus: list[str], threads: int) -> dict[str
     }
 
 
+def training_environment(code_dir: str | None) -> dict[str, Any]:
+    """Return `environment`, with the GPUs and threads that torch has in this process."""
+    import torch
+
+    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+    return environment(code_dir, gpus, torch.get_num_threads())
+
+
 def lineage(record: Record) -> list[dict[str, Any]]:
     """Return the model, task and scale of a run, and then those of each run whose checkpoint it descends from."""
     config = record["config"]
