@@ -62,8 +62,9 @@ def _facts(run: RunFolder) -> dict[str, dict[str, Any]]:
     """Return what the run's record says, by topic."""
     try:
         record = run.record()
-        # Through the schema, so that a key which an earlier release lacked has its default.
-        record = masked_record(record | {"config": Config.model_validate(record["config"]).model_dump()})
+        if not run.is_trls():  # Through the schema, so that a key which an earlier release lacked has its default.
+            record["config"] = Config.model_validate(record["config"]).model_dump()
+        record = masked_record(record)
         return {"Settings": dict(flatten(record["config"])), **facts_by_topic(record)}
     except (KeyError, TypeError, ValidationError) as error:
         raise UserError(f"The record of {run.path} is damaged: {error!r:.200}") from error

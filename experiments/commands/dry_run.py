@@ -129,7 +129,7 @@ def _finished_runs(configs: Sequence[Config]) -> list[tuple[Config, RunFolder]]:
     for parent in {Path(config.results_dir, "runs") for config in configs}:
         for folder in runs_in(parent):
             try:
-                if folder.is_complete():
+                if folder.is_complete() and not folder.is_trls():
                     finished.append((Config.model_validate(folder.record()["config"]), folder))
             except (UserError, ValidationError, OSError):
                 print(f"warning: cannot read the run in {folder.path}, so it is not counted.", file=sys.stderr)

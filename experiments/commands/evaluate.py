@@ -100,6 +100,7 @@ def _locate(target: str) -> tuple[RunFolder | None, str]:
         if path.is_dir() and owner.exists():
             return owner, str(path)
         return None, target
+    run.refuse_trls()
     if run.checkpoints.final.exists():
         return run, str(run.checkpoints.final)
     steps = run.checkpoints.steps()

@@ -89,6 +89,8 @@ def _upload(folder: RunFolder, destination: Destination, offline: bool) -> str:
     from samrpo.analysis.results import load_results
     from samrpo.experiments.tracking.wandb_copy import open_copy
 
+    if folder.is_trls():
+        return "left out, as TRL's trainer made it. TRL's report_to sends a run to W&B"
     status = folder.status()
     if status in ("queued", "running"):
         return f"left out, as it is {status}"

@@ -22,6 +22,7 @@ MEANINGS = {"content.train": "the training data", "model.sha256": "the starting 
 
 def stored_settings(run: RunFolder) -> dict[str, Any]:
     """Return a run's config, to compose others from. If its folder has moved, update the paths that moved too."""
+    run.refuse_trls()
     settings = run.record()["config"]
     parent = run.path.absolute().parent
     old_results = Path(settings["results_dir"])
@@ -44,6 +45,7 @@ def stored_settings(run: RunFolder) -> dict[str, Any]:
 
 def require_finished(run: RunFolder, with_model: bool = True) -> None:
     """Raise unless the run is complete and whole and, if asked, has a final model."""
+    run.refuse_trls()
     damage = find_damage(run)
     if damage:
         raise UserError(damage[0])

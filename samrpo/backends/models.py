@@ -17,7 +17,9 @@ def starting_model(config: Config) -> ModelSource:
     """Return the model that the run starts from. Raise if local weights are damaged."""
     named = ModelSource(config.model.path, config.model.revision, trust_remote_code=config.model.trust_remote_code)
     if config.init_from:
-        final = RunFolder(Path(config.init_from)).checkpoints.final
+        source = RunFolder(Path(config.init_from))
+        source.refuse_trls()
+        final = source.checkpoints.final
         if not final.is_dir():
             raise UserError(f"init_from={config.init_from} is not the folder of a run that finished training.")
         _check_weights(final)

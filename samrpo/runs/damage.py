@@ -46,9 +46,11 @@ def _damage_to_results(folder: RunFolder) -> list[str]:
             return [metrics_error, *_damage_to_optional(tables)]
         return _damage_to_optional(tables + _final_weights(folder))
 
+    to_restore = [f"{describe_damage(file)} Restore it." for file in lost]
+    if folder.is_trls():
+        return to_restore + _damage_to_optional(tables)
     resume_error = _resume_error(folder)
     if resume_error:
-        to_restore = [f"{describe_damage(file)} Restore it." for file in lost]
         return [resume_error, *to_restore, *_damage_to_optional(tables)]
     to_redo = [f"{describe_damage(file)} Repeat the launch to evaluate again." for file in lost]
     return to_redo + _damage_to_optional(tables + _final_weights(folder))

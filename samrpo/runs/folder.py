@@ -28,6 +28,8 @@ RECORD_FILE = "run.json"
 TABLE_NAME = r"step-\d+(-\d+)?\.parquet"
 """Samples, such as step-000020.parquet, or an evaluation on one benchmark, such as step-000020-0.parquet."""
 REQUIRED_KEYS = {"format", "id", "status", "config", "identity"}
+TRL = "trl"
+"""The backend's name in the record of a run that TRL's trainer made. Such a run has no checkpoints here."""
 RECENT_STEPS = 10
 MESSAGE_KEYS = {"error", "warnings"}
 """The fields of run.json whose text may quote a secret."""
@@ -163,6 +165,18 @@ class RunFolder:
 
     def is_complete(self) -> bool:
         return self.exists() and self.record()["status"] == "complete"
+
+    def is_trls(self) -> bool:
+        """Return whether TRL's trainer made the run. Its config is then not one that samrpo can launch."""
+        return self.exists() and self.record()["config"].get("backend", {}).get("name") == TRL
+
+    def refuse_trls(self) -> None:
+        """Raise if TRL's trainer made the run, for a command that needs samrpo's own config or checkpoints."""
+        if self.is_trls():
+            raise UserError(
+                f"TRL's trainer made {self.path.name}, so samrpo has neither its model nor a config to launch. "
+                "Repeat or resume it with your script. Its checkpoints are in that script's output_dir."
+            )
 
     def explain(self) -> str:
         """Return why the run is neither running nor complete: its error, or else its job's state."""
