@@ -7,7 +7,7 @@ import inspect
 import site
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
@@ -129,6 +129,11 @@ def source_files(module: ModuleType, *functions: Callable[..., Any]) -> tuple[Pa
     modules = [module] + [inspect.getmodule(function) or module for function in functions]
     roots = frozenset((Path(each.__file__), each.__package__ or "") for each in modules if each.__file__)
     return with_imports(roots)
+
+
+def files_of(names: Iterable[str]) -> tuple[Path, ...]:
+    """Return the user's files that importing these dotted names would run."""
+    return with_imports(frozenset(source for name in names for source in users_files(name)))
 
 
 @cache

@@ -43,7 +43,7 @@ MAY_IMPORT = {
     "backends": {"advantages", "config", "rewards", "runs", "tasks"},
     "training": {"advantages", "backends", "config", "environments", "rewards", "runs", "tasks"},
     "audit": {"advantages", "backends", "config", "rewards", "runs", "tasks", "training"},
-    "integrations": {"advantages", "backends", "rewards"},
+    "integrations": {"advantages", "backends", "config", "rewards", "runs"},
     "analysis": {"advantages", "runs"},
 } | {name: set() for name in BASICS}
 

@@ -27,12 +27,11 @@ from samrpo.rewards.pickling import HoldsKey, Pickler, Unpickler
 from samrpo.storage import atomic
 from samrpo.user_code import (
     files_digest,
+    files_of,
     import_named,
     is_library,
     source_digest,
     source_files,
-    users_files,
-    with_imports,
 )
 
 INPUTS = ".inputs"
@@ -95,7 +94,7 @@ def states_of(functions: Mapping[str, Function], bundled: bool = False) -> dict[
         hasher = Hasher(io.BytesIO())
         with _explained(function):
             hasher.dump(function)
-        sources[key] = set(_files_of([*hasher.modules, *hasher.imported]))
+        sources[key] = set(files_of([*hasher.modules, *hasher.imported]))
         held |= hasher.held
 
     every_source = sorted({file for files in sources.values() for file in files})
@@ -169,7 +168,7 @@ def load_pickled(name: str, results: Path) -> UserCode:
     except Exception as error:  # Unpickling imports, and so runs, the user's modules.
         raise UserError(f"Cannot load {name}: {error}. Run the script that defined it again.") from error
 
-    imported = _files_of(header.imported)
+    imported = files_of(header.imported)
     sources = set(imported)
     for module in modules:
         sources.update(source_files(module))
@@ -254,10 +253,6 @@ def _stored_as(own_name: str, body: io.BytesIO, results: Path) -> tuple[str, Seq
             if is_same:
                 return path.stem, header.modules
     return None
-
-
-def _files_of(names: Sequence[str]) -> tuple[Path, ...]:
-    return with_imports(frozenset(source for name in names for source in users_files(name)))
 
 
 def _own_name(function: Function) -> str:

@@ -174,6 +174,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return False
         return getattr(module, function.__qualname__, None) is function
 
+    def _can_import(self, module: str, file: str) -> bool:
+        return is_importable(module, file)
+
     def _note_module(self, name: str) -> None:
         """Note a user's module. If a run could not import it by its name, pickle what it defines whole."""
         file = getattr(sys.modules.get(name), "__file__", None)
@@ -181,7 +184,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return
         if is_library(file) or name.partition(".")[0] == "samrpo":
             return
-        if is_importable(name, file):
+        if self._can_import(name, file):
             self.modules.add(name)
         elif name not in cloudpickle.list_registry_pickle_by_value():
             self._by_value.add(sys.modules[name])

@@ -5,6 +5,8 @@ import re
 import subprocess
 import sys
 from importlib import import_module, util
+from pathlib import Path
+from statistics import fmean
 
 import pandas as pd
 import pytest
@@ -13,6 +15,7 @@ from support import ROOT
 from verl_support import LOOPBACK_ONLY, require_namespace
 
 from samrpo import Objective, compute_advantages
+from samrpo.analysis import load_evaluations, load_metrics, load_samples
 from samrpo.errors import UserError
 
 pytestmark = pytest.mark.slow
@@ -166,9 +169,22 @@ def test_statistics_cover_the_batch_of_two_processes(script, small_model, tmp_pa
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     first, second = (json.loads((tmp_path / f"seen-{rank}.json").read_text()) for rank in range(2))
-    assert len(first) == len(second) == 6
+    assert len(first) == len(second) == 6 + 6  # The second six are of TRL's evaluation.
+    del first[6:], second[6:]
     assert len({row[0] for row in first} & {row[0] for row in second}) == 1
     check_against_the_estimator(script, first + second, WITH_PARTS, "sa_mrpo", "verl", gamma=1)
+
+    results = tmp_path / "results"
+    (run,) = (results / "runs").iterdir()
+    assert (run / "source/trl_script.py").read_text() == Path(script.__file__).read_text()
+    advantages = {tuple(completion): advantage for _, completion, advantage in first + second}
+    assert load_metrics(results)["reward/brief"].item() == pytest.approx(fmean(script.brief(advantages)))
+    samples = load_samples(results)
+    assert samples["group"].tolist() == [0] * 4 + [1] * 4  # The second is split between the processes.
+    assert samples["advantage"].tolist() == pytest.approx([advantages[tuple(ids)] for ids in samples["response_ids"]])
+    held_out = load_evaluations(results)
+    assert held_out["prompt"].tolist() == [prompt for prompt in script.DATASET["prompt"][:3] for _ in range(3)] * 2
+    assert held_out["reward/brief"].tolist() == script.brief(held_out["response_ids"])
 
 
 @pytest.mark.parametrize(
@@ -177,6 +193,8 @@ def test_statistics_cover_the_batch_of_two_processes(script, small_model, tmp_pa
         ({"method": "samrpo"}, "Did you mean sa_mrpo"),
         ({"convention": "mine"}, "Unknown convention"),
         ({"gamma": -1}, "gamma must be"),
+        ({"results_dir": True}, "results_dir must be a folder's path"),
+        ({"results_dir": f"{__file__}/results"}, "test_trl.py is not a folder"),
         ({"bounds": {"correct": (0, 1)}}, "brief lacks bounds"),
         ({"bounds": {"corect": (0, 1)}}, "Did you mean correct"),
         ({"bounds": [(0, 1), (0, 1)]}, "must map each reward function's name"),

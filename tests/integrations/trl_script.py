@@ -38,7 +38,8 @@ def make_args(folder, **settings):
 
 
 def make_trainer(model, folder, rewards=(correct, brief), settings=None, kind=GRPOTrainer, **arguments):
-    return kind(str(model), list(rewards), make_args(folder, **settings or {}), DATASET, **arguments)
+    arguments.setdefault("train_dataset", DATASET)
+    return kind(str(model), list(rewards), make_args(folder, **settings or {}), **arguments)
 
 
 def watch_the_loss(trainer):
@@ -62,8 +63,11 @@ def one_of_two(rank, model, folder):
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
     # Three groups of four, so that the middle one is split between the processes.
     settings = {"per_device_train_batch_size": 6, "ddp_backend": "gloo"}
+    # TRL fills its last batch of these three problems with repeats, and samrpo its own at step 0.
+    settings |= {"eval_strategy": "steps", "per_device_eval_batch_size": 3, "num_generations_eval": 3}
+    recorded = {"results_dir": Path(folder, "results"), "eval_dataset": DATASET.select(range(3))}
     rewards = correct, kinds, brief
-    trainer = make_trainer(model, folder, rewards, settings, **WITH_PARTS, convention="verl", gamma=1)
+    trainer = make_trainer(model, folder, rewards, settings, **WITH_PARTS, **recorded, convention="verl", gamma=1)
     seen = watch_the_loss(trainer)
     trainer.train()
     Path(folder, f"seen-{rank}.json").write_text(json.dumps(seen))
