@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from samrpo.analysis.paths import without_folders
 from samrpo.analysis.run import Run
 from samrpo.runs.labels import SHORT_COMMIT, Record, flatten
 from samrpo.versions import LATER
@@ -71,6 +72,7 @@ def _of_start(start: Mapping[str, Any]) -> dict[str, Any]:
         "Started": start.get("started"),
         "Code": _code(start),
         "Your code": _code(start["project"]) if "project" in start else None,
+        "Script": without_folders(start.get("script")),
         "Python": start.get("python"),
         "Packages": ", ".join(f"{name} {version}" for name, version in start.get("packages", {}).items()),
         "Model": start.get("model"),

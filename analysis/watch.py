@@ -1,11 +1,11 @@
 """`samrpo report --watch`: writes the page again whenever a run has gone further. The page reloads itself."""
 
 import sys
-import time
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from time import monotonic, sleep
 from typing import Any
 
 from samrpo.analysis.figures import Chart, figures_of
@@ -31,9 +31,9 @@ def watch(results: Sequence[Path], out: Path, choices: Mapping[str, Any], repeat
     print(f"Watching. Open {out / PAGE}, which reloads itself. Ctrl-C stops.", flush=True)
     with suppress(KeyboardInterrupt):
         while True:
-            started = time.monotonic()
+            started = monotonic()
             watcher.update()
-            time.sleep(max(PAUSE_SECONDS, PAUSES_PER_UPDATE * (time.monotonic() - started)))
+            sleep(max(PAUSE_SECONDS, PAUSES_PER_UPDATE * (monotonic() - started)))
     watcher.write_page(reloads=False)
 
 

@@ -20,6 +20,8 @@ from samrpo.runs.folder import RunFolder
 from samrpo.tasks.datasets import Dataset
 from samrpo.tasks.task import Task
 
+MARKUP = "</div><script>document.title = 'ran'</script><b>{{ 6 * 7 }}"
+
 
 @functools.cache
 def paper_configs(name, *overrides):
@@ -86,6 +88,15 @@ def invent_folder(root, config, chance=chance, status="complete", problems=20, s
             rows = {name: np.broadcast_to(values, problem.shape) for name, values in rows.items()}
             pq.write_table(pa.table(rows), folder.eval_file(step, number))
     return folder
+
+
+def store_group(folder, step, response=MARKUP, copies=1):
+    """Store the group of the paper's Figure 1 as a step's samples."""
+    rewards = {"reward/format": [0.97, 0.99, 1, 0.98], "reward/correctness": [0, 0.01, 0, 0.05], "reward/length": None}
+    rows = {"step": step, "group": 0, "prompt": MARKUP, "reference": None, "response": response, "tokens": 3}
+    group = pd.DataFrame(rows | rewards | {"advantage": [-7.0, 7, 8, 9], "kept": True})
+    folder.samples_file(step).parent.mkdir(exist_ok=True)
+    pd.concat([group] * copies).to_parquet(folder.samples_file(step))
 
 
 def invent_results(root, configs, **how):

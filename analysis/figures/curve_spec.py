@@ -10,8 +10,6 @@ from typing import Any
 from samrpo.analysis.figures.plot import Spec, layer, quantity
 from samrpo.analysis.figures.series import COLOUR, Series
 
-MOST_DOTTED_STEPS = 25
-
 
 def smoothing(window: int) -> list[Spec]:
     """Return the transforms that give each step of each curve a centred moving average, as its `value`."""
@@ -37,7 +35,7 @@ def curve_layers(series: Sequence[Series], axis: str | None) -> list[Spec]:
         layer("area", "bands && datum.seeds > 1 && datum.steps > 2", band, fill=COLOUR, opacity=0.14),
         # A line between a first and a last step alone would claim a path that nobody measured.
         layer("line", "datum.steps > 2", by_setting | keys),
-        layer("point", f"datum.steps <= {MOST_DOTTED_STEPS}", by_setting, fill=COLOUR, size=22),
+        layer("point", "dots || datum.steps <= 2", by_setting, fill=COLOUR, size=22),
     ]
     return [
         layer("line", "eachSeed && !datum.unfinished", by_seed, stroke=COLOUR, strokeWidth=0.7, opacity=0.5),

@@ -21,6 +21,7 @@ from samrpo.text import join_sentences
 STEPS_PER_SMOOTHED_STEP = 12
 MOST_WITH_BANDS = 6
 MOST_LARGE_PANELS = 6
+MOST_DOTTED_STEPS = 10
 DIGITS = 4
 PARTS_NOTE = "The reward of an objective with parts is a mean over those in each batch, so it moves with their mix."
 CHOSEN_NOTE = "The worst quarter was chosen at step 0, so some of its rise is chance."
@@ -76,7 +77,7 @@ def held_out_curves(series: Sequence[Series], outcomes: Outcomes) -> Plot | None
             curves = {one: _held_out(one.runs, measure, benchmarks) for one in series}
             panels.append(Panel(measure.name, curves, measure.bounds))
     was_chosen = any(measure.chosen_at_start for measure in outcomes)
-    note = join_sentences(["Dots are the steps that were evaluated.", CHOSEN_NOTE if was_chosen else ""])
+    note = CHOSEN_NOTE if was_chosen else ""
     return _plot(series, panels, "held-out score", 1, note, kept=[panel.title for panel in panels[:1]])
 
 
@@ -117,7 +118,9 @@ def _plot(
     has_bands = len(series) <= MOST_WITH_BANDS
     is_roomy = len(panels) <= MOST_LARGE_PANELS
     averaged = f"Moving average of {window} steps." if window > 1 else ""
-    options = {"bands": has_bands, "eachSeed": False, "smoothing": window, "bounds": [one.bounds for one in panels]}
+    # Unsmoothed, a value between two gaps has no line, and would not show without a dot.
+    dots = window == 1 and any(_is_sparse(by_run) for panel in panels for by_run in panel.measured.values())
+    options = {"bands": has_bands, "eachSeed": False, "dots": dots, "smoothing": window}
     return Plot(
         titles=[panel.title for panel in panels],
         values=list(_values(series, panels)),
@@ -127,8 +130,13 @@ def _plot(
         height=170 if is_roomy else 80,
         narrowest=140 if is_roomy else 90,
         transforms=smoothing(window),
-        params=params_of(series) | options,
+        params=params_of(series) | options | {"bounds": [panel.bounds for panel in panels]},
     )
+
+
+def _is_sparse(by_run: pd.DataFrame) -> bool:
+    steps = by_run.dropna(how="all").index
+    return len(steps) <= MOST_DOTTED_STEPS or bool((np.diff(steps) > 1).any())
 
 
 def _seeds_note(counts: set[int], has_bands: bool) -> str:

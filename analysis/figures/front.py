@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from samrpo.analysis.figures.chart import Chart
-from samrpo.analysis.figures.plot import INK, Plot, finite, layer, quantity
+from samrpo.analysis.figures.plot import INK, Plot, finite, label_lines, layer, quantity
 from samrpo.runs.goal import Goal
 
 MOST_WITHOUT_FLOORS = 3
@@ -39,7 +39,7 @@ class Front:
     def chart(self) -> Chart:
         values = [value for panel, name in enumerate(self.others) for value in self._values(panel, name)]
         x = quantity("x", scale={"zero": False, "padding": 12})
-        y = quantity("y", self.goal.maximize, scale={"zero": False, "padding": 12})
+        y = quantity("y", {"signal": "yTitle"}, scale={"zero": False, "padding": 12})
         point = {"x": x, "y": y}
         kinds = {"domain": list(COLOURS), "range": list(COLOURS.values())}
         colour = {"field": "kind", "scale": kinds}
@@ -50,7 +50,9 @@ class Front:
             layer("point", "datum.kind", point | {"fill": colour}, size=50),
             layer("text", "datum.letter", point | {"text": {"field": "letter"}}, dx=8, dy=-8),
         ]
-        plot = Plot([f"against {name}" for name in self.others], values, layers, records=values, height=240)
+        titles = [f"against {name}" for name in self.others]
+        params = {"yTitle": label_lines(self.goal.maximize)}
+        plot = Plot(titles, values, layers, records=values, height=240, params=params)
         return Chart("front", f"The models and blends that were tried for {self.goal}.", plot, NOTE)
 
     def _values(self, panel: int, x_name: str) -> Iterator[dict[str, Any]]:

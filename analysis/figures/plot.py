@@ -40,7 +40,7 @@ CONFIG: Spec = {
     },
     "axis": {"domainColor": INK, "tickColor": INK, "gridColor": INK, "gridOpacity": 0.1, "labelLimit": 0},
     "axisX": {"tickCount": 4, "labelFlush": False, "labelSeparation": 4},
-    "axisY": {"tickCount": 5},
+    "axisY": {"tickCount": 5, "labelFlush": True},
     "header": {"labelFontSize": FONT_PIXELS + 1, "labelLimit": 0, "labelPadding": 6, "labelLineHeight": LINE_PIXELS},
     "legend": {"orient": "bottom", "title": None, "labelLimit": 0, "offset": 8, "clipHeight": FONT_PIXELS},
 }
@@ -128,10 +128,9 @@ class Rows:
         return Plot(titles, own_axes=["x"], params=params, **fields)
 
 
-def quantity(name: str, title: str | None = None, **options: Any) -> Spec:
+def quantity(name: str, title: str | Spec | None = None, **options: Any) -> Spec:
     """Return the encoding of a numeric field, on a scale that need not start at 0."""
-    title_lines = label_lines(title, 2 * LABEL_CHARACTERS) if title else None
-    return {"field": name, "type": "quantitative", "title": title_lines, "scale": {"zero": False}, **options}
+    return {"field": name, "type": "quantitative", "title": title, "scale": {"zero": False}, **options}
 
 
 def layer(mark: str, where: str = "true", encoding: Spec | None = None, **properties: Any) -> Spec:

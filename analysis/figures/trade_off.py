@@ -77,7 +77,8 @@ class TradeOff:
         ]
         labels_width = LEADER_PIXELS + width_of([line for own in lines for line in own]) - 20
         layers = self._layers(domain)
-        return Plot([""], values, layers, records, self._note, height, labels_width, params=params_of(self.series))
+        params = params_of(self.series) | {"xTitle": label_lines(self.x.name), "yTitle": label_lines(self.y.name)}
+        return Plot([""], values, layers, records, self._note, height, labels_width, params=params)
 
     def _value(self, one: Series) -> dict[str, Any]:
         value: dict[str, Any] = {"panel": 0, "setting": self.series.index(one), "lines": label_lines(one.label)}
@@ -90,8 +91,8 @@ class TradeOff:
         return value | {"text": "\n".join(texts)}
 
     def _layers(self, domain: Sequence[float]) -> list[Spec]:
-        x = quantity("x", self.x.name, scale={"zero": False, "padding": 8}, axis={"format": "~f"})
-        y = quantity("y", self.y.name, scale={"domain": domain, "nice": False}, axis={"format": "~f"})
+        x = quantity("x", {"signal": "xTitle"}, scale={"zero": False, "padding": 8}, axis={"format": "~f"})
+        y = quantity("y", {"signal": "yTitle"}, scale={"domain": domain, "nice": False}, axis={"format": "~f"})
         across = {"x": x | {"field": "xLow"}, "x2": {"field": "xHigh"}, "y": y}
         up = {"x": x, "y": y | {"field": "yLow"}, "y2": {"field": "yHigh"}}
         leader = {"x": x, "y": y, "x2": {"value": "width"}, "y2": {"field": "labelAt"}}

@@ -24,23 +24,26 @@ def example_advantages() -> dict[str, Floats]:
 
 def example_plot() -> Plot:
     advantages = example_advantages()
-    panels = {f"{name}, out of 100": np.array(rewards) for name, rewards in REWARDS.items()}
-    panels |= {f"{TITLES[method]}: advantage": raw_N for method, raw_N in advantages.items()}
+    panels = {f"Advantage: {TITLES[method]}": raw_N for method, raw_N in advantages.items()}
+    panels |= {f"Reward: {name}": np.array(rewards) for name, rewards in REWARDS.items()}
 
     values = []
     records = []
     for panel, (title, heights_N) in enumerate(panels.items()):
-        is_advantage = panel >= len(REWARDS)
+        is_advantage = panel < len(advantages)
+        low, high = (-2.5, 2) if is_advantage else (0, 115)
         for rollout, (height, gdpos) in enumerate(zip(heights_N.tolist(), advantages["gdpo"], strict=True), start=1):
-            is_reversed = is_advantage and height * gdpos < 0
-            bar = {"panel": panel, "rollout": rollout, "height": height, "colour": REVERSED if is_reversed else PLAIN}
+            colour = REVERSED if is_advantage and height * gdpos < 0 else PLAIN
+            bar = {"panel": panel, "rollout": rollout, "height": height, "colour": colour, "low": low, "high": high}
             values.append(bar | {"text": f"{height:z.2f}" if is_advantage else str(height)})
             records.append({"measure": title, "rollout": rollout, "value": height})
 
     x = {"field": "rollout", "type": "ordinal", "axis": {"labelAngle": 0}}
-    bars = {"x": x, "y": quantity("height", scale={"zero": True, "padding": 16})}
+    y = quantity("height", scale={"nice": False})
+    bars = {"x": x, "y": y}
     layers = [
+        layer("rule", encoding={"y": y | {"field": "low"}, "y2": {"field": "high"}}, opacity=0),  # It sets the scale.
         layer("bar", encoding=bars, fill={"expr": "datum.colour"}),
         layer("text", encoding=bars | {"text": {"field": "text"}}, dy={"expr": "datum.height < 0 ? 8 : -7"}),
     ]
-    return Plot(list(panels), values, layers, records, NOTE, height=130, narrowest=60)
+    return Plot(list(panels), values, layers, records, NOTE, height=110)

@@ -13,10 +13,10 @@ from samrpo.runs.labels import flatten
 
 ALL = "all"
 ALWAYS = ("model", "init_from", "task", "data", "eval")
-IN_TRAINING = ("train", "loss", "optim", "lora", "verl", "trl")
+IN_TRAINING = ("train", "loss", "optim", "lora", "verl", "peft")
 NO_EFFECT = ("data.mirror", "train.save_", "train.keep_")
 LONGEST_CELL = 60
-NOTE = "A value for all holds unless a setting has its own. Unset keys are left out. The CSV has long values whole."
+NOTE = "A value for all holds unless a setting has its own. Unset keys are omitted. The CSV has long values whole."
 
 
 def settings_of_run(run: Run) -> dict[str, Any]:
@@ -25,9 +25,11 @@ def settings_of_run(run: Run) -> dict[str, Any]:
     settings = {key: run.config[key] for key in sections if key in run.config}
     settings["backend"] = {"name": run.config["backend"]["name"]}
     if run.steps:
-        method = run.record["identity"]["method"] | run.record["method_options"]
+        method = run.record["identity"].get("method", {}) | run.record["method_options"]
         method |= {"name": run.method, "convention": run.config["method"]["convention"], "fingerprint": None}
         settings = {"gamma": method.pop("gamma", None), "method": method} | settings
+    if "trl" in run.config:  # Its identity has those of TRL's arguments that can change a result.
+        settings["trl"] = {key: run.config["trl"][key] for key in run.record["identity"]["trl"]}
     flat = flatten(_without_unset(without_folders(settings)))
     return {key: value for key, value in flat if not key.startswith(NO_EFFECT)}
 

@@ -35,10 +35,8 @@ _before_training: dict[str, str] = {}
 def code_digest(code: Any, name: str) -> str:
     """Hash a function, class or object by its code and the values that it uses. `name` is for messages."""
     file = io.BytesIO()
-    mentioned: set[Any] = set()
-    hasher = ScriptHasher(file, mentioned)
+    hasher = ScriptHasher(file, names_in(code))
     try:
-        ScriptHasher(io.BytesIO(), mentioned).dump(code)  # A first pass finds the names that the code mentions.
         hasher.dump(code)
     except Exception as error:  # Each class may refuse to be pickled in its own way.
         raise UserError(
@@ -48,6 +46,14 @@ def code_digest(code: Any, name: str) -> str:
     imported_when_called = files_of(hasher.imported)
     own = digest([hashlib.sha256(file.getbuffer()).hexdigest(), files_digest(imported_when_called)])
     return _before_training.get(own, own)
+
+
+def names_in(code: Any) -> set[Any]:
+    """Return the variables, attributes and texts that the user's code mentions, as far as it can be followed."""
+    mentioned: set[Any] = set()
+    with suppress(Exception):
+        ScriptHasher(io.BytesIO(), mentioned).dump(code)
+    return mentioned
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from samrpo.advantages.sa_mrpo import DEFAULT_GAMMA
 from samrpo.config.method import MethodConfig
 from samrpo.config.task import ObjectiveConfig
 from samrpo.digest import digest, in_one_form
-from samrpo.integrations.fingerprints import code_digest, data_digest
+from samrpo.integrations.fingerprints import code_digest, data_digest, names_in
 from samrpo.integrations.trl_evaluation import benchmarks_of
 from samrpo.pretrained import ModelSource, folder_digest
 from samrpo.runs.folder import TRL
@@ -37,6 +37,8 @@ LOADING_ONLY = ("token", "cache_dir", "device_map", "local_files_only", "proxies
 OF_THE_BASE_MODEL = ("base_model_name_or_path", "revision", "inference_mode", "peft_version", "auto_mapping")
 """The keys of a PEFT config that are no setting of its adapter."""
 OWN_METHOD = "custom"
+STEERING = {"reward_weights", "method_options", "param_groups"}
+"""A callback whose code mentions one of these can change training, and so counts. One that only logs must not."""
 
 
 def record_of(trainer: Any, rewards: Sequence[Any], start: Mapping[str, Any]) -> dict[str, Any]:
@@ -73,7 +75,7 @@ def record_of(trainer: Any, rewards: Sequence[Any], start: Mapping[str, Any]) ->
         "method": method | _method_changes(trainer, method_options),
         "model": _model_identity(path, config["model"]["revision"]),
         "objectives": _objective_identities(objectives, rewards),
-        "toolkit": {"fingerprint": code_digest(toolkit_of(trainer), "a tool, the environment or the trainer's class")},
+        "toolkit": {"fingerprint": code_digest(toolkit_of(trainer), "a tool, a callback or the environment")},
         "content": {
             "train": data_digest(trainer.train_dataset, in_order=not trainer.shuffle_dataset),
             "eval": [data_digest(data, in_order=True) for data in benchmarks.values()],
@@ -92,7 +94,8 @@ def record_of(trainer: Any, rewards: Sequence[Any], start: Mapping[str, Any]) ->
 
 def toolkit_of(trainer: Any) -> list[Any]:
     """Return the code, other than rewards and the method, that the user may have given the trainer."""
-    return [type(trainer), trainer._standalone_tools, trainer.environment_factories, trainer.rollout_func]
+    steering = [callback for callback in trainer.callback_handler.callbacks if names_in(callback) & STEERING]
+    return [type(trainer), trainer._standalone_tools, trainer.environment_factories, trainer.rollout_func, *steering]
 
 
 def model_provenance(trainer: Any, record: Mapping[str, Any]) -> dict[str, Any]:

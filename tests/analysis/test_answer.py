@@ -1,5 +1,7 @@
 """The report's answer, the flags that choose it, and what stands beside it."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -42,7 +44,7 @@ def section(root, **choices):
 
 
 def drawn(root, name):
-    return next(c for c in figures_of(build_report(load_results(root))) if c.name.endswith(name)).draw()
+    return next(c for c in figures_of(build_report(load_results(root))) if c.name.endswith(name)).plot
 
 
 def test_the_page_opens_with_the_primary_outcome_against_the_baseline(root):
@@ -53,13 +55,49 @@ def test_the_page_opens_with_the_primary_outcome_against_the_baseline(root):
         "higher",
         "no clear difference",
     )
-    assert answer.sentence == (
+    assert answer.sentence.startswith(
         f"saw is higher than gdpo in correctness (sums_test): {saw['mean']:+.3f} (95% interval {saw['low']:+.3f} to "
         f"{saw['high']:+.3f}; 4 seeds). That is the largest clear rise of 2 comparisons: "
         "1 higher, 0 lower, 1 undecided."
     )
     page = render_page(build_report(load_results(root)), [])
     assert page.index(answer.sentence) < page.index("<table")
+
+
+def with_chances(folder, chances):
+    """Return the answer of a sweep whose methods have these chances of correctness and of length."""
+
+    def chance(config, step, benchmark, column):
+        correctness, length = chances[config.method.name]
+        return {"reward/correctness": correctness, "reward/length": length, "reward/format": 2}[column]
+
+    configs = sweep_configs(f"method={','.join(chances)}", "train.steps=1")
+    invent_results(folder, with_seeds(configs, range(4)), chance=chance, problems=100)
+    return section(folder)
+
+
+def test_the_answer_names_the_winners_ties_and_its_price(tmp_path):
+    found = with_chances(tmp_path, {"gdpo": (0.2, 0.9), "grpo": (0.5, 0.9), "saw": (0.8, 0.4), "dvao": (0.8, 0.4)})
+    winner, second = (record["setting"] for record in found.answer.table.records[:2])
+    (price,) = [d.estimate.mean for d in found.differences if (d.setting.label, d.measure.name) == (winner, "length")]
+    assert {winner, second} == {"saw", "dvao"}
+    assert price == pytest.approx(-0.5, abs=0.05)
+    assert found.answer.sentence.endswith(f"0 undecided. It ties with {second}. It paid {-price:.3f} in length.")
+
+
+@pytest.mark.parametrize(
+    ("chances", "words"),
+    [
+        ({"gdpo": (0.2, 0.4), "saw": (0.8, 0.9)}, r"4 seeds\)\. It ended no lower in any other objective\.$"),
+        ({"gdpo": (0.2, 0.5), "saw": (0.8, 0.46)}, r"It ended lower by 0\.0\d\d in length, but not clearly\.$"),
+        (
+            {"gdpo": (0.8, 0.4), "grpo": (0.8, 0.4), "saw": (0.2, 0.9)},
+            r"^No setting is clearly higher than gdpo, which ties with grpo\. saw is lower .* gained 0\.\d+ in length",
+        ),
+    ],
+)
+def test_no_price_and_no_winner_are_said_too(tmp_path, chances, words):
+    assert re.search(words, with_chances(tmp_path, chances).answer.sentence)
 
 
 def test_flags_choose_the_baseline_the_outcome_and_the_runs(root):
@@ -102,16 +140,18 @@ def test_the_runs_that_took_off_are_counted_for_each_objective(root):
 def test_each_seed_is_a_point(root):
     gdpo = section(root).sweep.settings[0]
     finals = [run.scores.query("step == 4")["reward/format"].mean() for run in gdpo.runs]
-    assert drawn(root, "-seeds").axes[2].lines[0].get_xdata() == pytest.approx(finals)
+    plot = drawn(root, "-seeds")
+    points = [one for one in plot.values if "seed" in one and (one["panel"], one["setting"]) == (2, 0)]
+    assert (plot.titles[2], [point["score"] for point in points]) == ("format", pytest.approx(finals))
 
 
 def test_a_held_out_curve_has_only_the_steps_that_all_of_its_seeds_have(tmp_path):
     configs = with_seeds(sweep_configs("method=gdpo,saw", "train.steps=4", "eval.every=2"), (0, 1))
     folders = [invent_folder(tmp_path, config) for config in configs]
     folders[-1].eval_file(2, 0).unlink()
-    gdpo, saw = drawn(tmp_path, "-held-out").axes[0].lines
-    assert (list(gdpo.get_xdata()), list(saw.get_xdata())) == ([0, 2, 4], [0, 4])
-    assert saw.get_ydata()[-1] == pytest.approx(section(tmp_path).tables[0].records[-4]["mean"])
+    plot = drawn(tmp_path, "-held-out")
+    assert [curve["step"] for curve in plot.values[:4]] == [[0, 2, 4], [0, 2, 4], [0, 4], [0, 4]]
+    assert plot.records[4]["mean"] == pytest.approx(section(tmp_path).tables[0].records[-4]["mean"])
     assert not any(measure.area for measure in section(tmp_path).sweep.measures)
 
 
@@ -126,11 +166,11 @@ def test_the_area_under_the_curve_tells_who_learned_sooner(tmp_path):
     assert areas == pytest.approx({"before training": 0, "gdpo": (0 + 1 + 1) / 5, "saw": (1 + 2 + 1) / 5})
     assert found.answer.sentence.startswith("saw is higher than gdpo in correctness area (sums_test): +0.400")
     charts = figures_of(build_report(results, metric="correctness area"))
-    curves = next(chart for chart in charts if chart.name.endswith("held-out")).draw()
-    assert [axes.get_title() for axes in curves.axes] == ["correctness", "length", "format"]
+    curves = next(chart for chart in charts if chart.name.endswith("held-out")).plot
+    assert curves.titles == ["correctness", "length", "format"]
 
 
-def test_a_grid_of_fixed_weights_is_a_line_and_equal_weights_are_its_baseline(tmp_path):
+def test_a_grid_of_fixed_weights_is_points_and_equal_weights_are_its_baseline(tmp_path):
     def by_weight(config, step, benchmark, column):
         share = config.objectives[0].weight / 5
         return share if column == "reward/correctness" else 1 - share
@@ -138,9 +178,10 @@ def test_a_grid_of_fixed_weights_is_a_line_and_equal_weights_are_its_baseline(tm
     grid = sweep_configs("method=gdpo", "task.objectives.correctness.weight=4,0.5,1,2", "train.steps=1")
     others = sweep_configs("method=gdpo,saw", "train.steps=1", "optim.lr=1")
     invent_results(tmp_path, with_seeds([*grid, *others]), chance=by_weight, problems=200, spread=0)
-    line = drawn(tmp_path, "-trade-off").axes[0].lines[0]
-    assert line.get_ydata() == pytest.approx([0.1, 0.2, 0.4, 0.8], abs=0.04)
-    assert line.get_xdata() == pytest.approx([0.9, 0.8, 0.6, 0.2], abs=0.04)
+    plot = drawn(tmp_path, "-trade-off")
+    points = sorted((point["y"], point["x"]) for point in plot.values)
+    assert points == [pytest.approx((share, 1 - share), abs=0.04) for share in (0.1, 0.2, 0.2, 0.2, 0.4, 0.8)]
+    assert "line" not in {layer["mark"]["type"] for layer in plot.layers}
     assert {d.baseline.first.weights[0] for d in section(tmp_path).differences} == {1}
 
 
@@ -152,7 +193,8 @@ def test_an_objective_is_judged_on_the_benchmarks_that_it_applies_to(tmp_path):
     means = {d.benchmark[-1]: d.estimate.mean for d in found.differences if d.measure.name == "correctness"}
     assert "correctness (mean of benchmarks)" in found.answer.sentence
     assert found.answer.table.records[0]["mean"] == pytest.approx((means["a"] + means["b"]) / 2)
-    assert len(drawn(tmp_path, "-held-out").axes[0].lines) == 2
+    points = [one for one in drawn(tmp_path, "-seeds").records if one["measure"] == "correctness"]
+    assert len(points) == 6 and np.isfinite([point["score"] for point in points]).all()
 
 
 def test_intervals_stay_within_the_bounds_of_any_reward_that_keeps_to_them(tmp_path):
@@ -162,8 +204,7 @@ def test_intervals_stay_within_the_bounds_of_any_reward_that_keeps_to_them(tmp_p
     means, differences = (pd.DataFrame(t.records).query("measure != 'tokens'") for t in section(tmp_path).tables[:2])
     assert (means["low"].min(), means["high"].max()) == (0, 1)
     assert ({*differences["low"]}, {*differences["high"]}) == ({-1}, {1})
-    band = drawn(tmp_path, "-held-out").axes[0].collections[1].get_paths()[0].vertices[:, 1]
-    assert (band.min(), band.max()) == (0, 1)
+    assert drawn(tmp_path, "-rewards").params["bounds"] == [(0, 1)] * 4
 
 
 def test_a_benchmark_that_chose_a_checkpoint_is_said_not_to_be_held_out(tmp_path):

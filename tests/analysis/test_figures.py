@@ -1,30 +1,32 @@
+"""What each figure holds, and its files. test_browser.py checks what Vega draws from that."""
+
 import dataclasses
 import io
-import os
+import re
+import resource
 import subprocess
 import sys
+from pathlib import Path
 
-import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
 from invented import invent_folder, invent_results, paper_configs, sweep_configs, with_parts, with_seeds
-from matplotlib.figure import Figure
-from PIL import Image
+from PIL import Image, ImageColor
 
 from samrpo.analysis.comparisons import MEAN
 from samrpo.analysis.export import write_export
-from samrpo.analysis.figures import figures_of
-from samrpo.analysis.figures.curves import Curves
-from samrpo.analysis.figures.forest import Forest
+from samrpo.analysis.figures import figures_of, render
+from samrpo.analysis.figures.curves import training_curves
+from samrpo.analysis.figures.forest import forest_plot
 from samrpo.analysis.figures.heat_map import HeatMap
-from samrpo.analysis.figures.panels import Wrapping, starts_a_band
-from samrpo.analysis.figures.series import in_panels, series_of
+from samrpo.analysis.figures.plot import label_lines
+from samrpo.analysis.figures.series import series_of, styles_of
 from samrpo.analysis.figures.worked_example import example_advantages
 from samrpo.analysis.report import build_report
 from samrpo.analysis.results import Results, load_results
 from samrpo.analysis.run import SMALL_SCALE
-from samrpo.analysis.sweeps import Setting
+from samrpo.analysis.sweeps import Setting, Sweep
 
 pytestmark = pytest.mark.slow
 
@@ -33,12 +35,14 @@ SWEEP = "sweep-sums-embedded"
 
 @pytest.fixture(scope="module")
 def configs():
-    return sweep_configs("method=gdpo,gd2po_snr", "train.steps=5")
+    return sweep_configs("method=gdpo,gd2po_snr", "train.steps=5", "eval.every=2")
 
 
 @pytest.fixture(scope="module")
 def report(configs, tmp_path_factory):
     def chance(config, step, benchmark, column):
+        if column == "reward/format":
+            return 2
         return 0.85 if config.method.name == "gd2po_snr" and column == "reward/correctness" else 0.15
 
     root = tmp_path_factory.mktemp("results")
@@ -54,6 +58,12 @@ def edited(config, section, **changes):
     return config.model_copy(update={section: getattr(config, section).model_copy(update=changes)})
 
 
+def many_series(report, count):
+    runs = report.sections[0].sweep.settings[0].runs
+    sweep = Sweep("", [Setting(f"setting {number}", runs) for number in range(count)])
+    return series_of(sweep.settings, styles_of([sweep]))
+
+
 def test_figure_1_is_the_papers():
     printed = {"grpo": [-1.41, 0, 0, 1.41], "gdpo": [-2.07, 0.20, 0.61, 1.25], "sa_mrpo": [-0.74, -0.23, -0.69, 1.65]}
     assert {name: raw.tolist() for name, raw in example_advantages().items()} == {
@@ -63,73 +73,82 @@ def test_figure_1_is_the_papers():
 
 def test_a_sweeps_figures_say_its_scale_and_what_they_lack(report):
     found = charts(report)
-    assert list(found) == [
-        "figure1",
-        "held-out",
-        "seeds",
-        "trade-off",
-        "differences",
-        "rewards",
-        "weights",
-        "conflicts",
-    ]
-    for chart in list(found.values())[1:]:
+    assert list(found) == ["trade-off", "held-out", "seeds", "differences", "rewards", "weights", "conflicts"]
+    for chart in found.values():
         assert chart.note.startswith(SMALL_SCALE)
         assert "Left out: 2 unfinished or missing" in chart.note
     assert "Mean of 3 seeds; bands are ± one standard deviation" in found["rewards"].note
 
 
-def test_a_curve_is_the_mean_of_complete_seeds_within_their_deviation(report):
-    axes = charts(report)["rewards"].draw().axes[0]
+def test_an_objective_that_never_moves_gets_a_sentence_and_no_panel(report):
+    found = charts(report)
+    for name in ("trade-off", "held-out", "seeds"):
+        assert "Not drawn, as it hardly varies: format (1)." in found[name].note
+    for name in ("trade-off", "held-out", "seeds", "differences"):
+        assert {"correctness", "length", "format"} & {one["measure"] for one in found[name].plot.records} == {
+            "correctness",
+            "length",
+        }
+
+
+def test_a_curves_csv_has_the_complete_seeds_with_their_mean_and_deviation(report):
+    table = pd.read_csv(io.StringIO(charts(report)["rewards"].as_csv()))
+    rows = table.query("setting == 'gdpo' and measure == 'length'")
     gdpo = report.sections[0].sweep.settings[1]
-    seeds = np.array([run.metrics[f"reward/{axes.get_title()}"] for run in gdpo.complete])
-    assert (len(gdpo.runs), len(seeds)) == (4, 3)
-    assert axes.lines[1].get_ydata() == pytest.approx(seeds.mean(axis=0))
-    band = axes.collections[1].get_paths()[0].vertices
-    assert band[:, 1].max() == pytest.approx((seeds.mean(axis=0) + seeds.std(axis=0, ddof=1)).max())
+    seeds = np.array([run.metrics["reward/length"] for run in gdpo.complete])
+    assert (len(gdpo.runs), len(seeds), rows["step"].tolist()) == (4, 3, [1, 2, 3, 4, 5])
+    assert pytest.approx(seeds) == rows.filter(like="seed").to_numpy().T
+    assert pytest.approx(np.array([seeds.mean(0), seeds.std(0, ddof=1)])) == rows[["mean", "sd"]].to_numpy().T
 
 
 def test_the_trade_off_has_the_tables_means_and_intervals(report):
-    axes = charts(report)["trade-off"].draw().axes[0]
+    point = charts(report)["trade-off"].plot.values[-1]
     table = {r["measure"]: r for r in report.sections[0].tables[0].records if r["setting"] == "gdpo"}
-    x, y = table[axes.get_xlabel()], table[axes.get_ylabel()]
-    across, up, point = axes.lines[-3:]
-    assert point.get_xydata().tolist() == [[x["mean"], y["mean"]]]
-    assert (list(across.get_xdata()), list(up.get_ydata())) == ([x["low"], x["high"]], [y["low"], y["high"]])
+    for axis, measure in (("x", "length"), ("y", "correctness")):
+        shown = [point[f"{axis}{end}"] for end in ("", "Low", "High")]
+        assert shown == [table[measure][key] for key in ("mean", "low", "high")]
 
 
 def test_the_forest_has_each_difference_and_fills_only_clear_ones(report):
-    panels = {axes.get_title(): axes for axes in charts(report)["differences"].draw().axes}
+    plot = charts(report)["differences"].plot
+    points = {plot.titles[point["panel"]]: point for point in plot.values}
     for found in report.sections[0].differences:
-        ((point, _, (bar,)),) = panels[found.measure.name].containers
-        assert list(point.get_xdata()) == [found.estimate.mean]
-        assert bar.get_segments()[0][:, 0] == pytest.approx([found.estimate.low, found.estimate.high])
-        assert (point.get_markerfacecolor() != "white") == (found.measure.name == "correctness")
+        if found.measure.name != "format":
+            point = points[found.measure.name]
+            assert [point["mean"], point["low"], point["high"]] == [
+                found.estimate.mean,
+                found.estimate.low,
+                found.estimate.high,
+            ]
+            assert (point["mark"] == "a filled circle") == found.measure.name.startswith("correctness")
 
 
 def test_a_forest_too_tall_for_a_page_keeps_the_mean(report):
     found = report.sections[0].differences[0]
     many = [dataclasses.replace(found, benchmark=name) for name in [*map(str, range(50)), MEAN]]
-    forest = Forest.of(many)
-    assert forest.differences == many[-1:]
-    assert "all 51 comparisons. The table has the other benchmarks." in forest.note
+    forest = forest_plot(many, styles_of([report.sections[0].sweep]))
+    assert [record["benchmark"] for record in forest.records] == [MEAN]
+    assert "all 51 comparisons." in forest.note and forest.note.endswith("The table has the other benchmarks.")
 
 
-def test_figure_2_needs_the_papers_runs(tmp_path):
+def test_the_papers_figures_need_the_papers_runs(tmp_path):
     trained = [config for config in paper_configs("table4") if config.trains]
-    chart = charts(build_report(invent_results(tmp_path, trained[:2], problems=2)))["figure2"]
-    figure = chart.draw()
-    assert [axes.get_title() for axes in figure.axes] == ["correctness", "length"]
-    assert [text.get_text() for text in figure.subfigs[0].legends[0].texts] == ["gamma = 0", "gamma = 0.25"]
-    assert chart.note.startswith("One seed.")
+    found = charts(build_report(invent_results(tmp_path, trained[:2], problems=2)))
+    plot = found["figure2"].plot
+    assert (plot.titles, plot.params["labels"]) == (["correctness", "length"], ["gamma = 0", "gamma = 0.25"])
+    assert found["figure2"].note.startswith("One seed.")
+    (rewards,) = [chart for name, chart in found.items() if name.endswith("-rewards")]
+    assert plot.params["colours"] == rewards.plot.params["colours"]
+    assert render([found["figure1"]], ["pdf"])["figure1.pdf"].startswith(b"%PDF")
 
 
 def test_runs_without_training_or_evaluation_get_the_figures_that_apply(configs, tmp_path):
     base = build_report(invent_results(tmp_path / "base", [edited(configs[0], "train", steps=0)]))
-    assert list(charts(base)) == ["figure1"]
+    assert list(charts(base)) == []
     unevaluated = build_report(invent_results(tmp_path / "train", [edited(c, "data", eval=[]) for c in configs]))
     assert "Not held out: training, last tenth." in charts(unevaluated)["trade-off"].note
-    assert charts(unevaluated)["trade-off"].render("png").startswith(b"\x89PNG")
+    only_ends = build_report(invent_results(tmp_path / "ends", [edited(c, "eval", every=None) for c in configs]))
+    assert "held-out" not in charts(only_ends)
 
 
 def test_one_unbounded_objective_has_no_saturation_and_trades_against_length(configs, tmp_path):
@@ -137,26 +156,31 @@ def test_one_unbounded_objective_has_no_saturation_and_trades_against_length(con
     runs = invent_results(tmp_path, [edited(config, "task", objectives=only) for config in configs]).runs
     for run in runs:
         run.metrics["saturation/length"] = np.nan
+    runs[0].scores["tokens"] += 5
     found = charts(build_report(Results(runs, [])))
-    assert [axes.get_ylabel() for axes in found["weights"].draw().axes] == ["effective weight"]
-    assert [(axes.get_ylabel(), axes.get_xlabel()) for axes in found["trade-off"].draw().axes] == [("length", "tokens")]
+    assert found["weights"].plot.titles == ["length: weight"]
+    assert [record["measure"] for record in found["trade-off"].plot.records[:2]] == ["tokens", "length"]
 
 
-def test_twenty_settings_differ_without_colour(report):
-    series = series_of([Setting(str(n), report.sections[0].sweep.settings[0].runs) for n in range(20)])
-    assert len({(one.style["marker"], one.style["linestyle"]) for one in series}) == 20
-    assert [len(panel) for panel in in_panels(series)] == [4, 5, 5, 5, 5]
+def test_thirty_settings_have_thirty_colours(report):
+    assert len({one.style.colour for one in many_series(report, 30)}) == 30
 
 
-@pytest.mark.filterwarnings("error")  # Such as that of a glyph which the font lacks.
+@pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        ("gdpo correctness.weight=0.5", ["gdpo", "correctness.weight=0.5"]),
+        ("length.options.max_tokens=12345", ["length.options.max_tokens=", "12345"]),
+        ("_a/b\nc\x00", [r"_a/b c\u0000"]),
+        ("x" * 99 + "1", ["x" * 26, "x" * 10 + "…" + "x" * 15, "x" * 20 + "1"]),
+    ],
+)
+def test_a_label_wraps_outside_its_numbers_and_keeps_its_end(text, lines):
+    assert label_lines(text) == lines
+
+
 def test_the_heat_map_of_an_export_pools_what_was_scored_and_keeps_keys_as_text(configs, tmp_path):
-    labels = {
-        r"$\nonsense{$": r"$\nonsense{$",
-        "_a/b\nc": "_a/b c",
-        "简": r"\u7b80",
-        "x" * 99 + "1": "x" * 24 + "…" + "x" * 22 + "1",
-    }
-    keys = list(labels)
+    keys = [r"$\nonsense{$", "']</text>&\x01", "简", "__proto__"]
     configs = with_parts([edited(config, "train", steps=10) for config in configs], keys)
     runs = invent_results(tmp_path, with_seeds(configs, [0, 1]), problems=4).runs
     fixed, moving = ([run for run in runs if run.method == method] for method in ("gdpo", "gd2po_snr"))
@@ -169,59 +193,55 @@ def test_the_heat_map_of_an_export_pools_what_was_scored_and_keeps_keys_as_text(
     write_export(runs, tmp_path / "export")
 
     found = charts(build_report(load_results(tmp_path / "export")))
-    assert {axes.get_title() for axes in found["rewards"].draw().axes} == {"checks", "correctness", "format", "length"}
+    assert set(found["rewards"].plot.titles) == {"checks", "correctness", "format", "length"}
     assert ["their mix" in found[name].note for name in ("weights", "conflicts")] == [True, False]
     assert "chosen at step 0" in found["held-out"].note
-    *panels, _, _ = found["parts"].draw().axes
-    assert [axes.get_title() for axes in panels] == ["gdpo\nreward", "gd2po_snr\nreward", "gd2po_snr\nweight"]
-    assert [label.get_text() for label in panels[0].get_yticklabels()] == list(labels.values())[::-1]
-    assert panels[1].images[0].get_array()[-1, :2].tolist() == [pytest.approx(0.6), None]
-    assert "over about 2 steps and 2 seed(s); hatched if none did" in found["parts"].note
-    chart = dataclasses.replace(found["parts"], note=r"$\frac$")
-    assert Image.open(io.BytesIO(chart.render("png"))).width == 1050
+    assert (found["parts"].plot.titles, found["parts-weights"].plot.titles) == (["gd2po_snr", "gdpo"], ["gd2po_snr"])
+    assert found["parts"].plot.params["rowLabels"] == [["__proto__"], ["简"], [r"']</text>&\u0001"], [keys[0]]]
+    cells = [one for one in found["parts"].plot.records if (one["setting"], one["part"]) == ("gd2po_snr", keys[0])]
+    assert [(cell["first_step"], cell["mean"]) for cell in cells[:2]] == [(1, 0.6), (5, 0.8)]
+    assert "over about 2 steps and 2 seed(s); blank if none did" in found["parts"].note
+    assert list(render([found["parts"]], ["pdf"])) == [f"{SWEEP}-parts.pdf"]
 
 
 def test_a_heat_map_of_many_parts_and_settings_is_bounded_and_says_what_it_left_out(report):
     run = report.sections[0].sweep.complete[0]
     config = run.config | {"task": run.config["task"] | {"objectives": {"checks": {"parts": "all"}}}}
-    columns = [f"{kind}/checks/{key}" for kind in ("reward", "weight") for key in range(500)]
-    metrics = pd.DataFrame(np.random.default_rng(0).random((5, 1000)), run.metrics.index, columns)
+    columns = [f"{kind}/checks/{key}" for kind in ("reward", "weight") for key in range(400)]
+    metrics = pd.DataFrame(np.random.default_rng(0).random((5, 800)), run.metrics.index, columns)
     wide = dataclasses.replace(run, record=run.record | {"config": config}, metrics=metrics)
-    (plain,) = series_of([Setting("", [run])])
-    (heat_map,) = HeatMap.of_each_objective([plain, *[dataclasses.replace(plain, runs=[wide])] * 8])
-    assert [len(band) for band in heat_map.bands] == [3, 3]
-    for said in ("250 of the 500 are drawn", "1 setting(s) trained without these parts", "2 more setting(s)"):
-        assert said in heat_map.note
+    plain, *others = many_series(report, 11)
+    (heat_map,) = HeatMap.of_each_objective([plain, *(dataclasses.replace(one, runs=[wide]) for one in others)])
+    for said in ("40 of the 400 are drawn", "1 setting(s) trained without these parts", "2 more setting(s)"):
+        assert said in heat_map.plot("reward").note
 
 
-def test_many_panels_wrap_in_reading_order(report):
-    figure = Figure()
-    grid = Wrapping(columns=5, most_across=4).grid(figure, rows=2)
-    assert [[axes.get_subplotspec().num1 for axes in row] for row in grid] == [[0, 1, 2, 6, 7], [3, 4, 5, 9, 10]]
-    assert (len(figure.axes), [starts_a_band(axes) for axes in grid[0]]) == (10, [True, False, False, True, False])
+def test_files_fit_a_page_keep_each_colour_and_repeat_byte_for_byte(report):
+    series = many_series(report, 20)
+    for run in series[0].runs:
+        for number in range(30):
+            run.metrics[f"other/{number}"] = run.metrics["reward/length"]
+    tall = training_curves(series, {f"other/{number}": str(number) for number in range(30)}, "y")
+    shown = [charts(report)["trade-off"], dataclasses.replace(charts(report)["rewards"], plot=tall)]
+    files = render(shown)
 
-    found = report.sections[0].differences[0]
-    seven = [dataclasses.replace(found, measure=dataclasses.replace(found.measure, name=name)) for name in "abcdefg"]
-    forest = Forest.of(seven).draw()
-    curves = Curves([series_of(report.sections[0].sweep.settings)], {"y": {name: name for name in "abcdef"}}).draw()
-    assert (forest.get_figwidth(), curves.get_figwidth()) == (7, 7)
-    assert [axes.get_title() for axes in forest.axes if axes.get_yticklabels()] == ["a", "e"]
-    assert [axes.get_title() for axes in curves.axes if axes.get_ylabel()] == ["a", "d"]
+    for chart in shown:
+        pdf = files[f"{chart.name}.pdf"]
+        width, height = map(float, re.search(rb"/MediaBox \[0 0 (\S+) (\S+)\]", pdf).groups())
+        assert width <= 6.5 * 72 and height <= 9 * 72
+        assert b"/FontFile2" in pdf and b"/Type3" not in pdf
+    pixels = Image.open(io.BytesIO(files[f"{SWEEP}-rewards.png"])).convert("RGB").getcolors(2**24)
+    assert {ImageColor.getrgb(one.style.colour) for one in series} <= {colour for _, colour in pixels}
+    assert render(shown[:1]).items() <= files.items()
 
 
-def test_the_same_runs_give_the_same_bytes_whatever_the_users_settings(report, tmp_path):
+def test_under_a_limit_on_virtual_memory_the_tables_are_written_and_the_cause_is_named(report, tmp_path):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_AS, (16 * 2**30, resource.RLIM_INFINITY))
+
     root = report.results.runs[0].folder.path.parent
-    (tmp_path / "matplotlibrc").write_text("font.family: serif\nsavefig.bbox: tight\naxes.facecolor: red\n")
-    code = (
-        "import sys, pathlib; from samrpo.analysis import figures, report, results\n"
-        "chart = figures.figures_of(report.build_report(results.load_results(sys.argv[1])))[5]\n"
-        "for kind in ('png', 'pdf'): pathlib.Path(kind).write_bytes(chart.render(kind))"
-    )
-    environment = os.environ | {"PYTHONHASHSEED": "7", "SOURCE_DATE_EPOCH": "0"}
-    subprocess.run([sys.executable, "-c", code, root], cwd=tmp_path, env=environment, check=True)
-    before, chart = matplotlib.rcParams["font.size"], charts(build_report(load_results(root)))["rewards"]
-    for kind in ("pdf", "png"):
-        assert (tmp_path / kind).read_bytes() == chart.render(kind)
-    assert b"/FontFile2" in chart.render("pdf")
-    assert b"/Type3" not in chart.render("pdf")
-    assert matplotlib.rcParams["font.size"] == before
+    command = [Path(sys.executable).with_name("samrpo"), "report", "--results", root, "--out", tmp_path]
+    done = subprocess.run(command, preexec_fn=limit, capture_output=True, text=True, cwd=tmp_path)
+    assert (done.returncode, "ulimit -v unlimited" in done.stderr) == (2, True)
+    assert "gd2po_snr is higher than gdpo" in (tmp_path / "report.html").read_text()
+    assert (tmp_path / f"tables/{SWEEP}.tex").exists()

@@ -48,15 +48,17 @@ def test_the_answer_is_the_best_setting_that_meets_the_floors(folder):
     assert without_figures(answer.sentence) == (
         "Goal: the highest correctness with length at least 0.8 (sums_test). "
         "w2 meets it best: correctness N, length N, over 3 seed(s). "
-        "Next is w1: correctness N, length N, over 3 seed(s)."
+        "Next is gdpo: correctness N, length N, over 3 seed(s). "
+        "Against gdpo, w2 ended lower by N in length, but not clearly."
     )
     assert list(map(without_figures, answer.notes)) == [
         "w3 ended under goal.floors.length=0.8 (sums_test): N to N, in all 3 runs.",
         "w4 ended under goal.floors.length=0.8 (sums_test): N to N, in all 3 runs.",
-        "Beaten by no other on every objective (3 of 4 settings): w1; w2; w4.",
+        "Pareto front (3 of 4 settings): gdpo; w2; w4.",
     ]
-    for shown in (summary_table(folder), render_page(report, [])):
-        assert [line for line in (answer.sentence, *answer.notes) if line not in shown] == []
+    of_goal, _, _ = answer.sentence.partition(" Against")
+    for shown, sentence in ((summary_table(folder), of_goal), (render_page(report, []), answer.sentence)):
+        assert [line for line in (sentence, *answer.notes) if line not in shown] == []
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ def test_a_label_has_what_its_own_run_changed_and_no_other_runs_options(tmp_path
         "method=gdpo_matched gamma=1": "gdpo_matched gamma=1",
         "method=saw method.filter=hard": "saw filter=hard",
         "method=sa_guarded +method.floors.length=null": "sa_guarded gamma=0.5 floors.length=None",
-        "method=gd2po_snr": "gd2po_snr tau=0.8",
+        "method=gd2po_snr": "gd2po_snr",
         "method=gd2po_snr method.tau=0.5": "gd2po_snr tau=0.5",
         "method=gdpo +task.objectives.length.schedule=[1,0.5]": "gdpo length.schedule=[1,0.5]",
         "+method.gammas.length=1": "sa_mrpo gamma=0.5 gammas.length=1",
@@ -41,5 +41,13 @@ def test_a_label_shows_what_only_the_identity_holds(tmp_path):
     for each, hub in zip(records, ("a/small", "a/large"), strict=False):
         each["config"]["task"]["objectives"]["length"]["options"]["model"] = hub
         each["identity"]["objectives"]["length"]["options"]["model"] = {"hub": hub}
-    shown = [label.removeprefix("sa_mrpo gamma=0.5 length.options.model.hub=") for label in label_runs(records)]
-    assert shown == ["a/small", "a/large", "default"]
+    shown = [label.removeprefix("sa_mrpo gamma=0.5") for label in label_runs(records)]
+    assert shown == [" length.options.model.hub=a/small", " length.options.model.hub=a/large", ""]
+
+
+def test_many_options_are_counted_and_only_those_that_vary_are_named(tmp_path):
+    options = "method=ctwa +method.covariances={correctness:0.1,length:0.1} +method.ceilings={correctness:1,length:1}"
+    first = record(tmp_path, options)
+    assert label_runs([first, record(tmp_path, "method=gdpo")]) == ["ctwa (4 options)", "gdpo"]
+    faster = record(tmp_path, f"{options} method.ctwa_rate=0.5")
+    assert label_runs([first, faster]) == ["ctwa (4 options)", "ctwa ctwa_rate=0.5 (4 options)"]

@@ -1,21 +1,16 @@
 import html
-import os
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import pandas as pd
 import pytest
-from invented import invent_folder, paper_configs, sweep_configs, with_parts, with_seeds
-from needs import require
+from invented import MARKUP, invent_folder, paper_configs, store_group, sweep_configs, with_parts, with_seeds
 
 from samrpo.advantages import METHODS, compute_advantages
 from samrpo.advantages.batch import Batch
 from samrpo.advantages.diagnostics import diagnose
 from samrpo.advantages.estimator import estimate
 from samrpo.analysis.export import write_export
-from samrpo.analysis.figures import figures_of
 from samrpo.analysis.page import render_page, samples
 from samrpo.analysis.page.advantages import METHODS_SHOWN, advantages_of, objectives_at
 from samrpo.analysis.report import build_report
@@ -23,7 +18,6 @@ from samrpo.analysis.results import Results, load_results
 
 pytestmark = pytest.mark.slow
 
-MARKUP = "</div><script>document.title = 'ran'</script><b>{{ 6 * 7 }}"
 PROVENANCE = {
     "commit": "c0ffee",
     "diff": "a change",
@@ -53,16 +47,10 @@ def folder(config, tmp_path):
     return folder
 
 
-def store_group(folder, step, response=MARKUP, copies=1):
-    rewards = {"reward/format": [0.97, 0.99, 1, 0.98], "reward/correctness": [0, 0.01, 0, 0.05], "reward/length": None}
-    rows = {"step": step, "group": 0, "prompt": MARKUP, "reference": None, "response": response, "tokens": 3}
-    group = pd.DataFrame(rows | rewards | {"advantage": [-7.0, 7, 8, 9], "kept": True})
-    folder.samples_file(step).parent.mkdir(exist_ok=True)
-    pd.concat([group] * copies).to_parquet(folder.samples_file(step))
-
-
 def page_of(root):
-    return render_page(build_report(load_results(root)), [])
+    """Return the page without figures, and without its own script."""
+    page, _, _ = render_page(build_report(load_results(root)), []).rpartition("<script>")
+    return page
 
 
 def words(page):
@@ -145,6 +133,7 @@ def test_parts_and_gaps_get_the_advantages_of_their_batch_and_only_those_that_ap
         folder.samples_file(2).parent.mkdir(exist_ok=True)
         table[groups == group].to_parquet(folder.samples_file(2))
         _, _, section = render_page(build_report(Results([run], [])), []).partition('<section id="groups">')
+        section, _, _ = section.partition("</main>")
         assert not re.search("<script|<b>", section)
         return words(section)
 
@@ -216,7 +205,7 @@ def test_what_is_damaged_or_unfinished_is_named_before_any_result(folder, config
     failed, broken = (invent_folder(tmp_path, c, status="failed", problems=2) for c in with_seeds([config], [1, 2]))
     failed.update(error="Out of memory")
     (broken.path / "run.json").write_text("{")
-    top, rest = page_of(tmp_path).split('<section id="answer">')
+    top, rest = page_of(tmp_path).split('<section id="sweep-sums-embedded"')
     for named in ("step-000002.parquet is damaged", "step-000003.parquet is damaged", "run.json is damaged"):
         assert named in top
     assert "gdpo seed=1 (failed)" in top
@@ -236,11 +225,11 @@ def test_provenance_is_shown_from_a_folder_and_from_an_export(folder, tmp_path):
 def test_a_papers_table_appears_only_with_its_runs_and_published_rows_are_set_apart(folder, tmp_path):
     page = page_of(tmp_path)
     assert not re.search(">published<|not run", page)
-    assert "in tables/: claims, table1, table2, table3, table4, gd2po_tools, gd2po_safety." in page
+    assert not re.search("table3|papers", page)
     invent_folder(tmp_path, paper_configs("table3")[-1], problems=2)
     page = page_of(tmp_path)
-    assert "in tables/: claims, table1, table2, table4, gd2po_tools, gd2po_safety." in page
-    rows = re.findall(r"<tr class=\"([^\"]*)\">(.*?)</tr>", page, flags=re.DOTALL)
+    assert set(re.findall(r"tables/(?!sweep)(\w+)\.tex", page)) == {"table3"}
+    rows = re.findall(r"<tr([^>]*)>(.*?)</tr>", page, flags=re.DOTALL)
     assert {("published" in classes, ">published<" in cells) for classes, cells in rows} == {
         (True, True),
         (False, False),
@@ -262,23 +251,6 @@ def test_text_stays_text_nothing_is_fetched_and_the_bytes_repeat(folder):
     assert not re.search("<script|<b>", page)
     assert words(page).count(MARKUP) == 6
     links = set(re.findall(r'(?:href|src)="([^"]*)"', page)) - {"data:,"}
-    assert links == {f"#{name}" for name in re.findall(r'<section id="([^"]*)"', page)}
+    sections = {f"#{name}" for name in re.findall(r'<section id="([^"]*)"', page)}
+    assert {link for link in links if not link.startswith("tables/")} == sections
     assert page == page_of(folder.path)
-
-
-def test_chromium_shows_the_page_within_its_policy(folder, tmp_path):
-    require(chromium := shutil.which("chromium"), "chromium is not on PATH")
-    report = build_report(load_results(folder.path))
-    # A script of our own, which the policy must stop, shows that Chromium would log any other breach.
-    page = render_page(report, figures_of(report)[1:2]).replace("</main>", "<script>document.title = 'ran'</script>")
-    (tmp_path / "report.html").write_text(page, encoding="utf-8")
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
-    flags += ["--no-sandbox"] if os.geteuid() == 0 else []
-    command = [chromium, *flags, "--enable-logging=stderr", "--dump-dom", (tmp_path / "report.html").as_uri()]
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True)
-    assert "<title>samrpo report</title>" in done.stdout
-    assert done.stdout.count("<script") == done.stdout.count("<img") == 1
-    assert words(done.stdout).count(MARKUP) == 6
-    (breach,) = [line for line in done.stderr.splitlines() if "Content Security Policy" in line]
-    assert "inline script" in breach

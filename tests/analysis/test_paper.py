@@ -25,7 +25,7 @@ ONE_RUN = "experiment=adaptive", "method=gdpo", "seed=0", "cluster=slurm"
 
 
 def table_of(report, name):
-    return next(table for table in report.tables if table.name == name)
+    return next(table for table in (report.claims, *report.paper_tables) if table.name == name)
 
 
 def records(report, name):
@@ -259,7 +259,7 @@ def test_a_one_gpu_run_never_counts_even_with_every_setting_of_the_paper(tmp_pat
 def test_every_output_of_a_one_gpu_table_says_that_it_is_not_the_papers(tmp_path):
     report = build_report(invent_results(tmp_path, paper_configs("table2", "scale=one_gpu"), problems=2))
     (section,) = report.sections
-    charts = [chart for chart in figures_of(report) if chart.name != "figure1"]
+    charts = figures_of(report)
     assert {chart.note.startswith(SMALL_SCALE) for chart in charts} == {True}
     assert {SMALL_SCALE in form(table) for table in section.tables for form in (FORMATS["md"], FORMATS["csv"])} == {
         True

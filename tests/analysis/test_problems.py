@@ -119,7 +119,8 @@ def test_one_problem_gives_no_interval_and_no_finding(tmp_path, gain):
         assert math.isnan(last(table)["low"]) and NO_INTERVAL in table.notes
     assert math.isnan(last(found.tables[1])["p"])
     forest = next(chart for chart in figures_of(build_report(load_results(tmp_path))) if "differences" in chart.name)
-    assert "one problem cannot tell" in [text.get_text() for text in forest.draw().subfigs[0].legends[0].texts]
+    assert "A cross: one problem cannot tell." in forest.note
+    assert forest.plot.values[0]["mark"] == "a cross"
 
 
 def test_scores_with_no_spread_give_no_interval_and_a_few_problems_are_counted(tmp_path):

@@ -7,14 +7,13 @@ import shutil
 import subprocess
 
 import pandas as pd
+import psutil
 import pytest
 from invented import invent_folder, invent_results, sweep_configs, with_seeds
 from needs import require
 from support import ROOT
 
 from samrpo.analysis.export import write_export
-from samrpo.analysis.figures import figures_of
-from samrpo.analysis.figures.forest import Forest
 from samrpo.analysis.paths import without_folders
 from samrpo.analysis.report import build_report
 from samrpo.analysis.results import load_results
@@ -240,8 +239,8 @@ def test_holms_count_leaves_out_comparisons_that_have_no_p(tmp_path):
     *repeated, once = sweep_configs("gamma=0,1,2", "train.steps=4")
     section = only_section(invent_results(tmp_path, [*with_seeds(repeated), once]))
     assert len(section.differences) == 8
-    assert any("these 4 comparisons by Holm's method, without the 4" in note for note in section.tables[1].notes)
-    assert Forest.of(section.differences).note.endswith("for all 4 comparisons that have a p-value.")
+    counts = "the answer's 1 among themselves, and the others for all 4 comparisons that have a p-value."
+    assert any(counts in note for note in section.tables[1].notes)
 
 
 def test_the_row_before_training_is_of_the_setting_with_the_most_complete_runs(tmp_path):
@@ -284,7 +283,8 @@ DAMAGE = {
 }
 
 
-def test_damaged_folders_are_named_and_skipped_and_the_exit_status_shows_it(tmp_path, capsys):
+def test_damaged_folders_are_named_and_skipped_and_the_exit_status_shows_it(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("samrpo.analysis.write.figures_of", lambda _: [])
     configs = with_seeds(sweep_configs("train.steps=4"), range(len(DAMAGE) + 1))
     good, *damaged = [invent_folder(tmp_path, config) for config in configs]
     for folder, damage in zip(damaged, DAMAGE.values(), strict=True):
@@ -357,6 +357,7 @@ def test_a_repeat_replaces_the_reports_own_files_and_no_others(tmp_path, capsys,
     [
         ("--results nowhere", "no folder nowhere"),
         ("--results empty", "no runs to report"),
+        ("--watch --export new", "--watch only keeps the page current"),
         ("--results . --out mine/notes.txt", "is a file"),
         ("--results . --export mine", "holds more than an export"),
     ],
@@ -371,22 +372,61 @@ def test_bad_arguments(tmp_path, monkeypatch, capsys, arguments, message):
     assert (tmp_path / "mine/notes.txt").read_text() == "mine"
 
 
-def test_paper_figures_holds_what_the_committed_results_give(tmp_path, monkeypatch):
-    """If not: samrpo report --results results --out paper_figures. Only the figures that a page shows are kept."""
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("results/**/*.md")]
-    shown = {name for page in pages for name in re.findall(r"paper_figures/figures/(\S+)\.png", page.read_text())}
-    monkeypatch.setattr(
-        "samrpo.analysis.write.figures_of",
-        lambda report: [chart for chart in figures_of(report) if chart.name in shown],
-    )
-    assert main(["report", "--results", str(ROOT / "results"), "--out", str(tmp_path)]) == 0
+def test_a_users_report_has_every_file_that_it_links_to_and_none_about_the_papers(tmp_path):
+    invent_results(tmp_path, sweep_configs("gamma=0,1", "train.steps=4"))
+    assert main(["report", "--results", str(tmp_path)]) == 0
+    out = tmp_path / "report"
+    files = {path.relative_to(out).as_posix() for path in out.glob("*/*")}
+    assert files == set(re.findall(r'href="((?:tables|figures)/[^"]*)"', (out / "report.html").read_text()))
+    assert {name.partition("/")[2].startswith("sweep-sums-embedded") for name in files} == {True}
+    assert {name.rpartition(".")[2] for name in files if "-rewards." in name} == {"pdf", "png", "tex", "csv"}
 
-    kept = ROOT / "paper_figures"
-    tables = {path.name for path in tmp_path.glob("tables/*")}
-    assert {path.name for path in kept.glob("tables/*")} == tables
-    assert shown
-    names = [*(f"tables/{name}" for name in tables), *(f"figures/{name}.png" for name in shown)]
-    assert [name for name in names if (tmp_path / name).read_bytes() != (kept / name).read_bytes()] == []
+    require(shutil.which("pdflatex"), "pdflatex is not installed")
+    body = "\\clearpage\n".join(path.read_text() for path in out.glob("figures/*.tex"))
+    assert b"Overfull" not in compiled(body, out)
+
+
+def test_watching_waits_for_runs_opens_no_port_and_leaves_a_still_page(tmp_path, monkeypatch, capsys):
+    def ports():
+        return {one.laddr for one in psutil.Process().net_connections() if one.status == psutil.CONN_LISTEN}
+
+    def pauses():
+        folder = invent_folder(tmp_path / "later", *sweep_configs("train.steps=4"), status="running")
+        yield
+        assert "data-reload" in page.read_text() and "interrupted" in page.read_text()
+        written = page.stat().st_mtime_ns
+        yield
+        assert page.stat().st_mtime_ns == written
+        folder.update(status="complete")
+        yield
+        assert ports() == before
+        raise KeyboardInterrupt
+
+    page, before, steps = tmp_path / "later/report/report.html", ports(), pauses()
+    monkeypatch.setattr("samrpo.analysis.watch.figures_of", lambda _: [])
+    monkeypatch.setattr("samrpo.analysis.watch.sleep", lambda _: next(steps))
+    assert main(["report", "--watch", "--results", str(tmp_path / "later")]) == 0
+    waiting, *counts = capsys.readouterr().err.splitlines()
+    assert waiting.startswith("Waiting: There is no folder")
+    assert counts == ["0 of 1 run(s) are complete.", "1 of 1 run(s) are complete."]
+    assert "no longer watched" in page.read_text() and 'data-reload="' not in page.read_text()
+
+
+def test_the_table_of_settings_gives_what_most_share_and_each_settings_own(tmp_path):
+    configs = sweep_configs("method=gdpo,saw,sa_mrpo", "train.steps=4", "task.system_prompt=/home/me/" + "word " * 30)
+    configs += sweep_configs("method=gdpo", "train.steps=5", "loss.kl=0.1")
+    table = only_section(invent_results(tmp_path, with_seeds(configs, [0, 1, 2, 7]), problems=2)).settings
+    values = {(record["setting"], record["key"]): record["value"] for record in table.records}
+    assert (values["all", "seed"], values["all", "train.steps"], values["all", "loss.kl"]) == ("0 to 2, 7", "4", "0.0")
+    assert values["all", "task.system_prompt"].startswith("word word")
+    assert {key: value for (label, key), value in values.items() if "loss.kl=0.1" in label} == {
+        "method.name": "gdpo",
+        "task.system_prompt": "unset",
+        "train.steps": "5",
+        "loss.kl": "0.1",
+    }
+    assert [value for (_, key), value in values.items() if key == "gamma"] == ["0.5"]
+    assert max(len(row[2].text) for row in table.rows) < 70
 
 
 @pytest.fixture
@@ -415,9 +455,13 @@ def test_latex_compiles(tmp_path, awkward):
     tables = [file.read_text() for file in sorted(ROOT.glob("paper_figures/tables/*.tex"))]  # Tested to be up to date.
     assert len(tables) > 30
     body = "\\clearpage\n".join([as_latex(awkward), *tables])
+    compiled(body, tmp_path)
+
+
+def compiled(body, folder):
+    """Compile an article, and return pdfLaTeX's output."""
     packages = r"\usepackage{booktabs,graphicx}\usepackage[T1]{fontenc}"
-    (tmp_path / "all.tex").write_text(
-        f"\\documentclass{{article}}{packages}\\begin{{document}}\n{body}\\end{{document}}"
-    )
-    done = subprocess.run(["pdflatex", "-halt-on-error", "-draftmode", "all.tex"], cwd=tmp_path, capture_output=True)
+    (folder / "all.tex").write_text(f"\\documentclass{{article}}{packages}\\begin{{document}}\n{body}\\end{{document}}")
+    done = subprocess.run(["pdflatex", "-halt-on-error", "-draftmode", "all.tex"], cwd=folder, capture_output=True)
     assert done.returncode == 0, done.stdout[-2000:].decode()
+    return done.stdout

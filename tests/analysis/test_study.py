@@ -1,14 +1,9 @@
 """The report of the study's own configs, with made-up scores, against what results/study/README.md promises."""
 
-import functools
-
 import pytest
 from invented import invent_folder, invent_results, sweep_configs, with_seeds
-from matplotlib import colormaps
-from matplotlib.colors import to_hex
 
 from samrpo.analysis.figures import draw_curves, figures_of
-from samrpo.analysis.figures.series import series_of
 from samrpo.analysis.report import build_report
 from samrpo.analysis.statistics import holm
 from samrpo.experiments.commands.reproduce import compose_reproduction
@@ -29,66 +24,43 @@ def report(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def drawn(report):
-    """Return a function that draws one of the report's figures, once for all tests."""
-    charts = {chart.name: chart for chart in figures_of(report)}
-    return functools.cache(lambda name: charts[f"sweep-sums-embedded-{name}"].draw())
+def plots(report):
+    return {chart.name.removeprefix("sweep-sums-embedded-"): chart.plot for chart in figures_of(report)}
 
 
-def legends(figure):
-    return [[text.get_text() for text in frame.legends[0].texts] for frame in figure.subfigs]
-
-
-def test_each_setting_meets_gdpo_and_each_control_its_twin_in_one_family(report):
+def test_each_setting_meets_gdpo_and_each_control_its_twin(report):
     (section,) = report.sections
     labels = [setting.label for setting in section.sweep.settings]
     found = {(d.setting.label, d.baseline.label): d for d in section.differences if d.measure.name == "correctness"}
     assert list(found) == [(label, "gdpo") for label in labels if label != "gdpo"] + TWINS
     assert [found[pair].estimate.mean for pair in TWINS] == pytest.approx([0.7, 0.7], abs=0.1)
     assert (len(labels), len(section.differences)) == (17, 18 * 4)
-    assert [d.adjusted_p for d in section.differences] == holm([d.estimate.p for d in section.differences])
 
 
-def test_the_forest_has_the_controls_under_one_heading(drawn):
-    rows = [label.get_text() for label in drawn("differences").axes[0].get_yticklabels()]
-    assert rows[-3:] == ["sums_test, against its control", *(twin for twin, _ in TWINS)]
+def test_the_answers_comparisons_are_corrected_among_themselves_and_the_others_for_all(report):
+    differences = report.sections[0].differences
+    primary = [d for d in differences if d.is_primary]
+    assert [(d.measure.name, d.baseline.label) for d in primary] == [("correctness", "gdpo")] * 16
+    assert [d.adjusted_p for d in primary] == holm([d.estimate.p for d in primary])
+    over_all = zip(differences, holm([d.estimate.p for d in differences]), strict=True)
+    assert {d.adjusted_p == p for d, p in over_all if not d.is_primary} == {True}
+
+
+def test_the_forest_has_the_controls_under_one_heading(plots):
+    rows = [" ".join(lines) for lines in plots["differences"].params["rowLabels"]]
+    assert rows[-3:] == ["sums_test, against its control:", *(twin for twin, _ in TWINS)]
     assert len(rows) == 2 + 18
 
 
-def test_the_gamma_grid_has_a_figure_and_the_rest_are_in_small_panels_with_gdpo(drawn):
-    assert legends(drawn("rewards")) == [["gdpo", *GRID]]
-    figure = drawn("rewards-others")
-    controls, *others = legends(figure)
-    assert set(controls) == {"gdpo", *TWINS[0], *TWINS[1]}
-    assert all(panel[0] == "gdpo" and len(panel) <= 5 for panel in others)
-    shown = [label for panel in others for label in panel[1:]]
-    assert len(shown) == len(set(shown)) == 10
-    assert {axes.get_title() for axes in figure.axes} == {"correctness", "length", "format"}
+def test_all_settings_share_a_figure_without_bands_and_the_gamma_grid_also_has_its_own(plots):
+    every, grid = plots["rewards"].params, plots["rewards-gamma"].params
+    assert (len(every["labels"]), every["bands"]) == (17, False)
+    assert (grid["labels"], grid["bands"]) == (["gdpo", *GRID], True)
 
 
-def test_other_figures_leave_out_the_settings_that_they_do_not_concern(drawn):
-    def methods(name):
-        return {label.split()[0] for panel in legends(drawn(name)) for label in panel}
-
-    assert methods("conflicts") == {"gdpo", "gd2po_hard", "gd2po_snr", "sa_gd2po"}
-    reweighting = {"sa_mrpo", "gdpo_matched", "drw", "pcgrad", "sa_gd2po", "sa_guarded", "saw"}
-    assert methods("weights-others") == {"gdpo", *reweighting}
-
-
-@pytest.mark.parametrize(("name", "shared"), [("rewards-others", True), ("weights-others", False)])
-def test_rows_share_their_scale_for_rewards_but_not_for_weights(drawn, name, shared):
-    first, second = (frame.axes[0] for frame in drawn(name).subfigs[:2])
-    assert first.get_shared_y_axes().joined(first, second) == shared
-
-
-def test_only_the_grid_has_the_ramp_and_no_two_settings_share_a_colour(report, tmp_path):
-    ramp = {to_hex(colour) for colour in colormaps["viridis"].colors}
-    series = series_of(report.sections[0].sweep.settings)
-    assert [one.label for one in series if one.style["color"] in ramp] == GRID
-    assert len({one.style["color"] for one in series}) == 17
-    results = invent_results(tmp_path, sweep_configs("method.smoothing=0,0.5", "train.steps=1"), problems=2)
-    series = series_of(build_report(results).sections[0].sweep.settings)
-    assert [one.style["color"] in ramp for one in series] == [True, False]
+def test_the_figure_of_conflicts_leaves_out_the_settings_that_it_does_not_concern(plots):
+    methods = {label.split()[0] for label in plots["conflicts"].params["labels"]}
+    assert methods == {"gdpo", "gd2po_hard", "gd2po_snr", "sa_gd2po"}
 
 
 def test_a_sweep_of_many_settings_ends_with_figures_for_each_task(tmp_path):

@@ -71,10 +71,10 @@ def test_dapos_penalty_is_no_score_of_the_task(tmp_path):
     ("first", "second", "labels"),
     [
         ("method=gdpo", "method=gd2po_snr method.tau=0.5", ["gdpo", "gd2po_snr tau=0.5"]),
-        ("method=gdpo", "method=gdpo loss.kl=0.1", ["gdpo loss.kl=0", "gdpo loss.kl=0.1"]),
+        ("method=gdpo", "method=gdpo loss.kl=0.1", ["gdpo", "gdpo loss.kl=0.1"]),
         ("method=gdpo", "method=gdpo seed=1 train.save_every=1", ["gdpo", "gdpo"]),
         ("method=saw", "method=saw data.train=sums", ["saw data.train=train.jsonl", "saw data.train=sums"]),
-        ("method=saw", "method=saw task.objectives.length.weight=2", ["saw length.weight=1", "saw length.weight=2"]),
+        ("method=saw", "method=saw task.objectives.length.weight=2", ["saw", "saw length.weight=2"]),
     ],
 )
 def test_labels_say_what_varied(workspace, first, second, labels):

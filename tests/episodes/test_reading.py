@@ -175,7 +175,7 @@ def test_episodes_are_read_turn_by_turn_beside_runs_of_one_turn(workspace, playe
         calls = [record for record in records if record["measure"] == "tool calls" and "mean" in record]
         assert {(record["mean"], record["problems"]) for record in calls} == {(1, 3)}
     (chart,) = [chart for chart in figures_of(report) if chart.name.endswith("-episodes")]
-    assert [axes.lines[0].get_ydata()[0] for axes in chart.draw().axes[:3]] == [2.5, 1, 0.5]
+    assert [record["mean"] for record in chart.plot.records if record["step"] == 1][:3] == [2.5, 1, 0.5]
 
 
 def test_a_regrade_repeats_each_score_or_names_the_reward_that_it_cannot(workspace, played, capsys):

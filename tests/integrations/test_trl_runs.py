@@ -137,7 +137,10 @@ def test_what_changes_a_result_makes_another_setting(script, make, results):
     changed_in_memory = make()
     with torch.no_grad():
         next(changed_in_memory.model.parameters()).add_(0.1)
+    scheduled = make()
+    scheduled.add_callback(After(1, lambda *_: scheduled.reward_weights.fill_(2)))
     changes = {
+        "0.5 #": scheduled,
         "gamma=0.5 brief.weight=0.3": make({"reward_weights": [1, 0.3]}),
         "trl.learning_rate=0.01": make({"learning_rate": 0.01}),
         "smoothing=0.5": make(smoothing=0.5),
