@@ -9,6 +9,7 @@ from dataclasses import replace
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 from episode_support import chatml_call, play
 from support import ROOT
@@ -149,17 +150,26 @@ def as_quoted(found):
     return found[1] if found[2] == "no clear difference" else f"**{found[1]}**"
 
 
+def by_the_first_studys_rule(sweep):
+    """Return each setting's difference from GDPO in correctness, in bold if Holm's method over all leaves it clear."""
+    table = pd.read_csv(ROOT / f"paper_figures/tables/sweep-{sweep}-differences.csv")
+    table["clear"] = [p < ALPHA for p in holm(table["p"])]
+    cells = {}
+    for row in table.query("measure == 'correctness' and baseline == 'gdpo'").itertuples():
+        text = f"{row.mean:+z.3f} [{row.low:+z.3f}, {row.high:+z.3f}]"
+        cells[row.setting] = f"**{text}**" if row.clear else text
+    return cells
+
+
 def test_the_studys_table_quotes_the_report():
     sweeps = "long_sums-embedded", "sums-embedded", "word_problems-smollm2-135m-instruct"
-    reports = [(ROOT / f"paper_figures/tables/sweep-{sweep}-differences.md").read_text() for sweep in sweeps]
+    reports = list(map(by_the_first_studys_rule, sweeps))
     text = section(FIRST_STUDY, "## Results")
     rows = re.findall(r"^\| `(\w+)`(?:, gamma ([\d.]+))? \|(.*)\|$", text, re.MULTILINE)
     assert len(rows) == 10
     for method, gamma, cells in rows:
-        setting = f"{method} gamma={gamma}" if gamma else f"{method}(?: gamma=0.5)?"
         for cell, report in zip(map(str.strip, cells.split("|")), reports, strict=True):
-            found = re.search(rf"correctness \| {setting} \| gdpo \| (.*) n=.* \| (.*) \|", report)
-            assert cell == as_quoted(found)
+            assert cell == report.get(f"{method} gamma={gamma or 0.5}", report.get(method, ""))
 
 
 def test_the_second_studys_table_quotes_the_report():
@@ -169,7 +179,8 @@ def test_the_second_studys_table_quotes_the_report():
     rows = re.findall(r"^\| `(\w+)`(?:, gamma ([\d.]+))?(?:, weight ([\d.]+))? \|(.*)\|$", text, re.MULTILINE)
     assert len(rows) == 14
     for method, gamma, weight, cells in rows:
-        setting = rf"{method}{f' gamma={gamma}' * bool(gamma)} [^|]*correctness.weight={weight or 1}"
+        setting = method + f" gamma={gamma}" * bool(gamma) + f" correctness.weight={weight}" * bool(weight)
+        setting += r"(?: targets[^|]*| \(6 options\))?"
         for cell, report in zip(map(str.strip, cells.split("|")), reports, strict=True):
             found = re.search(rf"^\| {setting} \| [^|]* \| (.*) n=\d+ \| (.*?) \|", report, re.MULTILINE)
             assert found or report is reports[-1]  # Only `sparse` leaves settings out.

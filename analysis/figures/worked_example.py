@@ -9,7 +9,7 @@ from samrpo.analysis.figures.plot import Plot, layer, quantity
 REWARDS = {"format": (97, 99, 100, 98), "correctness": (0, 1, 0, 5)}
 PLAIN = "#8c8c8c"
 REVERSED = "#d55e00"
-TITLES = {"grpo": "GRPO", "gdpo": "GDPO", "sa_mrpo": "SA-MRPO, gamma = 1"}
+TITLES = {"grpo": "GRPO", "gdpo": "GDPO", "sa_mrpo": "SA-MRPO, gamma=1"}
 NOTE = (
     "The paper's example, computed by samrpo's estimators. Advantages are before batch normalisation. "
     "Orange: the opposite sign to GDPO's. The paper rounds the saturations, so its last digits differ."
@@ -31,7 +31,7 @@ def example_plot() -> Plot:
     records = []
     for panel, (title, heights_N) in enumerate(panels.items()):
         is_advantage = panel < len(advantages)
-        low, high = (-2.5, 2) if is_advantage else (0, 115)
+        low, high = (-2.9, 2.4) if is_advantage else (0, 115)
         for rollout, (height, gdpos) in enumerate(zip(heights_N.tolist(), advantages["gdpo"], strict=True), start=1):
             colour = REVERSED if is_advantage and height * gdpos < 0 else PLAIN
             bar = {"panel": panel, "rollout": rollout, "height": height, "colour": colour, "low": low, "high": high}
