@@ -8,6 +8,20 @@ from playwright.sync_api import sync_playwright
 
 PHONE = {"width": 390, "height": 844}
 LAPTOP = {"width": 1280, "height": 720}
+CUT_NUMBERS = """() => [...document.querySelectorAll(".scroll")].flatMap((scroll) => {
+    const { right } = scroll.getBoundingClientRect();
+    return [0, 1e6].flatMap((left) => {
+        scroll.scrollLeft = left;
+        const stub = scroll.querySelector("tbody tr > :first-child").getBoundingClientRect().right;
+        return [...scroll.querySelectorAll("td")].filter((cell) => {
+            const range = document.createRange();
+            range.selectNodeContents(cell);
+            const text = range.getBoundingClientRect();
+            return [stub, right].some((edge) => text.left < edge - 1 && text.right > edge + 1);
+        }).map((cell) => cell.textContent);
+    });
+})"""
+"""Finds the cells whose text an edge cuts, with each table scrolled to either end."""
 
 
 @contextmanager

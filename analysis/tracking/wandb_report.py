@@ -137,7 +137,7 @@ def _sweep_blocks(section: Section, project: str | None) -> list[Any]:
     if metrics:
         blocks += [wr.H2("Over seeds"), wr.P(BANDS), _grid(settings, metrics, project, bands=True)]
         blocks += [wr.H2("Each seed"), _grid(settings, metrics, project, bands=False)]
-    return [*blocks, *_tables(section.take_off, *section.tables)]
+    return [*blocks, *_tables(section.take_off, *section.tables, section.settings)]
 
 
 def _tables(*tables: Table | None) -> list[wr.MarkdownBlock]:

@@ -85,6 +85,15 @@ def test_the_answer_names_the_winners_ties_and_its_price(tmp_path):
     assert found.answer.sentence.endswith(f"0 undecided. It ties with {second}. It paid {-price:.3f} in length.")
 
 
+def test_a_setting_alone_pays_against_its_own_start(tmp_path):
+    def chance(config, step, benchmark, column):
+        return 0.8 if bool(step) == (column == "reward/correctness") or column == "reward/format" else 0.2
+
+    invent_results(tmp_path, with_seeds(sweep_configs("train.steps=1"), range(4)), chance=chance, problems=100)
+    paid = re.search(r"higher than before training.* It paid (\S+) in length\.$", section(tmp_path).answer.sentence)
+    assert float(paid[1]) == pytest.approx(0.6, abs=0.05)
+
+
 @pytest.mark.parametrize(
     ("chances", "words"),
     [

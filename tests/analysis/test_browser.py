@@ -7,7 +7,7 @@ import chromium
 import numpy as np
 import pandas as pd
 import pytest
-from chromium import PHONE, figure_of, marks_in, opened
+from chromium import CUT_NUMBERS, PHONE, figure_of, marks_in, opened
 from invented import MARKUP, invent_folder, invent_results, store_group, sweep_configs, with_parts, with_seeds
 from playwright.sync_api import expect
 
@@ -47,6 +47,7 @@ def root(configs, tmp_path_factory):
     root = tmp_path_factory.mktemp("results")
     for config in with_seeds(configs):
         folder = invent_folder(root, config)
+        store_group(folder, 1)
         if config.method.name == "saw":
             metrics = pd.DataFrame(folder.metrics.read())
             metrics[["reward/correctness", "reward/length"]] *= 0.4 * (config.seed < 2)
@@ -155,6 +156,12 @@ def test_a_runs_command_is_copied_and_gives_its_settings(page, configs):
     program, command, *overrides = shlex.split(page.evaluate("navigator.clipboard.readText()"))
     assert (program, command) == ("samrpo", "run")
     assert compose_sweep(overrides) == with_seeds(configs[1:], [2])
+
+
+def test_no_edge_cuts_a_sampled_groups_numbers_on_a_phone(browser, root):
+    with opened(browser, root / "report/report.html", PHONE) as page:
+        assert page.locator("table.group").first.bounding_box()["width"] > PHONE["width"]
+        assert page.evaluate(CUT_NUMBERS) == []
 
 
 def test_dark_mode_has_light_text_and_lines_and_tables_need_no_scripts(browser, root):

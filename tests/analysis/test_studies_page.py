@@ -8,7 +8,7 @@ from itertools import combinations
 import chromium
 import numpy as np
 import pytest
-from chromium import LAPTOP, PHONE, figure_of, opened
+from chromium import CUT_NUMBERS, LAPTOP, PHONE, figure_of, opened
 from PIL import Image
 from support import ROOT
 
@@ -20,19 +20,6 @@ pytestmark = pytest.mark.slow
 
 KEPT = ROOT / "paper_figures"
 CONFLICT = "sweep-conflict_sums-embedded"
-CUT_NUMBERS = """() => [...document.querySelectorAll(".scroll")].flatMap((scroll) => {
-    const { right } = scroll.getBoundingClientRect();
-    return [0, 1e6].flatMap((left) => {
-        scroll.scrollLeft = left;
-        const stub = scroll.querySelector("tbody th").getBoundingClientRect().right;
-        return [...scroll.querySelectorAll("td")].filter((cell) => {
-            const range = document.createRange();
-            range.selectNodeContents(cell);
-            const text = range.getBoundingClientRect();
-            return [stub, right].some((edge) => text.left < edge - 1 && text.right > edge + 1);
-        }).map((cell) => cell.textContent);
-    });
-})"""
 
 
 @pytest.fixture(scope="module")
