@@ -13,7 +13,7 @@ CUT_NUMBERS = """() => [...document.querySelectorAll(".scroll")].flatMap((scroll
     return [0, 1e6].flatMap((left) => {
         scroll.scrollLeft = left;
         const stub = scroll.querySelector("tbody tr > :first-child").getBoundingClientRect().right;
-        return [...scroll.querySelectorAll("td")].filter((cell) => {
+        return [...scroll.querySelectorAll("td:not(:first-child)")].filter((cell) => {
             const range = document.createRange();
             range.selectNodeContents(cell);
             const text = range.getBoundingClientRect();

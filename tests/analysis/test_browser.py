@@ -160,6 +160,7 @@ def test_a_runs_command_is_copied_and_gives_its_settings(page, configs):
 
 def test_no_edge_cuts_a_sampled_groups_numbers_on_a_phone(browser, root):
     with opened(browser, root / "report/report.html", PHONE) as page:
+        page.evaluate("document.querySelectorAll('#groups details').forEach((fold) => (fold.open = true))")
         assert page.locator("table.group").first.bounding_box()["width"] > PHONE["width"]
         assert page.evaluate(CUT_NUMBERS) == []
 

@@ -139,7 +139,7 @@ def test_parts_and_gaps_get_the_advantages_of_their_batch_and_only_those_that_ap
 
     page, first = page_with(1), table.iloc[6]
     weights = [1 - logged[f"saturation/checks/{key}"] for key in keys]
-    assert f"Parts of checks 1 {MARKUP} 2 a/b c 3 type:0 Rewards" in page
+    assert f"Parts of checks 1 {MARKUP} 2 a/b c 3 type:0 Scrolls sideways. Rewards" in page
     assert " ".join(f"{first[column]:.3g}" for column in ["reward/checks", *parts[:3]]) in page
     assert "checks 1 {:.2f} 2 {:.2f} 3 {:.2f}.".format(*weights) in page
     assert "these columns are estimates" in page
