@@ -9,7 +9,14 @@ from samrpo.advantages.methods import with_stages
 from samrpo.advantages.stages import keep_all
 from samrpo.analysis.comparisons import headline_benchmarks
 from samrpo.analysis.figures.chart import Chart, render
-from samrpo.analysis.figures.curves import MOST_WITH_BANDS, Outcomes, held_out_curves, of_objectives, training_curves
+from samrpo.analysis.figures.curves import (
+    MOST_LARGE_PANELS,
+    MOST_WITH_BANDS,
+    Outcomes,
+    held_out_curves,
+    of_objectives,
+    training_curves,
+)
 from samrpo.analysis.figures.forest import forest_plot
 from samrpo.analysis.figures.heat_map import HeatMap
 from samrpo.analysis.figures.plot import Plot
@@ -80,9 +87,9 @@ def _charts(sweep: Sweep, figures: Iterator[Figure]) -> Iterator[Chart]:
 
 def rewards_and_weights(series: Sequence[Series]) -> Iterator[Figure]:
     yield "rewards", "each objective's training reward", _rewards(series)
-    if len(series) > MOST_WITH_BANDS:
-        weights = training_curves(series, of_objectives(series, "weight"), "effective weight")
-        yield "weights", "each objective's effective weight", weights
+    weights = of_objectives(series, "weight")
+    if len(series) > MOST_WITH_BANDS or len(weights) > MOST_LARGE_PANELS:
+        yield "weights", "each objective's effective weight", training_curves(series, weights, "effective weight")
     else:
         titles = of_objectives(series, "saturation", "{}: saturation") | of_objectives(series, "weight", "{}: weight")
         yield "weights", "each objective's saturation and effective weight", training_curves(series, titles, None)

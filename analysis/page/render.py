@@ -28,7 +28,7 @@ from samrpo.errors import UserError
 PACKAGE = "samrpo.analysis.page"
 WIDTHS = (320, 355, 480, 640, 800, 950)
 """The widths for which a figure is laid out. The page takes the largest that fits."""
-LONG_WORD = 14
+LONG_WORD = 9
 BREAKS = re.compile(r"(?<=[_:/=])|(?<=[a-z]\.)")
 OWN_SCRIPTS = ("state.js", "pointing.js", "figures.js")
 
