@@ -49,7 +49,8 @@ def answer_of(sweep: Sweep, differences: Sequence[Difference]) -> Answer:
     sentences = [of_goal, *of_goals_winners(sweep, differences)]
     if sweep.metric or not of_goal:
         sentences.append(compared.sentence)
-    return Answer(join_sentences(sentences), compared.table, goal_notes(sweep))
+    notes = [note for note in (*goal_notes(sweep), sweep.stops_note) if note]
+    return Answer(join_sentences(sentences), compared.table, notes)
 
 
 def _compared(sweep: Sweep, differences: Sequence[Difference]) -> Answer:

@@ -1,7 +1,7 @@
 """Words a sweep's answer: the leading comparison, the winner's ties, and its price."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from samrpo.analysis.comparisons import (
@@ -21,7 +21,7 @@ from samrpo.analysis.tables.table import (
     problems_text,
     seeds_text,
 )
-from samrpo.analysis.winner import listed, other_changes, price_of, ties_of
+from samrpo.analysis.winner import listed, other_changes, price_of, standing_of
 from samrpo.text import join_sentences
 
 
@@ -58,14 +58,27 @@ def of_goals_winners(sweep: Sweep, differences: Sequence[Difference]) -> Iterato
         return
     for best, *others in meeting_goal(sweep):
         measure = measures_by_name(*sweep.complete)[sweep.goal.maximize]
-        tied = ties_of(sweep, differences, best, others, measure)
-        if tied:
-            yield f"{best.label} ties with {_labels(tied)}."
-        own = [one for one in differences if one.setting is best]
-        if own:
-            baseline = own[0].baseline
-            price = price_of(other_changes(sweep, differences, best, baseline))
-            yield f"Against {baseline.label}, {best.label} {price}." if price else ""
+        yield _rivals(best.label, standing_of(sweep, differences, best, others, measure))
+
+        # A baseline has none of its own, so its price is against the setting that beats it most in something else.
+        baselines = [one.baseline for one in differences if one.setting is best]
+        rivals = baselines[:1] or dict.fromkeys(one.setting for one in differences if one.baseline is best)
+        changes = {rival: other_changes(sweep, differences, best, rival) for rival in rivals}
+        if any(changes.values()):
+            rival = min(changes, key=lambda rival: min(change.mean for change in changes[rival]))
+            yield f"Against {rival.label}, {best.label} {price_of(changes[rival])}."
+
+
+def _rivals(subject: str, standing: Mapping[Setting, str]) -> str:
+    """Name the winner's ties. It has the largest rise, so one with another baseline can still end above it."""
+    tied = [rival for rival, finding in standing.items() if finding == UNDECIDED]
+    above = [rival for rival, finding in standing.items() if finding == "lower"]
+    return join_sentences(
+        [
+            f"{subject} ties with {_labels(tied)}." if tied else "",
+            f"{subject} is still clearly lower than {_labels(above)}." if above else "",
+        ]
+    )
 
 
 def headline_of(
@@ -92,8 +105,7 @@ def headline_of(
         sentences.append(f"That is the {rank} of {len(comparisons)} comparisons: {counts}.")
     changes = other_changes(sweep, differences, lead.setting, lead.baseline)
     if higher:
-        tied = ties_of(sweep, differences, lead.setting, sweep.settings, measure)
-        sentences.append(f"It ties with {_labels(tied)}." if tied else "")
+        sentences.append(_rivals("It", standing_of(sweep, differences, lead.setting, sweep.settings, measure)))
         sentences.append(f"It {price_of(changes)}." if changes else "")
     elif lower:
         rises = [change.size for change in changes if change.finding == "higher"]

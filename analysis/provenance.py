@@ -56,7 +56,7 @@ def facts_of(run: Run) -> dict[str, str]:
     for number, start in enumerate(record.get("resumes") or (), start=1):
         changed = {name: fact for name, fact in _of_start(start).items() if fact != facts[name]}
         facts[f"Resume {number}"] = changed or "as the first start"
-    texts = {name: _text(fact) for name, fact in facts.items()}
+    texts = {name: _text(without_folders(fact)) for name, fact in facts.items()}
     return {name: text for name, text in texts.items() if text}
 
 
@@ -72,7 +72,7 @@ def _of_start(start: Mapping[str, Any]) -> dict[str, Any]:
         "Started": start.get("started"),
         "Code": _code(start),
         "Your code": _code(start["project"]) if "project" in start else None,
-        "Script": without_folders(start.get("script")),
+        "Script": start.get("script"),
         "Python": start.get("python"),
         "Packages": ", ".join(f"{name} {version}" for name, version in start.get("packages", {}).items()),
         "Model": start.get("model"),

@@ -101,6 +101,13 @@ class Sweep:
     def best_note(self) -> str:
         return best_note(run.record for run in self.complete)
 
+    @property
+    def stops_note(self) -> str:
+        """Names the settings whose seeds stopped at different steps, as with TRL's early stopping."""
+        uneven = [setting.label for setting in self.settings if len({run.steps for run in setting.complete}) > 1]
+        effect = "A score is of each seed's last step, and a curve loses seeds or ends with the first."
+        return f"Seeds stopped at different steps in: {'; '.join(uneven)}. {effect}" if uneven else ""
+
     @cached_property
     def cohorts(self) -> list[list[Setting]]:
         """The settings with complete runs, in groups that share their versions and commits.

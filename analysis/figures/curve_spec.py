@@ -17,13 +17,14 @@ def smoothing(window: int) -> list[Spec]:
     half = window // 2
     return [
         {"flatten": ["step", "raw"]},
-        {"window": [{"op": "mean", "field": "raw", "as": "value"}], "frame": [-half, half], **of_a_curve},
+        {"window": [{"op": "mean", "field": "raw", "as": "average"}], "frame": [-half, half], **of_a_curve},
+        {"calculate": "isValid(datum.raw) ? datum.average : null", "as": "value"},
     ]
 
 
 def curve_layers(series: Sequence[Series], axis: str | None) -> list[Spec]:
     x = quantity("step", "step", scale={"nice": False}, axis={"format": "d", "tickMinStep": 1})
-    y = quantity("value", axis, scale={"zero": False, "padding": 4}, axis={"format": "~f"})
+    y = quantity("value", axis, scale={"zero": False, "padding": 4})
     by_setting = {"x": x, "y": y, "detail": {"field": "setting"}}
     by_seed = {"x": x, "y": y, "detail": [{"field": "setting"}, {"field": "seed"}]}
     band = by_setting | {"y": y | {"field": "low"}, "y2": {"field": "high"}}

@@ -59,7 +59,8 @@ def training_curves(series: Sequence[Series], titles: Mapping[str, str], axis: s
         curves = {one: _by_run(one.runs, metric) for one in series}
         panels.append(Panel(title, curves, bounds.get(metric, (None, None))))
 
-    steps = min(one.first.steps for one in series) // STEPS_PER_SMOOTHED_STEP
+    lengths = [len(run.metrics) for one in series for run in one.runs if len(run.metrics)]
+    steps = min(lengths, default=0) // STEPS_PER_SMOOTHED_STEP
     window = steps if steps % 2 else steps + 1  # Odd, so that it has a centre.
     with_parts = {column.removeprefix("reward/") for one in series for column in one.first.parts}
     has_parts = any(metric.partition("/")[2] in with_parts for metric in titles)
@@ -118,8 +119,8 @@ def _plot(
     has_bands = len(series) <= MOST_WITH_BANDS
     is_roomy = len(panels) <= MOST_LARGE_PANELS
     averaged = f"Moving average of {window} steps." if window > 1 else ""
-    # Unsmoothed, a value between two gaps has no line, and would not show without a dot.
-    dots = window == 1 and any(_is_sparse(by_run) for panel in panels for by_run in panel.measured.values())
+    # A value between two gaps has no line, and would not show without a dot.
+    dots = any(_is_sparse(by_run) for panel in panels for by_run in panel.measured.values())
     options = {"bands": has_bands, "eachSeed": False, "dots": dots, "smoothing": window}
     return Plot(
         titles=[panel.title for panel in panels],

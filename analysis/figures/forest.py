@@ -101,7 +101,7 @@ def _record(difference: Difference) -> dict[str, Any]:
 
 
 def _layers(rows: Rows) -> list[dict[str, Any]]:
-    x = quantity("mean", scale={"zero": True, "padding": 6}, axis={"format": "~f", "grid": False})
+    x = quantity("mean", scale={"zero": True, "padding": 6}, axis={"grid": False})
     point = {"x": x, "y": rows.y()}
     return [
         # The scale is no finer than the table's last digit, or rounding noise would fill the panel.

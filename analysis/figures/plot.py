@@ -28,6 +28,7 @@ AXIS_PIXELS = 46
 CONFIG: Spec = {
     "font": "Liberation Sans, Arial, Helvetica, sans-serif",
     "aria": False,
+    "numberFormat": ".6~r",  # Left to Vega, the only tick of a flat line at 0.7 would say 1.
     "view": {"stroke": None},
     "text": {"color": INK, "fontSize": FONT_PIXELS, "lineHeight": LINE_PIXELS},
     "rule": {"color": INK},

@@ -35,7 +35,7 @@ def seeds_plot(series: Sequence[Series], outcomes: Outcomes) -> Plot:
                 values.append(own | {"place": height, "score": finite(score), "seed": seed, "text": text})
                 records.append({"setting": one.label, "measure": measure.name, "seed": seed, "score": score})
 
-    encoding = {"x": quantity("score", scale={"zero": False, "padding": 6}, axis={"format": "~f"}), "y": rows.y()}
+    encoding = {"x": quantity("score", scale={"zero": False, "padding": 6}), "y": rows.y()}
     layers = [
         layer("point", "isValid(datum.seed)", encoding, fill=COLOUR, opacity=0.7, size=24),
         layer("point", "!isValid(datum.seed)", encoding, shape="M0,-1V1", stroke=INK, strokeWidth=1.2, size=260),

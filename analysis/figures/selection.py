@@ -81,7 +81,7 @@ def draw_curves(where: Where, out: Path) -> list[Path]:
 def _charts(sweep: Sweep, figures: Iterator[Figure]) -> Iterator[Chart]:
     for name, subject, plot in figures:
         if plot:
-            note = join_sentences([sweep.scale_note, plot.note, _missing_note(sweep.missing_runs)])
+            note = join_sentences([sweep.scale_note, plot.note, sweep.stops_note, _missing_note(sweep.missing_runs)])
             yield Chart(f"{sweep.name}-{name}", f"{sweep.title}: {subject}.", plot, note, sweep.name)
 
 

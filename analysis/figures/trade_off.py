@@ -91,8 +91,8 @@ class TradeOff:
         return value | {"text": "\n".join(texts)}
 
     def _layers(self, domain: Sequence[float]) -> list[Spec]:
-        x = quantity("x", {"signal": "xTitle"}, scale={"zero": False, "padding": 8}, axis={"format": "~f"})
-        y = quantity("y", {"signal": "yTitle"}, scale={"domain": domain, "nice": False}, axis={"format": "~f"})
+        x = quantity("x", {"signal": "xTitle"}, scale={"zero": False, "padding": 8})
+        y = quantity("y", {"signal": "yTitle"}, scale={"domain": domain, "nice": False})
         across = {"x": x | {"field": "xLow"}, "x2": {"field": "xHigh"}, "y": y}
         up = {"x": x, "y": y | {"field": "yLow"}, "y2": {"field": "yHigh"}}
         leader = {"x": x, "y": y, "x2": {"value": "width"}, "y2": {"field": "labelAt"}}

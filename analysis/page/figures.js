@@ -52,6 +52,8 @@ async function drawNow(chart) {
       param.value = isOn(chart, param.name, param.value);
     }
     for (const box of chart.figure.querySelectorAll("input")) box.checked = isOn(chart, box.name, box.defaultChecked);
+    const hidden = chart.figure.querySelectorAll(".seeds input:not(:checked)").length;
+    chart.figure.querySelector(".switches mark").textContent = hidden ? `${hidden} seed(s) hidden, and not in these means` : "";
   }
 
   // The policy forbids `eval`, so Vega interprets its expressions.
@@ -99,6 +101,7 @@ function switches(chart) {
     toggle(chart, "bands", chart.params.bands, "± one standard deviation"),
     toggle(chart, "eachSeed", false, "A line for each seed"),
     element("details", {}, summary, element("div", { className: "switches seeds" }, ...seeds, ...allOrNone(chart, seeds))),
+    element("mark"),
   ];
   return [
     element("div", { className: "switches settings" }, ...settings, ...allOrNone(chart, settings)),

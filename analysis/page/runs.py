@@ -7,7 +7,7 @@ from typing import Protocol
 from samrpo.analysis.provenance import facts_of
 from samrpo.analysis.run import Run
 from samrpo.analysis.sweeps import Setting
-from samrpo.analysis.tables.settings import settings_of_run, value_text
+from samrpo.analysis.tables.settings import settings_of
 from samrpo.text import printable
 from samrpo.versions import Record
 
@@ -51,7 +51,7 @@ def listed(setting: Setting, repeat_of: Repeater | None) -> ListedSetting:
     for run, own in facts.items():
         command = f"{repeat.command} seed={run.seed}" if repeat and repeat.command else ""
         runs.append(ListedRun(run, command, {name: text for name, text in own.items() if name not in shared}))
-    lines = [printable(f"{key}: {value_text(value)}") for key, value in settings_of_run(setting.first).items()]
+    lines = [printable(f"{key}: {text}") for key, text in settings_of(setting).items()]
     return ListedSetting("\n".join(lines), repeat.notes if repeat else [], shared, runs)
 
 

@@ -19,8 +19,12 @@ function addCopyButtons(setting) {
   for (const command of setting.querySelectorAll(".runs pre:not(button + pre)")) {
     const button = element("button", { type: "button" }, "Copy");
     button.onclick = async () => {
-      getSelection().selectAllChildren(command); // Where the clipboard is refused, the reader can copy by hand.
-      await navigator.clipboard?.writeText(command.textContent);
+      try {
+        await navigator.clipboard.writeText(command.textContent);
+        button.textContent = "Copied";
+      } catch {
+        getSelection().selectAllChildren(command); // The browser refused, so the reader copies by hand.
+      }
     };
     command.before(button);
   }

@@ -7,7 +7,7 @@ from typing import Any
 
 from samrpo.analysis.paths import without_folders
 from samrpo.analysis.run import Run
-from samrpo.analysis.sweeps import Sweep
+from samrpo.analysis.sweeps import Setting, Sweep
 from samrpo.analysis.tables.table import Cell, Table
 from samrpo.runs.labels import flatten
 
@@ -19,7 +19,17 @@ LONGEST_CELL = 60
 NOTE = "A value for all holds unless a setting has its own. Unset keys are omitted. The CSV has long values whole."
 
 
-def settings_of_run(run: Run) -> dict[str, Any]:
+def settings_of(setting: Setting) -> dict[str, str]:
+    """Return a setting's values as text, by config key. Seeds that stopped early can differ in their steps."""
+    values = _values_of(setting.first)
+    texts = {
+        key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) for key, value in values.items()
+    }
+    steps = sorted({run.steps for run in setting.complete})
+    return texts | {"train.steps": ", ".join(map(str, steps))} if len(steps) > 1 else texts
+
+
+def _values_of(run: Run) -> dict[str, Any]:
     """Return a run's settings by config key, without its seed, its site's settings, or the folders of its paths."""
     sections = ALWAYS + IN_TRAINING if run.steps else ALWAYS
     settings = {key: run.config[key] for key in sections if key in run.config}
@@ -40,17 +50,12 @@ def _without_unset(value: Any) -> Any:
     return [_without_unset(item) for item in value] if isinstance(value, list) else value
 
 
-def value_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
 def settings_table(sweep: Sweep) -> Table:
     """Return the values that most settings share, and then what each setting has in their place or beside them."""
     by_label = {}
     for setting in sweep.settings:
         seeds = _ranges([run.seed for run in setting.complete])
-        own = {key: value_text(value) for key, value in settings_of_run(setting.first).items()}
-        by_label[setting.label] = own | {"seed": seeds}
+        by_label[setting.label] = settings_of(setting) | {"seed": seeds}
 
     counts = Counter(item for own in by_label.values() for item in own.items())
     shared = {key: text for (key, text), count in counts.items() if count > len(by_label) / 2}

@@ -53,6 +53,7 @@ def _scores(sweep: Sweep, name: str, title: str, measures: Sequence[Measure]) ->
         sweep.cohorts_note,
         unscored_note(sweep.runs),
         sweep.best_note,
+        sweep.stops_note,
         commits_note((setting.label, setting.records) for setting in sweep.settings),
     ]
     header = [["Benchmark", "Setting", *(measure.name for measure in measures)]]

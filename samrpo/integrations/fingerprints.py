@@ -27,6 +27,8 @@ LEADING_ROWS = 100
 """A stream may never end, so it counts by this many rows."""
 NO_SETTINGS = (Random, np.random.Generator, np.random.RandomState, torch.Generator, io.IOBase, Trainer)
 """Their state follows from the seed, or from how far training has come."""
+OF_THE_TRAINER = {"method", "gamma", "tau", "output_dir", "run_name"}
+"""In a script's dict of settings, these count for a function only if it names them."""
 
 _before_training: dict[str, str] = {}
 """Maps the hash that some code had after training to the one that it had before."""
@@ -81,7 +83,8 @@ class ScriptHasher(Hasher):
         if isinstance(value, torch.nn.Module):
             return weights_digest(value)
         if type(value) is dict and "seed" in value:
-            return [(name, item) for name, item in value.items() if name != "seed"]
+            unread = {"seed", *(OF_THE_TRAINER - self._mentioned)}
+            return [(name, item) for name, item in value.items() if name not in unread]
         if _is_scripts_arguments(value):  # Those that the code never reads, such as the method, must not count.
             return [type(value), {name: item for name, item in vars(value).items() if name in self._mentioned}]
         return super().persistent_id(value)

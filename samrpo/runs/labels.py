@@ -125,18 +125,32 @@ def _changed_keys(record: Record) -> list[str]:
 
 
 def _varied_keys(identities: Sequence[Record]) -> list[str]:
-    """Return the keys whose values differ among these flattened identities."""
+    """Return the keys whose values differ among these flattened identities.
+
+    An objective that only some have is `objectives.NAME.+` if those are under half, and otherwise `objectives.NAME.~`.
+    """
+    having = defaultdict(list)
+    for identity in identities:
+        for objective in {_objective_of(key) for key in identity}:
+            having[objective].append(identity)
 
     def varies(key: str) -> bool:
-        values = {json.dumps(identity.get(key, "default")) for identity in identities}
+        values = {json.dumps(identity.get(key, "default")) for identity in having[_objective_of(key)]}
         return len(values) > 1
 
     keys = {key for identity in identities for key in identity}
-    varied = sorted(key for key in keys if varies(key))
+    partial = {objective: len(own) for objective, own in having.items() if len(own) < len(identities)}
+    marks = [f"{objective}.{'+' if 2 * count < len(identities) else '~'}" for objective, count in partial.items()]
+    varied = sorted([*marks, *filter(varies, keys)])
     if "task.name" in varied:  # The task's name implies its objectives and data.
         others = [key for key in varied if not key.startswith(("task.", "objectives.", "content."))]
         return ["task.name", *others]
     return varied
+
+
+def _objective_of(key: str) -> str:
+    """Return `objectives.NAME` for any key of that objective's, and "" for other keys."""
+    return ".".join(key.split(".")[:2]) if key.startswith("objectives.") else ""
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -170,8 +184,10 @@ def _label_part(key: str, record: Record) -> str:
             return _setting("data.train", source_name(config["data"]["train"]))
         case ["content", "eval"]:
             return _setting("data.eval", ",".join(source_name(source) for source in config["data"]["eval"]))
-        case ["objectives", name, *_] if name not in config["task"]["objectives"]:
-            return f"~{name}"
+        case ["objectives", name, "+"]:
+            return f"+{name}" if name in config["task"]["objectives"] else ""
+        case ["objectives", name, "~"]:
+            return "" if name in config["task"]["objectives"] else f"~{name}"
         case ["objectives", _, "fingerprint" | "inputs", *_]:
             return ""
         case ["metrics" | "toolkit", *_] | ["content", "labels" | "eval_labels"]:
@@ -200,4 +216,6 @@ def _setting(key: str, value: Any) -> str:
 def _text(value: Any) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(_text, value))}]"
+    if isinstance(value, str) and value.startswith("/"):  # Its folders would tell a paper's reader about the machine.
+        return PurePath(value).name
     return f"{value:g}" if isinstance(value, float) else str(value)

@@ -85,6 +85,38 @@ def test_the_answer_names_the_winners_ties_and_its_price(tmp_path):
     assert found.answer.sentence.endswith(f"0 undecided. It ties with {second}. It paid {-price:.3f} in length.")
 
 
+def test_an_objective_that_the_winner_scores_differently_is_not_called_free(tmp_path):
+    def chance(config, step, benchmark, column):
+        return 2 if column == "reward/format" else 0.2 + 0.6 * (config.method.name == "saw")
+
+    saw = sweep_configs("method=saw", "train.steps=1", "task.objectives.length.options.max_tokens=9")
+    configs = with_seeds([*sweep_configs("method=gdpo", "train.steps=1"), *saw])
+    invent_results(tmp_path, configs, chance=chance, problems=100)
+    ending = "It ended no lower in format, and cannot be compared in length, for want of the same reward."
+    assert section(tmp_path).answer.sentence.endswith(ending)
+
+
+def test_the_largest_rise_names_a_setting_that_ends_above_it(tmp_path):
+    def chance(config, *_):
+        return {("gdpo", 1): 0.8, ("saw", 1): 0.9, ("gdpo", 2): 0.1, ("saw", 2): 0.55}[
+            config.method.name, config.optim.lr
+        ]
+
+    configs = with_seeds(sweep_configs("method=gdpo,saw", "optim.lr=1,2", "train.steps=1"), range(4))
+    invent_results(tmp_path, configs, chance=chance, problems=100)
+    sentence = section(tmp_path).answer.sentence
+    assert sentence.startswith("saw optim.lr=2 is higher than gdpo optim.lr=2")
+    assert "It is still clearly lower than saw optim.lr=1 and gdpo optim.lr=1." in sentence
+
+
+def test_a_baseline_that_meets_the_goal_best_has_a_price_too(tmp_path):
+    with_chances(tmp_path, {"gdpo": (0.2, 0.9), "grpo": (0.4, 0.6), "saw": (0.8, 0.4)})
+    sentence = section(tmp_path, goal={"maximize": "length"}).answer.sentence
+    assert float(re.search(r"Against saw, gdpo paid (\S+) in correctness\.$", sentence)[1]) == pytest.approx(
+        0.6, abs=0.05
+    )
+
+
 def test_a_setting_alone_pays_against_its_own_start(tmp_path):
     def chance(config, step, benchmark, column):
         return 0.8 if bool(step) == (column == "reward/correctness") or column == "reward/format" else 0.2
@@ -97,7 +129,7 @@ def test_a_setting_alone_pays_against_its_own_start(tmp_path):
 @pytest.mark.parametrize(
     ("chances", "words"),
     [
-        ({"gdpo": (0.2, 0.4), "saw": (0.8, 0.9)}, r"4 seeds\)\. It ended no lower in any other objective\.$"),
+        ({"gdpo": (0.2, 0.4), "saw": (0.8, 0.9)}, r"4 seeds\)\. It ended no lower in format and length\.$"),
         ({"gdpo": (0.2, 0.5), "saw": (0.8, 0.46)}, r"It ended lower by 0\.0\d\d in length, but not clearly\.$"),
         (
             {"gdpo": (0.8, 0.4), "grpo": (0.8, 0.4), "saw": (0.2, 0.9)},

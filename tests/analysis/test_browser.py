@@ -107,6 +107,7 @@ def test_a_curve_is_the_smoothed_mean_in_a_band_and_no_line_crosses_what_was_not
         "all => all.map((one) => one.getAttribute('d'))"
     )
     assert sorted(path.count("M") for path in pieces) == [1, 1, 1, 1, 1, 2]
+    assert curve(rewards, 1, panel="format").query("value.isna()").index.tolist() == list(range(11, 21))
     held_out = figure_of(page, "-held-out")
     assert {line[0]["setting"] for line in marks_in(held_out, "line")} == {0}
     assert {dot["step"] for (dot,) in marks_in(held_out, "symbol") if dot["setting"] == 1} == {0, STEPS}
@@ -145,6 +146,7 @@ def test_settings_and_seeds_can_be_hidden(page, root):
     figure.get_by_label("2", exact=True).uncheck()
     lines_become(figure, 3 * 3)
     assert curve(figure, 1)["raw"].tolist() == pytest.approx(seeds[[0, 1]].mean(axis=1).tolist(), abs=1e-4)
+    assert figure.locator("mark").inner_text() == "1 seed(s) hidden, and not in these means"
     assert {line[0]["setting"] for line in marks_in(figure_of(page, "-weights"), "line")} == {1}
 
 
@@ -230,6 +232,7 @@ def test_a_watched_page_follows_an_unfinished_run_and_keeps_it_out_of_the_means(
                 by_seed(tmp_path, "gdpo")[[0, 1]].mean(axis=1).tolist(), abs=1e-4
             )
             point = curve(figure, 0, seed=2).loc[13]
+            assert point["value"] == point["raw"]  # So few steps are not smoothed, however many are planned.
             page.mouse.move(point["left"], point["top"])
             assert readout(page).startswith("gdpo seed=2 (running, unfinished)\nstep 13")
             assert curve(figure_of(page, "-unfinished-held-out"), 0, seed=2).index.tolist() == [0, 12]

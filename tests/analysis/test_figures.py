@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import json
 import re
 import resource
 import subprocess
@@ -160,6 +161,15 @@ def test_one_unbounded_objective_has_no_saturation_and_trades_against_length(con
     found = charts(build_report(Results(runs, [])))
     assert found["weights"].plot.titles == ["length: weight"]
     assert [record["measure"] for record in found["trade-off"].plot.records[:2]] == ["tokens", "length"]
+
+
+def test_a_flat_lines_only_tick_gives_its_value(report):
+    (one,) = many_series(report, 1)
+    runs = [dataclasses.replace(run, metrics=run.metrics.assign(flat=0.767)) for run in one.runs]
+    plot = training_curves([dataclasses.replace(one, runs=runs)], {"flat": "flat"}, None)
+    code = "import sys, vl_convert; print(vl_convert.vegalite_to_svg(sys.stdin.read()))"
+    svg = subprocess.check_output([sys.executable, "-c", code], input=json.dumps(plot.spec(400)), text=True)
+    assert ">0.767<" in svg
 
 
 def test_thirty_settings_have_thirty_colours(report):

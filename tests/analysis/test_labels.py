@@ -45,6 +45,15 @@ def test_a_label_shows_what_only_the_identity_holds(tmp_path):
     assert shown == [" length.options.model.hub=a/small", " length.options.model.hub=a/large", ""]
 
 
+def test_an_objective_that_some_lack_marks_the_fewer_and_a_path_loses_its_folders(tmp_path):
+    mine = "+task.objectives.mine.reward=mine.reward +task.objectives.mine.options.file=/home/me/"
+    others = ["", "", "~task.objectives.length", f"{mine}a.txt", f"{mine}b.txt"]
+    assert label_runs([record(tmp_path, f"method=gdpo {overrides}") for overrides in others]) == [
+        *("gdpo", "gdpo", "gdpo ~length"),
+        *(f"gdpo +mine mine.options.file={name}" for name in ("a.txt", "b.txt")),
+    ]
+
+
 def test_many_options_are_counted_and_only_those_that_vary_are_named(tmp_path):
     options = "method=ctwa +method.covariances={correctness:0.1,length:0.1} +method.ceilings={correctness:1,length:1}"
     first = record(tmp_path, options)

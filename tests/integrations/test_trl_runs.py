@@ -15,6 +15,8 @@ from needs import require
 from transformers import TrainerCallback
 
 from samrpo.analysis import load_evaluations, load_metrics, load_runs, load_samples
+from samrpo.analysis.page import render_page
+from samrpo.analysis.report import build_report
 from samrpo.analysis.results import load_results
 from samrpo.errors import UserError
 from samrpo.experiments import cli
@@ -186,6 +188,12 @@ def test_a_rewards_hash_follows_what_it_reads_and_not_the_seed(script):
         return code_digest(lambda: (held, budget_of(arguments)), "it")
 
     assert digest_with() == digest_with(seed=1, method="grpo") != digest_with(budget=6)
+
+    def digest_with_dict(**given):
+        settings = {"seed": 0, "method": "gdpo", "budget": 5} | given
+        return code_digest(lambda: settings["budget"], "it")
+
+    assert digest_with_dict() == digest_with_dict(seed=1, method="grpo") != digest_with_dict(budget=6)
     assert code_digest(partial(script.brief, scale=1), "it") != code_digest(partial(script.brief, scale=2), "it")
 
 
@@ -296,6 +304,18 @@ def test_a_run_that_stops_resumes_in_its_folder_and_a_repeat_loses_nothing(scrip
     (tmp_path / "trl/checkpoint-4/samrpo-run.txt").unlink()
     with pytest.raises(UserError, match="saved without results_dir"):
         train(resume=True, max_steps=5)
+
+
+def test_seeds_that_stop_at_different_steps_are_said_to(script, make, results):
+    for seed, step in enumerate((1, 2)):
+        trainer = make({"seed": seed, "max_steps": 3})
+        trainer.add_callback(After(step, lambda control: setattr(control, "should_training_stop", True)))
+        trainer.train()
+    report = build_report(load_results(results))
+    (section,) = report.sections
+    assert {"setting": "all", "key": "train.steps", "value": "1, 2"} in section.settings.records
+    assert section.answer.notes[0].startswith("Seeds stopped at different steps in: sa_mrpo gamma=0.5.")
+    assert str(results.parent) not in render_page(report, [])
 
 
 def test_a_run_that_stops_early_is_complete_unless_sigterm_stopped_it(script, make, results):
