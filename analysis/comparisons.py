@@ -74,11 +74,15 @@ def _primary(sweep: Sweep, differences: Sequence[Difference]) -> list[Difference
     """Return the differences in the primary outcome. One from a control counts only if chosen, or if alone."""
     if not sweep.outcomes:
         return []
-    measure = sweep.outcomes[0]
-    benchmark, _ = headline_benchmarks(sweep, measure)
-    in_outcome = [one for one in differences if one.measure == measure and one.benchmark == benchmark]
+    in_outcome = headline_differences(sweep, differences, sweep.outcomes[0])
     preferred = [one for one in in_outcome if not one.is_with_control or one.baseline is sweep.baseline]
     return preferred or in_outcome
+
+
+def headline_differences(sweep: Sweep, differences: Sequence[Difference], measure: Measure) -> list[Difference]:
+    """Return the differences in one measure, on the widest set of benchmarks."""
+    benchmark, _ = headline_benchmarks(sweep, measure)
+    return [one for one in differences if one.measure == measure and one.benchmark == benchmark]
 
 
 def compare(setting: Setting, baseline: Setting, measure: Measure, benchmarks: Sequence[str]) -> Estimate | None:

@@ -24,15 +24,14 @@ def goal_sentence(sweep: Sweep) -> str:
     goal = sweep.goal
     if not goal or not sweep.complete:
         return ""
-    estimates = _estimates(sweep, goal.names)
-    if not estimates:
+    groups = _in_groups(sweep, goal.names)
+    if not groups:
         return f"Goal: {goal}. No setting has all of those scores."
 
     measures = measures_by_name(*sweep.complete)
     sources = dict.fromkeys(headline_benchmarks(sweep, measures[name])[0] for name in goal.names)
     caveat = "" if sweep.is_held_out else "; not held out"
-    groups = _comparable(sweep, list(estimates), goal.names)
-    verdicts = [_verdict(sweep, goal, {setting: estimates[setting] for setting in group}) for group in groups]
+    verdicts = [_verdict(sweep, goal, group) for group in groups]
     if len(groups) > 1:
         verdicts.insert(0, f"The settings are scored in {len(groups)} ways, which are not compared.")
     return " ".join([f"Goal: {goal} ({', '.join(sources)}{caveat}).", *verdicts])
@@ -43,9 +42,7 @@ def meeting_goal(sweep: Sweep) -> list[list[Setting]]:
     goal = sweep.goal
     if not goal or not sweep.complete:
         return []
-    estimates = _estimates(sweep, goal.names)
-    groups = _comparable(sweep, list(estimates), goal.names)
-    ranked = [_meeting(goal, {setting: estimates[setting] for setting in group}) for group in groups]
+    ranked = [_meeting(goal, group) for group in _in_groups(sweep, goal.names)]
     return [settings for settings in ranked if settings]
 
 
@@ -139,8 +136,8 @@ def _front_notes(sweep: Sweep) -> Iterator[str]:
     names = [name for name in objectives if sweep.scored(measures[name], sweep.benchmarks)]
     if len(names) < 2 or len(sweep.settings) < 2:
         return
-    means = {setting: _means(own) for setting, own in _estimates(sweep, names).items()}
-    for group in _comparable(sweep, list(means), names):
+    for group in _in_groups(sweep, names):
+        means = {setting: _means(own) for setting, own in group.items()}
         front = [one.label for one in group if not any(_dominates(means[other], means[one]) for other in group)]
         if len(front) == len(group) > MANY:
             yield f"Pareto front: all {len(group)} settings."
@@ -168,15 +165,17 @@ def _estimates(sweep: Sweep, names: Sequence[str]) -> dict[Setting, Estimates]:
     return {setting: own for setting, own in found.items() if len(own) == len(names)}
 
 
-def _comparable(sweep: Sweep, settings: Sequence[Setting], names: Sequence[str]) -> list[list[Setting]]:
-    """Split the settings into groups that share their versions, and the rewards behind these scores."""
+def _in_groups(sweep: Sweep, names: Sequence[str]) -> list[dict[Setting, Estimates]]:
+    """Return the settings' final scores, in groups that share their versions, and the rewards behind these scores."""
+    estimates = _estimates(sweep, names)
     known = measures_by_name(*sweep.complete)
 
     def are_comparable(setting: Setting, peer: Setting) -> bool:
         in_one_cohort = any(setting in cohort and peer in cohort for cohort in sweep.cohorts)
         return in_one_cohort and all(are_scored_alike(setting, peer, known[name]) for name in names)
 
-    return with_their_like(settings, are_comparable)
+    groups = with_their_like(estimates, are_comparable)
+    return [{setting: estimates[setting] for setting in group} for group in groups]
 
 
 def _means(estimates: Estimates) -> dict[str, float]:

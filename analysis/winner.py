@@ -10,6 +10,7 @@ from samrpo.analysis.comparisons import (
     finding_of,
     gain_from_training,
     headline_benchmarks,
+    headline_differences,
 )
 from samrpo.analysis.measures import Measure
 from samrpo.analysis.statistics import holm
@@ -96,12 +97,8 @@ def _change(
     sweep: Sweep, differences: Sequence[Difference], setting: Setting, rival: Setting, measure: Measure
 ) -> Change:
     """Return the report's difference of a setting from a rival, whichever is the baseline there."""
-    benchmark, _ = headline_benchmarks(sweep, measure)
-    for found in differences:
-        if {found.setting, found.baseline} == {setting, rival} and (found.measure, found.benchmark) == (
-            measure,
-            benchmark,
-        ):
+    for found in headline_differences(sweep, differences, measure):
+        if {found.setting, found.baseline} == {setting, rival}:
             mean = found.estimate.mean if found.setting is setting else -found.estimate.mean
             return Change(measure, mean, finding_of(replace(found.estimate, mean=mean), found.adjusted_p))
     return Change(measure, 0, NOT_COMPARED)

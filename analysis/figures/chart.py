@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from samrpo.analysis.figures.plot import CONFIG, Plot, Spec, width_of
-from samrpo.analysis.tables.formats import csv_text, latex_text
+from samrpo.analysis.tables.formats import SHRINK_TO_LINE, csv_text, latex_text
 from samrpo.errors import UserError
 from samrpo.text import printable
 
@@ -49,7 +49,7 @@ class Chart:
             r"% Needs \usepackage{graphicx}, and the folder figures/ beside the document.",
             r"\begin{figure}",
             r"\centering",
-            rf"\resizebox{{\ifdim\width>\linewidth\linewidth\else\width\fi}}{{!}}{{\includegraphics{{figures/{self.name}}}}}",
+            rf"{SHRINK_TO_LINE}{{\includegraphics{{figures/{self.name}}}}}",
             rf"\caption{{{latex_text(self.caption)}}}",
             r"\end{figure}",
         ]

@@ -7,7 +7,8 @@ from typing import Any
 from samrpo.analysis.comparisons import ONE_PROBLEM, ONE_SEED, UNDECIDED, Difference, correction_note, pairing_note
 from samrpo.analysis.figures.plot import Plot, Rows, finite, layer, quantity
 from samrpo.analysis.figures.series import COLOUR, Styles
-from samrpo.analysis.tables.table import estimate_record, interval, interval_text
+from samrpo.analysis.tables.sweep import difference_columns
+from samrpo.analysis.tables.table import interval, interval_text
 from samrpo.text import join_sentences
 
 MOST_ROWS = 24
@@ -46,7 +47,7 @@ def forest_plot(differences: Sequence[Difference], styles: Styles, still: Collec
         measures,
         values=values,
         layers=_layers(rows),
-        records=[_record(one) for one in shown],
+        records=[difference_columns(one) | {"finding": one.finding} for one in shown],
         note=join_sentences(note),
         params={"labels": settings, "colours": [styles[label].colour for label in settings]},
     )
@@ -86,17 +87,6 @@ def _value(difference: Difference) -> dict[str, Any]:
         "finest": 10.0**-difference.measure.digits,
         "mark": MARKS[_kind(difference)],
         "text": f"{size} against {difference.baseline.label}: {difference.finding}",
-    }
-
-
-def _record(difference: Difference) -> dict[str, Any]:
-    return {
-        "benchmark": difference.benchmark,
-        "measure": difference.measure.name,
-        "setting": difference.setting.label,
-        "baseline": difference.baseline.label,
-        **estimate_record(difference.estimate, difference.measure, is_difference=True),
-        "finding": difference.finding,
     }
 
 

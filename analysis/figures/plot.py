@@ -148,7 +148,7 @@ def label_lines(text: str, width: int = LABEL_CHARACTERS) -> list[str]:
 
 
 def _split_word(line: str, width: int) -> list[str]:
-    """Split a line that is one long word at its last separator that fits, and never within a number."""
+    """Split a line that is one long word at its last separator that fits, or else at the width."""
     if len(line) <= width:
         return [line]
     end = max(line.rfind(separator, 0, width) for separator in ":/=,_") + 1 or width

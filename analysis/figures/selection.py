@@ -23,14 +23,13 @@ from samrpo.analysis.figures.plot import Plot
 from samrpo.analysis.figures.seeds import seeds_plot
 from samrpo.analysis.figures.series import Series, Styles, gamma_grid, series_of, styles_of
 from samrpo.analysis.figures.stillness import Still, still_among, still_note
-from samrpo.analysis.figures.trade_off import trade_off_plots
+from samrpo.analysis.figures.trade_off import final_means, trade_off_plots
 from samrpo.analysis.figures.worked_example import example_plot
-from samrpo.analysis.measures import TRAINING, scores_of
+from samrpo.analysis.measures import TRAINING
 from samrpo.analysis.paper.matching import Block
 from samrpo.analysis.report import Report, Section
 from samrpo.analysis.results import Where, load_results
 from samrpo.analysis.run import Run
-from samrpo.analysis.statistics import mean_of
 from samrpo.analysis.sweeps import Sweep, settings_of, sweeps_of
 from samrpo.storage import atomic
 from samrpo.text import join_sentences
@@ -147,8 +146,7 @@ def _still(series: Sequence[Series], outcomes: Outcomes) -> Still:
     """Return the outcomes, other than the primary one, in which all settings end about the same."""
     means = {}
     for measure, benchmarks in outcomes.items():
-        scores = [scores_of(one.runs, measure, benchmarks) for one in series]
-        means[measure.name] = [mean_of(own).mean for own in scores if own]
+        means[measure.name] = [estimate.mean for estimate in final_means(series, measure, benchmarks).values()]
     known = {name: own for name, own in means.items() if own}
     return still_among(known, kept=list(means)[:1])
 

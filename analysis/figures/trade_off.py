@@ -31,7 +31,7 @@ Means = Mapping[Series, Estimate]
 
 def trade_off_plots(series: Sequence[Series], outcomes: Outcomes) -> list[Plot]:
     """Plot the first outcome against each other in which the settings differ much, the most different first."""
-    means = {measure: _means(series, measure, benchmarks) for measure, benchmarks in outcomes.items()}
+    means = {measure: final_means(series, measure, benchmarks) for measure, benchmarks in outcomes.items()}
     first, *others = means
     shared = {measure: [one for one in means[first] if one in means[measure]] for measure in others}
     spreads = {other: _spread([means[other][one].mean for one in shared[other]]) for other in others if shared[other]}
@@ -40,7 +40,7 @@ def trade_off_plots(series: Sequence[Series], outcomes: Outcomes) -> list[Plot]:
     return [TradeOff(shared[other], other, first, means).plot() for other in wide[:MOST_PLOTS]]
 
 
-def _means(series: Sequence[Series], measure: Measure, benchmarks: Sequence[str]) -> Means:
+def final_means(series: Sequence[Series], measure: Measure, benchmarks: Sequence[str]) -> Means:
     scores = {one: scores_of(one.runs, measure, benchmarks) for one in series}
     return {one: mean_of(own) for one, own in scores.items() if own}
 

@@ -66,16 +66,15 @@ async function drawNow(chart) {
   chart.canvas.replaceChildren(drawn);
 }
 
-function redrawCurves(sweep) {
+function setSwitches(sweep, names, value) {
+  for (const name of names) state.choices[`${sweep} ${name}`] = value;
+  history.replaceState(state, "");
   for (const chart of charts.filter((one) => one.sweep === sweep && one.hasCurves)) draw(chart);
 }
 
 function toggle(chart, name, byDefault, ...content) {
   const box = element("input", { type: "checkbox", name, defaultChecked: byDefault });
-  box.onchange = () => {
-    choose(`${chart.sweep} ${name}`, box.checked);
-    redrawCurves(chart.sweep);
-  };
+  box.onchange = () => setSwitches(chart.sweep, [name], box.checked);
   return element("label", {}, box, ...content);
 }
 
@@ -83,11 +82,7 @@ function toggle(chart, name, byDefault, ...content) {
 function allOrNone(chart, labels) {
   return Object.entries({ All: true, None: false }).map(([text, value]) => {
     const button = element("button", { type: "button" }, text);
-    button.onclick = () => {
-      for (const label of labels) state.choices[`${chart.sweep} ${label.control.name}`] = value;
-      history.replaceState(state, "");
-      redrawCurves(chart.sweep);
-    };
+    button.onclick = () => setSwitches(chart.sweep, labels.map((label) => label.control.name), value);
     return button;
   });
 }
@@ -110,10 +105,8 @@ function switches(chart) {
 }
 
 function legendEntry(chart, setting) {
-  const key = document.createElementNS("http://www.w3.org/2000/svg", "svg");
-  const line = key.appendChild(document.createElementNS(key.namespaceURI, "path"));
   const look = { d: "M0,6H26", stroke: chart.params.colours[setting], "stroke-dasharray": chart.params.dashes[setting] };
-  for (const [name, value] of Object.entries(look)) line.setAttribute(name, value);
+  const key = svgElement("svg", {}, svgElement("path", look));
   const label = toggle(chart, settingName(chart, setting), true, key, chart.params.labels[setting]);
 
   const show = (step) => {

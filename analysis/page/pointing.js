@@ -72,7 +72,9 @@ function pickCurve(chart, { setting, seed, step }, place) {
   const seeds = seed === undefined ? `, mean of ${first.seeds} seed(s)` : "";
   const values = points.map(({ item }) => valueText(chart, item.datum, first.step));
   pick(chart, { setting, seed }, [nameOf(chart, first), `step ${first.step}${seeds}`, ...values], place);
-  for (const { node, item } of points) addDot(node, item);
+  for (const { node, item } of points) {
+    node.parentNode.append(svgElement("circle", { class: "dot", cx: item.x, cy: item.y, r: 4 }));
+  }
 }
 
 function valueText(chart, datum, step) {
@@ -91,12 +93,6 @@ function nameOf(chart, datum) {
   const label = chart.params.labels?.[datum.setting] ?? chart.params.names[datum.panel];
   const seed = datum.seed === undefined ? "" : ` seed=${datum.seed}`;
   return `${label}${seed}${datum.unfinished ? ` (${datum.unfinished}, unfinished)` : ""}`;
-}
-
-function addDot(node, item) {
-  const dot = document.createElementNS(node.namespaceURI, "circle");
-  for (const [name, value] of Object.entries({ class: "dot", cx: item.x, cy: item.y, r: 4 })) dot.setAttribute(name, value);
-  node.parentNode.append(dot);
 }
 
 function pick(chart, { setting, seed }, [name, ...lines], place) {

@@ -100,7 +100,7 @@ def samples_of(sweeps: Sequence[Sweep]) -> Samples:
         groups = []
         for path in _evenly_spaced(files, MOST_STEPS):
             try:
-                groups.append(max(_groups(run, path), key=lambda group: group.disagreement))
+                groups.append(_most_disputed(run, path))
             except READ_ERRORS as error:
                 damaged.append(_damage_message(path, error))
         if groups:
@@ -112,7 +112,7 @@ def newest_group(run: Run) -> Group | None:
     """Return a group from the last step of which an unfinished run has both samples and metrics."""
     files = [path for path in _readable_files(run, damaged=[]) if step_of(path) in run.metrics.index]
     try:
-        return max(_groups(run, files[-1]), key=lambda group: group.disagreement) if files else None
+        return _most_disputed(run, files[-1]) if files else None
     except READ_ERRORS:  # A run that resumes deletes the files of the steps that it will repeat.
         return None
 
@@ -127,6 +127,10 @@ def _readable_files(run: Run, damaged: list[str]) -> Iterator[Path]:
                 yield path
         except READ_ERRORS as error:
             damaged.append(_damage_message(path, error))
+
+
+def _most_disputed(run: Run, path: Path) -> Group:
+    return max(_groups(run, path), key=lambda group: group.disagreement)
 
 
 def _groups(run: Run, path: Path) -> Iterator[Group]:

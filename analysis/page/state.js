@@ -10,9 +10,11 @@ function element(tag, properties = {}, ...children) {
   return made;
 }
 
-function choose(key, value) {
-  state.choices[key] = value;
-  history.replaceState(state, "");
+function svgElement(tag, attributes = {}, ...children) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+  made.append(...children);
+  return made;
 }
 
 function addCopyButtons(setting) {

@@ -59,8 +59,7 @@ def unfinished_in(sweeps: Sequence[Sweep]) -> Iterator[Unfinished]:
 
 
 def _step(run: Run) -> Cell:
-    is_going = run.folder and run.status == "running"
-    time_left = run.folder.metrics.time_left(run.steps) if run.folder and is_going else ""
+    time_left = run.folder.metrics.time_left(run.steps) if run.folder and run.status == "running" else ""
     return Cell(f"{len(run.metrics)} of {run.steps}", time_left)
 
 

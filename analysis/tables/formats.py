@@ -15,6 +15,7 @@ from samrpo.analysis.tables.table import Cell, Table, merged_headings
 from samrpo.runs.columns import MANY
 
 LATEX_NEEDS = r"% Needs \usepackage{booktabs,graphicx}, and \usepackage[T1]{fontenc} for some symbols."
+SHRINK_TO_LINE = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
 LATEX_ROWS = 24
 BLOCK_COLUMNS = 6
 FORMULA_STARTS = ("=", "+", "-", "@")
@@ -103,7 +104,7 @@ def _latex_float(table: Table) -> str:
         r"\begin{table}",
         rf"\caption{{{latex_text(table.title)}}}",
         r"\centering\footnotesize",
-        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        SHRINK_TO_LINE + "{%",
         rf"\begin{{tabular}}{{{columns}}}",
         r"\toprule",
         *(line for headings in table.header[:-1] for line in _latex_spans(headings)),

@@ -13,6 +13,7 @@ from samrpo.analysis.run import Run
 from samrpo.analysis.statistics import mean_of
 from samrpo.analysis.sweeps import Setting, Sweep
 from samrpo.analysis.tables.table import NO_RUN, Cell, Table, estimate_cell, estimate_record, notes_for
+from samrpo.text import join_sentences
 
 BEFORE = "before training"
 PARTS_ORDER = "Worst first, by the final mean of all these runs. --metric REWARD/PART compares settings in one part."
@@ -130,7 +131,7 @@ def _differences(sweep: Sweep, differences: Sequence[Difference]) -> Table:
     rows = [_difference_row(difference) for difference in differences]
     records = [_difference_record(sweep, difference) for difference in differences]
 
-    method = f"{pairing_note(sweep.is_held_out)} {correction_note(differences)}".strip()
+    method = join_sentences([pairing_note(sweep.is_held_out), correction_note(differences)])
     others = [sweep.scale_note, method, sweep.cohorts_note, unscored_note(sweep.runs), _commits_note(differences)]
     notes = notes_for(rows, sweep.missing_runs, *others, held_out=sweep.is_held_out)
     title = f"{sweep.title}: differences"
@@ -149,13 +150,20 @@ def _difference_row(difference: Difference) -> list[Cell]:
     ]
 
 
-def _difference_record(sweep: Sweep, difference: Difference) -> dict[str, Any]:
+def difference_columns(difference: Difference) -> dict[str, Any]:
+    """Return the columns of a CSV that say what was compared, and the estimate."""
     return {
         "benchmark": difference.benchmark,
         "measure": difference.measure.name,
         "setting": difference.setting.label,
         "baseline": difference.baseline.label,
         **estimate_record(difference.estimate, difference.measure, is_difference=True),
+    }
+
+
+def _difference_record(sweep: Sweep, difference: Difference) -> dict[str, Any]:
+    return {
+        **difference_columns(difference),
         "p": difference.estimate.p,
         "adjusted_p": difference.adjusted_p,
         "finding": difference.finding,

@@ -21,6 +21,7 @@ from samrpo.experiments.settings.shortest import Settings, shortest_overrides
 from samrpo.experiments.settings.site_file import load_site
 from samrpo.experiments.settings.words import override_for, shell_word
 from samrpo.runs import DEFAULT_RESULTS_DIR
+from samrpo.runs.folder import TRL
 from samrpo.secrets import map_texts, masked, without_known_secrets
 from samrpo.user_code import is_dotted_path
 from samrpo.versions import Record
@@ -59,7 +60,7 @@ def repeat_of(record: Mapping[str, Any]) -> Repeat:
 
 def _repeat_of(record: Record) -> Repeat:
     stored = map_texts(masked(record["config"]), lambda _, text: without_known_secrets(text, but_words=True))
-    if stored["backend"]["name"] == "trl":
+    if stored["backend"]["name"] == TRL:
         raise UserError("TRL's trainer made it, so run the script that called the trainer.")
     config = Config.model_validate(stored)
     is_export = "results_dir" not in stored

@@ -15,7 +15,6 @@ from typing import Any
 
 from samrpo.digest import digest
 from samrpo.errors import UserError
-from samrpo.runs.checkpoints import step_of
 from samrpo.runs.folder import TRL, RunFolder
 from samrpo.runs.labels import flatten
 from samrpo.storage import discard_drafts, write_text
@@ -72,7 +71,8 @@ def open_resumed(results: Path, record: Record, checkpoint: Path, step: int, hel
         _lock(folder, held)
         folder.update(**fields, status="running", error=None, warnings=[])
         folder.error_file.unlink(missing_ok=True)
-    _discard_after(folder, step)
+    discard_drafts(folder.path)
+    folder.discard_after(step)
     return folder
 
 
@@ -151,11 +151,3 @@ def _copy_results(source: RunFolder, folder: RunFolder) -> None:
         copy.parent.mkdir(exist_ok=True)
         if file.exists():  # A run has no metrics before its first step.
             shutil.copyfile(file, copy)
-
-
-def _discard_after(folder: RunFolder, step: int) -> None:
-    discard_drafts(folder.path)
-    folder.metrics.truncate(step)
-    for file in (*folder.tables("eval"), *folder.tables("samples")):
-        if step_of(file) > step:
-            file.unlink()

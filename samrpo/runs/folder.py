@@ -205,13 +205,19 @@ class RunFolder:
         """Return the resume point, and delete what will be redone: all later output, and truncated evaluations."""
         discard_drafts(self.path)
         step, checkpoint = self.resume_point()
-        self.metrics.truncate(step)
-        for file in (*self.tables("eval"), *self.tables("samples")):
+        self.discard_after(step)
+        for file in self.tables("eval"):
             # The weights of step 0 and of the resume point are at hand.
-            can_be_redone = file.parent.name == "eval" and step_of(file) in (0, step)
-            if step_of(file) > step or (can_be_redone and not is_intact(file)):
+            if step_of(file) in (0, step) and not is_intact(file):
                 file.unlink()
         return step, checkpoint
+
+    def discard_after(self, step: int) -> None:
+        """Delete the metrics, evaluations and samples of later steps."""
+        self.metrics.truncate(step)
+        for file in (*self.tables("eval"), *self.tables("samples")):
+            if step_of(file) > step:
+                file.unlink()
 
 
 @dataclass(frozen=True)

@@ -198,14 +198,13 @@ def _label_part(key: str, record: Record) -> str:
             parts = config["task"]["objectives"][name]["parts"]
             return _setting(f"{name}.parts", len(parts) if isinstance(parts, list) else parts)
         case ["objectives", *path]:
-            return _setting(".".join(path), _look_up(["objectives", *path], config["task"], record["identity"]))
-        case path:
-            return _setting(key, _look_up(path, config, record["identity"]))
+            return _setting(".".join(path), _look_up(key, config["task"], record["identity"]))
+        case _:
+            return _setting(key, _look_up(key, config, record["identity"]))
 
 
-def _look_up(path: Sequence[str], config: Record, identity: Record) -> Any:
+def _look_up(key: str, config: Record, identity: Record) -> Any:
     """Return a nested key from the config or, like a reward model's hash, from the identity."""
-    key = ".".join(path)
     return dict(flatten(config)).get(key, dict(flatten(identity))[key])
 
 
